@@ -1,0 +1,3 @@
+from stepsight.cli.main import main
+
+main()

@@ -1,0 +1,56 @@
+"""The `stepsight` command: finds a subcommand, and turns expected failures into a message and status 2."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from stepsight.model.errors import StepsightError
+
+# Each is the `command` of the module of that name. The summaries stand here so that --help imports none of them.
+COMMANDS = {
+    "run": "Profile a training script without editing it.",
+    "diagnose": "Say why a profiled run is slow.",
+    "diff": "Compare two profiles.",
+    "pipeline": "Lint, measure or optimise a tf.data pipeline.",
+    "serve": "Open the dashboard; `stepsight --logdir DIR` is short for it.",
+    "export": "Write a log folder's scalars as CSV, JSON lines or Parquet.",
+    "demo": "Profile a slow Keras model, and mend it.",
+}
+OWN_FLAGS = ("-h", "--help", "--version")
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"stepsight.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in OWN_FLAGS:
+            args = ["serve", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stepsight", message="stepsight %(version)s")
+def stepsight() -> None:
+    """Say why a training run is slow, and what to change."""
+
+
+def main() -> None:
+    try:
+        stepsight(prog_name="stepsight")
+    except StepsightError as error:
+        from stepsight.model.text import printable
+
+        click.echo(f"stepsight: {printable(str(error), keep_newlines=True)}", err=True)
+        sys.exit(2)

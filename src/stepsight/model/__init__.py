@@ -1,0 +1,1 @@
+"""Private. The words that all parts share."""

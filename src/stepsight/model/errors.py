@@ -1,0 +1,21 @@
+"""Failures that the user can mend. The command line prints them without a traceback."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+class StepsightError(Exception):
+    """Bad input or use; the message names the cause."""
+
+
+def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise StepsightError(
+            f"{needed_for} needs {error.name}, which is not installed. "
+            f"Install Stepsight's `{extra}` extra: pip install '.[{extra}]' in its source folder."
+        ) from None

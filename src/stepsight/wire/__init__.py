@@ -1,0 +1,1 @@
+"""Private. Compiled hot loops over file bytes."""

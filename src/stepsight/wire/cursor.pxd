@@ -1,0 +1,99 @@
+# A cursor over protobuf's wire format (https://protobuf.dev/programming-guides/encoding/).
+# It is a header so that each reader inlines it. Groups, unused since proto2, count as malformed.
+
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
+
+cdef enum:
+    VARINT = 0
+    FIXED64 = 1
+    SIZED = 2
+    FIXED32 = 5
+
+# What next_field answers.
+cdef enum:
+    FOUND = 1
+    DONE = 0
+    MALFORMED = -1
+    CUT_OFF = -2
+
+cdef struct Cursor:
+    Py_ssize_t at
+    Py_ssize_t end
+    # The field read last. `value` holds a varint or the bits of a fixed number; a sized one is data[start:at].
+    uint32_t number
+    int kind
+    uint64_t value
+    Py_ssize_t start
+
+
+cdef inline Cursor cursor_over(Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+    cdef Cursor cursor
+    cursor.at = cursor.start = start
+    cursor.end = end
+    cursor.number = cursor.kind = cursor.value = 0
+    return cursor
+
+
+cdef inline int next_varint(const unsigned char[::1] data, Cursor* cursor) except -9 nogil:
+    cdef uint64_t value = 0
+    cdef int shift = 0
+    cdef unsigned char byte
+    while shift < 70:
+        if cursor.at >= cursor.end:
+            return CUT_OFF
+        byte = data[cursor.at]
+        cursor.at += 1
+        value |= <uint64_t>(byte & 0x7F) << shift
+        if byte < 0x80:
+            cursor.value = value
+            return FOUND
+        shift += 7
+    return MALFORMED
+
+
+cdef inline int next_field(const unsigned char[::1] data, Cursor* cursor) except -9 nogil:
+    cdef int status, width, index
+    if cursor.at >= cursor.end:
+        return DONE
+    status = next_varint(data, cursor)
+    if status != FOUND:
+        return status
+    if cursor.value < 8 or cursor.value > 0xFFFFFFFFUL:
+        return MALFORMED
+    cursor.number = <uint32_t>(cursor.value >> 3)
+    cursor.kind = cursor.value & 7
+    if cursor.kind == VARINT:
+        return next_varint(data, cursor)
+    if cursor.kind == SIZED:
+        status = next_varint(data, cursor)
+        if status != FOUND:
+            return status
+        if cursor.value > <uint64_t>(cursor.end - cursor.at):
+            return CUT_OFF
+        cursor.start = cursor.at
+        cursor.at += <Py_ssize_t>cursor.value
+        return FOUND
+    if cursor.kind != FIXED64 and cursor.kind != FIXED32:
+        return MALFORMED
+    width = 8 if cursor.kind == FIXED64 else 4
+    if cursor.end - cursor.at < width:
+        return CUT_OFF
+    cursor.value = 0
+    for index in range(width):
+        cursor.value |= <uint64_t>data[cursor.at + index] << (8 * index)
+    cursor.at += width
+    return FOUND
+
+
+cdef inline double as_double(uint64_t bits) noexcept nogil:
+    cdef double value
+    memcpy(&value, &bits, 8)
+    return value
+
+
+cdef inline float as_float(uint64_t bits) noexcept nogil:
+    cdef uint32_t low = <uint32_t>bits
+    cdef float value
+    memcpy(&value, &low, 4)
+    return value
