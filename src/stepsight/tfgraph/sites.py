@@ -1,0 +1,72 @@
+"""Where in the user's code each tf.data dataset was built. TensorFlow does not keep this, so we note it."""
+
+import functools
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+_ATTRIBUTE = "_stepsight_site"
+_LIBRARIES = frozenset({"tensorflow", "keras", "tf_keras", "tensorflow_datasets", "stepsight", "runpy", "importlib"})
+
+
+def install() -> None:
+    """From now on, every dataset remembers the line that built it. Calling this again changes nothing."""
+    import tensorflow as tf
+
+    original = tf.data.Dataset.__init__
+    if getattr(original, _ATTRIBUTE, False):
+        return
+
+    @functools.wraps(original)
+    def remember_site(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        # Straight into __dict__: datasets track their attributes for checkpoints.
+        self.__dict__[_ATTRIBUTE] = _calling_line(sys._getframe(1))
+
+    setattr(remember_site, _ATTRIBUTE, True)
+    tf.data.Dataset.__init__ = remember_site
+
+
+def site_of(dataset: object) -> str | None:
+    """`file:line`, or None for a dataset built before `install` or by a library alone."""
+    site: str | None = vars(dataset).get(_ATTRIBUTE)
+    return site
+
+
+def short_site(file: str, line: int) -> str:
+    """Relative to the working folder, else the bare file name: reports get shared, and home paths should not be."""
+    try:
+        relative = os.path.relpath(file)
+    except (ValueError, OSError):
+        relative = os.pardir
+    return f"{os.path.basename(file) if relative.startswith(os.pardir) else relative}:{line}"  # noqa: PTH119
+
+
+def is_library(module: str | None) -> bool:
+    """Stepsight's demo stands for a user's code."""
+    name = module or ""
+    return name.partition(".")[0] in _LIBRARIES and not name.startswith("stepsight.demo")
+
+
+def _calling_line(frame: FrameType | None) -> str | None:
+    while frame is not None:
+        code = frame.f_code
+        if not is_library(frame.f_globals.get("__name__")):
+            if "__autograph_generated_file" in code.co_filename:
+                return _line_before_autograph(frame)
+            return short_site(code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def _line_before_autograph(frame: FrameType) -> str | None:
+    """Functions given to `interleave` and `flat_map` run as rewritten copies, whose lines AutoGraph maps back."""
+    wanted = (frame.f_code.co_filename, frame.f_lineno)
+    caller = frame.f_back
+    while caller is not None:
+        for location, origin in getattr(caller.f_locals.get("converted_f"), "ag_source_map", {}).items():
+            if (location.filename, location.lineno) == wanted:
+                return short_site(origin.loc.filename, origin.loc.lineno)
+        caller = caller.f_back
+    return None
