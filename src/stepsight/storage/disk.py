@@ -1,0 +1,182 @@
+"""A log folder on a local or network file system.
+
+It is polled, since inotify sees nothing of other hosts' writes. To keep that cheap, a directory is read again only
+when its modification time moves, or now and then for file systems that do not keep one.
+"""
+
+import os
+import stat
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepsight.storage.store import Entry, Listing, NameFilter, Store, StoreError, readable
+
+# Timestamps can be as coarse as two seconds, so a directory changed more recently may change again unnoticed.
+SETTLED_AFTER_S = 2.0
+REREAD_AFTER_S = 10.0
+RECENT_S = 24 * 3600
+# Without O_NONBLOCK, opening a named pipe would wait for a writer.
+READ_FLAGS = os.O_RDONLY | os.O_NONBLOCK
+
+
+@dataclass
+class _Directory:
+    stamp: tuple[int, int]
+    trusted_until: float
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    matches: dict[NameFilter, list[str]] = field(default_factory=dict)
+
+    def matching(self, wanted: NameFilter) -> list[str]:
+        if wanted not in self.matches:
+            self.matches[wanted] = [name for name in self.files if wanted(name)]
+        return self.matches[wanted]
+
+
+class DiskStore(Store):
+    remote = False
+
+    def __init__(self, root: Path, *, confined: bool) -> None:
+        """A `confined` store follows no link that leads out of `root`. A file as `root` stands for itself alone."""
+        root = root.expanduser().absolute()
+        self.location = readable(str(root))
+        self._only = root.resolve().name if root.is_file() else None
+        self.root = root.resolve().parent if self._only else root
+        self._prefix = f"{self.root}/"
+        self._confined = confined
+        self._directories: dict[str, _Directory] = {}
+        self._vetted: dict[str, tuple[int, int]] = {}
+        self._last_seen: dict[str, Entry] = {}
+
+    def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
+        listing = Listing()
+        visited: set[tuple[int, int]] = set()
+        # Links wait at the back, so that a folder with two names is listed under its real one.
+        waiting = deque([(folder, False)])
+        while waiting:
+            current, linked = waiting.popleft()
+            directory = self._enter(current, linked, visited, listing)
+            if directory is None:
+                continue
+            inside = f"{current}/" if current else ""
+            for name in directory.matching(wanted):
+                if self._only in (None, name):
+                    self._add_file(inside + name, listing)
+            if deep and not self._only:
+                waiting.extendleft((inside + name, False) for name in directory.folders)
+                waiting.extend((inside + name, True) for name in directory.links)
+        return listing
+
+    def read(self, path: str, start: int, length: int) -> memoryview:
+        try:
+            descriptor = os.open(self._prefix + path, READ_FLAGS)
+            try:
+                if not self._is_allowed(path, os.fstat(descriptor)):
+                    raise FileNotFoundError(path)
+                data = os.pread(descriptor, length, start)
+                while len(data) < length and (more := os.pread(descriptor, length - len(data), start + len(data))):
+                    data += more
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise StoreError(f"Cannot read {readable(path)}: {error.strerror}.") from None
+        return memoryview(data)
+
+    def _enter(self, folder: str, linked: bool, visited: set[tuple[int, int]], listing: Listing) -> _Directory | None:
+        known = self._directories.get(folder)
+        try:
+            status = os.stat(self._prefix + folder)  # noqa: PTH116 (pathlib would double the cost of a poll)
+            if (status.st_dev, status.st_ino) in visited:
+                return None
+            if linked and self._confined and not self._is_inside(folder):
+                listing.problems.append(_leads_out(folder))
+                return None
+            visited.add((status.st_dev, status.st_ino))
+            if known and known.stamp == (status.st_ino, status.st_mtime_ns) and time.monotonic() < known.trusted_until:
+                return known
+            directory = self._directories[folder] = _read_directory(self._prefix + folder, status)
+        except (FileNotFoundError, NotADirectoryError):
+            self._directories.pop(folder, None)
+            if not folder:
+                listing.problems.append(f"{self.location} does not exist.")
+            return None
+        except OSError as error:
+            # A network file system that hiccups must not look like runs being deleted.
+            listing.problems.append(f"Cannot list {readable(folder) or self.location}: {error.strerror}.")
+            return known
+        return directory
+
+    def _add_file(self, path: str, listing: Listing) -> None:
+        known = self._last_seen.get(path)
+        try:
+            status = _status(self._prefix + path, fresh=known is not None and time.time() - known.modified < RECENT_S)
+            if not stat.S_ISREG(status.st_mode):
+                return
+            if not self._is_allowed(path, status):
+                listing.problems.append(_leads_out(path))
+                return
+            known = self._last_seen[path] = Entry(path, status.st_size, status.st_mtime, str(status.st_ino))
+        except FileNotFoundError:
+            self._last_seen.pop(path, None)
+            self._vetted.pop(path, None)
+            return
+        except OSError as error:
+            listing.problems.append(f"Cannot read {readable(path)}: {error.strerror}.")
+        if known:
+            listing.entries.append(known)
+
+    def _is_allowed(self, path: str, status: os.stat_result) -> bool:
+        """Judge the file that was really opened, so that swapping it for a link gains nothing."""
+        identity = (status.st_dev, status.st_ino)
+        if not self._confined or self._vetted.get(path) == identity:
+            return True
+        real = (self.root / path).resolve()
+        if not real.is_relative_to(self.root.resolve()):
+            return False
+        # It differs only if the file was replaced just now, as rsync does. The caller comes back for the new one.
+        if not os.path.samestat(real.stat(), status):
+            raise OSError(0, "it was being replaced")
+        self._vetted[path] = identity
+        return True
+
+    def _is_inside(self, path: str) -> bool:
+        return (self.root / path).resolve().is_relative_to(self.root.resolve())
+
+
+def _status(path: str, *, fresh: bool) -> os.stat_result:
+    if not fresh:
+        return os.stat(path)  # noqa: PTH116
+    # NFS answers stat from a cache that may be a minute old, but checks with the server on open.
+    descriptor = os.open(path, READ_FLAGS)
+    try:
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _read_directory(path: str, status: os.stat_result) -> _Directory:
+    started = time.monotonic()
+    directory = _Directory((status.st_ino, status.st_mtime_ns), started)
+    with os.scandir(path) as children:
+        for child in children:
+            if child.is_dir(follow_symlinks=False):
+                directory.folders.append(child.name)
+            elif child.is_symlink() and os.path.isdir(child.path):  # noqa: PTH112
+                directory.links.append(child.name)
+            else:
+                directory.files.append(child.name)
+    directory.links.sort()
+    cost = time.monotonic() - started
+    # A huge directory is left alone for longer, even while it is being filled.
+    settled = abs(time.time() - status.st_mtime) > SETTLED_AFTER_S
+    directory.trusted_until += max(REREAD_AFTER_S, 1000 * cost) if settled else 20 * cost
+    return directory
+
+
+def _leads_out(path: str) -> str:
+    return f"{readable(path)} is a link that leads out of the log folder. Pass --follow_symlinks to read it."

@@ -1,0 +1,30 @@
+"""From what the user typed to a store."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from stepsight.model.errors import StepsightError
+from stepsight.storage.bucket import STORE_CLASSES, BucketStore
+from stepsight.storage.disk import DiskStore
+from stepsight.storage.store import Store
+
+
+def open_store(
+    location: str | os.PathLike[str], *, confined: bool = False, settings: Mapping[str, str] | None = None
+) -> Store:
+    """Open a path or a bucket URL. Nothing is read yet, so the folder need not exist."""
+    text = os.fspath(location)
+    if not text:
+        raise StepsightError("The log folder's name is empty.")
+    url = re.match(r"([A-Za-z][\w+.-]*)://", text)
+    if url is None or url[1] == "file":
+        try:
+            return DiskStore(Path(text.removeprefix("file://")), confined=confined)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise StepsightError(f"Cannot open {text}: {error}") from None
+    if url[1] not in STORE_CLASSES:
+        known = ", ".join(f"{scheme}://" for scheme in STORE_CLASSES)
+        raise StepsightError(f"Cannot read {url[0]} locations. Give a path, or one of {known}.")
+    return BucketStore(text, settings)
