@@ -35,6 +35,10 @@ cdef inline Cursor cursor_over(Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     return cursor
 
 
+cdef inline uint64_t four_bytes(const unsigned char[::1] data, Py_ssize_t at) except 0xFFFFFFFFFFFFFFFF nogil:
+    return data[at] | <uint64_t>data[at + 1] << 8 | <uint64_t>data[at + 2] << 16 | <uint64_t>data[at + 3] << 24
+
+
 cdef inline int next_varint(const unsigned char[::1] data, Cursor* cursor) except -9 nogil:
     cdef uint64_t value = 0
     cdef int shift = 0
@@ -53,9 +57,25 @@ cdef inline int next_varint(const unsigned char[::1] data, Cursor* cursor) excep
 
 
 cdef inline int next_field(const unsigned char[::1] data, Cursor* cursor) except -9 nogil:
-    cdef int status, width, index
-    if cursor.at >= cursor.end:
+    # Most fields have a one-byte key and a one-byte value or length. This part is small enough to be inlined.
+    cdef Py_ssize_t at = cursor.at
+    cdef unsigned char key, small
+    if at >= cursor.end:
         return DONE
+    if at + 2 <= cursor.end:
+        key, small = data[at], data[at + 1]
+        if (key | small) < 0x80 and key >= 8 and key & 5 == 0 and (key & 7 == VARINT or at + 2 + small <= cursor.end):
+            cursor.number = key >> 3
+            cursor.kind = key & 7
+            cursor.value = small
+            cursor.start = at + 2
+            cursor.at = at + 2 + (small if cursor.kind == SIZED else 0)
+            return FOUND
+    return next_long_field(data, cursor)
+
+
+cdef inline int next_long_field(const unsigned char[::1] data, Cursor* cursor) except -9 nogil:
+    cdef int status, width
     status = next_varint(data, cursor)
     if status != FOUND:
         return status
@@ -79,9 +99,9 @@ cdef inline int next_field(const unsigned char[::1] data, Cursor* cursor) except
     width = 8 if cursor.kind == FIXED64 else 4
     if cursor.end - cursor.at < width:
         return CUT_OFF
-    cursor.value = 0
-    for index in range(width):
-        cursor.value |= <uint64_t>data[cursor.at + index] << (8 * index)
+    cursor.value = four_bytes(data, cursor.at)
+    if width == 8:
+        cursor.value |= four_bytes(data, cursor.at + 4) << 32
     cursor.at += width
     return FOUND
 

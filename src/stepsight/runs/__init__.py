@@ -1,0 +1,1 @@
+"""Private. Event files to series: discovery, tailing, restarts, downsampling."""

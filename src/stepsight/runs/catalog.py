@@ -1,0 +1,77 @@
+"""The runs known so far, from all mounts. Loaders publish here, and requests read without a lock."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from stepsight.runs.run import Run
+from stepsight.runs.tracks import Notice
+
+
+class Listed(NamedTuple):
+    run: Run
+    version: int
+    """The catalog's version when the run last changed."""
+    tags_version: int
+    """The same, for its set of tags."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: int = 0
+    runs: Mapping[str, Listed] = field(default_factory=dict)
+    names_version: int = 0
+    """The version at which a run last came or went."""
+    notices: Mapping[str, tuple[Notice, ...]] = field(default_factory=dict)
+    """About whole mounts, by their names."""
+    loading: frozenset[str] = frozenset()
+    """The mounts that have not yet been read once."""
+
+
+class Catalog:
+    def __init__(self, mount_names: Iterable[str], *, memory_budget: int | None = None) -> None:
+        self.snapshot = Snapshot(loading=frozenset(mount_names))
+        self.listeners: list[Callable[[], None]] = []
+        """Called on a loader's thread after each change."""
+        self.held_bytes = 0
+        self._memory_budget = memory_budget
+        self._lock = threading.Lock()
+
+    def reserve(self, change: int) -> bool:
+        """Account for points taken in or let go, and say whether there is room for more."""
+        with self._lock:
+            self.held_bytes += change
+            return self._memory_budget is None or self.held_bytes < self._memory_budget
+
+    def publish(self, changed: Iterable[Run], removed: Iterable[str] = ()) -> None:
+        with self._lock:
+            old = self.snapshot
+            version, runs = old.version + 1, dict(old.runs)
+            for name in removed:
+                runs.pop(name, None)
+            for run in changed:
+                before = runs.get(run.name)
+                same_tags = before and (before.run.keys, before.run.has_embeddings) == (run.keys, run.has_embeddings)
+                runs[run.name] = Listed(run, version, before.tags_version if before and same_tags else version)
+            names_version = old.names_version if runs.keys() == old.runs.keys() else version
+            self.snapshot = replace(old, version=version, runs=runs, names_version=names_version)
+        self._tell()
+
+    def report(self, mount_name: str, notices: tuple[Notice, ...]) -> None:
+        """Record how a pass over a whole mount went."""
+        with self._lock:
+            old = self.snapshot
+            if mount_name not in old.loading and old.notices.get(mount_name) == notices:
+                return
+            self.snapshot = replace(
+                old,
+                version=old.version + 1,
+                notices={**old.notices, mount_name: notices},
+                loading=old.loading - {mount_name},
+            )
+        self._tell()
+
+    def _tell(self) -> None:
+        for listener in self.listeners:
+            listener()

@@ -1,0 +1,61 @@
+"""Reduces a series to what a chart of some width can show, without losing a spike."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepsight.model.series import Series
+from stepsight.wire.envelope import envelope, smooth_at
+
+Axis = Literal["step", "relative", "wall"]
+
+
+class View(NamedTuple):
+    axis: Axis
+    columns: int
+    smoothing: float
+    zoom: tuple[float, float] | None
+    """In the axis's own unit: steps, or seconds."""
+
+
+class Line(NamedTuple):
+    """Points that were really written, in the order of the axis."""
+
+    steps: NDArray[np.int64]
+    wall_times: NDArray[np.float64]
+    values: NDArray[np.float64]
+    smoothed: NDArray[np.float64]
+    exact: bool
+    """Whether these are all the points in view."""
+
+
+def origin(series: Series) -> float:
+    """When relative time starts. Attempts share it, so that they line up."""
+    starts = [np.fmin.reduce(part.wall_times) for part in (series, *series.superseded) if len(part)]
+    return float(np.nan_to_num(min(starts, default=0), posinf=0, neginf=0))
+
+
+def downsample(series: Series, view: View, origin_s: float) -> Line:
+    steps, wall_times, values = series.steps, series.wall_times, series.values
+    if view.axis == "step":
+        xs = steps.astype(np.float64)
+    else:
+        if not ((wall_times[1:] >= wall_times[:-1]).all() and np.isfinite(wall_times[[0, -1][: len(series)]]).all()):
+            order = np.argsort(wall_times, kind="stable")
+            order = order[np.isfinite(wall_times[order])]
+            steps, wall_times, values = steps[order], wall_times[order], values[order]
+        xs = wall_times - origin_s if view.axis == "relative" else wall_times
+
+    start, stop = (int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))) if view.zoom else (0, len(xs))
+    exact = stop - start <= 2 * view.columns
+    if exact:
+        chosen = np.arange(start, stop, dtype=np.int64)
+    else:
+        low, high = view.zoom or (xs[0], xs[-1])
+        chosen = envelope(xs, values, start, stop, view.columns, low, high)
+    if start > 0 or stop < len(xs):
+        # One more point on each side lets the line run to the chart's edges.
+        chosen = np.concatenate([np.arange(max(start - 1, 0), start), chosen, np.arange(stop, min(stop + 1, len(xs)))])
+    smoothed = smooth_at(values, chosen, view.smoothing) if view.smoothing else np.empty(0)
+    return Line(steps[chosen], wall_times[chosen], values[chosen], smoothed, exact)

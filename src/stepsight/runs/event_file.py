@@ -1,0 +1,230 @@
+"""Follows one event file as it grows, is replaced, or has its gaps filled in."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from stepsight.runs.tracks import GRAPH_PLUGINS, GRAPHS, About, FileContent, Key, Marker, Notice, Track
+from stepsight.runs.window import Window
+from stepsight.storage.store import Entry, Store, StoreError, readable
+from stepsight.wire import events
+
+HEADER_SIZE = 12
+WITNESS_SIZE = 32
+WATCHED_GAPS = 16
+# A live writer is often caught in mid-record. That is worth a word only once it has gone quiet.
+UNFINISHED_AFTER_S = 5.0
+
+
+class Witness(NamedTuple):
+    """Bytes that were at an offset. If they no longer are, what was concluded from them does not hold."""
+
+    offset: int
+    content: bytes
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(self.content[-4:])
+
+
+class EventFile:
+    """For one thread at a time. Other threads use `content`."""
+
+    def __init__(self, store: Store, path: str, reserve: Callable[[int], bool]) -> None:
+        """`reserve` is told of each change in the memory held, and answers whether there is room to go on."""
+        self._store, self._path, self._reserve = store, path, reserve
+        self._reserved = 0
+        self.entry: Entry | None = None
+        self._start_over()
+        self.content = self._snapshot()
+
+    def is_stale(self, entry: Entry) -> bool:
+        if entry != self.entry or self._failure:
+            return True
+        # Zeros can be filled in without any change in size or, through a memory map, in modification time.
+        return self._awaits_quiet or (self._has_blanks and not self._store.remote)
+
+    def update(self, entry: Entry) -> bool:
+        """Read what is new, and say whether `content` changed."""
+        before = self.content
+        try:
+            if entry != self.entry or self._failure or (self._has_blanks and self._gaps_changed()):
+                self._failure = None
+                self._read(entry)
+        except FileNotFoundError:
+            pass  # The next listing will not have it.
+        except StoreError as error:
+            self._failure = Notice("error", str(error))
+        self._awaits_quiet = self._tail is not None and 0 <= time.time() - entry.modified < UNFINISHED_AFTER_S
+        self._drain()
+        after = self._snapshot()
+        if after.tracks is before.tracks and (after.markers, after.notices) == (before.markers, before.notices):
+            return False
+        self.content = after
+        return True
+
+    def release(self) -> None:
+        self._reserve(-self._reserved)
+        self._reserved = 0
+
+    def _start_over(self) -> None:
+        self.release()
+        self._scanner = events.EventScanner()
+        self._keys: list[tuple[Key, About]] = []
+        self._tracks: dict[Key, Track] = {}
+        self._markers: list[Marker] = []
+        self._offset = 0
+        self._last_read = Witness(0, b"")
+        self._gaps: list[Witness] = []
+        self._gap_count = self._gap_bytes = self._first_gap = 0
+        self._tail: Notice | None = None
+        self._tail_witnesses: list[Witness] = []
+        self._failure: Notice | None = None
+        self._awaits_quiet = self._has_blanks = False
+
+    def _read(self, entry: Entry) -> None:
+        window = Window(self._store, self._path, entry.size)
+        if self._offset and self._was_rewritten(entry, window):
+            self._start_over()
+        self._tail, self._tail_witnesses = None, []
+        while self._offset < window.size and self._read_chunk(window):
+            pass
+        self._has_blanks = any(witness.is_blank for witness in self._gaps + self._tail_witnesses)
+        self.entry = entry
+
+    def _was_rewritten(self, entry: Entry, window: Window) -> bool:
+        """A longer copy of the same file, as rsync and bucket uploads make, is no rewrite."""
+        if entry.size < self._offset:
+            return True
+        old = self.entry
+        swapped = old is not None and old.identity != entry.identity and not self._store.remote
+        if swapped and old is not None and (entry.size <= old.size or self._gap_count):
+            return True
+        offset, content = self._last_read
+        return window.at(offset, len(content))[: len(content)] != content or not all(map(self._holds, self._gaps))
+
+    def _gaps_changed(self) -> bool:
+        return not self._store.remote and not all(map(self._holds, self._gaps + self._tail_witnesses))
+
+    def _holds(self, witness: Witness) -> bool:
+        return self._store.read(self._path, witness.offset, len(witness.content)) == witness.content
+
+    def _read_chunk(self, window: Window) -> bool:
+        """Returns whether there may be more to read."""
+        if not self._reserve(0):
+            self._failure = Notice("error", f"{self._name} was not read to its end: the memory budget is used up.")
+            return False
+        size = events.record_size(window.at(self._offset, HEADER_SIZE))
+        if self._offset + max(size, HEADER_SIZE) > window.size:
+            return self._stop_at_tail(window, damaged=False)
+        data = window.at(self._offset, max(size, HEADER_SIZE))
+        used, stop = self._scanner.scan(data, self._offset)
+        if used:
+            kept = min(used, WITNESS_SIZE)
+            self._offset += used
+            self._last_read = Witness(self._offset - kept, bytes(data[used - kept : used]))
+            self._reserve(self._scanner.held_bytes - self._reserved)
+            self._reserved = self._scanner.held_bytes
+        if stop == events.RESTARTED:
+            self._mark_restart()
+        return stop != events.DAMAGED or self._skip_damage(window)
+
+    def _skip_damage(self, window: Window) -> bool:
+        start = self._offset
+        size = events.record_size(window.at(start, HEADER_SIZE))
+        # An intact header is believed only if another follows: a killed writer leaves one that promises too much.
+        believed = size > 0 and events.record_size(window.at(start + size, HEADER_SIZE)) > 0
+        resume = start + size if believed else _next_header(window, start + 1)
+        if resume is None:
+            last_byte = start + (size if size > 0 else HEADER_SIZE) - 1
+            return self._stop_at_tail(window, damaged=not _is_blank_from(window, last_byte))
+        if len(self._gaps) < 2 * WATCHED_GAPS:
+            self._gaps += _witnesses(window, start, resume)
+        self._first_gap = self._first_gap if self._gap_count else start
+        self._gap_count += 1
+        self._gap_bytes += resume - start
+        self._offset = resume
+        return True
+
+    def _stop_at_tail(self, window: Window, *, damaged: bool) -> bool:
+        """The offset stays where it is, so the tail is tried again when the file changes."""
+        size = window.size - self._offset
+        if size <= 0:
+            return False
+        record_end = self._offset + events.record_size(window.at(self._offset, HEADER_SIZE))
+        if not self._store.remote and record_end <= window.size:
+            self._tail_witnesses = _witnesses(window, self._offset, max(record_end, self._offset + HEADER_SIZE))
+        if damaged:
+            self._tail = Notice("warning", f"{self._name}: the last {size:,} bytes are damaged and were skipped.")
+        else:
+            self._tail = Notice(
+                "info", f"{self._name} ends in {size:,} unfinished bytes: its writer has not flushed, or was killed."
+            )
+        return False
+
+    def _mark_restart(self) -> None:
+        self._drain()
+        step = self._scanner.restart_step
+        written = {key: track.size for key, track in self._tracks.items() if track.top_step >= step}
+        self._markers.append(Marker(step, self._scanner.restart_wall_time, written))
+
+    def _drain(self) -> None:
+        drained = self._scanner.drain()
+        if not drained:
+            return
+        self._keys += map(_describe, self._scanner.tracks[len(self._keys) :])
+        tracks = dict(self._tracks)
+        for number, rows, ascending, top_step in drained:
+            key, about = self._keys[number]
+            more = Track(about, rows, rows.shape[1], ascending, top_step)
+            # A graph is kept whole in one event, so the latest replaces those before it.
+            tracks[key] = tracks[key].extended(more) if key in tracks and key.kind != GRAPHS else more
+        self._tracks = tracks
+
+    def _snapshot(self) -> FileContent:
+        scanner, name = self._scanner, self._name
+        counted = {
+            f"{self._gap_count:,} damaged place(s), {self._gap_bytes:,} bytes in all, were skipped; "
+            f"the first is at byte {self._first_gap:,}": self._gap_count,
+            f"{scanner.foreign_records:,} record(s) are not events": scanner.foreign_records,
+            f"{scanner.unreadable_scalars:,} scalar(s) do not hold one real number": scanner.unreadable_scalars,
+            f"only its first {events.MOST_TRACKS:,} tags were read": scanner.dropped_values,
+        }
+        notices = [Notice("warning", f"{name}: {text}.") for text, count in counted.items() if count]
+        if self._tail and not (self._awaits_quiet and self._tail.level == "info"):
+            notices.append(self._tail)
+        if self._failure:
+            notices.append(self._failure)
+        times = (scanner.first_wall_time, scanner.first_data_wall_time, scanner.last_wall_time)
+        return FileContent(self._path, self._tracks, tuple(self._markers), *times, tuple(notices))
+
+    @property
+    def _name(self) -> str:
+        return readable(self._path.rpartition("/")[2])
+
+
+def _describe(track: tuple[bytes, ...]) -> tuple[Key, About]:
+    tag, plugin, display_name, description = (text.decode(errors="backslashreplace") for text in track)
+    return Key(GRAPHS if plugin in GRAPH_PLUGINS else plugin, tag), About(plugin, display_name, description)
+
+
+def _next_header(window: Window, start: int) -> int | None:
+    while len(data := window.at(start, HEADER_SIZE)) >= HEADER_SIZE:
+        if (found := events.find_header(data)) >= 0:
+            return start + found
+        start += len(data) - HEADER_SIZE + 1
+    return None
+
+
+def _is_blank_from(window: Window, start: int) -> bool:
+    while data := window.at(start, 1):
+        if bytes(data).count(0) < len(data):
+            return False
+        start += len(data)
+    return True
+
+
+def _witnesses(window: Window, start: int, end: int) -> list[Witness]:
+    """Both ends of a stretch that could not be read."""
+    size = min(end - start, WITNESS_SIZE)
+    return [Witness(at, bytes(window.at(at, size)[:size])) for at in sorted({start, end - size})]

@@ -1,0 +1,104 @@
+"""Scalars as a table with one row per point, written piece by piece."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stepsight.model.errors import import_extra
+from stepsight.runs.run import Run, natural_order
+from stepsight.runs.tracks import SCALARS
+
+COLUMNS = ("run", "tag", "step", "wall_time", "value", "attempt")
+PIECE_SIZE = 65_536
+ROW_GROUP_SIZE = 1 << 20
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+class Piece(NamedTuple):
+    run: str
+    tag: str
+    steps: NDArray[np.int64]
+    wall_times: NDArray[np.float64]
+    values: NDArray[np.float64]
+    attempt: int
+    """0 is the current attempt, -1 what the last restart replaced, and so on."""
+
+
+def pieces(runs: Iterable[Run], chosen: Callable[[str], bool], *, superseded: bool) -> Iterator[Piece]:
+    for run in runs:
+        for tag in sorted(filter(chosen, run.tags(SCALARS)), key=natural_order):
+            current = run.series(tag)
+            attempts = [*current.superseded, current] if superseded else [current]
+            for attempt, series in enumerate(attempts, 1 - len(attempts)):
+                for start in range(0, len(series), PIECE_SIZE):
+                    part = slice(start, start + PIECE_SIZE)
+                    yield Piece(run.name, tag, series.steps[part], series.wall_times[part], series.values[part], attempt)
+
+
+def csv_chunks(table: Iterable[Piece]) -> Iterator[bytes]:
+    yield ",".join(COLUMNS).encode() + b"\n"
+    for piece in table:
+        names = io.StringIO()
+        csv.writer(names).writerow([_as_text(piece.run), _as_text(piece.tag)])
+        before, after = names.getvalue().removesuffix("\r\n").encode() + b",", b",%d\n" % piece.attempt
+        # msgspec prints numbers several times faster than Python, and a JSON array of numbers is nearly a CSV row.
+        rows = msgspec.json.encode(list(_points(piece))).replace(b'"', b"")
+        yield before + rows[2:-2].replace(b"],[", after + before) + after
+
+
+def jsonl_chunks(table: Iterable[Piece]) -> Iterator[bytes]:
+    encoder = msgspec.json.Encoder()
+    for piece in table:
+        yield encoder.encode_lines([_Line(piece.run, piece.tag, *point, piece.attempt) for point in _points(piece)])
+
+
+def write_parquet(table: Iterable[Piece], out: BinaryIO) -> None:
+    arrow = import_extra("pyarrow", extra="parquet", needed_for="Writing Parquet")
+    parquet = import_extra("pyarrow.parquet", extra="parquet", needed_for="Writing Parquet")
+    types = (arrow.string(), arrow.string(), arrow.int64(), arrow.float64(), arrow.float64(), arrow.int32())
+    schema = arrow.schema(zip(COLUMNS, types, strict=True))
+    with parquet.ParquetWriter(out, schema) as writer:
+        batches, held = [], 0
+        for run, tag, steps, wall_times, values, attempt in table:
+            size = len(steps)
+            names = [arrow.repeat(run, size), arrow.repeat(tag, size)]
+            columns = [*names, steps, wall_times, values, np.full(size, attempt, np.int32)]
+            batches.append(arrow.record_batch(columns, schema=schema))
+            held += size
+            if held >= ROW_GROUP_SIZE:
+                writer.write_table(arrow.Table.from_batches(batches))
+                batches, held = [], 0
+        if batches:
+            writer.write_table(arrow.Table.from_batches(batches))
+
+
+def json_numbers(numbers: NDArray[np.floating]) -> list[float | str]:
+    """JSON has no non-finite numbers, so they become the strings that TensorBoard uses."""
+    result: list[float | str] = list(numbers.tolist())
+    for index in np.flatnonzero(~np.isfinite(numbers)).tolist():
+        result[index] = NON_FINITE[repr(result[index])]
+    return result
+
+
+class _Line(msgspec.Struct, gc=False):
+    run: str
+    tag: str
+    step: int
+    wall_time: float | str
+    value: float | str
+    attempt: int
+
+
+def _points(piece: Piece) -> Iterator[tuple[int, float | str, float | str]]:
+    return zip(piece.steps.tolist(), json_numbers(piece.wall_times), json_numbers(piece.values), strict=True)
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{name}" if name.startswith(FORMULA_STARTS) or name.lstrip().startswith(FORMULA_STARTS) else name

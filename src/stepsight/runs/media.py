@@ -1,0 +1,157 @@
+"""Fetches the values that were left in their files: histograms, images, audio, text and PR curves."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepsight.runs.folder import PARALLEL_REQUESTS
+from stepsight.runs.messages import UnreadableValueError, parse, text
+from stepsight.runs.run import Run
+from stepsight.runs.tracks import AUDIO, LENGTH, OFFSET, STRINGS, Rows
+
+FILE = -1
+# Values this close together are fetched in one request.
+NEAR_BYTES = {False: 16 << 10, True: 1 << 20}
+LONGEST_READ = 8 << 20
+NUMBER_TYPES = {1: ("<f4", "floats"), 2: ("<f8", "doubles"), 3: ("<i4", "ints"), 9: ("<i8", "int64s")}
+MOST_ELEMENTS = 10_000_000
+
+
+class _Stretch(NamedTuple):
+    file_number: int
+    start: int
+    places: list[tuple[int, int]]
+
+    @property
+    def end(self) -> int:
+        return sum(self.places[-1])
+
+
+class TextTable(NamedTuple):
+    rank: int
+    cells: list[list[str]]
+
+
+def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
+    """The bytes of each point, in order."""
+    stretches: list[_Stretch] = []
+    for number, offset, length in rows[[FILE, OFFSET, LENGTH]].T.tolist():
+        last = stretches[-1] if stretches else None
+        near = last and last.file_number == number and 0 <= offset - last.end <= NEAR_BYTES[run.store.remote]
+        if last and near and offset - last.start < LONGEST_READ:
+            last.places.append((offset, length))
+        else:
+            stretches.append(_Stretch(number, offset, [(offset, length)]))
+
+    def read(stretch: _Stretch) -> list[memoryview]:
+        size = stretch.end - stretch.start
+        try:
+            data = run.store.read(run.files[stretch.file_number].path, stretch.start, size)
+        except FileNotFoundError:
+            data = memoryview(b"")
+        if len(data) < size:
+            raise UnreadableValueError("The event file was deleted or cut short since it was read.")
+        return [data[offset - stretch.start :][:length] for offset, length in stretch.places]
+
+    if not run.store.remote:
+        for stretch in stretches:
+            yield from read(stretch)
+        return
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        for first in range(0, len(stretches), 4 * PARALLEL_REQUESTS):
+            for values in pool.map(read, stretches[first : first + 4 * PARALLEL_REQUESTS]):
+                yield from values
+
+
+def sample_counts(kind: str, rows: Rows) -> NDArray[np.int64]:
+    """How many images or clips each point holds. A value that is no tensor holds one."""
+    strings = rows[STRINGS]
+    return np.where(strings == 0, 1, strings // 2 if kind == AUDIO else np.maximum(strings - 2, 0))
+
+
+def encoded_sample(kind: str, data: memoryview, sample: int) -> bytes:
+    """An image file or an audio file, as it was logged."""
+    value = parse("Value", data)
+    if value.HasField("tensor"):
+        samples = value.tensor.strings[::2] if kind == AUDIO else value.tensor.strings[2:]
+    else:
+        samples = [value.audio.encoded if kind == AUDIO else value.image.encoded]
+    if not 0 <= sample < len(samples):
+        raise UnreadableValueError(f"This step has no sample {sample}.")
+    return bytes(samples[sample])
+
+
+def buckets(data: memoryview) -> NDArray[np.float64]:
+    """A histogram as rows of left edge, right edge and count."""
+    value = parse("Value", data)
+    if value.HasField("tensor"):
+        table = numbers(value.tensor)
+        if table.size and table.shape[1:] != (3,):
+            raise UnreadableValueError(f"A histogram must have three columns, not the shape {table.shape}.")
+        return table.reshape(-1, 3)
+    histogram = value.histogram
+    counts, edges = np.array(histogram.counts), np.array(histogram.right_edges)
+    if len(edges) < len(counts) - 1:
+        raise UnreadableValueError("A histogram has more counts than edges.")
+    filled = np.flatnonzero(counts > 0)
+    if not len(filled):
+        return np.empty((0, 3))
+    # The outermost edges may be the largest doubles; the extremes that were seen take their place.
+    inner = edges[filled[0] : filled[-1]]
+    lefts, rights = np.append(histogram.min, inner), np.append(inner, histogram.max)
+    return np.column_stack([lefts, rights, counts[filled[0] : filled[-1] + 1]])
+
+
+def pr_curve(data: memoryview) -> dict[str, list[float]]:
+    """The lists that TensorBoard serves, up to the last threshold at which anything is predicted positive."""
+    table = np.nan_to_num(numbers(parse("Value", data).tensor), posinf=0, neginf=0)
+    if table.ndim != 2 or len(table) != 6 or not table.size:
+        raise UnreadableValueError(f"A PR curve must have six rows, not the shape {table.shape}.")
+    counts = table[:4].clip(0, 2**53).astype(np.int64)
+    end = int(np.flatnonzero(counts[0] + counts[1]).max(initial=0)) + 1
+    names = ("true_positives", "false_positives", "true_negatives", "false_negatives")
+    columns = {"precision": table[4], "recall": table[5], "thresholds": np.linspace(0, 1, table.shape[1])}
+    return {name: row[:end].tolist() for name, row in (columns | dict(zip(names, counts, strict=True))).items()}
+
+
+def text_table(data: memoryview) -> TextTable:
+    """Of a tensor with more than two dimensions, the first two-dimensional slice."""
+    tensor = parse("Value", data).tensor
+    shape, strings = _shape(tensor), [text(raw) for raw in tensor.strings]
+    height, width = (shape[-2:] if len(shape) >= 2 else [*shape, 1, 1][:2]) if strings else (0, 0)
+    if 0 < len(strings) < height * width:
+        strings += strings[-1:] * (height * width - len(strings))
+    return TextTable(len(shape), [strings[row * width : (row + 1) * width] for row in range(height if width else 0)])
+
+
+def first_string(data: memoryview) -> bytes:
+    strings = parse("Value", data).tensor.strings
+    if not strings:
+        raise UnreadableValueError("The logged tensor holds no text.")
+    return bytes(strings[0])
+
+
+def numbers(tensor: Any) -> NDArray[np.float64]:
+    if tensor.dtype not in NUMBER_TYPES:
+        raise UnreadableValueError(f"Tensors of TensorFlow's type {tensor.dtype} are not supported here.")
+    layout, field = NUMBER_TYPES[tensor.dtype]
+    shape = _shape(tensor)
+    try:
+        flat = np.frombuffer(tensor.content, layout) if tensor.content else np.array(getattr(tensor, field), float)
+        if not tensor.content and len(flat) < math.prod(shape):
+            # A list that stops early stands for its last element repeated.
+            flat = np.append(flat, np.full(math.prod(shape) - len(flat), flat[-1] if len(flat) else 0))
+        return flat.astype(np.float64).reshape(shape)
+    except ValueError:
+        raise UnreadableValueError(f"A tensor's content does not fit its shape {tuple(shape)}.") from None
+
+
+def _shape(tensor: Any) -> list[int]:
+    shape = [dimension.size for dimension in tensor.shape.dimensions]
+    if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) > MOST_ELEMENTS:
+        raise UnreadableValueError(f"A tensor's shape {tuple(shape)} is invalid, or above {MOST_ELEMENTS:,} elements.")
+    return shape

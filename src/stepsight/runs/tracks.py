@@ -1,0 +1,91 @@
+"""What has been read of one event file. All of it is immutable, so requests read it while the loader goes on.
+
+A *kind* is what a tag holds, named after TensorBoard's plugin. A *track* is one tag's points in one file, in the
+order they were written. *Rows* hold points column by column: one row for the steps, one for the wall times, ...
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+# Wall times and values are the bits of doubles. Media have the three rows after WALL_TIME in place of VALUE.
+STEP, WALL_TIME, VALUE = 0, 1, 2
+OFFSET, LENGTH, STRINGS = 2, 3, 4
+
+SCALARS, HISTOGRAMS, IMAGES, AUDIO, TEXT = "scalars", "histograms", "images", "audio", "text"
+PR_CURVES, LAYOUTS, GRAPHS, EMBEDDINGS = "pr_curves", "custom_scalars", "graphs", "embeddings"
+GRAPH_PLUGINS = (
+    "graph_def",
+    "meta_graph_def",
+    "graph_keras_model",
+    "graph_run_metadata",
+    "graph_run_metadata_graph",
+)
+
+
+class Key(NamedTuple):
+    kind: str
+    tag: str
+
+
+class About(NamedTuple):
+    plugin: str
+    display_name: str
+    description: str
+
+
+class Notice(NamedTuple):
+    """Something about the logs that the user should know."""
+
+    level: Literal["restart", "info", "warning", "error"]
+    text: str
+
+
+class Track(NamedTuple):
+    about: About
+    buffer: Rows
+    """Only the first `size` columns belong to this track; the loader appends to the rest."""
+    size: int
+    ascending: bool
+    top_step: int
+
+    @property
+    def rows(self) -> Rows:
+        return self.buffer[:, : self.size]
+
+    def extended(self, more: "Track") -> "Track":
+        size, buffer = self.size + more.size, self.buffer
+        if size > buffer.shape[1]:
+            buffer = np.empty((len(buffer), size + size // 4), np.int64)
+            buffer[:, : self.size] = self.rows
+        buffer[:, self.size : size] = more.rows
+        ascending = self.ascending and more.ascending and int(more.buffer[STEP, 0]) >= self.top_step
+        return Track(self.about, buffer, size, ascending, max(self.top_step, more.top_step))
+
+
+class Marker(NamedTuple):
+    """A writer's statement that it resumed at `step` (PyTorch's `purge_step`)."""
+
+    step: int
+    wall_time: float
+    written: Mapping[Key, int]
+    """How many points the file then held, for each tag that had reached `step`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FileContent:
+    path: str
+    tracks: Mapping[Key, Track]
+    markers: tuple[Marker, ...]
+    first_wall_time: float
+    first_data_wall_time: float
+    last_wall_time: float
+    notices: tuple[Notice, ...]
+
+
+def floats(row: NDArray[np.int64]) -> NDArray[np.float64]:
+    return row.view(np.float64)
