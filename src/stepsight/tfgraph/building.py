@@ -1,0 +1,175 @@
+"""A tree of stages to a dataset.
+
+Each op is issued again with the function that TensorFlow already traced. Calling the user's function a second
+time would pick up today's values of its closure, and so give other data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops import dataset_ops, random_op
+from tensorflow.python.data.util import nest
+from tensorflow.python.framework import op_def_registry
+
+from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph.layouts import LAYOUTS, Layout
+from stepsight.tfgraph.reading import SITE, STANDS_FOR
+from stepsight.tfgraph.stage import Stage
+
+
+def build(root: Stage, built: dict[Stage, tf.data.Dataset] | None = None) -> tf.data.Dataset:
+    """A dataset whose shuffles and caches start afresh, but for those of sealed stages and those in `built`."""
+    built = {} if built is None else built
+    if root not in built:
+        built[root] = root.original if root.sealed else build_on(root, *(build(up, built) for up in root.inputs))
+    return built[root]
+
+
+def build_on(stage: Stage, *inputs: tf.data.Dataset) -> tf.data.Dataset:
+    """This stage alone, fed by the given datasets."""
+    if stage.recipe is not None:
+        dataset = stage.recipe(*inputs)
+    elif stage.layout is not None:
+        dataset = _issue(stage, LAYOUTS[stage.layout], inputs)
+    elif stage.kind == "Options":
+        dataset = inputs[0].with_options(stage.settings["options"])
+    elif stage.kind == "Restructure":
+        dataset = restructure(inputs[0], stage.spec)
+    elif stage.kind == "Random" and stage.settings["rerandomize"]:
+        dataset = _rerandomized(stage)
+    else:
+        return stage.original
+    vars(dataset)[SITE] = stage.site
+    # Python callbacks and lookup tables live only as long as the dataset that the user built.
+    vars(dataset)["_stepsight_keeps_alive"] = stage
+    return dataset
+
+
+def new_stage(layout: str, upstream: Stage, *, spec: Any = None, **settings: Any) -> Stage:
+    return Stage(
+        kind=LAYOUTS[layout].kind,
+        label=LAYOUTS[layout].label,
+        layout=layout,
+        spec=upstream.spec if spec is None else spec,
+        inputs=(upstream,),
+        settings=settings,
+    )
+
+
+def map_settings(calls: int | None, *, own_threads: bool = False) -> tuple[str, dict[str, Any]]:
+    """The layout and settings of a map that keeps its order; serial if `calls` is None."""
+    common = {"use_inter_op_parallelism": True, "preserve_cardinality": True}
+    if calls is None:
+        return "Map", {**common, "force_synchronous": False}
+    parallel = {"num_parallel_calls": calls, "deterministic": "true", "use_unbounded_threadpool": own_threads}
+    return "ParallelMap", {**common, **parallel}
+
+
+def mapped(
+    dataset: tf.data.Dataset, function: Function, calls: int | None = None, *, own_threads: bool = False
+) -> tf.data.Dataset:
+    """`dataset.map`, for a function that is already traced."""
+    layout, settings = map_settings(calls, own_threads=own_threads)
+    if calls is None:
+        settings["force_synchronous"] = True
+    stage = Stage(kind="Map", label="map", layout=layout, spec=function.output_spec, settings=settings,
+                  functions=(function,))  # fmt: skip
+    return build_on(stage, dataset)
+
+
+def restructure(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
+    """The same flat tensors under another element spec; it adds no op."""
+    return dataset_ops._RestructuredDataset(dataset, spec)
+
+
+def unbatched(chunks: tf.data.Dataset, spec: Any, rows: tf.data.Dataset | None = None) -> tf.data.Dataset:
+    """`unbatch` without the map that TensorFlow puts before it, and with the cardinality of `rows`."""
+    dataset = build_on(Stage(kind="Unbatch", label="unbatch", layout="Unbatch", spec=spec), chunks)
+    return dataset if rows is None else with_cardinality_of(rows, dataset)
+
+
+def with_cardinality_of(model: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    count = int(model.cardinality())
+    if count in (int(dataset.cardinality()), tf.data.UNKNOWN_CARDINALITY):
+        return dataset
+    return dataset.apply(tf.data.experimental.assert_cardinality(count))
+
+
+def on_own_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
+    """Run what is upstream on a private pool. Unlike the option of that name, it leaves the rest alone."""
+    variant = tf.raw_ops.PrivateThreadPoolDataset(
+        input_dataset=dataset._variant_tensor, num_threads=threads, **dataset._flat_structure
+    )
+    return standing_for(dataset, "ThreadPool", "thread pool", dataset_ops._VariantDataset(variant, dataset.element_spec))
+
+
+def standing_for(upstream: tf.data.Dataset, kind: str, label: str, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Mark `dataset` as one stage that yields the rows of `upstream`, so that it is read as such."""
+    marked = restructure(dataset, upstream.element_spec)
+    vars(marked)[STANDS_FOR] = (kind, label, upstream)
+    marked._options_attr = upstream._options_attr
+    return marked
+
+
+def copy_loader_attributes(original: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Loaders hang `class_names`, `file_paths` and the like on the dataset that they return."""
+    public = {name: value for name, value in vars(original).items() if not name.startswith("_")}
+    if dataset is not original:
+        vars(dataset).update(public)
+    return dataset
+
+
+def _issue(stage: Stage, layout: Layout, inputs: Sequence[tf.data.Dataset]) -> tf.data.Dataset:
+    module, _, name = f"tensorflow.python.data.{layout.home}".rpartition(".")
+    node = object.__new__(getattr(import_module(module), name))
+    definition = op_def_registry.get(layout.op)
+    tensor_types = {arg.name: arg.type for arg in definition.input_arg if arg.type}
+    accepted = {part.name for part in (*definition.input_arg, *definition.attr)}
+
+    vars(node).update(_name=stage.settings.get("name"), _structure=stage.spec, _element_spec=stage.spec)
+    for setting in (*layout.passed, *layout.kept):
+        value = stage.settings[setting]
+        vars(node)[f"_{setting}"] = tf.constant(value, tensor_types[setting]) if setting in tensor_types else value
+    _connect(node, stage, inputs)
+
+    shared = {"input_dataset": inputs[0]._variant_tensor}
+    arguments = {setting: vars(node)[f"_{setting}"] for setting in layout.passed}
+    for (attribute, (key, captures)), function in zip(layout.functions.items(), stage.functions, strict=True):
+        vars(node)[attribute] = function.wrapper
+        arguments |= {key: function.concrete, captures: function.captures}
+    arguments |= {key: value for key, value in (shared | node._common_args).items() if key in accepted}
+    if layout.more is not None:
+        arguments |= layout.more(node)
+    with tf.device(inputs[0]._variant_tensor.device):
+        dataset_ops.DatasetV2.__init__(node, getattr(tf.raw_ops, layout.op)(**arguments))
+    return node
+
+
+def _connect(node: Any, stage: Stage, inputs: Sequence[tf.data.Dataset]) -> None:
+    if stage.kind == "Zip":
+        links = {"_datasets": nest.pack_sequence_as(stage.settings["datasets"], list(inputs))}
+    elif stage.kind == "Choose":
+        links = {"_selector_input": inputs[0], "_data_inputs": list(inputs[1:])}
+    elif stage.kind == "Concatenate":
+        links = {"_input_dataset": inputs[0], "_dataset_to_concatenate": inputs[1], "_input_datasets": list(inputs)}
+    else:
+        links = {"_input_dataset": inputs[0]}
+    vars(node).update(links)
+
+
+def _rerandomized(stage: Stage) -> tf.data.Dataset:
+    node = object.__new__(random_op._RandomDataset)
+    vars(node).update(_seed=stage.settings["seed"], _seed2=stage.settings["seed2"], _rerandomize=True, _name=None)
+    variant = tf.raw_ops.RandomDatasetV2(
+        seed=node._seed,
+        seed2=node._seed2,
+        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        rerandomize_each_iteration=True,
+        **node._common_args,
+    )
+    dataset_ops.DatasetV2.__init__(node, variant)
+    return node

@@ -1,0 +1,93 @@
+"""The user's Python behind `numpy_function`, `py_function` and `from_generator` ops."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.ops import script_ops
+
+from stepsight.tfgraph.nodes import Node, registered_function
+
+NUMPY_OPS = frozenset({"PyFunc", "PyFuncStateless"})
+OPS = NUMPY_OPS | {"EagerPyFunc"}
+
+
+def python_behind(node: Node) -> Callable[..., Any] | None:
+    """What the user passed: the callback, or the generator that TensorFlow's own callbacks drive."""
+    function = _registered(node)
+    if (state := _generator_state(function)) is not None:
+        return state._generator  # type: ignore[no-any-return]
+    if getattr(function, "__qualname__", "") == "_wrap_for_composites.<locals>.wrapped_func":
+        return _closure(function)["func"].__wrapped__  # type: ignore[no-any-return]
+    return function  # type: ignore[no-any-return]
+
+
+def caller(node: Node) -> Callable[..., list[Any]]:
+    """A `numpy_function` op as a Python function: it returns a list of arrays, converted as TensorFlow does."""
+    token = node.attr["token"].s.decode()
+
+    def call(*arguments: Any) -> list[Any]:
+        result = script_ops._py_funcs(token, None, arguments)
+        return result if isinstance(result, list) else [result]
+
+    return call
+
+
+def generator_rows(op: tf.Operation) -> Callable[[], Iterator[list[Any]]] | None:
+    """For a GeneratorDataset op of dense tensors: a function that starts a pass over its checked, flat rows."""
+    (start,), (advance,) = (
+        [node for node in registered_function(op.node_def.attr[key].func.name).node_def if node.op in OPS]
+        for key in ("init_func", "next_func")
+    )
+    arguments = _generator_arguments(op)
+    if advance.op not in NUMPY_OPS or arguments is None:
+        return None
+    state, next_row = _generator_state(_registered(start)), _registered(advance)
+
+    def rows() -> Iterator[list[Any]]:
+        iterator_id = state.get_next_id(*arguments)
+        state.get_iterator(iterator_id)
+        try:
+            while True:
+                try:
+                    yield next_row(iterator_id)
+                except StopIteration:
+                    return
+        finally:
+            state.iterator_completed(iterator_id)
+
+    return rows
+
+
+def _generator_arguments(op: tf.Operation) -> list[Any] | None:
+    """`from_generator`'s `args`, which only the closure of the function that it maps still holds."""
+    start = op.graph._functions[op.node_def.attr["init_func"].func.name].graph
+    (call,) = (inner for inner in start.get_operations() if inner.type in OPS)
+    values = [tf.get_static_value(tensor) for tensor in call.inputs]
+    if any(value is None for value in values):
+        return None
+    return [tf.constant(value, tensor.dtype).numpy() for value, tensor in zip(values, call.inputs, strict=True)]
+
+
+def _registered(node: Node) -> Any:
+    function = script_ops._py_funcs.get(node.attr["token"].s.decode())
+    if isinstance(function, script_ops.EagerFunc):
+        function = function._func
+        if getattr(function, "__qualname__", "").startswith("_wrap_for_composites"):
+            return function
+    # TensorFlow wraps every callback once, to keep AutoGraph out of it.
+    return getattr(function, "__wrapped__", function)
+
+
+def _generator_state(function: Any) -> Any:
+    if not getattr(function, "__module__", None) or not function.__module__.startswith("tensorflow.python.data.ops"):
+        return None
+    owner = getattr(function, "__self__", None)
+    return owner if hasattr(owner, "_generator") else _closure(function).get("generator_state")
+
+
+def _closure(function: Any) -> dict[str, Any]:
+    return dict(inspect.getclosurevars(function).nonlocals) if inspect.isfunction(function) else {}

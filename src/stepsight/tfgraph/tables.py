@@ -1,0 +1,41 @@
+"""Lookup tables that a function has captured."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import tensorflow as tf
+
+_KEY_TYPES = (tf.string, tf.int64, tf.int32)
+_VALUE_TYPES = (tf.int64, tf.string, tf.int32, tf.float32, tf.float64, tf.bool)
+
+
+def is_frozen(handle: tf.Tensor) -> bool:
+    """Whether a resource is a table that can never change.
+
+    Handles of all tables look alike, so we ask to remove no keys: only a static table says that it cannot remove.
+    """
+    for key_type in _KEY_TYPES:
+        try:
+            tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=tf.zeros([0], key_type))
+        except tf.errors.UnimplementedError:
+            return True
+        except tf.errors.OpError:
+            continue
+        break
+    return False
+
+
+def contents(handle: tf.Tensor) -> list[tuple[Any, Any]] | None:
+    """A table's entries in key order, or None if it does not give them."""
+    for key_type, value_type in itertools.product(_KEY_TYPES, _VALUE_TYPES):
+        try:
+            # Looking up nothing checks both types; exporting with the wrong ones would end the process.
+            default = tf.zeros([], value_type)
+            tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=tf.zeros([0], key_type), default_value=default)
+            keys, values = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key_type, Tvalues=value_type)
+        except tf.errors.OpError:
+            continue
+        return sorted(zip(keys.numpy().tolist(), values.numpy().tolist(), strict=True))
+    return None
