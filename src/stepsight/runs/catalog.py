@@ -56,7 +56,7 @@ class Catalog:
                 runs[run.name] = Listed(run, version, before.tags_version if before and same_tags else version)
             names_version = old.names_version if runs.keys() == old.runs.keys() else version
             self.snapshot = replace(old, version=version, runs=runs, names_version=names_version)
-        self._tell()
+        self.tell_listeners()
 
     def report(self, mount_name: str, notices: tuple[Notice, ...]) -> None:
         """Record how a pass over a whole mount went."""
@@ -70,8 +70,8 @@ class Catalog:
                 notices={**old.notices, mount_name: notices},
                 loading=old.loading - {mount_name},
             )
-        self._tell()
+        self.tell_listeners()
 
-    def _tell(self) -> None:
-        for listener in self.listeners:
+    def tell_listeners(self) -> None:
+        for listener in self.listeners.copy():
             listener()

@@ -47,7 +47,9 @@ def downsample(series: Series, view: View, origin_s: float) -> Line:
             steps, wall_times, values = steps[order], wall_times[order], values[order]
         xs = wall_times - origin_s if view.axis == "relative" else wall_times
 
-    start, stop = (int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))) if view.zoom else (0, len(xs))
+    start, stop = (
+        (int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))) if view.zoom else (0, len(xs))
+    )
     exact = stop - start <= 2 * view.columns
     if exact:
         chosen = np.arange(start, stop, dtype=np.int64)
@@ -57,5 +59,6 @@ def downsample(series: Series, view: View, origin_s: float) -> Line:
     if start > 0 or stop < len(xs):
         # One more point on each side lets the line run to the chart's edges.
         chosen = np.concatenate([np.arange(max(start - 1, 0), start), chosen, np.arange(stop, min(stop + 1, len(xs)))])
-    smoothed = smooth_at(values, chosen, view.smoothing) if view.smoothing else np.empty(0)
-    return Line(steps[chosen], wall_times[chosen], values[chosen], smoothed, exact)
+    raw = values[chosen]
+    smoothed = smooth_at(values, chosen, view.smoothing) if view.smoothing else raw
+    return Line(steps[chosen], wall_times[chosen], raw, smoothed, exact)

@@ -38,7 +38,9 @@ def pieces(runs: Iterable[Run], chosen: Callable[[str], bool], *, superseded: bo
             for attempt, series in enumerate(attempts, 1 - len(attempts)):
                 for start in range(0, len(series), PIECE_SIZE):
                     part = slice(start, start + PIECE_SIZE)
-                    yield Piece(run.name, tag, series.steps[part], series.wall_times[part], series.values[part], attempt)
+                    yield Piece(
+                        run.name, tag, series.steps[part], series.wall_times[part], series.values[part], attempt
+                    )
 
 
 def csv_chunks(table: Iterable[Piece]) -> Iterator[bytes]:

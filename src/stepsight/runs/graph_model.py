@@ -21,4 +21,6 @@ def shortened(text: str) -> str:
 
 
 def shape_text(sizes: list[int | None]) -> str:
-    return " \N{MULTIPLICATION SIGN} ".join("?" if size is None or size < 0 else str(size) for size in sizes) or "scalar"
+    return (
+        " \N{MULTIPLICATION SIGN} ".join("?" if size is None or size < 0 else str(size) for size in sizes) or "scalar"
+    )

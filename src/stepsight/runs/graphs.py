@@ -10,8 +10,20 @@ from stepsight.runs.messages import UnreadableValueError, parse, text
 
 MOST_NODES = 200_000
 DTYPES = {
-    **{1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string", 8: "complex64"},
-    **{9: "int64", 10: "bool", 14: "bfloat16", 19: "float16", 20: "resource", 21: "variant"},
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "string",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    14: "bfloat16",
+    19: "float16",
+    20: "resource",
+    21: "variant",
 }
 # TensorFlow 1 marks a reference to a variable by adding this to its type.
 REFERENCE = 100

@@ -49,7 +49,7 @@ class Store(ABC):
 
     @abstractmethod
     def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
-        """The files in `folder` whose base name is wanted. Pass the same function each time: results are cached by it."""
+        """The files in `folder` whose base name is wanted. Pass the same function each time: it keys a cache."""
 
     @abstractmethod
     def read(self, path: str, start: int, length: int) -> memoryview:

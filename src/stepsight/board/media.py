@@ -1,0 +1,122 @@
+"""What the pages other than Scalars draw. Steps travel as text, since JavaScript rounds numbers above 2^53."""
+
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from starlette.requests import Request
+from starlette.responses import Response
+
+from stepsight.board.routing import RouteGroup
+from stepsight.board.samples import SampleQuery, SeriesQuery, point_names, sample_response
+from stepsight.board.state import Board
+from stepsight.runs import histograms, media
+from stepsight.runs.graph_model import Node
+from stepsight.runs.graphs import graph_nodes
+from stepsight.runs.tracks import GRAPHS, HISTOGRAMS, PR_CURVES, STEP, TEXT, WALL_TIME, Key, Rows, floats
+
+routes = RouteGroup()
+
+BINS = 48
+LONGEST_TEXT = 200_000
+MOST_CELLS = 5_000
+
+
+class HistogramQuery(SeriesQuery):
+    most: Annotated[int, msgspec.Meta(ge=2, le=2000)]
+    low: float = float("-inf")
+    high: float = float("inf")
+
+
+class StepsQuery(SeriesQuery):
+    kind: Literal["images", "audio"]
+
+
+class ShownSampleQuery(SampleQuery, kw_only=True):
+    kind: Literal["images", "audio"]
+
+
+class TextQuery(SeriesQuery):
+    index: int = -1
+
+
+class CurvesQuery(msgspec.Struct):
+    runs: list[str]
+    tag: str
+    step: Annotated[str, msgspec.Meta(pattern=r"^-?[0-9]{1,19}\Z")] | None = None
+
+
+@routes.get("/_api/histograms")
+def histograms_over_time(board: Board, query: HistogramQuery) -> dict[str, object]:
+    """At most `most` evenly spaced histograms of the steps from `low` to `high`, as counts and as quantiles."""
+    run, rows = board.points(HISTOGRAMS, query.run, query.tag)
+    rows = rows[:, (rows[STEP] >= query.low) & (rows[STEP] <= query.high)]
+    total = rows.shape[1]
+    rows = rows[:, np.linspace(0, total - 1, min(total, query.most)).round().astype(np.int64)]
+    tables = [media.buckets(data) for data in media.fetch(run, rows)]
+    edges, counts = histograms.on_one_grid(tables, BINS)
+    return {
+        **_times(rows),
+        "total": total,
+        "edges": edges.tolist(),
+        "counts": [row.tolist() for row in counts],
+        "quantiles": [histograms.quantiles(table).tolist() for table in tables],
+        "nonFinite": [not np.isfinite(table).all() for table in tables],
+    }
+
+
+@routes.get("/_api/steps")
+def steps(board: Board, query: StepsQuery) -> dict[str, object]:
+    _, rows = board.points(query.kind, query.run, query.tag)
+    return {**_times(rows), "points": point_names(rows), "samples": media.sample_counts(query.kind, rows).tolist()}
+
+
+@routes.get("/_api/sample")
+def sample(board: Board, query: ShownSampleQuery, request: Request) -> Response:
+    return sample_response(board, query.kind, query, request.headers.get("range"))
+
+
+@routes.get("/_api/text")
+def text(board: Board, query: TextQuery) -> dict[str, object]:
+    """All steps, and the text of one: by default the last."""
+    run, rows = board.points(TEXT, query.run, query.tag)
+    index = query.index if 0 <= query.index < rows.shape[1] else rows.shape[1] - 1
+    rank, cells = next(map(media.text_table, media.fetch(run, rows[:, index : index + 1])), (0, []))
+    kept, room = [], LONGEST_TEXT
+    for row in cells[: max(1, MOST_CELLS // len(cells[0]))] if cells else []:
+        if room > 0:
+            kept.append([cell[: max(room // len(row), 100)] for cell in row[:MOST_CELLS]])
+            room -= sum(map(len, row))
+    return {**_times(rows), "index": index, "rank": rank, "cells": kept, "shortened": kept != cells}
+
+
+@routes.post("/_api/pr_curves")
+def pr_curves(board: Board, query: CurvesQuery) -> dict[str, object]:
+    """The steps that any of the runs has, and each run's last curve up to `step`."""
+    key, known = Key(PR_CURVES, query.tag), board.catalog.snapshot.runs
+    all_steps: set[int] = set()
+    curves = []
+    for run in (known[name].run for name in dict.fromkeys(query.runs) if name in known):
+        if key not in run.keys:
+            continue
+        rows = run.attempts(key).current
+        all_steps.update(rows[STEP].tolist())
+        last = (rows if query.step is None else rows[:, rows[STEP] <= int(query.step)])[:, -1:]
+        for data in media.fetch(run, last):
+            curves.append({"run": run.name, "step": str(last[STEP, 0]), **media.pr_curve(data)})
+    return {"steps": [str(step) for step in sorted(all_steps)], "curves": curves}
+
+
+@routes.get("/_api/graph")
+def graph(board: Board, query: SeriesQuery) -> list[Node]:
+    run = board.run(query.run)
+    board.points(GRAPHS, query.run, query.tag)
+    key = Key(GRAPHS, query.tag)
+    # A graph is logged once, usually at step 0, so a restart does not make it obsolete.
+    number, track = [(number, file.tracks[key]) for number, file in enumerate(run.files) if key in file.tracks][-1]
+    (data,) = media.fetch(run, np.vstack([track.rows[:, -1:], [[number]]]))
+    return graph_nodes(track.about.plugin, data)
+
+
+def _times(rows: Rows) -> dict[str, object]:
+    return {"steps": [str(step) for step in rows[STEP].tolist()], "wallTimes": floats(rows[WALL_TIME]).tolist()}

@@ -1,0 +1,79 @@
+"""Runs a board until it is interrupted."""
+
+import contextlib
+import sys
+from importlib.metadata import version
+from types import FrameType
+from urllib.parse import quote
+
+from stepsight.board.listening import Listener, listen
+from stepsight.board.settings import Settings
+from stepsight.board.state import Board
+from stepsight.model.text import printable
+from stepsight.runs.catalog import Catalog
+
+
+def serve(settings: Settings, *, print_token: bool = False) -> None:
+    board = Board(settings)
+    listener = listen(settings)
+    board.catalog.listeners.append(_NoticePrinter(board.catalog))
+    # Files load on other threads while this one imports the web stack.
+    board.start()
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            _announce(settings, listener, print_token)
+            _run(board, listener)
+    finally:
+        board.stop()
+
+
+def _announce(settings: Settings, listener: Listener, print_token: bool) -> None:
+    if listener.exposed and settings.secret is None:
+        _warn("Anyone who can reach this machine can read these logs. Add --token to require a secret link.")
+    elif listener.exposed:
+        _warn("Other machines can connect. They need the token, but traffic is not encrypted.")
+    url = f"{listener.url}?token={quote(settings.secret, safe='')}" if print_token and settings.secret else listener.url
+    print(f"Stepsight {version('stepsight')} at {url} (Press CTRL+C to quit)", flush=True)
+
+
+def _run(board: Board, listener: Listener) -> None:
+    import uvicorn
+
+    from stepsight.board.app import build_app
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            board.stop()  # Ends the requests in which open pages wait for news.
+            super().handle_exit(sig, frame)
+
+    config = uvicorn.Config(
+        build_app(board, on_loopback=listener.on_loopback),
+        log_level="error",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=65,
+        timeout_graceful_shutdown=2,
+    )
+    Server(config).run(listener.sockets)
+
+
+class _NoticePrinter:
+    """Tells the terminal too when a whole folder or bucket cannot be read."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._printed: set[str] = set()
+
+    def __call__(self) -> None:
+        texts = {notice.text for notices in self._catalog.snapshot.notices.values() for notice in notices}
+        new, self._printed = texts - self._printed, texts
+        for text in sorted(new):
+            _warn(text)
+
+
+def _warn(text: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may be gone while the board lives on.
+        print(f"stepsight: {printable(text)}", file=sys.stderr, flush=True)

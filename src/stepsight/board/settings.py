@@ -1,0 +1,76 @@
+"""Everything that configures a board. The command line fills it in from flags; a launcher writes it to a file."""
+
+import re
+from itertools import permutations
+from pathlib import Path
+
+import msgspec
+
+from stepsight.model.errors import StepsightError
+
+
+class MountSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    location: str
+    name: str = ""
+    """What its runs' names start with."""
+    store_settings: dict[str, str] | None = None
+    """obstore's options for a bucket. If given, the environment is not asked for keys."""
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    mounts: list[MountSettings]
+    host: str | None = "localhost"
+    """None listens on every interface."""
+    port: int | None = None
+    """None takes the first free one from 6006, and 0 any."""
+    unix_socket: str | None = None
+    """Listened on in place of host and port."""
+    path_prefix: str = ""
+    title: str = ""
+    reload_interval: float | None = None
+    secret: str | None = None
+    """Every request must carry it."""
+    allowed_hosts: list[str] = []
+    """Host names to accept on loopback besides its own."""
+    follow_symlinks: bool = False
+    memory_budget: int | None = None
+    """Bytes that points may take up."""
+
+    def __post_init__(self) -> None:
+        if not self.mounts:
+            raise StepsightError("There is no log folder to show.")
+        for one, other in permutations([mount.name for mount in self.mounts], 2):
+            if not one or f"{other}/".startswith(f"{one}/"):
+                raise StepsightError(f"The runs of the folders named {one!r} and {other!r} could not be told apart.")
+        if not re.fullmatch(r"(/(?!\.\.?(/|$))[^/\\?#%\s]+)*/?", self.path_prefix):
+            raise StepsightError(f"The path prefix must look like /team/board, not {self.path_prefix!r}.")
+        if self.secret is not None and not re.fullmatch(r"[A-Za-z0-9._~+/=-]+", self.secret):
+            raise StepsightError("The token must be letters, digits and any of . _ ~ + / = -, and not be empty.")
+        if self.reload_interval is not None and not self.reload_interval >= 0:
+            raise StepsightError(f"The reload interval must be 0 or more seconds, not {self.reload_interval}.")
+
+    @property
+    def prefix(self) -> str:
+        return self.path_prefix.rstrip("/")
+
+
+def read_launch_file(path: Path) -> Settings:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Settings)
+    except OSError as error:
+        raise StepsightError(f"Cannot read {path}: {error.strerror}.") from None
+    except msgspec.DecodeError as error:
+        raise StepsightError(f"{path} is not a valid launch file: {error}.") from None
+
+
+def parse_logdir_spec(spec: str) -> list[MountSettings]:
+    """TensorBoard's `name:path,name:path`. Among several, a folder without a name goes by its path."""
+    parts = [part for part in spec.split(",") if part]
+    mounts = []
+    for part in parts:
+        if ":" in part and not re.match(r"/|[A-Za-z][\w+.-]*://", part):
+            name, _, location = part.partition(":")
+            mounts.append(MountSettings(location, name))
+        else:
+            mounts.append(MountSettings(part, part.rstrip("/") if len(parts) > 1 else ""))
+    return mounts

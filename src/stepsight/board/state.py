@@ -1,0 +1,85 @@
+"""What a running board knows. It imports no web stack, so loading can start before the server has."""
+
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from stepsight.board.settings import Settings
+from stepsight.model.errors import StepsightError
+from stepsight.runs.catalog import Catalog
+from stepsight.runs.following import Follower
+from stepsight.runs.run import Run
+from stepsight.runs.tracks import Key, Rows
+from stepsight.storage.locations import open_store
+from stepsight.storage.store import Mount
+
+Service = TypeVar("Service")
+
+
+class NotFoundError(StepsightError):
+    """The request names something that the logs do not hold, or no longer do."""
+
+
+class Board:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        confined = not settings.follow_symlinks
+        self.mounts = [
+            Mount(mount.name, open_store(mount.location, confined=confined, settings=mount.store_settings))
+            for mount in settings.mounts
+        ]
+        self.catalog = Catalog((mount.name for mount in self.mounts), memory_budget=settings.memory_budget)
+        self.followers = [
+            Follower(mount, self.catalog, reload_interval=settings.reload_interval) for mount in self.mounts
+        ]
+        self.epoch = secrets.token_hex(8)
+        """Tells an open page that the versions it knows were those of an earlier server."""
+        self.last_activity: float | None = None
+        """When a person last did something on a page, in seconds since 1970."""
+        self.stopping = False
+        self._services: dict[Callable[[Board], Any], Any] = {}
+
+    def start(self) -> None:
+        for follower in self.followers:
+            follower.start()
+
+    def stop(self) -> None:
+        self.stopping = True
+        for follower in self.followers:
+            follower.stop()
+        self.catalog.tell_listeners()
+
+    def service(self, make: Callable[["Board"], Service]) -> Service:
+        """The board's one `make(board)`: where a group of routes keeps its caches."""
+        if make not in self._services:
+            self._services.setdefault(make, make(self))
+        service: Service = self._services[make]
+        return service
+
+    def watch(self) -> None:
+        for follower in self.followers:
+            follower.watch()
+
+    def note_activity(self) -> None:
+        self.last_activity = time.time()
+
+    @property
+    def location(self) -> str:
+        return ",".join(f"{name}:{store.location}" if name else store.location for name, store in self.mounts)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [listed.run for listed in self.catalog.snapshot.runs.values()]
+
+    def run(self, name: str) -> Run:
+        if listed := self.catalog.snapshot.runs.get(name):
+            return listed.run
+        raise NotFoundError(f"There is no run {name!r}.")
+
+    def points(self, kind: str, run_name: str, tag: str) -> tuple[Run, Rows]:
+        """The current attempt of one tag."""
+        run = self.run(run_name)
+        if Key(kind, tag) not in run.keys:
+            raise NotFoundError(f"The run {run_name!r} has no {kind} under the tag {tag!r}.")
+        return run, run.attempts(Key(kind, tag)).current

@@ -1,0 +1,94 @@
+"""`stepsight export`: every scalar as one long table."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from stepsight.model.errors import StepsightError
+from stepsight.model.text import printable
+
+FORMATS = ("csv", "jsonl", "parquet")
+
+
+def _parse_pattern(
+    context: click.Context, parameter: click.Parameter, value: str | None
+) -> Callable[[str], bool] | None:
+    if value is None:
+        return None
+    try:
+        pattern = re.compile(value)
+    except re.error as error:
+        raise click.BadParameter(f"{printable(value)} is not a regular expression: {error}.") from None
+    return lambda name: bool(pattern.search(name))
+
+
+@click.command()
+@click.argument("logdir")
+@click.option("--format", "kind", type=click.Choice(FORMATS), help="[default: as --out ends, or else csv]")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="[default: standard output]")
+@click.option("--runs", metavar="REGEX", callback=_parse_pattern, help="Only runs whose name holds a match.")
+@click.option("--tags", metavar="REGEX", callback=_parse_pattern, help="Only tags that hold a match.")
+@click.option("--superseded", is_flag=True, help="Add the points that restarts replaced, with a negative attempt.")
+def command(
+    logdir: str,
+    kind: str | None,
+    out: Path | None,
+    runs: Callable[[str], bool] | None,
+    tags: Callable[[str], bool] | None,
+    superseded: bool,
+) -> None:
+    """Write every scalar in LOGDIR as rows of run, tag, step, wall_time, value and attempt."""
+    from stepsight.runs import exporting, reading
+
+    kind = kind or next((known for known in FORMATS if out and out.suffix.lower() == f".{known}"), "csv")
+    if kind == "parquet" and out is None and sys.stdout.isatty():
+        raise click.UsageError("Parquet is binary: give --out FILE, or redirect the output.")
+    loaded = reading.load(logdir, chosen=runs)
+    for problem in loaded.problems:
+        click.echo(f"stepsight: {printable(problem)}", err=True)
+    pieces = exporting.pieces(loaded.runs, tags or (lambda _: True), superseded=superseded)
+    if (first := next(pieces, None)) is None:
+        raise StepsightError("No scalar's tag matches --tags." if tags else f"There are no scalars in {logdir}.")
+    table = chain([first], pieces)
+    with _output(out) as stream:
+        if kind == "parquet":
+            exporting.write_parquet(table, stream)
+        else:
+            chunks = exporting.csv_chunks(table) if kind == "csv" else exporting.jsonl_chunks(table)
+            stream.writelines(map(_for_terminal, chunks) if stream.isatty() else chunks)
+
+
+def _for_terminal(chunk: bytes) -> bytes:
+    return printable(chunk.decode(), keep_newlines=True).encode()
+
+
+@contextmanager
+def _output(path: Path | None) -> Iterator[BinaryIO]:
+    """A file is replaced only once its successor is whole."""
+    try:
+        if path is None:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        elif path.exists() and not path.is_file():  # a pipe or a device
+            with path.open("wb") as stream:
+                yield stream
+        else:
+            target = path.resolve()
+            unfinished = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+            try:
+                with unfinished.open("wb") as stream:
+                    yield stream
+                unfinished.replace(target)
+            finally:
+                unfinished.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise  # Click ends quietly when the reader has had enough.
+    except OSError as error:
+        raise StepsightError(f"Cannot write {path or 'the output'}: {error.strerror}.") from None

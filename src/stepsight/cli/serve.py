@@ -1,0 +1,84 @@
+"""`stepsight serve`: the dashboard, with TensorBoard's flags."""
+
+import os
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from stepsight.board.settings import MountSettings, Settings, parse_logdir_spec
+
+# They tune loaders that Stepsight does not have. Accepting them lets it take TensorBoard's place in a script.
+LOADER_FLAGS = (
+    "samples_per_plugin",
+    "load_fast",
+    "reload_multifile",
+    "reload_multifile_inactive_secs",
+    "detect_file_replacement",
+    "purge_orphaned_data",
+    "max_reload_threads",
+    "reload_task",
+    "reuse_port",
+    "generic_data",
+    "extra_data_server_flags",
+)
+MAKE_TOKEN = "auto"
+
+
+def _accept_loader_flags(function: Callable[..., None]) -> Callable[..., None]:
+    for name in LOADER_FLAGS:
+        function = click.option(f"--{name}", hidden=True)(function)
+    return function
+
+
+def _parse_port(context: click.Context, parameter: click.Parameter, value: str | None) -> int | None:
+    return None if value in (None, "default") else int(click.IntRange(0, 65535).convert(value, parameter, context))
+
+
+@click.command()
+@click.option("--logdir", metavar="DIR", help="A folder, or an s3://, oss://, gs:// or az:// URL, to search for runs.")
+@click.option("--logdir_spec", metavar="NAME:DIR,...", help="Several folders, each under a name.")
+@click.option("--host", metavar="ADDRESS", help="The address to listen on.  [default: localhost]")
+@click.option("--port", metavar="N", callback=_parse_port, help="0 takes any.  [default: the first free from 6006]")
+@click.option("--bind_all", is_flag=True, help="Listen on every interface, so that other machines can connect.")
+@click.option(
+    "--token",
+    metavar="[TOKEN]",
+    is_flag=False,
+    flag_value=MAKE_TOKEN,
+    help="Require a token: yours, or a random one. STEPSIGHT_TOKEN gives it unseen by other users.",
+)
+@click.option("--allow_host", metavar="NAME", multiple=True, help="Accept this Host header, as a proxy sends it.")
+@click.option("--path_prefix", metavar="/PATH", default="", help="Serve under this path.")
+@click.option("--window_title", metavar="TEXT", default="", help="The browser tab's title.")
+@click.option("--reload_interval", metavar="SECONDS", type=float, help="Look for new data no more often; 0 reads once.")
+@click.option("--follow_symlinks", is_flag=True, help="Also follow links that lead out of the log folder.")
+@_accept_loader_flags
+def command(**flags: Any) -> None:
+    """Open the dashboard on a log folder. It follows training live."""
+    if flags["bind_all"] and flags["host"] is not None:
+        raise click.UsageError("Give --host or --bind_all, not both.")
+    if (flags["logdir"] is None) == (flags["logdir_spec"] is None):
+        raise click.UsageError("Give either --logdir or --logdir_spec, as in: stepsight --logdir logs")
+    if ignored := [f"--{name}" for name in LOADER_FLAGS if flags[name] is not None]:
+        click.echo(f"stepsight: {', '.join(ignored)} ignored: every point of every file is always read.", err=True)
+    token = os.environ.get("STEPSIGHT_TOKEN") if flags["token"] is None else flags["token"]
+    settings = Settings(
+        mounts=[MountSettings(flags["logdir"])]
+        if flags["logdir_spec"] is None
+        else parse_logdir_spec(flags["logdir_spec"]),
+        host=None if flags["bind_all"] else flags["host"] or "localhost",
+        port=flags["port"],
+        path_prefix=flags["path_prefix"],
+        title=flags["window_title"].encode(errors="replace").decode(),
+        reload_interval=flags["reload_interval"],
+        secret=secrets.token_urlsafe(24) if token == MAKE_TOKEN else token,
+        allowed_hosts=list(flags["allow_host"]),
+        follow_symlinks=flags["follow_symlinks"],
+    )
+    # NumPy would start a spinning thread per core for linear algebra, of which a board does none.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from stepsight.board.server import serve
+
+    serve(settings, print_token=flags["token"] is not None or token == MAKE_TOKEN)
