@@ -21,6 +21,8 @@ BINS = 48
 LONGEST_TEXT = 200_000
 MOST_CELLS = 5_000
 
+Step = Annotated[str, msgspec.Meta(pattern=r"^-?[0-9]{1,19}\Z")]
+
 
 class HistogramQuery(SeriesQuery):
     most: Annotated[int, msgspec.Meta(ge=2, le=2000)]
@@ -37,13 +39,14 @@ class ShownSampleQuery(SampleQuery, kw_only=True):
 
 
 class TextQuery(SeriesQuery):
-    index: int = -1
+    step: Step | None = None
+    repeat: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 class CurvesQuery(msgspec.Struct):
     runs: list[str]
     tag: str
-    step: Annotated[str, msgspec.Meta(pattern=r"^-?[0-9]{1,19}\Z")] | None = None
+    step: Step | None = None
 
 
 @routes.get("/_api/histograms")
@@ -80,14 +83,15 @@ def sample(board: Board, query: ShownSampleQuery, request: Request) -> Response:
 def text(board: Board, query: TextQuery) -> dict[str, object]:
     """All steps, and the text of one: by default the last."""
     run, rows = board.points(TEXT, query.run, query.tag)
-    index = query.index if 0 <= query.index < rows.shape[1] else rows.shape[1] - 1
+    repeats = [] if query.step is None else np.flatnonzero(rows[STEP] == int(query.step)).tolist()
+    index = repeats[min(query.repeat, len(repeats) - 1)] if repeats else rows.shape[1] - 1
     rank, cells = next(map(media.text_table, media.fetch(run, rows[:, index : index + 1])), (0, []))
     kept, room = [], LONGEST_TEXT
     for row in cells[: max(1, MOST_CELLS // len(cells[0]))] if cells else []:
         if room > 0:
             kept.append([cell[: max(room // len(row), 100)] for cell in row[:MOST_CELLS]])
             room -= sum(map(len, row))
-    return {**_times(rows), "index": index, "rank": rank, "cells": kept, "shortened": kept != cells}
+    return {**_times(rows), "rank": rank, "cells": kept, "shortened": kept != cells}
 
 
 @routes.post("/_api/pr_curves")

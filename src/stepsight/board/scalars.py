@@ -60,7 +60,7 @@ def chart(board: Board, query: ChartQuery) -> Response:
     lines: list[Line] = []
     for run, tag in present:
         current = run.series(tag)
-        start = origin(current) if query.axis == "relative" else 0
+        start = origin(current)
         for series in (*current.superseded, current):
             lines.append(line := downsample(series, view, start))
             headers.append(LineHeader(run.name, tag, series is not current, len(line.steps), line.exact, start))

@@ -1,0 +1,69 @@
+import { Button, SearchBox } from "../shared/controls";
+import { formatInteger, formatTime } from "../shared/format";
+import { Icon } from "../shared/Icon";
+import { VirtualList } from "../shared/lists";
+import { type Run, runs } from "./logs";
+import { gravest } from "./Notices";
+import { colourOf, isTicked, listedRuns, pointedRun, runFilter, shownRuns, showOnly, toggleRun } from "./selection";
+
+const ROW_HEIGHT = 28;
+// The names of a sweep differ at their ends, so a long one loses its middle.
+const KEPT_ENDING = 12;
+
+export function RunList() {
+  return (
+    <aside class="run-list" aria-label="Run list">
+      <header>
+        <h2>Runs</h2>
+        <span class="muted spacer">
+          {formatInteger(shownRuns.value.length)} of {formatInteger(runs.value.length)}
+        </span>
+        <Button kind="quiet" onClick={() => showOnly(null)}>
+          All
+        </Button>
+        <Button kind="quiet" onClick={() => showOnly([])}>
+          None
+        </Button>
+      </header>
+      <SearchBox state={runFilter} label="Filter runs (regex)" shortcut="r" />
+      {runs.value.length > 0 && !listedRuns.value.length && <p class="muted">No run's name matches.</p>}
+      <VirtualList items={listedRuns.value} rowHeight={ROW_HEIGHT} label="Runs">
+        {(run) => <RunRow key={run.name} run={run} />}
+      </VirtualList>
+    </aside>
+  );
+}
+
+function RunRow({ run }: { run: Run }) {
+  const { name, notices } = run;
+  const level = gravest(notices);
+  const letters = [...name];
+  const point = (pointed: string | null) => {
+    pointedRun.value = pointed;
+  };
+  const times =
+    run.started === null ? "Empty" : `Began ${formatTime(run.started)}\nLast written ${formatTime(run.lastWritten)}`;
+  return (
+    <li onPointerEnter={() => point(name)} onPointerLeave={() => point(null)}>
+      <label title={`${name}\n${times}`}>
+        <input
+          type="checkbox"
+          aria-label={name}
+          style={{ "--colour": colourOf(name) }}
+          checked={isTicked(name)}
+          onChange={() => toggleRun(name)}
+        />
+        <span class="clipped">{letters.slice(0, -KEPT_ENDING).join("")}</span>
+        <span>{letters.slice(-KEPT_ENDING).join("")}</span>
+      </label>
+      <button type="button" class="only" aria-label={`Only ${name}`} onClick={() => showOnly([name])}>
+        only
+      </button>
+      {level && (
+        <span class="badge" role="img" aria-label={level} title={notices.map(([, text]) => text).join("\n")}>
+          <Icon name={level} />
+        </span>
+      )}
+    </li>
+  );
+}

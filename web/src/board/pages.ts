@@ -1,0 +1,39 @@
+// The pages, in the order of their tabs. A new page is one line here.
+import type { ComponentType } from "preact";
+import { GraphPage } from "../graph/GraphPage";
+import { DistributionsPage, HistogramsPage } from "../histograms/pages";
+import { PrCurvesPage } from "../media/PrCurvesPage";
+import { AudioPage, ImagesPage } from "../media/SamplePages";
+import { TextPage } from "../media/TextPage";
+import { LayoutPage } from "../scalars/LayoutPage";
+import { ScalarsPage } from "../scalars/ScalarsPage";
+import { kindsLogged } from "./logs";
+import { otherDataPage } from "./OtherDataPage";
+
+export interface Page {
+  /** As in `#id`. Where TensorBoard has such a page, the id is the same. */
+  id: string;
+  title: string;
+  View: ComponentType;
+  /** The kind of event that it draws. Its tab appears once some run has logged that kind. */
+  kind?: string;
+  /** For a page without a kind: whether its tab appears. It may read signals. */
+  hasData?: () => boolean;
+}
+
+const undrawnKinds = () => [...kindsLogged.value].filter((kind) => !PAGES.some((page) => page.kind === kind));
+
+export const PAGES: Page[] = [
+  { id: "scalars", title: "Scalars", View: ScalarsPage, kind: "scalars" },
+  { id: "custom_scalars", title: "Custom scalars", View: LayoutPage, kind: "custom_scalars" },
+  { id: "histograms", title: "Histograms", View: HistogramsPage, kind: "histograms" },
+  { id: "distributions", title: "Distributions", View: DistributionsPage, kind: "histograms" },
+  { id: "images", title: "Images", View: ImagesPage, kind: "images" },
+  { id: "audio", title: "Audio", View: AudioPage, kind: "audio" },
+  { id: "text", title: "Text", View: TextPage, kind: "text" },
+  { id: "pr_curves", title: "PR curves", View: PrCurvesPage, kind: "pr_curves" },
+  { id: "graphs", title: "Graph", View: GraphPage, kind: "graphs" },
+  { id: "other", title: "Other data", View: otherDataPage(undrawnKinds), hasData: () => undrawnKinds().length > 0 },
+];
+
+export const hasData = (page: Page) => page.hasData?.() ?? kindsLogged.value.has(page.kind ?? "");

@@ -1,0 +1,50 @@
+// Which runs are shown, and in which colours.
+import { batch, computed, signal } from "@preact/signals";
+import { matcher } from "../shared/format";
+import { palette, SERIES_COLOURS } from "../shared/theme";
+import { choiceParam, setParam, textParam, toggle } from "../shared/url";
+import { hasTag, type Run, runs } from "./logs";
+
+export const runFilter = textParam("runs");
+// A rule and its exceptions keep the URL short, and say whether runs that appear later are shown.
+const rule = choiceParam("show", ["all", "none"]);
+const exceptions = setParam("except");
+
+/** The run that the pointer is over in the run list. Charts bring it forward. */
+export const pointedRun = signal<string | null>(null);
+
+export const isTicked = (name: string) => (rule.value === "all") !== exceptions.value.has(name);
+export const toggleRun = (name: string) => toggle(exceptions, name);
+
+/** Null shows all. */
+export function showOnly(names: string[] | null): void {
+  batch(() => {
+    rule.value = names ? "none" : "all";
+    exceptions.value = new Set(names);
+  });
+}
+
+export const listedRuns = computed(() => {
+  const { matches } = matcher(runFilter.value);
+  return runs.value.filter((run) => matches(run.name));
+});
+export const shownRuns = computed(() => listedRuns.value.filter((run) => isTicked(run.name)));
+
+export function shownRunsWith(kind: string, tags: string[]): Run[] {
+  return shownRuns.value.filter((run) => tags.some((tag) => hasTag(run, kind, tag)));
+}
+
+/** Colours go round in the order in which runs began, so a new run changes none. A few shown runs never share one. */
+const colourNumbers = computed(() => {
+  const began = (run: Run) => run.started ?? Number.MAX_VALUE;
+  const inOrder = [...runs.value].sort((a, b) => began(a) - began(b));
+  const numbers = new Map(inOrder.map((run, index) => [run.name, index % SERIES_COLOURS]));
+  if (shownRuns.value.length > SERIES_COLOURS) return numbers;
+  const free = new Set(Array(SERIES_COLOURS).keys());
+  const clashing = shownRuns.value.filter((run) => !free.delete(numbers.get(run.name) ?? 0));
+  const spare = [...free];
+  for (const [index, run] of clashing.entries()) numbers.set(run.name, spare[index]);
+  return numbers;
+});
+
+export const colourOf = (name: string) => palette.value.series[colourNumbers.value.get(name) ?? 0];

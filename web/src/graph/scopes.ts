@@ -1,0 +1,87 @@
+// A flat list of nodes as a tree of scopes, with each edge lifted to the scope that holds both its ends.
+
+export interface GraphNode {
+  name: string;
+  op: string;
+  inputs?: string[];
+  after?: string[];
+  shape?: string;
+  attributes?: Record<string, string>;
+}
+
+export interface Edge {
+  from: Item;
+  to: Item;
+  /** Whether it only orders its ends, and carries no data. */
+  control: boolean;
+}
+
+/** A scope or a node. A scope's id ends in a slash, since a node may have the same name. */
+export interface Item {
+  id: string;
+  label: string;
+  parent?: Item;
+  node?: GraphNode;
+  children: Item[];
+  /** Between its children. */
+  edges: Map<string, Edge>;
+  nodeCount: number;
+}
+
+export interface Tree {
+  root: Item;
+  byId: Map<string, Item>;
+  /** By a node's name, the names of those that it feeds. */
+  consumers: Map<string, string[]>;
+}
+
+const DEEPEST = 40;
+const CONSTANT_OPS = new Set(["Const", "prim::Constant"]);
+
+export function buildTree(nodes: GraphNode[], withConstants: boolean): Tree {
+  const root: Item = { id: "/", label: "", children: [], edges: new Map(), nodeCount: 0 };
+  const byId = new Map<string, Item>();
+  const add = (id: string, label: string, parent: Item, node?: GraphNode) => {
+    const item = { id, label, parent, node, children: [], edges: new Map(), nodeCount: 0 };
+    parent.children.push(item);
+    byId.set(id, item);
+    return item;
+  };
+  for (const node of nodes) {
+    if (byId.has(node.name) || (!withConstants && CONSTANT_OPS.has(node.op) && !node.after?.length)) continue;
+    const parts = node.name.split("/").filter(Boolean);
+    let [scope, path] = [root, ""];
+    root.nodeCount++;
+    for (const part of parts.splice(0, Math.min(parts.length - 1, DEEPEST))) {
+      path += `${part}/`;
+      scope = byId.get(path) ?? add(path, part, scope);
+      scope.nodeCount++;
+    }
+    add(node.name, parts.join("/"), scope, node);
+  }
+  const consumers = new Map<string, string[]>();
+  for (const item of byId.values()) {
+    for (const source of item.node?.inputs ?? []) {
+      if (!consumers.get(source)?.push(item.id)) consumers.set(source, [item.id]);
+      connect(byId.get(source), item, false);
+    }
+    for (const source of item.node?.after ?? []) connect(byId.get(source), item, true);
+  }
+  return { root, byId, consumers };
+}
+
+/** From the root down to the item itself. */
+export function ancestry(item: Item): Item[] {
+  return item.parent ? [...ancestry(item.parent), item] : [item];
+}
+
+function connect(source: Item | undefined, target: Item, control: boolean): void {
+  if (!source || source === target) return;
+  const [down, up] = [ancestry(source), ancestry(target)];
+  const depth = down.findIndex((item, level) => item !== up[level]);
+  const [from, to] = [down[depth], up[depth]];
+  if (!from || !to) return;
+  const { edges } = down[depth - 1];
+  const key = `${from.id}\n${to.id}`;
+  edges.set(key, { from, to, control: control && (edges.get(key)?.control ?? true) });
+}

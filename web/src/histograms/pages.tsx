@@ -1,0 +1,128 @@
+import type { ComponentChildren } from "preact";
+import { colourOf } from "../board/selection";
+import { cardPerRun, type Kind, type RunItem, TagCard, TagPage } from "../board/TagPage";
+import { Button, Segmented } from "../shared/controls";
+import { formatInteger } from "../shared/format";
+import { Await } from "../shared/surfaces";
+import { choiceParam } from "../shared/url";
+import { Bands } from "./Bands";
+import { coverage, type Histograms, stepRange, useHistograms } from "./data";
+import { Ridges } from "./Ridges";
+
+const HISTOGRAMS: Kind = {
+  id: "histograms",
+  plural: "histograms",
+  example: `writer.add_histogram("weights", tensor, step)    # PyTorch
+tf.summary.histogram("weights", tensor, step)    # TensorFlow`,
+};
+const MOST_RIDGES = 40;
+const MOST_BAND_STEPS = 500;
+const UNBOUNDED = Number.MAX_SAFE_INTEGER;
+
+const mode = choiceParam("mode", ["offset", "overlay"]);
+
+export function HistogramsPage() {
+  const toolbar = (
+    <>
+      <StepRange />
+      <Segmented state={mode} label="Arrangement" choices={{ offset: "Offset", overlay: "Overlay" }} />
+    </>
+  );
+  const overlaid = mode.value === "overlay";
+  return (
+    <TagPage kind={HISTOGRAMS} itemsOf={cardPerRun(HISTOGRAMS)} toolbar={toolbar}>
+      {(item) => (
+        <TagCard key={item.id} item={item}>
+          <Loading item={item} most={MOST_RIDGES}>
+            {(data, colour) => (
+              <Ridges data={data} colour={colour} label={`Histograms of ${item.tag}`} overlaid={overlaid} />
+            )}
+          </Loading>
+        </TagCard>
+      )}
+    </TagPage>
+  );
+}
+
+export function DistributionsPage() {
+  return (
+    <TagPage kind={HISTOGRAMS} itemsOf={cardPerRun(HISTOGRAMS)} toolbar={<StepRange />}>
+      {(item) => (
+        <TagCard key={item.id} item={item}>
+          <Loading item={item} most={MOST_BAND_STEPS}>
+            {(data, colour) => <Bands data={data} colour={colour} label={`Distribution of ${item.tag}`} />}
+          </Loading>
+        </TagCard>
+      )}
+    </TagPage>
+  );
+}
+
+function Loading({
+  item,
+  most,
+  children,
+}: {
+  item: RunItem;
+  most: number;
+  children: (data: Histograms, colour: string) => ComponentChildren;
+}) {
+  const colour = colourOf(item.run.name);
+  return (
+    <Await loaded={useHistograms(item, most)}>
+      {(data) => (
+        <>
+          {data.total ? (
+            children(data, colour)
+          ) : (
+            <div class="plot">
+              <p class="plot-note">None at these steps</p>
+            </div>
+          )}
+          <footer>
+            <span>{coverage(data)}</span>
+            {data.nonFinite.includes(true) && (
+              <span class="caveat">Not finite at step {formatInteger(data.steps[data.nonFinite.indexOf(true)])}</span>
+            )}
+          </footer>
+        </>
+      )}
+    </Await>
+  );
+}
+
+function StepRange() {
+  const range = stepRange.value ?? [-UNBOUNDED, UNBOUNDED];
+  const field = (end: 0 | 1, label: string) => (
+    <input
+      type="number"
+      key={range[end]}
+      aria-label={label}
+      placeholder={end ? "last" : "first"}
+      defaultValue={Math.abs(range[end]) === UNBOUNDED ? "" : range[end]}
+      onChange={({ currentTarget: { valueAsNumber } }) => {
+        const value = Number.isNaN(valueAsNumber) ? (end ? UNBOUNDED : -UNBOUNDED) : valueAsNumber;
+        const [low, high] = (end ? [range[0], value] : [value, range[1]]).sort((a, b) => a - b);
+        stepRange.value = high - low === 2 * UNBOUNDED ? null : [low, Math.max(high, low + 1)];
+      }}
+    />
+  );
+  const reset = () => {
+    stepRange.value = null;
+  };
+  return (
+    <>
+      {stepRange.value && (
+        <Button kind="primary" onClick={reset}>
+          All steps
+        </Button>
+      )}
+      <div class="field">
+        <span>Steps</span>
+        {field(0, "First step")}
+        <span>to</span>
+        {field(1, "Last step")}
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,147 @@
+import { useMemo } from "preact/hooks";
+import { versionOf } from "../board/logs";
+import { colourOf, shownRunsWith } from "../board/selection";
+import { type Item, type Kind, oneCard, TagCard, TagPage } from "../board/TagPage";
+import { post, useLoaded } from "../shared/api";
+import { Swatch } from "../shared/controls";
+import { formatInteger, formatNumber } from "../shared/format";
+import type { Frame } from "../shared/plot/axes";
+import { Marks, Plot, type Pointer, type Scene } from "../shared/plot/Plot";
+import { Tooltip } from "../shared/plot/Tooltip";
+import { Await } from "../shared/surfaces";
+import { chosenStep, StepSlider } from "./StepSlider";
+
+const PR_CURVES: Kind = {
+  id: "pr_curves",
+  plural: "PR curves",
+  example: `writer.add_pr_curve("spam", labels, probabilities, step)    # PyTorch`,
+};
+const COLUMNS = {
+  thresholds: "Threshold",
+  precision: "Precision",
+  recall: "Recall",
+  true_positives: "TP",
+  false_positives: "FP",
+  true_negatives: "TN",
+  false_negatives: "FN",
+};
+const MOST_ROWS = 10;
+
+type Column = keyof typeof COLUMNS;
+type Curve = Record<Column, number[]> & { run: string; step: string };
+
+export function PrCurvesPage() {
+  return (
+    <TagPage kind={PR_CURVES} itemsOf={oneCard}>
+      {(item) => (
+        <TagCard key={item.id} item={item}>
+          <CurvesAtStep item={item} />
+        </TagCard>
+      )}
+    </TagPage>
+  );
+}
+
+function CurvesAtStep({ item }: { item: Item }) {
+  const id = `${PR_CURVES.id}/${item.id}`;
+  const runs = shownRunsWith(PR_CURVES.id, [item.tag]);
+  const query = { runs: runs.map((run) => run.name), tag: item.tag, step: chosenStep(id)?.step };
+  const loaded = useLoaded<{ steps: string[]; curves: Curve[] }>(JSON.stringify([versionOf(runs), query]), async () =>
+    (await post("_api/pr_curves", query)).json(),
+  );
+  return (
+    <Await loaded={loaded}>
+      {({ steps, curves }) => (
+        <>
+          <StepSlider id={id} steps={steps} />
+          <Curves curves={curves} label={`PR curves of ${item.tag}`} />
+          <footer>Precision (up) against recall (across), at each run's last curve up to this step</footer>
+        </>
+      )}
+    </Await>
+  );
+}
+
+function Curves({ curves, label }: { curves: Curve[]; label: string }) {
+  const colours = curves.map(({ run }) => colourOf(run));
+  const scene = useMemo(
+    (): Scene => ({
+      x: { kind: "linear", domain: [0, 1] },
+      y: { kind: "linear", domain: [0, 1] },
+      *draw(context, frame) {
+        context.lineWidth = 1.75;
+        context.lineCap = context.lineJoin = "round";
+        for (const [number, { recall, precision }] of curves.entries()) {
+          context.strokeStyle = colours[number];
+          context.beginPath();
+          // Starting a hair away leaves a dot where a curve is a single point.
+          context.moveTo(frame.x(recall[0]) + 0.1, frame.y(precision[0]));
+          for (const [index, value] of recall.entries()) context.lineTo(frame.x(value), frame.y(precision[index]));
+          context.stroke();
+          yield;
+        }
+      },
+    }),
+    [curves, colours.join()],
+  );
+  const overlay = (frame: Frame, pointer: Pointer | null) => {
+    if (!pointer || !curves.length) return null;
+    const nearest = curves.map((curve) => {
+      const gaps = curve.recall.map((recall, index) =>
+        Math.hypot(4 * (frame.x(recall) - pointer.x), frame.y(curve.precision[index]) - pointer.y),
+      );
+      const gap = gaps.reduce((a, b) => Math.min(a, b));
+      return { curve, gap, index: gaps.indexOf(gap) };
+    });
+    const rows = nearest
+      .sort((a, b) => a.gap - b.gap)
+      .slice(0, MOST_ROWS)
+      .sort((a, b) => b.curve.precision[b.index] - a.curve.precision[a.index]);
+    return (
+      <>
+        <Marks>
+          {rows.map(({ curve, index }) => (
+            <circle
+              key={curve.run}
+              cx={frame.x(curve.recall[index])}
+              cy={frame.y(curve.precision[index])}
+              r={4}
+              fill={colourOf(curve.run)}
+            />
+          ))}
+        </Marks>
+        <Tooltip>
+          <table>
+            <thead>
+              <tr>
+                <th>Run</th>
+                {["Step", ...Object.values(COLUMNS)].map((title) => (
+                  <th key={title} class="number">
+                    {title}
+                  </th>
+                ))}
+              </tr>
+            </thead>
+            <tbody>
+              {rows.map(({ curve, index }) => (
+                <tr key={curve.run}>
+                  <td>
+                    <Swatch colour={colourOf(curve.run)} />
+                    {curve.run}
+                  </td>
+                  <td class="number">{formatInteger(curve.step)}</td>
+                  {(Object.keys(COLUMNS) as Column[]).map((column) => (
+                    <td key={column} class="number">
+                      {formatNumber(curve[column][index], 3)}
+                    </td>
+                  ))}
+                </tr>
+              ))}
+            </tbody>
+          </table>
+        </Tooltip>
+      </>
+    );
+  };
+  return <Plot label={label} scene={scene} overlay={overlay} />;
+}

@@ -1,0 +1,128 @@
+// Images and audio. A step may hold several samples of either.
+import type { ComponentType } from "preact";
+import { useState } from "preact/hooks";
+import { versionOf } from "../board/logs";
+import { cardPerRun, type Kind, type RunItem, TagCard, TagPage } from "../board/TagPage";
+import { apiUrl, getJson, useLoaded } from "../shared/api";
+import { Button, Toggle } from "../shared/controls";
+import { Await, Banner } from "../shared/surfaces";
+import { flagParam } from "../shared/url";
+import { chosenIndex, StepSlider } from "./StepSlider";
+
+const IMAGES: Kind = {
+  id: "images",
+  plural: "images",
+  example: `writer.add_image("sample", image, step)    # PyTorch
+tf.summary.image("sample", batch, step)    # TensorFlow`,
+};
+const AUDIO: Kind = {
+  id: "audio",
+  plural: "audio clips",
+  example: `writer.add_audio("speech", wave, step, sample_rate=16000)    # PyTorch
+tf.summary.audio("speech", batch, 16000, step)               # TensorFlow`,
+};
+const SAMPLES_AT_ONCE = 12;
+
+const actualSize = flagParam("actual");
+
+interface Steps {
+  steps: string[];
+  wallTimes: (number | null)[];
+  points: string[];
+  samples: number[];
+}
+
+interface SampleProps {
+  url: string;
+  label: string;
+  onError: () => void;
+}
+
+export function ImagesPage() {
+  return (
+    <TagPage kind={IMAGES} itemsOf={cardPerRun(IMAGES)} toolbar={<Toggle state={actualSize} label="Actual size" />}>
+      {(item) => (
+        <TagCard key={item.id} item={item}>
+          <Samples kind={IMAGES} item={item} Sample={Picture} />
+        </TagCard>
+      )}
+    </TagPage>
+  );
+}
+
+export function AudioPage() {
+  return (
+    <TagPage kind={AUDIO} itemsOf={cardPerRun(AUDIO)}>
+      {(item) => (
+        <TagCard key={item.id} item={item}>
+          <Samples kind={AUDIO} item={item} Sample={Clip} />
+        </TagCard>
+      )}
+    </TagPage>
+  );
+}
+
+function Samples({ kind, item, Sample }: { kind: Kind; item: RunItem; Sample: ComponentType<SampleProps> }) {
+  const series = { kind: kind.id, run: item.run.name, tag: item.tag };
+  const loaded = useLoaded(versionOf([item.run]), () => getJson<Steps>("_api/steps", series));
+  const [most, setMost] = useState(SAMPLES_AT_ONCE);
+  const [failed, setFailed] = useState<string[]>([]);
+  const id = `${kind.id}/${item.id}`;
+  return (
+    <Await loaded={loaded}>
+      {({ steps, wallTimes, points, samples }) => {
+        const index = chosenIndex(id, steps);
+        const count = samples[index] ?? 0;
+        const urls = Array.from({ length: Math.min(count, most) }, (_, sample) =>
+          apiUrl("_api/sample", { ...series, point: points[index], sample }),
+        );
+        return (
+          <>
+            <StepSlider id={id} steps={steps} wallTimes={wallTimes} />
+            <div class={`samples ${kind.id}${actualSize.value ? " actual" : ""}`}>
+              {urls.map((url, sample) =>
+                failed.includes(url) ? (
+                  <Banner key={sample} level="warning">
+                    This sample could not be loaded, or the browser cannot decode it.
+                  </Banner>
+                ) : (
+                  <Sample
+                    key={sample}
+                    url={url}
+                    label={`${item.tag}, step ${steps[index]}, sample ${sample + 1}`}
+                    onError={() => setFailed((old) => [...old, url])}
+                  />
+                ),
+              )}
+            </div>
+            {index >= 0 && !count && <p class="muted">This step holds no samples.</p>}
+            {count > most && (
+              <Button kind="quiet" onClick={() => setMost(4 * most)}>
+                Show more of the {count} samples
+              </Button>
+            )}
+          </>
+        );
+      }}
+    </Await>
+  );
+}
+
+function Picture({ url, label, onError }: SampleProps) {
+  // Enlarged pixels should stay sharp, while a reduced picture needs smoothing.
+  const onLoad = ({ currentTarget: image }: { currentTarget: HTMLImageElement }) =>
+    image.classList.toggle(
+      "enlarged",
+      image.naturalWidth < image.clientWidth && image.naturalHeight < image.clientHeight,
+    );
+  return (
+    <a href={url} target="_blank" rel="noreferrer" title="Open in a new tab">
+      <img src={url} alt={label} onLoad={onLoad} onError={onError} />
+    </a>
+  );
+}
+
+function Clip({ url, label, onError }: SampleProps) {
+  // biome-ignore lint/a11y/useMediaCaption: logs hold no captions
+  return <audio controls preload="metadata" src={url} aria-label={label} onError={onError} />;
+}

@@ -1,0 +1,188 @@
+// What lies over a chart: the shared cursor, the line brought forward, and the tooltip that ranks the runs.
+import { useEffect, useMemo } from "preact/hooks";
+import { pointedRun } from "../board/selection";
+import { useLoaded } from "../shared/api";
+import { Swatch } from "../shared/controls";
+import { formatDuration, formatInteger, formatNumber, formatTime } from "../shared/format";
+import type { Frame } from "../shared/plot/axes";
+import { Marks, type Pointer } from "../shared/plot/Plot";
+import { Tooltip } from "../shared/plot/Tooltip";
+import { type Style, svgPath, withinReach } from "./drawing";
+import { fetchLines, type Line, type LineQuery, lowerBound, nearestIndex } from "./lines";
+import { cursor } from "./view";
+
+const MOST_ROWS = 10;
+const SNAP_PIXELS = 4;
+
+interface Point {
+  line: Line;
+  index: number;
+}
+
+interface Chart {
+  query: LineQuery;
+  lines: Line[];
+  styleOf: (line: Line) => Style;
+  frame: Frame;
+}
+
+export function Readout({ pointer, ...chart }: Chart & { pointer: Pointer | null }) {
+  const { lines, frame, styleOf } = chart;
+  const focus = pointer && nearestPoint(lines, frame, pointer);
+  const x = focus ? focus.line.xs[focus.index] : null;
+  useEffect(() => {
+    if (x === null) return;
+    cursor.value = x;
+    return () => {
+      cursor.value = null;
+    };
+  }, [x]);
+  const forward = focus ? [focus.line] : lines.filter((line) => line.run === pointedRun.value && !line.superseded);
+  return (
+    <>
+      <Marks>
+        {lines.length > 1 && forward.length > 0 && (
+          <svg x={frame.left} width={frame.right - frame.left} height={frame.bottom} aria-hidden="true">
+            <g transform={`translate(${-frame.left})`}>
+              {!focus && <rect class="veil" width={frame.right} height={frame.bottom} />}
+              {forward.map((line) => (
+                <Forward key={line.tag} line={line} frame={frame} style={styleOf(line)} />
+              ))}
+            </g>
+          </svg>
+        )}
+        <Cursor frame={frame} />
+      </Marks>
+      {focus && <Ranking {...chart} focus={focus} />}
+    </>
+  );
+}
+
+function Forward({ line, frame, style }: { line: Line; frame: Frame; style: Style }) {
+  const path = useMemo(() => svgPath(frame, line), [frame, line]);
+  return (
+    <path
+      d={path}
+      stroke={style.colour}
+      stroke-width={2.4}
+      stroke-dasharray={style.dash.join(" ")}
+      opacity={line.superseded ? 0.4 : 1}
+    />
+  );
+}
+
+function Cursor({ frame }: { frame: Frame }) {
+  const x = frame.x(cursor.value ?? Number.NaN);
+  return x >= frame.left - 1 && x <= frame.right + 1 ? (
+    <line class="cursor" x1={x} x2={x} y1={frame.top} y2={frame.bottom} />
+  ) : null;
+}
+
+/** Looking a few pixels to each side makes a one-step spike easy to hit. */
+function nearestPoint(lines: Line[], frame: Frame, pointer: Pointer): Point | null {
+  let [best, least]: [Point | null, number] = [null, Infinity];
+  for (const line of lines) {
+    const { xs, values, smoothed } = line;
+    const last = Math.min(lowerBound(xs, frame.xAt(pointer.x + SNAP_PIXELS)), xs.length - 1);
+    for (let index = Math.max(lowerBound(xs, frame.xAt(pointer.x - SNAP_PIXELS)) - 1, 0); index <= last; index++) {
+      const x = frame.x(xs[index]);
+      if (x < frame.left - 1 || x > frame.right + 1) continue;
+      const rise = Math.min(
+        ...[values[index], smoothed[index]].map((value) => Math.abs(heightOf(value, frame) - pointer.y)),
+      );
+      const distance = Math.hypot(3 * (x - pointer.x), rise);
+      if (distance < least) [best, least] = [{ line, index }, distance];
+    }
+  }
+  return best;
+}
+
+function heightOf(value: number, frame: Frame): number {
+  const y = withinReach(frame.y(value));
+  return Number.isNaN(y) ? (value <= 0 ? frame.bottom : frame.top) : Math.max(frame.top, Math.min(y, frame.bottom));
+}
+
+function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point }) {
+  const x = focus.line.xs[focus.index];
+  // What is drawn of other runs is their extremes near this step. Ranking those would be wrong, so ask for the step.
+  const isReduced = lines.some((line) => !line.exact);
+  const exact = useLoaded(isReduced ? JSON.stringify([x, query]) : null, async () => ({
+    x,
+    lines: await fetchLines({ ...query, zoom: [x, x], columns: 8 }),
+  }));
+  const settled = !isReduced || exact.data?.x === x;
+  const isFocus = ({ run, tag, superseded }: Line) =>
+    run === focus.line.run && tag === focus.line.tag && superseded === focus.line.superseded;
+  const others = (isReduced && exact.data ? exact.data.lines : lines).filter(
+    (line) => line.xs.length && !line.superseded && !isFocus(line),
+  );
+  const points = [focus, ...others.map((line) => ({ line, index: nearestIndex(line.xs, x) }))];
+  const at = isReduced && exact.data ? exact.data.x : x;
+  // A run that had ended, or not begun, has no rank here.
+  const isRanked = ({ line }: Point) =>
+    !line.superseded && (line === focus.line || (line.xs[0] <= at && at <= line.xs[line.xs.length - 1]));
+  const size = ({ line, index }: Point) => (Number.isNaN(line.smoothed[index]) ? Infinity : line.smoothed[index]);
+  points.sort((a, b) => Number(isRanked(b)) - Number(isRanked(a)) || size(b) - size(a) || 0);
+  const first = Math.max(0, Math.min(points.indexOf(focus) - MOST_ROWS / 2, points.length - MOST_ROWS));
+  const rows = points.slice(first, first + MOST_ROWS);
+  return (
+    <>
+      <Marks>
+        {rows
+          .filter((point) => point === focus || (settled && isRanked(point)))
+          .map(({ line, index }, row) => (
+            <circle
+              key={row}
+              cx={withinReach(frame.x(line.xs[index]))}
+              cy={heightOf(line.smoothed[index], frame)}
+              r={line === focus.line ? 4.5 : 3.5}
+              fill={styleOf(line).colour}
+            />
+          ))}
+      </Marks>
+      <Tooltip>
+        <table aria-busy={!settled}>
+          <thead>
+            <tr>
+              <th class="number">#</th>
+              <th>Run</th>
+              {query.tags.length > 1 && <th>Tag</th>}
+              {query.smoothing > 0 && <th class="number">Smoothed</th>}
+              <th class="number">Value</th>
+              <th class="number">Step</th>
+              <th class="number">{query.axis === "wall" ? "Time" : "Elapsed"}</th>
+            </tr>
+          </thead>
+          <tbody>
+            {rows.map((point, row) => {
+              const { line, index } = point;
+              const elapsed = line.wallTimes[index] - line.origin;
+              return (
+                <tr key={row} class={point === focus ? "nearest" : isRanked(point) ? "" : "muted"}>
+                  <td class="number muted">{isRanked(point) ? first + row + 1 : ""}</td>
+                  <td>
+                    <Swatch colour={styleOf(line).colour} />
+                    {line.run}
+                    {line.superseded && " (before a restart)"}
+                  </td>
+                  {query.tags.length > 1 && <td>{line.tag}</td>}
+                  {query.smoothing > 0 && <td class="number">{formatNumber(line.smoothed[index])}</td>}
+                  <td class="number">{formatNumber(line.values[index])}</td>
+                  <td class="number">{formatInteger(line.steps[index])}</td>
+                  <td class="number muted">
+                    {query.axis === "wall" ? formatTime(line.wallTimes[index]) : formatDuration(elapsed)}
+                  </td>
+                </tr>
+              );
+            })}
+          </tbody>
+        </table>
+        {points.length > rows.length && (
+          <p class="muted">
+            {rows.length} of {formatInteger(points.length)}, around the line nearest the pointer
+          </p>
+        )}
+      </Tooltip>
+    </>
+  );
+}

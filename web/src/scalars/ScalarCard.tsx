@@ -1,0 +1,205 @@
+import { useMemo, useRef, useState } from "preact/hooks";
+import { versionOf } from "../board/logs";
+import { colourOf, shownRunsWith } from "../board/selection";
+import { type Item, TagCard } from "../board/TagPage";
+import { post, saveFile, useLoaded } from "../shared/api";
+import { IconButton, Menu } from "../shared/controls";
+import { counted, formatNumber } from "../shared/format";
+import { useSize } from "../shared/hooks";
+import { fitDomain } from "../shared/plot/axes";
+import { Plot, type Scene } from "../shared/plot/Plot";
+import { savePicture } from "../shared/plot/picture";
+import { Await, Banner } from "../shared/surfaces";
+import { palette, SERIES_COLOURS } from "../shared/theme";
+import { toggle } from "../shared/url";
+import { type Band, drawBand, drawLines, drawNonFinite, type Style } from "./drawing";
+import { measure } from "./extent";
+import { fetchLines, type Line, type LineQuery } from "./lines";
+import { Readout } from "./Readout";
+import { ignoreOutliers, logScale, otherScale, setZoom, smoothing, xAxis, zoom } from "./view";
+
+// With many runs, columns grow wider than a pixel. Each still gives its extremes, so no spike is lost.
+const COLUMNS_IN_ALL = 32_000;
+const FEWEST_COLUMNS = 24;
+const MOST_IN_LEGEND = 6;
+const DASHES = [[], [6, 3], [2, 3], [9, 3, 2, 3]];
+const AXIS_KINDS = { step: "integer", relative: "duration", wall: "time" } as const;
+const NO_BANDS: Band[] = [];
+
+interface ChartProps {
+  title: string;
+  /** Each gets a line for each run. */
+  tags: string[];
+  bands: Band[];
+  log: boolean;
+}
+
+export function ScalarCard({ item, tags, bands = NO_BANDS }: { item: Item; tags?: string[]; bands?: Band[] }) {
+  const body = useRef<HTMLDivElement>(null);
+  const [failure, setFailure] = useState("");
+  const chart = {
+    title: item.tag,
+    tags: tags ?? [item.tag],
+    bands,
+    log: logScale.value !== otherScale.value.has(item.id),
+  };
+  const savePng = () => {
+    const canvas = body.current?.querySelector("canvas");
+    const legend = chart.tags.flatMap((tag) =>
+      runNames([tag]).map((run) => ({ name: lineName(chart, { run, tag }), ...styler(chart)({ run, tag }) })),
+    );
+    if (canvas) savePicture(canvas, chart.title, legend);
+  };
+  const saveCsv = () =>
+    post("_api/scalars/csv", { runs: runNames(chart.tags), tags: allTags(chart) })
+      .then(async (response) => saveFile(await response.blob(), `${chart.title}.csv`))
+      .then(
+        () => setFailure(""),
+        (error: Error) => setFailure(`The download failed. ${error.message}`),
+      );
+  const actions = (
+    <>
+      <IconButton
+        icon="log"
+        label="Log scale for this chart"
+        pressed={chart.log}
+        onClick={() => toggle(otherScale, item.id)}
+      />
+      <Menu icon="download" label="Download" actions={{ "Picture (PNG)": savePng, "Every point (CSV)": saveCsv }} />
+    </>
+  );
+  return (
+    <TagCard item={item} actions={actions} pinnable={!tags}>
+      <div ref={body}>
+        {failure && <Banner level="error">{failure}</Banner>}
+        <Chart {...chart} />
+      </div>
+    </TagCard>
+  );
+}
+
+const runNames = (tags: string[]) => shownRunsWith("scalars", tags).map((run) => run.name);
+const allTags = ({ tags, bands }: ChartProps) => [...tags, ...bands.flatMap(({ lower, upper }) => [lower, upper])];
+const lineName = ({ tags }: ChartProps, { run, tag }: Pick<Line, "run" | "tag">) =>
+  tags.length > 1 ? `${run}: ${tag}` : run;
+
+/** Colour tells runs apart and dashes tags; with a single run, colour is free to tell the tags. */
+function styler({ tags }: ChartProps): (line: Pick<Line, "run" | "tag">) => Style {
+  const colourByTag = tags.length > 1 && runNames(tags).length === 1;
+  return ({ run, tag }) =>
+    colourByTag
+      ? { colour: palette.value.series[tags.indexOf(tag) % SERIES_COLOURS], dash: [] }
+      : { colour: colourOf(run), dash: DASHES[tags.indexOf(tag) % DASHES.length] ?? [] };
+}
+
+function Chart(chart: ChartProps) {
+  const box = useRef<HTMLDivElement>(null);
+  const { width } = useSize(box);
+  const runs = shownRunsWith("scalars", chart.tags);
+  const tags = allTags(chart);
+  const affordable = Math.max(FEWEST_COLUMNS, Math.floor(COLUMNS_IN_ALL / (runs.length * tags.length)));
+  // Rounding keeps a window that is being resized from asking at every pixel.
+  const columns = Math.min(Math.ceil(width / 64) * 64, affordable);
+  const query = {
+    runs: runs.map((run) => run.name),
+    tags,
+    columns,
+    axis: xAxis.value,
+    smoothing: smoothing.value,
+    zoom: zoom.value,
+  };
+  const loaded = useLoaded(width ? JSON.stringify([versionOf(runs), query]) : null, async () => ({
+    query,
+    lines: await fetchLines(query),
+  }));
+  return (
+    <div ref={box} aria-busy={loaded.pending}>
+      <Await loaded={loaded}>{(data) => <Drawn chart={chart} query={data.query} fetched={data.lines} />}</Await>
+    </div>
+  );
+}
+
+function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery; fetched: Line[] }) {
+  const { log, bands } = chart;
+  const trim = ignoreOutliers.value;
+  const styleOf = styler(chart);
+  const lines = fetched.filter((line) => chart.tags.includes(line.tag));
+  const styles = lines.map(styleOf);
+  const extent = useMemo(() => measure(fetched, query.zoom, log, trim), [fetched, query, log, trim]);
+  const looks = styles.map(({ colour }) => colour).join();
+  const scene = useMemo((): Scene => {
+    const [xKind, yKind] = [AXIS_KINDS[query.axis], log ? "log" : "linear"] as const;
+    return {
+      x: { kind: xKind, domain: query.zoom ?? fitDomain(...extent.x, xKind) },
+      y: { kind: yKind, domain: fitDomain(...extent.y, yKind, 0.05) },
+      *draw(context, frame) {
+        for (const band of bands) {
+          for (const line of lines.filter(({ tag, superseded }) => tag === band.value && !superseded)) {
+            const [lower, upper] = [band.lower, band.upper].map((tag) =>
+              fetched.find((edge) => edge.run === line.run && edge.tag === tag && !edge.superseded),
+            );
+            if (lower && upper) drawBand(context, frame, lower, upper, styleOf(line).colour);
+            yield;
+          }
+        }
+        yield* drawLines(context, frame, lines, styles, query.smoothing > 0);
+        if (extent.hasNonFinite) yield* drawNonFinite(context, frame, lines, styles);
+      },
+    };
+  }, [extent, looks]);
+  const current = lines.filter((line) => !line.superseded && line.xs.length);
+  return (
+    <>
+      <Plot
+        label={`Chart of ${chart.title}`}
+        scene={scene}
+        onZoom={setZoom}
+        overlay={(frame, pointer) => (
+          <>
+            {!extent.pointsInView && (
+              <p class="plot-note">{query.zoom ? "No points in the zoomed range" : "No points"}</p>
+            )}
+            <Readout
+              query={{ ...query, tags: chart.tags }}
+              lines={lines}
+              styleOf={styleOf}
+              frame={frame}
+              pointer={pointer}
+            />
+          </>
+        )}
+      />
+      <footer>
+        {current.length > MOST_IN_LEGEND ? (
+          <span>{counted(current.length, chart.tags.length > 1 ? "line" : "run")}</span>
+        ) : (
+          current.map((line) => (
+            <span
+              key={lineName(chart, line)}
+              class="legend"
+              title={`${lineName(chart, line)}${query.zoom ? "" : ", last value"}`}
+            >
+              <svg aria-hidden="true">
+                <path d="M0 4h16" stroke={styleOf(line).colour} stroke-dasharray={styleOf(line).dash.join(" ")} />
+              </svg>
+              <span class="clipped">{lineName(chart, line)}</span>
+              {!query.zoom && <b>{formatNumber(line.values[line.values.length - 1], 4)}</b>}
+            </span>
+          ))
+        )}
+        {extent.hasNonFinite && <span class="caveat">✕ NaN, ▲▼ infinite</span>}
+        {extent.hasUnplaced && <span class="caveat">Values ≤ 0 are not drawn</span>}
+        {extent.trimmed && <span class="caveat">Outliers are cut off</span>}
+        {lines.some((line) => line.superseded) && <span>Faded: before a restart</span>}
+        {lines.some((line) => !line.exact) && (
+          <span
+            class="reduced"
+            title="The lowest and highest point of each column are drawn. Zoom in to see every point."
+          >
+            min–max
+          </span>
+        )}
+      </footer>
+    </>
+  );
+}

@@ -1,0 +1,65 @@
+import "./scalars.css";
+import { type Kind, oneCard, TagPage } from "../board/TagPage";
+import { Button, Segmented, Toggle } from "../shared/controls";
+import { ScalarCard } from "./ScalarCard";
+import { ignoreOutliers, logScale, MOST_SMOOTHING, setZoom, smoothing, xAxis, zoom } from "./view";
+
+const SCALARS: Kind = {
+  id: "scalars",
+  plural: "scalars",
+  example: `writer.add_scalar("loss", loss, step)       # PyTorch
+tf.summary.scalar("loss", loss, step)       # TensorFlow
+keras.callbacks.TensorBoard("logs/run")     # Keras`,
+};
+
+export function ScalarsPage() {
+  return (
+    <TagPage kind={SCALARS} itemsOf={oneCard} toolbar={<ChartSettings />}>
+      {(item) => <ScalarCard key={item.id} item={item} />}
+    </TagPage>
+  );
+}
+
+export function ChartSettings() {
+  const setSmoothing = ({ currentTarget }: { currentTarget: HTMLInputElement }) => {
+    smoothing.value = Math.min(Math.max(currentTarget.valueAsNumber || 0, 0), MOST_SMOOTHING);
+  };
+  return (
+    <>
+      {zoom.value && (
+        <Button kind="primary" onClick={() => setZoom(null)}>
+          Reset zoom
+        </Button>
+      )}
+      <div class="field smoothing">
+        <span>Smoothing</span>
+        <input
+          type="range"
+          aria-label="Smoothing"
+          min={0}
+          max={0.99}
+          step={0.01}
+          value={smoothing.value}
+          onInput={setSmoothing}
+        />
+        <input
+          type="number"
+          key={smoothing.value}
+          aria-label="Smoothing weight"
+          min={0}
+          max={MOST_SMOOTHING}
+          step="any"
+          defaultValue={smoothing.value}
+          onChange={setSmoothing}
+        />
+      </div>
+      <Segmented
+        state={xAxis}
+        label="Horizontal axis"
+        choices={{ step: "Step", relative: "Relative", wall: "Wall time" }}
+      />
+      <Toggle state={logScale} label="Log scale" />
+      <Toggle state={ignoreOutliers} label="Ignore outliers" title="Fit the vertical axis to the bulk of the values" />
+    </>
+  );
+}

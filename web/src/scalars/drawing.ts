@@ -1,0 +1,155 @@
+import type { Frame } from "../shared/plot/axes";
+import type { Line } from "./lines";
+
+export interface Style {
+  colour: string;
+  dash: number[];
+}
+
+/** A line for a value, shaded from one tag to another. */
+export interface Band {
+  value: string;
+  lower: string;
+  upper: string;
+}
+
+type Context = CanvasRenderingContext2D;
+
+const SUPERSEDED_ALPHA = 0.3;
+const RAW_ALPHA = 0.3;
+// Stroking a path takes time that grows faster than its length, so a long line is stroked in pieces.
+const PIECE_POINTS = 32;
+const POINTS_PER_PAUSE = 2000;
+const CROWD = 24;
+const PIXELS_PER_DOT = 14;
+// Canvases misplace a segment whose far end is millions of pixels away.
+const FAR = 1e5;
+
+export const withinReach = (position: number) =>
+  Number.isFinite(position) ? Math.max(-FAR, Math.min(position, FAR)) : Number.NaN;
+
+export function* drawLines(context: Context, frame: Frame, lines: Line[], styles: Style[], smoothing: boolean) {
+  // A line of one device pixel is drawn several times faster, and a crowd is clearer for it.
+  const width = lines.length > CROWD ? 1 / devicePixelRatio : 1.5;
+  const layers = [
+    { superseded: true, column: "values", alpha: SUPERSEDED_ALPHA, width: Math.min(width, 1) },
+    ...(smoothing
+      ? [{ superseded: false, column: "values", alpha: RAW_ALPHA, width: Math.min(width, 1) } as const]
+      : []),
+    { superseded: false, column: "smoothed", alpha: 1, width },
+  ] as const;
+  context.lineJoin = "bevel";
+  let drawn = 0;
+  for (const layer of layers) {
+    context.globalAlpha = layer.alpha;
+    context.lineWidth = layer.width;
+    for (const [index, line] of lines.entries()) {
+      if (line.superseded !== layer.superseded) continue;
+      const { colour, dash } = styles[index];
+      context.strokeStyle = context.fillStyle = colour;
+      context.setLineDash(dash);
+      const dotted = line.exact && lines.length <= CROWD && line.xs.length * PIXELS_PER_DOT < frame.right - frame.left;
+      stroke(context, frame, line.xs, line[layer.column], dotted, dash.length ? Infinity : PIECE_POINTS);
+      drawn += line.xs.length;
+      if (drawn > POINTS_PER_PAUSE) {
+        drawn = 0;
+        yield;
+      }
+    }
+  }
+}
+
+/** The line breaks at points that have no place, and a point between two breaks becomes a dot. */
+function stroke(
+  context: Context,
+  frame: Frame,
+  xs: Float64Array,
+  ys: Float64Array,
+  dotted: boolean,
+  piece: number,
+): void {
+  const dots: [number, number][] = [];
+  let [lastX, lastY, joined] = [0, 0, 0];
+  context.beginPath();
+  for (let index = 0; index <= xs.length; index++) {
+    const y = withinReach(frame.y(ys[index]));
+    if (Number.isNaN(y)) {
+      if (joined === 1 && !dotted) dots.push([lastX, lastY]);
+      joined = 0;
+      continue;
+    }
+    [lastX, lastY] = [frame.x(xs[index]), y];
+    if (joined++) context.lineTo(lastX, y);
+    else context.moveTo(lastX, y);
+    if (dotted) dots.push([lastX, y]);
+    if (joined % piece === 0) {
+      context.stroke();
+      context.beginPath();
+      context.moveTo(lastX, y);
+    }
+  }
+  context.stroke();
+  for (const [x, y] of dots) {
+    context.beginPath();
+    context.arc(x, y, xs.length === 1 ? 3 : 2.2, 0, 2 * Math.PI);
+    context.fill();
+  }
+}
+
+/** Along the chart's edges: a cross for NaN, and a triangle that points towards an infinity. */
+export function* drawNonFinite(context: Context, frame: Frame, lines: Line[], styles: Style[]) {
+  context.setLineDash([]);
+  context.lineWidth = 1.6;
+  for (const [number, { xs, values, superseded }] of lines.entries()) {
+    context.globalAlpha = superseded ? SUPERSEDED_ALPHA : 1;
+    context.strokeStyle = context.fillStyle = styles[number].colour;
+    let [lastX, lastValue] = [-Infinity, 0];
+    for (let index = 0; index < xs.length; index++) {
+      const value = values[index];
+      if (Number.isFinite(value)) continue;
+      const x = frame.x(xs[index]);
+      if (x - lastX < 9 && Object.is(value, lastValue)) continue;
+      [lastX, lastValue] = [x, value];
+      mark(context, x, value < 0 ? frame.bottom - 3 : frame.top - 4, value);
+    }
+    if (lastX > -Infinity) yield;
+  }
+}
+
+function mark(context: Context, x: number, y: number, value: number): void {
+  const towards = value > 0 ? -4 : 4;
+  context.beginPath();
+  if (Number.isNaN(value)) {
+    for (const side of [-3, 3]) {
+      context.moveTo(x - side, y - 3);
+      context.lineTo(x + side, y + 3);
+    }
+    context.stroke();
+  } else {
+    context.moveTo(x - 4.5, y - towards);
+    context.lineTo(x + 4.5, y - towards);
+    context.lineTo(x, y + towards);
+    context.fill();
+  }
+}
+
+export function drawBand(context: Context, frame: Frame, lower: Line, upper: Line, colour: string): void {
+  const corners = ({ xs, smoothed }: Line) =>
+    Array.from(xs, (x, index) => [frame.x(x), withinReach(frame.y(smoothed[index]))]);
+  context.globalAlpha = 0.16;
+  context.fillStyle = colour;
+  context.beginPath();
+  for (const [x, y] of [...corners(lower), ...corners(upper).reverse()]) context.lineTo(x, y);
+  context.fill();
+}
+
+/** The same line for an SVG `path`. */
+export function svgPath(frame: Frame, { xs, smoothed }: Line): string {
+  let [path, joined] = ["", false];
+  for (let index = 0; index < xs.length; index++) {
+    const y = withinReach(frame.y(smoothed[index]));
+    if (!Number.isNaN(y)) path += `${joined ? "L" : "M"}${frame.x(xs[index]).toFixed(1)} ${y.toFixed(1)}`;
+    joined = !Number.isNaN(y);
+  }
+  return path;
+}

@@ -1,0 +1,90 @@
+// The points of a chart, as the server reduces them.
+import { post } from "../shared/api";
+import type { Range } from "../shared/url";
+import type { XAxis } from "./view";
+
+export interface LineQuery {
+  runs: string[];
+  tags: string[];
+  axis: XAxis;
+  columns: number;
+  smoothing: number;
+  zoom: Range | null;
+}
+
+/** Points that were really written, in the order of `xs`. */
+export interface Line {
+  run: string;
+  tag: string;
+  /** Whether a restart replaced these points. */
+  superseded: boolean;
+  /** Whether these are all the points in view, and not only each column's extremes. */
+  exact: boolean;
+  /** The wall time of the tag's first point in this run. */
+  origin: number;
+  xs: Float64Array;
+  steps: BigInt64Array;
+  wallTimes: Float64Array;
+  values: Float64Array;
+  smoothed: Float64Array;
+}
+
+type Header = [run: string, tag: string, superseded: boolean, size: number, exact: boolean, origin: number];
+
+export async function fetchLines(query: LineQuery): Promise<Line[]> {
+  const buffer = await (await post("_api/scalars", query)).arrayBuffer();
+  const headerSize = new DataView(buffer).getUint32(0, true);
+  const headers: Header[] = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, headerSize)));
+  const columnBytes = (buffer.byteLength - 8 - headerSize) / 4;
+  let next = 8 + headerSize;
+  return headers.map(([run, tag, superseded, size, exact, origin]) => {
+    const start = next;
+    next += 8 * size;
+    const [wallTimes, values, smoothed] = [1, 2, 3].map(
+      (column) => new Float64Array(buffer, start + column * columnBytes, size),
+    );
+    const xs =
+      query.axis === "step"
+        ? stepsAsNumbers(new Int32Array(buffer, start, 2 * size))
+        : query.axis === "wall"
+          ? wallTimes
+          : wallTimes.map((time) => time - origin);
+    return {
+      run,
+      tag,
+      superseded,
+      exact,
+      origin,
+      xs,
+      steps: new BigInt64Array(buffer, start, size),
+      wallTimes,
+      values,
+      smoothed,
+    };
+  });
+}
+
+/** By halves, which is many times faster than through BigInt. */
+function stepsAsNumbers(halves: Int32Array): Float64Array {
+  const steps = new Float64Array(halves.length / 2);
+  for (let index = 0; index < steps.length; index++)
+    steps[index] = halves[2 * index + 1] * 2 ** 32 + (halves[2 * index] >>> 0);
+  return steps;
+}
+
+/** The first index at which `xs` is at least `x`. */
+export function lowerBound(xs: ArrayLike<number>, x: number): number {
+  let [low, high] = [0, xs.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (xs[middle] < x) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** `xs` must not be empty. */
+export function nearestIndex(xs: ArrayLike<number>, x: number): number {
+  const after = lowerBound(xs, x);
+  return after === xs.length || (after > 0 && x - xs[after - 1] < xs[after] - x) ? after - 1 : after;
+}
