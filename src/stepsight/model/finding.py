@@ -5,6 +5,18 @@ from typing import Literal
 
 Severity = Literal["info", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
+PROFILE_RULES = (
+    "input-wait",
+    "buffer-fill",
+    "retracing",
+    "host-bound",
+    "small-kernels",
+    "transfer",
+    "collective",
+    "straggler",
+    "step-outlier",
+    "warm-up",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,93 @@
+"""Shares the loop's wait among the stages of a pipeline.
+
+The wait is followed upstream. What falls while a stage's input is at work passes on to that input; the rest is the
+stage's own doing. This holds across threads, so a prefetch that merely waits is never blamed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepsight.bottlenecks.intervals import NEVER, Intervals
+from stepsight.bottlenecks.steps import Steps
+from stepsight.model.trace import Trace, TracedStage
+
+
+@dataclass
+class Cost:
+    """Over all steps, in picoseconds."""
+
+    wait: float
+    busy: float
+    elements: int
+
+
+def blame_pipeline(
+    trace: Trace, steps: Steps, waiting: Intervals
+) -> tuple[TracedStage, dict[TracedStage, Cost]] | None:
+    """The pipeline that the loop waited for longest, and each stage's cost."""
+    fetched = [root for root in trace.pipelines if _is_fetched(trace, root, steps)]
+    options = []
+    # Behind a distribution strategy or a Python queue, the pipeline runs on threads of its own.
+    for root in fetched or trace.pipelines:
+        tracer = _Tracer(trace, steps)
+        tracer.follow(root, waiting, 1.0)
+        options.append((root, tracer.costs))
+    return max(options, key=lambda option: sum(cost.wait for cost in option[1].values()), default=None)
+
+
+def _is_fetched(trace: Trace, root: TracedStage, steps: Steps) -> bool:
+    return bool((trace.enclosing(root.events, steps.fetches) >= 0).any() or np.isin(root.events, steps.fetches).any())
+
+
+class _Tracer:
+    def __init__(self, trace: Trace, steps: Steps) -> None:
+        self._trace = trace
+        self._steps = steps
+        self._active: dict[TracedStage, Intervals] = {}
+        self.costs: dict[TracedStage, Cost] = {}
+
+    def follow(self, stage: TracedStage, waiting: Intervals, weight: float) -> None:
+        waiting &= self._activity(stage)
+        inputs = stage.upstream()
+        passed = [(waiting & self._activity(upstream)).total() for upstream in inputs]
+        whole, explained = waiting.total(), (waiting & self._input_activity(stage)).total()
+        share = explained / whole if whole else 0.0
+        if stage.function_ps and stage.parallelism and stage.parallelism > 1:
+            # While both the function and the input are busy, the one that can deliver less sets the pace.
+            function, supply = stage.function_ps / stage.parallelism, self._input_activity(stage).total()
+            if function > supply:
+                share = min(share, supply / (function + supply))
+        own = 0.0 if stage.kind == "Prefetch" else whole * (1 - share)
+        self.costs[stage] = Cost(own * weight, self._busy(stage), len(self._steps.holding(self._trace, stage.events)))
+        for upstream in inputs:
+            # Inputs that work at the same time split what they explain.
+            self.follow(upstream, waiting, weight * share * whole / sum(passed) if explained else 0.0)
+
+    def _activity(self, stage: TracedStage) -> Intervals:
+        if stage not in self._active:
+            own = Intervals.of(self._trace, stage.events)
+            # A span that was open when the capture began or ended is missing, though its inputs' spans are there.
+            recorded = Intervals.between(own.start[0], own.end[-1]) if len(own.start) else NEVER
+            self._active[stage] = own | (self._input_activity(stage) - recorded)
+        return self._active[stage]
+
+    def _input_activity(self, stage: TracedStage) -> Intervals:
+        active = NEVER
+        for upstream in stage.upstream():
+            active |= self._activity(upstream)
+        return active
+
+    def _busy(self, stage: TracedStage) -> float:
+        trace = self._trace
+        if stage.function_ps is not None:
+            return stage.function_ps
+        if stage.kind == "Prefetch" or any(upstream.events is stage.events for upstream in stage.upstream()):
+            return 0.0
+        events = self._steps.holding(trace, stage.events)
+        inner = np.concatenate([events[:0], *(upstream.events for upstream in stage.upstream())])
+        nested = inner[trace.enclosing(inner, events) >= 0]
+        if len(inner) and not len(nested):
+            window = Intervals.of(trace, events)
+            return (window - self._input_activity(stage)).total()
+        return max(0, int(trace.lengths(events).sum() - trace.lengths(nested).sum()))

@@ -1,0 +1,47 @@
+"""Hosts of one capture, side by side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepsight.bottlenecks.analysis import Analysis
+from stepsight.model.report import PARTS
+
+# Hosts that wait for each other take equally long over a step.
+LOCKSTEP_TOLERANCE = 0.2
+# The others must wait this share of a step. Where the wait has no name in the trace, more is asked for.
+WAIT_IN_COLLECTIVES = 0.15
+UNNAMED_WAIT = 0.25
+
+
+@dataclass(frozen=True)
+class Straggler:
+    analysis: Analysis
+    others_wait_ms: float
+    cause: str
+    """The part in which it loses most against the others."""
+    cause_ms: float
+    others_cause_ms: float
+
+
+def find_straggler(hosts: list[Analysis]) -> Straggler | None:
+    """The host that waits least, if the others wait clearly more.
+
+    Medians over steps are compared, since a host that starts its profiler late holds the others up once.
+    """
+    if len(hosts) < 2:
+        return None
+    steps_ms = np.array([np.median(host.steps_ms) for host in hosts])
+    step_ms = float(np.median(steps_ms))
+    if np.ptp(steps_ms) > LOCKSTEP_TOLERANCE * steps_ms.max():
+        return None
+    typical = {part: np.array([np.median(host.parts_ms[part]) for host in hosts]) for part in PARTS}
+    is_named = typical["collective"].max() >= WAIT_IN_COLLECTIVES * step_ms
+    waiting_part = "collective" if is_named else "host"
+    late = int(typical[waiting_part].argmin())
+    others = {part: float(np.median(np.delete(values, late))) for part, values in typical.items()}
+    wait_ms = others[waiting_part] - float(typical[waiting_part][late])
+    if wait_ms < (WAIT_IN_COLLECTIVES if is_named else UNNAMED_WAIT) * step_ms:
+        return None
+    cause = max((part for part in PARTS if part != waiting_part), key=lambda part: typical[part][late] - others[part])
+    return Straggler(hosts[late], wait_ms, cause, float(typical[cause][late]), others[cause])

@@ -1,0 +1,62 @@
+"""Time by op."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepsight.bottlenecks.intervals import Intervals
+from stepsight.bottlenecks.steps import Steps
+from stepsight.model.report import Op
+from stepsight.model.trace import PS_PER_MS, PS_PER_US, Floats, Indices, Role, Trace
+
+# Launching an op costs some microseconds, so one this short is mostly overhead, and so is a gap this short after it.
+SMALL_OP_PS = {"device": 10 * PS_PER_US, "host": 20 * PS_PER_US}
+LAUNCH_GAP_PS = 200 * PS_PER_US
+
+
+@dataclass(frozen=True)
+class SmallOps:
+    """Per step."""
+
+    count: float
+    of: float
+    limit_us: float
+    overhead_ms: float
+    """Their time, and the short idle gaps between ops."""
+
+
+def self_times(trace: Trace, events: Indices) -> Floats:
+    """Each event's length without that of the others inside it. `events` must be sorted."""
+    lengths = trace.lengths(events).astype(np.float64)
+    around = trace.enclosing(events, events)
+    inner = np.bincount(np.searchsorted(events, around[around >= 0]), lengths[around >= 0], len(events))
+    return np.maximum(lengths - inner, 0)
+
+
+def op_table(trace: Trace, steps: Steps, devices: list[str]) -> list[Op]:
+    """Kernels where there is an accelerator, else the host's ops; the costliest first."""
+    events = trace.with_role(Role.OP, Role.COLLECTIVE, Role.TRANSFER)
+    events = steps.holding(trace, trace.on_tracks(events, lambda track: track.device in (devices or [None])))
+    names = trace.name[events]
+    share = len(steps) * max(1, len(devices))
+    calls, totals = np.bincount(names) / share, np.bincount(names, self_times(trace, events)) / share / PS_PER_MS
+    return [
+        Op(name=trace.names[name], calls=round(float(calls[name]), 2), self_ms=round(float(totals[name]), 4))
+        for name in np.argsort(-totals, kind="stable")[: np.count_nonzero(calls)].tolist()
+        if calls[name]
+    ]
+
+
+def small_ops(trace: Trace, steps: Steps, devices: list[str], idle: Intervals) -> SmallOps:
+    device = devices[0] if devices else None
+    ops = steps.holding(trace, trace.on_device(device, Role.OP))
+    # PyTorch wraps ops in ops, so count those that Python or autograd asked for.
+    ops = trace.outermost(ops)
+    limit = SMALL_OP_PS["device" if device else "host"]
+    small = ops[trace.lengths(ops) < limit]
+    large = Intervals.of(trace, ops[trace.lengths(ops) >= limit])
+    gaps = idle.end - idle.start
+    overhead = (Intervals.of(trace, small) - large).total() + int(gaps[gaps < LAUNCH_GAP_PS].sum())
+    return SmallOps(
+        len(small) / len(steps), len(ops) / len(steps), limit / PS_PER_US, overhead / PS_PER_MS / len(steps)
+    )

@@ -1,0 +1,121 @@
+"""One list of a pipeline's stages, from those in the trace and those that the capture noted."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+from stepsight.bottlenecks.blame import Cost
+from stepsight.model.notes import NotedStage
+from stepsight.model.report import Stage
+from stepsight.model.trace import PS_PER_MS, TracedStage
+
+# Strategies and Keras add these to what the user wrote.
+ADDED_ANYWHERE = frozenset({"Prefetch", "Rebatch", "Shard"})
+ADDED_AT_END = frozenset({"Map", "Take", "Repeat"})
+
+Pairs = tuple[tuple[int, TracedStage], ...]
+
+
+@dataclass(frozen=True)
+class KnownStage:
+    """A stage of the report, with what it was made from."""
+
+    stage: Stage
+    traced: TracedStage | None
+    noted: NotedStage | None
+
+
+def list_stages(
+    root: TracedStage | None, costs: dict[TracedStage, Cost], noted: list[NotedStage], step_count: int
+) -> list[KnownStage]:
+    """Source first. Notes that do not fit the trace describe some other pipeline, and are left out."""
+    lister = _Lister(costs, step_count)
+    pairs = _align(root, noted) if root and noted else ()
+    if noted and pairs is not None:
+        lister.add_noted(len(noted) - 1, noted, dict(pairs))
+    elif root:
+        lister.add_traced(root)
+    return lister.stages
+
+
+def _align(root: TracedStage, noted: list[NotedStage]) -> Pairs | None:
+    """Pairs noted stages with traced ones, from the loop's end, leaving out as few as can be. None if they differ."""
+
+    @cache
+    def best(traced: TracedStage, place: int, at_end: bool) -> tuple[int, Pairs] | None:
+        note = noted[place]
+        options = []
+        if note.kind == traced.kind and note.name == traced.name:
+            options.append(paired(traced, place))
+        if note.removable and len(note.inputs) == 1 and (rest := best(traced, note.inputs[0], at_end)):
+            # tf.data does leave these out, so prefer that to pairing one.
+            options.insert(0, rest)
+        is_added = traced.kind in ADDED_ANYWHERE or (at_end and traced.kind in ADDED_AT_END)
+        if is_added and 0 in traced.inputs and (rest := best(traced.inputs[0], place, at_end)):
+            options.append((rest[0] + 1, rest[1]))
+        return min((option for option in options if option), key=lambda option: option[0], default=None)
+
+    def paired(traced: TracedStage, place: int) -> tuple[int, Pairs] | None:
+        inputs = noted[place].inputs
+        misfit, pairs = (
+            int(traced.kind == "Map" and traced.parallel != bool(noted[place].parallelism)),
+            ((place, traced),),
+        )
+        found: Pairs = pairs
+        # A source that we noted without inputs may have some of TensorFlow's making.
+        for slot, upstream in traced.inputs.items() if inputs else ():
+            rest = best(upstream, inputs[slot], False) if slot < len(inputs) else None
+            if rest is None:
+                return None
+            misfit, found = misfit + rest[0], found + rest[1]
+        return misfit, found
+
+    result = best(root, len(noted) - 1, True)
+    return result[1] if result else None
+
+
+class _Lister:
+    def __init__(self, costs: dict[TracedStage, Cost], step_count: int) -> None:
+        self._costs = costs
+        self._step_count = step_count
+        self._positions: Counter[str] = Counter()
+        self.stages: list[KnownStage] = []
+
+    def add_traced(self, traced: TracedStage, source: str | None = None) -> int:
+        inputs = [self.add_traced(upstream, source) for upstream in traced.upstream()]
+        return self._add(traced.kind, inputs, traced, None, source)
+
+    def add_noted(self, place: int, noted: list[NotedStage], pairs: dict[int, TracedStage]) -> int:
+        note, traced = noted[place], pairs.get(place)
+        inputs = [self.add_noted(upstream, noted, pairs) for upstream in note.inputs]
+        if traced and traced.inner:
+            inputs.append(self.add_traced(traced.inner, note.source))
+        return self._add(note.kind, inputs, traced, note, note.source)
+
+    def _add(
+        self, kind: str, inputs: list[int], traced: TracedStage | None, note: NotedStage | None, source: str | None
+    ) -> int:
+        cost = self._costs.get(traced) if traced else None
+        per_step = PS_PER_MS * self._step_count
+        stated = note.parallelism if note and (note.parallelism or 0) > 0 else None
+        stage = Stage(
+            kind=kind,
+            position=self._positions[kind],
+            name=(note and (note.name or note.function)) or (traced.name if traced else None),
+            source=source,
+            inputs=inputs,
+            wait_ms=round(cost.wait / per_step, 3) if cost else None,
+            busy_ms=round(cost.busy / per_step, 3) if cost else None,
+            elements=round(cost.elements / self._step_count, 2) if cost else None,
+            parallelism=_rounded(traced and traced.parallelism) or stated,
+            buffered=_rounded(traced.buffered if traced else None),
+            buffer_size=_rounded(traced and traced.buffer_limit) or (note.buffer_size if note else None),
+            python=bool((traced and traced.python) or (note and note.python)),
+        )
+        self._positions[kind] += 1
+        self.stages.append(KnownStage(stage, traced, note))
+        return len(self.stages) - 1
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 1)

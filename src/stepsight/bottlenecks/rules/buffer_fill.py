@@ -1,0 +1,87 @@
+"""`buffer-fill`: a cost that is paid in an epoch's first fetch, which a window of later steps never sees."""
+
+from statistics import median
+
+from stepsight.bottlenecks.analysis import Analysis
+from stepsight.model.finding import Finding
+from stepsight.model.report import Stage
+from stepsight.model.stage_kinds import READERS, located
+from stepsight.model.units import counted, duration
+
+# Any first fetch builds and optimises an iterator. With a buffer behind real work, less is needed to be sure.
+MIN_FILL_MS = 250.0
+MIN_UNEXPLAINED_MS = 1000.0
+WARNING_SHARE = 0.1
+WORKING_KINDS = READERS | {"Map", "Filter", "Interleave", "FlatMap", "CSV"}
+
+
+def buffer_fill(analysis: Analysis) -> Finding | None:
+    notes = analysis.notes
+    if not notes or not notes.warmup_fetch_ms:
+        return None
+    first, *later = notes.warmup_fetch_ms
+    usual = max(analysis.ms("input"), median(later) if later else 0)
+    fill_ms = first - usual
+    stages = [known.stage for known in analysis.pipeline]
+    shuffles = [place for place, stage in enumerate(stages) if stage.kind == "Shuffle" and _work_before(stages, place)]
+    if fill_ms < max(MIN_FILL_MS if shuffles else MIN_UNEXPLAINED_MS, 3 * usual):
+        return None
+    evidence = f"The first fetch took {duration(first)}; later ones take {duration(usual)}."
+    if shuffles:
+        place = max(shuffles, key=lambda place: stages[place].buffer_size or 0)
+        cause, advice, recurs = _about_shuffle(stages, place)
+        source = stages[place].source
+    else:
+        cause, advice, recurs = _about_start(analysis)
+        source = stages[-1].source if stages else None
+    batches = notes.batches_per_epoch
+    share = fill_ms / (fill_ms + batches * analysis.step_ms) if batches else None
+    cost = f"That costs {duration(fill_ms)} {'per epoch' if recurs else 'once'}"
+    if recurs and batches and share:
+        cost += f", {share:.0%} of an epoch of {counted(batches, 'step')}"
+    return Finding(
+        rule="buffer-fill",
+        severity="warning" if recurs and (share is None or share >= WARNING_SHARE) else "info",
+        evidence=f"{evidence} {cause} {cost}, outside the captured steps.",
+        advice=advice,
+        source=source,
+        max_saving_ms=round(fill_ms / batches, 3) if recurs and batches else None,
+    )
+
+
+def _before(stages: list[Stage], place: int) -> list[Stage]:
+    """Nearest first."""
+    return [stage for index in stages[place].inputs for stage in (stages[index], *_before(stages, index))]
+
+
+def _work_before(stages: list[Stage], place: int) -> list[Stage]:
+    return [stage for stage in _before(stages, place) if stage.kind in WORKING_KINDS]
+
+
+def _about_shuffle(stages: list[Stage], place: int) -> tuple[str, str, bool]:
+    shuffle, work = stages[place], _work_before(stages, place)
+    size = f" of {counted(shuffle.buffer_size, 'element')}" if shuffle.buffer_size else ""
+    names = ", ".join(located(stage.kind, stage.name, stage.source) for stage in reversed(work[:3]))
+    cause = f"{located(shuffle.kind, shuffle.name, shuffle.source)} first fills its buffer{size} from {names}."
+    kinds = [stage.kind for stage in _before(stages, place)]
+    is_cached = "Cache" in kinds and not WORKING_KINDS.intersection(kinds[: kinds.index("Cache")])
+    # Next to a repeat, the buffer is topped up across epochs and never runs empty.
+    is_endless = "Repeat" in kinds or any(stage.kind == "Repeat" and place in stage.inputs for stage in stages)
+    advice = (
+        "Shuffle before the costly stages, while elements are still paths or indices, or cache what they yield. "
+        "`stepsight.data.optimize(dataset)` does so where the data stays the same."
+    )
+    if is_cached:
+        advice = "Later epochs read the cache. To shorten the first, make the stages before it parallel."
+    return cause, advice, not (is_cached or is_endless)
+
+
+def _about_start(analysis: Analysis) -> tuple[str, str, bool]:
+    loader = analysis.pipeline[-1].noted if analysis.pipeline else None
+    if loader and loader.kind == "DataLoader" and loader.parallelism:
+        advice = "Pass `persistent_workers=True`, so that the workers start once."
+        if loader.persistent:
+            advice = "The workers persist already; keep the dataset's own start-up light."
+        return "The DataLoader starts its workers then.", advice, not loader.persistent
+    advice = "If every epoch starts this slowly, do the set-up once, outside the iterator."
+    return "The data source sets itself up then.", advice, False

@@ -1,0 +1,141 @@
+"""`input-wait`: the loop waits for batches."""
+
+from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
+from stepsight.bottlenecks.pipeline import KnownStage
+from stepsight.model.finding import Finding
+from stepsight.model.stage_kinds import READERS, located
+from stepsight.model.units import duration
+
+OPTIMIZE = "`stepsight.data.optimize(dataset)` makes such changes where the data stays the same."
+AUTOTUNE = "num_parallel_calls=tf.data.AUTOTUNE"
+ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
+# Prefetching is worth a mention if it would hide this much of the wait.
+WORTH_PREFETCHING = 0.2
+
+
+def input_wait(analysis: Analysis) -> Finding | None:
+    if analysis.percent("input") < INPUT_WAIT_PERCENT:
+        return None
+    wait_ms, slow = analysis.ms("input"), analysis.bottleneck
+    evidence = f"The loop waits {duration(wait_ms)} a step for its batch ({analysis.percent('input'):.0f}%)."
+    exposed_ms = wait_ms - analysis.covered_input_ms
+    if 100 * exposed_ms < INPUT_WAIT_PERCENT / 2 * analysis.step_ms:
+        return Finding(
+            rule="input-wait",
+            severity="info",
+            evidence=f"{evidence} Earlier steps are still computing meanwhile, so little is lost.",
+            advice="Nothing to change until the model gets faster.",
+            max_saving_ms=round(exposed_ms, 3),
+        )
+    cause, advice = _about_stage(analysis, slow) if slow else ("", _without_stage(analysis))
+    return Finding(
+        rule="input-wait",
+        severity="warning",
+        evidence=f"{evidence} {cause}".strip(),
+        advice=advice,
+        source=slow.stage.source if slow else None,
+        max_saving_ms=round(exposed_ms, 3),
+    )
+
+
+def _without_stage(analysis: Analysis) -> str:
+    if analysis.pipeline and all(known.traced is None for known in analysis.pipeline):
+        return "This framework's profiler does not see tf.data's stages. Time them with `stepsight.data.benchmark`."
+    return (
+        "Load the next batch while this one trains: in a background thread or worker processes, "
+        "or with a loader that does so (tf.data, Grain, a DataLoader with workers)."
+    )
+
+
+def _about_stage(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
+    stage = slow.stage
+    if stage.kind == "DataLoader":
+        return _about_loader(slow)
+    label = located(stage.kind, stage.name, stage.source)
+    siblings = sum(known.stage.kind == stage.kind for known in analysis.pipeline)
+    if siblings > 1 and not (stage.name or stage.source):
+        label = (
+            f"the {ORDINALS[stage.position]} {label}"
+            if stage.position < len(ORDINALS)
+            else f"{label} {stage.position + 1}"
+        )
+    cause = f"{duration(stage.wait_ms)} of it is {label}" if stage.wait_ms else f"It comes from {label}"
+    how, advice = _about_map(slow) if stage.kind == "Map" else _about_other(analysis, slow)
+    if slow.traced and slow.traced.fused_with_next:
+        how += " (tf.data fused it with the next stage, which may be the slow one)"
+    is_prefetched = any(known.stage.kind == "Prefetch" for known in analysis.pipeline[analysis.pipeline.index(slow) :])
+    if not is_prefetched and analysis.step_ms - analysis.ms("input") > WORTH_PREFETCHING * analysis.ms("input"):
+        advice += " End the pipeline with `.prefetch(tf.data.AUTOTUNE)`."
+    return f"{cause}{how}.", f"{advice} {OPTIMIZE}"
+
+
+def _about_map(slow: KnownStage) -> tuple[str, str]:
+    stage, traced = slow.stage, slow.traced
+    calls = stage.parallelism or 1
+    is_parallel = (traced and traced.parallel) or (slow.noted and slow.noted.parallelism)
+    calling = ", which calls Python" if stage.python else ", which runs"
+    python = " Threads help Python only while it waits or is in native code; else use TensorFlow ops." * stage.python
+    if not is_parallel and calls <= 1:
+        return f"{calling} on one element at a time", f"Give this map `{AUTOTUNE}`.{python}"
+    how = f"{calling} on {'one element' if round(calls) == 1 else f'{calls:.0f} elements'} at a time"
+    if is_parallel and not (traced and traced.autotuned):
+        return how, f"Raise its `num_parallel_calls`, or pass `tf.data.AUTOTUNE`.{python}"
+    if stage.python:
+        return (
+            how,
+            f"AUTOTUNE stops at the number of cores: if it mostly waits, set `num_parallel_calls` higher.{python}",
+        )
+    return how, "It is parallel already, so make it cheaper: cache what does not change between epochs, or map batches."
+
+
+def _about_other(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
+    kind = slow.stage.kind
+    if kind == "Generator":
+        return (
+            ", which runs Python on one element at a time",
+            f"Let the generator yield only paths or indices, and load them in a map with `{AUTOTUNE}`.",
+        )
+    if kind in READERS or kind == "CSV":
+        place = analysis.pipeline.index(slow)
+        readers = max(
+            [
+                known.stage.parallelism or 1
+                for known in analysis.pipeline[place:]
+                if known.stage.kind in (kind, "Interleave")
+            ]
+        )
+        return (
+            f", which reads {'one file' if readers < 1.5 else f'{readers:.0f} files'} at a time",
+            f"Read more files at once, with `num_parallel_reads` or an interleave with `{AUTOTUNE}`, "
+            "and cache the records if they fit. Compression and remote storage both slow a reader.",
+        )
+    advice = {
+        "Filter": f"A filter is serial: compute its condition in a map with `{AUTOTUNE}`, or cache after it.",
+        "Interleave": f"Give it `{AUTOTUNE}`, and keep its function cheap: it runs for every input element.",
+        "FlatMap": f"Use `interleave` with `{AUTOTUNE}` instead; `cycle_length=1` keeps the order.",
+        "Batch": f"Copying elements into batches is the cost: give `batch` `{AUTOTUNE}`, or use smaller dtypes.",
+        "Shuffle": "Shuffle file names or indices before loading them, or use a smaller buffer.",
+        "Cache": "The cache itself is slow: keep it in memory or on a faster disk, or cache smaller elements.",
+    }
+    return "", advice.get(kind, "Each element costs a fixed time here, so batch earlier, or cache after this stage.")
+
+
+def _about_loader(slow: KnownStage) -> tuple[str, str]:
+    stage = slow.stage
+    label = located(stage.kind, stage.name, stage.source)
+    if not (stage.parallelism or (slow.traced and slow.traced.parallel)):
+        return (
+            f"The {label} has no workers, so it loads each batch inside the step.",
+            "Give it `num_workers` (try the number of cores) and `persistent_workers=True`.",
+        )
+    workers = (
+        f"{stage.parallelism:.0f} workers"
+        if (stage.parallelism or 0) > 1
+        else "worker"
+        if stage.parallelism
+        else "workers"
+    )
+    return (
+        f"The {workers} of the {label} cannot keep up.",
+        "Raise `num_workers` if cores are free, or make `__getitem__` cheaper: decode and resize once, ahead of training.",
+    )

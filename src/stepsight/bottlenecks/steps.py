@@ -1,0 +1,169 @@
+"""Where each step begins and ends."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepsight.bottlenecks import repeats
+from stepsight.bottlenecks.loop import CALLS, WORK, busiest_device, loop_fetches
+from stepsight.model.notes import STEP_MARKER
+from stepsight.model.trace import Indices, Role, Times, Trace
+
+# A step with no work in it is a stub below this share of the others, and a last step with work below the second.
+EMPTY_STUB = 0.1
+LAST_STUB = 0.02
+
+
+@dataclass(frozen=True)
+class Steps:
+    edges: Times
+    """Step n runs from edges[n] to edges[n + 1]."""
+    numbers: list[int]
+    inferred: bool
+    fetches: Indices
+    """The loop's waits for a batch, by start."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def holding(self, trace: Trace, events: Indices) -> Indices:
+        """The events that start in some step."""
+        inside: Indices = events[(trace.start[events] >= self.edges[0]) & (trace.start[events] < self.edges[-1])]
+        return inside
+
+
+def find_steps(trace: Trace) -> Steps:
+    markers = _markers(trace, None)
+    if len(markers):
+        fetches = loop_fetches(trace, markers)
+        work = _work_starts(trace)
+        edges = np.append(_with_fetch_before(trace, markers, fetches), _launched_until(trace, markers[-1]))
+        kept = _without_stubs(edges, work)
+        edges = np.append(edges[kept], edges[kept[-1] + 1])
+        if kept[-1] < len(markers) - 1:
+            edges[-1] = max(edges[-1], _launched_until(trace, markers[kept[-1]]))
+        numbers = [trace.step_numbers.get(marker, place) for place, marker in enumerate(markers[kept].tolist())]
+        return Steps(edges, numbers, False, fetches)
+    fetches = loop_fetches(trace, trace.with_role(*CALLS, Role.UPDATE))
+    device = busiest_device(trace)
+    if device and len(markers := _markers(trace, device)):
+        edges = np.append(trace.start[markers], trace.end[markers[-1]])
+        return Steps(edges, list(range(len(markers))), False, fetches)
+    edges = _inferred_edges(trace, fetches)
+    return Steps(edges, list(range(len(edges) - 1)), True, fetches)
+
+
+def _markers(trace: Trace, device: str | None) -> Indices:
+    """Of several kinds of marker: ours, or else the one that covers most time without holding another kind."""
+    markers = trace.on_device(device, Role.STEP)
+    if not len(markers):
+        return markers
+    names = np.unique(trace.name[markers]).tolist()
+    ours = [name for name in names if trace.names[name] == STEP_MARKER]
+    if ours:
+        markers = markers[trace.name[markers] == ours[0]]
+    # Some loops put the step's number in its name.
+    labels = {name: "".join(char for char in trace.names[name] if not char.isdigit()) for name in names}
+    label_numbers = {label: number for number, label in enumerate(dict.fromkeys(labels.values()))}
+    kinds = np.array([label_numbers[labels[name]] for name in trace.name[markers].tolist()])
+    kinds = np.unique(kinds * len(trace.tracks) + trace.track_of(markers), return_inverse=True)[1]
+    counts, totals = np.bincount(kinds), np.bincount(kinds, trace.lengths(markers)) + 1
+    around = trace.enclosing(markers, markers)
+    inner, outer = kinds[around >= 0], kinds[np.searchsorted(markers, around[around >= 0])]
+    totals[outer[counts[inner] > counts[outer]]] = 0
+    chosen = markers[kinds == totals.argmax()]
+    # Within one kind, a marker around several others is an epoch; around one, a duplicate.
+    held = np.bincount(
+        np.searchsorted(chosen, trace.enclosing(chosen, chosen), side="right"), minlength=len(chosen) + 1
+    )
+    return trace.outermost(chosen[held[1:] < 2])
+
+
+def _with_fetch_before(trace: Trace, anchors: Indices, fetches: Indices) -> Times:
+    """Anchors' starts, moved back over the fetches that lie between each and the one before."""
+    starts, fetch_starts = trace.start[anchors], trace.start[fetches]
+    after = np.searchsorted(fetch_starts, starts)
+    in_gap = after - np.searchsorted(fetch_starts, np.append(np.iinfo(np.int64).min, trace.end[anchors[:-1]]))
+    # More than the usual number are an evaluation's, or came before the loop.
+    usual = int(np.median(in_gap[1:])) if len(anchors) > 1 else 1
+    inside = np.searchsorted(fetch_starts, trace.end[anchors]) - after
+    taken = np.clip(in_gap, 0, np.where(inside > 0, usual, max(usual, 1)))
+    starts[taken > 0] = fetch_starts[(after - taken)[taken > 0]]
+    return np.maximum.accumulate(starts)
+
+
+def _launched_until(trace: Trace, last: int) -> int:
+    """When an event and the work that it set going have ended."""
+    end = int(trace.end[last])
+    launched = trace.link_to[(trace.start[trace.link_from] <= end) & np.isin(trace.role[trace.link_to], WORK)]
+    running = [trace.on_tracks(launched, lambda track: track.device is not None)]
+    # XLA's runtime launches from threads of its own, later. All that it does before the next call is the loop's.
+    calls = trace.start[trace.with_role(*CALLS)]
+    unlinked = trace.with_role(Role.PROGRAM)
+    if trace.asynchronous_ops:
+        unlinked = np.append(unlinked, trace.on_device(None, Role.OP, Role.COLLECTIVE))
+    running.append(unlinked[trace.start[unlinked] < calls[calls >= end].min(initial=trace.duration + 1)])
+    return int(trace.end[np.concatenate(running)].max(initial=end))
+
+
+def _work_starts(trace: Trace) -> Times:
+    return np.sort(trace.start[trace.on_device(None, Role.OP, *CALLS)], kind="stable")
+
+
+def _without_stubs(edges: Times, work: Times) -> Indices:
+    lengths = np.diff(edges)
+    has_work = np.diff(np.searchsorted(work, edges)) > 0
+    usual = np.median(lengths[has_work] if has_work.any() else lengths)
+    keep = has_work | (lengths >= EMPTY_STUB * usual)
+    # The last marker may hold only the fetch that found the data used up, or nothing at all.
+    if len(lengths) > 1 and (
+        lengths[-1] < LAST_STUB * lengths[:-1].min() or (has_work[:-1].all() and not has_work[-1])
+    ):
+        keep[-1] = False
+    return np.flatnonzero(keep) if keep.any() else np.arange(len(keep))
+
+
+def _inferred_edges(trace: Trace, fetches: Indices) -> Times:
+    device = busiest_device(trace)
+    programs = repeats.costliest_kind(trace, trace.on_device(device, Role.PROGRAM)) if device else fetches[:0]
+    if len(programs) > 1:
+        return np.append(trace.start[programs], trace.end[programs[-1]])
+    calls = repeats.costliest_kind(trace, trace.outermost(trace.with_role(*CALLS)))
+    updates = repeats.costliest_kind(trace, trace.outermost(trace.with_role(Role.UPDATE)))
+    work = _work_starts(trace)
+    bursts = repeats.fetch_bursts(trace, fetches, work)
+    if len(calls) > 1 and not 1 < len(bursts) < 0.75 * len(calls):
+        starts = _with_fetch_before(trace, calls, fetches)
+    elif len(bursts) > 1:
+        starts = trace.start[bursts]
+    elif len(updates) > 1 and len(work):
+        return np.append(
+            min(work[0], trace.start[updates[0]]), [*trace.end[updates[:-1]], _launched_until(trace, updates[-1])]
+        )
+    else:
+        starts = trace.start[repeats.once_per_cycle(trace, trace.outermost(trace.on_device(None, Role.OP)))]
+    return _closed(trace, starts) if len(starts) > 1 else _whole(trace)
+
+
+def _closed(trace: Trace, starts: Times) -> Times:
+    """Nothing marks the end of the last inferred step: it gets its work, and the pause that others had after theirs."""
+    events = trace.by_start(trace.with_role(*WORK, *CALLS, Role.UPDATE))
+    if not len(events):
+        return starts
+    reach = np.maximum.accumulate(trace.end[events])
+    work_ends = reach[np.maximum(np.searchsorted(trace.start[events], starts[1:]) - 1, 0)]
+    pause = int(np.median(np.maximum(starts[1:] - work_ends, 0)))
+    end = min(int(reach[-1]) + pause, trace.duration)
+    lengths = np.diff(starts)
+    # Much shorter, it was cut off. Much longer, it holds whatever followed the loop, unless that is its queue draining.
+    is_long = end - starts[-1] > 2 * lengths.max() and not (trace.asynchronous_ops or trace.devices)
+    return starts if is_long or end - starts[-1] < 0.5 * lengths.min() else np.append(starts, end)
+
+
+def _whole(trace: Trace) -> Times:
+    # Python's own spans would add the profiler's start and stop.
+    events = np.flatnonzero((trace.role != Role.OTHER) & (trace.role != Role.PYTHON))
+    if not len(events):
+        events = np.arange(len(trace.role))
+    start = int(trace.start[events].min())
+    return np.array([start, max(int(trace.end[events].max()), start + 1)])

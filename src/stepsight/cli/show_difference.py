@@ -1,0 +1,40 @@
+"""Draws the difference between two captures in the terminal."""
+
+from rich.console import Console
+from rich.text import Text
+
+from stepsight.cli.show_report import grid, one_line, plain
+from stepsight.model.units import duration
+from stepsight.report.difference import Change, Difference
+from stepsight.report.wording import change_sentence
+
+SHOWN = 5
+# Changes below this share of a step are not worth a line.
+NEGLIGIBLE = 0.002
+
+
+def show_difference(difference: Difference, console: Console) -> None:
+    before, after = difference.before, difference.after
+    console.print(plain(f"{before.capture} ({before.verdict}-bound) → {after.capture} ({after.verdict}-bound)", "dim"))
+    console.print(plain(change_sentence(difference), "bold"))
+    least = NEGLIGIBLE * max(before.step_ms, after.step_ms)
+    sections = {
+        "Parts": [part for part in difference.parts if part.before_ms or part.after_ms],
+        "Wait by stage": [stage for stage in difference.stages[:SHOWN] if abs(stage.change_ms) >= least],
+        "Ops": [op for op in difference.ops[:SHOWN] if abs(op.change_ms) >= least],
+    }
+    table = grid("<", ">", ">", ">", "<", flexible=0)
+    for title, changes in sections.items():
+        if changes:
+            table.add_row()
+            table.add_row(Text(title, "bold"), *(Text(head, "dim") for head in ("before", "after", "change")))
+        for change in changes:
+            sides = ("-" if ms is None else duration(ms) for ms in (change.before_ms, change.after_ms))
+            remark = Text("within the spread" if change.exceeds_spread is False else "", "dim")
+            table.add_row(one_line(change.name), *sides, _signed(change), remark)
+    console.print(table)
+
+
+def _signed(change: Change) -> Text:
+    style = "dim" if change.exceeds_spread is False else "red" if change.change_ms > 0 else "green"
+    return Text(f"{'+' * (change.change_ms > 0)}{duration(change.change_ms)}", style)

@@ -1,0 +1,169 @@
+"""Draws a report in the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from stepsight.model.finding import Finding
+from stepsight.model.report import PARTS, Profile, Report, Stage
+from stepsight.model.stage_kinds import stage_label
+from stepsight.model.text import printable
+from stepsight.model.units import counted, duration
+from stepsight.report.wording import verdict_sentence
+
+# Each part has a pattern as well as a colour, so that the bar reads in a log file too.
+PART_LOOKS = {
+    "input": ("█", "dark_orange"),
+    "host": ("░", "grey62"),
+    "compile": ("▚", "magenta"),
+    "compute": ("▒", "dodger_blue1"),
+    "transfer": ("▞", "green"),
+    "collective": ("▓", "cyan"),
+}
+SEVERITY_STYLES = {"info": "cyan", "warning": "bold yellow", "error": "bold red"}
+FRAMEWORKS = {"tensorflow": "TensorFlow", "jax": "JAX", "pytorch": "PyTorch"}
+SHOWN_OPS, SHOWN_HOSTS, SHOWN_STAGES = 3, 6, 12
+
+
+def show_report(report: Report, console: Console) -> None:
+    for place, profile in enumerate(report.profiles):
+        if place:
+            console.print()
+        own = [found for found in report.findings if (found.run, found.capture) == (profile.run, profile.capture)]
+        for block in _profile(profile, console):
+            console.print(block)
+        console.print()
+        show_findings(own, console)
+        for skipped in report.skipped_rules:
+            if (skipped.run, skipped.capture, skipped.rule) == (profile.run, profile.capture, "input-wait"):
+                console.print(plain(skipped.reason, "dim"))
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def grid(*justified: str, flexible: int) -> Table:
+    """An indented table; one column is cut short when the terminal is narrow."""
+    table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    for place, side in enumerate(justified):
+        table.add_column(justify="right" if side == ">" else "left", no_wrap=place != flexible, overflow="ellipsis")
+    return table
+
+
+def one_line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
+
+
+def show_findings(findings: list[Finding], console: Console) -> None:
+    if not findings:
+        console.print(Text("No findings.", "green"))
+    for finding in findings:
+        saving = f"  saves up to {duration(finding.max_saving_ms)} a step" if finding.max_saving_ms else ""
+        console.print(
+            Text.assemble(
+                (finding.severity, SEVERITY_STYLES[finding.severity]), " ", (finding.rule, "bold"), (saving, "dim")
+            )
+        )
+        body = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+        body.add_column(style="dim", no_wrap=True)
+        body.add_column(overflow="fold")
+        body.add_row("Why", plain(finding.evidence))
+        body.add_row("Fix", plain(finding.advice))
+        console.print(body)
+
+
+def _profile(profile: Profile, console: Console) -> Iterator[RenderableType]:
+    where = profile.capture if profile.run == "." else f"{profile.run} · {profile.capture}"
+    devices = counted(len(profile.devices), profile.devices[0].partition(":")[0]) if profile.devices else "CPU"
+    hosts = f" · {len(profile.hosts)} hosts" if len(profile.hosts) > 1 else ""
+    yield plain(f"{where} · {FRAMEWORKS[profile.framework]} on {devices}{hosts}", "dim")
+    yield plain(verdict_sentence(profile), "bold")
+    yield ""
+    yield _bar(profile.percent, min(console.width - 4, 72))
+    legend = [
+        Text.assemble(PART_LOOKS[part], f" {part} {profile.percent[part]:.0f}%")
+        for part in PARTS
+        if profile.percent[part] >= 0.5
+    ]
+    yield Text("  ") + Text("   ").join(legend)
+    yield Text(f"  {_spread(profile)}", "dim")
+    if len(profile.hosts) > 1:
+        yield Text("\nHosts", "bold")
+        yield _hosts(profile)
+    if len(profile.pipeline) > 1:
+        yield Text.assemble(("\nInput pipeline", "bold"), (", with the wait that each stage causes", "dim"))
+        yield _pipeline(profile)
+    if profile.ops:
+        yield Text.assemble((f"\nTop {'kernels' if profile.devices else 'ops'}", "bold"), (", per step", "dim"))
+        ops = grid(">", ">", "<", flexible=2)
+        for op in profile.ops[:SHOWN_OPS]:
+            ops.add_row(duration(op.self_ms), Text(f"{op.calls:,.4g}x", "dim"), one_line(op.name))
+        yield ops
+
+
+def _bar(percent: dict[str, float], width: int) -> Text:
+    bar, reached = Text("  "), 0.0
+    for part in PARTS:
+        reached += percent[part]
+        pattern, colour = PART_LOOKS[part]
+        bar.append(pattern * (round(reached * width / 100) - len(bar) + 2), colour)
+    return bar
+
+
+def _spread(profile: Profile) -> str:
+    lengths = [step.ms for step in profile.per_step]
+    if profile.steps == 1:
+        return "Nothing repeats, so the whole capture counts as one step." if profile.steps_inferred else "1 step"
+    inferred = ", inferred from what repeats" if profile.steps_inferred else ""
+    return (
+        f"{profile.steps} steps{inferred}: {duration(profile.step_ms)} ± {duration(profile.spread_ms)}, "
+        f"from {duration(min(lengths))} to {duration(max(lengths))}"
+    )
+
+
+def _hosts(profile: Profile) -> Table:
+    table = grid("<", ">", "<", "<", flexible=0)
+    ordered = sorted(profile.hosts, key=lambda host: host.host != profile.straggler)
+    for host in ordered[:SHOWN_HOSTS]:
+        mark = Text("◀ straggler" if host.host == profile.straggler else "", "bold dark_orange")
+        table.add_row(one_line(host.host), duration(host.step_ms), _bar(host.percent, 30)[2:], mark)
+    if len(ordered) > SHOWN_HOSTS:
+        table.add_row(Text(f"{len(ordered) - SHOWN_HOSTS} more", "dim"))
+    return table
+
+
+def _pipeline(profile: Profile) -> Table:
+    table = grid("<", "<", ">", "<", flexible=0)
+    rows = list(_tree(profile.pipeline, len(profile.pipeline) - 1, "", ""))
+    # A long pipeline keeps its ends and the stages that matter.
+    ranked = sorted(range(len(rows)), key=lambda row: (row not in (0, len(rows) - 1), -(rows[row][1].wait_ms or 0)))
+    kept = set(ranked[:SHOWN_STAGES])
+    for row, (branch, stage) in enumerate(rows):
+        if row not in kept:
+            if row - 1 in kept:
+                table.add_row(Text(f"{branch}…", "dim"))
+            continue
+        is_slow = stage == profile.bottleneck
+        notes = [f"{stage.parallelism:.0f} at once" if (stage.parallelism or 0) >= 1.5 else "", "Python" * stage.python]
+        table.add_row(
+            one_line(branch + stage_label(stage.kind, stage.name), "bold dark_orange" if is_slow else ""),
+            plain(stage.source or "", "dim"),
+            Text("not seen", "dim") if stage.wait_ms is None else duration(round(stage.wait_ms, 2)),
+            Text.assemble(("◀ slow  " * is_slow, "bold dark_orange"), (", ".join(filter(None, notes)), "dim")),
+        )
+    return table
+
+
+def _tree(stages: list[Stage], place: int, first: str, rest: str) -> Iterator[tuple[str, Stage]]:
+    """Source first, as the code reads. A stage's further inputs are branches that join just above it."""
+    main, *others = stages[place].inputs or [None]
+    if main is not None:
+        yield from _tree(stages, main, first, rest)
+    for other in others:
+        branch = list(_tree(stages, other or 0, f"{rest}│ ", f"{rest}│ "))
+        yield from branch[:-1]
+        yield f"{rest}├ ", branch[-1][1]
+    yield first if main is None else rest, stages[place]

@@ -1,0 +1,64 @@
+"""What the commands share: consoles, progress, JSON output."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from stepsight.model.report import Problem
+from stepsight.model.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+MAX_WIDTH = 110
+QUIET_S = 1.5
+LOG_EVERY_S = 10.0
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """Names from files are never markup."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="replace" if not stderr else "backslashreplace")
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made.width = min(made.width, MAX_WIDTH) if made.is_terminal else 100
+    return made
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")
+
+
+def warn_of(problems: Iterable[Problem]) -> None:
+    for problem in problems:
+        click.echo(f"stepsight: {printable(problem.message)}", err=True)
+
+
+@contextmanager
+def reading_progress() -> Iterator[Callable[[str, float], None]]:
+    """Silent for short reads. Then one line that is rewritten on a terminal, and a line now and then elsewhere."""
+    is_terminal = sys.stderr.isatty()
+    due = time.monotonic() + QUIET_S
+    shown = False
+
+    def show(path: str, done: float) -> None:
+        nonlocal due, shown
+        if time.monotonic() >= due:
+            due, shown = time.monotonic() + (0.1 if is_terminal else LOG_EVERY_S), True
+            line = f"Reading {printable(path)[-60:]} {done:.0%}"
+            click.echo(f"\r{line}\x1b[K" if is_terminal else line, err=True, nl=not is_terminal)
+
+    try:
+        yield show
+    finally:
+        if shown and is_terminal:
+            click.echo("\r\x1b[K", err=True, nl=False)

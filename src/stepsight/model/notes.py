@@ -1,0 +1,42 @@
+"""What a capture records beside the framework's trace, in `<trace file>.stepsight.json`.
+
+Files that a release wrote must open in every later one: add fields with defaults, and never change a meaning.
+"""
+
+import msgspec
+
+SUFFIX = ".stepsight.json"
+FORMAT = 1
+# The names of our annotations inside traces.
+STEP_MARKER = "Stepsight step"
+FETCH_MARKER = "Stepsight fetch"
+
+
+class NotedStage(msgspec.Struct, omit_defaults=True):
+    kind: str
+    name: str | None = None
+    function: str | None = None
+    source: str | None = None
+    inputs: list[int] = []
+    """Places in the list of stages, all before this one."""
+    parallelism: int | None = None
+    """Parallel calls, or a DataLoader's workers. -1 is AUTOTUNE."""
+    buffer_size: int | None = None
+    elements: int | None = None
+    """How many it yields in an epoch, if that is known and finite."""
+    python: bool = False
+    removable: bool = False
+    """It does nothing, so tf.data may have left it out."""
+    persistent: bool = False
+    """A DataLoader keeps its workers between epochs."""
+
+
+class CaptureNotes(msgspec.Struct):
+    format: int
+    capture: str | None = None
+    """The same for every rank of one capture."""
+    stages: list[NotedStage] = []
+    """Source first; the last one feeds the loop."""
+    warmup_fetch_ms: list[float] = []
+    """The first includes making the iterator."""
+    batches_per_epoch: int | None = None

@@ -1,0 +1,109 @@
+"""The report that `diagnose` gives. Fields may be added; none is removed or changes its meaning."""
+
+from dataclasses import dataclass, field
+
+from stepsight.model.finding import Finding
+
+PARTS = ("input", "host", "compile", "compute", "transfer", "collective")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    number: int
+    start_ms: float
+    """From the start of its host's trace."""
+    ms: float
+    parts_ms: dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A pipeline stage as the user wrote it. Times are per step; they are None for a stage that left no event."""
+
+    kind: str
+    position: int
+    name: str | None
+    """The stage's `name=`, or else its function's."""
+    source: str | None
+    inputs: list[int] = field(default_factory=list)
+    """Places in the profile's `pipeline`."""
+    wait_ms: float | None = None
+    """How much of the loop's wait is this stage's own doing."""
+    busy_ms: float | None = None
+    """Its own work, summed over threads, whether or not the loop waited for it."""
+    elements: float | None = None
+    parallelism: float | None = None
+    buffered: float | None = None
+    buffer_size: float | None = None
+    python: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Op:
+    """Per step, and per device where there are several."""
+
+    name: str
+    calls: float
+    self_ms: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    host: str
+    file: str
+    steps: int
+    step_ms: float
+    percent: dict[str, float]
+    verdict: str
+    bottleneck: Stage | None
+    per_step: list[Step]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """One capture. Its figures are the straggler's, or without one the mean of its hosts."""
+
+    run: str
+    capture: str
+    framework: str
+    devices: list[str]
+    steps: int
+    steps_inferred: bool
+    step_ms: float
+    spread_ms: float
+    """The standard deviation between steps."""
+    percent: dict[str, float]
+    verdict: str
+    straggler: str | None
+    bottleneck: Stage | None
+    per_step: list[Step]
+    pipeline: list[Stage]
+    """Source first."""
+    ops: list[Op]
+    """The costliest, first."""
+    hosts: list[Host]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """A file that could not be read."""
+
+    path: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkippedRule:
+    rule: str
+    run: str
+    capture: str | None = None
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    schema: int = 1
+    profiles: list[Profile]
+    findings: list[Finding]
+    problems: list[Problem]
+    skipped_rules: list[SkippedRule]

@@ -1,0 +1,179 @@
+"""One process's profile as columns, whatever wrote it. Times are picoseconds from the trace's own start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times: TypeAlias = NDArray[np.int64]
+Indices: TypeAlias = NDArray[np.integer]
+Mask: TypeAlias = NDArray[np.bool_]
+Floats: TypeAlias = NDArray[np.float64]
+
+PS_PER_US = 10**6
+PS_PER_MS = 10**9
+
+
+class Role(IntEnum):
+    """What an event means. Importers decide this, so that no analysis needs to know a framework's names."""
+
+    OTHER = 0
+    STEP = 1
+    FETCH = 2
+    """Its thread waits for a batch."""
+    GRAPH_FETCH = 3
+    """A compiled function waits for a batch, on whichever thread."""
+    CALL = 4
+    """Python calls a compiled function."""
+    TRACED_CALL = 5
+    """A call that had to trace its function first."""
+    COMPILE = 6
+    OP = 7
+    """A model op on the host, or a kernel on a device."""
+    COLLECTIVE = 8
+    TRANSFER = 9
+    PROGRAM = 10
+    """A device runs a compiled program; its ops are on another track."""
+    UPDATE = 11
+    """An optimiser step."""
+    PYTHON = 12
+    STAGE = 13
+    """A tf.data stage is asked for an element."""
+    INPUT_OP = 14
+    """An op that prepares data."""
+    ANNOTATION = 15
+    """A range that the user named."""
+
+
+@dataclass
+class Track:
+    """A thread, or a device's stream."""
+
+    name: str
+    group: Literal["host", "input", "device"]
+    device: str | None = None
+
+
+@dataclass(eq=False)
+class TracedStage:
+    """A pipeline stage as the user wrote it. Stages that tf.data fused share their events."""
+
+    kind: str
+    events: Indices
+    name: str | None = None
+    inputs: dict[int, "TracedStage"] = field(default_factory=dict)
+    """By argument position; one that never ran is missing."""
+    inner: "TracedStage | None" = None
+    """The datasets that an interleave or flat_map makes."""
+    parallel: bool = False
+    """As written; tf.data may run a serial map in parallel all the same."""
+    parallelism: float | None = None
+    autotuned: bool = False
+    buffered: float | None = None
+    buffer_limit: float | None = None
+    function_ps: int | None = None
+    """Time in its function summed over threads, where that runs apart from the stage's own events."""
+    python: bool = False
+    fused_with_next: bool = False
+    """tf.data merged its function with that of the next stage, so their costs cannot be told apart."""
+
+    def upstream(self) -> list["TracedStage"]:
+        return [self.inputs[slot] for slot in sorted(self.inputs)] + ([self.inner] if self.inner else [])
+
+
+@dataclass
+class MemoryCurve:
+    name: str
+    times: Times
+    bytes_in_use: Times
+
+
+def _no_indices() -> Indices:
+    return np.empty(0, np.int64)
+
+
+@dataclass(eq=False, kw_only=True)
+class Trace:
+    """Events are ordered by track, then start, then longest first."""
+
+    host: str
+    framework: Literal["tensorflow", "jax", "pytorch"]
+    epoch_ns: int | None
+    """When time zero was, if the file says."""
+    duration: int
+    tracks: list[Track]
+    track_offsets: Times
+    """Track n has the events from track_offsets[n] up to track_offsets[n + 1]."""
+    names: list[str]
+    name: NDArray[np.int32]
+    start: Times
+    end: Times
+    role: NDArray[np.uint8]
+    parent: NDArray[np.int32]
+    """The innermost event around each one on its track, or -1."""
+    details: Callable[[int], dict[str, str]]
+    """Everything else that the file says about one event."""
+    step_numbers: dict[int, int] = field(default_factory=dict)
+    link_from: Indices = field(default_factory=_no_indices)
+    link_to: Indices = field(default_factory=_no_indices)
+    """link_from[n] launched or produced link_to[n]."""
+    pipelines: list[TracedStage] = field(default_factory=list)
+    """The last stage of each."""
+    memory: list[MemoryCurve] = field(default_factory=list)
+    asynchronous_ops: bool = False
+    """Whether host ops may run on after the call that asked for them has returned."""
+    source_bytes: int = 0
+    """How much of the file `details` holds on to."""
+
+    def with_role(self, *roles: Role) -> Indices:
+        chosen = self.role == roles[0]
+        for role in roles[1:]:
+            chosen |= self.role == role
+        return np.flatnonzero(chosen)
+
+    def track_of(self, events: Indices) -> Indices:
+        return np.searchsorted(self.track_offsets, events, side="right") - 1
+
+    def on_tracks(self, events: Indices, wanted: Callable[[Track], bool]) -> Indices:
+        chosen = np.array([wanted(track) for track in self.tracks], dtype=bool)
+        kept: Indices = events[chosen[self.track_of(events)]]
+        return kept
+
+    def on_device(self, device: str | None, *roles: Role) -> Indices:
+        """Events of a device, or with None those of the host."""
+        return self.on_tracks(self.with_role(*roles), lambda track: track.device == device)
+
+    def by_start(self, events: Indices) -> Indices:
+        return events[np.argsort(self.start[events], kind="stable")]
+
+    def lengths(self, events: Indices) -> Times:
+        return self.end[events] - self.start[events]
+
+    def named(self, wanted: Callable[[str], object]) -> Indices:
+        return np.flatnonzero(np.array([bool(wanted(name)) for name in self.names], dtype=bool)[self.name])
+
+    def enclosing(self, events: Indices, candidates: Indices) -> Indices:
+        """For each event, the innermost of `candidates` around it, or -1."""
+        # The spare last place stops the climb at a parent of -1.
+        stops = np.zeros(len(self.parent) + 1, dtype=bool)
+        stops[candidates] = stops[-1] = True
+        found = self.parent[events]
+        climbing = np.flatnonzero(~stops[found])
+        while len(climbing):
+            found[climbing] = self.parent[found[climbing]]
+            climbing = climbing[~stops[found[climbing]]]
+        return found
+
+    def outermost(self, events: Indices) -> Indices:
+        kept: Indices = events[self.enclosing(events, events) < 0]
+        return kept
+
+    @cached_property
+    def devices(self) -> list[str]:
+        """Accelerators that computed something."""
+        busy = np.unique(self.track_of(self.with_role(Role.OP, Role.PROGRAM, Role.COLLECTIVE)))
+        return list(dict.fromkeys(device for track in busy if (device := self.tracks[track].device)))

@@ -1,0 +1,1 @@
+"""From a folder to a report, and from two to their difference."""

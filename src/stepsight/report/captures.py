@@ -1,0 +1,104 @@
+"""Reads one capture's files and sums them up."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stepsight.bottlenecks.analysis import Analysis, analyse
+from stepsight.bottlenecks.summary import Summary, summarise
+from stepsight.model import notes
+from stepsight.model.errors import StepsightError
+from stepsight.model.report import Problem
+from stepsight.model.trace import Trace
+from stepsight.storage.locations import open_store
+from stepsight.storage.store import Entry, Store, StoreError, readable
+from stepsight.traces.discovery import Capture, Finder, ProfileFile
+from stepsight.traces.files import read_notes, read_trace
+from stepsight.traces.limits import UnreadableError
+
+# Takes a file's path and how much of it is done, from 0 to 1.
+Progress = Callable[[str, float], None]
+UNREADABLE = (UnreadableError, StoreError, FileNotFoundError)
+
+
+@dataclass
+class Source:
+    """What a path that the user gave holds."""
+
+    store: Store
+    captures: list[Capture]
+    problems: list[Problem]
+
+
+def open_source(path: str | os.PathLike[str]) -> Source:
+    text = os.fspath(path)
+    local = Path(text.removeprefix("file://")).expanduser()
+    is_local = "://" not in text.removeprefix("file://")
+    try:
+        if is_local and text and not local.exists():
+            raise StepsightError(f"{readable(text)} does not exist.")
+        if is_local and local.is_file():
+            return _one_file(local.absolute())
+    except (OSError, ValueError) as error:
+        raise StepsightError(f"Cannot open {readable(text)}: {getattr(error, 'strerror', error)}.") from None
+    store = open_store(text)
+    captures, messages = Finder(store, local.resolve().as_posix() if is_local else text.rstrip("/")).captures()
+    return Source(store, captures, [Problem(path="", message=message) for message in messages])
+
+
+def _one_file(file: Path) -> Source:
+    def entry(path: Path) -> Entry:
+        return Entry(path.name, path.stat().st_size, 0.0, "")
+
+    store = open_store(file.parent)
+    beside = file.with_name(file.name + notes.SUFFIX)
+    only = ProfileFile(entry(file), entry(beside) if beside.is_file() else None)
+    return Source(store, [Finder(store, file.parent.as_posix()).single(only)], [])
+
+
+def problem_with(path: str, error: Exception) -> Problem:
+    name = readable(path)
+    if isinstance(error, StoreError):
+        return Problem(path=name, message=str(error))
+    return Problem(path=name, message=f"{name} {error if isinstance(error, UnreadableError) else 'is gone.'}")
+
+
+def summarise_capture(
+    store: Store,
+    capture: Capture,
+    run: str,
+    progress: Progress = lambda _path, _done: None,
+    load: Callable[[Entry], Trace] | None = None,
+) -> tuple[Summary | None, list[Problem]]:
+    """Files that cannot be read are left out. `load` lets a caller keep the traces."""
+    hosts: list[Analysis] = []
+    files, problems = [], []
+    for file in capture.files:
+        noted = None
+        try:
+            noted = read_notes(store, file.notes) if file.notes else None
+        except UNREADABLE as error:
+            problems.append(problem_with(file.trace.path + notes.SUFFIX, error))
+        try:
+            hosts.append(analyse(load(file.trace) if load else _read(store, file.trace, progress), noted))
+            files.append(readable(file.trace.path))
+        except UNREADABLE as error:
+            problems.append(problem_with(file.trace.path, error))
+    return summarise(run, capture.name, _told_apart(hosts, files), files) if hosts else None, problems
+
+
+def _read(store: Store, entry: Entry, progress: Progress) -> Trace:
+    progress(entry.path, 0.0)
+    return read_trace(store, entry, lambda done: progress(entry.path, done))
+
+
+def _told_apart(hosts: list[Analysis], files: list[str]) -> list[Analysis]:
+    """Processes on one machine share its name."""
+    counts = Counter(host.host for host in hosts)
+    names = [file.rpartition("/")[2].removesuffix(".xplane.pb") for file in files]
+    names = names if len(set(names)) == len(names) else files
+    return [
+        replace(host, host=name) if counts[host.host] > 1 else host for host, name in zip(hosts, names, strict=True)
+    ]

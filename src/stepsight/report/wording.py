@@ -1,0 +1,41 @@
+"""The sentences that the terminal and the pages share."""
+
+from stepsight.model.report import Profile
+from stepsight.model.stage_kinds import located
+from stepsight.model.units import duration
+from stepsight.report.difference import Difference
+
+VERDICTS = {
+    "input": "Input-bound: {share} of each {step} step is spent waiting for data",
+    "host": "Host-bound: {share} of each {step} step goes to Python and other host work",
+    "compile": "Compile-bound: {share} of each {step} step goes to tracing and compiling",
+    "compute": "Compute-bound: {share} of each {step} step goes to the model's own ops",
+    "transfer": "Transfer-bound: {share} of each {step} step goes to copying memory",
+    "collective": "Communication-bound: {share} of each {step} step goes to collectives",
+}
+
+
+def verdict_sentence(profile: Profile) -> str:
+    sentence = VERDICTS[profile.verdict].format(
+        share=f"{profile.percent[profile.verdict]:.0f}%", step=duration(profile.step_ms)
+    )
+    if stage := profile.bottleneck:
+        if profile.verdict != "input":
+            sentence += f", but {profile.percent['input']:.0f}% is spent waiting for data"
+        sentence += f", from {'the ' * (stage.kind == 'DataLoader')}{located(stage.kind, stage.name, stage.source)}"
+    if profile.straggler:
+        sentence += f". The other hosts wait for {profile.straggler}"
+    return f"{sentence}."
+
+
+def change_sentence(difference: Difference) -> str:
+    step, before, after = difference.step, difference.before.step_ms, difference.after.step_ms
+    times = f"{duration(before)} → {duration(after)} a step"
+    if step.noise_ms is not None and not step.exceeds_spread:
+        return f"No clear change: {times}, within the spread between steps (±{duration(step.noise_ms)})."
+    ratio = max(before, after) / max(min(before, after), 1e-6)
+    size = f"{ratio:.1f}x" if ratio >= 1.5 else f"{abs(difference.change_percent):.1f}%"
+    headline = f"{size} {'slower' if after > before else 'faster'}: {times}"
+    if step.noise_ms is None:
+        return f"{headline}. A single step gives no spread to judge this by."
+    return f"{headline}, beyond the spread between steps (±{duration(step.noise_ms)})."

@@ -1,0 +1,1 @@
+"""Profile files: finding them, and one importer for each format, to a Trace."""

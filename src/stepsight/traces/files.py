@@ -1,0 +1,93 @@
+"""One profile file, from its bytes to a Trace."""
+
+import re
+import zlib
+from collections.abc import Callable
+
+import msgspec
+
+from stepsight.model import notes
+from stepsight.model.trace import Trace
+from stepsight.storage.store import Entry, Store
+from stepsight.traces import limits
+from stepsight.traces.limits import UnreadableError
+
+XPLANE = ".xplane.pb"
+GZIP_MAGIC = b"\x1f\x8b"
+PIECE = 2**18
+
+Progress = Callable[[float], None]
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def worker_of(path: str) -> str:
+    """The host in a file's name: `worker0.xplane.pb`, or `worker0.1623143089861.pt.trace.json`."""
+    bare = re.sub(r"\.xplane\.pb$|(\.\d{10,})?(\.pt)?(\.trace)?\.json(\.gz)?$", "", base_name(path))
+    return bare.encode(errors="replace").decode() or "host"
+
+
+def read_trace(store: Store, entry: Entry, progress: Progress = lambda _: None) -> Trace:
+    """Raises UnreadableError, StoreError or FileNotFoundError."""
+    from stepsight.traces.kineto import read_kineto
+    from stepsight.traces.xplane import read_xplane
+
+    if entry.size == 0:
+        raise UnreadableError("is empty.")
+    if entry.size > limits.MAX_BYTES:
+        raise limits.too_large()
+    try:
+        data = store.read(entry.path, 0, entry.size)
+        if data[:2] == GZIP_MAGIC:
+            data = _inflate(data, lambda done: progress(0.3 * done))
+        # A file that was named directly may have any name, so its content decides.
+        is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', bytes(data[:4096]))
+        if entry.path.endswith(XPLANE) or not (is_json or ".json" in base_name(entry.path)):
+            return read_xplane(data, worker_of(entry.path), progress)
+        return read_kineto(data, worker_of(entry.path), lambda done: progress(0.3 + 0.7 * done))
+    except MemoryError:
+        raise UnreadableError("does not fit in this machine's memory.") from None
+
+
+def _inflate(data: memoryview, progress: Progress) -> memoryview:
+    result = bytearray()
+    stream = zlib.decompressobj(wbits=31)
+    for at in range(0, len(data), PIECE):
+        pending = bytes(data[at : at + PIECE])
+        while pending and not (stream.eof and pending[0] != GZIP_MAGIC[0]):
+            if stream.eof:
+                stream = zlib.decompressobj(wbits=31)
+            try:
+                result += stream.decompress(pending, 32 * PIECE)
+            except zlib.error as error:
+                raise UnreadableError(f"is damaged: gzip says {str(error).rpartition(': ')[2]}.") from None
+            pending = stream.unused_data if stream.eof else stream.unconsumed_tail
+            if len(result) > limits.MAX_BYTES:
+                raise limits.too_large()
+            if len(result) > max(limits.EXPANSION_CHECKED_FROM, limits.MAX_EXPANSION * (at + PIECE)):
+                raise UnreadableError(f"expands more than {limits.MAX_EXPANSION} times, which no real trace does.")
+        progress(at / len(data))
+    result += stream.flush()
+    if not stream.eof:
+        raise UnreadableError("is cut off: its gzip stream ends early.")
+    return memoryview(result)
+
+
+def read_notes(store: Store, entry: Entry) -> notes.CaptureNotes:
+    if entry.size > limits.MAX_NOTES_BYTES:
+        raise UnreadableError(f"is over {limits.MAX_NOTES_BYTES // 2**20} MiB, the limit for a capture's notes.")
+    try:
+        found = msgspec.json.decode(store.read(entry.path, 0, entry.size), type=notes.CaptureNotes)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableError(f"is damaged: {error}.") from None
+    if found.format > notes.FORMAT:
+        raise UnreadableError(f"has format {found.format}, from a newer Stepsight.")
+    if len(found.stages) > limits.MAX_STAGES:
+        raise UnreadableError(f"lists more than {limits.MAX_STAGES} stages.")
+    # Each stage feeds one other: a dataset that is used twice is listed twice.
+    used = [(place, consumer) for consumer, stage in enumerate(found.stages) for place in stage.inputs]
+    if len({place for place, _ in used}) < len(used) or any(not 0 <= place < consumer for place, consumer in used):
+        raise UnreadableError("is damaged: its stages do not form a pipeline.")
+    return found

@@ -1,0 +1,256 @@
+"""Imports PyTorch's traces: the Trace Event Format, as Kineto writes it.
+
+Spans (`X`) and instants are kept. Flows are skipped, since correlation ids say the same more completely.
+"""
+
+import json
+import re
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stepsight.model.trace import Indices, MemoryCurve, Role, Times, Trace, Track
+from stepsight.traces import columns, kineto_roles
+from stepsight.traces.columns import Names, look_up
+from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times
+from stepsight.wire.json_items import separators
+
+# Decoded events take ten times their text, so only this many exist at once.
+CHUNK_EVENTS = 4096
+KEY = re.compile(rb'\s*"(\w+)"\s*:\s*')
+EPOCH_2001_US = 10**15
+
+
+class _Arguments(msgspec.Struct, gc=False):
+    correlation: Any = None
+    name: Any = None
+    change: Any = msgspec.field(default=None, name="Bytes")
+    total: Any = msgspec.field(default=None, name="Total Allocated")
+    device_type: Any = msgspec.field(default=None, name="Device Type")
+    device_id: Any = msgspec.field(default=None, name="Device Id")
+
+
+class _Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = 0.0
+    dur: float = 0.0
+    args: _Arguments | None = None
+
+
+_DECODER = msgspec.json.Decoder(list[_Event], strict=False)
+
+
+@dataclass
+class _Collected:
+    kinds: dict[tuple[str, str], int] = field(default_factory=dict)
+    """Numbers for each category and name."""
+    threads: dict[tuple[int | str, int | str], int] = field(default_factory=dict)
+    thread_names: dict[tuple[str, str], str] = field(default_factory=dict)
+    numbers: "array[int]" = field(default_factory=lambda: array("q"))
+    """Four for each event: its place in the file, kind, thread and correlation id."""
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+    allocations: dict[tuple[str, bool], "array[float]"] = field(default_factory=dict)
+    """Times and sizes in turn, by device and by whether the sizes are totals or changes."""
+
+    def add(self, first: int, events: list[_Event]) -> None:
+        kinds, threads, numbers, times = self.kinds, self.threads, self.numbers, self.times
+        for place, event in enumerate(events, first):
+            arguments = event.args
+            if event.ph not in ("X", "i", "I"):
+                if event.name == "thread_name" and arguments:
+                    self.thread_names[str(event.pid), str(event.tid)] = str(arguments.name)
+            elif event.name == "[memory]":
+                self._add_allocation(event.ts, arguments or _Arguments())
+            # These two cover the capture itself, and are not work.
+            elif event.cat != "Trace" and event.pid not in ("Traces", ""):
+                correlation = arguments.correlation if arguments else None
+                numbers.extend(
+                    (
+                        place,
+                        kinds.setdefault((event.cat, event.name), len(kinds)),
+                        threads.setdefault((event.pid, event.tid), len(threads)),
+                        correlation % 2**63 if type(correlation) is int else -1,
+                    )
+                )
+                times.extend((event.ts, event.dur))
+
+    def _add_allocation(self, time: float, arguments: _Arguments) -> None:
+        is_total = arguments.total is not None
+        size = arguments.total if is_total else arguments.change
+        if type(size) is int and abs(size) < 2**53:
+            device = f"GPU:{arguments.device_id}" if arguments.device_type else "CPU"
+            self.allocations.setdefault((device, is_total), array("d")).extend((time, size))
+
+
+def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], None]) -> Trace:
+    header, commas = _outline(data)
+    collected = _Collected()
+    for first in range(0, len(commas) - 1, CHUNK_EVENTS):
+        last = min(first + CHUNK_EVENTS, len(commas) - 1)
+        collected.add(first, _decode(data, int(commas[first]) + 1, int(commas[last])))
+        progress(last / len(commas))
+    if not collected.kinds:
+        raise UnreadableError("holds no events: nothing ran while the profiler was on.")
+    if not any(kineto_roles.is_pytorch(*kind) for kind in collected.kinds):
+        raise UnreadableError("is a Chrome trace, but not one from PyTorch's profiler.")
+    return _trace(data, commas, collected, header, file_host)
+
+
+def _outline(data: memoryview) -> tuple[dict[str, Any], Times]:
+    """The small top-level members, and the separators of the events."""
+    opening = re.match(rb"(?:\xef\xbb\xbf)?\s*([\[{])", bytes(data[:4096]))
+    if not opening:
+        raise UnreadableError("is not a PyTorch trace: it is not JSON.")
+    members = separators(data, opening.start(1))
+    if members is None:
+        raise UnreadableError("is cut off: its JSON never closes.")
+    if opening[1] == b"[":
+        return {}, members
+    header, commas = {}, None
+    for key, start, end in _members(data, members):
+        if key == "traceEvents" and data[start] == ord("["):
+            commas = separators(data, start)
+        elif key in ("distributedInfo", "baseTimeNanoseconds", "host_name"):
+            header[key] = _lenient(bytes(data[start:end]), start)
+    if commas is None:
+        raise UnreadableError("is not a PyTorch trace: it has no traceEvents.")
+    return header, commas
+
+
+def _members(data: memoryview, commas: Times) -> Iterator[tuple[str, int, int]]:
+    for low, high in zip(commas[:1000].tolist(), commas[1:1001].tolist(), strict=False):
+        if key := KEY.match(data, low + 1, high):
+            yield key[1].decode(), key.end(), high
+
+
+def _decode(data: memoryview, start: int, end: int) -> list[_Event]:
+    text = b"".join((b"[", data[start:end], b"]"))
+    try:
+        return _DECODER.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        pass
+    try:
+        return msgspec.convert(_lenient(text, start), list[_Event], strict=False)
+    except msgspec.ValidationError as error:
+        cause = str(error).partition(" - at ")[0]
+        raise UnreadableError(f"is damaged or not a PyTorch trace: an event after byte {start}: {cause}.") from None
+
+
+def _lenient(text: bytes, at: int) -> Any:
+    """Kineto copies names and paths unescaped, so real traces hold control characters and stray backslashes."""
+    mended = re.sub(rb'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\', lambda match: match[1] or b"/", text)
+    try:
+        return json.loads(re.sub(r",\s*\]$", "]", mended.decode(errors="replace")), strict=False)
+    except (ValueError, RecursionError) as error:
+        raise UnreadableError(f"is damaged: its JSON breaks near byte {at + getattr(error, 'pos', 0)}.") from None
+
+
+def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[str, Any], file_host: str) -> Trace:
+    places, kinds, threads, correlations = np.frombuffer(collected.numbers, np.int64).reshape(-1, 4).T
+    stamps, lengths = np.frombuffer(collected.times).reshape(-1, 2).T
+    # A kernel whose time was lost is stamped zero.
+    timed = stamps > 0 if np.median(stamps) > MAX_DURATION_PS / 1e6 else np.ones(len(stamps), bool)
+    origin_us = float(stamps[timed].min())
+    if not (stamps[timed] - origin_us + np.abs(lengths[timed])).max() < MAX_DURATION_PS / 1e6:
+        raise impossible_times()
+    start = _picoseconds(np.where(timed, stamps - origin_us, 0))
+    end = start + _picoseconds(np.where(timed, np.maximum(lengths, 0), 0))
+    tracks, track = _tracks(collected, kinds, threads)
+    order = np.lexsort((-end, start, track))
+    order = order[timed[order]]
+    start, end, kinds, places, correlations = (column[order] for column in (start, end, kinds, places, correlations))
+    offsets = np.searchsorted(track[order], np.arange(len(tracks) + 1))
+    names = Names()
+    name_of_kind = np.array([names.number(kineto_roles.shown_name(name)) for _, name in collected.kinds], np.int32)
+    base_ns = header.get("baseTimeNanoseconds")
+    epoch_ns = round(origin_us * 1000) + (base_ns if type(base_ns) is int and origin_us < EPOCH_2001_US else 0)
+    trace = Trace(
+        host=_host(header, file_host),
+        framework="pytorch",
+        epoch_ns=epoch_ns if epoch_ns > EPOCH_2001_US * 1000 else None,
+        duration=int(end.max()),
+        tracks=tracks,
+        track_offsets=offsets,
+        names=names.texts,
+        name=name_of_kind[kinds],
+        start=start,
+        end=end,
+        role=np.array([kineto_roles.role_of(*kind) for kind in collected.kinds], np.uint8)[kinds],
+        parent=columns.parents(start, end, offsets),
+        details=lambda event: _details(data, int(commas[places[event]]) + 1, int(commas[places[event] + 1])),
+        memory=[_curve(*key, values, origin_us) for key, values in collected.allocations.items()],
+        source_bytes=len(data),
+    )
+    written = [name for _, name in collected.kinds]
+    for marker in trace.with_role(Role.STEP).tolist():
+        trace.step_numbers[marker] = int(written[kinds[marker]].rpartition("#")[2])
+    _link(trace, correlations)
+    kineto_roles.refine_roles(trace)
+    return trace
+
+
+def _picoseconds(microseconds: np.ndarray) -> Times:
+    result: Times = np.rint(microseconds * 1000).astype(np.int64) * 1000
+    return result
+
+
+def _host(header: dict[str, Any], file_host: str) -> str:
+    info = header.get("distributedInfo")
+    rank = info.get("rank") if isinstance(info, dict) and info.get("world_size") != 1 else None
+    # A name that the user gave to the worker says more than its rank; the default, host_pid, says less.
+    return f"rank{rank}" if type(rank) is int and not re.fullmatch(r"[A-Za-z]+[-_]?\d{1,3}", file_host) else file_host
+
+
+def _tracks(collected: _Collected, kinds: Indices, threads: Indices) -> tuple[list[Track], Indices]:
+    device_kinds = [kineto_roles.device_kind(category) for category, _ in collected.kinds]
+    sorts = sorted({kind or "" for kind in device_kinds})
+    pairs, inverse = np.unique(
+        threads * len(sorts) + np.array([sorts.index(kind or "") for kind in device_kinds])[kinds], return_inverse=True
+    )
+    written = list(collected.threads)
+    tracks: list[Track] = []
+    numbers: dict[tuple[str, str, str], int] = {}
+    track_of_pair = []
+    for pair in pairs.tolist():
+        # One thread may be written as 25738 and as "25738".
+        process, thread = map(str, written[pair // len(sorts)])
+        sort = sorts[pair % len(sorts)]
+        track_of_pair.append(numbers.setdefault((process, thread, sort), len(tracks)))
+        if track_of_pair[-1] == len(tracks):
+            name = collected.thread_names.get((process, thread), "").strip()
+            if sort:
+                stream = thread if thread.startswith("stream") else f"stream {thread}"
+                tracks.append(Track(stream, "device", f"{sort}:{process}"))
+            else:
+                tracks.append(Track(re.sub(r"^thread -?\d+ \((.+)\)$", r"\1", name) or "thread", "host"))
+    return tracks, np.array(track_of_pair)[inverse]
+
+
+def _link(trace: Trace, correlations: Indices) -> None:
+    events = np.flatnonzero(correlations > 0)
+    kernels = trace.on_tracks(events, lambda track: track.device is not None)
+    launches = trace.on_tracks(events, lambda track: track.device is None)
+    sources = look_up(correlations[launches], launches, correlations[kernels])
+    trace.link_from, trace.link_to = sources[sources >= 0], kernels[sources >= 0]
+
+
+def _curve(device: str, is_total: bool, values: "array[float]", origin_us: float) -> MemoryCurve:
+    stamps, sizes = np.frombuffer(values).reshape(-1, 2).T
+    order = np.argsort(stamps, kind="stable")
+    times = _picoseconds(np.nan_to_num(stamps[order] - origin_us).clip(0, MAX_DURATION_PS / 1e6))
+    in_use = sizes[order] if is_total else np.cumsum(sizes[order])
+    return MemoryCurve(device if is_total else f"{device}, since the capture began", times, in_use.astype(np.int64))
+
+
+def _details(data: memoryview, start: int, end: int) -> dict[str, str]:
+    event = _lenient(bytes(data[start:end]), start)
+    arguments = {"category": event.get("cat", "")} | (event.get("args") or {})
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}

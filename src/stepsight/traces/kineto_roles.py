@@ -1,0 +1,96 @@
+"""What PyTorch's events mean, under today's categories and those of 2021."""
+
+import re
+
+import numpy as np
+
+from stepsight.model.notes import FETCH_MARKER, STEP_MARKER
+from stepsight.model.trace import Role, Trace, TracedStage
+from stepsight.traces.python_fetches import mark_python_fetches
+
+DEVICE_ROLES = {
+    "kernel": Role.OP,
+    "gpu_memcpy": Role.TRANSFER,
+    "memcpy": Role.TRANSFER,
+    "gpu_memset": Role.TRANSFER,
+    "memset": Role.TRANSFER,
+    "mtia_ccp_events": Role.OP,
+    "gpu_user_annotation": Role.OTHER,
+    "cuda_sync": Role.OTHER,
+}
+HOST_OPS = ("cpu_op", "operator")
+STEP = re.compile(rf"(ProfilerStep|{STEP_MARKER})#\d{{1,18}}")
+LOADER = "enumerate(DataLoader)#"
+COMPILE = re.compile(r".* \(dynamo_timed\)|dynamo|entire_frame_compile|backend_compile|inductor_compile")
+HOST_COLLECTIVE = re.compile(r"(gloo|nccl|mpi|ucc|xccl):\w|c10d::|_c10d_functional::|record_param_comms")
+DEVICE_COLLECTIVE = re.compile(r"(?i)[nrhx]ccl|cross_device_reduce")
+MTIA_WAIT = re.compile(r"(?i)event_(wait|record)")
+MTIA_COPY = re.compile(r"(?i)dma_request")
+
+
+def is_pytorch(category: str, name: str) -> bool:
+    known = (*HOST_OPS, "kernel", "user_annotation", "cuda_runtime", "python_function")
+    return category.lower() in known or name.startswith("aten::")
+
+
+def device_kind(category: str) -> str | None:
+    if category.lower() not in DEVICE_ROLES:
+        return None
+    return "MTIA" if category.startswith("mtia") else "GPU"
+
+
+def shown_name(name: str) -> str:
+    """A step's number is kept apart, so that all steps have one name."""
+    marker = STEP.fullmatch(name)
+    # Lone surrogates, which JSON can spell, could not be printed.
+    return marker[1] if marker else name.encode(errors="replace").decode()
+
+
+def role_of(category: str, name: str) -> Role:
+    category = category.lower()
+    if category in DEVICE_ROLES:
+        return _device_role(category, name)
+    if STEP.fullmatch(name):
+        return Role.STEP
+    if name == FETCH_MARKER or name.startswith(LOADER):
+        return Role.FETCH
+    if COMPILE.fullmatch(name):
+        return Role.COMPILE
+    if HOST_COLLECTIVE.match(name):
+        return Role.COLLECTIVE
+    if name.startswith("Optimizer.step#"):
+        return Role.UPDATE
+    if category == "python_function":
+        return Role.PYTHON
+    # Old traces file the user's ranges under ops.
+    if category == "user_annotation" or (category == "operator" and not re.search(r"::|Backward\d*$", name)):
+        return Role.ANNOTATION
+    return Role.OP if category in HOST_OPS or name.startswith("aten::") else Role.OTHER
+
+
+def _device_role(category: str, name: str) -> Role:
+    if category == "mtia_ccp_events" and MTIA_WAIT.search(name):
+        return Role.OTHER
+    if category == "mtia_ccp_events" and MTIA_COPY.search(name):
+        return Role.TRANSFER
+    role = DEVICE_ROLES[category]
+    return Role.COLLECTIVE if role == Role.OP and DEVICE_COLLECTIVE.search(name) else role
+
+
+def refine_roles(trace: Trace) -> None:
+    """What a name alone cannot say."""
+    mark_python_fetches(trace)
+    ops = trace.on_device(None, Role.OP)
+    trace.role[ops[trace.enclosing(ops, trace.with_role(Role.FETCH)) >= 0]] = Role.INPUT_OP
+    trace.role[ops[trace.enclosing(ops, trace.with_role(Role.COMPILE)) >= 0]] = Role.OTHER
+    for number, track in enumerate(trace.tracks):
+        if track.name.startswith("pt_data_"):
+            track.group = "input"
+            roles = trace.role[trace.track_offsets[number] : trace.track_offsets[number + 1]]
+            roles[roles == Role.OP] = Role.INPUT_OP
+    for parallel in (False, True):
+        prefix = f"{LOADER}_{'MultiProcessing' if parallel else 'SingleProcess'}"
+        events = trace.named(lambda name, prefix=prefix: name.startswith(prefix))  # type: ignore[misc]
+        events = np.intersect1d(events, trace.with_role(Role.FETCH))
+        if len(events):
+            trace.pipelines.append(TracedStage("DataLoader", events, parallel=parallel))

@@ -1,0 +1,164 @@
+"""Protobuf messages to columns, for XSpace files. Compiled; runs without the GIL.
+
+Messages are given as byte ranges of one buffer. Unknown fields are skipped, and so are known ones of the wrong
+wire type, as the protobuf library does.
+"""
+
+import cython
+import numpy as np
+from cython.cimports.libc.stdint import int8_t, int64_t, uint8_t
+from cython.cimports.stepsight.wire.cursor import (
+    CUT_OFF,
+    DONE,
+    FIXED64,
+    FOUND,
+    SIZED,
+    VARINT,
+    Cursor,
+    cursor_over,
+    next_field,
+)
+
+Bytes = cython.typedef(cython.const[cython.uchar][::1])
+Numbers = cython.typedef(cython.const[int64_t][::1])
+Size = cython.typedef(cython.Py_ssize_t)
+
+
+class WireError(ValueError):
+    def __init__(self, cut_off, at):
+        super().__init__(f"{'cut off' if cut_off else 'malformed'} at byte {at}")
+        self.cut_off = cut_off
+        self.at = at
+
+
+def children(data: Bytes, start: Size, end: Size, number: cython.uint):
+    """The ranges of every length-delimited field `number` of one message."""
+    count: Size = 0
+    status: cython.int
+    cursor: Cursor = cursor_over(start, end)
+    with cython.nogil:
+        while (status := next_field(data, cython.address(cursor))) == FOUND:
+            count += cursor.number == number and cursor.kind == SIZED
+    if status != DONE:
+        raise WireError(status == CUT_OFF, cursor.at)
+    ranges = np.empty((2, count), np.int64)
+    found: int64_t[:, ::1] = ranges
+    cursor = cursor_over(start, end)
+    count = 0
+    with cython.nogil:
+        while next_field(data, cython.address(cursor)) == FOUND:
+            if cursor.number == number and cursor.kind == SIZED:
+                found[0, count] = cursor.start
+                found[1, count] = cursor.at
+                count += 1
+    return ranges[0], ranges[1]
+
+
+def field(data: Bytes, starts: Numbers, ends: Numbers, number: cython.uint, sized: cython.bint):
+    """Field `number` of each message: the range of a sized one, or a varint and nothing. Zeros where absent."""
+    result = np.zeros((2, starts.shape[0]), np.int64)
+    found: int64_t[:, ::1] = result
+    status: cython.int = DONE
+    cursor: Cursor = cursor_over(0, 0)
+    index: Size
+    with cython.nogil:
+        for index in range(starts.shape[0]):
+            cursor = cursor_over(starts[index], ends[index])
+            while (status := next_field(data, cython.address(cursor))) == FOUND:
+                if cursor.number == number and sized and cursor.kind == SIZED:
+                    found[0, index] = cursor.start
+                    found[1, index] = cursor.at
+                elif cursor.number == number and not sized and cursor.kind == VARINT:
+                    found[0, index] = cython.cast(int64_t, cursor.value)
+            if status != DONE:
+                break
+    if status != DONE:
+        raise WireError(False, cursor.at)
+    return result[0], result[1]
+
+
+def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint, wanted: Numbers):
+    """Read XEvents, or any message that holds XStats in `stats_field`.
+
+    Gives fields 1 to 3 as rows (metadata id, offset, duration), then the stats whose id is in the sorted `wanted`:
+    the message's index, the id's place in `wanted`, the value's field number, and the value. For text and bytes the
+    value is where they start, and a last column says where they end.
+    """
+    heads = np.zeros((3, starts.shape[0]), np.int64)
+    head: int64_t[:, ::1] = heads
+    capacity: Size = 1024
+    rows, kinds = np.empty((capacity, 3), np.int64), np.empty((capacity, 2), np.uint8)
+    row: int64_t[:, ::1] = rows
+    kind: uint8_t[:, ::1] = kinds
+    count: Size = 0
+    status: cython.int = DONE
+    cursor: Cursor = cursor_over(0, 0)
+    stat: Cursor
+    index: Size
+    with cython.nogil:
+        for index in range(starts.shape[0]):
+            cursor = cursor_over(starts[index], ends[index])
+            while (status := next_field(data, cython.address(cursor))) == FOUND:
+                if cursor.kind == VARINT and cursor.number <= 3:
+                    head[cursor.number - 1, index] = cython.cast(int64_t, cursor.value)
+                elif cursor.kind == VARINT and cursor.number == 5:
+                    head[1, index] = 0  # num_occurrences shares a oneof with the offset
+                if cursor.number != stats_field or cursor.kind != SIZED:
+                    continue
+                if count == capacity:
+                    with cython.gil:
+                        capacity *= 2
+                        row = rows = np.resize(rows, (capacity, 3))
+                        kind = kinds = np.resize(kinds, (capacity, 2))
+                stat = cursor_over(cursor.start, cursor.at)
+                key: int64_t = 0
+                which: int8_t = 0
+                value: int64_t = 0
+                value_end: int64_t = 0
+                while (status := next_field(data, cython.address(stat))) == FOUND:
+                    if stat.number == 1 and stat.kind == VARINT:
+                        key = cython.cast(int64_t, stat.value)
+                    elif 2 <= stat.number <= 7 and stat.kind == wire_type(stat.number):
+                        which = stat.number
+                        value = stat.start if stat.kind == SIZED else cython.cast(int64_t, stat.value)
+                        value_end = stat.at
+                if status != DONE:
+                    break
+                place: Size = place_of(wanted, key)
+                if place >= 0 and which:
+                    row[count, 0], row[count, 1], row[count, 2] = index, value, value_end
+                    kind[count, 0], kind[count, 1] = place, which
+                    count += 1
+            if status != DONE:
+                break
+    if status != DONE:
+        raise WireError(False, cursor.at)
+    return heads, (rows[:count, 0], kinds[:count, 0], kinds[:count, 1], rows[:count, 1], rows[:count, 2])
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def wire_type(stat_field: cython.uint) -> cython.int:
+    if stat_field == 2:
+        return FIXED64
+    return SIZED if 5 <= stat_field <= 6 else VARINT
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(-9, check=False)
+def place_of(wanted: Numbers, key: int64_t) -> Size:
+    low: Size = 0
+    high: Size = min(wanted.shape[0], 256)
+    while low < high:
+        middle: Size = (low + high) // 2
+        if wanted[middle] == key:
+            return middle
+        if wanted[middle] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return -1
