@@ -11,9 +11,9 @@ Log messages and tagged run metadata are skipped.
 import cython
 import numpy as np
 from cython.cimports.libc.math import INFINITY, isfinite
-from cython.cimports.libc.stdint import int64_t, uint32_t
-from cython.cimports.libc.stdlib import calloc, free, realloc
-from cython.cimports.libc.string import memcmp, memcpy, memset, strlen
+from cython.cimports.libc.stdint import int64_t
+from cython.cimports.libc.stdlib import calloc, free
+from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.stepsight.wire.cursor import (
     DONE,
     FIXED64,
@@ -22,6 +22,7 @@ from cython.cimports.stepsight.wire.cursor import (
     VARINT,
     Cursor,
     as_double,
+    as_float,
     cursor_over,
     next_field,
 )
@@ -35,7 +36,9 @@ from cython.cimports.stepsight.wire.framing import (
     crc32c_prepare,
     payload_size,
     span,
+    word_at,
 )
+from cython.cimports.stepsight.wire.mould import Mould, fits_mould, read_stamp, take_mould
 from cython.cimports.stepsight.wire.summary import (
     AUDIO,
     HISTOGRAM,
@@ -48,6 +51,7 @@ from cython.cimports.stepsight.wire.summary import (
     read_value,
     span_of,
 )
+from cython.cimports.stepsight.wire.track import Name, Track, accepts, literal, new_point, resized, same
 
 Bytes = cython.typedef(cython.const[cython.uchar][::1])
 Text = cython.typedef(cython.pointer[cython.const[cython.uchar]])
@@ -56,20 +60,6 @@ Size = cython.typedef(cython.Py_ssize_t)
 # Why a scan stopped.
 NEEDS_BYTES, DAMAGED, RESTARTED = range(3)
 MOST_TRACKS = 200_000
-
-Name = cython.struct(text=Text, size=Size)
-Track = cython.struct(
-    tag=Name,
-    plugin=Name,
-    tag_hash=uint32_t,
-    holds_tensors=cython.bint,
-    width=cython.int,
-    words=cython.pointer[int64_t],
-    count=Size,
-    capacity=Size,
-    # Training loops log their tags in a fixed order, so this guess usually saves a look-up.
-    followed_by=Size,
-)
 
 crc32c_prepare()
 
@@ -102,35 +92,9 @@ def find_header(data: Bytes) -> int:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def literal(text: cython.p_const_char) -> Name:
-    return Name(cython.cast(Text, text), strlen(text))
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def same(a: Name, b: Name) -> cython.bint:
-    return a.size == b.size and memcmp(a.text, b.text, a.size) == 0
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def accepts(track: cython.pointer[Track], tag: Name, plugin: Name) -> cython.bint:
-    # TensorFlow 1 names the plugin only on a tag's first value.
-    return same(track.tag, tag) and (same(track.plugin, plugin) if plugin.size else track.holds_tensors)
-
-
-@cython.cfunc
-@cython.nogil
-def resized(block: cython.p_void, size: Size) -> cython.p_void:
-    block = realloc(block, size)
-    if block == cython.NULL:
-        with cython.gil:
-            raise MemoryError
-    return block
+def is_only_field(sized: Cursor, start: Size, end: Size) -> cython.bint:
+    # Its own key and length take two bytes at least, and so would any field before it.
+    return sized.start - start < 4 and sized.at == end
 
 
 @cython.final
@@ -161,6 +125,8 @@ class EventScanner:
     _step: int64_t
     _wall_time: cython.double
     _file_offset: int64_t
+    # Where its float32 lies, if its summary is that one scalar; otherwise -1.
+    _lone_float_at: Size
 
     def __cinit__(self):
         self.tracks = []
@@ -191,7 +157,7 @@ class EventScanner:
                 if size == BAD_HEADER or not checksum_follows(data, at + HEADER_SIZE, size):
                     damaged = True
                     break
-                restarted = self._read_event(data, at + HEADER_SIZE, at + HEADER_SIZE + size)
+                restarted = self._read_record(data, at + HEADER_SIZE, at + HEADER_SIZE + size)
                 at += HEADER_SIZE + size + FOOTER_SIZE
         return at, DAMAGED if damaged else RESTARTED if restarted else NEEDS_BYTES
 
@@ -225,8 +191,26 @@ class EventScanner:
     @cython.inline
     @cython.nogil
     @cython.exceptval(-9, check=False)
-    def _read_event(self, data: Bytes, start: Size, end: Size) -> cython.int:
+    def _read_record(self, data: Bytes, start: Size, end: Size) -> cython.int:
         """Returns whether it marks a restart."""
+        rest: Size = read_stamp(data, start, end, cython.address(self._wall_time), cython.address(self._step))
+        if rest >= 0 and self._track_count:
+            index: Size = self._tracks[self._previous].followed_by
+            track: cython.pointer[Track] = cython.address(self._tracks[index])
+            content: Text = span(data, rest, end)
+            if fits_mould(cython.address(track.mould), content, end - rest):
+                number: cython.double = as_float(word_at(content + track.mould.hole))
+                memcpy(new_point(track, self._step, self._wall_time) + 2, cython.address(number), 8)
+                self.held_bytes += 8 * track.width
+                self._note_wall_time(True)
+                self._previous = index
+                return False
+        return self._read_event(data, start, rest, end)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-9, check=False)
+    def _read_event(self, data: Bytes, start: Size, after_stamp: Size, end: Size) -> cython.int:
         field: Cursor = cursor_over(start, end)
         content: Cursor = cursor_over(start, start)
         self._step = 0
@@ -241,16 +225,14 @@ class EventScanner:
         if status != DONE or content.number == 0:
             self.foreign_records += status != DONE or (self._wall_time == 0 and end > start)
             return False
-        if isfinite(self._wall_time):
-            if self.first_wall_time == INFINITY:
-                self.first_wall_time = self._wall_time
-            # The version event is stamped by the clock even where the caller supplies all other times.
-            if content.number != 3:
-                if self.first_data_wall_time == INFINITY:
-                    self.first_data_wall_time = self._wall_time
-                self.last_wall_time = max(self.last_wall_time, self._wall_time)
+        # The version event is stamped by the clock even where the caller supplies all other times.
+        self._note_wall_time(content.number != 3)
         if content.number == 5:
+            self._lone_float_at = -1
             self.foreign_records += self._read_summary(data, span_of(cython.address(content))) != DONE
+            if self._lone_float_at >= 0 and after_stamp >= 0 and is_only_field(content, after_stamp, end):
+                mould: cython.pointer[Mould] = cython.address(self._tracks[self._previous].mould)
+                take_mould(mould, span(data, after_stamp, end), end - after_stamp, self._lone_float_at - after_stamp)
         elif content.number == 4 or content.number == 9:
             value: Value = empty_value()
             value.form = 0
@@ -289,15 +271,31 @@ class EventScanner:
             else:
                 plugin = Name(span(data, value.plugin.start, value.plugin.end), value.plugin.end - value.plugin.start)
             tag: Name = Name(span(data, value.tag.start, value.tag.end), value.tag.end - value.tag.start)
-            self._file(data, cython.address(value), tag, plugin, span_of(cython.address(field)))
+            filed: cython.bint = self._file(data, cython.address(value), tag, plugin, span_of(cython.address(field)))
+            if filed and same(plugin, literal(b"scalars")) and is_only_field(field, summary.start, summary.end):
+                self._lone_float_at = value.float_at
         return status
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _note_wall_time(self, of_data: cython.bint) -> cython.void:
+        if not isfinite(self._wall_time):
+            return
+        if self.first_wall_time == INFINITY:
+            self.first_wall_time = self._wall_time
+        if of_data:
+            if self.first_data_wall_time == INFINITY:
+                self.first_data_wall_time = self._wall_time
+            self.last_wall_time = max(self.last_wall_time, self._wall_time)
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(-9, check=False)
     def _file(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name, place: Span) -> cython.int:
-        """Append one point to its track."""
+        """Append one point to its track, and say whether that could be done."""
         index: Size = self._tracks[self._previous].followed_by if self._track_count else -1
         if index < 0 or plugin.size == 0 or not accepts(cython.address(self._tracks[index]), tag, plugin):
             index = self._find_track(tag, plugin)
@@ -317,22 +315,15 @@ class EventScanner:
         if track.width == 3 and not value.is_number:
             self.unreadable_scalars += 1
             return 0
-        if track.count == track.capacity:
-            room: Size = 2 * track.capacity + 8
-            track.words = cython.cast(cython.pointer[int64_t], resized(track.words, 8 * track.width * room))
-            track.capacity = room
-        point: cython.pointer[int64_t] = track.words + track.count * track.width
-        point[0] = self._step
-        memcpy(point + 1, cython.address(self._wall_time), 8)
+        point: cython.pointer[int64_t] = new_point(track, self._step, self._wall_time)
+        self.held_bytes += 8 * track.width
         if track.width == 3:
             memcpy(point + 2, cython.address(value.number), 8)
         else:
             point[2] = self._file_offset + place.start
             point[3] = place.end - place.start
             point[4] = value.strings
-        track.count += 1
-        self.held_bytes += 8 * track.width
-        return 0
+        return 1
 
     @cython.cfunc
     @cython.nogil

@@ -28,6 +28,8 @@ cdef struct Value:
     Span description
     bint is_number
     double number
+    # Where the number lies, if it is a float32; otherwise -1.
+    Py_ssize_t float_at
     int64_t strings
 
 
@@ -80,7 +82,7 @@ cdef inline int decode_number(uint64_t dtype, uint64_t bits, double* number) noe
 cdef inline int read_tensor(const unsigned char[::1] data, Span tensor, Value* value) except -9 nogil:
     cdef Cursor field = cursor_over(tensor.start, tensor.end), packed
     cdef uint64_t dtype = 0, bits = 0
-    cdef Py_ssize_t numbers = 0, raw_size = 0, index
+    cdef Py_ssize_t numbers = 0, raw_size = 0, raw_at = -1, index
     cdef int status, width
     while True:
         status = next_field(data, &field)
@@ -94,6 +96,7 @@ cdef inline int read_tensor(const unsigned char[::1] data, Span tensor, Value* v
             if field.at > field.start:
                 numbers += 1
                 raw_size = field.at - field.start
+                raw_at = field.start
                 bits = 0
                 for index in range(min(raw_size, 8)):
                     bits |= <uint64_t>data[field.start + index] << (8 * index)
@@ -108,6 +111,7 @@ cdef inline int read_tensor(const unsigned char[::1] data, Span tensor, Value* v
     width = decode_number(dtype, bits, &value.number)
     # An empty list stands for zeros.
     value.is_number = width > 0 and numbers <= 1 and (raw_size == 0 or raw_size == width)
+    value.float_at = raw_at if value.is_number and dtype == 1 else -1
     return status
 
 
@@ -138,6 +142,7 @@ cdef inline Value empty_value() noexcept nogil:
     value.form = TENSOR
     value.is_number = False
     value.number = value.strings = 0
+    value.float_at = -1
     return value
 
 
@@ -155,6 +160,7 @@ cdef inline int read_value(const unsigned char[::1] data, Span whole, Value* val
             value.form = SIMPLE_VALUE
             value.is_number = True
             value.number = as_float(field.value)
+            value.float_at = field.at - 4
         elif field.kind != SIZED:
             continue
         elif field.number == 1 or (field.number == 7 and value.tag.end == 0):  # early TensorFlow gave a node name

@@ -1,7 +1,7 @@
 // Which runs are shown, and in which colours.
 import { batch, computed, signal } from "@preact/signals";
 import { matcher } from "../shared/format";
-import { palette, SERIES_COLOURS } from "../shared/theme";
+import { HUES, palette, SERIES_COLOURS } from "../shared/theme";
 import { choiceParam, setParam, textParam, toggle } from "../shared/url";
 import { hasTag, type Run, runs } from "./logs";
 
@@ -38,9 +38,10 @@ export function shownRunsWith(kind: string, tags: string[]): Run[] {
 const colourNumbers = computed(() => {
   const began = (run: Run) => run.started ?? Number.MAX_VALUE;
   const inOrder = [...runs.value].sort((a, b) => began(a) - began(b));
-  const numbers = new Map(inOrder.map((run, index) => [run.name, index % SERIES_COLOURS]));
-  if (shownRuns.value.length > SERIES_COLOURS) return numbers;
-  const free = new Set(Array(SERIES_COLOURS).keys());
+  const colours = shownRuns.value.length > HUES ? SERIES_COLOURS : HUES;
+  const numbers = new Map(inOrder.map((run, index) => [run.name, index % colours]));
+  if (shownRuns.value.length > colours) return numbers;
+  const free = new Set(Array(colours).keys());
   const clashing = shownRuns.value.filter((run) => !free.delete(numbers.get(run.name) ?? 0));
   const spare = [...free];
   for (const [index, run] of clashing.entries()) numbers.set(run.name, spare[index]);

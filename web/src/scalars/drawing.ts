@@ -15,7 +15,7 @@ export interface Band {
 
 type Context = CanvasRenderingContext2D;
 
-const SUPERSEDED_ALPHA = 0.3;
+const SUPERSEDED_ALPHA = 0.38;
 const RAW_ALPHA = 0.3;
 // Stroking a path takes time that grows faster than its length, so a long line is stroked in pieces.
 const PIECE_POINTS = 32;
@@ -32,7 +32,7 @@ export function* drawLines(context: Context, frame: Frame, lines: Line[], styles
   // A line of one device pixel is drawn several times faster, and a crowd is clearer for it.
   const width = lines.length > CROWD ? 1 / devicePixelRatio : 1.5;
   const layers = [
-    { superseded: true, column: "values", alpha: SUPERSEDED_ALPHA, width: Math.min(width, 1) },
+    { superseded: true, column: "values", alpha: SUPERSEDED_ALPHA, width },
     ...(smoothing
       ? [{ superseded: false, column: "values", alpha: RAW_ALPHA, width: Math.min(width, 1) } as const]
       : []),

@@ -26,7 +26,18 @@ export function toggleTheme(): void {
   withStorage((storage) => storage.setItem(STORAGE_KEY, next));
 }
 
-export const SERIES_COLOURS = 8;
+export const HUES = 8;
+/** The hues, then the same in a darker tone and in a lighter one: lightness tells them apart for any eye. */
+export const SERIES_COLOURS = 3 * HUES;
+
+function tones(hues: string[]): string[] {
+  const mixed = (towards: number, share: number) =>
+    hues.map((hue) => {
+      const channels = [1, 3, 5].map((at) => Number.parseInt(hue.slice(at, at + 2), 16));
+      return `rgb(${channels.map((channel) => Math.round(channel + (towards - channel) * share))})`;
+    });
+  return [...hues, ...mixed(0, 0.36), ...mixed(255, 0.42)];
+}
 
 export const palette = computed(() => {
   document.documentElement.dataset.theme = isDark.value ? "dark" : "light";
@@ -40,7 +51,7 @@ export const palette = computed(() => {
     line: read("line"),
     surface: read("surface"),
     font: read("font"),
-    series: Array.from({ length: SERIES_COLOURS }, (_, index) => read(`series-${index}`)),
+    series: tones(Array.from({ length: HUES }, (_, index) => read(`series-${index}`))),
   };
 });
 export type Palette = typeof palette.value;
