@@ -1,7 +1,10 @@
 """Runs a board until it is interrupted."""
 
 import contextlib
+import os
+import signal
 import sys
+import threading
 from importlib.metadata import version
 from types import FrameType
 from urllib.parse import quote
@@ -19,12 +22,20 @@ def serve(settings: Settings, *, print_token: bool = False) -> None:
     board.catalog.listeners.append(_NoticePrinter(board.catalog))
     # Files load on other threads while this one imports the web stack.
     board.start()
+    if settings.end_with_stdin:
+        threading.Thread(target=_end_with_stdin, daemon=True).start()
     try:
         with contextlib.suppress(KeyboardInterrupt):
             _announce(settings, listener, print_token)
             _run(board, listener)
     finally:
         board.stop()
+
+
+def _end_with_stdin() -> None:
+    while os.read(0, 4096):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _announce(settings: Settings, listener: Listener, print_token: bool) -> None:

@@ -35,6 +35,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     follow_symlinks: bool = False
     memory_budget: int | None = None
     """Bytes that points may take up."""
+    end_with_stdin: bool = False
+    """For a launcher that holds the other end of a pipe: however it dies, the board does not outlive it."""
 
     def __post_init__(self) -> None:
         if not self.mounts:

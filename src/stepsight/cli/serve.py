@@ -54,6 +54,7 @@ def _parse_port(context: click.Context, parameter: click.Parameter, value: str |
 @click.option("--window_title", metavar="TEXT", default="", help="The browser tab's title.")
 @click.option("--reload_interval", metavar="SECONDS", type=float, help="Look for new data no more often; 0 reads once.")
 @click.option("--follow_symlinks", is_flag=True, help="Also follow links that lead out of the log folder.")
+@click.option("--end_with_stdin", is_flag=True, hidden=True)
 @_accept_loader_flags
 def command(**flags: Any) -> None:
     """Open the dashboard on a log folder. It follows training live."""
@@ -76,6 +77,7 @@ def command(**flags: Any) -> None:
         secret=secrets.token_urlsafe(24) if token == MAKE_TOKEN else token,
         allowed_hosts=list(flags["allow_host"]),
         follow_symlinks=flags["follow_symlinks"],
+        end_with_stdin=flags["end_with_stdin"],
     )
     # NumPy would start a spinning thread per core for linear algebra, of which a board does none.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

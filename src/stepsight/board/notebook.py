@@ -1,0 +1,90 @@
+"""`%load_ext stepsight`, then `%stepsight --logdir DIR`: a board in a notebook cell.
+
+The board is a process of its own, so that it neither slows training nor stops when the kernel is interrupted.
+"""
+
+import html
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import click
+
+from stepsight.model.errors import StepsightError
+from stepsight.model.text import printable
+
+
+class _Started(NamedTuple):
+    process: subprocess.Popen[str]
+    url: str
+
+
+_boards: dict[tuple[Path, tuple[str, ...]], _Started] = {}
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Registers `%stepsight`. IPython calls this on `%load_ext stepsight`."""
+    shell.register_magic_function(_magic, magic_kind="line", magic_name="stepsight")
+
+
+@click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.option("--height", type=click.IntRange(min=100), default=800)
+@click.option("--proxy_url")
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED)
+def _options() -> None:
+    pass
+
+
+def _magic(line: str) -> None:
+    """Show the dashboard: %stepsight --logdir DIR [--height PIXELS] [--proxy_url /proxy/%PORT%/] [serve's flags]"""
+    from IPython.core.error import UsageError
+    from IPython.display import display
+
+    try:
+        options = _options.make_context("%stepsight", shlex.split(line)).params
+        url = _board_url(options["flags"])
+    except click.ClickException as error:
+        raise UsageError(error.format_message()) from None
+    except (StepsightError, ValueError) as error:
+        raise UsageError(str(error)) from None
+    if options["proxy_url"]:
+        parts = urlsplit(url)
+        url = options["proxy_url"].replace("%PORT%", str(parts.port)) + (parts.query and f"?{parts.query}")
+    link = html.escape(url)
+    frame = (
+        f'<iframe src="{link}" title="Stepsight" width="100%" height="{options["height"]}" style="border:0"></iframe>'
+        f'<a href="{link}" target="_blank">Open Stepsight in a tab</a>'
+    )
+    display({"text/html": frame, "text/plain": f"Stepsight at {url}"}, raw=True)
+
+
+def _board_url(flags: tuple[str, ...]) -> str:
+    """Running a cell again shows the board that it started before."""
+    key = (Path.cwd(), flags)
+    if key not in _boards or _boards[key].process.poll() is not None:
+        _boards[key] = _start(flags)
+    return _boards[key].url
+
+
+def _start(flags: tuple[str, ...]) -> _Started:
+    # -P keeps the notebook's own files, such as a random.py, from being imported in place of Python's.
+    command = [sys.executable, "-P", "-m", "stepsight", "serve", "--end_with_stdin", *flags]
+    with tempfile.TemporaryFile("a+", errors="replace") as log:
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True, start_new_session=True)
+        assert process.stdout
+        first_line = process.stdout.readline()
+        announced = re.match(r"Stepsight \S+ at (http\S+)", first_line)
+        rest = "" if announced else process.communicate()[0]
+        log.seek(0)
+        said = printable(log.read().strip(), keep_newlines=True)
+    if not announced:
+        raise StepsightError(said or first_line + rest or f"The dashboard ended with status {process.returncode}.")
+    if said:
+        print(said, file=sys.stderr)
+    return _Started(process, announced[1])
