@@ -15,7 +15,8 @@ from tensorflow.python.data.ops import dataset_ops, random_op
 from tensorflow.python.data.util import nest
 from tensorflow.python.framework import op_def_registry
 
-from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph.elements import from_variant, to_element, to_row
+from stepsight.tfgraph.functions import Function, trace
 from stepsight.tfgraph.layouts import LAYOUTS, Layout
 from stepsight.tfgraph.reading import SITE, STANDS_FOR
 from stepsight.tfgraph.stage import Stage
@@ -81,9 +82,29 @@ def mapped(
     return build_on(stage, dataset)
 
 
+def copying(spec: Any) -> Function:
+    """A function whose results share no memory with its arguments."""
+
+    def copy(tensor: tf.Tensor) -> tf.Tensor:
+        return tf.raw_ops.DeepCopy(x=tensor) if tensor.dtype.is_numeric or tensor.dtype.is_bool else tensor
+
+    def body(*row: tf.Tensor) -> list[tf.Tensor]:
+        if all(tensor.dtype != tf.variant for tensor in row):
+            return [copy(tensor) for tensor in row]
+        parts = tf.nest.map_structure(copy, to_element(spec, row), expand_composites=True)
+        return to_row(spec, parts)
+
+    return trace(body, spec, spec)
+
+
 def restructure(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
     """The same flat tensors under another element spec; it adds no op."""
     return dataset_ops._RestructuredDataset(dataset, spec)
+
+
+def declared_as(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
+    """The same rows under a spec with more exact shapes, in TensorFlow's graph as well as in Python."""
+    return mapped(dataset, trace(lambda *row: list(row), spec, spec))
 
 
 def unbatched(chunks: tf.data.Dataset, spec: Any, rows: tf.data.Dataset | None = None) -> tf.data.Dataset:
@@ -104,7 +125,7 @@ def on_own_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
     variant = tf.raw_ops.PrivateThreadPoolDataset(
         input_dataset=dataset._variant_tensor, num_threads=threads, **dataset._flat_structure
     )
-    return standing_for(dataset, "ThreadPool", "thread pool", dataset_ops._VariantDataset(variant, dataset.element_spec))
+    return standing_for(dataset, "ThreadPool", "thread pool", from_variant(variant, dataset.element_spec))
 
 
 def standing_for(upstream: tf.data.Dataset, kind: str, label: str, dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -144,6 +165,8 @@ def _issue(stage: Stage, layout: Layout, inputs: Sequence[tf.data.Dataset]) -> t
     arguments |= {key: value for key, value in (shared | node._common_args).items() if key in accepted}
     if layout.more is not None:
         arguments |= layout.more(node)
+    if "seed_generator" in stage.settings:
+        arguments["seed_generator"] = stage.settings["seed_generator"]
     with tf.device(inputs[0]._variant_tensor.device):
         dataset_ops.DatasetV2.__init__(node, getattr(tf.raw_ops, layout.op)(**arguments))
     return node

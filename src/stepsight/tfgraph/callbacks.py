@@ -19,10 +19,11 @@ def python_behind(node: Node) -> Callable[..., Any] | None:
     """What the user passed: the callback, or the generator that TensorFlow's own callbacks drive."""
     function = _registered(node)
     if (state := _generator_state(function)) is not None:
-        return state._generator  # type: ignore[no-any-return]
-    if getattr(function, "__qualname__", "") == "_wrap_for_composites.<locals>.wrapped_func":
-        return _closure(function)["func"].__wrapped__  # type: ignore[no-any-return]
-    return function  # type: ignore[no-any-return]
+        function = state._generator
+    elif getattr(function, "__qualname__", "") == "_wrap_for_composites.<locals>.wrapped_func":
+        function = _closure(function)["func"].__wrapped__
+    # A callback of ours answers for the user's one that it calls.
+    return getattr(function, "stands_for", function)  # type: ignore[no-any-return]
 
 
 def caller(node: Node) -> Callable[..., list[Any]]:
@@ -36,8 +37,9 @@ def caller(node: Node) -> Callable[..., list[Any]]:
     return call
 
 
-def generator_rows(op: tf.Operation) -> Callable[[], Iterator[list[Any]]] | None:
-    """For a GeneratorDataset op of dense tensors: a function that starts a pass over its checked, flat rows."""
+def generator_rows(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
+    """For the function that `from_generator` maps, if its rows are dense: what starts a pass over them, checked."""
+    (op,) = (op for op in function.ops if op.type == "GeneratorDataset")
     (start,), (advance,) = (
         [node for node in registered_function(op.node_def.attr[key].func.name).node_def if node.op in OPS]
         for key in ("init_func", "next_func")

@@ -44,19 +44,46 @@ def flattened(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset_ops._RestructuredDataset(dataset, tuple(flat_specs(dataset.element_spec)))
 
 
-def from_rows(rows: Sequence[Row], spec: Any) -> tf.data.Dataset:
-    parts = flat_specs(spec)
-    variant = tf.raw_ops.ListDataset(
-        tensors=[tensor for row in rows for tensor in row],
-        output_types=[part.dtype for part in parts],
-        output_shapes=[part.shape for part in parts],
-    )
+def from_variant(variant: tf.Tensor, spec: Any) -> tf.data.Dataset:
     return dataset_ops._VariantDataset(variant, spec)
 
 
-def from_columns(columns: Sequence[Any], spec: Any) -> tf.data.Dataset:
-    tensors = tuple(tf.constant(column, part.dtype) for column, part in zip(columns, flat_specs(spec), strict=True))
-    return dataset_ops._RestructuredDataset(tf.data.Dataset.from_tensor_slices(tensors), spec)
+def from_rows(rows: Sequence[Row], spec: Any) -> tf.data.Dataset:
+    parts = flat_specs(spec)
+    described = {"output_types": [part.dtype for part in parts], "output_shapes": [part.shape for part in parts]}
+    listed = tf.raw_ops.ListDataset(tensors=[tensor for row in rows for tensor in row], **described)
+    # A list puts each tensor into every graph that TensorFlow rewrites, which is slow. A window stays whole.
+    window = next(iter(unoptimised(windows(from_variant(listed, spec), len(rows)))))
+    if len(window) == 1:
+        return from_variant(window[0], spec)
+    return from_variant(tf.raw_ops.ZipDataset(input_datasets=window, **described), spec)
+
+
+def windows(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """Each element holds `size` rows of any kind, as a 1-tuple of a dataset's variant: reading rows without Python."""
+    packed = tf.raw_ops.WindowDataset(
+        input_dataset=dataset._variant_tensor,
+        size=size,
+        shift=size,
+        stride=1,
+        drop_remainder=False,
+        output_types=[tf.variant] * len(flat_specs(dataset.element_spec)),
+        output_shapes=[[]] * len(flat_specs(dataset.element_spec)),
+    )
+    return from_variant(packed, tuple(tf.TensorSpec([], tf.variant) for _ in flat_specs(dataset.element_spec)))
+
+
+def window_length(window: Row) -> int:
+    return int(tf.raw_ops.DatasetCardinality(input_dataset=window[0]))
+
+
+def unoptimised(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The dataset as written: TensorFlow adds no parallelism and no prefetch."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_warm_start = False
+    return dataset.with_options(options)
 
 
 def to_arrays(spec: Any, row: Sequence[tf.Tensor]) -> list[np.ndarray[Any, Any]]:
@@ -65,3 +92,19 @@ def to_arrays(spec: Any, row: Sequence[tf.Tensor]) -> list[np.ndarray[Any, Any]]
         row = tf.nest.flatten(to_element(spec, row), expand_composites=True)
     dense = (tensor for tensor in row if tensor is not None and tensor.dtype not in (tf.variant, tf.resource))
     return [np.asarray(tensor.numpy(), dtype=object if tensor.dtype == tf.string else None) for tensor in dense]
+
+
+def size_in_bytes(spec: Any, row: Sequence[tf.Tensor]) -> int:
+    if any(tensor.dtype in (tf.variant, tf.string) for tensor in row):
+        return sum(_array_bytes(array) for array in to_arrays(spec, row))
+    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in row)
+
+
+def _array_bytes(array: np.ndarray[Any, Any]) -> int:
+    string_header = 24
+    return sum(len(text) + string_header for text in array.flat) if array.dtype == object else array.nbytes
+
+
+def slices(columns: Sequence[tf.Tensor], spec: Any) -> tf.data.Dataset:
+    shapes = [part.shape for part in flat_specs(spec)]
+    return from_variant(tf.raw_ops.TensorSliceDataset(components=columns, output_shapes=shapes), spec)

@@ -78,6 +78,10 @@ class Function:
                 return False
         return all(result.ref() in passed for result in self.results)
 
+    @property
+    def holds_resources(self) -> bool:
+        return any(value.dtype in (tf.resource, tf.variant) for value in self.captures)
+
     def captured(self, tensor: tf.Tensor) -> tf.Tensor | None:
         """The value from outside that a tensor of the graph stands for."""
         inner = self.graph.inputs[len(self.arguments) :]
@@ -107,7 +111,11 @@ def specs_of(tensors: Sequence[tf.Tensor]) -> tuple[tf.TensorSpec, ...]:
 
 
 def trace(
-    body: Callable[..., Sequence[tf.Tensor]], input_spec: Any, output_spec: Any = None, *, part_of: Function | None = None
+    body: Callable[..., Sequence[tf.Tensor]],
+    input_spec: Any,
+    output_spec: Any = None,
+    *,
+    part_of: Function | None = None,
 ) -> Function:
     """Trace a function from flat tensors to flat tensors; `output_spec` says what structure those make."""
 

@@ -29,7 +29,7 @@ def reachable(start: Iterable[Node], find_function: Callable[[str], Any] | None 
             if name not in seen:
                 seen.add(name)
                 definition = find_function(name)
-                pending += [_unreadable()] if definition is None else list(definition.node_def)[::-1]
+                pending += [unreadable()] if definition is None else list(definition.node_def)[::-1]
 
 
 def functions_called_by(node: Node) -> list[str]:
@@ -59,7 +59,7 @@ def serialized(variant: tf.Tensor) -> Any:
 def of_dataset(variant: tf.Tensor) -> list[Node]:
     graph = serialized(variant)
     if graph is None:
-        return [_unreadable()]
+        return [unreadable()]
     library = {function.signature.name: function for function in graph.library.function}
     return list(reachable(graph.node, library.get))
 
@@ -68,7 +68,7 @@ def behind(dataset: tf.data.Dataset) -> list[Node]:
     """The nodes of a dataset that we cannot take apart."""
     # A subclass that iterates in Python may yield anything, whatever its graph says.
     if type(dataset).__iter__ is not tf.data.Dataset.__iter__:
-        return [_unreadable()]
+        return [unreadable()]
     return of_dataset(dataset._variant_tensor)
 
 
@@ -77,5 +77,11 @@ def is_stateful(op: str) -> bool:
     return definition is None or bool(definition.is_stateful)
 
 
-def _unreadable() -> Node:
+def has_seeds(op: str) -> bool:
+    """Whether it draws from a generator of its own. Some, like FractionalMaxPool, do so without being stateful."""
+    definition = op_def_registry.get(op)
+    return definition is not None and "Dataset" not in op and any(attr.name == "seed2" for attr in definition.attr)
+
+
+def unreadable() -> Node:
     return tf.compat.v1.NodeDef(op=UNREADABLE)

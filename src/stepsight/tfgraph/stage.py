@@ -36,7 +36,9 @@ class Stage:
     recipe: Callable[..., tf.data.Dataset] | None = None
     """Builds a stage of our own from its inputs' datasets."""
     plain: tuple[str, ...] = ()
-    """For a stage with a recipe: lines of plain tf.data code that do the same to `{ds}`."""
+    """Lines of plain tf.data code that do the same to `{ds}`, where its layout does not tell."""
+    parts: tuple[Stage, ...] = ()
+    """For a stage with a recipe: the user's stages that it replaces, whose functions are `{functions[i]}` there."""
     identity: object = field(default_factory=object)
     """Stays the same when the stage is moved or tuned, as its rows do."""
 

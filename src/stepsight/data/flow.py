@@ -1,0 +1,94 @@
+"""How rows flow through a tree of stages: who reads whom, how far and how often."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from stepsight.tfgraph.building import build
+from stepsight.tfgraph.stage import Stage
+
+INFINITE, UNKNOWN = tf.data.INFINITE_CARDINALITY, tf.data.UNKNOWN_CARDINALITY
+CACHES = ("Cache", "DiskCache")
+PASSING = ("Prefetch", "Options", "Restructure", "ThreadPool", "AssertCardinality", "Copy")
+"""Kinds that hand on their input's rows, all of them, in order."""
+
+
+class Flow:
+    def __init__(self, root: Stage, *, as_built: bool = False) -> None:
+        """`as_built` says that no stage has been changed, so that the user's own datasets answer for them."""
+        self.root = root
+        self._built: dict[Stage, tf.data.Dataset] = {stage: stage.original for stage in root.walk() if as_built}
+
+    def consumers(self, stage: Stage) -> list[Stage]:
+        """One entry for each time it is read: twice for `zip(ds, ds)`."""
+        return [other for other in self.root.walk() for upstream in other.inputs if upstream is stage]
+
+    def only_consumer(self, stage: Stage) -> Stage | None:
+        consumers = self.consumers(stage)
+        return consumers[0] if len(consumers) == 1 else None
+
+    def downstream(self, stage: Stage, *, until: tuple[str, ...] = ()) -> Iterator[Stage]:
+        """Nearest first. A stage of a kind in `until` is the last on its path."""
+        for consumer in dict.fromkeys(self.consumers(stage)):
+            yield consumer
+            if consumer.kind not in until:
+                yield from self.downstream(consumer, until=until)
+
+    def first_downstream(self, stage: Stage, *kinds: str) -> Stage | None:
+        return next((other for other in self.downstream(stage) if other.kind in kinds), None)
+
+    def dataset(self, stage: Stage) -> tf.data.Dataset:
+        """To be asked about, and never read."""
+        return build(stage, self._built)
+
+    def cardinality(self, stage: Stage) -> int:
+        return int(self.dataset(stage).cardinality())
+
+    def is_endless(self, stage: Stage) -> bool:
+        """As far as can be told without running it; TensorFlow itself loses track at the first filter."""
+        if (count := self.cardinality(stage)) != UNKNOWN:
+            return bool(count == INFINITE or count >= 2**62)
+        if stage.kind == "Repeat" and stage.setting("count") < 0:
+            return True
+        if stage.kind == "TakeWhile" or (stage.kind == "Take" and stage.setting("count") >= 0):
+            return False
+        if stage.kind == "Choose":
+            selector, *choices = (self.is_endless(upstream) for upstream in stage.inputs)
+            return selector and (all(choices) if stage.setting("stop_on_empty_dataset") else any(choices))
+        ends = [self.is_endless(upstream) for upstream in stage.inputs]
+        return all(ends) if stage.kind == "Zip" else any(ends)
+
+    def stopper(self, stage: Stage, *, beyond_repeats: bool = False) -> Stage | None:
+        """A stage downstream that may stop reading before this one has ended."""
+        for consumer in dict.fromkeys(self.consumers(stage)):
+            if self._stops(consumer, stage):
+                return consumer
+            if (beyond_repeats or not repeats(consumer)) and (
+                found := self.stopper(consumer, beyond_repeats=beyond_repeats)
+            ):
+                return found
+        return None
+
+    def _stops(self, consumer: Stage, stage: Stage) -> bool:
+        if consumer.kind == "Take":
+            return bool(
+                consumer.setting("count") >= 0 and not 0 <= self.cardinality(stage) <= consumer.setting("count")
+            )
+        if consumer.kind == "Zip":
+            others = (other for other in consumer.inputs if other is not stage and not self.is_endless(other))
+            return any(not 0 <= self.cardinality(stage) <= self.cardinality(other) for other in others)
+        if consumer.kind == "Choose":
+            selector = consumer.inputs[0]
+            return stage is selector or consumer.setting("stop_on_empty_dataset") or not self.is_endless(selector)
+        return consumer.kind == "TakeWhile"
+
+
+def repeats(stage: Stage) -> bool:
+    return stage.kind == "Repeat" and stage.setting("count") not in (0, 1)
+
+
+def does_work(stage: Stage) -> bool:
+    """Whether it computes or reads something, rather than passing rows on."""
+    return stage.kind in ("Files", "ParseExample") or any(not function.only_rearranges for function in stage.functions)

@@ -1,0 +1,98 @@
+"""Before any rewrite: keep what a rebuilt stage would lose, and test callbacks that are declared pure."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import BARRIERS, RANDOM_OPS, Effect, is_seeded
+from stepsight.data.flow import PASSING
+from stepsight.data.probing import Sample, calls_python
+from stepsight.data.verifying import largest_gap
+from stepsight.tfgraph import building, elements, internals
+from stepsight.tfgraph.stage import Stage
+
+_ROWS_TO_REPEAT = 8
+_ALIASING = (*PASSING, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "Zip", "Concatenate", "TakeWhile")
+
+
+def keep_shared_state(draft: Draft) -> list[str]:
+    """Other datasets, such as the validation split, may share a stage with this one. Returns notes for the plan."""
+    notes = []
+    hidden = {id(stage.original) for stage in internals.hidden_stages(draft.root)}
+    holds_dataset = any(
+        draft.effects.own(stage, Effect.OPAQUE) for stage in draft.root.walk() if stage.kind != "Unknown"
+    )
+    for stage in reversed(list(draft.root.walk())):
+        stage = draft.find(stage.identity) or stage
+        if stage.sealed or stage.kind not in ("Shuffle", "Cache", "Random") or not draft.is_open(stage):
+            continue
+        why = None
+        if id(stage.original) in hidden or holds_dataset:
+            why = "a part that Stepsight cannot look into may share it"
+        elif stage.kind == "Cache":
+            why = _why_cache_is_unique(draft, stage)
+        elif stage.kind == "Shuffle" and not is_seeded(stage) and not stage.setting("reshuffle_each_iteration"):
+            # A new one would draw another order, and a take/skip split of it would overlap with its other half.
+            if (generator := internals.seed_generator(stage)) is not None:
+                draft.replace(stage, replace(stage, settings={**stage.settings, "seed_generator": generator}))
+            else:
+                why = "its order cannot be copied; give it a seed to allow changes"
+        if why:
+            draft.replace(stage, replace(stage, sealed=True))
+            notes.append(f"{stage} and what feeds it stay as they are: {why}")
+    return notes
+
+
+def _why_cache_is_unique(draft: Draft, cache: Stage) -> str | None:
+    if barrier := draft.effects.up_to(cache, *BARRIERS):
+        return f"it may hold rows that cannot be made again, as {barrier}"
+    if draft.flow.first_downstream(cache, "Take", "Skip", "Shard", "Filter") and (
+        cause := draft.effects.up_to(cache, Effect.UNSEEDED, Effect.RESHUFFLED, Effect.RESEEDED)
+    ):
+        return f"another split may rely on the rows that it holds, as {cause}"
+    return None
+
+
+def vet_callbacks(draft: Draft) -> None:
+    """A probe cannot show that a callback is pure, but it can catch some that are not."""
+    for stage in draft.root.walk():
+        if calls_python(stage) and stage.inputs and (first := draft.probe.sample(stage)):
+            why = _changes_its_mind(draft, stage, first) or _corrupts_its_source(draft, stage)
+            for function in stage.functions if why else ():
+                draft.effects.distrust(function, str(why))
+
+
+def _changes_its_mind(draft: Draft, stage: Stage, first: Sample) -> str | None:
+    dataset = draft.probe.fed(stage, endless=False)
+    if dataset is None or draft.effects.own(stage, *RANDOM_OPS) or first.has_errors:
+        return None
+    if stage.settings.get("deterministic") == "false":
+        return None
+    again = draft.probe.collect(dataset, min(_ROWS_TO_REPEAT, len(first.rows)))
+    if not again.has_errors and largest_gap(stage.spec, first.rows[: len(again.rows)], again.rows) > 0:
+        return "it gave two results for the same input"
+    return None
+
+
+def _corrupts_its_source(draft: Draft, stage: Stage) -> str | None:
+    """`x += 1` on an argument that is a view of stored rows gives other data each epoch."""
+    sample = draft.probe.sample(stage.input)
+    if sample is None or stage.label == "from_generator" or not _hands_out_stored_rows(stage.input):
+        return None
+    spec = stage.input.spec
+    row = building.copying(spec).concrete(*sample.rows[0])
+    draft.probe.collect(building.build_on(stage, elements.from_rows([list(row)], spec)), 1)
+    pairs = zip(elements.to_arrays(spec, row), elements.to_arrays(spec, sample.rows[0]), strict=True)
+    if any(a.dtype != np.dtype(object) and a.tobytes() != b.tobytes() for a, b in pairs):
+        return "it writes into its argument, which is the stored data itself; copy the argument first"
+    return None
+
+
+def _hands_out_stored_rows(stage: Stage) -> bool:
+    if stage.kind in ("Slices", "Tensors", "Cache"):
+        return True
+    is_view = stage.kind in _ALIASING or (stage.kind == "Map" and stage.function.only_rearranges)
+    return is_view and any(_hands_out_stored_rows(upstream) for upstream in stage.inputs)

@@ -1,0 +1,221 @@
+"""A pipeline as plain tf.data code, to be pasted where the original was built."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepsight.data.quoting import Quoter
+from stepsight.tfgraph import transcribing
+from stepsight.tfgraph.stage import Stage
+
+_POSITIONAL = {
+    "Batch": ("batch_size",),
+    "Prefetch": ("buffer_size",),
+    "Repeat": ("count",),
+    "Take": ("count",),
+    "Skip": ("count",),
+    "Shard": ("num_shards", "index"),
+    "Shuffle": ("buffer_size",),
+    "Window": ("size", "shift", "stride", "drop_remainder"),
+    "Unbatch": (),
+    "Unique": (),
+    "IgnoreErrors": (),
+}
+# One call of these makes several stages, which read best as that call again.
+_LOADERS = ("list_files", "from_generator", "counter", "TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
+_COMPOUND = ("enumerate", "ragged_batch", "bucket_by_sequence_length", "rebatch", "apply")
+_OPTION_GROUPS = ("autotune", "experimental_optimization", "experimental_distribute", "threading")
+
+
+def plain_code(root: Stage) -> str:
+    return _Listing(root).text()
+
+
+class _Listing:
+    def __init__(self, root: Stage) -> None:
+        self._root, self._quoter = root, Quoter(root)
+        self._definitions: list[str] = []
+        self._lines: list[str] = []
+        self._names: dict[Stage, str] = {}
+        self._taken = {"ds"}
+
+    def text(self) -> str:
+        self._emit(self._root, "ds")
+        return "\n".join([*self._definitions, *self._lines])
+
+    def _fresh(self, stem: str) -> str:
+        name = next(name for n in range(1, 10**6) if (name := stem if n == 1 else f"{stem}{n}") not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def _emit(self, stage: Stage, name: str) -> str:
+        """Write the lines that leave this stage in a variable, and return that variable."""
+        if stage in self._names:
+            return self._names[stage]
+        if sum(upstream is stage for other in self._root.walk() for upstream in other.inputs) > 1:
+            name = self._fresh("shared")
+        self._names[stage] = name
+        if (whole := self._as_source(stage)) is not None:
+            self._lines += [f"{name} = {whole}", *self._retuned_reader(stage, name)]
+        elif len(stage.inputs) > 1:
+            self._lines.append(f"{name} = {self._joined(stage, name)}")
+        else:
+            compound = self._as_compound(stage)
+            upstream = self._emit(compound[0] if compound else stage.input, name)
+            self._lines += [f"{name} = {upstream}"] if upstream != name else []
+            self._lines += [f"{name} = {name}.{compound[1]}"] if compound else self._applied(stage, name)
+        return name
+
+    def _as_source(self, stage: Stage) -> str | None:
+        if stage.label in _LOADERS or not stage.inputs or (stage.kind == "Map" and stage.label == "counter"):
+            label = stage.label
+            call = self._quoter.call(stage, label) or self._quoter.call(stage, "list_files", "counter")
+            if call is not None and getattr(call.func, "attr", None) == "list_files":
+                # Its shuffle is a stage of its own here.
+                return f"{ast.unparse(call.func)}({_arguments(call, only_first=True)}, shuffle=False)"
+            if call is not None and stage.kind != "Unknown":
+                return ast.unparse(call)
+            if stage.kind == "Range" and stage.settings:
+                bounds = ", ".join(str(stage.setting(key)) for key in ("start", "stop", "step"))
+                return f"tf.data.Dataset.range({bounds}, output_type=tf.{stage.spec.dtype.name})"
+            return f"{self._fresh('source')}  # your {stage}"
+        return None
+
+    def _retuned_reader(self, stage: Stage, name: str) -> list[str]:
+        was_retuned = "reader" in stage.settings and stage.layout not in ("FlatMap", "LegacyInterleave")
+        return [
+            "# Stepsight also opens the next files early, which plain tf.data cannot do in this order."
+        ] * was_retuned
+
+    def _as_compound(self, stage: Stage) -> tuple[Stage, str] | None:
+        """For the last stage that one of TensorFlow's own helpers made: that helper's input, and its call."""
+        is_ours = stage.plain or stage.original is None
+        is_library = stage.kind in ("Restructure", "DiskCache") or any(not f.users_python for f in stage.functions)
+        if stage.kind == "Batch" and stage.input.kind == "Restructure":
+            call = self._quoter.call(stage, "ragged_batch")
+            return (stage.input.input.input, f"ragged_batch({_arguments(call)})") if call else None
+        if is_ours or not is_library or stage.kind in ("Map", "Restructure"):
+            return None
+        call = self._quoter.call(stage, *_COMPOUND)
+        return (stage.input, f"{getattr(call.func, 'attr', 'apply')}({_arguments(call)})") if call else None
+
+    def _joined(self, stage: Stage, name: str) -> str:
+        if stage.kind == "Zip" and stage.inputs[0].label == "enumerate":
+            call = self._quoter.call(stage, "enumerate")
+            return f"{self._emit(stage.inputs[1], name)}.enumerate({_arguments(call) if call else ''})"
+        names = [self._emit(upstream, self._fresh("part")) for upstream in stage.inputs]
+        if stage.kind == "Concatenate":
+            return f"{names[0]}.concatenate({names[1]})"
+        if stage.kind == "Zip":
+            layout = tf.nest.pack_sequence_as(stage.settings["datasets"], [_Bare(one) for one in names])
+            return f"tf.data.Dataset.zip({layout!r})"
+        stop = stage.setting("stop_on_empty_dataset")
+        return (
+            f"tf.data.Dataset.choose_from_datasets([{', '.join(names[1:])}], {names[0]}, stop_on_empty_dataset={stop})"
+        )
+
+    def _applied(self, stage: Stage, name: str) -> list[str]:
+        if stage.plain:
+            functions = [self._function(part) for part in stage.parts or (stage,) if part.functions]
+            return [line.format(ds=name, functions=functions) for line in stage.plain]
+        if stage.kind == "Options":
+            settings = _options_set(stage.settings["options"])
+            return ["options = tf.data.Options()", *settings, f"{name} = {name}.with_options(options)"]
+        if stage.kind in ("Restructure", "ThreadPool"):
+            return []
+        return [f"{name} = {name}.{self._method(stage)}"]
+
+    def _method(self, stage: Stage) -> str:
+        if stage.kind in ("Map", "Interleave", "FlatMap", "Filter", "TakeWhile"):
+            label = {"Map": "map", "Interleave": "interleave"}.get(stage.kind, stage.label)
+            return f"{label}({', '.join([self._function(stage), *_keywords(stage)])})"
+        if stage.kind == "Cache":
+            return f"cache({repr(_text(stage.setting('filename'))) if stage.setting('filename') else ''})"
+        if stage.kind == "AssertCardinality":
+            return f"apply(tf.data.experimental.assert_cardinality({stage.setting('expected_cardinality')}))"
+        if stage.kind in _POSITIONAL and stage.layout not in ("PaddedBatch", "SparseBatch"):
+            values = [_value(stage, key) for key in _POSITIONAL[stage.kind]]
+            is_forever = stage.kind == "Repeat" and stage.setting("count") < 0
+            return f"{stage.label}({', '.join([*([] if is_forever else values), *_keywords(stage)])})"
+        call = self._quoter.call(stage, stage.label)
+        return f"{stage.label}({_arguments(call)})" if call else f"{stage.label}(...)  # as in your {stage}"
+
+    def _function(self, stage: Stage) -> str:
+        function = stage.function
+        if stage.label in ("head of map", "tail of map") or function.users_python is None:
+            return self._written_out(stage)
+        call = self._quoter.call(stage, stage.label, "flat_map")
+        if call is not None and call.args:
+            return ast.unparse(call.args[0])
+        return (function.name == "<lambda>" and self._quoter.lambda_of(stage)) or str(function.name).strip("<>")
+
+    def _written_out(self, stage: Stage) -> str:
+        """For a function that the user never wrote: half of theirs, or one of a library's."""
+        call = self._quoter.call(stage, stage.label)
+        if call is not None and call.args:
+            return ast.unparse(call.args[0])
+        half = stage.label.partition(" of ")[0] if " of " in stage.label else "step"
+        name = self._fresh(f"{(stage.function.name or 'library').strip('<>')}_{half}")
+        lines = transcribing.as_python(stage.function, name, stage.input.spec)
+        if lines is None:
+            lines = [f"# {name} stands for the {stage}, whose tables or callbacks cannot be written out here."]
+        self._definitions += [*lines, ""]
+        return name
+
+
+class _Bare(str):
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _arguments(call: ast.Call, *, only_first: bool = False) -> str:
+    parts: Sequence[ast.AST] = [*call.args, *call.keywords]
+    return ", ".join(ast.unparse(part) for part in (parts[:1] if only_first else parts))
+
+
+def _text(value: bytes | str) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def _value(stage: Stage, key: str) -> str:
+    value = stage.setting(key)
+    is_tunable = key in ("num_parallel_calls", "cycle_length") or stage.kind == "Prefetch"
+    return "tf.data.AUTOTUNE" if is_tunable and value == tf.data.AUTOTUNE else repr(value)
+
+
+def _keywords(stage: Stage) -> list[str]:
+    settings = stage.settings
+    words = [f"{key}={_value(stage, key)}" for key in ("cycle_length", "num_parallel_calls") if key in settings]
+    if "block_length" in settings and stage.setting("block_length") != 1:
+        words.append(f"block_length={stage.setting('block_length')}")
+    if settings.get("deterministic") in ("true", "false"):
+        words.append(f"deterministic={settings['deterministic'] == 'true'}")
+    if stage.kind == "Batch" and stage.setting("drop_remainder"):
+        words.append("drop_remainder=True")
+    if stage.kind == "Shuffle":
+        # The first of the pair is the global seed, which the pasted code gets as the original did.
+        words += [f"seed={stage.setting('seed2')}"] if stage.setting("seed") or stage.setting("seed2") else []
+        words += [] if stage.setting("reshuffle_each_iteration") else ["reshuffle_each_iteration=False"]
+    return words
+
+
+def _options_set(options: Any, prefix: str = "options", defaults: Any = None) -> list[str]:
+    defaults = tf.data.Options() if defaults is None else defaults
+    lines = []
+    for name in (name for name in dir(type(options)) if isinstance(getattr(type(options), name), property)):
+        if name in ("experimental_deterministic", "experimental_threading", "framework_type", "dataset_name"):
+            continue
+        value, default = getattr(options, name), getattr(defaults, name)
+        if name in _OPTION_GROUPS:
+            lines += _options_set(value, f"{prefix}.{name}", default)
+        elif value != default:
+            is_enum = hasattr(value, "name")
+            text = f"tf.data.experimental.{type(value).__name__}.{value.name}" if is_enum else repr(value)
+            lines.append(f"{prefix}.{name} = {text}")
+    return lines

@@ -1,0 +1,55 @@
+"""How much memory this process may still take, in a container or not."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+# The model, the framework and other workers on the machine need the rest.
+DEFAULT_SHARE = 0.25
+_WHEN_UNKNOWN = 2 * 2**30
+_FILES = (("", "memory.max", "memory.current"), ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
+
+
+def available_bytes(root: Path = Path("/")) -> int:
+    return max(0, min([_free_on_machine(root), *_free_in_cgroups(root)]))
+
+
+def budget(stated: float | None) -> int:
+    """What caches and moved shuffle buffers may take together."""
+    free = available_bytes()
+    return int(free * DEFAULT_SHARE if stated is None else min(stated, free))
+
+
+def _free_on_machine(root: Path) -> int:
+    if (kilobytes := _fields(root / "proc/meminfo").get("MemAvailable:")) is not None:
+        return kilobytes * 1024
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    except (AttributeError, ValueError, OSError):
+        return _WHEN_UNKNOWN
+
+
+def _free_in_cgroups(root: Path) -> Iterator[int]:
+    """A limit may be set on our own group or on any above it, in either version of cgroups."""
+    groups = {"/", *(line.split(":", 2)[-1] for line in _text(root / "proc/self/cgroup").splitlines())}
+    for group in groups:
+        for level in (Path(group), *Path(group).parents):
+            for controller, limit_file, usage_file in _FILES:
+                folder = root / "sys/fs/cgroup" / controller / str(level).lstrip("/")
+                limit, usage = _text(folder / limit_file).strip(), _text(folder / usage_file).strip()
+                if limit.isdigit():
+                    statistics = _fields(folder / "memory.stat")
+                    reclaimable = statistics.get("total_inactive_file", statistics.get("inactive_file", 0))
+                    yield int(limit) - max(0, (int(usage) if usage.isdigit() else 0) - reclaimable)
+
+
+def _fields(path: Path) -> dict[str, int]:
+    lines = (line.split() for line in _text(path).splitlines())
+    return {words[0]: int(words[1]) for words in lines if len(words) > 1 and words[1].isdigit()}
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,205 @@
+"""`plan` and `optimize`: apply each rewrite in turn, and keep only what can be vouched for."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from stepsight.data import guarding, memory
+from stepsight.data.arguments import check_amount, check_count, check_dataset, check_flag, check_folder
+from stepsight.data.draft import Change, Declined, Draft, Terms
+from stepsight.data.effects import Effects
+from stepsight.data.listing import plain_code
+from stepsight.data.logs import log
+from stepsight.data.probing import Probe
+from stepsight.data.rewrites import (
+    caching,
+    generators,
+    hoisting,
+    parallel_maps,
+    parallel_readers,
+    prefetching,
+    vectorising,
+)
+from stepsight.model.text import printable
+from stepsight.tfgraph import building, reading
+from stepsight.tfgraph.stage import Stage
+
+MEASURING_SECONDS = 3.0
+
+# Caching settles the order of stages, so it comes first. Whatever was vectorised needs no threads.
+_REWRITES: dict[str, Callable[[Draft], None]] = {
+    "cache": caching.rewrite,
+    "move": hoisting.ahead_of_endless_repeats,
+    "chunk": generators.rewrite,
+    "vectorise": vectorising.rewrite,
+    "parallel-map": parallel_maps.rewrite,
+    "parallel-read": parallel_readers.rewrite,
+    "prefetch": prefetching.rewrite,
+}
+_INSIDES_DIFFER = (AttributeError, ImportError, LookupError, TypeError, ValueError, AssertionError, tf.errors.OpError)
+
+
+class Plan:
+    """What `optimize` would do, and why. Print it; `apply()` gives the dataset."""
+
+    def __init__(self, original: tf.data.Dataset, draft: Draft | None, notes: Sequence[str], seconds: float) -> None:
+        self._original = original
+        # Not the draft itself, whose probe holds rows.
+        self._root: Stage | None = draft.root if draft else None
+        self._seconds = seconds
+        self.changes: tuple[Change, ...] = tuple(draft.changes) if draft else ()
+        self.declined: tuple[Declined, ...] = tuple(draft.declined) if draft else ()
+        self.notes: tuple[str, ...] = tuple(notes)
+
+    def apply(self) -> tf.data.Dataset:
+        """A new dataset, whose shuffles and caches start afresh."""
+        if self._root is None:
+            return self._original
+        return building.copy_loader_attributes(self._original, building.build(self._root))
+
+    @property
+    def code(self) -> str:
+        """The same pipeline in plain tf.data."""
+        return "# The pipeline stays as it is." if self._root is None else plain_code(self._root)
+
+    def __str__(self) -> str:
+        count = len(self.changes)
+        lines = [f"{count or 'No'} change{'' if count == 1 else 's'}, planned in {self._seconds:.1f} s."]
+        for number, change in enumerate(self.changes, 1):
+            lines += _item(f"{number:>2}. ", f"{_sentence(change.what)}: {_gain(change)}", change.why)
+        if self.declined:
+            lines += ["", "Declined:"]
+        for why in dict.fromkeys(item.why for item in self.declined):
+            lines += _item("  - ", _sentence("; ".join(d.what for d in self.declined if d.why == why)), why)
+        if self.notes:
+            lines += ["", "Notes:", *(line for note in self.notes for line in _item("  - ", note))]
+        if self.changes:
+            lines += ["", "The same in plain tf.data:", "", textwrap.indent(self.code, "    ")]
+        return printable("\n".join(lines), keep_newlines=True)
+
+    __repr__ = __str__
+
+
+def _gain(change: Change) -> str:
+    if change.gain is None:
+        return "its gain is the cache's" if change.rewrite == "split" else "gain not measured"
+    factor = "over 100x" if change.gain > 100 else f"{change.gain:.1f}x"
+    return f"{factor} as fast on a sample" + (", from the second pass on" if change.rewrite == "cache" else "")
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _item(bullet: str, title: str, detail: str | None = None) -> list[str]:
+    wrapper = textwrap.TextWrapper(116, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(bullet + printable(title)) + (wrapper.wrap(f"    {printable(detail)}") if detail else [])
+
+
+def plan(
+    dataset: tf.data.Dataset,
+    *,
+    epochs: int | None = None,
+    assume_pure: bool = False,
+    tolerance: float = 0,
+    memory_budget: float | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    checkpointable: bool = False,
+) -> Plan:
+    """Inspect and measure a pipeline for a few seconds, leaving it untouched. The options are those of `optimize`."""
+    check_dataset(dataset, "plan")
+    check_count(epochs, "epochs")
+    check_flag(assume_pure, "assume_pure")
+    check_flag(checkpointable, "checkpointable")
+    check_amount(tolerance, "tolerance")
+    if memory_budget is not None:
+        check_amount(memory_budget, "memory_budget", "a number of bytes")
+    folder: Path | None = None if cache_dir is None else check_folder(cache_dir, "cache_dir")
+    started = time.perf_counter()
+    if obstacle := reading.obstacle_to_reading(dataset):
+        return Plan(dataset, None, [f"the pipeline stays as it is: {obstacle}"], 0)
+    terms = Terms(epochs=epochs, tolerance=tolerance, memory_budget=memory.budget(memory_budget), cache_dir=folder,
+                  checkpointable=checkpointable)  # fmt: skip
+    effects = Effects(assume_pure=assume_pure)
+    try:
+        draft = Draft(reading.read(dataset), terms, effects, Probe(effects, 0 if checkpointable else MEASURING_SECONDS))
+        notes = _rewrite(draft, dataset)
+    except _INSIDES_DIFFER as error:
+        log.debug("planning failed", exc_info=True)
+        return Plan(dataset, None, [f"the pipeline stays as it is: {_mismatch(error)}"], time.perf_counter() - started)
+    return Plan(dataset, draft, notes, time.perf_counter() - started)
+
+
+def _rewrite(draft: Draft, original: tf.data.Dataset) -> list[str]:
+    unknown = [stage for stage in draft.root.walk() if stage.kind == "Unknown"]
+    notes = [f"{stage} and what feeds it stay as they are: {stage.settings['why']}" for stage in unknown]
+    notes += guarding.keep_shared_state(draft)
+    _check_promises(draft, original)
+    guarding.vet_callbacks(draft)
+    for name, rewrite in _REWRITES.items():
+        root, changes = draft.root, draft.changes[:]
+        try:
+            rewrite(draft)
+            if draft.root is not root:
+                _check_promises(draft, original)
+        except _INSIDES_DIFFER as error:
+            log.debug("the %s rewrite failed", name, exc_info=True)
+            draft.root, draft.changes = root, changes
+            notes.append(f"the {name} rewrite was left out: {_mismatch(error)}")
+    if draft.probe.seconds_left <= 0 and not draft.terms.checkpointable:
+        notes.append(f"measuring stopped after {MEASURING_SECONDS:g} s")
+    draft.finish_measuring()
+    return notes
+
+
+def _check_promises(draft: Draft, original: tf.data.Dataset) -> None:
+    built = draft.flow.dataset(draft.root)
+    if built.element_spec != original.element_spec:
+        raise ValueError("the element spec would change")
+    if int(built.cardinality()) != int(original.cardinality()):
+        raise ValueError("the cardinality would change")
+    if built.options() != original.options():
+        raise ValueError("the options would change")
+
+
+def _mismatch(error: Exception) -> str:
+    detail = str(error).strip().partition("\n")[0][:200]
+    return f"TensorFlow {tf.__version__} did not behave as Stepsight expects ({type(error).__name__}: {detail})"
+
+
+def optimize(
+    dataset: tf.data.Dataset,
+    *,
+    epochs: int | None = None,
+    assume_pure: bool = False,
+    tolerance: float = 0,
+    memory_budget: float | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    checkpointable: bool = False,
+) -> tf.data.Dataset:
+    """A faster dataset that yields what a freshly built `dataset` would, epoch by epoch.
+
+    epochs: how often it will be read; None means several times.
+    assume_pure: treat every Python callback and generator as if it were declared `@pure`.
+    tolerance: how far float results may move, as an absolute difference.
+    memory_budget: bytes for caches and moved shuffle buffers; by default a quarter of the memory that is free.
+    cache_dir: where a cache goes that does not fit the budget.
+    checkpointable: make the plan independent of timing, so that iterator checkpoints fit the next run.
+    """
+    check_dataset(dataset, "optimize")
+    if os.environ.get("STEPSIGHT_OPTIMIZE", "").strip().lower() in ("0", "false", "no", "off"):
+        log.info("optimize is turned off by STEPSIGHT_OPTIMIZE")
+        return dataset
+    chosen = plan(dataset, epochs=epochs, assume_pure=assume_pure, tolerance=tolerance, memory_budget=memory_budget,
+                  cache_dir=cache_dir, checkpointable=checkpointable)  # fmt: skip
+    summary = "; ".join(change.what for change in chosen.changes) or "no changes"
+    if chosen.declined or chosen.notes:
+        summary += " (print stepsight.data.plan(ds) to see what was left, and why)"
+    log.info("optimize: %s", printable(summary))
+    return chosen.apply()

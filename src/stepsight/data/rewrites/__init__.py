@@ -1,0 +1,1 @@
+"""Private. One rewrite a module, each with its safety condition beside it."""

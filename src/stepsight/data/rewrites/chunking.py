@@ -1,0 +1,109 @@
+"""Call a `numpy_function` callback on a chunk of rows at a time, from a pool of Python threads.
+
+TensorFlow then enters Python once a chunk, and the number of calls in flight no longer depends on its own pools.
+Safe where a parallel map is, if a bad row cannot take good ones with it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import RANDOM_OPS
+from stepsight.tfgraph import building, callbacks, elements
+from stepsight.tfgraph.stacking import AroundCallback, Call
+from stepsight.tfgraph.stage import Stage
+
+CHUNK_BYTES = 16 * 2**20
+CHUNKS_IN_FLIGHT = 2
+"""So that the pool stays busy while the slowest row of a chunk finishes."""
+
+
+class CallPool:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        # Its threads start on first use, and end when the dataset that holds it is collected.
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="stepsight-callback")
+
+    def __call__(self, call: Call, columns: Sequence[Any], specs: Sequence[tf.TensorSpec]) -> list[Any]:
+        count = len(columns[0])
+        results = [np.empty((count, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs]
+        turns = itertools.count()
+
+        def work() -> None:
+            while (row := next(turns)) < count:
+                values = call(*(_argument(column, row) for column in columns))
+                for result, value, spec in zip(results, values, specs, strict=True):
+                    result[row] = _checked(value, spec)
+
+        if self._threads == 1:
+            work()
+        else:
+            for worker in [self._pool.submit(work) for _ in range(min(self._threads, count))]:
+                worker.result()
+        return results
+
+
+def _argument(column: Any, row: int) -> Any:
+    """As TensorFlow passes it: a scalar for a scalar, and otherwise an array of its own that may be written to."""
+    return column[row] if column.ndim == 1 else column[row].copy()
+
+
+def _checked(value: Any, spec: tf.TensorSpec) -> Any:
+    """Assigning into the chunk would cast and broadcast what TensorFlow refuses."""
+    is_text = spec.dtype == tf.string
+    if value.shape != tuple(spec.shape) or (value.dtype.kind not in "OS" if is_text else value.dtype != spec.dtype):
+        raise ValueError(f"the callback returned {value.dtype} {value.shape}, not {spec.dtype.name} {spec.shape}")
+    return value[()] if is_text and not value.ndim else value
+
+
+def parts_of(draft: Draft, stage: Stage) -> AroundCallback | None:
+    """None unless the map makes one such call, with rows of fixed shapes going in and out, and may be chunked."""
+    if stage.kind != "Map" or not stage.function.callbacks or draft.effects.own(stage, *RANDOM_OPS):
+        return None
+    function = stage.function.inlined
+    calls = [op for op in function.ops if op.type in callbacks.NUMPY_OPS]
+    if len(calls) != 1 or sum(node.op in callbacks.OPS for node in function.nodes) != 1 or not calls[0].inputs:
+        return None
+    parts = AroundCallback(function, calls[0])
+    if not parts.result_specs or not all(map(elements.has_fixed_shapes, (parts.specs_before, parts.specs_after))):
+        return None
+    obstacle = draft.obstacle_to_grouping(stage)
+    if obstacle is None and (stopper := draft.flow.stopper(stage)):
+        obstacle = f"a bad row that {stopper} never reaches would fail its whole chunk"
+    if obstacle:
+        draft.decline("chunk", stage, f"call {stage} in chunks", obstacle)
+    return None if obstacle else parts
+
+
+def chunk_rows(parts: AroundCallback, threads: int, row_seconds: float) -> int:
+    specs = (*parts.specs_before, *parts.result_specs)
+    row_bytes = sum(spec.shape.num_elements() * max(spec.dtype.size, 1) for spec in specs)
+    # A chunk holds up the first batch, so it gets two rounds of the pool, or 20 ms of work if that is more.
+    wanted = min(256, max(2 * threads, int(0.02 / row_seconds)))
+    return max(1, min(wanted, int(CHUNK_BYTES // max(row_bytes, 1))))
+
+
+def chunked(stage: Stage, parts: AroundCallback, threads: int, size: int, plain: tuple[str, ...]) -> Stage:
+    before, on_chunk, after = parts.before(), parts.on_chunk(CallPool(threads)), parts.after()
+    in_flight = CHUNKS_IN_FLIGHT if threads > 1 else None
+
+    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
+        chunks = building.mapped(rows, before, _calls_for(before)).batch(size)
+        results = building.unbatched(building.mapped(chunks, on_chunk, in_flight, own_threads=True), parts.specs_after)
+        return building.with_cardinality_of(rows, building.mapped(results, after, _calls_for(after)))
+
+    return replace(stage, layout=None, recipe=recipe, plain=plain, parts=(stage,))
+
+
+def _calls_for(part: Any) -> int | None:
+    """What surrounds the callback is mostly a few checks, for which a parallel map costs more than it saves."""
+    is_light = all(op.type in ("Placeholder", "Identity", "EnsureShape", "Const", "NoOp", "Cast") for op in part.ops)
+    return None if is_light else int(tf.data.AUTOTUNE)

@@ -1,0 +1,95 @@
+"""Which ops give the same bits on a stack of rows as on each row alone.
+
+Kernels take a SIMD path for long inputs and a scalar one for short ones. IEEE 754 fixes the result of + - * / and
+sqrt on both, but not that of exp, of a sum's order, of max(0, -0) or of casting 300.7 to a byte.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from stepsight.tfgraph.cutting import row_dependent
+from stepsight.tfgraph.functions import Function
+
+# fmt: off
+_MOVING = frozenset({
+    "Identity", "IdentityN", "Reshape", "ExpandDims", "Squeeze", "Pack", "Unpack", "ConcatV2", "Split", "SplitV",
+    "Slice", "StridedSlice", "Transpose", "ReverseV2", "Tile", "Pad", "PadV2", "BroadcastTo", "EnsureShape",
+    "StopGradient", "Shape", "Size", "Rank", "ZerosLike", "OnesLike", "Fill",
+})
+_ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "Abs", "Square", "Sqrt", "SquaredDifference"})
+_STEPWISE = frozenset({
+    "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr", "LogicalNot",
+    "Select", "SelectV2", "Floor", "Ceil", "Round", "Rint", "IsNan", "IsInf", "IsFinite", "OneHot", "All", "Any",
+    "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert", "LeftShift", "RightShift", "Bucketize", "AsString",
+    "StringToHashBucketFast",
+})
+_FALLIBLE = frozenset({
+    "ParseExampleV2", "ParseSingleExample", "DecodeCSV", "StringToNumber", "GatherV2", "FloorDiv", "FloorMod",
+    "TruncateDiv", "TruncateMod", "Div", "Mod",
+})
+_EXACT_ON_INTEGERS = frozenset({"Sum", "Prod", "Max", "Min", "Maximum", "Minimum", "Sign", "Cumsum", "AddN", "Relu"})
+# A small error in their input stays a small error.
+_SMOOTH = frozenset({
+    "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Softmax", "LogSoftmax", "Erf", "Rsqrt",
+    "Pow", "Reciprocal", "Sum", "Mean", "Prod", "Max", "Min", "Maximum", "Minimum", "Relu", "Relu6", "Cumsum", "AddN",
+    "MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "ClipByValue",
+})
+# fmt: on
+
+
+def first_unsafe_op(functions: Sequence[Function], *, allow_rounding: bool) -> tuple[str, bool] | None:
+    """For functions applied in turn: an op that rules out vectorising, and whether a tolerance would allow it."""
+    rounded = [False] * len(functions[0].arguments)
+    for function in functions:
+        inexact = {argument.ref() for argument, moved in zip(function.arguments, rounded, strict=True) if moved}
+        for op in _row_ops(function):
+            reads_inexact = any(tensor.ref() in inexact for tensor in op.inputs)
+            if not reads_inexact and is_exact(op):
+                continue
+            if not _is_continuous(op):
+                return op.type, False
+            if not allow_rounding:
+                return op.type, True
+            inexact |= {output.ref() for output in op.outputs if output.dtype.is_floating}
+        rounded = [result.ref() in inexact for result in function.results]
+    return None
+
+
+def rounds(function: Function) -> bool:
+    return not all(is_exact(op) for op in _row_ops(function))
+
+
+def may_fail(function: Function) -> bool:
+    """Whether some row could make it raise an error."""
+    return any(op.type in _FALLIBLE or not (is_exact(op) or _is_continuous(op)) for op in _row_ops(function))
+
+
+def is_exact(op: tf.Operation) -> bool:
+    types = {tensor.dtype for tensor in (*op.inputs, *op.outputs)}
+    if any(dtype.is_complex or dtype in (tf.variant, tf.resource) for dtype in types):
+        return False
+    has_floats = any(dtype.is_floating for dtype in types)
+    if op.type == "Cast":
+        source, target = op.inputs[0].dtype, op.outputs[0].dtype
+        return not (source.is_floating and target.is_integer) or target in (tf.int32, tf.int64)
+    if op.type in ("Maximum", "Minimum") and has_floats:
+        bounds = (tf.get_static_value(tensor) for tensor in op.inputs)
+        return any(bound is not None and bool(np.all(bound != 0)) for bound in bounds)
+    if op.type in _EXACT_ON_INTEGERS or op.type in ("FloorDiv", "FloorMod", "Mod", "Div"):
+        return not has_floats
+    return op.type in _MOVING or op.type in _ARITHMETIC or op.type in _STEPWISE or op.type in _FALLIBLE
+
+
+def _is_continuous(op: tf.Operation) -> bool:
+    if op.type == "Cast":
+        return bool(op.outputs[0].dtype.is_floating)
+    return op.type in _MOVING or op.type in _ARITHMETIC or op.type in _SMOOTH
+
+
+def _row_ops(function: Function) -> list[tf.Operation]:
+    varies = row_dependent(function)
+    return [op for op in function.ops if op in varies and op.type != "Placeholder"]

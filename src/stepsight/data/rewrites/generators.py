@@ -1,0 +1,74 @@
+"""Take a pure generator's rows a chunk at a time, so that TensorFlow enters Python once for many of them.
+
+Safe where it may run ahead. Rows before an error are still delivered.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepsight.data.draft import Draft
+from stepsight.data.units import show_seconds
+from stepsight.data.verifying import gap_between
+from stepsight.tfgraph import building, callbacks, elements, stacking
+from stepsight.tfgraph.stage import Stage
+
+CHUNK_ROWS = 256
+CHUNK_BYTES = 2**20
+CHUNK_SECONDS = 0.01
+_LEAST_GAIN = 1.2
+
+
+def rewrite(draft: Draft) -> None:
+    for stage in draft.each(lambda stage: stage.label == "from_generator" and elements.has_fixed_shapes(stage.spec)):
+        if obstacle := draft.obstacle_to_grouping(stage) or _replace(draft, stage):
+            draft.decline("chunk", stage, f"read {stage} in chunks", obstacle)
+
+
+def _replace(draft: Draft, stage: Stage) -> str | None:
+    rows, sample = callbacks.generator_rows(stage.function), draft.probe.sample(stage)
+    if rows is None or sample is None:
+        return "its rows or arguments are not plain arrays"
+    new = _chunked(stage, rows, max(1, min(CHUNK_ROWS, int(CHUNK_BYTES // max(sample.row_bytes, 1)))))
+    if gap_between(draft.probe, building.build(stage), building.build(new), 16) > 0:
+        return "chunks did not give the same rows"
+    before, after = (draft.probe.time(building.build(one), sample) for one in (stage, new))
+    if before is None or after is None:
+        return draft.why_unmeasured()
+    if before / after < _LEAST_GAIN:
+        return f"it ran {before / after:.2f}x as fast on a sample"
+    draft.replace(stage, new)
+    why = f"entering Python for each row costs more than making it: {show_seconds(before)} a row"
+    draft.accept("chunk", stage, f"read {stage} in chunks", why, before / after)
+    return None
+
+
+def _chunked(stage: Stage, rows: Callable[[], Iterator[list[Any]]], size: int) -> Stage:
+    specs = elements.flat_specs(stage.spec)
+
+    def chunks() -> Iterator[tuple[Any, ...]]:
+        source, filled = rows(), size
+        while filled:
+            columns = [np.empty((size, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs]
+            filled, deadline = 0, time.perf_counter() + CHUNK_SECONDS
+            try:
+                for row in source:
+                    for column, value in zip(columns, row, strict=True):
+                        column[filled] = value[()]
+                    filled += 1
+                    if filled == size or time.perf_counter() > deadline:
+                        break
+            except Exception:
+                yield tuple(column[:filled] for column in columns)
+                raise
+            yield tuple(column[:filled] for column in columns)
+
+    chunks.stands_for = stage.function.generator  # type: ignore[attr-defined]
+    stacks = tf.data.Dataset.from_generator(chunks, output_signature=stacking.stacked_specs(stage.spec))
+    return replace(stage, layout=None, recipe=lambda _: building.unbatched(stacks, stage.spec))

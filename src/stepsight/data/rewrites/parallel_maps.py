@@ -1,0 +1,179 @@
+"""Run a map on several rows at once, in order, with threads of its own if it mostly waits.
+
+Safe where the map may run ahead, and its draws need not reach particular rows: even a parallel map that keeps its
+order hands seeded draws to whichever row asks first.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import tensorflow as tf
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import Effect
+from stepsight.data.flow import PASSING, does_work
+from stepsight.data.probing import Sample, calls_python
+from stepsight.data.rewrites import chunking
+from stepsight.data.units import show_seconds
+from stepsight.data.verifying import gap_between
+from stepsight.tfgraph import building, nodes
+from stepsight.tfgraph.stage import Stage
+
+THREADS = (4, 16, 64)
+"""For a 2 ms pause on two cores, 128 did worse than 64."""
+IN_FLIGHT_BYTES = 256 * 2**20
+LEAST_GAIN = 1.15
+_HEAVY_ROW_SECONDS = 100e-6
+"""From here on, handing a row to another thread costs little beside the work."""
+_UNMEASURED_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Variant:
+    stage: Stage
+    rewrite: str
+    how: str
+    threads: int = 1
+    seconds: float = math.inf
+
+
+def rewrite(draft: Draft) -> None:
+    for stage in draft.each(lambda stage: stage.layout in ("Map", "ParallelMap") and does_work(stage)):
+        may_wait = bool(draft.effects.own(stage, Effect.PURE_PYTHON, Effect.FILES))
+        is_parallel = stage.is_parallel or tensorflow_parallelises(draft.root, stage)
+        if stage.settings.get("force_synchronous") or (is_parallel and not may_wait and not calls_python(stage)):
+            continue
+        if obstacle := _obstacle(draft, stage) or _improve(draft, stage, is_parallel):
+            draft.decline("parallel-map", stage, f"run {stage} {'on more threads' if is_parallel else 'in parallel'}",
+                          obstacle)  # fmt: skip
+
+
+def tensorflow_parallelises(root: Stage, stage: Stage) -> bool:
+    """It does so by itself for maps without state, unless it is told not to."""
+    options = next((s.settings["options"] for s in reversed(list(root.walk())) if s.kind == "Options"), None)
+    if options is not None:
+        tuning = options.experimental_optimization
+        switches = (options.autotune.enabled, tuning.map_parallelization, tuning.apply_default_optimizations)
+        if False in switches:
+            return False
+    return not stage.settings.get("force_synchronous") and not any(
+        nodes.is_stateful(node.op) and node.op not in ("Assert", "If", "While") for node in stage.function.nodes
+    )
+
+
+def _obstacle(draft: Draft, stage: Stage) -> str | None:
+    if obstacle := draft.obstacle_to_running_ahead(stage):
+        return obstacle
+    if cause := draft.effects.own(stage, Effect.SEEDED):
+        return f"it {cause.deed} from a seed, and in parallel the draws would go to other rows"
+    following = [other for other in draft.flow.downstream(stage, until=("IgnoreErrors",)) if other.kind not in PASSING]
+    if any(other.kind == "IgnoreErrors" for other in following) and any(other.kind == "Batch" for other in following):
+        return "TensorFlow fuses a parallel map with a batch, and ignore_errors would then drop other rows"
+    return None
+
+
+def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
+    """Returns why not, if nothing is faster."""
+    sample = draft.probe.sample(stage)
+    if sample is not None and is_parallel and not sample.waits and not calls_python(stage):
+        return None
+    before = draft.probe.cost(stage)
+    if sample is None or before is None:
+        return _improve_unmeasured(draft, stage, sample, is_parallel)
+    best = Variant(stage, "", "", seconds=before)
+    if not is_parallel:
+        autotuned = _timed(draft, _autotuned(stage), sample, before)
+        # A busy machine hides the gain on heavy rows, and the same code may train on many more cores.
+        is_heavy = before > _HEAVY_ROW_SECONDS and not calls_python(stage)
+        if autotuned.seconds * (0.7 if is_heavy else LEAST_GAIN) < before:
+            best = autotuned
+    if draft.effects.own(stage, Effect.PURE_PYTHON, Effect.FILES):
+        best = _with_more_threads(draft, stage, sample, best)
+    best = _with_chunks(draft, stage, sample, best)
+    if best.stage is stage:
+        if draft.probe.seconds_left <= 0:
+            return _improve_unmeasured(draft, stage, sample, is_parallel)
+        return None if is_parallel else "it ran no faster on a sample"
+    draft.replace(stage, best.stage)
+    why = f"each row takes {show_seconds(before)}" + (", mostly waiting" if sample.waits else "")
+    draft.accept(best.rewrite, stage, f"run {stage} {best.how}", why, before / best.seconds)
+    return None
+
+
+def _improve_unmeasured(draft: Draft, stage: Stage, sample: Sample | None, is_parallel: bool) -> str | None:
+    waits = sample.waits if sample is not None else calls_python(stage)
+    if is_parallel and not (sample is not None and waits):
+        return None
+    threads = min(_UNMEASURED_THREADS, _most_threads(sample)) if sample else _UNMEASURED_THREADS
+    variant = _on_threads(stage, threads) if waits else _autotuned(stage)
+    draft.replace(stage, variant.stage)
+    draft.accept(variant.rewrite, stage, f"run {stage} {variant.how}", "its rows do not depend on each other")
+    return None
+
+
+def _with_more_threads(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> Variant:
+    """Add threads for as long as that pays, which also bounds the time that the next trial can take."""
+    for threads in (count for count in THREADS if count <= _most_threads(sample)):
+        if 2 * threads * best.seconds > 2 * draft.probe.seconds_left:
+            break
+        trial = _timed(draft, _on_threads(stage, threads), sample, best.seconds)
+        if trial.seconds * LEAST_GAIN < best.seconds:
+            best = trial
+        elif not sample.waits or threads > THREADS[0]:
+            break
+    return best
+
+
+def _with_chunks(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> Variant:
+    if (parts := chunking.parts_of(draft, stage)) is None:
+        return best
+    # Python's own threads cost less than TensorFlow's, so one step more may still pay.
+    threads = best.threads if best.threads == 1 else min(4 * best.threads, THREADS[-1], _most_threads(sample))
+    size = chunking.chunk_rows(parts, threads, best.seconds)
+    if size < 2 or 3 * size * best.seconds > draft.probe.seconds_left:
+        return best
+    plain = _plain_on_threads(threads) if threads > 1 else ("{ds} = {ds}.map({functions[0]})",)
+    how = f"in chunks of {size}" + (f" on {threads} threads" if threads > 1 else "")
+    variant = Variant(chunking.chunked(stage, parts, threads, size, plain), "chunk", how, threads)
+    trial = _timed(draft, variant, sample, best.seconds, at_least=2 * size)
+    if trial.seconds * LEAST_GAIN >= best.seconds:
+        return best
+    feed = draft.probe.feed(stage.input, endless=False, copied=True)
+    if feed is None:
+        return best
+    old, new = (building.build_on(one, feed.take(4)) for one in (stage, trial.stage))
+    return trial if gap_between(draft.probe, old, new, 4) == 0 else best
+
+
+def _timed(draft: Draft, variant: Variant, sample: Sample, expected: float, at_least: int = 4) -> Variant:
+    dataset = draft.probe.fed(variant.stage)
+    like = sample.taking(expected)
+    seconds = dataset is not None and draft.probe.time(dataset, like, at_least=max(at_least, 2 * variant.threads))
+    return replace(variant, seconds=seconds or math.inf)
+
+
+def _most_threads(sample: Sample) -> int:
+    return max(2, int(IN_FLIGHT_BYTES // max(sample.row_bytes, 1)))
+
+
+def _autotuned(stage: Stage) -> Variant:
+    return Variant(_parallel(stage, tf.data.AUTOTUNE, own_threads=False), "parallel-map", "in parallel")
+
+
+def _on_threads(stage: Stage, threads: int) -> Variant:
+    # TensorFlow's shared pool has one thread a core, however many calls are asked for.
+    parallel = replace(_parallel(stage, threads, own_threads=True), plain=_plain_on_threads(threads))
+    return Variant(parallel, "parallel-map", f"on {threads} threads", threads)
+
+
+def _parallel(stage: Stage, calls: int, *, own_threads: bool) -> Stage:
+    layout, settings = building.map_settings(calls, own_threads=own_threads)
+    kept = {key: stage.settings[key] for key in ("name", "preserve_cardinality") if key in stage.settings}
+    return replace(stage, layout=layout, settings=settings | kept)
+
+
+def _plain_on_threads(threads: int) -> tuple[str, ...]:
+    arguments = f"num_parallel_calls={threads}, deterministic=True, use_unbounded_threadpool=True"
+    return (f"{{ds}} = {{ds}}.map({{functions[0]}}, {arguments})",)

@@ -1,0 +1,105 @@
+"""Read the inner datasets of an interleave or flat_map side by side, in the same order.
+
+Safe where the stage may run ahead, draws nothing from a seed, and no error is ignored downstream: the parallel op
+counts an error as a row of its block, and the serial one does not.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import tensorflow as tf
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import Effect
+from stepsight.data.probing import Sample
+from stepsight.data.rewrites.parallel_maps import IN_FLIGHT_BYTES, LEAST_GAIN
+from stepsight.data.units import show_seconds
+from stepsight.tfgraph import building, internals
+from stepsight.tfgraph.stage import Stage
+
+MOST_OPEN = 32
+"""Inner datasets that are read at once."""
+MOST_BUFFERED = 64
+"""Rows read ahead from each."""
+_CHEAP_ROW_SECONDS = 20e-6
+"""The parallel op's own cost for a row is not far below this."""
+
+
+def rewrite(draft: Draft) -> None:
+    for stage in draft.each(lambda s: s.kind in ("FlatMap", "Interleave") and s.label != "from_generator"):
+        if stage.layout is None or not (stage.function.callbacks or draft.effects.own(stage, Effect.FILES)):
+            continue
+        if obstacle := _obstacle(draft, stage) or _improve(draft, stage):
+            draft.decline("parallel-read", stage, f"read {stage} in parallel", obstacle)
+
+
+def _obstacle(draft: Draft, stage: Stage) -> str | None:
+    if obstacle := draft.obstacle_to_running_ahead(stage):
+        return obstacle
+    if cause := draft.effects.own(stage, Effect.SEEDED):
+        return f"it {cause.deed}, and in parallel the draws could go to other rows"
+    if ignorer := draft.flow.first_downstream(stage, "IgnoreErrors"):
+        return f"after an error that {ignorer} drops, rows would come in another order"
+    return None
+
+
+def _improve(draft: Draft, stage: Stage) -> str | None:
+    """Returns why not, if it is no faster."""
+    if stage.layout == "LegacyInterleave" or (stage.kind == "FlatMap" and draft.flow.cardinality(stage.input) == 1):
+        return None
+    cycle = 1 if stage.kind == "FlatMap" else internals.cycle_length(stage)
+    sample, before = draft.probe.sample(stage), draft.probe.cost(stage)
+    if sample is None or before is None:
+        if stage.is_parallel or cycle == 1:
+            return None
+        draft.replace(stage, _parallel(stage, cycle, tf.data.AUTOTUNE, tf.data.AUTOTUNE, tf.data.AUTOTUNE))
+        draft.accept("parallel-read", stage, f"read {stage} in parallel", "its inner datasets are independent")
+        return None
+    if before < _CHEAP_ROW_SECONDS:
+        return None if stage.is_parallel else f"at {show_seconds(before)} a row, threads would cost more than they save"
+    new, opened = _reading_ahead(stage, cycle, sample)
+    dataset = draft.probe.fed(new)
+    after = (dataset is not None and draft.probe.time(dataset, sample, at_least=8 * opened)) or math.inf
+    if before / after < LEAST_GAIN:
+        return None if stage.is_parallel else "it ran no faster on a sample"
+    draft.replace(stage, new)
+    why = f"each row takes {show_seconds(before)}" + (", mostly waiting" if sample.waits else "")
+    draft.accept("parallel-read", stage, f"read {stage} from up to {opened} inputs at once", why, before / after)
+    return None
+
+
+def _reading_ahead(stage: Stage, cycle: int, sample: Sample) -> tuple[Stage, int]:
+    """The cycle length fixes the order, so further inputs are opened early and buffered until their turn."""
+    affordable = max(2, int(IN_FLIGHT_BYTES // max(sample.row_bytes, 1)))
+    opened = max(cycle, min(MOST_OPEN if sample.waits else cycle + 4, affordable // 2))
+    buffered = max(2, min(MOST_BUFFERED, affordable // opened))
+    parallel = _parallel(stage, cycle, cycle, buffered, opened - cycle)
+    if not sample.waits:
+        return parallel, opened
+    plain = (
+        f"{{ds}} = {{ds}}.interleave({{functions[0]}}, cycle_length={cycle}, "
+        f"block_length={parallel.setting('block_length')}, num_parallel_calls={cycle}, deterministic=True)",
+        "options = tf.data.Options()",
+        f"options.threading.private_threadpool_size = {opened}",
+        "{ds} = {ds}.with_options(options)",
+    )
+
+    def recipe(inputs: tf.data.Dataset) -> tf.data.Dataset:
+        return building.on_own_threads(building.build_on(parallel, inputs), opened)
+
+    return replace(parallel, layout=None, recipe=recipe, plain=plain, parts=(stage,)), opened
+
+
+def _parallel(stage: Stage, cycle: int, calls: int, buffered: int, ahead: int) -> Stage:
+    settings = {
+        "cycle_length": cycle,
+        "block_length": stage.settings.get("block_length", 1),
+        "num_parallel_calls": calls,
+        "buffer_output_elements": buffered,
+        "prefetch_input_elements": ahead,
+        "deterministic": "true",
+        "name": stage.settings.get("name"),
+    }
+    return replace(stage, kind="Interleave", layout="ParallelInterleave", settings=stage.settings | settings)

@@ -1,0 +1,169 @@
+"""Run a row of cheap maps on many rows at once.
+
+Safe where each op is exact on a stack (see `exactness`), or rounds within the caller's tolerance with nothing
+downstream to amplify that; and where a bad row cannot take good ones with it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import Effect
+from stepsight.data.flow import does_work
+from stepsight.data.rewrites import exactness
+from stepsight.data.units import show_seconds
+from stepsight.data.verifying import gap_between
+from stepsight.tfgraph import building, elements, stacking
+from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph.stage import Stage
+
+CHUNK_ROWS = 256
+CHUNK_BYTES = 2**20
+"""Beyond this, the cost of a call no longer matters and stacking only adds copies."""
+_SMALLEST_CHUNK = 8
+_LEAST_GAIN = 1.2
+_ROWS_TO_CHECK = 96
+_TOLERANCE_MARGIN = 2
+"""The sample must stay this far inside the tolerance, since other rows may round further."""
+
+
+def rewrite(draft: Draft) -> None:
+    taken: set[object] = set()
+    for first in draft.each(lambda stage: stage.identity not in taken and _is_candidate(draft, stage)):
+        run = _run_from(draft, first)
+        taken |= {stage.identity for stage in run}
+        if not any(does_work(stage) for stage in run):
+            continue
+        if obstacle := _obstacle(draft, run) or _replace(draft, run):
+            draft.decline("vectorise", first, f"vectorise {_names(run)}", obstacle)
+
+
+def _is_candidate(draft: Draft, stage: Stage) -> bool:
+    if stage.kind != "Map" or stage.layout is None or stage.sealed or draft.effects.own(stage, *Effect):
+        return False
+    if not elements.has_fixed_shapes(stage.input.spec) or not elements.has_fixed_shapes(stage.spec):
+        return False
+    unsafe = exactness.first_unsafe_op([stage.function.inlined], allow_rounding=True)
+    return unsafe is None and not stage.function.holds_resources
+
+
+def _run_from(draft: Draft, first: Stage) -> list[Stage]:
+    run = [first]
+    while (following := draft.flow.only_consumer(run[-1])) and _is_candidate(draft, following):
+        if not draft.terms.tolerance and any(exactness.rounds(s.function.inlined) for s in (first, following)):
+            break
+        run.append(following)
+    return run
+
+
+def _obstacle(draft: Draft, run: list[Stage]) -> str | None:
+    functions = [stage.function.inlined for stage in run]
+    if unsafe := exactness.first_unsafe_op(functions, allow_rounding=draft.terms.tolerance > 0):
+        op, tolerance_helps = unsafe
+        if tolerance_helps:
+            return f"{op} may round differently on many rows at once; a tolerance would allow it"
+        return f"{op} could turn a difference in rounding into a large one"
+    if any(exactness.rounds(function) for function in functions):
+        readers = (s for s in draft.flow.downstream(run[-1]) if does_work(s) or s.kind == "Unique")
+        if reader := next(readers, None):
+            return f"{reader} could turn a difference in rounding into a large one"
+    if (stopper := draft.flow.stopper(run[-1])) and _may_fail(run[-1]):
+        return f"a bad row that {stopper} never reaches would fail its whole chunk"
+    return draft.obstacle_to_grouping(run[-1])
+
+
+def _may_fail(stage: Stage) -> bool:
+    return any(up.kind in ("Files", "Unknown") or any(map(exactness.may_fail, up.functions)) for up in stage.walk())
+
+
+def _replace(draft: Draft, run: list[Stage]) -> str | None:
+    """Returns why not, if the vectorised form is wrong or no faster."""
+    source, last = run[0].input, run[-1]
+    row_bytes = max(draft.sizer.row_bytes(stage) or CHUNK_BYTES for stage in (source, *run))
+    if (rows := min(CHUNK_ROWS, int(CHUNK_BYTES // row_bytes))) < _SMALLEST_CHUNK:
+        return "its rows are too large to gain from it"
+    try:
+        functions = [stacking.vectorised(stage.function.inlined) for stage in run]
+    except (ValueError, NotImplementedError, TypeError):
+        return "TensorFlow has no batched form of one of its ops"
+    batch = draft.flow.only_consumer(last)
+    if batch is None or batch.layout != "Batch" or batch.sealed or batch.setting("batch_size") < _SMALLEST_CHUNK:
+        batch = None
+    new = _in_chunks(run, functions, rows) if batch is None else _on_batches(run, functions, batch)
+    old = run if batch is None else [*run, batch]
+
+    def both(feed: tf.data.Dataset) -> tuple[tf.data.Dataset, tf.data.Dataset]:
+        before = feed
+        for stage in old:
+            before = building.build_on(stage, before)
+        return before, building.build_on(new, feed)
+
+    feed, sample = draft.probe.feed(source), draft.probe.sample(old[-1])
+    if feed is None or sample is None:
+        return draft.why_unmeasured()
+    checked = _ROWS_TO_CHECK if batch is None else max(1, _ROWS_TO_CHECK // batch.setting("batch_size"))
+    if (gap := gap_between(draft.probe, *both(feed), checked)) * _TOLERANCE_MARGIN > draft.terms.tolerance:
+        is_late = draft.probe.seconds_left <= 0
+        return draft.why_unmeasured() if is_late else f"its results on a sample differed by {gap:.2g}"
+    rows_each = 1 if batch is None else batch.setting("batch_size")
+    like = sample.taking(rows_each * 30e-6 * len(run))
+    before, after = (draft.probe.time(dataset, like, at_least=2 * rows // rows_each) for dataset in both(feed))
+    gain = before / after if before and after else None
+    if gain is not None and gain < _LEAST_GAIN:
+        return f"it ran {gain:.2f}x as fast on a sample"
+    draft.replace(old[-1], new)
+    why = "the call for each row costs more than its work"
+    why += f": {show_seconds(before / rows_each)} a row" if before else ""
+    why += f"; floats moved by at most {gap:.2g} on a sample" if gap else ""
+    draft.accept("vectorise", run[0], f"vectorise {_names(run)}", why, gain)
+    return None
+
+
+def _in_chunks(run: list[Stage], functions: list[Function], size: int) -> Stage:
+    spec = run[-1].spec
+
+    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
+        return building.unbatched(_apply(functions, elements.flattened(rows).batch(size)), spec, rows)
+
+    plain = (f"{{ds}} = {{ds}}.batch({size})", *_plain_maps(run), "{ds} = {ds}.unbatch()")
+    return _as_one(run, run[-1], recipe, plain)
+
+
+def _on_batches(run: list[Stage], functions: list[Function], batch: Stage) -> Stage:
+    size, drop = batch.setting("batch_size"), batch.setting("drop_remainder")
+
+    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
+        return building.declared_as(_apply(functions, elements.flattened(rows).batch(size, drop)), batch.spec)
+
+    plain = (f"{{ds}} = {{ds}}.batch({size}{', drop_remainder=True' if drop else ''})", *_plain_maps(run))
+    return _as_one(run, batch, recipe, plain)
+
+
+def _apply(functions: list[Function], chunks: tf.data.Dataset) -> tf.data.Dataset:
+    # One map each, as before: within a single function, TensorFlow would regroup their arithmetic.
+    for function in functions:
+        chunks = building.mapped(chunks, function)
+    return chunks
+
+
+def _as_one(run: list[Stage], last: Stage, recipe: Any, plain: tuple[str, ...]) -> Stage:
+    functions = tuple(stage.function for stage in run)
+    return replace(last, kind="Vectorised", label="vectorised map", layout=None, inputs=run[0].inputs,
+                   functions=functions, recipe=recipe, plain=plain, parts=tuple(run))  # fmt: skip
+
+
+def _plain_maps(run: list[Stage]) -> list[str]:
+    lines = []
+    for index, stage in enumerate(run):
+        star = "*" if type(stage.input.spec) is tuple else ""
+        each = f"lambda row: ({{functions[{index}]}})(*row)" if star else f"{{functions[{index}]}}"
+        lines.append(f"{{ds}} = {{ds}}.map(lambda {star}rows: tf.vectorized_map({each}, rows))")
+    return lines
+
+
+def _names(run: list[Stage]) -> str:
+    return ", ".join(map(str, run))

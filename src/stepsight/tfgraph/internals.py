@@ -1,0 +1,56 @@
+"""Values that TensorFlow settles inside its C++ datasets, read back from their graphs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from stepsight.tfgraph import nodes
+from stepsight.tfgraph.elements import size_in_bytes
+from stepsight.tfgraph.reading import stages_behind
+from stepsight.tfgraph.stage import Stage
+
+# Serialising a dataset copies its in-memory sources, at about 70 MB a second.
+MOST_BYTES_TO_SERIALISE = 48 * 2**20
+
+
+def cycle_length(interleave: Stage) -> int:
+    """The cycle length in effect. The default differs between serial and parallel, and with it the order of rows."""
+    if (length := int(interleave.setting("cycle_length"))) != tf.data.AUTOTUNE:
+        return length
+    calls = interleave.setting("num_parallel_calls") if "num_parallel_calls" in interleave.settings else None
+    twin = tf.data.Dataset.range(0).interleave(tf.data.Dataset.from_tensors, num_parallel_calls=calls)
+    return int(_constant_input(nodes.serialized(twin._variant_tensor), "InterleaveDataset", 1).int64_val[0])
+
+
+def seed_generator(shuffle: Stage) -> tf.Tensor | None:
+    """The resource in which an unseeded shuffle keeps the seeds that it drew when it was built."""
+    graph = nodes.serialized(shuffle.original._variant_tensor) if _is_small(shuffle) else None
+    if graph is None:
+        return None
+    return tf.io.parse_tensor(_constant_input(graph, "ShuffleDatasetV3", 4).SerializeToString(), tf.resource)
+
+
+def nodes_of(stage: Stage) -> list[nodes.Node]:
+    """Every op of a stage that cannot be taken apart, and of all that feeds it."""
+    return nodes.behind(stage.original) if _is_small(stage) else [nodes.unreadable()]
+
+
+def hidden_stages(root: Stage) -> list[Stage]:
+    """All that feeds the unknown stages of a pipeline."""
+    behind = [upstream for stage in root.walk() if stage.kind == "Unknown" for upstream in stages_behind(stage)]
+    return [stage for upstream in behind for stage in (*upstream.walk(), *hidden_stages(upstream))]
+
+
+def _is_small(root: Stage) -> bool:
+    tensors = (tensor for stage in (*root.walk(), *hidden_stages(root)) for tensor in stage.settings.get("tensors", ()))
+    return sum(size_in_bytes(None, [t]) for t in tensors if t.dtype != tf.variant) <= MOST_BYTES_TO_SERIALISE
+
+
+def _constant_input(graph: Any, op: str, position: int) -> Any:
+    by_name = {node.name: node for node in graph.node}
+    last = by_name[next(node for node in graph.node if node.op == "_Retval").input[0]]
+    if op not in last.op:
+        raise KeyError(f"expected {op}, found {last.op}")
+    return by_name[last.input[position]].attr["value"].tensor

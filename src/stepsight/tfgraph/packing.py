@@ -1,0 +1,65 @@
+"""Rows as records of bytes, and back. Both directions run inside tf.data, so Python sees only whole records."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from stepsight.tfgraph import building, elements
+from stepsight.tfgraph.functions import trace
+
+RECORD_BYTES = 2**20
+_MOST_ROWS = 256
+_UNEVEN_ROWS = 16
+_TEXT = tf.TensorSpec([], tf.string)
+
+
+def packed(rows: tf.data.Dataset) -> tf.data.Dataset:
+    """Where the records begin depends on the rows alone, so that a reader can go on where another stopped."""
+    spec = rows.element_spec
+    if elements.has_fixed_shapes(spec):
+        parts = elements.flat_specs(spec)
+        row_bytes = sum(
+            part.shape.num_elements() * (part.dtype.size if part.dtype != tf.string else 2**16) for part in parts
+        )
+        chunks = elements.flattened(rows).batch(max(1, min(_MOST_ROWS, RECORD_BYTES // max(row_bytes, 1))))
+        return building.mapped(chunks, trace(lambda *columns: [_joined(columns)], chunks.element_spec, _TEXT))
+    texts = building.mapped(rows, trace(lambda *row: [_joined(_dense_parts(spec, row))], spec, _TEXT))
+    return texts.batch(_UNEVEN_ROWS).map(tf.io.serialize_tensor)
+
+
+def unpacked(records: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
+    if elements.has_fixed_shapes(spec):
+        stacks = [tf.TensorSpec([None, *part.shape], part.dtype) for part in elements.flat_specs(spec)]
+        return building.unbatched(building.mapped(records, trace(lambda text: _split(text, stacks), _TEXT)), spec)
+
+    def to_row(text: tf.Tensor) -> list[tf.Tensor]:
+        leaves = elements.leaf_specs(spec)
+        parts = _split(text, tf.nest.flatten(leaves, expand_composites=True))
+        return elements.to_row(tuple(leaves), tuple(tf.nest.pack_sequence_as(leaves, parts, expand_composites=True)))
+
+    batches = records.map(lambda record: tf.ensure_shape(tf.io.parse_tensor(record, tf.string), [None]))
+    return building.mapped(building.unbatched(batches, _TEXT), trace(to_row, _TEXT, spec))
+
+
+def can_pack(spec: Any) -> bool:
+    leaves = elements.leaf_specs(spec)
+    kinds = tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec
+    return bool(leaves) and all(
+        isinstance(leaf, kinds) and leaf.dtype not in (tf.variant, tf.resource) for leaf in leaves
+    )
+
+
+def _dense_parts(spec: Any, row: Any) -> list[tf.Tensor]:
+    leaves = elements.to_element(tuple(elements.leaf_specs(spec)), row)
+    return list(tf.nest.flatten(leaves, expand_composites=True))
+
+
+def _joined(tensors: Any) -> tf.Tensor:
+    return tf.io.serialize_tensor(tf.stack([tf.io.serialize_tensor(tensor) for tensor in tensors]))
+
+
+def _split(text: tf.Tensor, specs: list[tf.TensorSpec]) -> list[tf.Tensor]:
+    texts = tf.unstack(tf.io.parse_tensor(text, tf.string), len(specs))
+    return [tf.ensure_shape(tf.io.parse_tensor(t, s.dtype), s.shape) for t, s in zip(texts, specs, strict=True)]

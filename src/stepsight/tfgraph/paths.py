@@ -1,0 +1,77 @@
+"""The names of the files that a function would read, computed without reading them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepsight.tfgraph import building, elements, nodes
+from stepsight.tfgraph.functions import Function, specs_of, trace
+from stepsight.tfgraph.replay import CALLS, Replay
+
+# fmt: off
+READERS = frozenset({
+    "ReadFile", "TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDataset",
+    "FixedLengthRecordDatasetV2", "CSVDataset", "CSVDatasetV2", "LoadDataset",
+})
+"""Each takes the names as its first input."""
+_OVER_ROWS = frozenset({
+    "MapDataset", "ParallelMapDatasetV2", "FlatMapDataset", "InterleaveDataset", "ParallelInterleaveDatasetV4",
+    "LegacyParallelInterleaveDatasetV2", "FilterDataset",
+})
+# fmt: on
+_NAMES = tf.TensorSpec([None], tf.string)
+
+
+class UntraceableError(Exception):
+    """A file is read where its name cannot be told beforehand; the message is the op."""
+
+
+def names_read(function: Function) -> Function:
+    """A function of the same arguments that returns a vector of file names. Of a branch, both sides count."""
+
+    def body(*values: tf.Tensor) -> list[tf.Tensor]:
+        return [_names(function.graph, [*values, *function.captures])]
+
+    return trace(body, specs_of(function.arguments), _NAMES)
+
+
+def names_in(dataset: tf.data.Dataset, names: Function) -> set[bytes]:
+    listed = building.unbatched(building.mapped(dataset, names), tf.TensorSpec([], tf.string)).batch(4096)
+    return {name for batch in listed for name in batch.numpy()}
+
+
+def _reads(op: tf.Operation) -> bool:
+    return any(node.op in READERS or node.op == "MatchingFiles" for node in nodes.reachable([op.node_def]))
+
+
+def _names(graph: Any, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+    replay = Replay(graph, zip(graph.inputs, inputs, strict=True))
+    found = [tf.zeros([0], tf.string)]
+    for op in filter(_reads, graph.get_operations()):
+        inner = [graph._functions[name].graph for name in nodes.functions_called_by(op.node_def)]
+        if op.type in READERS:
+            found.append(tf.reshape(replay.values([op.inputs[0]])[0], [-1]))
+        elif op.type in CALLS:
+            found.append(_names(inner[0], replay.values(list(op.inputs))))
+        elif op.type in ("If", "StatelessIf", "Case", "StatelessCase"):
+            found += [_names(branch, replay.values(list(op.inputs)[1:])) for branch in inner]
+        elif op.type in _OVER_ROWS:
+            captured = list(op.inputs)[1 : 1 + len(op.get_attr("Targuments"))]
+            rows, *captures = replay.values([op.inputs[0], *captured])
+            found.append(_names_over_rows(inner[0], rows, captures))
+        else:
+            raise UntraceableError(op.type)
+    return tf.concat(found, axis=0)
+
+
+def _names_over_rows(graph: Any, rows: tf.Tensor, captures: list[tf.Tensor]) -> tf.Tensor:
+    spec = specs_of(graph.inputs[: len(graph.inputs) - len(captures)])
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def gather(so_far: tf.Tensor, row: Sequence[tf.Tensor]) -> tf.Tensor:
+        return tf.unique(tf.concat([so_far, _names(graph, [*row, *captures])], axis=0)).y
+
+    return elements.from_variant(rows, spec).reduce(tf.zeros([0], tf.string), gather)

@@ -1,0 +1,98 @@
+"""Functions of one row, made into functions of a stack of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepsight.tfgraph import callbacks
+from stepsight.tfgraph.elements import flat_specs
+from stepsight.tfgraph.functions import Function, specs_of, trace
+from stepsight.tfgraph.replay import ancestors
+
+Call = Callable[..., list[Any]]
+CallEach = Callable[[Call, Sequence[Any], Sequence[tf.TensorSpec]], list[np.ndarray[Any, Any]]]
+"""Given a callback, columns of its arguments and the specs of one call's results: columns of results."""
+
+
+def stacked_specs(spec: Any) -> tuple[tf.TensorSpec, ...]:
+    return tuple(tf.TensorSpec([None, *part.shape], part.dtype) for part in flat_specs(spec))
+
+
+def vectorised(function: Function) -> Function:
+    """Raises ValueError if one of its ops has no batched form."""
+
+    def one_row(row: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return function.replay(list(zip(function.arguments, row, strict=True))).values(function.results)
+
+    def body(*columns: tf.Tensor) -> list[tf.Tensor]:
+        results = tf.vectorized_map(one_row, list(columns), fallback_to_while_loop=False, warn=False)
+        for result, spec in zip(results, stacked_specs(function.output_spec), strict=True):
+            result.set_shape(spec.shape)
+        return list(results)
+
+    return trace(body, stacked_specs(specs_of(function.arguments)), part_of=function)
+
+
+class AroundCallback:
+    """A function with one `numpy_function` in three parts: before the call, the call on a chunk of rows, after it.
+
+    Between the parts a row is the function's own arguments, as far as needed, then the call's arguments or results.
+    """
+
+    def __init__(self, function: Function, call: tf.Operation) -> None:
+        self.function, self.call = function, call
+        early = set(ancestors(call.inputs))
+        self.ops_before = [op for op in function.ops if op in early]
+        self.ops_after = [op for op in function.ops if op not in early and op is not call]
+        needed = {tensor.ref() for op in self.ops_after for tensor in op.inputs}
+        self.carried = [argument for argument in function.arguments if argument.ref() in needed]
+        self.result_specs = [tf.TensorSpec(_promised_shape(result), result.dtype) for result in call.outputs]
+
+    @property
+    def specs_before(self) -> tuple[tf.TensorSpec, ...]:
+        return specs_of([*self.carried, *self.call.inputs])
+
+    @property
+    def specs_after(self) -> tuple[tf.TensorSpec, ...]:
+        return (*specs_of(self.carried), *self.result_specs)
+
+    def before(self) -> Function:
+        def body(*values: tf.Tensor) -> list[tf.Tensor]:
+            replay = self.function.replay(list(zip(self.function.arguments, values, strict=True)))
+            replay.copy(self.ops_before)
+            return replay.values([*self.carried, *self.call.inputs])
+
+        return trace(body, specs_of(self.function.arguments), part_of=self.function)
+
+    def on_chunk(self, call_each: CallEach) -> Function:
+        call, specs, carried = callbacks.caller(self.call.node_def), self.result_specs, len(self.carried)
+
+        def in_python(*columns: Any) -> list[np.ndarray[Any, Any]]:
+            return call_each(call, columns, specs)
+
+        in_python.stands_for = callbacks.python_behind(self.call.node_def)  # type: ignore[attr-defined]
+
+        def body(*columns: tf.Tensor) -> list[tf.Tensor]:
+            results = tf.nest.flatten(tf.numpy_function(in_python, columns[carried:], [spec.dtype for spec in specs]))
+            for result, spec in zip(results, stacked_specs(tuple(specs)), strict=True):
+                result.set_shape(spec.shape)
+            return [*columns[:carried], *results]
+
+        return trace(body, stacked_specs(self.specs_before), part_of=self.function)
+
+    def after(self) -> Function:
+        def body(*values: tf.Tensor) -> list[tf.Tensor]:
+            replay = self.function.replay(list(zip([*self.carried, *self.call.outputs], values, strict=True)))
+            replay.copy(self.ops_after)
+            return replay.values(self.function.results)
+
+        return trace(body, self.specs_after, self.function.output_spec, part_of=self.function)
+
+
+def _promised_shape(result: tf.Tensor) -> tf.TensorShape:
+    checks = [op for op in result.consumers() if op.type == "EnsureShape"]
+    return checks[0].outputs[0].shape if checks else result.shape
