@@ -1,5 +1,6 @@
 """What the pages other than Scalars draw. Steps travel as text, since JavaScript rounds numbers above 2^53."""
 
+import math
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from stepsight.board.routing import RouteGroup
 from stepsight.board.samples import SampleQuery, SeriesQuery, point_names, sample_response
 from stepsight.board.state import Board
 from stepsight.runs import histograms, media
+from stepsight.runs.fetching import fetch
 from stepsight.runs.graph_model import Node
 from stepsight.runs.graphs import graph_nodes
 from stepsight.runs.tracks import GRAPHS, HISTOGRAMS, PR_CURVES, STEP, TEXT, WALL_TIME, Key, Rows, floats
@@ -50,22 +52,29 @@ class CurvesQuery(msgspec.Struct):
 
 
 @routes.get("/_api/histograms")
-def histograms_over_time(board: Board, query: HistogramQuery) -> dict[str, object]:
-    """At most `most` evenly spaced histograms of the steps from `low` to `high`, as counts and as quantiles."""
+def histogram_counts(board: Board, query: HistogramQuery) -> dict[str, object]:
+    tables, about = _sample_histograms(board, query)
+    edges, counts = histograms.on_one_grid(tables, BINS)
+    return {**about, "edges": edges.tolist(), "counts": [row.tolist() for row in counts]}
+
+
+@routes.get("/_api/distributions")
+def histogram_quantiles(board: Board, query: HistogramQuery) -> dict[str, object]:
+    tables, about = _sample_histograms(board, query)
+    return {**about, "quantiles": [histograms.quantiles(table).tolist() for table in tables]}
+
+
+def _sample_histograms(board: Board, query: HistogramQuery) -> tuple[list[histograms.Floats], dict[str, object]]:
+    """At most `most` evenly spaced ones of the steps from `low` to `high`, the last among them."""
     run, rows = board.points(HISTOGRAMS, query.run, query.tag)
     rows = rows[:, (rows[STEP] >= query.low) & (rows[STEP] <= query.high)]
     total = rows.shape[1]
-    rows = rows[:, np.linspace(0, total - 1, min(total, query.most)).round().astype(np.int64)]
-    tables = [media.buckets(data) for data in media.fetch(run, rows)]
-    edges, counts = histograms.on_one_grid(tables, BINS)
-    return {
-        **_times(rows),
-        "total": total,
-        "edges": edges.tolist(),
-        "counts": [row.tolist() for row in counts],
-        "quantiles": [histograms.quantiles(table).tolist() for table in tables],
-        "nonFinite": [not np.isfinite(table).all() for table in tables],
-    }
+    if total > query.most:
+        # A power of two keeps the choice steady while a run grows.
+        stride = 2 ** math.ceil(math.log2((total - 1) / (query.most - 1)))
+        rows = rows[:, [*range(0, total - 1, stride), total - 1]]
+    tables = [media.buckets(data) for data in fetch(run, rows)]
+    return tables, {**_times(rows), "total": total, "nonFinite": [not np.isfinite(table).all() for table in tables]}
 
 
 @routes.get("/_api/steps")
@@ -85,7 +94,7 @@ def text(board: Board, query: TextQuery) -> dict[str, object]:
     run, rows = board.points(TEXT, query.run, query.tag)
     repeats = [] if query.step is None else np.flatnonzero(rows[STEP] == int(query.step)).tolist()
     index = repeats[min(query.repeat, len(repeats) - 1)] if repeats else rows.shape[1] - 1
-    rank, cells = next(map(media.text_table, media.fetch(run, rows[:, index : index + 1])), (0, []))
+    rank, cells = next(map(media.text_table, fetch(run, rows[:, index : index + 1])), (0, []))
     kept, room = [], LONGEST_TEXT
     for row in cells[: max(1, MOST_CELLS // len(cells[0]))] if cells else []:
         if room > 0:
@@ -106,7 +115,7 @@ def pr_curves(board: Board, query: CurvesQuery) -> dict[str, object]:
         rows = run.attempts(key).current
         all_steps.update(rows[STEP].tolist())
         last = (rows if query.step is None else rows[:, rows[STEP] <= int(query.step)])[:, -1:]
-        for data in media.fetch(run, last):
+        for data in fetch(run, last):
             curves.append({"run": run.name, "step": str(last[STEP, 0]), **media.pr_curve(data)})
     return {"steps": [str(step) for step in sorted(all_steps)], "curves": curves}
 
@@ -118,7 +127,7 @@ def graph(board: Board, query: SeriesQuery) -> list[Node]:
     key = Key(GRAPHS, query.tag)
     # A graph is logged once, usually at step 0, so a restart does not make it obsolete.
     number, track = [(number, file.tracks[key]) for number, file in enumerate(run.files) if key in file.tracks][-1]
-    (data,) = media.fetch(run, np.vstack([track.rows[:, -1:], [[number]]]))
+    (data,) = fetch(run, np.vstack([track.rows[:, -1:], [[number]]]))
     return graph_nodes(track.about.plugin, data)
 
 

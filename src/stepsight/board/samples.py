@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from stepsight.board.state import Board, NotFoundError
 from stepsight.runs import media
+from stepsight.runs.fetching import FILE, fetch
 from stepsight.runs.tracks import OFFSET, WALL_TIME, Rows
 
 # The type is told from the bytes: what a log says of them is not to be trusted.
@@ -24,7 +25,7 @@ SIGNATURES = {
     rb"fLaC": "audio/flac",
     rb"ID3|\xff[\xe2-\xfb]": "audio/mpeg",
 }
-IDENTIFYING_ROWS = [media.FILE, OFFSET, WALL_TIME]
+IDENTIFYING_ROWS = [FILE, OFFSET, WALL_TIME]
 
 
 class SeriesQuery(msgspec.Struct):
@@ -48,7 +49,7 @@ def sample_response(board: Board, kind: str, query: SampleQuery, byte_range: str
     found = np.flatnonzero((rows[IDENTIFYING_ROWS].view(np.uint64) == wanted).all(axis=0))
     if not len(found):
         raise NotFoundError("That step is no longer in the logs.")
-    (data,) = media.fetch(run, rows[:, found[:1]])
+    (data,) = fetch(run, rows[:, found[:1]])
     content = media.encoded_sample(kind, data, query.sample)
     known = (name for start, name in SIGNATURES.items() if re.match(start, content, re.DOTALL))
     content_type = next(known, "application/octet-stream")

@@ -20,6 +20,7 @@ from stepsight.board.samples import SampleQuery, SeriesQuery, point_names, sampl
 from stepsight.board.state import Board
 from stepsight.runs import histograms, media
 from stepsight.runs.exporting import json_numbers
+from stepsight.runs.fetching import fetch
 from stepsight.runs.run import Run
 from stepsight.runs.tracks import (
     AUDIO,
@@ -145,13 +146,13 @@ async def scalars_multirun(board: Board, request: Request) -> object:
 @routes.get(f"{PLUGIN}/histograms/histograms")
 def histogram_series(board: Board, query: SeriesQuery) -> object:
     run, rows = board.points(HISTOGRAMS, query.run, query.tag)
-    return _timed(rows, [[json_numbers(bucket) for bucket in media.buckets(data)] for data in media.fetch(run, rows)])
+    return _timed(rows, [[json_numbers(bucket) for bucket in media.buckets(data)] for data in fetch(run, rows)])
 
 
 @routes.get(f"{PLUGIN}/distributions/distributions")
 def distributions(board: Board, query: SeriesQuery) -> object:
     run, rows = board.points(HISTOGRAMS, query.run, query.tag)
-    quantiles = (json_numbers(histograms.quantiles(media.buckets(data))) for data in media.fetch(run, rows))
+    quantiles = (json_numbers(histograms.quantiles(media.buckets(data))) for data in fetch(run, rows))
     return _timed(rows, [list(zip(histograms.BASIS_POINTS, values, strict=True)) for values in quantiles])
 
 
@@ -182,7 +183,7 @@ def clip(board: Board, query: SampleQuery, request: Request) -> Response:
 def text(board: Board, query: SeriesQuery, request: Request) -> object:
     run, rows = board.points(TEXT, query.run, query.tag)
     markdown = request.query_params.get("markdown") != "false"
-    tables = map(media.text_table, media.fetch(run, rows))
+    tables = map(media.text_table, fetch(run, rows))
     return _records(rows, [{"text": table_html(table, markdown=markdown)} for table in tables])
 
 
@@ -192,7 +193,7 @@ def pr_curves(board: Board, request: Request) -> object:
     if not names or tag is None:
         raise BadRequestError("Give a `tag` and at least one `run`.")
     series = [board.points(PR_CURVES, name, tag) for name in dict.fromkeys(names)]
-    return {run.name: _records(rows, [media.pr_curve(data) for data in media.fetch(run, rows)]) for run, rows in series}
+    return {run.name: _records(rows, [media.pr_curve(data) for data in fetch(run, rows)]) for run, rows in series}
 
 
 def _scalar_points(rows: Rows) -> list[tuple[Any, ...]]:

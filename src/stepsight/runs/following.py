@@ -27,6 +27,7 @@ class Follower:
         self._searched_at = float("-inf")
         self._search = Pass(False, 1, 0, 0)
         self._failures = 0
+        self._growing = False
         self._lately_written: list[str] = []
         self._thread = threading.Thread(target=self._follow, name="stepsight-follow", daemon=True)
         self._current_at: float | None = None
@@ -86,6 +87,7 @@ class Follower:
             if searching:
                 self._search, self._searched_at = result, time.monotonic()
             if result.changed:
+                self._growing = self._current_at is not None
                 self._changed_at = time.monotonic()
                 self._lately_written = self._folder.recently_written(GLANCE_WITHIN_S)
         if searching:
@@ -101,6 +103,7 @@ class Follower:
             remote=self._folder.mount.store.remote,
             watched=now - self._watched_at < WATCHED_FOR_S,
             quiet_s=now - self._changed_at,
+            growing=self._growing,
             search=self._search,
             at_least_s=self._reload_interval or 0,
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from stepsight.runs import media
+from stepsight.runs.fetching import fetch
 from stepsight.runs.messages import parse, text
 from stepsight.runs.run import Run
 from stepsight.runs.tracks import LAYOUTS, Key
@@ -34,7 +35,7 @@ def merged_layout(runs: Iterable[Run]) -> list[Category]:
     categories: dict[str, Category] = {}
     for run in runs:
         for tag in run.tags(LAYOUTS):
-            for data in media.fetch(run, run.attempts(Key(LAYOUTS, tag)).current[:, -1:]):
+            for data in fetch(run, run.attempts(Key(LAYOUTS, tag)).current[:, -1:]):
                 for logged in parse("Layout", media.first_string(data)).categories:
                     title = text(logged.title)
                     charts = categories.setdefault(title, Category(title, logged.closed, [])).charts

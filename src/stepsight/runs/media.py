@@ -1,70 +1,21 @@
-"""Fetches the values that were left in their files: histograms, images, audio, text and PR curves."""
+"""Decodes the values that were left in their files: histograms, images, audio, text and PR curves."""
 
 import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepsight.runs.folder import PARALLEL_REQUESTS
 from stepsight.runs.messages import UnreadableValueError, parse, text
-from stepsight.runs.run import Run
-from stepsight.runs.tracks import AUDIO, LENGTH, OFFSET, STRINGS, Rows
+from stepsight.runs.tracks import AUDIO, STRINGS, Rows
 
-FILE = -1
-# Values this close together are fetched in one request.
-NEAR_BYTES = {False: 16 << 10, True: 1 << 20}
-LONGEST_READ = 8 << 20
 NUMBER_TYPES = {1: ("<f4", "floats"), 2: ("<f8", "doubles"), 3: ("<i4", "ints"), 9: ("<i8", "int64s")}
 MOST_ELEMENTS = 10_000_000
-
-
-class _Stretch(NamedTuple):
-    file_number: int
-    start: int
-    places: list[tuple[int, int]]
-
-    @property
-    def end(self) -> int:
-        return sum(self.places[-1])
 
 
 class TextTable(NamedTuple):
     rank: int
     cells: list[list[str]]
-
-
-def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
-    """The bytes of each point, in order."""
-    stretches: list[_Stretch] = []
-    for number, offset, length in rows[[FILE, OFFSET, LENGTH]].T.tolist():
-        last = stretches[-1] if stretches else None
-        near = last and last.file_number == number and 0 <= offset - last.end <= NEAR_BYTES[run.store.remote]
-        if last and near and offset - last.start < LONGEST_READ:
-            last.places.append((offset, length))
-        else:
-            stretches.append(_Stretch(number, offset, [(offset, length)]))
-
-    def read(stretch: _Stretch) -> list[memoryview]:
-        size = stretch.end - stretch.start
-        try:
-            data = run.store.read(run.files[stretch.file_number].path, stretch.start, size)
-        except FileNotFoundError:
-            data = memoryview(b"")
-        if len(data) < size:
-            raise UnreadableValueError("The event file was deleted or cut short since it was read.")
-        return [data[offset - stretch.start :][:length] for offset, length in stretch.places]
-
-    if not run.store.remote:
-        for stretch in stretches:
-            yield from read(stretch)
-        return
-    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        for first in range(0, len(stretches), 4 * PARALLEL_REQUESTS):
-            for values in pool.map(read, stretches[first : first + 4 * PARALLEL_REQUESTS]):
-                yield from values
 
 
 def sample_counts(kind: str, rows: Rows) -> NDArray[np.int64]:

@@ -6,13 +6,13 @@ import { type Frame, fitDomain } from "../shared/plot/axes";
 import { Marks, Plot, type Pointer, type Scene } from "../shared/plot/Plot";
 import { Tooltip } from "../shared/plot/Tooltip";
 import type { Range } from "../shared/url";
-import { type Histograms, stepRange } from "./data";
+import { type Distributions, stepRange } from "./data";
 
 const QUANTILES = ["Min", "7%", "16%", "31%", "Median", "69%", "84%", "93%", "Max"];
 const MEDIAN = 4;
 const LONE_STEP_WIDTH = 16;
 
-export function Bands({ data, colour, label }: { data: Histograms; colour: string; label: string }) {
+export function Bands({ data, colour, label }: { data: Distributions; colour: string; label: string }) {
   const { quantiles } = data;
   const steps = data.steps.map(Number);
   const scene = useMemo((): Scene => {

@@ -7,26 +7,30 @@ import { rangeParam } from "../shared/url";
 /** The steps that both pages show. Dragging over a distribution sets it. */
 export const stepRange = rangeParam("steps");
 
-export interface Histograms {
+export interface Sampled {
   steps: string[];
   wallTimes: (number | null)[];
   /** How many lie in the range; `steps` is an even sample of them. */
   total: number;
-  edges: number[];
-  counts: number[][];
-  /** Nine for each step, from the minimum to the maximum. */
-  quantiles: (number | null)[][];
   nonFinite: boolean[];
 }
 
-export function useHistograms({ run, tag }: RunItem, most: number): Loaded<Histograms> {
-  const range = stepRange.value;
-  return useLoaded(`${versionOf([run])}/${range}`, () =>
-    getJson("_api/histograms", { run: run.name, tag, most, low: range?.[0], high: range?.[1] }),
-  );
+export interface Histograms extends Sampled {
+  edges: number[];
+  counts: number[][];
 }
 
-export function coverage({ steps, total }: Histograms): string {
+export interface Distributions extends Sampled {
+  /** Nine for each step, from the minimum to the maximum. */
+  quantiles: (number | null)[][];
+}
+
+export function useSampled<T extends Sampled>(path: string, { run, tag }: RunItem, most: number): Loaded<T> {
+  const [low, high] = stepRange.value ?? [];
+  return useLoaded(`${versionOf([run])}/${low}/${high}`, () => getJson(path, { run: run.name, tag, most, low, high }));
+}
+
+export function coverage({ steps, total }: Sampled): string {
   const all = counted(total, "step");
   return steps.length < total ? `${formatInteger(steps.length)} of ${all}; narrow the steps to see each` : all;
 }

@@ -6,7 +6,7 @@ import { formatInteger } from "../shared/format";
 import { Await } from "../shared/surfaces";
 import { choiceParam } from "../shared/url";
 import { Bands } from "./Bands";
-import { coverage, type Histograms, stepRange, useHistograms } from "./data";
+import { coverage, type Distributions, type Histograms, type Sampled, stepRange, useSampled } from "./data";
 import { Ridges } from "./Ridges";
 
 const HISTOGRAMS: Kind = {
@@ -15,8 +15,8 @@ const HISTOGRAMS: Kind = {
   example: `writer.add_histogram("weights", tensor, step)    # PyTorch
 tf.summary.histogram("weights", tensor, step)    # TensorFlow`,
 };
-const MOST_RIDGES = 40;
-const MOST_BAND_STEPS = 500;
+const MOST_RIDGES = 50;
+const MOST_BAND_STEPS = 600;
 const UNBOUNDED = Number.MAX_SAFE_INTEGER;
 
 const mode = choiceParam("mode", ["offset", "overlay"]);
@@ -33,7 +33,7 @@ export function HistogramsPage() {
     <TagPage kind={HISTOGRAMS} itemsOf={cardPerRun(HISTOGRAMS)} toolbar={toolbar}>
       {(item) => (
         <TagCard key={item.id} item={item}>
-          <Loading item={item} most={MOST_RIDGES}>
+          <Loading<Histograms> path="_api/histograms" item={item} most={MOST_RIDGES}>
             {(data, colour) => (
               <Ridges data={data} colour={colour} label={`Histograms of ${item.tag}`} overlaid={overlaid} />
             )}
@@ -49,7 +49,7 @@ export function DistributionsPage() {
     <TagPage kind={HISTOGRAMS} itemsOf={cardPerRun(HISTOGRAMS)} toolbar={<StepRange />}>
       {(item) => (
         <TagCard key={item.id} item={item}>
-          <Loading item={item} most={MOST_BAND_STEPS}>
+          <Loading<Distributions> path="_api/distributions" item={item} most={MOST_BAND_STEPS}>
             {(data, colour) => <Bands data={data} colour={colour} label={`Distribution of ${item.tag}`} />}
           </Loading>
         </TagCard>
@@ -58,18 +58,17 @@ export function DistributionsPage() {
   );
 }
 
-function Loading({
-  item,
-  most,
-  children,
-}: {
+interface LoadingProps<T> {
+  path: string;
   item: RunItem;
   most: number;
-  children: (data: Histograms, colour: string) => ComponentChildren;
-}) {
+  children: (data: T, colour: string) => ComponentChildren;
+}
+
+function Loading<T extends Sampled>({ path, item, most, children }: LoadingProps<T>) {
   const colour = colourOf(item.run.name);
   return (
-    <Await loaded={useHistograms(item, most)}>
+    <Await loaded={useSampled<T>(path, item, most)}>
       {(data) => (
         <>
           {data.total ? (
