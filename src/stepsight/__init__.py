@@ -8,14 +8,20 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
+    from stepsight.capture.explicit import Profiler, profile
     from stepsight.model.errors import StepsightError
     from stepsight.model.finding import Finding
+    from stepsight.report.diagnosis import diagnose
+    from stepsight.runs.reading import read
 
-__all__ = ["Finding", "StepsightError"]
+__all__ = ["Finding", "Profiler", "StepsightError", "diagnose", "profile", "read"]
 
 _HOMES = {
     "Finding": "model.finding",
     "StepsightError": "model.errors",
+    "Profiler": "capture.explicit",
+    "profile": "capture.explicit",
+    "diagnose": "report.diagnosis",
     "read": "runs.reading",
     "load_ipython_extension": "board.notebook",
 }

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepsight.bottlenecks.blame import blame_pipeline
+from stepsight.bottlenecks.blame import blame_pipeline, supply_ms
 from stepsight.bottlenecks.breakdown import Breakdown, break_down
 from stepsight.bottlenecks.intervals import Intervals
 from stepsight.bottlenecks.ops import SmallOps, op_table, small_ops
@@ -12,6 +12,7 @@ from stepsight.bottlenecks.pipeline import KnownStage, list_stages
 from stepsight.bottlenecks.steps import Steps, find_steps
 from stepsight.model.notes import CaptureNotes
 from stepsight.model.report import PARTS, Op
+from stepsight.model.stage_kinds import LOADERS
 from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace
 
 INPUT_WAIT_PERCENT = 10.0
@@ -35,6 +36,8 @@ class Analysis:
     pipeline: list[KnownStage]
     slowest: KnownStage | None
     """The stage with most of the wait, however short the wait is."""
+    supply_ms: float | None
+    """How long the stages before the last prefetch need for one step's batches."""
     ops: list[Op]
     small_ops: SmallOps
     retraced: list[str]
@@ -68,11 +71,20 @@ class Analysis:
 
 
 def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
-    steps = find_steps(trace)
+    steps = find_steps(trace, notes.steps if notes else None)
     if steps.edges[-1] <= steps.edges[0]:
         steps = replace(steps, edges=np.append(steps.edges[:-1], steps.edges[0] + 1))
     breakdown = break_down(trace, steps)
     root, costs = blame_pipeline(trace, steps, breakdown.waiting) or (None, {})
+    # Keras wraps other data in a pipeline or a DataLoader of its own, which the user cannot change.
+    if (
+        root
+        and notes
+        and notes.stages
+        and root.kind != notes.stages[-1].kind
+        and LOADERS & {root.kind, notes.stages[-1].kind}
+    ):
+        root, costs = None, {}
     waited = breakdown.waiting.total()
     is_explained = sum(cost.wait for cost in costs.values()) >= EXPLAINED_SHARE * waited > 0
     # Waiting while a device works costs nothing, so the stages share only the input part.
@@ -99,6 +111,7 @@ def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
         launches_ahead=trace.asynchronous_ops or bool(breakdown.devices),
         pipeline=pipeline,
         slowest=slowest,
+        supply_ms=supply_ms(trace, steps, root),
         ops=op_table(trace, steps, breakdown.devices),
         small_ops=small_ops(trace, steps, breakdown.devices, breakdown.idle),
         retraced=[trace.names[name] for name in np.argsort(-retraced)[:3].tolist() if retraced[name]],

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepsight.bottlenecks.intervals import NEVER, Intervals
 from stepsight.bottlenecks.steps import Steps
-from stepsight.model.trace import Trace, TracedStage
+from stepsight.model.trace import PS_PER_MS, Trace, TracedStage
 
 
 @dataclass
@@ -36,6 +36,18 @@ def blame_pipeline(
     return max(options, key=lambda option: sum(cost.wait for cost in option[1].values()), default=None)
 
 
+def supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | None:
+    """What the input of the last prefetch needs for the elements that a step takes, if it hardly ever rests."""
+    while stage and stage.kind != "Prefetch":
+        stage = stage.inputs.get(0)
+    if not stage or 0 not in stage.inputs or not len(made := stage.inputs[0].events):
+        return None
+    active = Intervals.of(trace, made)
+    if active.total() < 0.9 * (int(active.end.max(initial=0)) - int(trace.start[made].min())):
+        return None
+    return float(trace.lengths(made).mean()) * len(steps.holding(trace, stage.events)) / len(steps) / PS_PER_MS
+
+
 def _is_fetched(trace: Trace, root: TracedStage, steps: Steps) -> bool:
     return bool((trace.enclosing(root.events, steps.fetches) >= 0).any() or np.isin(root.events, steps.fetches).any())
 
@@ -58,11 +70,19 @@ class _Tracer:
             function, supply = stage.function_ps / stage.parallelism, self._input_activity(stage).total()
             if function > supply:
                 share = min(share, supply / (function + supply))
-        own = 0.0 if stage.kind == "Prefetch" else whole * (1 - share)
+        own = 0.0 if stage.kind == "Prefetch" else max(0.0, whole * (1 - share) - self._unrecorded(stage, waiting))
         self.costs[stage] = Cost(own * weight, self._busy(stage), len(self._steps.holding(self._trace, stage.events)))
         for upstream in inputs:
             # Inputs that work at the same time split what they explain.
             self.follow(upstream, waiting, weight * share * whole / sum(passed) if explained else 0.0)
+
+    def _unrecorded(self, stage: TracedStage, waiting: Intervals) -> int:
+        """The wait at the capture's edges, where an input on another thread was probably at work in a missing span."""
+        supply = self._input_activity(stage)
+        if not len(supply.start) or not stage.parallelism:
+            return 0
+        edges = (waiting - Intervals.between(supply.start[0], supply.end[-1])).total()
+        return edges if (stage.function_ps or 0) < edges else 0
 
     def _activity(self, stage: TracedStage) -> Intervals:
         if stage not in self._active:

@@ -32,8 +32,8 @@ class Steps:
         return inside
 
 
-def find_steps(trace: Trace) -> Steps:
-    markers = _markers(trace, None)
+def find_steps(trace: Trace, noted_count: int | None = None) -> Steps:
+    markers = _markers(trace, None)[: noted_count or None]
     if len(markers):
         fetches = loop_fetches(trace, markers)
         work = _work_starts(trace)

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from stepsight.cli.show_report import grid, one_line, plain
+from stepsight.cli.show_report import grid, one_line, plain, print_trimmed
 from stepsight.model.units import duration
 from stepsight.report.difference import Change, Difference
 from stepsight.report.wording import change_sentence
@@ -32,7 +32,7 @@ def show_difference(difference: Difference, console: Console) -> None:
             sides = ("-" if ms is None else duration(ms) for ms in (change.before_ms, change.after_ms))
             remark = Text("within the spread" if change.exceeds_spread is False else "", "dim")
             table.add_row(one_line(change.name), *sides, _signed(change), remark)
-    console.print(table)
+    print_trimmed(table, console)
 
 
 def _signed(change: Change) -> Text:

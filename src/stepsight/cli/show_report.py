@@ -32,13 +32,22 @@ def show_report(report: Report, console: Console) -> None:
         if place:
             console.print()
         own = [found for found in report.findings if (found.run, found.capture) == (profile.run, profile.capture)]
-        for block in _profile(profile, console):
-            console.print(block)
+        for block in _profile(profile, own, console):
+            print_trimmed(block, console)
         console.print()
         show_findings(own, console)
         for skipped in report.skipped_rules:
-            if (skipped.run, skipped.capture, skipped.rule) == (profile.run, profile.capture, "input-wait"):
+            may_hide_input = skipped.rule == "input-wait" and profile.percent["host"] >= 10
+            if may_hide_input and (skipped.run, skipped.capture) == (profile.run, profile.capture):
                 console.print(plain(skipped.reason, "dim"))
+
+
+def print_trimmed(block: RenderableType, console: Console) -> None:
+    """Without the spaces that pad a table's lines, which wrap badly in tickets and logs."""
+    for line in console.render_lines(block, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -72,21 +81,21 @@ def show_findings(findings: list[Finding], console: Console) -> None:
         body.add_column(overflow="fold")
         body.add_row("Why", plain(finding.evidence))
         body.add_row("Fix", plain(finding.advice))
-        console.print(body)
+        print_trimmed(body, console)
 
 
-def _profile(profile: Profile, console: Console) -> Iterator[RenderableType]:
+def _profile(profile: Profile, findings: list[Finding], console: Console) -> Iterator[RenderableType]:
     where = profile.capture if profile.run == "." else f"{profile.run} · {profile.capture}"
     devices = counted(len(profile.devices), profile.devices[0].partition(":")[0]) if profile.devices else "CPU"
     hosts = f" · {len(profile.hosts)} hosts" if len(profile.hosts) > 1 else ""
     yield plain(f"{where} · {FRAMEWORKS[profile.framework]} on {devices}{hosts}", "dim")
-    yield plain(verdict_sentence(profile), "bold")
+    yield plain(verdict_sentence(profile, findings), "bold")
     yield ""
     yield _bar(profile.percent, min(console.width - 4, 72))
     legend = [
         Text.assemble(PART_LOOKS[part], f" {part} {profile.percent[part]:.0f}%")
         for part in PARTS
-        if profile.percent[part] >= 0.5
+        if profile.percent[part] > 0.5
     ]
     yield Text("  ") + Text("   ").join(legend)
     yield Text(f"  {_spread(profile)}", "dim")

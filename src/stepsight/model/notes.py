@@ -7,6 +7,9 @@ import msgspec
 
 SUFFIX = ".stepsight.json"
 FORMAT = 1
+MAX_STAGES = 300
+# A capture is written in a folder named like this, and then moved.
+STAGING_PREFIX = ".stepsight-"
 # The names of our annotations inside traces.
 STEP_MARKER = "Stepsight step"
 FETCH_MARKER = "Stepsight fetch"
@@ -33,8 +36,8 @@ class NotedStage(msgspec.Struct, omit_defaults=True):
 
 class CaptureNotes(msgspec.Struct):
     format: int
-    capture: str | None = None
-    """The same for every rank of one capture."""
+    steps: int | None = None
+    """How many were run. A further marker holds only the fetch that found the data used up."""
     stages: list[NotedStage] = []
     """Source first; the last one feeds the loop."""
     warmup_fetch_ms: list[float] = []

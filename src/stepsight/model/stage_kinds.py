@@ -2,6 +2,9 @@
 
 import re
 
+from stepsight.model.report import Stage
+
+LOADERS = frozenset({"DataLoader", "PyDataset"})
 READERS = frozenset({"TFRecord", "TextLine", "FixedLengthRecord", "Generator"})
 
 _SAME_AS = {
@@ -16,12 +19,12 @@ _SAME_AS = {
     "FileCache": "Cache",
     "Csv": "CSV",
 }
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 _METHODS = {
     "TensorSlice": "from_tensor_slices",
     "Tensor": "from_tensors",
     "Generator": "from_generator",
     "DirectedInterleave": "sample_from_datasets",
-    "DataLoader": "DataLoader",
     "CSV": "CsvDataset",
 }
 
@@ -34,12 +37,19 @@ def stage_kind(op: str) -> str:
 
 def stage_label(kind: str, name: str | None) -> str:
     """As the user would recognise it, such as `map decode`."""
+    if kind in LOADERS:
+        return f"{kind}({name})" if name else kind
     method = _METHODS.get(kind) or (
         f"{kind}Dataset" if kind in READERS else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind).lower()
     )
     return f"{method} {name}" if name else method
 
 
-def located(kind: str, name: str | None, source: str | None) -> str:
-    """Such as `map decode (train.py:41)`."""
-    return stage_label(kind, name) + (f" ({source})" if source else "")
+def located(stage: Stage, pipeline: list[Stage]) -> str:
+    """For a sentence: `map decode (train.py:41)`, or with less to go on, `the second map`."""
+    label = stage_label(stage.kind, stage.name)
+    if not stage.name:
+        is_ambiguous = not stage.source and sum(other.kind == stage.kind for other in pipeline) > 1
+        ordinal = _ORDINALS[stage.position] if stage.position < len(_ORDINALS) else f"#{stage.position + 1}"
+        label = f"the {ordinal} {label}" if is_ambiguous else f"the {label}"
+    return f"{label} ({stage.source})" if stage.source else label

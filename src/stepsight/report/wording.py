@@ -1,5 +1,6 @@
 """The sentences that the terminal and the pages share."""
 
+from stepsight.model.finding import Finding
 from stepsight.model.report import Profile
 from stepsight.model.stage_kinds import located
 from stepsight.model.units import duration
@@ -15,16 +16,18 @@ VERDICTS = {
 }
 
 
-def verdict_sentence(profile: Profile) -> str:
+def verdict_sentence(profile: Profile, findings: list[Finding]) -> str:
     sentence = VERDICTS[profile.verdict].format(
         share=f"{profile.percent[profile.verdict]:.0f}%", step=duration(profile.step_ms)
     )
     if stage := profile.bottleneck:
         if profile.verdict != "input":
             sentence += f", but {profile.percent['input']:.0f}% is spent waiting for data"
-        sentence += f", from {'the ' * (stage.kind == 'DataLoader')}{located(stage.kind, stage.name, stage.source)}"
+        sentence += f", from {located(stage, profile.pipeline)}"
     if profile.straggler:
         sentence += f". The other hosts wait for {profile.straggler}"
+    if any((finding.rule, finding.severity) == ("buffer-fill", "warning") for finding in findings):
+        sentence += ". But a buffer hides the cost of the input from these steps"
     return f"{sentence}."
 
 

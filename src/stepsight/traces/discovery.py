@@ -7,12 +7,10 @@ from datetime import UTC, datetime
 
 from stepsight.model import notes
 from stepsight.storage.store import Entry, Store, StoreError, readable
-from stepsight.traces.files import XPLANE, base_name, read_notes
-from stepsight.traces.limits import UnreadableError
+from stepsight.traces.files import XPLANE, base_name
 from stepsight.traces.peeking import Peek, peek
 
 SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)")
-STAGING_PREFIX = ".stepsight-"
 # How far apart the files of one capture may begin. Declared ranks belong together even if their clocks disagree.
 RANKS_APART_S = 600.0
 WORKERS_APART_S = 1.0
@@ -38,7 +36,6 @@ class _Candidate:
     folder: str
     session: str | None
     peek: Peek
-    noted_capture: str | None = None
 
     @property
     def is_xplane(self) -> bool:
@@ -65,7 +62,7 @@ class Finder:
     def captures(self) -> tuple[list[Capture], list[str]]:
         """Oldest first within each run; and what could not be looked at."""
         listing = self._store.list(_may_be_profile)
-        entries = {entry.path: entry for entry in listing.entries if f"/{STAGING_PREFIX}" not in f"/{entry.path}"}
+        entries = {entry.path: entry for entry in listing.entries if f"/{notes.STAGING_PREFIX}" not in f"/{entry.path}"}
         xplane_folders = {entry.folder for entry in entries.values() if entry.path.endswith(XPLANE)}
         seen, problems = {}, list(listing.problems)
         for path, entry in sorted(entries.items()):
@@ -94,19 +91,13 @@ class Finder:
             folder, session = match[1] or "", match[2]
         elif match := SESSION.fullmatch(f"{self._outer}/{folder}".rstrip("/")):
             folder, session = "", match[2]
-        candidate = _Candidate(file, folder, session, peek(self._store, file.trace))
-        try:
-            candidate.noted_capture = read_notes(self._store, file.notes).capture if file.notes else None
-        except UnreadableError:
-            candidate.noted_capture = None  # reported when the capture is read
-        return candidate
+        return _Candidate(file, folder, session, peek(self._store, file.trace))
 
 
 def _grouped(candidates: list[_Candidate]) -> list[list[_Candidate]]:
     certain: dict[object, list[_Candidate]] = {}
     for one in candidates:
-        together = one.session or one.noted_capture
-        certain.setdefault((one.folder, together, one.is_xplane) if together else one.file, []).append(one)
+        certain.setdefault((one.folder, one.session) if one.session and one.is_xplane else one.file, []).append(one)
     groups = sorted(certain.values(), key=lambda group: group[0].peek.began or 0)
     # Ranks may each have a folder of their own, but a whole job in one folder must not be mixed with another.
     return _merged(_merged(groups, across_folders=False), across_folders=True)
@@ -128,14 +119,13 @@ def _merged(groups: list[list[_Candidate]], *, across_folders: bool) -> list[lis
 
 def _simultaneous(first: _Candidate, second: _Candidate) -> bool:
     early, late = first.peek, second.peek
-    if first.is_xplane != second.is_xplane or (first.noted_capture != second.noted_capture and not first.is_xplane):
+    if first.is_xplane != second.is_xplane:
         return False
     if early.began is None or late.began is None:
         return first.is_xplane and not first.session and not second.session
-    if first.is_xplane:
-        return late.began < (early.ended or early.began)
-    are_ranks = early.rank is not None and late.rank is not None
-    return late.began - early.began < (RANKS_APART_S if are_ranks else WORKERS_APART_S)
+    if early.rank is not None and late.rank is not None:
+        return late.began - early.began < RANKS_APART_S
+    return late.began < (early.ended or early.began + WORKERS_APART_S)
 
 
 def _named(groups: list[list[_Candidate]]) -> list[Capture]:
@@ -143,7 +133,7 @@ def _named(groups: list[list[_Candidate]]) -> list[Capture]:
     for group in groups:
         first = group[0]
         folder = posixpath.commonpath([one.folder for one in group])
-        name = wanted = readable(first.session or first.noted_capture or _name_from_file(group))
+        name = wanted = readable(first.session or _name_from_file(group))
         repeats = 1
         while (folder, name) in captures:
             repeats += 1

@@ -84,8 +84,8 @@ def read_notes(store: Store, entry: Entry) -> notes.CaptureNotes:
         raise UnreadableError(f"is damaged: {error}.") from None
     if found.format > notes.FORMAT:
         raise UnreadableError(f"has format {found.format}, from a newer Stepsight.")
-    if len(found.stages) > limits.MAX_STAGES:
-        raise UnreadableError(f"lists more than {limits.MAX_STAGES} stages.")
+    if len(found.stages) > notes.MAX_STAGES:
+        raise UnreadableError(f"lists more than {notes.MAX_STAGES} stages.")
     # Each stage feeds one other: a dataset that is used twice is listed twice.
     used = [(place, consumer) for consumer, stage in enumerate(found.stages) for place in stage.inputs]
     if len({place for place, _ in used}) < len(used) or any(not 0 <= place < consumer for place, consumer in used):

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from stepsight.model.notes import FETCH_MARKER, STEP_MARKER
+from stepsight.model.notes import FETCH_MARKER
 from stepsight.model.trace import Role, Trace, TracedStage
 from stepsight.traces.python_fetches import mark_python_fetches
 
@@ -19,7 +19,7 @@ DEVICE_ROLES = {
     "cuda_sync": Role.OTHER,
 }
 HOST_OPS = ("cpu_op", "operator")
-STEP = re.compile(rf"(ProfilerStep|{STEP_MARKER})#\d{{1,18}}")
+STEP = re.compile(r"(ProfilerStep)#\d{1,18}")
 LOADER = "enumerate(DataLoader)#"
 COMPILE = re.compile(r".* \(dynamo_timed\)|dynamo|entire_frame_compile|backend_compile|inductor_compile")
 HOST_COLLECTIVE = re.compile(r"(gloo|nccl|mpi|ucc|xccl):\w|c10d::|_c10d_functional::|record_param_comms")

@@ -7,7 +7,6 @@ MAX_BYTES = 8 * 2**30
 MAX_EXPANSION = 250
 EXPANSION_CHECKED_FROM = 128 * 2**20
 MAX_NOTES_BYTES = 16 * 2**20
-MAX_STAGES = 300
 # Picoseconds in int64 reach 106 days; this leaves room to add and subtract them.
 MAX_DURATION_PS = 30 * 86400 * 10**12
 

@@ -25,7 +25,10 @@ class Peek:
 
 
 def peek(store: Store, entry: Entry) -> Peek:
-    return _peek_xplane(store, entry) if entry.path.endswith(XPLANE) else _peek_json(store, entry)
+    found = _peek_xplane(store, entry) if entry.path.endswith(XPLANE) else _peek_json(store, entry)
+    if found.rank is None and (named := re.search(r"(?i)rank[-_]?(\d{1,9})", worker_of(entry.path))):
+        found.rank = int(named[1])
+    return found
 
 
 def _peek_json(store: Store, entry: Entry) -> Peek:
@@ -43,8 +46,6 @@ def _peek_json(store: Store, entry: Entry) -> Peek:
     found = Peek(worker_of(entry.path), bool(re.search(rb'"(traceEvents|deviceProperties|cpu_op|Operator)"', head)))
     if rank := re.search(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d{1,9})', head):
         found.rank = int(rank[1]) if number(b"world_size") != 1 else None
-    elif named := re.search(r"(?i)rank[-_]?(\d{1,9})", found.worker):
-        found.rank = int(named[1])
     if (stamp := number(b"ts")) is not None:
         found.began = stamp / 1e6 + ((number(b"baseTimeNanoseconds") or 0) / 1e9 if stamp < 1e15 else 0)
     return found

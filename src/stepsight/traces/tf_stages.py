@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from stepsight.model.notes import MAX_STAGES
 from stepsight.model.stage_kinds import READERS, stage_kind
 from stepsight.model.trace import Indices, Role, Trace, TracedStage
 from stepsight.traces.columns import look_up
-from stepsight.traces.limits import MAX_STAGES
 from stepsight.traces.xplane_roles import FUNCTION_RUN, PYTHON_OPS
 from stepsight.traces.xspace import Stat
 

@@ -1,4 +1,4 @@
-"""`buffer-fill`: a cost that is paid in an epoch's first fetch, which a window of later steps never sees."""
+"""`buffer-fill`: a cost that a full buffer hides from a short window of steps."""
 
 from statistics import median
 
@@ -12,10 +12,34 @@ from stepsight.model.units import counted, duration
 MIN_FILL_MS = 250.0
 MIN_UNEXPLAINED_MS = 1000.0
 WARNING_SHARE = 0.1
+DRAIN_RATIO, DRAIN_MS = 2.0, 5.0
 WORKING_KINDS = READERS | {"Map", "Filter", "Interleave", "FlatMap", "CSV"}
 
 
 def buffer_fill(analysis: Analysis) -> Finding | None:
+    return _first_fetch(analysis) or _draining_prefetch(analysis)
+
+
+def _draining_prefetch(analysis: Analysis) -> Finding | None:
+    """A buffer that filled during the warm-up feeds the captured steps, and runs out after them."""
+    supply = analysis.supply_ms
+    if not supply or supply < max(DRAIN_RATIO * analysis.step_ms, analysis.step_ms + DRAIN_MS) or analysis.bottleneck:
+        return None
+    stages = [known.stage for known in analysis.pipeline]
+    busiest = max(stages, key=lambda stage: (stage.busy_ms or 0) / (stage.parallelism or 1))
+    return Finding(
+        rule="buffer-fill",
+        severity="warning",
+        evidence=f"These steps live off a prefetch buffer that filled earlier. The pipeline needs {duration(supply)} "
+        f"for a step of {duration(analysis.step_ms)}, so the loop will wait once the buffer is empty. "
+        f"The busiest stage is {located(busiest, stages)}.",
+        advice="Speed up that stage, or capture with a `warmup` well above the buffer's size to see the steady state.",
+        source=busiest.source,
+        max_saving_ms=round(supply - analysis.step_ms, 3),
+    )
+
+
+def _first_fetch(analysis: Analysis) -> Finding | None:
     notes = analysis.notes
     if not notes or not notes.warmup_fetch_ms:
         return None
@@ -61,8 +85,9 @@ def _work_before(stages: list[Stage], place: int) -> list[Stage]:
 def _about_shuffle(stages: list[Stage], place: int) -> tuple[str, str, bool]:
     shuffle, work = stages[place], _work_before(stages, place)
     size = f" of {counted(shuffle.buffer_size, 'element')}" if shuffle.buffer_size else ""
-    names = ", ".join(located(stage.kind, stage.name, stage.source) for stage in reversed(work[:3]))
-    cause = f"{located(shuffle.kind, shuffle.name, shuffle.source)} first fills its buffer{size} from {names}."
+    work = [stage for stage in work if stage.python] or work
+    names = " and ".join(located(stage, stages) for stage in reversed(work[:3]))
+    cause = f"In it, {located(shuffle, stages)} fills its buffer{size} from {names}."
     kinds = [stage.kind for stage in _before(stages, place)]
     is_cached = "Cache" in kinds and not WORKING_KINDS.intersection(kinds[: kinds.index("Cache")])
     # Next to a repeat, the buffer is topped up across epochs and never runs empty.

@@ -3,12 +3,11 @@
 from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
 from stepsight.bottlenecks.pipeline import KnownStage
 from stepsight.model.finding import Finding
-from stepsight.model.stage_kinds import READERS, located
+from stepsight.model.stage_kinds import LOADERS, READERS, located
 from stepsight.model.units import duration
 
 OPTIMIZE = "`stepsight.data.optimize(dataset)` makes such changes where the data stays the same."
 AUTOTUNE = "num_parallel_calls=tf.data.AUTOTUNE"
-ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
 # Prefetching is worth a mention if it would hide this much of the wait.
 WORTH_PREFETCHING = 0.2
 
@@ -39,8 +38,8 @@ def input_wait(analysis: Analysis) -> Finding | None:
 
 
 def _without_stage(analysis: Analysis) -> str:
-    if analysis.pipeline and all(known.traced is None for known in analysis.pipeline):
-        return "This framework's profiler does not see tf.data's stages. Time them with `stepsight.data.benchmark`."
+    if analysis.pipeline:
+        return "No tf.data stage in this trace accounts for the wait. Time them with `stepsight.data.benchmark`."
     return (
         "Load the next batch while this one trains: in a background thread or worker processes, "
         "or with a loader that does so (tf.data, Grain, a DataLoader with workers)."
@@ -49,16 +48,9 @@ def _without_stage(analysis: Analysis) -> str:
 
 def _about_stage(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
     stage = slow.stage
-    if stage.kind == "DataLoader":
+    if stage.kind in LOADERS:
         return _about_loader(slow)
-    label = located(stage.kind, stage.name, stage.source)
-    siblings = sum(known.stage.kind == stage.kind for known in analysis.pipeline)
-    if siblings > 1 and not (stage.name or stage.source):
-        label = (
-            f"the {ORDINALS[stage.position]} {label}"
-            if stage.position < len(ORDINALS)
-            else f"{label} {stage.position + 1}"
-        )
+    label = located(stage, [known.stage for known in analysis.pipeline])
     cause = f"{duration(stage.wait_ms)} of it is {label}" if stage.wait_ms else f"It comes from {label}"
     how, advice = _about_map(slow) if stage.kind == "Map" else _about_other(analysis, slow)
     if slow.traced and slow.traced.fused_with_next:
@@ -122,11 +114,12 @@ def _about_other(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
 
 def _about_loader(slow: KnownStage) -> tuple[str, str]:
     stage = slow.stage
-    label = located(stage.kind, stage.name, stage.source)
+    label, is_torch = located(stage, []), stage.kind == "DataLoader"
+    option = "num_workers" if is_torch else "workers"
     if not (stage.parallelism or (slow.traced and slow.traced.parallel)):
         return (
-            f"The {label} has no workers, so it loads each batch inside the step.",
-            "Give it `num_workers` (try the number of cores) and `persistent_workers=True`.",
+            f"With no workers, {label} loads each batch inside the step.",
+            f"Give it `{option}` (try the number of cores){' and `persistent_workers=True`' * is_torch}.",
         )
     workers = (
         f"{stage.parallelism:.0f} workers"
@@ -136,6 +129,6 @@ def _about_loader(slow: KnownStage) -> tuple[str, str]:
         else "workers"
     )
     return (
-        f"The {workers} of the {label} cannot keep up.",
-        "Raise `num_workers` if cores are free, or make `__getitem__` cheaper: decode and resize once, ahead of training.",
+        f"The {workers} of {label} cannot keep up.",
+        f"Raise `{option}` if cores are free, or make `__getitem__` cheaper: decode and resize once, ahead of training.",
     )

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The compiled loops and the pages are built by the install, so a change to either repeats it.
+BUILT_FROM := pyproject.toml setup.py $(shell find src/stepsight/wire web -name node_modules -prune -o -type f \
+	! -name '*.so' ! -name '*.pyc' -print)
+OLDEST_TENSORFLOW := .venv/oldest-tensorflow
+
+.PHONY: demo test test-oldest-tensorflow lint
+
+demo: .venv/.package
+	$(BIN)/stepsight demo
+
+test: .venv/.tools
+	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+
+test-oldest-tensorflow: $(OLDEST_TENSORFLOW)/.ready
+	$(OLDEST_TENSORFLOW)/bin/pytest -n 2 --dist loadfile tests/tfgraph tests/data tests/capture/test_tensorflow.py $(PYTEST_ARGS)
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd web && npm run --silent check
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.package: $(BUILT_FROM) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[tensorflow]'
+	touch $@
+
+.venv/.tools: $(BUILT_FROM) requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[tensorflow,s3,parquet,hub]' --requirement requirements-dev.txt
+	touch $@ .venv/.package
+
+$(OLDEST_TENSORFLOW)/.ready: .venv/.tools
+	$(PYTHON) -m venv $(OLDEST_TENSORFLOW)
+	$(OLDEST_TENSORFLOW)/bin/pip install --quiet . 'tensorflow-cpu==2.21.*' pytest pytest-xdist hypothesis
+	touch $@

@@ -1,0 +1,179 @@
+"""`stepsight.profile` and `stepsight.Profiler`."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any, Generic, Self, TypeVar
+
+from stepsight.capture.fetch_hooks import FetchHooks
+from stepsight.capture.saving import CaptureResult
+from stepsight.capture.session import Session, many_steps_note
+from stepsight.model.errors import StepsightError
+
+Batch = TypeVar("Batch")
+
+
+def profile(
+    iterable: Iterable[Batch],
+    logdir: str | os.PathLike[str],
+    *,
+    warmup: int = 3,
+    steps: int = 5,
+    strict: bool = True,
+    framework: str | None = None,
+) -> "_Profiled[Batch]":
+    """Yield `iterable`'s batches, and capture `steps` steps of the loop over them, after `warmup` steps.
+
+    It captures once, however often it is iterated. `len()` and other attributes are the iterable's own, and
+    `.capture` describes the result. A failed capture raises StepsightError, or with `strict=False` warns.
+    `framework` ("tensorflow", "jax" or "torch") is found by itself unless given.
+    """
+    if not isinstance(iterable, Iterable) and not hasattr(iterable, "__getitem__"):
+        raise StepsightError(f"profile() takes the batches first and the folder second; got {type(iterable).__name__}.")
+    session = open_session(logdir, warmup=warmup, steps=steps, strict=strict, framework=framework)
+    session.source = iterable
+    return _Profiled(iterable, session)
+
+
+def open_session(
+    logdir: str | os.PathLike[str], *, warmup: int, steps: int, strict: bool, framework: str | None
+) -> Session:
+    session = Session(logdir, warmup=warmup, steps=steps, strict=strict, framework=framework)
+    if note := many_steps_note(steps):
+        warnings.warn(f"stepsight: {note}", stacklevel=3)
+    return session
+
+
+class _Profiled(Generic[Batch]):
+    def __init__(self, iterable: Iterable[Batch], session: Session) -> None:
+        self._iterable = iterable
+        self._session = session
+
+    @property
+    def capture(self) -> CaptureResult | None:
+        return self._session.result
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self._iterable) if self._session.finished or self._session.in_step else self._watched()
+
+    def __len__(self) -> int:
+        return len(self._iterable)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return bool(self._iterable)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._iterable, name)
+
+    def _watched(self) -> Iterator[Batch]:
+        session = self._session
+        iterator = None
+        try:
+            while True:
+                session.begin_step()
+                if session.finished:
+                    break
+                try:
+                    with session.fetching():
+                        iterator = iter(self._iterable) if iterator is None else iterator
+                        batch = [next(iterator)]
+                except StopIteration:
+                    session.cancel_step()
+                    break
+                # Popped, so that we keep no batch alive beside the next.
+                yield batch.pop()
+        except BaseException:
+            # A `break` and an exception in the loop's body both arrive as GeneratorExit, where nothing can be raised.
+            # A look at the first batches, before the real loop, leaves the capture for that loop.
+            session.pause("The loop ended")
+            if not session.finished:
+                session.on_trouble(session.too_few_steps("The loop ended"))
+            raise
+        if not session.finished:
+            session.close("The data ended")
+            return
+        iterator = iter(self._iterable) if iterator is None else iterator
+        # Not `yield from`, which would close the user's generator at a `break`.
+        while True:
+            try:
+                yield next(iterator)
+            except StopIteration:
+                return
+
+
+class Profiler:
+    """Captures `steps` steps after `warmup` steps, like `profile`, where the steps are marked by hand.
+
+    with stepsight.Profiler("logs/run") as profiler:
+        for _ in range(100):
+            with profiler.step():
+                train_step(next(batches))
+    """
+
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        *,
+        warmup: int = 3,
+        steps: int = 5,
+        strict: bool = True,
+        framework: str | None = None,
+    ) -> None:
+        self._session = open_session(logdir, warmup=warmup, steps=steps, strict=strict, framework=framework)
+        self._hooks: FetchHooks | None = None
+
+    @property
+    def capture(self) -> CaptureResult | None:
+        return self._session.result
+
+    def __enter__(self) -> Self:
+        if self._hooks:
+            raise StepsightError("A Profiler captures once. Make another for a second capture.")
+        self._hooks = watch_warm_up(self._session)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if self._hooks:
+            self._hooks.remove()
+        self._session.close("The profiled block ended", may_raise=error is None)
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """One training step. Put the fetch of its batch inside, if you can."""
+        session = self._session
+        if self._hooks is None:
+            raise StepsightError("Use step() inside `with stepsight.Profiler(...) as profiler:`.")
+        if session.in_step:
+            raise StepsightError("Steps cannot be nested.")
+        session.begin_step()
+        if session.is_recording or session.finished:
+            self._hooks.remove()
+        try:
+            yield
+        except BaseException:
+            # The loop may catch it and go on, so this ends the capture only if the step was its last.
+            if session.is_recording and session.begun >= session.warmup + session.steps:
+                session.close("The step failed", may_raise=False)
+            session.end_step()
+            raise
+        session.end_step()
+
+
+def watch_warm_up(session: Session) -> FetchHooks:
+    """Learn the source and time its first fetches, where the loop fetches by itself."""
+
+    @contextmanager
+    def listener(source: object, iterator: object, setup_s: float) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        session.source = source if session.source is None else session.source
+        session.note_fetch(time.perf_counter() - started + setup_s)
+
+    hooks = FetchHooks(listener)
+    hooks.install()
+    return hooks

@@ -1,0 +1,139 @@
+"""Drives a capture from inside Keras's `fit`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+import keras
+
+from stepsight.capture.explicit import watch_warm_up
+from stepsight.capture.fetch_hooks import FetchHooks
+from stepsight.capture.saving import CaptureResult
+from stepsight.capture.session import Session
+
+
+class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._hooks: FetchHooks | None = None
+        self._steps_per_call = 1
+
+    @property
+    def capture(self) -> CaptureResult | None:
+        return self._session.result
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        session = self._session
+        if session.finished:
+            return
+        backend = keras.backend.backend()
+        session.framework = backend if backend in ("tensorflow", "jax", "torch") else None
+        self._steps_per_call = int(getattr(self.model, "steps_per_execution", None) or 1)
+        # Callbacks are told neither the data nor when it is fetched, nor of an exception. `fit`'s frame knows.
+        arguments = _fit_locals(self.model)
+        session.source = arguments.get("x") if _is_stream(arguments.get("x")) else None
+        if "epoch_iterator" in arguments:
+            _watch(arguments["epoch_iterator"], self._next_batch, self._end_epoch)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        session, batches = self._session, self.params.get("steps")
+        if session.framework == "tensorflow" and not session.finished:
+            self._hooks = watch_warm_up(session)
+        if session.finished or not batches:
+            return
+        # A capture that ran into the next epoch would count validation as a step's time, so wait for one that fits.
+        calls = -(-batches // self._steps_per_call)
+        to_skip = max(session.warmup - session.begun, 0)
+        has_next = epoch + 1 < self.params.get("epochs", 1)
+        if to_skip and to_skip + session.steps > calls and has_next:
+            session.warmup = max(session.warmup, session.begun + calls + (calls > session.steps))
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if not self._session.in_step:
+            self._begin_step()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._session.end_step()
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._end_epoch()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._end_epoch()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._stop_watching()
+        self._session.close("Training ended")
+        self._session.raise_deferred()
+
+    def _end_epoch(self) -> None:
+        # With data of unknown length, the last step began and found no batch.
+        self._session.cancel_step()
+        self._stop_watching()
+        self._session.pause("The epoch ended")
+
+    def _begin_step(self) -> None:
+        self._session.begin_step()
+        if self._session.is_recording or self._session.finished:
+            self._stop_watching()
+
+    def _stop_watching(self) -> None:
+        if self._hooks:
+            self._hooks.remove()
+
+    def _next_batch(self, advance: Callable[[], Any]) -> Any:
+        session = self._session
+        if session.finished:
+            return advance()
+        self._begin_step()
+        if session.framework == "torch":
+            with session.fetching():
+                return advance()
+        # The other trainers get an iterator here, and fetch from it within the batch. TensorFlow traces that itself.
+        *numbers, batches = advance()
+        is_python = session.framework == "jax" and isinstance(batches, Iterator)
+        return *numbers, _Timed(batches, session) if is_python else batches
+
+
+class _Timed:
+    def __init__(self, batches: Iterator[Any], session: Session) -> None:
+        self._batches = batches
+        self._session = session
+
+    def __iter__(self) -> "_Timed":
+        return self
+
+    def __next__(self) -> Any:
+        with self._session.fetching():
+            return next(self._batches)
+
+
+def _is_stream(data: object) -> bool:
+    """The length of an array is not a number of batches."""
+    return data is not None and not hasattr(data, "shape") and not isinstance(data, list | tuple | dict)
+
+
+def _fit_locals(model: object) -> dict[str, Any]:
+    frame: FrameType | None = sys._getframe()
+    while frame and not (frame.f_code.co_name == "fit" and frame.f_locals.get("self") is model):
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}
+
+
+def _watch(epoch_iterator: Any, next_batch: Callable[[Callable[[], Any]], Any], left: Callable[[], None]) -> None:
+    """Makes this one object's loop a generator of ours, which ends when the loop does, also by an exception."""
+    base = type(epoch_iterator)
+
+    def batches(self: Any) -> Iterator[Any]:
+        iterator = base.__iter__(self)
+        try:
+            with suppress(StopIteration):
+                while True:
+                    yield next_batch(iterator.__next__)
+        finally:
+            left()
+
+    epoch_iterator.__class__ = type(base.__name__, (base,), {"__iter__": batches})

@@ -1,0 +1,87 @@
+"""Moves a finished trace into the log folder.
+
+A profiler writes into a fresh folder of its own, so an older trace can never pass for the new one, and nothing
+that was there before is overwritten: TensorFlow and JAX name their captures by the second.
+"""
+
+import itertools
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from stepsight.model import notes
+from stepsight.model.errors import StepsightError
+
+XPLANE = ".xplane.pb"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptureResult:
+    steps: int
+    path: Path
+    """The trace file."""
+    bytes: int
+
+
+def checked_folder(logdir: str | os.PathLike[str]) -> Path:
+    """Fails now, not after the warm-up. Absolute, since training may change the working folder."""
+    text = os.fspath(logdir)
+    if "://" in text:
+        raise StepsightError(f"Cannot capture to {text}: give a local folder, and copy it there afterwards.")
+    if not text:
+        raise StepsightError("The log folder's name is empty.")
+    folder = Path(text).expanduser().absolute()
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        raise StepsightError(f"Cannot capture to {text}: {existing} is not a folder.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise StepsightError(f"Cannot capture to {text}: {existing} is not writable.")
+    return folder
+
+
+def make_staging(logdir: Path) -> Path:
+    logdir.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=notes.STAGING_PREFIX, dir=logdir))
+
+
+def discard(staging: Path) -> None:
+    shutil.rmtree(staging, ignore_errors=True)
+
+
+def publish(staging: Path, logdir: Path, rank: int | None, noted: notes.CaptureNotes) -> tuple[Path, list[Path]]:
+    """Gives the trace, and every file that was added."""
+    traces = [file for suffix in (XPLANE, ".pt.trace.json") for file in staging.rglob(f"*{suffix}")]
+    if not traces or not traces[0].stat().st_size:
+        raise StepsightError(
+            f"The profiler wrote {'an empty' if traces else 'no'} trace. Is the disk of {logdir} full?"
+        )
+    trace = traces[0]
+    trace.with_name(trace.name + notes.SUFFIX).write_bytes(msgspec.json.format(msgspec.json.encode(noted)) + b"\n")
+    stem = trace.name.removesuffix(XPLANE)
+    # Processes on one machine share its name.
+    ranked = f"{stem}.rank{rank}" if rank is not None and trace.name.endswith(XPLANE) else stem
+    folder = logdir / trace.parent.relative_to(staging)
+    if folder != logdir:
+        folder = _claim(folder, ranked + XPLANE, shared=rank is not None)
+    # The trace goes last, so that whoever sees it finds its notes.
+    files = sorted((file for file in trace.parent.iterdir() if file.is_file()), key=lambda file: file == trace)
+    moved = [file.rename(folder / file.name.replace(stem, ranked, 1)) for file in files]
+    return moved[-1], moved
+
+
+def _claim(wanted: Path, file_name: str, *, shared: bool) -> Path:
+    """Ranks may share a capture's folder; otherwise it must be new."""
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    for attempt in itertools.count(1):
+        folder = wanted if attempt == 1 else wanted.with_name(f"{wanted.name}_{attempt}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            if not shared or (folder / file_name).exists():
+                continue
+        break
+    return folder

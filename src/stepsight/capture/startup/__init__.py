@@ -1,0 +1,1 @@
+"""Holds only what `stepsight run` adds to a job's PYTHONPATH."""

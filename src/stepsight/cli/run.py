@@ -1,0 +1,80 @@
+"""`stepsight run`."""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from stepsight.cli import terminal
+from stepsight.model.errors import StepsightError
+from stepsight.model.text import printable
+
+WAIT_FOR_RANKS_S = 20.0
+NO_LOOP = (
+    "Nothing was captured: no Keras `fit`, and no long enough loop over a tf.data dataset or a DataLoader, was seen. "
+    "Wrap the loop's batches in `stepsight.profile(batches, logdir)`."
+)
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@click.option("--logdir", default="logs/profile", show_default=True, metavar="DIR", help="Where the capture goes.")
+@click.option("--warmup", default=3, show_default=True, type=click.IntRange(0), help="Steps to skip first.")
+@click.option("--steps", default=5, show_default=True, type=click.IntRange(1), help="Steps to capture.")
+@click.argument("script", nargs=-1, required=True, type=click.UNPROCESSED, metavar="SCRIPT [ARGS]...")
+def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> None:
+    """Profile a training script without editing it.
+
+    It finds Keras's `fit`, or a loop over a tf.data dataset or a DataLoader, and prints the diagnosis on standard
+    error when the script ends. SCRIPT may also be `-m MODULE`, or a launcher such as `torchrun`.
+    """
+    from stepsight.capture.launcher import launch
+    from stepsight.capture.saving import CaptureResult
+    from stepsight.capture.session import announcement, many_steps_note
+
+    if note := many_steps_note(steps):
+        _say(note)
+    status, receipts = launch(list(script), logdir, warmup=warmup, steps=steps)
+    traces = {Path(one.trace): one.steps for one in receipts if one.trace and Path(one.trace).is_file()}
+    for path, count in traces.items():
+        click.echo(announcement(CaptureResult(steps=count, path=path, bytes=path.stat().st_size)), err=True)
+    troubles = dict.fromkeys(trouble for receipt in receipts for trouble in receipt.troubles)
+    for message in troubles or ([] if traces else [NO_LOOP]):
+        _say(message)
+    # Under torchrun every rank has a launcher, and the first speaks for all.
+    if traces and os.environ.get("RANK", "0") == "0":
+        try:
+            _diagnose(list(traces))
+        except StepsightError as error:
+            _say(str(error))
+    sys.exit(status or (0 if traces else 2))
+
+
+def _say(message: str) -> None:
+    click.echo(f"stepsight: {printable(message)}", err=True)
+
+
+def _diagnose(traces: list[Path]) -> None:
+    from stepsight.cli.show_report import show_report
+    from stepsight.report.captures import open_source
+    from stepsight.report.diagnosis import report_on
+
+    folder = traces[0].parents[3 if traces[0].parent.parent.name == "profile" and traces[0].suffix == ".pb" else 0]
+    expected = os.environ.get("WORLD_SIZE", "1")
+    deadline = time.monotonic() + WAIT_FOR_RANKS_S
+    while True:
+        source = open_source(folder)
+        ours = [one for one in source.captures if any(folder / file.trace.path in traces for file in one.files)]
+        missing = int(expected) - sum(len(one.files) for one in ours) if expected.isdecimal() else 0
+        if missing <= 0 or time.monotonic() > deadline:
+            break
+        time.sleep(0.25)
+    if missing > 0:
+        _say(f"{missing} of {expected} ranks left no trace in this folder. Gather theirs here and diagnose it again.")
+    with terminal.reading_progress() as progress:
+        report = report_on(replace(source, captures=ours), progress)
+    click.echo(err=True)
+    show_report(report, terminal.console(stderr=True))
+    terminal.warn_of(report.problems)

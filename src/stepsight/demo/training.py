@@ -1,0 +1,59 @@
+"""An image classifier as people first write it. The report's line numbers point into this file."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+PHOTOS, PHOTO_SIZE, INPUT_SIZE, BATCH = 384, 640, 48, 32
+
+
+def write_photos(folder: Path) -> tuple[list[str], list[int]]:
+    """Noisy JPEGs of stripes, upright or level, which a small network learns to tell apart."""
+    random = np.random.default_rng(0)
+    grain = random.integers(0, 96, (2 * PHOTO_SIZE, PHOTO_SIZE, 3), np.uint8)
+    paths, labels = [], []
+    for number in range(PHOTOS):
+        wave = np.sin(np.arange(PHOTO_SIZE) / random.uniform(10, 30) + random.uniform(0, 6))
+        stripes = (80 + 70 * wave).astype(np.uint8).reshape((-1, 1, 1) if number % 2 else (1, -1, 1))
+        pixels = grain[number : number + PHOTO_SIZE] + stripes
+        path = folder / f"{number:04}.jpg"
+        path.write_bytes(tf.io.encode_jpeg(pixels, quality=90).numpy())
+        paths.append(str(path))
+        labels.append(number % 2)
+    return paths, labels
+
+
+def load_photo(path: Any, label: Any) -> tuple[Any, Any]:
+    photo = tf.io.decode_jpeg(tf.io.read_file(path), channels=3)
+    return tf.image.resize(photo, (INPUT_SIZE, INPUT_SIZE), antialias=True), label
+
+
+def rescale(photo: Any, label: Any) -> tuple[Any, Any]:
+    return photo / 127.5 - 1, label
+
+
+def make_dataset(paths: list[str], labels: list[int]) -> Any:
+    dataset = tf.data.Dataset.from_tensor_slices((paths, labels))
+    dataset = dataset.shuffle(len(paths), seed=7)
+    dataset = dataset.map(load_photo)
+    dataset = dataset.map(rescale)
+    return dataset.batch(BATCH)
+
+
+def make_model() -> Any:
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [
+            keras.Input((INPUT_SIZE, INPUT_SIZE, 3)),
+            keras.layers.Conv2D(16, 3, activation="relu"),
+            keras.layers.MaxPooling2D(),
+            keras.layers.Conv2D(32, 3, activation="relu"),
+            keras.layers.GlobalAveragePooling2D(),
+            keras.layers.Dense(2),
+        ]
+    )
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
+    return model

@@ -1,0 +1,22 @@
+"""Callbacks for Keras 3, on any of its backends."""
+
+import os as _os
+
+from stepsight.model.errors import import_extra as _import_extra
+
+_import_extra("keras", extra="tensorflow", needed_for="stepsight.keras")
+
+from stepsight.capture.explicit import open_session as _open_session  # noqa: E402
+from stepsight.capture.keras_fit import FitCallback as _FitCallback  # noqa: E402
+
+__all__ = ["Profile"]
+
+
+class Profile(_FitCallback):
+    """Captures `steps` training batches of `model.fit`, after `warmup` batches; `.capture` describes the result.
+
+    A failed capture raises StepsightError, or with `strict=False` warns.
+    """
+
+    def __init__(self, logdir: str | _os.PathLike[str], *, warmup: int = 3, steps: int = 5, strict: bool = True):
+        super().__init__(_open_session(logdir, warmup=warmup, steps=steps, strict=strict, framework=None))
