@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import os
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -54,7 +55,7 @@ def _bind_first_free(host: str | None, port: int | None) -> list[socket.socket]:
     raise StepsightError(f"{taken} in use. Choose another with --port, or any free one with --port 0.")
 
 
-def _bind_all(addresses: list[tuple[socket.AddressFamily, Any]], port: int) -> list[socket.socket]:
+def _bind_all(addresses: Sequence[tuple[socket.AddressFamily, Any]], port: int) -> list[socket.socket]:
     sockets: list[socket.socket] = []
     for number, (family, address) in enumerate(addresses, 1):
         try:

@@ -33,7 +33,11 @@ def _accept_loader_flags(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parse_port(context: click.Context, parameter: click.Parameter, value: str | None) -> int | None:
-    return None if value in (None, "default") else int(click.IntRange(0, 65535).convert(value, parameter, context))
+    if value is None or value == "default":
+        return None
+    if not (value.isdecimal() and len(value) <= 5 and int(value) <= 65535):
+        raise click.BadParameter(f"{value!r} is not a number from 0 to 65535.")
+    return int(value)
 
 
 @click.command()

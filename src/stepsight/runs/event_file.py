@@ -38,6 +38,21 @@ class EventFile:
         self._start_over()
         self.content = self._snapshot()
 
+    def _start_over(self) -> None:
+        self.release()
+        self._scanner = events.EventScanner()
+        self._keys: list[tuple[Key, About]] = []
+        self._tracks: dict[Key, Track] = {}
+        self._markers: list[Marker] = []
+        self._offset = 0
+        self._last_read = Witness(0, b"")
+        self._gaps: list[Witness] = []
+        self._gap_count = self._gap_bytes = self._first_gap = 0
+        self._tail: Notice | None = None
+        self._tail_witnesses: list[Witness] = []
+        self._failure: Notice | None = None
+        self._awaits_quiet = self._has_blanks = False
+
     def is_stale(self, entry: Entry) -> bool:
         if entry != self.entry or self._failure:
             return True
@@ -66,21 +81,6 @@ class EventFile:
     def release(self) -> None:
         self._reserve(-self._reserved)
         self._reserved = 0
-
-    def _start_over(self) -> None:
-        self.release()
-        self._scanner = events.EventScanner()
-        self._keys: list[tuple[Key, About]] = []
-        self._tracks: dict[Key, Track] = {}
-        self._markers: list[Marker] = []
-        self._offset = 0
-        self._last_read = Witness(0, b"")
-        self._gaps: list[Witness] = []
-        self._gap_count = self._gap_bytes = self._first_gap = 0
-        self._tail: Notice | None = None
-        self._tail_witnesses: list[Witness] = []
-        self._failure: Notice | None = None
-        self._awaits_quiet = self._has_blanks = False
 
     def _read(self, entry: Entry) -> None:
         window = Window(self._store, self._path, entry.size)
@@ -116,7 +116,9 @@ class EventFile:
             return False
         size = events.record_size(window.at(self._offset, HEADER_SIZE))
         if self._offset + max(size, HEADER_SIZE) > window.size:
-            return self._stop_at_tail(window, damaged=False)
+            # If records follow, this one will never be finished: a new writer has appended to a killed one's file.
+            abandoned = _next_header(window, self._offset + 1) is not None
+            return self._skip_damage(window) if abandoned else self._stop_at_tail(window, damaged=False)
         data = window.at(self._offset, max(size, HEADER_SIZE))
         used, stop = self._scanner.scan(data, self._offset)
         if used:

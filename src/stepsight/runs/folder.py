@@ -101,9 +101,9 @@ class LogFolder:
         if len(known) == len(entries) and all(entry.path in known for entry in entries):
             return False
         store, reserve = self.mount.store, self._catalog.reserve
-        files = {entry.path: known.pop(entry.path, None) or EventFile(store, entry.path, reserve) for entry in entries}
-        for gone in known.values():
-            gone.release()
+        files = {entry.path: known.get(entry.path) or EventFile(store, entry.path, reserve) for entry in entries}
+        for gone in known.keys() - files.keys():
+            known[gone].release()
         if files:
             self._files[folder] = files
         else:

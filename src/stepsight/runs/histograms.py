@@ -23,7 +23,7 @@ def quantiles(buckets: Floats) -> Floats:
         before = reached[index] - counts[index]
         low = np.where(before > 0, lefts[index], lefts[0])
         values = low + (wanted - before) / counts[index] * (rights[index] - low)
-    return np.where(wanted >= reached[-1], rights[-1], values)
+    return np.asarray(np.where(wanted >= reached[-1], rights[-1], values))
 
 
 def on_one_grid(histograms: Sequence[Floats], bins: int) -> tuple[Floats, list[Floats]]:
@@ -45,4 +45,4 @@ def _spread(buckets: Floats, edges: Floats) -> Floats:
     # A bucket without width lies wholly on one side of an edge.
     below = np.where(rights > lefts, np.nan_to_num(below).clip(0, 1), edges[:, None] > lefts)
     below[0], below[-1] = 0, 1
-    return np.diff((below * counts).sum(axis=1))
+    return np.asarray(np.diff((below * counts).sum(axis=1)))

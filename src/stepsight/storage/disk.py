@@ -66,7 +66,7 @@ class DiskStore(Store):
                 if self._only in (None, name):
                     self._add_file(inside + name, listing)
             if deep and not self._only:
-                waiting.extendleft((inside + name, False) for name in directory.folders)
+                waiting.extendleft((inside + name, linked) for name in directory.folders)
                 waiting.extend((inside + name, True) for name in directory.links)
         return listing
 
@@ -91,7 +91,8 @@ class DiskStore(Store):
         known = self._directories.get(folder)
         try:
             status = os.stat(self._prefix + folder)  # noqa: PTH116 (pathlib would double the cost of a poll)
-            if (status.st_dev, status.st_ino) in visited:
+            # Only a link can lead back. Some network file systems give unrelated folders the same inode number.
+            if linked and (status.st_dev, status.st_ino) in visited:
                 return None
             if linked and self._confined and not self._is_inside(folder):
                 listing.problems.append(_leads_out(folder))

@@ -1,0 +1,66 @@
+"""Event files made by hand, with TensorBoard's own message classes and checksum."""
+
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
+
+FILE = "events.out.tfevents.1.host"
+START = 1_700_000_000.0
+
+
+def record(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    return length + struct.pack("<I", masked_crc32c(length)) + payload + struct.pack("<I", masked_crc32c(payload))
+
+
+def event(step: int, *values: Summary.Value, at: float | None = None) -> bytes:
+    wall_time = START + step if at is None else at
+    return record(Event(wall_time=wall_time, step=step, summary=Summary(value=values)).SerializeToString())
+
+
+def scalar(step: int, value: float, tag: str = "loss", *, at: float | None = None) -> bytes:
+    return event(step, Summary.Value(tag=tag, simple_value=value), at=at)
+
+
+def scalars(steps: Iterable[int], tag: str = "loss", *, plus: float = 0, later: float = 0) -> bytes:
+    """Each value is its step `plus` something, written `later` than a second per step from START."""
+    return b"".join(scalar(step, step + plus, tag, at=START + step + later) for step in steps)
+
+
+def tensor_value(tag: str, plugin: str | None, *, shape: Iterable[int] = (), **tensor: object) -> Summary.Value:
+    metadata = None if plugin is None else {"plugin_data": {"plugin_name": plugin}}
+    dimensions = {"dim": [{"size": size} for size in shape]}
+    return Summary.Value(tag=tag, metadata=metadata, tensor={"tensor_shape": dimensions, **tensor})
+
+
+def text(step: int, content: str, tag: str = "notes") -> bytes:
+    return event(step, tensor_value(tag, "text", dtype="DT_STRING", string_val=[content.encode()]))
+
+
+def image(step: int, content: bytes, tag: str = "picture") -> bytes:
+    return event(step, Summary.Value(tag=tag, image={"encoded_image_string": content}))
+
+
+def histogram(step: int, rows: list[tuple[float, float, float]], tag: str = "weights") -> bytes:
+    numbers = [number for row in rows for number in row]
+    return event(step, tensor_value(tag, "histograms", shape=(len(rows), 3), dtype="DT_DOUBLE", double_val=numbers))
+
+
+def restart(step: int, *, at: float) -> bytes:
+    return record(Event(wall_time=at, step=step, session_log=SessionLog(status=SessionLog.START)).SerializeToString())
+
+
+def write(folder: Path, content: bytes, name: str = FILE) -> Path:
+    """Appends, as a writer's flush does."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("ab") as file:
+        file.write(content)
+    return folder / name
+
+
+def double(step: int, value: float, tag: str, *, at: float) -> bytes:
+    return event(step, tensor_value(tag, "scalars", dtype="DT_DOUBLE", double_val=[value]), at=at)

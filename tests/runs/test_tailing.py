@@ -1,0 +1,161 @@
+"""A folder that changes between looks."""
+
+import mmap
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from runs.events import FILE, START, restart, scalar, scalars, write
+
+from stepsight.runs.catalog import Catalog
+from stepsight.runs.folder import LogFolder, Pass
+from stepsight.runs.pace import choose_pace
+from stepsight.storage.disk import DiskStore
+from stepsight.storage.store import Mount, StoreError
+
+
+class CountingStore(DiskStore):
+    bytes_read = 0
+    broken = False
+
+    def read(self, path, start, length):
+        if self.broken:
+            raise StoreError("Stale file handle.")
+        data = super().read(path, start, length)
+        self.bytes_read += len(data)
+        return data
+
+
+class Watcher:
+    def __init__(self, root: Path, memory_budget: int | None = None) -> None:
+        self.store = CountingStore(root, confined=True)
+        self.catalog = Catalog([""], memory_budget=memory_budget)
+        self.folder = LogFolder(Mount("", self.store), self.catalog)
+
+    def look(self):
+        self.store._directories.clear()  # As if the few milliseconds for which a listing is trusted had passed.
+        self.folder.refresh()
+        return {name: listed.run for name, listed in self.catalog.snapshot.runs.items()}
+
+    def values(self, run: str = ".") -> list[float]:
+        found = self.look()[run]
+        return found.series("loss").values.tolist() if found.keys else []
+
+    def notices(self) -> str:
+        return " ".join(notice.text for notice in self.look()["."].notices)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=30))
+def test_bytes_may_arrive_in_any_pieces(tmp_path_factory, sizes):
+    folder = tmp_path_factory.mktemp("pieces")
+    content = scalars(range(10)) + restart(5, at=START + 20) + scalars(range(5, 12), plus=100, later=30)
+    watcher = Watcher(folder)
+    for size in [*sizes, len(content)]:
+        write(folder, content[:size])
+        content = content[size:]
+        assert "damaged" not in watcher.notices()
+    assert watcher.values() == [*range(5), *range(105, 112)]
+
+
+def test_only_what_grew_is_read(tmp_path):
+    write(tmp_path, scalars(range(500)))
+    watcher = Watcher(tmp_path)
+    watcher.look()
+    watcher.store.bytes_read = 0
+    watcher.look()
+    assert watcher.store.bytes_read == 0
+    write(tmp_path, scalars([500]))
+    assert watcher.values() == list(range(501))
+    assert watcher.store.bytes_read < 100
+
+
+def test_a_restart_is_revised_when_the_older_file_grows_again(tmp_path):
+    write(tmp_path, scalars(range(3)))
+    write(tmp_path, scalars(range(2), plus=100, later=10), "events.out.tfevents.2.host")
+    watcher = Watcher(tmp_path)
+    assert watcher.values() == [100, 101]
+    assert "Restarted at step 0" in watcher.notices()
+    write(tmp_path, scalars([3], later=60))
+    assert (watcher.values(), watcher.notices()) == ([0, 100, 1, 101, 2, 3], "")
+
+
+@pytest.mark.parametrize("by_rename", [True, False], ids=["by rename", "in place"])
+@pytest.mark.parametrize(
+    ("count", "plus"), [(8, 0), (8, 100), (5, 100), (2, 0)], ids=["grown", "longer", "as long", "shorter"]
+)
+def test_a_replaced_file_shows_its_new_content(tmp_path, by_rename, count, plus):
+    path = write(tmp_path, scalars(range(5)))
+    os.utime(path, (START, START))
+    watcher = Watcher(tmp_path)
+    watcher.look()
+    if by_rename:
+        copy = write(tmp_path, scalars(range(count), plus=plus), f".{FILE}.Xa3bQ1")
+        assert watcher.values() == list(range(5))
+        copy.replace(path)
+    else:
+        path.write_bytes(scalars(range(count), plus=plus))
+    assert watcher.values() == [step + plus for step in range(count)]
+
+
+@pytest.mark.parametrize("arrived", [0, 5, 20], ids=["nothing", "half a header", "half a payload"])
+@pytest.mark.parametrize("after", [[], [6, 7]], ids=["at the end", "in the middle"])
+def test_zeros_that_are_filled_in_later_are_read(tmp_path, arrived, after):
+    before, late = scalars(range(3)), scalars(range(3, 6))
+    path = write(tmp_path, before + late[:arrived].ljust(len(late), b"\0") + scalars(after))
+    os.utime(path, (START, START))
+    watcher = Watcher(tmp_path)
+    assert watcher.values() == [0, 1, 2, *after]
+    assert watcher.notices()
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        content[len(before) : len(before) + len(late)] = late
+    os.utime(path, (START, START))  # Neither its size nor its time gives the change away.
+    assert (watcher.values(), watcher.notices()) == ([*range(6), *after], "")
+
+
+def test_a_half_written_record_is_mentioned_only_once_the_writer_is_quiet(tmp_path):
+    path = write(tmp_path, scalars(range(3)) + scalar(3, 3)[:-5])
+    watcher = Watcher(tmp_path)
+    assert watcher.notices() == ""
+    os.utime(path, (START, START))
+    assert "unfinished bytes" in watcher.notices()
+
+
+def test_runs_come_and_go_and_give_back_their_memory(tmp_path):
+    watcher = Watcher(tmp_path / "logs")
+    assert watcher.look() == {}
+    write(tmp_path / "logs/a/b", scalars(range(3)))
+    assert watcher.values("a/b") == [0, 1, 2]
+    shutil.rmtree(tmp_path / "logs/a")
+    assert (watcher.look(), watcher.catalog.held_bytes) == ({}, 0)
+
+
+def test_a_failed_read_keeps_the_points_and_is_tried_again(tmp_path):
+    write(tmp_path, scalars(range(2)))
+    watcher = Watcher(tmp_path)
+    watcher.look()
+    write(tmp_path, scalars([2]))
+    watcher.store.broken = True
+    assert (watcher.values(), watcher.notices()) == ([0, 1], "Stale file handle.")
+    watcher.store.broken = False
+    assert (watcher.values(), watcher.notices()) == ([0, 1, 2], "")
+
+
+def test_a_spent_memory_budget_is_reported(tmp_path):
+    write(tmp_path, scalars(range(100)))
+    watcher = Watcher(tmp_path, memory_budget=1000)
+    watcher.look()
+    write(tmp_path, scalars([100]))
+    assert "memory budget is used up" in watcher.notices()
+
+
+def test_a_bucket_is_polled_less_when_quiet_and_never_when_unwatched():
+    def pause(**state) -> float:
+        return choose_pace(remote=True, growing=True, search=Pass(False, 1, 0.1, 0.01), at_least_s=0, **state).search_s
+
+    assert pause(watched=True, quiet_s=1) == 0.5
+    assert pause(watched=True, quiet_s=3600) == 30
+    assert pause(watched=False, quiet_s=1) == float("inf")
