@@ -15,6 +15,10 @@ class MountSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What its runs' names start with."""
     store_settings: dict[str, str] | None = None
     """obstore's options for a bucket. If given, the environment is not asked for keys."""
+    within: str | None = None
+    """For a folder: the real path of a folder around it, which nothing that is read may leave."""
+    relay: str | None = None
+    """For a bucket: a unix socket on which the launcher reads it for us."""
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

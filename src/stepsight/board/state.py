@@ -3,16 +3,19 @@
 import secrets
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
-from stepsight.board.settings import Settings
+from stepsight.board.settings import MountSettings, Settings
 from stepsight.model.errors import StepsightError
 from stepsight.runs.catalog import Catalog
 from stepsight.runs.following import Follower
 from stepsight.runs.run import Run
 from stepsight.runs.tracks import Key, Rows
+from stepsight.storage.disk import DiskStore
 from stepsight.storage.locations import open_store
-from stepsight.storage.store import Mount
+from stepsight.storage.relay import RelayedStore
+from stepsight.storage.store import Mount, Store
 
 Service = TypeVar("Service")
 
@@ -21,14 +24,19 @@ class NotFoundError(StepsightError):
     """The request names something that the logs do not hold, or no longer do."""
 
 
+def _open(mount: MountSettings, confined: bool) -> Store:
+    if mount.relay:
+        return RelayedStore(mount.location, mount.relay)
+    if mount.within:
+        return DiskStore(Path(mount.location), confined=True, within=Path(mount.within))
+    return open_store(mount.location, confined=confined, settings=mount.store_settings)
+
+
 class Board:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         confined = not settings.follow_symlinks
-        self.mounts = [
-            Mount(mount.name, open_store(mount.location, confined=confined, settings=mount.store_settings))
-            for mount in settings.mounts
-        ]
+        self.mounts = [Mount(mount.name, _open(mount, confined)) for mount in settings.mounts]
         self.catalog = Catalog((mount.name for mount in self.mounts), memory_budget=settings.memory_budget)
         self.followers = [
             Follower(mount, self.catalog, reload_interval=settings.reload_interval) for mount in self.mounts

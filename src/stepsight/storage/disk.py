@@ -39,14 +39,17 @@ class _Directory:
 class DiskStore(Store):
     remote = False
 
-    def __init__(self, root: Path, *, confined: bool) -> None:
-        """A `confined` store follows no link that leads out of `root`. A file as `root` stands for itself alone."""
+    def __init__(self, root: Path, *, confined: bool, within: Path | None = None) -> None:
+        """A `confined` store follows no link that leads out of `root`. A file as `root` stands for itself alone.
+
+        `within` confines it to that real path instead, which holds even if `root` itself becomes a link.
+        """
         root = root.expanduser().absolute()
         self.location = readable(str(root))
         self._only = root.resolve().name if root.is_file() else None
         self.root = root.resolve().parent if self._only else root
         self._prefix = f"{self.root}/"
-        self._confined = confined
+        self._confined, self._within = confined or within is not None, within
         self._directories: dict[str, _Directory] = {}
         self._vetted: dict[str, tuple[int, int]] = {}
         self._last_seen: dict[str, Entry] = {}
@@ -95,7 +98,7 @@ class DiskStore(Store):
             if linked and (status.st_dev, status.st_ino) in visited:
                 return None
             if linked and self._confined and not self._is_inside(folder):
-                listing.problems.append(_leads_out(folder))
+                listing.problems.append(self._leads_out(folder))
                 return None
             visited.add((status.st_dev, status.st_ino))
             if known and known.stamp == (status.st_ino, status.st_mtime_ns) and time.monotonic() < known.trusted_until:
@@ -119,7 +122,7 @@ class DiskStore(Store):
             if not stat.S_ISREG(status.st_mode):
                 return
             if not self._is_allowed(path, status):
-                listing.problems.append(_leads_out(path))
+                listing.problems.append(self._leads_out(path))
                 return
             known = self._last_seen[path] = Entry(path, status.st_size, status.st_mtime, str(status.st_ino))
         except FileNotFoundError:
@@ -137,7 +140,7 @@ class DiskStore(Store):
         if not self._confined or self._vetted.get(path) == identity:
             return True
         real = (self.root / path).resolve()
-        if not real.is_relative_to(self.root.resolve()):
+        if not real.is_relative_to(self._within or self.root.resolve()):
             return False
         # It differs only if the file was replaced just now, as rsync does. The caller comes back for the new one.
         if not os.path.samestat(real.stat(), status):
@@ -146,7 +149,11 @@ class DiskStore(Store):
         return True
 
     def _is_inside(self, path: str) -> bool:
-        return (self.root / path).resolve().is_relative_to(self.root.resolve())
+        return (self.root / path).resolve().is_relative_to(self._within or self.root.resolve())
+
+    def _leads_out(self, path: str) -> str:
+        advice = "" if self._within else " Pass --follow_symlinks to read it."
+        return f"{readable(path)} is a link that leads out of the log folder.{advice}"
 
 
 def _status(path: str, *, fresh: bool) -> os.stat_result:
@@ -177,7 +184,3 @@ def _read_directory(path: str, status: os.stat_result) -> _Directory:
     settled = abs(time.time() - status.st_mtime) > SETTLED_AFTER_S
     directory.trusted_until += max(REREAD_AFTER_S, 1000 * cost) if settled else 20 * cost
     return directory
-
-
-def _leads_out(path: str) -> str:
-    return f"{readable(path)} is a link that leads out of the log folder. Pass --follow_symlinks to read it."
