@@ -63,8 +63,9 @@ def write_tensorflow(folder: Path) -> None:
             tf.summary.image("picture", np.full((2, 8, 8 + step, 3), step / 10), step)
             tf.summary.audio("tone", WAVE.reshape(2, -1, 1), 8000, step)
         tf.summary.text("notes", [["a", "*b*"], ["c", "d"]], 0)
+        matrix = tf.eye(2)
         tf.summary.trace_on()
-        tf.function(lambda x: tf.nn.relu(x @ x, name="block/out"))(tf.eye(2))
+        tf.function(lambda x: tf.nn.relu(x @ x, name="block/out"))(matrix)
         tf.summary.trace_export("traced", 0)
 
     inputs = keras.Input((4,), name="features")

@@ -20,7 +20,7 @@ def markdown_html(text: str) -> str:
 
 
 def table_html(table: TextTable, *, markdown: bool) -> str:
-    render = markdown_html if markdown else _paragraphs
+    render = markdown_html if markdown else _plain_html
     if table.rank == 0:
         return "".join(render(cell) for row in table.cells for cell in row)
     rows = "".join("<tr>\n" + "".join(f"<td>{render(cell)}</td>\n" for cell in row) + "</tr>\n" for row in table.cells)
@@ -28,18 +28,18 @@ def table_html(table: TextTable, *, markdown: bool) -> str:
     return f"{note}<table>\n<tbody>\n{rows}</tbody>\n</table>"
 
 
-def _paragraphs(text: str) -> str:
-    return "".join(f"<p>{html.escape(part, quote=False)}</p>" for part in text.split("\n\n"))
+def _plain_html(text: str) -> str:
+    return PLAIN_TAG.sub(r"<\1>", html.escape(text, quote=False))
 
 
 @cache
 def _parser() -> Any:
     from markdown_it import MarkdownIt
 
-    def plain_html(renderer: Any, tokens: Any, index: int, *_: Any) -> str:
-        return PLAIN_TAG.sub(r"<\1>", html.escape(tokens[index].content, quote=False))
+    def render_html(renderer: Any, tokens: Any, index: int, *_: Any) -> str:
+        return _plain_html(tokens[index].content)
 
     parser = MarkdownIt("commonmark", {"xhtmlOut": False}).enable("table")
-    parser.add_render_rule("html_inline", plain_html)
-    parser.add_render_rule("html_block", plain_html)
+    parser.add_render_rule("html_inline", render_html)
+    parser.add_render_rule("html_block", render_html)
     return parser

@@ -34,6 +34,8 @@ export interface Kind {
   plural: string;
   /** How to log it. */
   example: string;
+  /** What a tag is called on the page, if not itself. */
+  title?: (tag: string) => string;
 }
 
 interface TagPageProps<T> {
@@ -56,7 +58,8 @@ export function TagPage<T>({ kind, toolbar, itemsOf, children }: TagPageProps<T>
   const { matches } = matcher(tagSearch.value);
   const groups = new Map<string, Item[]>();
   for (const item of all.filter(({ tag }) => matches(tag))) {
-    const prefix = item.tag.slice(0, Math.max(item.tag.indexOf("/"), 0));
+    const title = kind.title?.(item.tag) ?? item.tag;
+    const prefix = title.slice(0, Math.max(title.indexOf("/"), 0));
     if (!groups.get(prefix)?.push(item)) groups.set(prefix, [item]);
   }
   const byTag = new Map(all.map((item) => [item.tag, item]));
@@ -101,7 +104,7 @@ export function Group(props: {
 }) {
   const open = flipped.value.has(props.id) === Boolean(props.closed);
   return (
-    <section class="group" aria-label={props.title}>
+    <section class="group" data-id={props.id} aria-label={props.title}>
       <h2>
         <button type="button" aria-expanded={open} onClick={() => toggle(flipped, props.id)}>
           <Icon name="chevron" />

@@ -32,10 +32,9 @@ const GAP = { across: 18, down: 30 };
 const MOST_FOR_DAGRE = 1200;
 const LONGEST_ROW = 2400;
 
-export function caption({ node, nodeCount }: Item): string {
-  return node
-    ? [node.op, node.shape].filter(Boolean).join(" · ")
-    : `${nodeCount.toLocaleString("en-US")} ${nodeCount === 1 ? "node" : "nodes"}`;
+export function caption({ node, nodeCount, children }: Item): string {
+  if (nodeCount === 1) return caption(children[0]);
+  return node ? [node.op, node.shape].filter(Boolean).join(" · ") : `${nodeCount.toLocaleString("en-US")} nodes`;
 }
 
 const known = new WeakMap<Item, { sizes: string; layout: Layout }>();

@@ -101,7 +101,10 @@ function StepRange() {
       defaultValue={Math.abs(range[end]) === UNBOUNDED ? "" : range[end]}
       onChange={({ currentTarget: { valueAsNumber } }) => {
         const value = Number.isNaN(valueAsNumber) ? (end ? UNBOUNDED : -UNBOUNDED) : valueAsNumber;
-        const [low, high] = (end ? [range[0], value] : [value, range[1]]).sort((a, b) => a - b);
+        // An end that would cross the other one opens that one up.
+        const [low, high] = end
+          ? [range[0] > value ? -UNBOUNDED : range[0], value]
+          : [value, range[1] < value ? UNBOUNDED : range[1]];
         stepRange.value = high - low === 2 * UNBOUNDED ? null : [low, Math.max(high, low + 1)];
       }}
     />

@@ -7,7 +7,11 @@ import { Await } from "../shared/surfaces";
 import { flagParam } from "../shared/url";
 import { chosenStep, StepSlider } from "./StepSlider";
 
+// PyTorch appends this ending to every text's tag.
+const title = (tag: string) => tag.replace(/\/text_summary$/, "");
+
 const TEXT: Kind = {
+  title,
   id: "text",
   plural: "texts",
   example: `writer.add_text("notes", "**Markdown** works", step)    # PyTorch
@@ -32,8 +36,7 @@ export function TextPage() {
       toolbar={<Toggle state={plain} label="Plain text" title="Show the text as it was logged, not as Markdown" />}
     >
       {(item) => (
-        // PyTorch appends this ending to every text's tag.
-        <TagCard key={item.id} item={item} title={item.tag.replace(/\/text_summary$/, "")}>
+        <TagCard key={item.id} item={item} title={title(item.tag)}>
           <TextAtStep item={item} />
         </TagCard>
       )}

@@ -36,7 +36,7 @@ function tones(hues: string[]): string[] {
       const channels = [1, 3, 5].map((at) => Number.parseInt(hue.slice(at, at + 2), 16));
       return `rgb(${channels.map((channel) => Math.round(channel + (towards - channel) * share))})`;
     });
-  return [...hues, ...mixed(0, 0.36), ...mixed(255, 0.42)];
+  return [...hues, ...mixed(0, isDark.value ? 0.24 : 0.38), ...mixed(255, isDark.value ? 0.5 : 0.32)];
 }
 
 export const palette = computed(() => {

@@ -1,0 +1,183 @@
+"""The command's flags, and who may read what."""
+
+import http.client
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from board.launching import STEPSIGHT, eventually, running
+from runs.events import scalars, write
+
+from stepsight.cli import export
+from stepsight.cli import serve as serve_command
+
+
+@pytest.fixture
+def logs(tmp_path):
+    write(tmp_path / "logs/run", scalars(range(3)))
+    return tmp_path / "logs"
+
+
+def test_tensorboards_flags(serve, logs):
+    spec = f"one:{logs},two:{logs}/run"
+    board = serve(
+        "--logdir_spec", spec, "--path_prefix=/a/b/", "--window_title=T", "--load_fast=true", "--host=127.0.0.1"
+    )
+    assert board.url.startswith("http://127.0.0.1:") and board.url.endswith("/a/b/")
+    assert sorted(board.get("data/runs")) == ["one/run", "two/."]
+    assert board.get("data/environment")["window_title"] == "T"
+    assert "--load_fast ignored" in board.stderr
+    assert board.request("/a/b").headers["location"] == "/a/b/"
+    assert [board.request(path).status for path in ("/data/runs", "/a/bc/", "", "_static/board.js")] == [
+        404,
+        404,
+        200,
+        200,
+    ]
+
+
+def test_a_reload_interval_of_zero_reads_once(serve, logs):
+    once, live = serve("--logdir", logs, "--reload_interval=0"), serve("--logdir", logs)
+    assert once.steps("run") == [0, 1, 2]
+    write(logs / "run", scalars([3]))
+    eventually(lambda: live.steps("run"), [0, 1, 2, 3])
+    time.sleep(0.5)
+    assert once.steps("run") == [0, 1, 2]
+
+
+def test_a_folder_that_does_not_exist_yet_is_waited_for(serve, tmp_path):
+    board = serve("--logdir", tmp_path / "later")
+    eventually(lambda: "does not exist" in board.stderr, True)
+    write(tmp_path / "later", scalars([0]))
+    eventually(lambda: board.steps("."), [0])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Give either --logdir or --logdir_spec"),
+        (["--logdir=.", "--host=localhost", "--bind_all"], "not both"),
+        (["--logdir=.", "--port=70000"], "from 0 to 65535"),
+        (["--logdir=.", "--path_prefix=board"], "must look like /team/board"),
+        (["--logdir=.", "--reload_interval=nan"], "0 or more seconds"),
+        (["--logdir=.", "--token="], "not be empty"),
+        (["--logdir_spec=a:x,a:y"], "could not be told apart"),
+        (["--logdir=ftp://x"], "Cannot read ftp://"),
+    ],
+)
+def test_bad_usage_is_explained(tmp_path, flags, message):
+    done = subprocess.run([*STEPSIGHT, "serve", *flags], capture_output=True, text=True, cwd=tmp_path, timeout=60)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_a_port_in_use_is_named_and_the_default_one_moves_on(logs):
+    with running(*STEPSIGHT, "--logdir", logs) as first, running(*STEPSIGHT, "--logdir", logs) as second:
+        assert first.url != second.url
+        port = first.url.split(":")[2].strip("/")
+        done = subprocess.run([*STEPSIGHT, f"--logdir={logs}", f"--port={port}"], capture_output=True, text=True)
+    assert done.returncode == 2 and f"Port {port} is in use" in done.stderr
+
+
+def test_foreign_host_names_are_refused_on_loopback(serve, logs):
+    board = serve("--logdir", logs, "--allow_host=Proxy.example")
+    own = ["localhost:1", "LOCALHOST", "127.0.0.1", "[::1]:80", "proxy.example:443"]
+    foreign = ["evil.example", "localhost.evil.example", "127.0.0.1.evil.example", "localhost:1@evil.example", ""]
+    statuses = [board.request("data/runs", headers={"Host": host}).status for host in own + foreign]
+    assert statuses == [200] * len(own) + [403] * len(foreign)
+    assert board.stderr == ""
+
+
+def test_listening_everywhere_gets_a_warning(serve, tmp_path):
+    board = serve("--logdir", tmp_path, "--bind_all")
+    assert "Anyone who can reach this machine" in board.stderr
+    assert board.request("data/runs", headers={"Host": "gpu-box:6006"}).status == 200
+
+
+def test_a_token_guards_every_route(serve, logs):
+    board = serve("--token", "--logdir", logs)
+    token = board.url.partition("?token=")[2]
+    for path in ("", "_static/board.js", "_api/news", "_api/status", "data/runs", "absent", f"data/runs?token={token}"):
+        assert board.request(path).status == 401
+    assert board.request("data/runs", headers={"Authorization": f"Bearer {token[:-1]}é"}).status == 401
+    assert board.request("data/runs", headers={"Authorization": f"Bearer {token}"}).body == b'["run"]'
+    welcome = board.request(f"?token={token}")
+    assert (welcome.headers["location"], "HttpOnly" in welcome.headers["set-cookie"]) == ("./", True)
+    assert board.request("data/runs", headers={"Cookie": welcome.headers["set-cookie"].split(";")[0]}).status == 200
+
+
+def test_a_token_from_the_environment_is_not_printed(serve, logs):
+    board = serve("--logdir", logs, env={"STEPSIGHT_TOKEN": "hunter2"})
+    assert "hunter2" not in board.url + board.stderr
+    assert board.request("data/runs").status == 401
+
+
+def test_nothing_outside_the_log_folder_is_served(serve, logs):
+    write(logs.parent / "private", scalars([9]))
+    (logs / "linked").symlink_to("../private")
+    board = serve("--logdir", logs)
+    assert board.get("data/runs") == ["run"]
+    assert board.steps("../private") == []
+    assert {board.request(f"_static/{path}").status for path in ("../app.py", "%2e%2e/app.py", "/etc/hosts")} == {404}
+    assert "--follow_symlinks" in board.stderr
+    assert serve("--logdir", logs, "--follow_symlinks").steps("linked") == [9]
+
+
+def test_an_interrupt_ends_it_cleanly_while_a_page_waits(serve, logs):
+    board = serve("--logdir", logs)
+    board.steps("run")
+    news, answers = board.get("_api/news"), []
+    known = {"epoch": news["epoch"], "version": news["version"], "wait": 30}
+    waiting = threading.Thread(target=lambda: answers.append(board.get("_api/news", **known)))
+    waiting.start()
+    time.sleep(0.3)
+    board.process.send_signal(signal.SIGINT)
+    waiting.join()
+    assert (board.process.wait(20), board.stderr, answers[0]["runs"]) == (0, "", [])
+
+
+def test_a_launcher_configures_it_from_a_file(logs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("launch")
+    settings = {
+        "mounts": [{"name": "data", "location": str(logs)}],
+        "unix_socket": str(folder / "s"),
+        "path_prefix": "/w/vision/board",
+        "secret": "once",
+        "memory_budget": 1 << 20,
+    }
+    (folder / "launch.json").write_text(json.dumps(settings))
+
+    def ask(path, method="GET", secret="once"):
+        connection = http.client.HTTPConnection("hub.example")
+        with socket.socket(socket.AF_UNIX) as connection.sock:
+            connection.sock.connect(settings["unix_socket"])
+            connection.request(method, f"/w/vision/board/{path}", headers={"Authorization": f"Bearer {secret}"})
+            response = connection.getresponse()
+            return json.load(response) if response.status == 200 else response.status
+
+    with running(sys.executable, "-m", "stepsight.board", folder / "launch.json"):
+        assert ask("_api/status", secret="stale") == 401
+        assert ask("_api/news")["names"] is not None and ask("data/runs") == ["data/run"]
+        assert ask("_api/status") == {"ready": True, "last_activity": None, "runs": 1, "held_bytes": 72, "problems": []}
+        ask("_api/activity", "POST")
+        assert ask("_api/status")["last_activity"] == pytest.approx(time.time(), abs=30)
+
+
+def test_reading_and_help_import_no_web_stack(logs):
+    script = f"""
+import sys, stepsight, stepsight.cli.serve, stepsight.cli.export
+stepsight.read({str(logs)!r})
+print(sorted({{'starlette', 'uvicorn', 'obstore', 'tensorflow', 'google.protobuf'}} & set(sys.modules)))"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_the_reference_lists_every_flag():
+    reference = (Path(__file__).parents[2] / "docs/reference-dashboard.md").read_text()
+    flags = {flag for module in (serve_command, export) for option in module.command.params for flag in option.opts}
+    assert {flag for flag in flags if flag.startswith("--") and f"`{flag}" not in reference} == {"--end_with_stdin"}
