@@ -55,7 +55,8 @@ class Intervals:
         begun = np.searchsorted(self.start, edges, side="right")
         totals = np.append(0, np.cumsum(self.end - self.start))
         overshoot = np.where(begun > 0, np.maximum(self.end[begun - 1] - edges, 0), 0)
-        return np.diff(totals[begun] - overshoot)
+        covered: Times = np.diff(totals[begun] - overshoot)
+        return covered
 
 
 NEVER = Intervals.between(0, 0)

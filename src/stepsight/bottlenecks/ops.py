@@ -36,7 +36,9 @@ def self_times(trace: Trace, events: Indices) -> Floats:
 def op_table(trace: Trace, steps: Steps, devices: list[str]) -> list[Op]:
     """Kernels where there is an accelerator, else the host's ops; the costliest first."""
     events = trace.with_role(Role.OP, Role.COLLECTIVE, Role.TRANSFER)
-    events = steps.holding(trace, trace.on_tracks(events, lambda track: track.device in (devices or [None])))
+    events = steps.holding(
+        trace, trace.on_tracks(events, lambda track: track.device in devices if devices else not track.device)
+    )
     names = trace.name[events]
     share = len(steps) * max(1, len(devices))
     calls, totals = np.bincount(names) / share, np.bincount(names, self_times(trace, events)) / share / PS_PER_MS

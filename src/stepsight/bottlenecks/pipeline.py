@@ -107,9 +107,9 @@ class _Lister:
             wait_ms=round(cost.wait / per_step, 3) if cost else None,
             busy_ms=round(cost.busy / per_step, 3) if cost else None,
             elements=round(cost.elements / self._step_count, 2) if cost else None,
-            parallelism=_rounded(traced and traced.parallelism) or stated,
+            parallelism=_rounded(traced.parallelism if traced else None) or stated,
             buffered=_rounded(traced.buffered if traced else None),
-            buffer_size=_rounded(traced and traced.buffer_limit) or (note.buffer_size if note else None),
+            buffer_size=_rounded(traced.buffer_limit if traced else None) or (note.buffer_size if note else None),
             python=bool((traced and traced.python) or (note and note.python)),
         )
         self._positions[kind] += 1

@@ -14,7 +14,7 @@ ITERATORS = (
     ("tensorflow.python.distribute.input_lib", "DistributedIteratorBase", ("__next__",)),
     ("torch.utils.data.dataloader", "_BaseDataLoaderIter", ("__next__",)),
 )
-# A module, a class in it, and the method that makes an iterator. Only its first fetch shows what an epoch's start costs.
+# A module, a class in it, and the method that makes an iterator. Its time counts towards the first fetch.
 MAKERS = (
     ("tensorflow.python.data.ops.dataset_ops", "DatasetV2", ("__iter__",)),
     ("tensorflow.python.distribute.input_lib", "DistributedDataset", ("__iter__",)),
@@ -57,8 +57,7 @@ class FetchHooks:
         if original is not None:
             wrapper = functools.wraps(original)(wrap(original))
             setattr(owner, method, wrapper)
-            # If someone has wrapped it since, ours stays and does nothing.
-            self._undo.callback(lambda: vars(owner).get(method) is wrapper and setattr(owner, method, original))
+            self._undo.callback(_restore, owner, method, wrapper, original)
 
     def _is_watched(self, holder: object) -> bool:
         if self._inside or self._listener is None or threading.get_ident() != self._thread:
@@ -92,3 +91,9 @@ class FetchHooks:
                 self._inside = False
 
         return fetch
+
+
+def _restore(owner: type, method: str, wrapper: object, original: object) -> None:
+    # If someone has wrapped it since, ours stays and does nothing.
+    if vars(owner).get(method) is wrapper:
+        setattr(owner, method, original)

@@ -169,7 +169,8 @@ class Session:
     def too_few_steps(self, ending: str) -> str:
         return (
             f"{ending} after {counted(self.begun, 'step')}, so nothing was captured: "
-            f"warmup={self.warmup} and steps={self.steps} need {self.warmup + self.steps}. Lower them, or give more data."
+            f"warmup={self.warmup} and steps={self.steps} need {self.warmup + self.steps}. "
+            "Lower them, or give more data."
         )
 
     def _start(self) -> None:

@@ -146,7 +146,7 @@ def _hosts(profile: Profile) -> Table:
 
 def _pipeline(profile: Profile) -> Table:
     table = grid("<", "<", ">", "<", flexible=0)
-    rows = list(_tree(profile.pipeline, len(profile.pipeline) - 1, "", ""))
+    rows = list(_tree(profile.pipeline, len(profile.pipeline) - 1, ""))
     # A long pipeline keeps its ends and the stages that matter.
     ranked = sorted(range(len(rows)), key=lambda row: (row not in (0, len(rows) - 1), -(rows[row][1].wait_ms or 0)))
     kept = set(ranked[:SHOWN_STAGES])
@@ -166,13 +166,13 @@ def _pipeline(profile: Profile) -> Table:
     return table
 
 
-def _tree(stages: list[Stage], place: int, first: str, rest: str) -> Iterator[tuple[str, Stage]]:
+def _tree(stages: list[Stage], place: int, indent: str) -> Iterator[tuple[str, Stage]]:
     """Source first, as the code reads. A stage's further inputs are branches that join just above it."""
-    main, *others = stages[place].inputs or [None]
-    if main is not None:
-        yield from _tree(stages, main, first, rest)
-    for other in others:
-        branch = list(_tree(stages, other or 0, f"{rest}│ ", f"{rest}│ "))
+    inputs = stages[place].inputs
+    for main in inputs[:1]:
+        yield from _tree(stages, main, indent)
+    for other in inputs[1:]:
+        branch = list(_tree(stages, other, f"{indent}│ "))
         yield from branch[:-1]
-        yield f"{rest}├ ", branch[-1][1]
-    yield first if main is None else rest, stages[place]
+        yield f"{indent}├ ", branch[-1][1]
+    yield indent, stages[place]

@@ -1,4 +1,4 @@
-"""Logs the demo's metrics. Keras's own callback for this needs the TensorBoard package, and TensorFlow's op does not."""
+"""Logs the demo's metrics. Keras's own callback for this would need the TensorBoard package."""
 
 from pathlib import Path
 from typing import Any

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-PHOTOS, PHOTO_SIZE, INPUT_SIZE, BATCH = 384, 640, 48, 32
+PHOTOS, PHOTO_SIZE, INPUT_SIZE, BATCH = 384, 768, 32, 32
 
 
 def write_photos(folder: Path) -> tuple[list[str], list[int]]:
@@ -44,6 +44,7 @@ def make_dataset(paths: list[str], labels: list[int]) -> Any:
 
 
 def make_model() -> Any:
+    keras.utils.clear_session()
     keras.utils.set_random_seed(0)
     model = keras.Sequential(
         [

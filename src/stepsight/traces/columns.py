@@ -28,6 +28,16 @@ def look_up(keys: Indices, values: Indices, wanted: Indices, missing: int = -1) 
     """The value of each wanted key; of the first, where keys repeat."""
     if not len(keys):
         return np.full(len(wanted), missing, np.int64)
+    low, span = int(keys.min()), int(keys.max()) - int(keys.min()) + 1
+    if span <= 4 * (len(keys) + len(wanted)) and abs(low) < 2**62:
+        # Keys that lie close together, as ids and event numbers do, index a table. Its ends catch all others.
+        table = np.full(span + 2, missing, np.int64)
+        table[keys[::-1] - low + 1] = values[::-1]
+        return table.take(wanted - (low - 1), mode="clip")
+    return _searched(keys, values, wanted, missing)
+
+
+def _searched(keys: Indices, values: Indices, wanted: Indices, missing: int) -> Times:
     order = np.argsort(keys, kind="stable")
     places = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
     return np.where(keys[places] == wanted, values[places], missing).astype(np.int64, copy=False)

@@ -98,9 +98,14 @@ def _grouped(candidates: list[_Candidate]) -> list[list[_Candidate]]:
     certain: dict[object, list[_Candidate]] = {}
     for one in candidates:
         certain.setdefault((one.folder, one.session) if one.session and one.is_xplane else one.file, []).append(one)
-    groups = sorted(certain.values(), key=lambda group: group[0].peek.began or 0)
+    groups = sorted(certain.values(), key=_began)
     # Ranks may each have a folder of their own, but a whole job in one folder must not be mixed with another.
     return _merged(_merged(groups, across_folders=False), across_folders=True)
+
+
+def _began(group: list[_Candidate]) -> float:
+    """A damaged file may not say, yet must take its turn as the newest."""
+    return group[0].peek.began or group[0].file.trace.modified
 
 
 def _merged(groups: list[list[_Candidate]], *, across_folders: bool) -> list[list[_Candidate]]:
@@ -114,7 +119,7 @@ def _merged(groups: list[list[_Candidate]], *, across_folders: bool) -> list[lis
             earlier[-1].extend(group)
         else:
             earlier.append(group)
-    return sorted((group for some in merged.values() for group in some), key=lambda group: group[0].peek.began or 0)
+    return sorted((group for some in merged.values() for group in some), key=_began)
 
 
 def _simultaneous(first: _Candidate, second: _Candidate) -> bool:

@@ -101,7 +101,8 @@ def _trace(data: memoryview, planes: list[Plane], host: str, progress: Callable[
 
 
 def _has_events(data: memoryview, line: Line) -> bool:
-    return bool(xplane.field(data, np.array([line.start]), np.array([line.end]), 4, True)[1][0])
+    is_long = line.end - line.start > 2**16
+    return is_long or bool(xplane.field(data, np.array([line.start]), np.array([line.end]), 4, True)[1][0])
 
 
 def _whole(text: str | None) -> int | None:

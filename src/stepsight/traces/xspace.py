@@ -19,6 +19,8 @@ from stepsight.wire import xplane
 DOUBLE, UNSIGNED, SIGNED, TEXT, BYTES, REFERENCE = range(2, 8)
 # Where each kind of message keeps its stats.
 EVENT_STATS, METADATA_STATS, PLANE_STATS = 4, 5, 6
+# Messages read at once: few enough that their scratch columns stay in the CPU's cache.
+CHUNK = 2**14
 
 
 class Stat(NamedTuple):
@@ -89,13 +91,17 @@ class Plane:
         self, starts: Times, ends: Times, stats_field: int, wanted: Times, texts: Names
     ) -> tuple[Times, dict[str, Stat]]:
         """Fields 1 to 3 of some messages as rows, and their wanted stats by name."""
-        heads, (owners, places, kinds, values, value_ends) = xplane.events(self.data, starts, ends, stats_field, wanted)
+        heads = np.empty((3, len(starts)), np.int64)
         found: dict[str, list[Stat]] = {}
-        for place in np.flatnonzero(np.bincount(places)).tolist():
-            rows = np.flatnonzero(places == place)
-            stat = self._decoded(owners[rows], kinds[rows], values[rows], value_ends[rows], texts)
-            found.setdefault(self.stat_names[int(wanted[place])], []).append(stat)
-        return heads, {name: parts[0] if len(parts) == 1 else joined(parts) for name, parts in found.items()}
+        for first in range(0, len(starts), CHUNK):
+            chunk = slice(first, first + CHUNK)
+            heads[:, chunk], stats = xplane.events(self.data, starts[chunk], ends[chunk], stats_field, wanted)
+            owners, places, kinds, values, value_ends = stats
+            for place in np.flatnonzero(np.bincount(places)).tolist():
+                rows = np.flatnonzero(places == place)
+                stat = self._decoded(owners[rows] + first, kinds[rows], values[rows], value_ends[rows], texts)
+                found.setdefault(self.stat_names[int(wanted[place])], []).append(stat)
+        return heads, {name: joined(parts) for name, parts in found.items()}
 
     def own_stats(self) -> dict[str, str]:
         return self.stats_as_text(int(self._range[0][0]), int(self._range[1][0]), PLANE_STATS)
@@ -103,10 +109,14 @@ class Plane:
     def stats_as_text(self, start: int, end: int, stats_field: int) -> dict[str, str]:
         """Every stat of one message."""
         keys = np.unique(xplane.field(self.data, *xplane.children(self.data, start, end, stats_field), 1, False)[0])
-        _, (_, *columns) = xplane.events(self.data, np.array([start]), np.array([end]), stats_field, keys)
+        _, (_, places, kinds, values, ends) = xplane.events(
+            self.data, np.array([start]), np.array([end]), stats_field, keys
+        )
         return {
             self.stat_names.get(int(keys[place]), "?"): self._as_text(kind, value, value_end)
-            for place, kind, value, value_end in zip(*(column.tolist() for column in columns), strict=True)
+            for place, kind, value, value_end in zip(
+                places.tolist(), kinds.tolist(), values.tolist(), ends.tolist(), strict=True
+            )
         }
 
     def _as_text(self, kind: int, value: int, value_end: int) -> str:

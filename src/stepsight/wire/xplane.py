@@ -86,7 +86,7 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
     """
     heads = np.zeros((3, starts.shape[0]), np.int64)
     head: int64_t[:, ::1] = heads
-    capacity: Size = 1024
+    capacity: Size = 2 * starts.shape[0] + 16
     rows, kinds = np.empty((capacity, 3), np.int64), np.empty((capacity, 2), np.uint8)
     row: int64_t[:, ::1] = rows
     kind: uint8_t[:, ::1] = kinds

@@ -130,5 +130,5 @@ def _about_loader(slow: KnownStage) -> tuple[str, str]:
     )
     return (
         f"The {workers} of {label} cannot keep up.",
-        f"Raise `{option}` if cores are free, or make `__getitem__` cheaper: decode and resize once, ahead of training.",
+        f"Raise `{option}` if cores are free, or make `__getitem__` cheaper: decode and resize once, beforehand.",
     )

@@ -1,0 +1,190 @@
+"""`stepsight run` on scripts that know nothing of it."""
+
+import gzip
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import pytest
+from made_traces import stepsight_command
+
+import stepsight
+
+TORCH = """
+import os, sys, time, torch
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 96
+    def __getitem__(self, index):
+        time.sleep(0.01 if os.environ.get("RANK", "1") == "1" else 0)
+        return torch.ones(8)
+
+model = torch.nn.Linear(8, 8)
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+for _ in torch.utils.data.DataLoader(range(99)):
+    pass
+for number, batch in enumerate(torch.utils.data.DataLoader(Rows(), 8)):
+    model(batch).sum().backward()
+    if number == 4 and "hang" in sys.argv:
+        print("waiting", flush=True)
+        time.sleep(120)
+print(__name__, sys.argv[1:])
+if "RANK" in os.environ:
+    torch.distributed.destroy_process_group()
+sys.exit(3 if "fail" in sys.argv else 0)
+"""
+TF_DATA = """
+import time, tensorflow as tf
+
+def decode(x):
+    time.sleep(0.01)
+    return x
+
+rows = tf.data.Dataset.from_tensor_slices(tf.ones((96, 8)))
+rows = rows.map(lambda x: tf.ensure_shape(tf.numpy_function(decode, [x], tf.float32), [8]))
+rows = rows.batch(8).map(lambda x: (x, x[:, :1]))
+mean = sum(tf.reduce_mean(x) for x in tf.data.Dataset.range(20))
+"""
+KERAS = f"""{TF_DATA}
+import keras
+model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(rows, verbose=0)
+"""
+TF_LOOP = f"""{TF_DATA}
+weights = tf.Variable(tf.ones((8, 1)))
+
+@tf.function
+def step(x, y):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(x @ weights - y)
+    weights.assign_sub(tape.gradient(loss, weights))
+
+for x, y in rows:
+    step(x, y)
+"""
+
+
+def run(folder, script, *words, **environment):
+    (folder / "train.py").write_text(script)
+    return stepsight_command("run", *(words or ["train.py"]), cwd=folder, env=os.environ | environment)
+
+
+def only_profile(folder):
+    (profile,) = stepsight.diagnose(folder).profiles
+    return profile
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def test_the_training_loop_is_captured_and_the_scripts_output_and_status_kept(tmp_path):
+    done = run(tmp_path, TORCH, "--steps", "4", "train.py", "fail", "--steps", "--help")
+    assert (done.returncode, done.stdout) == (3, "__main__ ['fail', '--steps', '--help']\n")
+    assert "Input-bound" in done.stderr
+    assert "Could not" not in done.stderr
+    profile = only_profile(tmp_path)
+    assert (profile.steps, profile.bottleneck.source) == (4, "train.py:7")
+
+
+@pytest.mark.parametrize("script", [KERAS, TF_LOOP], ids=["fit", "loop"])
+def test_tensorflow_scripts(tmp_path, script):
+    done = run(tmp_path, script)
+    assert done.returncode == 0
+    assert "map decode (train.py:9)" in " ".join(done.stderr.split())
+    assert only_profile(tmp_path).steps == 5
+
+
+@pytest.mark.parametrize(("backend", "framework"), [("jax", "jax"), ("torch", "pytorch")])
+def test_keras_on_other_backends(tmp_path, backend, framework):
+    done = run(tmp_path, KERAS, KERAS_BACKEND=backend)
+    profile = only_profile(tmp_path)
+    assert (done.returncode, profile.framework, profile.verdict, profile.bottleneck) == (0, framework, "input", None)
+
+
+@pytest.mark.parametrize("launcher_first", [True, False], ids=["torchrun stepsight", "stepsight torchrun"])
+def test_under_torchrun_all_ranks_form_one_capture(tmp_path, launcher_first):
+    (tmp_path / "train.py").write_text(TORCH)
+    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    words = f"{torchrun} -m stepsight run" if launcher_first else f"-m stepsight run {torchrun}"
+    command = [sys.executable, *words.split(), "train.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=True)
+    profile = only_profile(tmp_path)
+    assert ([host.host for host in profile.hosts], profile.straggler) == (["rank0", "rank1"], "rank1")
+    assert done.stderr.count("Input-bound") == 1
+
+
+def test_ctrl_c_saves_what_was_captured(tmp_path):
+    (tmp_path / "train.py").write_text(TORCH)
+    command = [sys.executable, "-m", "stepsight", "run", "train.py", "hang"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        assert process.stdout.readline() == "waiting\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 130
+    assert only_profile(tmp_path).steps == 2
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "status", "message"),
+    [
+        ("print(1)", ["train.py"], 2, "Nothing was captured"),
+        ("raise SystemExit(7)", ["train.py"], 7, "Nothing was captured"),
+        ("", ["absent.py"], 2, "absent.py does not exist"),
+        ("", ["--logdir", "train.py", "train.py"], 2, "is not a folder"),
+    ],
+)
+def test_when_nothing_is_captured(tmp_path, script, words, status, message):
+    done = run(tmp_path, script, *words)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (status, True, False)
+
+
+def test_the_environments_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'theirs'")
+    done = run(tmp_path, "import sitecustomize; print(sitecustomize.MARK)", PYTHONPATH=str(tmp_path))
+    assert done.stdout == "theirs\n"
+
+
+def test_a_script_that_captures_by_itself_is_left_to(tmp_path):
+    script = TORCH.replace("enumerate(torch.utils.data.DataLoader(Rows(), 8))", "enumerate(batches)").replace(
+        "for number",
+        "import stepsight\nbatches = stepsight.profile(torch.utils.data.DataLoader(Rows(), 8), 'own')\nfor number",
+    )
+    done = run(tmp_path, script)
+    assert (done.returncode, "Input-bound" in done.stderr, only_profile(tmp_path).run) == (0, True, "own")
+
+
+def test_stock_tensorboard_with_xprof_opens_a_capture(tmp_path):
+    assert run(tmp_path, TF_LOOP).returncode == 0
+    port = free_port()
+    command = [sys.executable, "-m", "tensorboard.main", "--logdir", "logs", "--host", "127.0.0.1", "--port", str(port)]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def get(route):
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/data/plugin/profile/{route}")
+        with opener.open(request, timeout=120) as reply:
+            body = reply.read()
+            return json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
+
+    with subprocess.Popen([*command, "--load_fast", "false"], cwd=tmp_path) as board:
+        try:
+            deadline, runs = time.monotonic() + 120, []
+            while not runs and time.monotonic() < deadline and board.poll() is None:
+                try:
+                    runs = get("runs")
+                except OSError:
+                    time.sleep(0.5)
+            (host,) = (one["hostname"] for one in get(f"hosts?run={runs[0]}&tag=trace_viewer"))
+            events = get(f"data?run={runs[0]}&tag=trace_viewer&host={host}")["traceEvents"]
+        finally:
+            board.kill()
+    assert sum(event.get("name", "").startswith("Stepsight step") for event in events) == 5

@@ -1,0 +1,229 @@
+"""Real captures with planted causes, against times measured in the loop; and what every capture promises."""
+
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from made_traces import rules
+
+import stepsight
+from stepsight.capture.recorders import TorchRecorder
+
+
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, delay=0.0, count=256):
+        self.delay, self.count = delay, count
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        time.sleep(self.delay)
+        return torch.ones(8)
+
+
+def loader(delay=0.0, count=256, **options):
+    return torch.utils.data.DataLoader(Rows(delay, count), 4, **options)
+
+
+def torch_step(width=8):
+    layer = torch.nn.Linear(width, width)
+    return lambda _: layer(torch.ones(width, width)).square().mean().backward()
+
+
+def jax_step(width=8, wait=True):
+    state = [jnp.eye(width)]
+    update = jax.jit(lambda w: w - jax.grad(lambda w: jnp.tanh(w @ w).mean())(w))
+
+    def step(_):
+        state[0] = update(state[0])
+        return wait and state[0].block_until_ready()
+
+    return step
+
+
+def arrays(delay=0.0):
+    while True:
+        time.sleep(delay)
+        yield np.ones(8)
+
+
+def capture(folder, batches, step):
+    marks = []
+    for _, batch in zip(range(8), stepsight.profile(batches, folder), strict=False):
+        fetched = time.perf_counter()
+        step(batch)
+        marks.append((fetched, time.perf_counter()))
+    total = marks[7][1] - marks[2][1]
+    return (
+        stepsight.diagnose(folder),
+        200 * total,
+        100 * sum(marks[n][0] - marks[n - 1][1] for n in range(3, 8)) / total,
+    )
+
+
+def is_torch_profiling():
+    return torch.autograd._profiler_enabled()
+
+
+@pytest.mark.parametrize(
+    ("batches", "step", "framework", "verdict", "warned"),
+    [
+        (lambda: loader(0.02), torch_step, "pytorch", "input", {"input-wait"}),
+        (loader, lambda: torch_step(1200), "pytorch", "compute", set()),
+        (lambda: arrays(0.08), torch_step, "pytorch", "input", {"input-wait"}),
+        (lambda: tf.data.Dataset.range(99), lambda: torch_step(1200), "pytorch", "compute", set()),
+        (lambda: arrays(0.08), jax_step, "jax", "input", {"input-wait"}),
+        (arrays, lambda: jax_step(1024), "jax", "compute", set()),
+        (lambda: loader(0.02), jax_step, "jax", "input", {"input-wait"}),
+    ],
+)
+def test_the_framework_and_the_cause_are_found(tmp_path, batches, step, framework, verdict, warned):
+    report, step_ms, input_percent = capture(tmp_path, batches(), step())
+    (profile,) = report.profiles
+    assert (profile.framework, profile.steps, profile.verdict) == (framework, 5, verdict)
+    assert rules(report) - {"step-outlier"} == warned
+    assert profile.step_ms == pytest.approx(step_ms, rel=0.1)
+    assert profile.percent["input"] == pytest.approx(input_percent, abs=5)
+
+
+@pytest.mark.parametrize(("workers", "advice"), [(0, "Give it `num_workers`"), (1, "Raise `num_workers`")])
+def test_a_data_loader_is_named_with_its_datasets_line(tmp_path, workers, advice):
+    report, _, _ = capture(tmp_path, loader(0.02, num_workers=workers), torch_step())
+    stage = report.profiles[0].bottleneck
+    assert (stage.kind, stage.name) == ("DataLoader", "Rows")
+    assert stage.source.endswith(f":{Rows.__getitem__.__code__.co_firstlineno}")
+    assert advice in report.findings[0].advice
+
+
+def test_jax_work_that_was_queued_ahead_is_counted(tmp_path):
+    report, _, _ = capture(tmp_path, arrays(0.005), jax_step(1024, wait=False))
+    assert (report.profiles[0].verdict, rules(report)) == ("compute", set())
+
+
+def test_jax_recompiling(tmp_path):
+    sizes, step = iter(range(1, 99)), jax.jit(lambda x: jnp.tanh(x).sum())
+    kept = []
+    report, _, _ = capture(tmp_path, arrays(), lambda _: kept.append(step(np.ones(next(sizes)))))
+    assert (report.profiles[0].verdict, report.findings[0].rule) == ("compile", "retracing")
+
+
+def test_a_plain_jax_trace_of_a_for_loop_shows_its_generator(tmp_path):
+    def batches():
+        yield from arrays(0.04)
+
+    step = jax_step()
+    step(None)
+    with jax.profiler.trace(tmp_path):
+        for _, batch in zip(range(5), batches(), strict=False):
+            step(batch)
+    (profile,) = stepsight.diagnose(tmp_path).profiles
+    assert (profile.steps, profile.steps_inferred, profile.verdict) == (5, True, "input")
+
+
+def test_it_keeps_the_data_and_captures_once(tmp_path, capsys):
+    source = loader(count=48)
+    batches, step = stepsight.profile(source, tmp_path), torch_step()
+    assert (len(batches), batches.dataset) == (12, source.dataset)
+    profiling = [(step(batch), is_torch_profiling())[1] for _ in range(2) for batch in batches]
+    assert profiling == [False] * 2 + [True] * 6 + [False] * 16
+    assert (batches.capture.steps, batches.capture.bytes) == (5, batches.capture.path.stat().st_size)
+    assert len(list(tmp_path.iterdir())) == 2
+    assert "captured 5 steps" in capsys.readouterr().err
+
+
+def test_a_break_leaves_the_users_generator_open(tmp_path):
+    numbers = (number for number in range(20))
+    for number in stepsight.profile(numbers, tmp_path, framework="torch"):
+        if number == 10:
+            break
+    assert next(numbers) == 11
+
+
+@pytest.mark.parametrize("leaving", [None, ValueError, KeyboardInterrupt])
+def test_the_profiler_stops_however_the_loop_ends(tmp_path, leaving):
+    def train():
+        for number, _ in enumerate(stepsight.profile(loader(), tmp_path, framework="torch")):
+            if number == 4 and leaving:
+                raise leaving
+            if number == 4:
+                break
+
+    with pytest.warns(UserWarning, match="only 2 of 5 steps"):
+        try:
+            train()
+        except BaseException as error:
+            assert (type(error), is_torch_profiling()) == (leaving, False)
+    assert not is_torch_profiling()
+    assert stepsight.diagnose(tmp_path).profiles[0].steps == 2
+
+
+@pytest.mark.parametrize("count", [0, 2, 3])
+def test_too_little_data_is_an_error_or_a_warning(tmp_path, count):
+    with pytest.raises(stepsight.StepsightError, match=f"after {count} steps, so nothing was captured"):
+        list(stepsight.profile(range(count), tmp_path, framework="torch"))
+    with pytest.warns(UserWarning, match="nothing was captured"):
+        assert list(stepsight.profile(range(count), tmp_path, strict=False, framework="torch")) == list(range(count))
+    assert (is_torch_profiling(), list(tmp_path.iterdir())) == (False, [])
+
+
+def test_the_fetch_that_finds_no_data_is_not_a_step(tmp_path):
+    with pytest.warns(UserWarning, match="only 2 of 5"):
+        list(stepsight.profile(loader(0.002, count=20), tmp_path, framework="torch"))
+    assert stepsight.diagnose(tmp_path).profiles[0].steps == 2
+
+
+def test_an_older_trace_cannot_pass_for_a_failed_capture(tmp_path, monkeypatch):
+    list(stepsight.profile(range(9), tmp_path, framework="torch"))
+    before = sorted(tmp_path.iterdir())
+    monkeypatch.setattr(TorchRecorder, "stop", lambda self: self._profiler.stop())
+    with pytest.raises(stepsight.StepsightError, match="wrote no trace"):
+        list(stepsight.profile(range(9), tmp_path, framework="torch"))
+    assert sorted(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_running_profiler_is_named(tmp_path, framework):
+    theirs = torch.profiler.profile() if framework == "torch" else jax.profiler.trace(tmp_path / "theirs")
+    with theirs, pytest.raises(stepsight.StepsightError, match="profiler is already running"):
+        list(stepsight.profile(range(9), tmp_path, framework=framework))
+
+
+def test_more_than_ten_steps_are_captured_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="More than 10"):
+        batches = stepsight.profile(range(20), tmp_path, steps=11, framework="torch")
+    list(batches)
+    assert batches.capture.steps == 11
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"steps": 0}, "steps must be"),
+        ({"warmup": 1.5}, "warmup must be"),
+        ({"framework": "caffe"}, "framework must be"),
+        ({"logdir": "gs://bucket/logs"}, "give a local folder"),
+        ({"logdir": __file__}, "is not a folder"),
+    ],
+)
+def test_bad_options_fail_before_training(tmp_path, options, cause):
+    with pytest.raises(stepsight.StepsightError, match=cause):
+        stepsight.profile(range(9), **{"logdir": tmp_path} | options)
+
+
+def test_explicit_steps_stop_on_an_exception(tmp_path):
+    step, batches = torch_step(), iter(loader(0.01))
+    with (
+        pytest.raises(ZeroDivisionError),
+        pytest.warns(UserWarning, match="only 3"),
+        stepsight.Profiler(tmp_path) as profiler,
+    ):
+        for number in range(9):
+            with profiler.step():
+                step((next(batches), 1 / (5 - number)))
+    assert not is_torch_profiling()
+    assert stepsight.diagnose(tmp_path).profiles[0].bottleneck.kind == "DataLoader"
