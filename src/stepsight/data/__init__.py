@@ -1,23 +1,29 @@
 """Lint, measure and speed up tf.data pipelines. docs/reference-data.md describes the names in `__all__`."""
 
+# ruff: noqa: E402
 from stepsight.model.errors import import_extra as _import_extra
 
 _import_extra("tensorflow", extra="tensorflow", needed_for="stepsight.data")
 
-from stepsight.data.comparing import Comparison, compare  # noqa: E402
-from stepsight.data.disk_cache import cache  # noqa: E402
-from stepsight.data.entries import CacheEntry, cache_entries, prune_cache  # noqa: E402
-from stepsight.data.planning import Plan, optimize, plan  # noqa: E402
-from stepsight.data.purity import pure  # noqa: E402
-from stepsight.tfgraph import sites as _sites  # noqa: E402
+from stepsight.data.benchmarking import Benchmark, benchmark
+from stepsight.data.comparing import Comparison, compare
+from stepsight.data.disk_cache import cache
+from stepsight.data.entries import CacheEntry, cache_entries, prune_cache
+from stepsight.data.linting import lint
+from stepsight.data.planning import Plan, optimize, plan
+from stepsight.data.purity import pure
+from stepsight.tfgraph import sites as _sites
 
 __all__ = [
+    "Benchmark",
     "CacheEntry",
     "Comparison",
     "Plan",
+    "benchmark",
     "cache",
     "cache_entries",
     "compare",
+    "lint",
     "optimize",
     "plan",
     "prune_cache",

@@ -39,7 +39,7 @@ class Keyed(Protocol):
 def cache(
     folder: str | os.PathLike[str], *, depends_on: Sequence[Any] | None = None
 ) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
-    """For `ds.apply(...)`: keep the rows in `folder`, across epochs and runs, until something that they rest on changes.
+    """For `ds.apply(...)`: keep the rows in `folder`, across epochs and runs, until what they rest on changes.
 
     `depends_on` lists what Python callbacks use besides their arguments: files, folders and values. It is needed
     whenever there is a callback, even if it is empty.
@@ -66,7 +66,7 @@ def cache(
 
 
 def stage_on_disk(upstream: Stage, folder: Path, effects: Effects) -> Stage:
-    """For `optimize`. What cannot be keyed, such as a callback, which has no `depends_on` there, is kept for one run."""
+    """For `optimize`. What cannot be keyed, such as a callback without `depends_on`, is kept for one run."""
     key = None
     if not effects.up_to(upstream, Effect.PURE_PYTHON) and not any(stage.kind in CACHES for stage in upstream.walk()):
         with suppress(StepsightError):

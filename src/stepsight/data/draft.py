@@ -118,7 +118,7 @@ class Draft:
     def restarter(self, stage: Stage) -> Stage | None:
         """A stage, up to this one, that starts a pass over a seeded shuffle only once it is read far enough."""
         starters = (other for other in stage.walk() if other.kind in ("Repeat", "Concatenate"))
-        return next((other for other in starters if self._starts_late(other, stage)), None)
+        return next((other for other in starters if self._starts_late(other)), None)
 
     def obstacle_to_grouping(self, stage: Stage) -> str | None:
         """Why this stage must not handle several rows at once, in which case one bad row fails them all."""
@@ -135,13 +135,11 @@ class Draft:
             return "checkpointable=True rules out changes that depend on measuring"
         return "planning ran out of time" if self.probe.seconds_left <= 0 else "a trial gave no rows to measure"
 
-    def _starts_late(self, starter: Stage, reader: Stage) -> bool:
+    def _starts_late(self, starter: Stage) -> bool:
         late = starter.inputs[1:] if starter.kind == "Concatenate" else starter.inputs
         if starter.kind == "Repeat" and starter.setting("count") in (0, 1):
             return False
-        # Where a take between the two fixes how much is read, reading it sooner changes nothing.
-        is_bounded = not self.flow.is_endless(reader) and not self.flow.stopper(reader, beyond_repeats=True)
-        return not is_bounded and any(self.effects.up_to(upstream, Effect.RESEEDED) for upstream in late)
+        return any(self.effects.up_to(upstream, Effect.RESEEDED) for upstream in late)
 
     def _takes_turns(self, shared: Stage) -> Cause | None:
         return self.effects.up_to(shared, Effect.SEEDED, Effect.RESEEDED)

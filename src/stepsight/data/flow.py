@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from stepsight.tfgraph import nodes
 from stepsight.tfgraph.building import build
 from stepsight.tfgraph.stage import Stage
 
@@ -92,3 +93,16 @@ def repeats(stage: Stage) -> bool:
 def does_work(stage: Stage) -> bool:
     """Whether it computes or reads something, rather than passing rows on."""
     return stage.kind in ("Files", "ParseExample") or any(not function.only_rearranges for function in stage.functions)
+
+
+def tensorflow_parallelises(root: Stage, stage: Stage) -> bool:
+    """It does so by itself for maps without state, unless it is told not to."""
+    options = next((s.settings["options"] for s in reversed(list(root.walk())) if s.kind == "Options"), None)
+    if options is not None:
+        tuning = options.experimental_optimization
+        switches = (options.autotune.enabled, tuning.map_parallelization, tuning.apply_default_optimizations)
+        if False in switches:
+            return False
+    return not stage.settings.get("force_synchronous") and not any(
+        nodes.is_stateful(node.op) and node.op not in ("Assert", "If", "While") for node in stage.function.nodes
+    )

@@ -88,7 +88,7 @@ class Plan:
 
 def _gain(change: Change) -> str:
     if change.gain is None:
-        return "its gain is the cache's" if change.rewrite == "split" else "gain not measured"
+        return "allows the change that follows" if change.rewrite in ("split", "move") else "gain not measured"
     factor = "over 100x" if change.gain > 100 else f"{change.gain:.1f}x"
     return f"{factor} as fast on a sample" + (", from the second pass on" if change.rewrite == "cache" else "")
 

@@ -69,7 +69,8 @@ class Sample:
 
 
 class Probe:
-    def __init__(self, effects: Effects, seconds: float) -> None:
+    def __init__(self, effects: Effects | None, seconds: float) -> None:
+        """Without `effects` it runs any stage, whatever state or Python that touches."""
         self._effects = effects
         self._deadline = time.perf_counter() + seconds
         self._samples: dict[object, Sample | None] = {}
@@ -82,7 +83,7 @@ class Probe:
 
     def sample(self, stage: Stage) -> Sample | None:
         """None if the stage may not be run, gives no rows, or time is up."""
-        if self._effects.up_to(stage, *BARRIERS):
+        if self._effects is not None and self._effects.up_to(stage, *BARRIERS):
             return None
         if stage.kind in _STEPPED_OVER:
             # Not remembered: a stage like this may be moved, and then carries other rows.
@@ -145,6 +146,8 @@ class Probe:
         if key not in self._costs:
             sample = self.sample(stage)
             dataset = self.fed(stage) if sample and stage.kind not in _STEPPED_OVER else None
+            if dataset is not None and stage.kind in ("Slices", "Tensors", "Range"):
+                dataset = dataset.repeat()
             self._costs[key] = None if sample is None or dataset is None else self.time(dataset, sample)
         return self._costs[key]
 
@@ -156,9 +159,9 @@ class Probe:
             options = tf.data.Options()
             options.experimental_warm_start = False
             options.experimental_optimization.inject_prefetch = False
-            windows = iter(elements.windows(dataset, step).with_options(options))
-            count, seconds, started = 0, 0.0, time.perf_counter()
             try:
+                windows = iter(elements.windows(dataset, step).with_options(options))
+                count, seconds, started = 0, 0.0, time.perf_counter()
                 for window in windows:
                     count, seconds = count + elements.window_length(window), time.perf_counter() - started
                     if seconds > (TRIAL_SECONDS if count >= at_least else LONGEST_TRIAL_SECONDS):

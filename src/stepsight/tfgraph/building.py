@@ -61,11 +61,16 @@ def new_stage(layout: str, upstream: Stage, *, spec: Any = None, **settings: Any
     )
 
 
-def map_settings(calls: int | None, *, own_threads: bool = False) -> tuple[str, dict[str, Any]]:
-    """The layout and settings of a map that keeps its order; serial if `calls` is None."""
-    common = {"use_inter_op_parallelism": True, "preserve_cardinality": True}
+def map_settings(
+    calls: int | None, *, own_threads: bool = False, one_thread: bool = False
+) -> tuple[str, dict[str, Any]]:
+    """The layout and settings of a map that keeps its order; serial if `calls` is None.
+
+    With `own_threads`, calls do not wait for TensorFlow's pool. With `one_thread`, a call's ops run where it does.
+    """
+    common = {"use_inter_op_parallelism": not one_thread, "preserve_cardinality": True}
     if calls is None:
-        return "Map", {**common, "force_synchronous": False}
+        return "Map", {**common, "force_synchronous": one_thread}
     parallel = {"num_parallel_calls": calls, "deterministic": "true", "use_unbounded_threadpool": own_threads}
     return "ParallelMap", {**common, **parallel}
 
@@ -74,12 +79,13 @@ def mapped(
     dataset: tf.data.Dataset, function: Function, calls: int | None = None, *, own_threads: bool = False
 ) -> tf.data.Dataset:
     """`dataset.map`, for a function that is already traced."""
-    layout, settings = map_settings(calls, own_threads=own_threads)
+    layout, settings = map_settings(calls, own_threads=own_threads, one_thread=function.is_light)
     if calls is None:
         settings["force_synchronous"] = True
-    stage = Stage(kind="Map", label="map", layout=layout, spec=function.output_spec, settings=settings,
-                  functions=(function,))  # fmt: skip
-    return build_on(stage, dataset)
+    spec = function.output_spec
+    return build_on(
+        Stage(kind="Map", label="map", layout=layout, spec=spec, settings=settings, functions=(function,)), dataset
+    )
 
 
 def copying(spec: Any) -> Function:

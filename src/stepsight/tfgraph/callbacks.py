@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.util import nest
 from tensorflow.python.ops import script_ops
 
 from stepsight.tfgraph.nodes import Node, registered_function
@@ -38,28 +40,29 @@ def caller(node: Node) -> Callable[..., list[Any]]:
 
 
 def generator_rows(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
-    """For the function that `from_generator` maps, if its rows are dense: what starts a pass over them, checked."""
+    """For the function that `from_generator` maps, if its rows are dense: what starts a pass over them.
+
+    Rows come flat and converted as TensorFlow converts them, but their shapes are not checked.
+    """
     (op,) = (op for op in function.ops if op.type == "GeneratorDataset")
-    (start,), (advance,) = (
-        [node for node in registered_function(op.node_def.attr[key].func.name).node_def if node.op in OPS]
-        for key in ("init_func", "next_func")
-    )
+    advance = registered_function(op.node_def.attr["next_func"].func.name)
     arguments = _generator_arguments(op)
-    if advance.op not in NUMPY_OPS or arguments is None:
+    if arguments is None or not any(node.op in NUMPY_OPS for node in advance.node_def):
         return None
-    state, next_row = _generator_state(_registered(start)), _registered(advance)
+    generator, spec = function.generator, function.output_spec.element_spec
+    types = [np.dtype(leaf.dtype.as_numpy_dtype) for leaf in nest.flatten(spec)]
+    is_single = isinstance(spec, tf.TensorSpec)
+    is_flat = isinstance(spec, tuple) and all(isinstance(part, tf.TensorSpec) for part in spec)
+
+    def convert(value: Any, dtype: np.dtype[Any]) -> Any:
+        is_ready = type(value) is np.ndarray and value.dtype == dtype and dtype.kind != "O"
+        return value if is_ready else script_ops.FuncRegistry._convert(value, dtype=dtype)
 
     def rows() -> Iterator[list[Any]]:
-        iterator_id = state.get_next_id(*arguments)
-        state.get_iterator(iterator_id)
-        try:
-            while True:
-                try:
-                    yield next_row(iterator_id)
-                except StopIteration:
-                    return
-        finally:
-            state.iterator_completed(iterator_id)
+        for row in generator(*(np.copy(a) if isinstance(a, np.ndarray) else a for a in arguments)):
+            is_plain = is_flat and type(row) is tuple and len(row) == len(types)
+            values = [row] if is_single else row if is_plain else nest.flatten_up_to(spec, row)
+            yield [convert(value, dtype) for value, dtype in zip(values, types, strict=True)]
 
     return rows
 

@@ -15,6 +15,8 @@ from stepsight.tfgraph import callbacks, nodes
 from stepsight.tfgraph.elements import flat_specs
 from stepsight.tfgraph.replay import CALLS, Replay
 
+_LIGHT = frozenset({"Placeholder", "Identity", "EnsureShape", "Const", "NoOp", "DeepCopy"})
+
 
 class Function:
     def __init__(self, wrapper: Any) -> None:
@@ -77,6 +79,11 @@ class Function:
             elif nodes.is_stateful(op.type):
                 return False
         return all(result.ref() in passed for result in self.results)
+
+    @cached_property
+    def is_light(self) -> bool:
+        """Whether it only checks and copies, which takes less than handing it to another thread."""
+        return all(node.op in _LIGHT for node in self.nodes)
 
     @property
     def holds_resources(self) -> bool:

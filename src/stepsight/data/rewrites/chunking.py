@@ -18,6 +18,7 @@ import tensorflow as tf
 from stepsight.data.draft import Draft
 from stepsight.data.effects import RANDOM_OPS
 from stepsight.tfgraph import building, callbacks, elements
+from stepsight.tfgraph.functions import Function
 from stepsight.tfgraph.stacking import AroundCallback, Call
 from stepsight.tfgraph.stage import Stage
 
@@ -103,7 +104,5 @@ def chunked(stage: Stage, parts: AroundCallback, threads: int, size: int, plain:
     return replace(stage, layout=None, recipe=recipe, plain=plain, parts=(stage,))
 
 
-def _calls_for(part: Any) -> int | None:
-    """What surrounds the callback is mostly a few checks, for which a parallel map costs more than it saves."""
-    is_light = all(op.type in ("Placeholder", "Identity", "EnsureShape", "Const", "NoOp", "Cast") for op in part.ops)
-    return None if is_light else int(tf.data.AUTOTUNE)
+def _calls_for(part: Function) -> int | None:
+    return None if part.is_light else int(tf.data.AUTOTUNE)

@@ -34,9 +34,9 @@ _FALLIBLE = frozenset({
 _EXACT_ON_INTEGERS = frozenset({"Sum", "Prod", "Max", "Min", "Maximum", "Minimum", "Sign", "Cumsum", "AddN", "Relu"})
 # A small error in their input stays a small error.
 _SMOOTH = frozenset({
-    "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Softmax", "LogSoftmax", "Erf", "Rsqrt",
+    "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Softmax", "LogSoftmax", "Erf",
     "Pow", "Reciprocal", "Sum", "Mean", "Prod", "Max", "Min", "Maximum", "Minimum", "Relu", "Relu6", "Cumsum", "AddN",
-    "MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "ClipByValue",
+    "MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "ClipByValue", "Rsqrt",
 })
 # fmt: on
 
@@ -57,6 +57,13 @@ def first_unsafe_op(functions: Sequence[Function], *, allow_rounding: bool) -> t
             inexact |= {output.ref() for output in op.outputs if output.dtype.is_floating}
         rounded = [result.ref() in inexact for result in function.results]
     return None
+
+
+def only_moves_or_parses(op: str) -> bool:
+    readers = ("Placeholder", "Const", "GatherV2", "ParseExampleV2", "DecodeCSV", "DecodeRaw", "ParseTensor")
+    return (
+        op in _MOVING or op in readers or op in ("Cast", "SparseToDense", "RaggedTensorToVariant", "LookupTableFindV2")
+    )
 
 
 def rounds(function: Function) -> bool:

@@ -60,6 +60,8 @@ def _chunked(stage: Stage, rows: Callable[[], Iterator[list[Any]]], size: int) -
             try:
                 for row in source:
                     for column, value in zip(columns, row, strict=True):
+                        if value.shape != column.shape[1:]:
+                            raise TypeError(f"the generator yielded shape {value.shape}, not {column.shape[1:]}")
                         column[filled] = value[()]
                     filled += 1
                     if filled == size or time.perf_counter() > deadline:

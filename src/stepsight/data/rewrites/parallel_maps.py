@@ -13,12 +13,12 @@ import tensorflow as tf
 
 from stepsight.data.draft import Draft
 from stepsight.data.effects import Effect
-from stepsight.data.flow import PASSING, does_work
+from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises
 from stepsight.data.probing import Sample, calls_python
-from stepsight.data.rewrites import chunking
+from stepsight.data.rewrites import chunking, one_thread
 from stepsight.data.units import show_seconds
 from stepsight.data.verifying import gap_between
-from stepsight.tfgraph import building, nodes
+from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
 THREADS = (4, 16, 64)
@@ -28,6 +28,7 @@ LEAST_GAIN = 1.15
 _HEAVY_ROW_SECONDS = 100e-6
 """From here on, handing a row to another thread costs little beside the work."""
 _UNMEASURED_THREADS = 16
+_ROWS_TO_CHECK = 8
 
 
 @dataclass(frozen=True)
@@ -41,26 +42,13 @@ class Variant:
 
 def rewrite(draft: Draft) -> None:
     for stage in draft.each(lambda stage: stage.layout in ("Map", "ParallelMap") and does_work(stage)):
-        may_wait = bool(draft.effects.own(stage, Effect.PURE_PYTHON, Effect.FILES))
+        may_gain = draft.effects.own(stage, Effect.FILES) or calls_python(stage) or one_thread.variants(draft, stage)
         is_parallel = stage.is_parallel or tensorflow_parallelises(draft.root, stage)
-        if stage.settings.get("force_synchronous") or (is_parallel and not may_wait and not calls_python(stage)):
+        if stage.settings.get("force_synchronous") or (is_parallel and not may_gain):
             continue
         if obstacle := _obstacle(draft, stage) or _improve(draft, stage, is_parallel):
             draft.decline("parallel-map", stage, f"run {stage} {'on more threads' if is_parallel else 'in parallel'}",
                           obstacle)  # fmt: skip
-
-
-def tensorflow_parallelises(root: Stage, stage: Stage) -> bool:
-    """It does so by itself for maps without state, unless it is told not to."""
-    options = next((s.settings["options"] for s in reversed(list(root.walk())) if s.kind == "Options"), None)
-    if options is not None:
-        tuning = options.experimental_optimization
-        switches = (options.autotune.enabled, tuning.map_parallelization, tuning.apply_default_optimizations)
-        if False in switches:
-            return False
-    return not stage.settings.get("force_synchronous") and not any(
-        nodes.is_stateful(node.op) and node.op not in ("Assert", "If", "While") for node in stage.function.nodes
-    )
 
 
 def _obstacle(draft: Draft, stage: Stage) -> str | None:
@@ -77,7 +65,8 @@ def _obstacle(draft: Draft, stage: Stage) -> str | None:
 def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
     """Returns why not, if nothing is faster."""
     sample = draft.probe.sample(stage)
-    if sample is not None and is_parallel and not sample.waits and not calls_python(stage):
+    unscheduled = one_thread.variants(draft, stage)
+    if sample is not None and is_parallel and not (sample.waits or calls_python(stage) or unscheduled):
         return None
     before = draft.probe.cost(stage)
     if sample is None or before is None:
@@ -89,7 +78,11 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
         is_heavy = before > _HEAVY_ROW_SECONDS and not calls_python(stage)
         if autotuned.seconds * (0.7 if is_heavy else LEAST_GAIN) < before:
             best = autotuned
-    if draft.effects.own(stage, Effect.PURE_PYTHON, Effect.FILES):
+    for variant, how in unscheduled if before < one_thread.SMALL_OP_SECONDS * len(stage.function.nodes) else ():
+        trial = _timed(draft, Variant(variant, "one-thread", how), sample, best.seconds)
+        if trial.seconds * LEAST_GAIN < best.seconds and _gives_the_same(draft, stage, variant):
+            best = trial
+    if calls_python(stage) or (sample.waits and draft.effects.own(stage, Effect.FILES)):
         best = _with_more_threads(draft, stage, sample, best)
     best = _with_chunks(draft, stage, sample, best)
     if best.stage is stage:
@@ -119,7 +112,7 @@ def _with_more_threads(draft: Draft, stage: Stage, sample: Sample, best: Variant
         if 2 * threads * best.seconds > 2 * draft.probe.seconds_left:
             break
         trial = _timed(draft, _on_threads(stage, threads), sample, best.seconds)
-        if trial.seconds * LEAST_GAIN < best.seconds:
+        if _is_better(trial, best, sample):
             best = trial
         elif not sample.waits or threads > THREADS[0]:
             break
@@ -138,13 +131,20 @@ def _with_chunks(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> V
     how = f"in chunks of {size}" + (f" on {threads} threads" if threads > 1 else "")
     variant = Variant(chunking.chunked(stage, parts, threads, size, plain), "chunk", how, threads)
     trial = _timed(draft, variant, sample, best.seconds, at_least=2 * size)
-    if trial.seconds * LEAST_GAIN >= best.seconds:
-        return best
-    feed = draft.probe.feed(stage.input, endless=False, copied=True)
-    if feed is None:
-        return best
-    old, new = (building.build_on(one, feed.take(4)) for one in (stage, trial.stage))
-    return trial if gap_between(draft.probe, old, new, 4) == 0 else best
+    return trial if _is_better(trial, best, sample) and _gives_the_same(draft, stage, trial.stage) else best
+
+
+def _is_better(trial: Variant, best: Variant, sample: Sample) -> bool:
+    # A short trial counts the time to start its threads. Once threads have helped a wait, more get the benefit of that.
+    is_scaling = sample.waits and trial.threads >= best.threads > 1
+    return trial.seconds * (1 / LEAST_GAIN if is_scaling else LEAST_GAIN) < best.seconds
+
+
+def _gives_the_same(draft: Draft, old: Stage, new: Stage) -> bool:
+    if (feed := draft.probe.feed(old.input, endless=False, copied=True)) is None:
+        return False
+    before, after = (building.build_on(one, feed.take(_ROWS_TO_CHECK)) for one in (old, new))
+    return gap_between(draft.probe, before, after, _ROWS_TO_CHECK) == 0
 
 
 def _timed(draft: Draft, variant: Variant, sample: Sample, expected: float, at_least: int = 4) -> Variant:

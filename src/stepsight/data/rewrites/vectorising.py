@@ -33,7 +33,9 @@ _TOLERANCE_MARGIN = 2
 
 def rewrite(draft: Draft) -> None:
     taken: set[object] = set()
-    for first in draft.each(lambda stage: stage.identity not in taken and _is_candidate(draft, stage)):
+    for first in draft.each(lambda stage: _is_candidate(draft, stage)):
+        if first.identity in taken:
+            continue
         run = _run_from(draft, first)
         taken |= {stage.identity for stage in run}
         if not any(does_work(stage) for stage in run):

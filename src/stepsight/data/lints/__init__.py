@@ -1,0 +1,1 @@
+"""Private. Each module's `RULES` take a `Subject` and yield findings."""

@@ -1,0 +1,57 @@
+"""Work that runs one row at a time, and that TensorFlow does not parallelise by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stepsight.data.effects import Effect
+from stepsight.data.flow import does_work, tensorflow_parallelises
+from stepsight.data.lints.subject import Subject, finding
+from stepsight.data.probing import calls_python
+from stepsight.model.finding import Finding, Severity
+from stepsight.tfgraph.stage import Stage
+
+
+def maps(subject: Subject) -> Iterator[Finding]:
+    for stage in subject.stages("Map"):
+        is_meant = stage.settings.get("force_synchronous") or not does_work(stage)
+        if is_meant or _is_parallel(stage) or (not stage.is_parallel and tensorflow_parallelises(subject.root, stage)):
+            continue
+        # In parallel, seeded draws and updates of a variable would go to other rows: serial is right.
+        if subject.effects.own(stage, Effect.SEEDED, Effect.STATE):
+            continue
+        advice = "Pass num_parallel_calls=tf.data.AUTOTUNE, or use stepsight.data.optimize"
+        if cause := subject.effects.own(stage, Effect.PYTHON):
+            advice = f"If its Python is thread-safe, pass num_parallel_calls=tf.data.AUTOTUNE{_if_pure(cause.remedy)}"
+        severity: Severity = "warning" if calls_python(stage) or subject.effects.own(stage, Effect.FILES) else "info"
+        evidence = f"{stage} handles one row at a time, and TensorFlow does not parallelise it by itself"
+        yield finding("serial-map", severity, stage, evidence, advice)
+
+
+def readers(subject: Subject) -> Iterator[Finding]:
+    for stage in subject.stages("FlatMap", "Interleave"):
+        is_slow = calls_python(stage) or subject.effects.own(stage, Effect.FILES)
+        if _is_parallel(stage) or not is_slow or subject.flow.cardinality(stage.input) in (0, 1):
+            continue
+        if "reader" in stage.settings:
+            advice = "Pass num_parallel_reads=tf.data.AUTOTUNE, which mixes the files' rows"
+        elif stage.kind == "FlatMap":
+            advice = "Use interleave with num_parallel_calls=tf.data.AUTOTUNE, which mixes the inputs' rows"
+        else:
+            advice = "Pass num_parallel_calls=tf.data.AUTOTUNE, and a cycle_length to keep the order"
+        evidence = f"{stage} reads from one input at a time, which is slow on remote storage"
+        severity: Severity = "warning" if calls_python(stage) else "info"
+        yield finding("serial-reader", severity, stage, evidence, f"{advice}; or use stepsight.data.optimize")
+
+
+def _is_parallel(stage: Stage) -> bool:
+    if "num_parallel_calls" in stage.settings:
+        return stage.setting("num_parallel_calls") != 1 or bool(stage.settings.get("prefetch_input_elements", 0) > 0)
+    return stage.is_parallel
+
+
+def _if_pure(name: str | None) -> str:
+    return f"; if `{name}` is pure, declare it so and use stepsight.data.optimize" if name else ""
+
+
+RULES = (maps, readers)

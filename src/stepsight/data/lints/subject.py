@@ -1,0 +1,82 @@
+"""The pipeline under examination, and questions that several lints ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stepsight.data import python_code
+from stepsight.data.effects import RANDOM_OPS, Effect, Effects
+from stepsight.data.flow import Flow
+from stepsight.model.finding import Finding, Severity
+from stepsight.tfgraph.reading import stages_behind
+from stepsight.tfgraph.stage import Stage
+
+_STATELESS_DRAWS = (
+    "StatelessRandom",
+    "StatelessTruncated",
+    "StatelessMultinomial",
+    "StatelessShuffle",
+    "StatelessSample",
+)
+
+
+class Subject:
+    def __init__(self, root: Stage, role: str) -> None:
+        self.root = see_through(root)
+        self.is_training = role == "train"
+        self.flow = Flow(self.root, as_built=True)
+        self.effects = Effects()
+
+    def stages(self, *kinds: str) -> list[Stage]:
+        return [stage for stage in self.root.walk() if stage.kind in kinds]
+
+    def upstream(self, stage: Stage, *, until: tuple[str, ...] = ()) -> Iterator[Stage]:
+        """Nearest first, stopping short of the kinds in `until`."""
+        for other in stage.inputs:
+            if other.kind not in until:
+                yield other
+                yield from self.upstream(other, until=until)
+
+    def fresh_draws(self, stage: Stage) -> str | None:
+        """What a stage's function draws anew each time that it is called, if anything."""
+        if stage.functions and (cause := self.effects.own(stage, *RANDOM_OPS)):
+            return cause.deed
+        for callback in (callback for function in stage.functions for callback in function.callbacks):
+            if draw := python_code.random_draw(callback):
+                return f"calls Python that uses `{draw.name}`"
+        if draws_statelessly(stage) and self.effects.own(stage, Effect.STATE):
+            return "draws random numbers (a Keras layer or a tf.random.Generator)"
+        return None
+
+
+def see_through(root: Stage) -> Stage:
+    """The tree with unknown stages, of kind `Other` here, joined to what feeds them. For looking at, not building."""
+    seen: dict[int, Stage] = {}
+
+    def visit(stage: Stage) -> Stage:
+        if id(stage.original) not in seen:
+            behind = stages_behind(stage) if stage.kind == "Unknown" else stage.inputs
+            kind = "Other" if stage.kind == "Unknown" else stage.kind
+            seen[id(stage.original)] = replace(stage, kind=kind, inputs=tuple(map(visit, behind)))
+        return seen[id(stage.original)]
+
+    return visit(root)
+
+
+def is_stateless_draw(op: str) -> bool:
+    return op.startswith(_STATELESS_DRAWS) and "Get" not in op
+
+
+def draws_statelessly(stage: Stage) -> bool:
+    """In the user's code: TensorFlow's `sample_from_datasets` picks its next input this way."""
+    drawing = (f for f in stage.functions if any(is_stateless_draw(node.op) for node in f.nodes))
+    return any(not getattr(f.python, "__module__", "").startswith("tensorflow.python.data") for f in drawing)
+
+
+def reshuffles(stage: Stage) -> bool:
+    return stage.kind == "Shuffle" and bool(stage.setting("reshuffle_each_iteration"))
+
+
+def finding(rule: str, severity: Severity, stage: Stage, evidence: str, advice: str) -> Finding:
+    return Finding(rule=rule, severity=severity, source=stage.source, evidence=f"{evidence}.", advice=f"{advice}.")

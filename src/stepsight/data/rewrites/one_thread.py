@@ -1,0 +1,43 @@
+"""Run a map's ops one after another on the calling thread, without TensorFlow's scheduler.
+
+For a function of many small ops, such as tokenising, scheduling them costs several times their work. On this path
+TensorFlow does not simplify the function's arithmetic (x / 3 stays a division), so it is safe only without floats
+to compute. Random ops and callbacks stay on the usual path.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import tensorflow as tf
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import Effect
+from stepsight.data.rewrites import exactness
+from stepsight.tfgraph import building, nodes
+from stepsight.tfgraph.stage import Stage
+
+SMALL_OP_SECONDS = 25e-6
+"""Where ops take longer than this on average, scheduling them is not what takes the time."""
+_PLAIN = ("{ds} = {ds}.map({functions[0]})  # plain tf.data cannot run its ops on one thread",)
+
+
+def variants(draft: Draft, stage: Stage) -> list[tuple[Stage, str]]:
+    """Each with how it runs the map."""
+    if draft.effects.own(stage, *(effect for effect in Effect if effect is not Effect.FILES)):
+        return []
+    # That executor has no branches or loops, once TensorFlow has lowered them.
+    if any(_computes_floats(node) or node.op.endswith(("If", "While", "Case")) for node in stage.function.nodes):
+        return []
+    found = []
+    for calls, how in ((None, "on one thread"), (tf.data.AUTOTUNE, "in parallel, each row on one thread")):
+        layout, settings = building.map_settings(calls, one_thread=True)
+        found.append((replace(stage, layout=layout, settings=settings, plain=_PLAIN), how))
+    return found
+
+
+def _computes_floats(node: nodes.Node) -> bool:
+    if exactness.only_moves_or_parses(node.op) or nodes.functions_called_by(node):
+        return False
+    types = (tf.as_dtype(kind) for value in node.attr.values() for kind in (value.type, *value.list.type) if kind)
+    return any(dtype.is_floating or dtype.is_complex for dtype in types)

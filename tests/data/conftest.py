@@ -1,0 +1,29 @@
+import pytest
+
+pytest.importorskip("tensorflow")
+
+import tensorflow as tf
+
+from stepsight.data import planning, probing
+from stepsight.data.rewrites import generators, parallel_maps, parallel_readers, vectorising
+
+
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    tf.random.set_seed(None)
+    yield
+    tf.random.set_seed(None)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Take every rewrite that is safe, fast or not, so that what a test covers does not depend on the clock."""
+    for module in (generators, vectorising):
+        monkeypatch.setattr(module, "_LEAST_GAIN", 0)
+    for module in (parallel_maps, parallel_readers):
+        monkeypatch.setattr(module, "LEAST_GAIN", 0)
+    monkeypatch.setattr(parallel_maps, "_is_better", lambda trial, best, sample: trial.seconds < float("inf"))
+    monkeypatch.setattr(parallel_maps, "THREADS", (4,))
+    monkeypatch.setattr(parallel_readers, "_CHEAP_ROW_SECONDS", 0)
+    monkeypatch.setattr(probing, "TRIAL_SECONDS", 0.001)
+    monkeypatch.setattr(planning, "MEASURING_SECONDS", 60)
