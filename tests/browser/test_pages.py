@@ -148,7 +148,9 @@ def test_graph_scopes_open_and_close(page, real_board):
 
 def test_a_long_flat_graph_with_a_cycle_is_laid_out(page, serve, tmp_path):
     write(tmp_path, graph({f"n{number}": [f"n{(number - 1) % 3000}", "n0"] for number in range(3000)}))
-    page.goto(f"{serve('--logdir', tmp_path).url}#graphs&node=n2999")
+    page.goto(f"{serve('--logdir', tmp_path).url}#graphs&find=n2999")
+    expect(page.get_by_role("application").get_by_role("button")).to_have_count(12)
+    page.get_by_label("Details").get_by_role("button", name="n2999").click()
     expect(page.locator('[aria-label="n2999"]')).to_be_in_viewport()
 
 

@@ -1,6 +1,7 @@
 """The lines of a chart, and the same as a download."""
 
 import struct
+import threading
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -19,6 +20,9 @@ from stepsight.runs.tracks import SCALARS, Key
 routes = RouteGroup()
 
 MOST_COLUMNS_IN_ALL = 5_000_000
+
+# A page asks for all its charts at once. Made side by side they would fight over the GIL, and all be late.
+_one_chart_at_a_time = threading.Lock()
 
 
 class Chosen(msgspec.Struct):
@@ -58,12 +62,13 @@ def chart(board: Board, query: ChartQuery) -> Response:
         raise TooLargeError(f"{len(present):,} lines are too many for one chart. Choose fewer runs.")
     headers: list[LineHeader] = []
     lines: list[Line] = []
-    for run, tag in present:
-        current = run.series(tag)
-        start = origin(current)
-        for series in (*current.superseded, current):
-            lines.append(line := downsample(series, view, start))
-            headers.append(LineHeader(run.name, tag, series is not current, len(line.steps), line.exact, start))
+    with _one_chart_at_a_time:
+        for run, tag in present:
+            current = run.series(tag)
+            start = origin(current)
+            for series in (*current.superseded, current):
+                lines.append(line := downsample(series, view, start))
+                headers.append(LineHeader(run.name, tag, series is not current, len(line.steps), line.exact, start))
     header = msgspec.json.encode(headers)
     header += b" " * (-len(header) % 8)
     columns = [np.concatenate(column).data for column in list(zip(*lines, strict=True))[:4]]

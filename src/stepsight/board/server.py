@@ -20,6 +20,8 @@ def serve(settings: Settings, *, print_token: bool = False) -> None:
     board = Board(settings)
     listener = listen(settings)
     board.catalog.listeners.append(_NoticePrinter(board.catalog))
+    # The compiled reader needs the GIL only briefly, but often. By default each time costs it 5 ms of waiting.
+    sys.setswitchinterval(0.0005)
     # Files load on other threads while this one imports the web stack.
     board.start()
     if settings.end_with_stdin:

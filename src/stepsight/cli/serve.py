@@ -1,8 +1,10 @@
 """`stepsight serve`: the dashboard, with TensorBoard's flags."""
 
 import os
+import re
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -68,6 +70,8 @@ def command(**flags: Any) -> None:
         raise click.UsageError("Give either --logdir or --logdir_spec, as in: stepsight --logdir logs")
     if ignored := [f"--{name}" for name in LOADER_FLAGS if flags[name] is not None]:
         click.echo(f"stepsight: {', '.join(ignored)} ignored: every point of every file is always read.", err=True)
+    if re.match(r"[^/:]+:(?!//)|.*,", flags["logdir"] or "") and not Path(flags["logdir"]).exists():
+        click.echo("stepsight: --logdir takes one folder. For several, or to name them, use --logdir_spec.", err=True)
     token = os.environ.get("STEPSIGHT_TOKEN") if flags["token"] is None else flags["token"]
     settings = Settings(
         mounts=[MountSettings(flags["logdir"])]

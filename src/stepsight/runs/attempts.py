@@ -63,6 +63,8 @@ def find_restarts(files: Sequence[FileContent], key: Key) -> list[Restart]:
 
 
 def join(files: Sequence[FileContent], key: Key) -> Attempts:
+    if len(files) == 1 and not files[0].markers and (only := files[0].tracks[key]).ascending:
+        return Attempts(_rows(only, key, 0), [])
     tracks = {number: file.tracks[key] for number, file in enumerate(files) if key in file.tracks}
     rows = {number: _rows(track, key, number) for number, track in tracks.items()}
     restarts = find_restarts(files, key)

@@ -1,5 +1,6 @@
 """Reduces a series to what a chart of some width can show, without losing a spike."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,8 +33,8 @@ class Line(NamedTuple):
 
 def origin(series: Series) -> float:
     """When relative time starts. Attempts share it, so that they line up."""
-    starts = [np.fmin.reduce(part.wall_times) for part in (series, *series.superseded) if len(part)]
-    return float(np.nan_to_num(min(starts, default=0), posinf=0, neginf=0))
+    starts = [float(np.fmin.reduce(part.wall_times)) for part in (series, *series.superseded) if len(part)]
+    return min(filter(math.isfinite, starts), default=0.0)
 
 
 def downsample(series: Series, view: View, origin_s: float) -> Line:

@@ -41,11 +41,11 @@ function RunRow({ run }: { run: Run }) {
   const point = (pointed: string | null) => {
     pointedRun.value = pointed;
   };
-  const times =
+  const times = () =>
     run.started === null ? "Empty" : `Began ${formatTime(run.started)}\nLast written ${formatTime(run.lastWritten)}`;
   return (
     <li onPointerEnter={() => point(name)} onPointerLeave={() => point(null)}>
-      <label title={`${name}\n${times}`}>
+      <label title={pointedRun.value === name ? `${name}\n${times()}` : undefined}>
         <input
           type="checkbox"
           aria-label={name}

@@ -7,7 +7,7 @@ import { type Box, caption, HEADER, insideCorner, type Layout, LONGEST_LABEL, lo
 import { ancestry, type Item } from "./scopes";
 
 const MARGIN = 24;
-const SMALLEST_READABLE = 0.6;
+const SMALLEST_READABLE = 0.8;
 
 interface DiagramProps {
   layout: Layout;

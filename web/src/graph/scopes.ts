@@ -36,13 +36,15 @@ export interface Tree {
 }
 
 const DEEPEST = 40;
+const MOST_CHILDREN = 1000;
+const PART_SIZE = 250;
 const CONSTANT_OPS = new Set(["Const", "prim::Constant"]);
 
 export function buildTree(nodes: GraphNode[], withConstants: boolean): Tree {
   const root: Item = { id: "/", label: "", children: [], edges: new Map(), nodeCount: 0 };
   const byId = new Map<string, Item>();
   const add = (id: string, label: string, parent: Item, node?: GraphNode) => {
-    const item = { id, label, parent, node, children: [], edges: new Map(), nodeCount: 0 };
+    const item: Item = { id, label, parent, node, children: [], edges: new Map(), nodeCount: 0 };
     parent.children.push(item);
     byId.set(id, item);
     return item;
@@ -58,6 +60,20 @@ export function buildTree(nodes: GraphNode[], withConstants: boolean): Tree {
       scope.nodeCount++;
     }
     add(node.name, parts.join("/"), scope, node);
+  }
+  // Nobody can read thousands of boxes at once, nor a browser draw them, so a crowded scope is split into parts.
+  for (const scope of [root, ...byId.values()].filter(({ children }) => children.length > MOST_CHILDREN)) {
+    const crowd = scope.children.splice(0);
+    for (let start = 0; start < crowd.length; start += PART_SIZE) {
+      const members = crowd.slice(start, start + PART_SIZE);
+      const label = `${members[0].label} … ${members[members.length - 1].label}`;
+      const part = add(`${scope.id}/${start / PART_SIZE + 1}/`, label, scope);
+      for (const member of members) {
+        member.parent = part;
+        part.children.push(member);
+        part.nodeCount += member.nodeCount || 1;
+      }
+    }
   }
   const consumers = new Map<string, string[]>();
   for (const item of byId.values()) {

@@ -1,5 +1,6 @@
 const grouped = new Intl.NumberFormat("en-US");
-const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+// Made on first use, since that loads time zones.
+let dateAndTime: Intl.DateTimeFormat | undefined;
 
 export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -36,6 +37,7 @@ export function formatDuration(seconds: number): string {
 
 export function formatTime(seconds: number | null): string {
   const date = new Date((seconds ?? Number.NaN) * 1000);
+  dateAndTime ??= new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
   return Number.isNaN(date.getTime()) ? "" : dateAndTime.format(date);
 }
 
