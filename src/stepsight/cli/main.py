@@ -15,6 +15,7 @@ COMMANDS = {
     "pipeline": "Lint, measure or optimise a tf.data pipeline.",
     "serve": "Open the dashboard; `stepsight --logdir DIR` is short for it.",
     "export": "Write a log folder's scalars as CSV, JSON lines or Parquet.",
+    "hub": "Run dashboards for a team, with accounts, quotas and auto-stop.",
     "demo": "Profile a slow Keras model, and mend it.",
 }
 OWN_FLAGS = ("-h", "--help", "--version")

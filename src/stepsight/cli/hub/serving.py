@@ -1,0 +1,65 @@
+"""The commands that work on a hub's own machine."""
+
+from pathlib import Path
+
+import click
+
+from stepsight.model.errors import import_extra
+
+NEEDED = ("fastapi", "sqlalchemy", "alembic", "argon2", "cryptography", "aiohttp")
+DATA_DIR = click.option(
+    "--data-dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    default=lambda: Path("~/.local/share/stepsight/hub").expanduser(),
+    help="Where the hub keeps its database and key.  [default: ~/.local/share/stepsight/hub]",
+)
+
+
+def _require_extra() -> None:
+    for module in NEEDED:
+        import_extra(module, extra="hub", needed_for="Running a hub")
+
+
+@click.command()
+@DATA_DIR
+@click.option("--host", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", default=6100, help="0 takes any.  [default: 6100]")
+@click.option(
+    "--mount-root", type=click.Path(path_type=Path), metavar="DIR", multiple=True, help="A folder that may be mounted."
+)
+@click.option("--allow-endpoint", metavar="URL", multiple=True, help="An S3 or OSS endpoint that members may name.")
+@click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="[default: hub.toml in the data folder]"
+)
+def serve(
+    data_dir: Path,
+    host: str,
+    port: int,
+    mount_root: tuple[Path, ...],
+    allow_endpoint: tuple[str, ...],
+    config: Path | None,
+) -> None:
+    """Run a hub: the console, the API and the dashboards.
+
+    The first start prints the admin's token and password, unless STEPSIGHT_HUB_ADMIN_TOKEN gives the token.
+    """
+    _require_extra()
+    from stepsight.hub import server
+
+    server.serve(server.Flags(data_dir, host, port, config, mount_root, allow_endpoint))
+
+
+@click.command()
+@DATA_DIR
+@click.argument("target", type=click.Path(path_type=Path))
+def backup(data_dir: Path, target: Path) -> None:
+    """Copy a hub's data, even while it runs, into the new folder TARGET.
+
+    To restore it, serve that folder.
+    """
+    _require_extra()
+    from stepsight.hub.data_folder import back_up
+
+    back_up(data_dir, target)
+    click.echo(f"Backed up to {target}. It holds the key to your buckets' credentials: keep it private.")

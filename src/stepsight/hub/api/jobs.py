@@ -1,0 +1,160 @@
+"""Training jobs. The hub only records them: whoever runs one reports on it."""
+
+import time
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+from sqlalchemy import or_, select
+
+from stepsight.hub.access import Need, may_manage
+from stepsight.hub.api.datasets import refuse_if_mounted
+from stepsight.hub.api.routing import Call, RouteGroup
+from stepsight.hub.api.shapes import Page, Search, Seconds, containing, moment, moment_or_none, paged
+from stepsight.hub.errors import ConflictError, HubError
+from stepsight.hub.mounts import clean_uri, find_dataset, folder_source, is_folder, job_obstacle
+from stepsight.hub.sources import absolute_path, relative_path
+from stepsight.hub.tables import InstanceMount, Job
+from stepsight.hub.words import JobState, Line, Name, Strict
+
+routes = RouteGroup("jobs")
+ALL = "/workspaces/{workspace}/jobs"
+ONE = ALL + "/{job}"
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+class JobMount(Strict):
+    """What the job sees at `path`: a dataset, or a folder under a mount root."""
+
+    path: Line
+    dataset: Name | None = None
+    uri: Line | None = None
+    sub_path: Line = ""
+
+
+class JobReport(Strict):
+    state: JobState = "running"
+    exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31, strict=True)] | None = None
+    lost_after_seconds: Seconds | None = Field(None, description="A running job not reported on by then is `lost`")
+
+
+class NewJob(JobReport):
+    name: Line = ""
+    region: Name | None = None
+    command: list[Annotated[str, Field(max_length=200_000)]] = Field([], max_length=10_000)
+    host: Line = ""
+    mounts: list[JobMount] = Field([], max_length=100)
+
+
+class JobView(BaseModel):
+    id: str
+    name: str
+    state: str
+    exit_code: int | None
+    region: str
+    command: list[str]
+    host: str
+    mounts: list[JobMount]
+    owner: str
+    created_at: datetime
+    ended_at: datetime | None
+    dashboards_off: str | None = Field(description="Why no instance can show this job, if none can")
+    can_manage: bool
+
+
+class JobFilter(Search):
+    state: JobState | None = None
+
+
+@routes.get(ALL, Need.MEMBER)
+def list_jobs(call: Call, query: Annotated[JobFilter, Query()]) -> Page[JobView]:
+    """Newest first."""
+    found = select(Job).where(Job.workspace_id == call.workspace.id).order_by(Job.created_at.desc(), Job.id)
+    if query.search:
+        found = found.where(or_(*containing(Job.name, query.search), *containing(Job.id, query.search)))
+    if query.state:
+        found = found.where(Job.state == query.state)
+    return paged(call.session, found, query, lambda job: _view(call, job))
+
+
+@routes.post(ALL, Need.DEVELOPER, slow=True)
+def create_job(call: Call, body: NewJob) -> JobView:
+    """Record a job. The command is only shown, never run."""
+    mounts = [_checked(call, mount) for mount in body.mounts]
+    if len({mount["path"] for mount in mounts}) < len(mounts):
+        raise HubError("Two of the job's mounts have the same path.")
+    region = call.config.region(body.region).name
+    call.begin_writing()
+    job = Job(workspace_id=call.workspace.id, owner=call.user, region=region, mounts=mounts)
+    job.name, job.command, job.host = body.name, body.command, body.host
+    _apply(job, body)
+    call.session.add(job)
+    call.session.flush()
+    call.target, call.detail = job.id, job.name
+    return _view(call, job)
+
+
+@routes.get(ONE, Need.MEMBER)
+def get_job(call: Call) -> JobView:
+    return _view(call, call.job)
+
+
+@routes.patch(ONE, Need.CREATOR)
+def report_job(call: Call, body: JobReport) -> JobView:
+    """Report a job's state. One that has ended stays so."""
+    if call.job.state in ENDED and body.state != call.job.state:
+        raise ConflictError(f"{call.job.id} has already ended, as {call.job.state}.")
+    if body.state == call.job.state:
+        call.action = None  # A heartbeat.
+    _apply(call.job, body)
+    call.detail = body.state
+    return _view(call, call.job)
+
+
+@routes.delete(ONE, Need.CREATOR)
+def delete_job(call: Call) -> None:
+    """Forget a job that no instance mounts."""
+    refuse_if_mounted(call, InstanceMount.job_id == call.job.id)
+    call.session.delete(call.job)
+
+
+def _apply(job: Job, report: JobReport) -> None:
+    now = time.time()
+    job.state = report.state
+    job.exit_code = job.exit_code if report.exit_code is None else report.exit_code
+    job.lost_at = report.lost_after_seconds and now + report.lost_after_seconds
+    if report.state in ENDED:
+        job.ended_at = job.ended_at or now
+
+
+def _checked(call: Call, mount: JobMount) -> dict[str, Any]:
+    path, sub_path = absolute_path(mount.path, "A job's mount path"), relative_path(mount.sub_path, "The sub-path")
+    if (mount.dataset is None) == (mount.uri is None):
+        raise HubError(f"The job's mount at {path} needs either a dataset or a uri.")
+    uri = None if mount.uri is None else clean_uri(mount.uri)
+    if uri is None:
+        find_dataset(call.session, call.workspace.id, str(mount.dataset))
+    elif is_folder(uri):
+        folder_source(call.hub, call.workspace.name, uri, sub_path).check()
+    else:
+        raise HubError("A job mounts a bucket through a dataset, which holds its keys. Register it as one.")
+    return {"path": path, "dataset": mount.dataset, "uri": uri, "sub_path": sub_path}
+
+
+def _view(call: Call, job: Job) -> JobView:
+    return JobView(
+        id=job.id,
+        name=job.name,
+        state=job.state,
+        exit_code=job.exit_code,
+        region=job.region,
+        command=job.command,
+        host=job.host,
+        mounts=[JobMount.model_construct(**mount) for mount in job.mounts],
+        owner=job.owner.name,
+        created_at=moment(job.created_at),
+        ended_at=moment_or_none(job.ended_at),
+        dashboards_off=job_obstacle(call.config, job),
+        can_manage=may_manage(call, job),
+    )

@@ -1,0 +1,81 @@
+"""What this hub offers the caller, and which limits it really enforces."""
+
+from importlib.metadata import version
+
+from pydantic import BaseModel
+
+from stepsight.hub import admission
+from stepsight.hub.access import Need
+from stepsight.hub.api.routing import Call, RouteGroup
+from stepsight.hub.config import Endpoint, InstanceType, Network, Pool, Region
+from stepsight.hub.tables import Instance
+from stepsight.hub.words import Size
+
+routes = RouteGroup("hub")
+VERSION = version("stepsight")
+
+
+class Amount(BaseModel):
+    vcpus: float
+    memory_gib: float
+
+
+class FreeView(BaseModel):
+    largest: Amount
+    total: Amount
+    used: Amount
+
+
+class PoolView(BaseModel):
+    name: str
+    region: str
+    total: Amount
+    used: Amount
+    allowed: bool
+
+
+class LimitView(BaseModel):
+    name: str
+    enforcement: str
+    detail: str
+
+
+class Offer(BaseModel):
+    version: str
+    currency: str
+    mount_roots: list[str]
+    free: FreeView
+    instance_types: list[InstanceType]
+    pools: list[PoolView]
+    regions: list[Region]
+    networks: list[Network]
+    endpoints: list[Endpoint]
+    limits: list[LimitView]
+
+
+@routes.get("/info", Need.SIGN_IN)
+def get_info(call: Call) -> Offer:
+    """The admin's catalogue, your free allowance, the pools open to you, and the limits that are enforced."""
+    config, user = call.config, call.user
+    used = admission.held(call.session, admission.free_instances_of(user.id))
+    return Offer(
+        version=VERSION,
+        currency=config.currency,
+        mount_roots=config.mount_roots,
+        free=FreeView(largest=_amount(admission.LARGEST_FREE), total=_amount(config.free.size), used=_amount(used)),
+        instance_types=config.instance_types,
+        pools=[_pool_view(call, pool) for pool in config.pools if user.admin or user.name in pool.users],
+        regions=config.regions,
+        networks=config.networks,
+        endpoints=config.endpoints,
+        limits=[LimitView(**limit._asdict()) for limit in call.hub.backend.limits],
+    )
+
+
+def _pool_view(call: Call, pool: Pool) -> PoolView:
+    used, allowed = _amount(admission.held(call.session, Instance.pool == pool.name)), call.user.name in pool.users
+    return PoolView(name=pool.name, region=str(pool.region), total=_amount(pool.size), used=used, allowed=allowed)
+
+
+def _amount(size: Size) -> Amount:
+    return Amount(vcpus=size.vcpus, memory_gib=size.memory_gib)

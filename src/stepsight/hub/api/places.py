@@ -1,0 +1,47 @@
+"""How a request names a folder or a bucket, for a dataset and for a mount alike."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from stepsight.hub.api.routing import Call
+from stepsight.hub.errors import HubError
+from stepsight.hub.mounts import allowed_endpoint, check_identity, clean_uri, is_folder
+from stepsight.hub.tables import Located
+from stepsight.hub.words import Line, Name, Origin, Strict, shaped
+
+# They go into HTTP headers. Pasting often brings a space or a line break along.
+Key = Annotated[str, Field(max_length=8192), shaped(r"\s*[!-~]+\s*", "printable ASCII without spaces")]
+
+
+class Credentials(Strict):
+    """Encrypted at rest, and never returned."""
+
+    access_key_id: Key
+    secret_access_key: Key
+    session_token: Key | None = None
+
+
+class Place(Strict):
+    uri: Line = Field(description="file:///folder, s3://bucket/prefix or oss://bucket/prefix")
+    endpoint: Origin | None = Field(None, description="One that an admin has allowed; optional if there is only one")
+    bucket_region: Name | None = None
+    credentials: Credentials | None = Field(None, description="Without them, the hub's own identity, if allowed")
+
+
+def locate(call: Call, row: Located, place: Place, earlier: tuple[Located, ...] = ()) -> None:
+    """Keys left out are taken from an `earlier` row for the very same place, since no client can send them back."""
+    row.uri = clean_uri(place.uri)
+    if is_folder(row.uri):
+        if place.endpoint or place.bucket_region or place.credentials:
+            raise HubError("A folder takes no endpoint, bucket region or credentials.")
+        return
+    endpoint = allowed_endpoint(call.config, place.endpoint)
+    row.endpoint, row.bucket_region = endpoint.url, place.bucket_region
+    kept = (other.sealed_keys for other in earlier if (other.uri, other.endpoint) == (row.uri, row.endpoint))
+    row.sealed_keys = sealed(call, place.credentials) if place.credentials else next(kept, None)
+    check_identity(endpoint, row)
+
+
+def sealed(call: Call, credentials: Credentials) -> str:
+    return call.hub.vault.seal({name: key.strip() for name, key in credentials if key})

@@ -1,0 +1,143 @@
+"""Puts the API, the console and the proxy together, and turns refusals into replies."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import OperationalError
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stepsight.hub import pages
+from stepsight.hub.access import Need
+from stepsight.hub.api import accounts, datasets, instances, jobs, offer, reports, shares, workspaces
+from stepsight.hub.api.routing import PREFIX, guarded
+from stepsight.hub.errors import HubError, NotSignedInError, UnavailableError, explain_invalid
+from stepsight.hub.proxy import Proxy
+from stepsight.hub.state import Hub
+
+LONGEST_BODY = 1 << 20
+LONGEST_BOARD_QUERY = 16 << 20
+HEADERS = {
+    # Pages set their own. Anything else may hold bytes from a log, and someone may open it in a tab.
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def build_app(hub: Hub | None, is_healthy: Callable[[], bool] = lambda: True) -> FastAPI:
+    """Without a hub it can only describe itself."""
+    proxy = Proxy()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await proxy.close()
+
+    app = FastAPI(
+        title="Stepsight hub",
+        version=offer.VERSION,
+        openapi_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        max_body_size=LONGEST_BODY,
+        # A share link's path is a secret, and a trace would carry it away.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.hub = hub
+    app.add_middleware(_ProtectiveHeaders)
+    for kind in (HubError, RequestValidationError, HTTPException, OperationalError, ClientDisconnect):
+        app.add_exception_handler(kind, _refuse)
+
+    def add(path: str, need: Need, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
+        app.router.add_api_route(
+            path,
+            endpoint,
+            methods=list(methods),
+            include_in_schema=False,
+            route_class_override=guarded(need),
+            **options,
+        )
+
+    async def health() -> Response:
+        if not is_healthy():
+            raise UnavailableError("Instances cannot be started or stopped. The hub's log has the cause.")
+        return JSONResponse({"status": "ok"})
+
+    # First, since routes are tried in order and these are the busiest.
+    for root, need in (("/w/{workspace}/{instance}", Need.BOARD), ("/s/{link}", Need.SHARE)):
+        add(root + "/{path:path}", need, proxy.serve, "GET", "HEAD", "POST", max_body_size=LONGEST_BOARD_QUERY)
+        add(root, need, proxy.add_slash, "GET")
+    for group in (accounts, offer, workspaces, datasets, jobs, instances, shares, reports):
+        group.routes.add_to(app)
+    add(f"{PREFIX}/openapi.json", Need.NOTHING, lambda: JSONResponse(_description(app)), "GET")
+    add("/healthz", Need.NOTHING, health, "GET", "HEAD")
+    add("/", Need.NOTHING, _console, "GET", "HEAD")
+    add("/_static/{name}", Need.NOTHING, pages.asset, "GET")
+    return app
+
+
+async def _console(request: Request) -> Response:
+    return await pages.page(request, "hub.html")
+
+
+def _description(app: FastAPI) -> dict[str, Any]:
+    description = app.openapi()
+    description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return description
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    status, headers, message = 400, {}, "The request was cut off."
+    if isinstance(error, HubError):
+        status, headers, message = error.status, error.headers, str(error)
+    elif isinstance(error, HTTPException):
+        status, headers, message = error.status_code, dict(error.headers or {}), error.detail
+    elif isinstance(error, RequestValidationError):
+        status, message = 422, _explain(request, error)
+    elif isinstance(error, OperationalError):
+        status, message = 503, f"The hub's database cannot be used just now: {error.orig}."
+    message = message.encode(errors="backslashreplace").decode()
+    if not request.scope["path"].startswith(("/w/", "/s/")):
+        return JSONResponse({"detail": message}, status, headers)
+    # A dashboard's page shows plain text. A person who has followed a link is better served by the console.
+    named = request.path_params
+    if "workspace" in named and not named.get("path") and "text/html" in request.headers.get("accept", ""):
+        if isinstance(error, NotSignedInError):
+            return RedirectResponse(f"/?next={quote(request.scope['path'], errors='replace')}", 303)
+        if isinstance(error, UnavailableError):
+            return RedirectResponse(f"/#/{named['workspace']}/instances/{named['instance']}", 303)
+    return PlainTextResponse(message, status, headers)
+
+
+def _explain(request: Request, error: RequestValidationError) -> str:
+    errors = error.errors()
+    if errors[0]["type"] == "json_invalid":
+        return f"The body is not valid JSON: {errors[0]['ctx']['error']}."
+    if tuple(errors[0]["loc"]) == ("body",) and "json" not in request.headers.get("content-type", ""):
+        return "Send a JSON body, with `Content-Type: application/json`."
+    return explain_invalid({**problem, "loc": problem["loc"][1:] or problem["loc"]} for problem in errors)
+
+
+class _ProtectiveHeaders:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await self._app(scope, receive, send_protected)

@@ -1,0 +1,1 @@
+"""Where boards run. `base` gives the three verbs that each backend answers."""

@@ -1,0 +1,101 @@
+"""Boards as processes on the hub's own machine. They end with the hub, however it ends."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import threading
+from collections.abc import Callable
+from importlib.util import cache_from_source
+from pathlib import Path
+
+import stepsight
+from stepsight.hub.backends.base import Key, Launch, Observation
+from stepsight.hub.backends.confinement import Confinement
+from stepsight.hub.backends.process import BOARD_MODULE, BoardProcess
+from stepsight.hub.backends.sandbox import PYTHON, environment
+from stepsight.hub.config import Local
+from stepsight.model.errors import StepsightError
+
+# A socket's path may have 103 bytes, and a board's own part of it takes up to 35.
+LONGEST_RUN_DIR = 64
+ENDS_WITHIN_S = 5
+IMPORT_BOARD = (
+    "import importlib, uvicorn.loops.auto, uvicorn.protocols.http.auto, anyio._backends._asyncio; "
+    "import stepsight.board.server, stepsight.board.app as app; "
+    "[importlib.import_module(f'stepsight.board.{name}') for name in app.ROUTE_GROUPS]"
+)
+
+
+class LocalBackend:
+    """Make one only while holding the data folder's lock: it clears away what it takes for a dead hub's."""
+
+    def __init__(self, settings: Local, data_dir: Path, wake: Callable[[], None]) -> None:
+        tag = f"stepsight-{hashlib.sha256(bytes(data_dir)).hexdigest()[:12]}"
+        self._run_dir = data_dir / "run"
+        if len(bytes(self._run_dir)) > LONGEST_RUN_DIR:
+            self._run_dir = Path("/tmp").resolve() / tag
+        _end_leftovers(self._run_dir)
+        _make_private(self._run_dir)
+        self._confinement = Confinement(settings, tag, data_dir, self._run_dir)
+        self._confinement.cgroups.remove("*")
+        self.limits = self._confinement.limits
+        self._wake = wake
+        self._boards: dict[Key, BoardProcess] = {}
+        # Starting is all CPU. In turn, the first are ready sooner and the last no later.
+        self._turns = threading.Semaphore(os.cpu_count() or 2)
+        _compile_board(self._run_dir)
+
+    def start(self, launch: Launch) -> None:
+        if launch.key not in self._boards:
+            board = BoardProcess(launch, self._run_dir, self._confinement, self._turns, self._wake)
+            board.thread.start()
+            self._boards[launch.key] = board
+
+    def stop(self, key: Key) -> None:
+        if board := self._boards.get(key):
+            board.stop()
+            if board.seen.phase == "ended":
+                del self._boards[key]
+
+    def observe(self) -> dict[Key, Observation]:
+        return {key: board.seen for key, board in self._boards.copy().items()}
+
+    def close(self) -> None:
+        for board in self._boards.values():
+            board.stop()
+        for board in self._boards.values():
+            board.thread.join(ENDS_WITHIN_S)
+        shutil.rmtree(self._run_dir, ignore_errors=True)
+
+
+def _make_private(folder: Path) -> None:
+    """In /tmp someone else may have got there first."""
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            status = folder.lstat()
+            if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+                raise StepsightError(f"{folder} is in the way, and is not the hub's own folder. Remove it.")
+            shutil.rmtree(folder)
+        folder.mkdir(mode=0o700)
+    except OSError as error:
+        raise StepsightError(f"Cannot make {folder}: {error.strerror}.") from None
+
+
+def _end_leftovers(run_dir: Path) -> None:
+    """A hub killed in the instant that bubblewrap forks can leave that child waiting for ever."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):
+            *_, module, launch_file, _ = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
+            if module == BOARD_MODULE and Path(launch_file).parent.parent == run_dir:
+                os.kill(int(process.name), signal.SIGKILL)
+
+
+def _compile_board(home: Path) -> None:
+    """Some installers leave compiling to the first import, and a sandboxed board could never save the result."""
+    source = Path(stepsight.__file__).parent / "board/server.py"
+    if not Path(cache_from_source(str(source))).exists() and os.access(source.parent, os.W_OK):
+        subprocess.run([*PYTHON, "-c", IMPORT_BOARD], env=environment(home), capture_output=True)

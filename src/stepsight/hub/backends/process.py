@@ -1,0 +1,241 @@
+"""One local board, watched by one thread from before its launch until nothing of it is left.
+
+The thread must stay: the kernel's signal on a parent's death comes when the thread that forked ends.
+"""
+
+import contextlib
+import http.client
+import json
+import logging
+import os
+import selectors
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Annotated, Any
+
+import msgspec
+
+from stepsight.hub.backends.base import Launch, Observation
+from stepsight.hub.backends.confinement import Confinement
+from stepsight.hub.backends.relay import RuledBucket, relaying
+from stepsight.hub.backends.sandbox import PYTHON, environment
+from stepsight.hub.sources import Bucket, Folder
+from stepsight.model.errors import StepsightError
+from stepsight.model.text import printable
+from stepsight.storage.store import StoreError, StoreRefusedError
+
+BOARD_MODULE = "stepsight.board"
+ANSWERS_WITHIN_S = 60
+ASK_WHILE_STARTING_S, ASK_WHILE_RUNNING_S = 0.02, 1.0
+STATUS_WITHIN_S = 5
+LOG_BYTES = 32 << 10
+LONGEST_STATUS = 16 << 20
+LONGEST_WARNING = 1000
+# The rest of its memory is for Python, for answering queries and for reading traces.
+SHARE_FOR_POINTS = 0.5
+BAD_USAGE = 2
+
+logger = logging.getLogger("stepsight")
+
+
+class _Status(msgspec.Struct):
+    last_activity: Annotated[float, msgspec.Meta(ge=0)] | None
+    problems: list[str]
+
+
+class BoardProcess:
+    def __init__(
+        self,
+        launch: Launch,
+        run_dir: Path,
+        confinement: Confinement,
+        turns: threading.Semaphore,
+        wake: Callable[[], None],
+    ) -> None:
+        """`turns` limits how many boards start at once; `wake` is called when the phase changes."""
+        self._launch, self._confinement, self._turns, self._wake = launch, confinement, turns, wake
+        self._label = f"{launch.key.instance_id}-{launch.key.generation}"
+        self._private = run_dir / self._label
+        self._home = self._private / "home"
+        self._socket = self._home / "s"
+        self._output = b""
+        self._has_turn = False
+        self._stopped = threading.Event()
+        # Guards `_process`, which is None unless its id is still ours to signal.
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self.seen = Observation("starting")
+        self.thread = threading.Thread(target=self._live, name="stepsight-board", daemon=True)
+
+    def stop(self) -> None:
+        """A board writes nothing that matters, so it is given no time."""
+        self._stopped.set()
+        self._kill()
+
+    def _kill(self) -> None:
+        with self._lock, contextlib.suppress(ProcessLookupError, PermissionError):
+            if self._process:
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _live(self) -> None:
+        hopeless = False
+        try:
+            with contextlib.ExitStack() as cleanup:
+                reason, hopeless = self._run(cleanup)
+        except StepsightError as error:
+            reason, hopeless = str(error), isinstance(error, StoreRefusedError) or not isinstance(error, StoreError)
+        except OSError as error:
+            reason = f"The hub could not launch it: {error}."
+        except Exception as error:
+            logger.exception("Launching %s failed", self._label)
+            reason = f"Launching failed with {type(error).__name__}. This is a bug; the hub's log has the details."
+        self._note(f"hub: {reason}\n".encode(errors="replace"))
+        self.seen = Observation("ended", printable(reason), hopeless, log=self.seen.log)
+        self._wake()
+
+    def _run(self, cleanup: contextlib.ExitStack) -> tuple[str, bool]:
+        cleanup.callback(shutil.rmtree, self._private, ignore_errors=True)
+        cleanup.callback(self._confinement.cgroups.remove, self._label)
+        cleanup.callback(self._give_up_turn)
+        self._home.mkdir(parents=True)
+        folders: dict[Path, int] = {}
+        mounts = [
+            self._open_folder(source, folders, cleanup)
+            if isinstance(source, Folder)
+            else self._open_bucket(source, self._private / f"r{index}", cleanup)
+            for index, source in enumerate(self._launch.sources)
+        ]
+        while not self._has_turn and not self._stopped.is_set():
+            self._has_turn = self._turns.acquire(timeout=0.05)
+        if self._stopped.is_set():
+            return "Stopped.", False
+        prefix = self._confinement.prefix(self._label, self._launch.size, folders, self._private, self._home)
+        with subprocess.Popen(
+            [*prefix, *PYTHON, "-m", BOARD_MODULE, str(self._write_launch_file(mounts))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment(self._home),
+            cwd="/",
+            pass_fds=list(folders.values()),
+            start_new_session=True,
+        ) as process:
+            self._process = process
+            try:
+                assert process.stdout
+                answered = self._watch(process.stdout)
+            finally:
+                self._kill()
+                with self._lock:
+                    self._process = None
+        if not answered:
+            return f"It did not answer for {ANSWERS_WITHIN_S} s.", self.seen.phase == "starting"
+        return self._explain(process.returncode)
+
+    def _open_folder(self, source: Folder, folders: dict[Path, int], cleanup: contextlib.ExitStack) -> dict[str, Any]:
+        real = source.check()
+        if real not in folders:
+            folders[real] = os.open(real, os.O_RDONLY | os.O_DIRECTORY)
+            cleanup.callback(os.close, folders[real])
+            opened = Path(f"/proc/self/fd/{folders[real]}")
+            if opened.is_symlink() and opened.readlink() != real:
+                raise StoreError(f"{source.root} was moved while it was being opened.")
+        return {"name": source.name, "location": str(real / source.path), "within": str(real)}
+
+    def _open_bucket(self, source: Bucket, path: Path, cleanup: contextlib.ExitStack) -> dict[str, Any]:
+        store = RuledBucket(source)
+        # Wrong keys should fail the start, and not give a running board that shows nothing.
+        store.list(lambda name: False, deep=False)
+        cleanup.enter_context(relaying(store, path))
+        return {"name": source.name, "location": source.url, "relay": str(path)}
+
+    def _write_launch_file(self, mounts: list[dict[str, Any]]) -> Path:
+        settings = {
+            "mounts": mounts,
+            "unix_socket": str(self._socket),
+            "title": f"{self._launch.workspace}/{self._launch.name}",
+            "secret": self._launch.secret,
+            "memory_budget": int((self._launch.size.memory_mib << 20) * SHARE_FOR_POINTS),
+            "end_with_stdin": True,
+        }
+        (path := self._private / "launch.json").touch(mode=0o600)
+        path.write_text(json.dumps(settings))
+        return path
+
+    def _watch(self, output: IO[bytes]) -> bool:
+        """Until it ends or is stopped (True), or stays silent for too long (False)."""
+        answered_at = ask_at = time.monotonic()
+        with selectors.PollSelector() as selector:
+            selector.register(output, selectors.EVENT_READ)
+            while not self._stopped.is_set():
+                if selector.select(max(ask_at - time.monotonic(), 0)):
+                    if not (piece := os.read(output.fileno(), LOG_BYTES)):
+                        return self._await_exit()
+                    self._note(piece)
+                if time.monotonic() < ask_at:
+                    continue
+                if status := self._ask():
+                    answered_at = time.monotonic()
+                    self._take(status)
+                elif time.monotonic() - answered_at > ANSWERS_WITHIN_S:
+                    return False
+                ask_at = time.monotonic() + (ASK_WHILE_STARTING_S if self._has_turn else ASK_WHILE_RUNNING_S)
+        return True
+
+    def _await_exit(self) -> bool:
+        """Its output closes a moment before its exit status is set, which a kill now would replace."""
+        for _ in range(100):
+            with self._lock:
+                if self._process is None or self._process.poll() is not None:
+                    self._process = None
+                    break
+            time.sleep(0.01)
+        return True
+
+    def _ask(self) -> _Status | None:
+        with contextlib.closing(http.client.HTTPConnection("board")) as connection:
+            try:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                connection.sock.settimeout(STATUS_WITHIN_S)
+                connection.sock.connect(str(self._socket))
+                connection.request("GET", "/_api/status", headers={"Authorization": f"Bearer {self._launch.secret}"})
+                return msgspec.json.decode(connection.getresponse().read(LONGEST_STATUS), type=_Status)
+            except (OSError, http.client.HTTPException, msgspec.DecodeError):
+                return None
+
+    def _take(self, status: _Status) -> None:
+        before, warning = self.seen, printable(" ".join(status.problems[:3])[:LONGEST_WARNING]) or None
+        self.seen = Observation("running", warning, False, f"unix:{self._socket}", status.last_activity, before.log)
+        if before.phase == "starting":
+            self._give_up_turn()
+            (self._private / "launch.json").unlink(missing_ok=True)
+            self._wake()
+
+    def _give_up_turn(self) -> None:
+        if self._has_turn:
+            self._has_turn = False
+            self._turns.release()
+
+    def _note(self, piece: bytes) -> None:
+        self._output = (self._output + piece)[-LOG_BYTES:]
+        self.seen = replace(self.seen, log=printable(self._output.decode(errors="replace"), keep_newlines=True))
+
+    def _explain(self, status: int) -> tuple[str, bool]:
+        last_line = self.seen.log.strip().rpartition("\n")[2].removeprefix("stepsight: ")[:LONGEST_WARNING]
+        if self._stopped.is_set():
+            return "Stopped.", False
+        if self._confinement.cgroups.ran_out_of_memory(self._label) or "MemoryError" in last_line:
+            return f"It ran out of its {self._launch.size.memory_gib:g} GiB of memory.", False
+        if status == BAD_USAGE:
+            return last_line, True
+        # Bubblewrap reports its child's signal as a shell does.
+        if status < 0 or status > 128:
+            return f"It was killed by signal {-status if status < 0 else status - 128}.", False
+        return f"It ended with status {status}{f': {last_line}' if status and last_line else ''}.", False

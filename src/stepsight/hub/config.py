@@ -1,0 +1,192 @@
+"""The admin's config file. Every key has a default, so a hub needs no file at all."""
+
+# Pydantic copies a default for each instance.
+# ruff: noqa: RUF012
+
+import codecs
+import tomllib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, Field, IPvAnyNetwork, ValidationError, model_validator
+
+from stepsight.hub.errors import HubError, explain_invalid, listed
+from stepsight.hub.words import Gibibytes, Line, Name, Origin, Size, Strict, UserName, Vcpus
+from stepsight.model.errors import StepsightError
+
+WORKSPACE_PLACEHOLDER = "{workspace}"
+
+
+class Named(Strict):
+    name: Name
+
+
+Item = TypeVar("Item", bound=Named)
+
+
+def _distinct(items: list[Item]) -> list[Item]:
+    names = [item.name for item in items]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise ValueError(f"the name {repeated[0]!r} is used twice")
+    return items
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("must be an absolute path")
+    return path
+
+
+Distinct = AfterValidator(_distinct)
+
+
+class Sized(Strict):
+    vcpus: Vcpus
+    memory_gib: Gibibytes
+
+    @property
+    def size(self) -> Size:
+        return Size.of(self.vcpus, self.memory_gib)
+
+
+class FreeAllowance(Sized):
+    vcpus: Annotated[float, Field(ge=0, le=100_000, strict=True)] = 8
+    memory_gib: Annotated[float, Field(ge=0, le=1_000_000, strict=True)] = 16
+
+
+class InstanceType(Sized, Named):
+    price_per_hour: Annotated[float, Field(ge=0, le=1e9, strict=True)]
+
+
+class Pool(Sized, Named):
+    users: list[UserName]
+    region: Name | None = None
+
+
+class Region(Named):
+    job_dashboards: bool = True
+
+
+class Endpoint(Strict):
+    url: Origin
+    region: Name | None = None
+    everyone: bool = True
+    hub_identity: bool = False
+
+
+class Subnet(Named):
+    cidr: IPvAnyNetwork
+
+
+class Rule(Strict):
+    cidr: IPvAnyNetwork
+    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535, strict=True)]], Field(min_length=1)] | None = None
+
+
+class SecurityGroup(Named):
+    allow: list[Rule] = []
+
+
+class Network(Named):
+    region: Name | None = None
+    subnets: Annotated[list[Subnet], Field(min_length=1), Distinct]
+    security_groups: Annotated[list[SecurityGroup], Field(min_length=1), Distinct]
+
+
+class Local(Strict):
+    sandbox: Literal["auto", "required", "off"] = "auto"
+    cgroups: Literal["auto", "required", "off"] = "auto"
+
+
+class Config(Strict):
+    mount_roots: list[Annotated[Line, AfterValidator(_absolute)]] = []
+    public_url: Origin | None = None
+    trusted_proxies: list[IPvAnyNetwork] = []
+    currency: Line = "credits"
+    free: FreeAllowance = FreeAllowance()
+    instance_types: Annotated[list[InstanceType], Distinct] = [
+        InstanceType(name="small", vcpus=1, memory_gib=2, price_per_hour=1),
+        InstanceType(name="medium", vcpus=2, memory_gib=8, price_per_hour=3),
+        InstanceType(name="large", vcpus=4, memory_gib=16, price_per_hour=6),
+    ]
+    pools: Annotated[list[Pool], Distinct] = []
+    regions: Annotated[list[Region], Field(min_length=1), Distinct] = [Region(name="local")]
+    endpoints: list[Endpoint] = []
+    networks: Annotated[list[Network], Distinct] = []
+    local: Local = Local()
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        known = [region.name for region in self.regions]
+        for key in ("pools", "networks"):
+            for index, item in enumerate(getattr(self, key)):
+                item.region = item.region or known[0]
+                if item.region not in known:
+                    raise ValueError(
+                        f"{key}[{index}].region: {item.region!r} is not among the regions, {listed(known)}"
+                    )
+        urls = [endpoint.url for endpoint in self.endpoints]
+        for index, url in enumerate(urls):
+            if url in urls[:index]:
+                raise ValueError(f"endpoints[{index}].url: {url} is given twice")
+        return self
+
+    def region(self, name: str | None) -> Region:
+        """The first is the default."""
+        return pick(self.regions, name, "region") if name else self.regions[0]
+
+    def roots_of(self, workspace: str) -> tuple[str, ...]:
+        return tuple(root.replace(WORKSPACE_PLACEHOLDER, workspace) for root in self.mount_roots)
+
+
+def pick(items: Sequence[Item], name: str | None, noun: str) -> Item:
+    for item in items:
+        if item.name == name:
+            return item
+    raise HubError(f"There is no {noun} {name!r}. The admin offers: {listed(item.name for item in items)}.")
+
+
+def load_config(path: Path | None, *, mount_roots: Iterable[Path] = (), endpoints: Iterable[str] = ()) -> Config:
+    """The file's settings, with those from flags added."""
+    try:
+        config = Config.model_validate(_read_toml(path) if path else {})
+    except ValidationError as error:
+        raise StepsightError(f"{path}: {explain_invalid(error.errors())}") from None
+    for index, root in enumerate(config.mount_roots):
+        if not _is_folder(root):
+            raise StepsightError(f"{path}: mount_roots[{index}]: {root} is not a folder.")
+    for folder in mount_roots:
+        if not _is_folder(str(folder)):
+            raise StepsightError(f"--mount-root: {folder} is not a folder.")
+        config.mount_roots.append(str(folder.absolute()))
+    for url in endpoints:
+        try:
+            endpoint = Endpoint(url=url)
+        except ValidationError as error:
+            raise StepsightError(f"--allow-endpoint {explain_invalid(error.errors())}") from None
+        if all(other.url != endpoint.url for other in config.endpoints):
+            config.endpoints.append(endpoint)
+    return config
+
+
+def _is_folder(root: str) -> bool:
+    fixed, placeholder, _ = root.partition(WORKSPACE_PLACEHOLDER)
+    try:
+        return Path(fixed.rpartition("/")[0] or "/" if placeholder else root).is_dir()
+    except OSError:
+        return False
+
+
+def _read_toml(path: Path) -> dict[str, object]:
+    try:
+        raw = path.read_bytes()
+        # Windows' editors and shells write byte order marks, and UTF-16.
+        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(raw.decode("utf-16" if is_wide else "utf-8-sig"))
+    except OSError as error:
+        raise StepsightError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise StepsightError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise StepsightError(f"{path} is not valid TOML: {error}.") from None

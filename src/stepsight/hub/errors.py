@@ -1,0 +1,64 @@
+"""Refusals, each with the HTTP status that carries it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stepsight.model.errors import StepsightError
+
+MOST_NAMED = 20
+
+
+class HubError(StepsightError):
+    status = 422
+
+    def __init__(self, message: str, *, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.headers = dict(headers or {})
+
+
+class NotSignedInError(HubError):
+    status = 401
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, headers={"WWW-Authenticate": "Bearer"})
+
+
+class ForbiddenError(HubError):
+    status = 403
+
+
+class NotFoundError(HubError):
+    status = 404
+
+
+class ConflictError(HubError):
+    status = 409
+
+
+class ThrottledError(HubError):
+    status = 429
+
+
+class BadBoardError(HubError):
+    status = 502
+
+
+class UnavailableError(HubError):
+    status = 503
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {len(every) - MOST_NAMED} more" if len(every) > MOST_NAMED else ""
+    return ", ".join(every[:MOST_NAMED]) + more or "none"
+
+
+def explain_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as sentences that name the key. Values are left out: one may be a secret."""
+    sentences = []
+    for error in list(errors)[:5]:
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in error["loc"]).lstrip(".")
+        message = "not a known key" if error["type"] == "extra_forbidden" else error["msg"][:300]
+        message = message.removeprefix("Value error, ").rstrip(".")
+        sentences.append(f"{key}: {message}." if key else f"{message}.")
+    return " ".join(sentences)

@@ -1,0 +1,1 @@
+"""Alembic's script folder. A revision that has been released is never edited."""

@@ -1,0 +1,36 @@
+"""The console's and the dashboards' HTML and scripts. They come from the hub's own bundle, never from a board."""
+
+import functools
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.staticfiles import StaticFiles
+
+import stepsight
+from stepsight.hub.errors import UnavailableError
+
+STATIC = Path(stepsight.__file__).parent / "board/static"
+PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; media-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+@functools.cache
+def _files() -> StaticFiles:
+    return StaticFiles(directory=STATIC, check_dir=False)
+
+
+async def asset(request: Request, name: str) -> Response:
+    response = await _files().get_response(name, request.scope)
+    response.headers["Cache-Control"] = "no-cache"
+    return response
+
+
+async def page(request: Request, name: str) -> Response:
+    if not (STATIC / name).exists():
+        raise UnavailableError("The pages were not built. Run `npm ci && npm run build` in web/.")
+    response = await asset(request, name)
+    response.headers["Content-Security-Policy"] = PAGE_POLICY
+    return response

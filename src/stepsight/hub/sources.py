@@ -1,0 +1,96 @@
+"""A mount, resolved to the place where its files lie. Making one touches nothing; `check` looks at the world."""
+
+import ipaddress
+import os
+import re
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from stepsight.hub.config import SecurityGroup
+from stepsight.hub.errors import HubError, listed
+from stepsight.hub.words import USUAL_PORTS
+
+
+def relative_path(path: str, what: str = "The path") -> str:
+    if path.startswith("/") or re.match(r"\w+://", path):
+        raise HubError(f"{what} {path!r} must be relative, such as exp1/logs.")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise HubError(f"{what} must not contain '..': a mount cannot leave its folder.")
+    if any(len(part.encode()) > 255 for part in parts):
+        raise HubError(f"{what} has a part longer than 255 bytes.")
+    return "/".join(parts)
+
+
+def absolute_path(path: str, what: str) -> str:
+    if not path.startswith("/"):
+        raise HubError(f"{what} {path!r} must be a full path, starting with /.")
+    return "/" + relative_path(path.lstrip("/"), what)
+
+
+def joined(*parts: str) -> str:
+    return "/".join(part for part in parts if part)
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str
+    root: str
+    """The dataset's folder, which nothing read may leave."""
+    path: str
+    mount_roots: tuple[str, ...]
+    data_dir: Path
+
+    def check(self) -> Path:
+        """The real path of `root`. The summary path need not exist yet: training may not have begun."""
+        real = _real(self.root)
+        if not self.mount_roots:
+            raise HubError("This hub has no mount roots, so it reads no folders. An admin adds one with --mount-root.")
+        # Checked first, so that the answer tells nothing of what exists elsewhere.
+        if not any(real.is_relative_to(_real(root)) for root in self.mount_roots) or real.is_relative_to(self.data_dir):
+            raise HubError(f"{self.root} lies outside the admin's mount roots: {listed(self.mount_roots)}.")
+        if not _real(f"{real}/{self.path}").is_relative_to(real):
+            raise HubError(f"The path {self.path!r} leads out of {self.root} by a symbolic link.")
+        try:
+            os.scandir(real).close()
+        except OSError as error:
+            raise HubError(f"The hub cannot read the folder {self.root}: {error.strerror}.") from None
+        return real
+
+
+@dataclass(frozen=True)
+class Bucket:
+    name: str
+    url: str
+    settings: dict[str, str] = field(repr=False)
+    """obstore's options, with the keys."""
+    security_group: SecurityGroup | None
+
+    def check(self) -> None:
+        """Every address of the endpoint must pass a rule, since the client may pick any of them."""
+        if self.security_group is None:
+            return
+        endpoint = urlsplit(self.settings["endpoint"])
+        port = endpoint.port or USUAL_PORTS[endpoint.scheme]
+        try:
+            found = socket.getaddrinfo(endpoint.hostname, port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise HubError(f"Cannot find the address of {endpoint.hostname}: {error}.") from None
+        for address in sorted({str(entry[4][0]) for entry in found}):
+            if not any(
+                ipaddress.ip_address(address) in rule.cidr and (rule.ports is None or port in rule.ports)
+                for rule in self.security_group.allow
+            ):
+                raise HubError(
+                    f"The security group {self.security_group.name!r} has no rule that allows {address}, "
+                    f"port {port}, where {self.url} lies."
+                )
+
+
+Source = Folder | Bucket
+
+
+def _real(path: str) -> Path:
+    return Path(os.path.realpath(path))
