@@ -127,6 +127,8 @@ def test_under_torchrun_all_ranks_form_one_capture(tmp_path, launcher_first):
 def test_ctrl_c_saves_what_was_captured(tmp_path):
     (tmp_path / "train.py").write_text(TORCH)
     command = [sys.executable, "-m", "stepsight", "run", "train.py", "hang"]
+    # A shell's background jobs inherit an ignored SIGINT; a handled one is reset for the child.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         assert process.stdout.readline() == "waiting\n"
         process.send_signal(signal.SIGINT)

@@ -138,7 +138,7 @@ def test_a_slow_reader_is_named(tmp_path):
     with tf.io.TFRecordWriter(path, "GZIP") as writer:
         for _ in range(8):
             writer.write(bytes(8_000_000))
-    dataset = tf.data.TFRecordDataset([path] * 9, "GZIP").map(lambda record: float(tf.strings.length(record))).batch(4)
+    dataset = tf.data.TFRecordDataset([path] * 9, "GZIP").map(lambda record: tf.ones(8)).batch(4)
     report, _, _ = capture(tmp_path / "logs", dataset)
     assert [stage.kind for stage in report.profiles[0].pipeline] == ["TFRecord", "Map", "Batch"]
     assert report.profiles[0].bottleneck.kind == "TFRecord"
@@ -269,7 +269,7 @@ def test_keras_fit_with_too_little_data(tmp_path):
 
 
 def test_an_exception_in_keras_fit_stops_the_profiler(tmp_path):
-    failing = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, _: 1 / (5 - batch))
+    failing = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: 1 / (5 - batch))
     with pytest.raises(ZeroDivisionError), pytest.warns(UserWarning, match="only . of 5"):
         fit(rows().batch(2), [stepsight.keras.Profile(tmp_path), failing])
     with pytest.raises(tf.errors.UnavailableError):

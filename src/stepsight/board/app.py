@@ -19,6 +19,8 @@ ROUTE_GROUPS = (
     "scalars",
     "media",
     "tensorboard",
+    "profile",
+    "profile_timeline",
 )
 STATIC = Path(__file__).with_name("static")
 

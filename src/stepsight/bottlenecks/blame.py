@@ -19,7 +19,8 @@ class Cost:
 
     wait: float
     busy: float
-    elements: int
+    elements: int | None
+    """Unknown for a stage that was fused into the next."""
 
 
 def blame_pipeline(
@@ -45,7 +46,9 @@ def supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | 
     active = Intervals.of(trace, made)
     if active.total() < 0.9 * (int(active.end.max(initial=0)) - int(trace.start[made].min())):
         return None
-    return float(trace.lengths(made).mean()) * len(steps.holding(trace, stage.events)) / len(steps) / PS_PER_MS
+    # Its first answers may come from a buffer of its own.
+    later = trace.by_start(made)[len(made) // 2 :]
+    return float(trace.lengths(later).mean()) * len(steps.holding(trace, stage.events)) / len(steps) / PS_PER_MS
 
 
 def _is_fetched(trace: Trace, root: TracedStage, steps: Steps) -> bool:
@@ -75,6 +78,8 @@ class _Tracer:
         for upstream in inputs:
             # Inputs that work at the same time split what they explain.
             self.follow(upstream, waiting, weight * share * whole / sum(passed) if explained else 0.0)
+            if upstream.events is stage.events and stage.kind == "Batch":
+                self.costs[upstream].elements = None
 
     def _unrecorded(self, stage: TracedStage, waiting: Intervals) -> int:
         """The wait at the capture's edges, where an input on another thread was probably at work in a missing span."""
@@ -82,7 +87,7 @@ class _Tracer:
         if not len(supply.start) or not stage.parallelism:
             return 0
         edges = (waiting - Intervals.between(supply.start[0], supply.end[-1])).total()
-        return edges if (stage.function_ps or 0) < edges else 0
+        return edges if stage.function_ps < edges else 0
 
     def _activity(self, stage: TracedStage) -> Intervals:
         if stage not in self._active:
@@ -100,8 +105,9 @@ class _Tracer:
 
     def _busy(self, stage: TracedStage) -> float:
         trace = self._trace
-        if stage.function_ps is not None:
-            return stage.function_ps
+        if stage.function_calls is not None:
+            start, end = np.clip(stage.function_calls, self._steps.edges[0], self._steps.edges[-1])
+            return int((end - start).sum())
         if stage.kind == "Prefetch" or any(upstream.events is stage.events for upstream in stage.upstream()):
             return 0.0
         events = self._steps.holding(trace, stage.events)

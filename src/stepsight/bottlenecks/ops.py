@@ -7,7 +7,7 @@ import numpy as np
 from stepsight.bottlenecks.intervals import Intervals
 from stepsight.bottlenecks.steps import Steps
 from stepsight.model.report import Op
-from stepsight.model.trace import PS_PER_MS, PS_PER_US, Floats, Indices, Role, Trace
+from stepsight.model.trace import PS_PER_MS, PS_PER_US, Role, Trace
 
 # Launching an op costs some microseconds, so one this short is mostly overhead, and so is a gap this short after it.
 SMALL_OP_PS = {"device": 10 * PS_PER_US, "host": 20 * PS_PER_US}
@@ -25,14 +25,6 @@ class SmallOps:
     """Their time, and the short idle gaps between ops."""
 
 
-def self_times(trace: Trace, events: Indices) -> Floats:
-    """Each event's length without that of the others inside it. `events` must be sorted."""
-    lengths = trace.lengths(events).astype(np.float64)
-    around = trace.enclosing(events, events)
-    inner = np.bincount(np.searchsorted(events, around[around >= 0]), lengths[around >= 0], len(events))
-    return np.maximum(lengths - inner, 0)
-
-
 def op_table(trace: Trace, steps: Steps, devices: list[str]) -> list[Op]:
     """Kernels where there is an accelerator, else the host's ops; the costliest first."""
     events = trace.with_role(Role.OP, Role.COLLECTIVE, Role.TRANSFER)
@@ -41,7 +33,7 @@ def op_table(trace: Trace, steps: Steps, devices: list[str]) -> list[Op]:
     )
     names = trace.name[events]
     share = len(steps) * max(1, len(devices))
-    calls, totals = np.bincount(names) / share, np.bincount(names, self_times(trace, events)) / share / PS_PER_MS
+    calls, totals = np.bincount(names) / share, np.bincount(names, trace.self_times(events)) / share / PS_PER_MS
     return [
         Op(name=trace.names[name], calls=round(float(calls[name]), 2), self_ms=round(float(totals[name]), 4))
         for name in np.argsort(-totals, kind="stable")[: np.count_nonzero(calls)].tolist()

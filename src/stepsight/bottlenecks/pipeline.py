@@ -47,6 +47,9 @@ def _align(root: TracedStage, noted: list[NotedStage]) -> Pairs | None:
         options = []
         if note.kind == traced.kind and note.name == traced.name:
             options.append(paired(traced, place))
+        elif not note.inputs and not at_end:
+            # A source that Python wraps, as `enumerate` does its range: the trace knows it better.
+            options.append((1, ((place, traced),)))
         if note.removable and len(note.inputs) == 1 and (rest := best(traced, note.inputs[0], at_end)):
             # tf.data does leave these out, so prefer that to pairing one.
             options.insert(0, rest)
@@ -87,6 +90,8 @@ class _Lister:
 
     def add_noted(self, place: int, noted: list[NotedStage], pairs: dict[int, TracedStage]) -> int:
         note, traced = noted[place], pairs.get(place)
+        if traced and traced.kind != note.kind:
+            return self.add_traced(traced, note.source)
         inputs = [self.add_noted(upstream, noted, pairs) for upstream in note.inputs]
         if traced and traced.inner:
             inputs.append(self.add_traced(traced.inner, note.source))
@@ -106,7 +111,7 @@ class _Lister:
             inputs=inputs,
             wait_ms=round(cost.wait / per_step, 3) if cost else None,
             busy_ms=round(cost.busy / per_step, 3) if cost else None,
-            elements=round(cost.elements / self._step_count, 2) if cost else None,
+            elements=round(cost.elements / self._step_count, 2) if cost and cost.elements is not None else None,
             parallelism=_rounded(traced.parallelism if traced else None) or stated,
             buffered=_rounded(traced.buffered if traced else None),
             buffer_size=_rounded(traced.buffer_limit if traced else None) or (note.buffer_size if note else None),

@@ -1,12 +1,19 @@
 """`stepsight diagnose`."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from stepsight.cli import terminal
+from stepsight.model.errors import StepsightError
 from stepsight.model.finding import PROFILE_RULES, SEVERITIES
+
+if TYPE_CHECKING:
+    from stepsight.report.captures import Source
 
 
 def _known_rules(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> set[str]:
@@ -19,9 +26,13 @@ def _known_rules(_context: click.Context, _option: click.Parameter, values: tupl
 @click.command("diagnose")
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--html", metavar="FILE", help="Also write the report as one self-contained page.")
+@click.option("--chrome-trace", metavar="FILE", help="Also export the capture for Perfetto. PATH must hold just one.")
 @click.option("--fail-on", type=click.Choice(SEVERITIES[1:]), help="Exit with 1 on a finding this severe or worse.")
 @click.option("--ignore", metavar="RULE", multiple=True, callback=_known_rules, help="Leave out a rule. Repeatable.")
-def command(path: str, as_json: bool, fail_on: str | None, ignore: set[str]) -> None:
+def command(
+    path: str, as_json: bool, html: str | None, chrome_trace: str | None, fail_on: str | None, ignore: set[str]
+) -> None:
     """Say why a profiled run is slow.
 
     PATH is a log folder at any depth, a capture, or one *.xplane.pb or PyTorch trace file.
@@ -29,8 +40,11 @@ def command(path: str, as_json: bool, fail_on: str | None, ignore: set[str]) -> 
     from stepsight.report.captures import open_source
     from stepsight.report.diagnosis import nothing_readable, report_on
 
+    source = open_source(path)
+    if chrome_trace and len(source.captures) > 1:
+        raise StepsightError(f"{path} holds {len(source.captures)} captures, and --chrome-trace exports one. Name it.")
     with terminal.reading_progress() as progress:
-        report = report_on(open_source(path), progress)
+        report = report_on(source, progress)
     report = replace(
         report,
         findings=[finding for finding in report.findings if finding.rule not in ignore],
@@ -45,6 +59,27 @@ def command(path: str, as_json: bool, fail_on: str | None, ignore: set[str]) -> 
 
         show_report(report, terminal.console())
     terminal.warn_of(report.problems)
+    if html:
+        from stepsight.report.html import html_report
+
+        _write(html, [html_report(report)], source)
+    if chrome_trace:
+        from stepsight.report.captures import readable_traces
+        from stepsight.traces.chrome import chrome_trace as exported
+
+        _write(chrome_trace, exported(readable_traces(source.store, source.captures[0])), source)
     failing = SEVERITIES[SEVERITIES.index(fail_on) :] if fail_on else ()
     if any(finding.severity in failing for finding in report.findings):
         sys.exit(1)
+
+
+def _write(name: str, pieces: Iterable[str], source: "Source") -> None:
+    target = Path(name).expanduser()
+    inputs = (Path(source.store.location, file.trace.path) for one in source.captures for file in one.files)
+    if target.exists() and any(file.exists() and file.samefile(target) for file in inputs):
+        raise StepsightError(f"{name} is the profile itself. Give another name.")
+    try:
+        with target.open("w", encoding="utf-8", errors="replace") as file:
+            file.writelines(pieces)
+    except OSError as error:
+        raise StepsightError(f"Cannot write {name}: {error.strerror}.") from None

@@ -10,8 +10,8 @@ from stepsight.model.finding import Finding
 from stepsight.model.report import PARTS, Profile, Report, Stage
 from stepsight.model.stage_kinds import stage_label
 from stepsight.model.text import printable
-from stepsight.model.units import counted, duration
-from stepsight.report.wording import verdict_sentence
+from stepsight.model.units import duration
+from stepsight.report.wording import setting_line, spread_line, verdict_sentence
 
 # Each part has a pattern as well as a colour, so that the bar reads in a log file too.
 PART_LOOKS = {
@@ -23,7 +23,6 @@ PART_LOOKS = {
     "collective": ("▓", "cyan"),
 }
 SEVERITY_STYLES = {"info": "cyan", "warning": "bold yellow", "error": "bold red"}
-FRAMEWORKS = {"tensorflow": "TensorFlow", "jax": "JAX", "pytorch": "PyTorch"}
 SHOWN_OPS, SHOWN_HOSTS, SHOWN_STAGES = 3, 6, 12
 
 
@@ -85,10 +84,7 @@ def show_findings(findings: list[Finding], console: Console) -> None:
 
 
 def _profile(profile: Profile, findings: list[Finding], console: Console) -> Iterator[RenderableType]:
-    where = profile.capture if profile.run == "." else f"{profile.run} · {profile.capture}"
-    devices = counted(len(profile.devices), profile.devices[0].partition(":")[0]) if profile.devices else "CPU"
-    hosts = f" · {len(profile.hosts)} hosts" if len(profile.hosts) > 1 else ""
-    yield plain(f"{where} · {FRAMEWORKS[profile.framework]} on {devices}{hosts}", "dim")
+    yield plain(setting_line(profile), "dim")
     yield plain(verdict_sentence(profile, findings), "bold")
     yield ""
     yield _bar(profile.percent, min(console.width - 4, 72))
@@ -98,7 +94,7 @@ def _profile(profile: Profile, findings: list[Finding], console: Console) -> Ite
         if profile.percent[part] > 0.5
     ]
     yield Text("  ") + Text("   ").join(legend)
-    yield Text(f"  {_spread(profile)}", "dim")
+    yield Text(f"  {spread_line(profile)}", "dim")
     if len(profile.hosts) > 1:
         yield Text("\nHosts", "bold")
         yield _hosts(profile)
@@ -120,17 +116,6 @@ def _bar(percent: dict[str, float], width: int) -> Text:
         pattern, colour = PART_LOOKS[part]
         bar.append(pattern * (round(reached * width / 100) - len(bar) + 2), colour)
     return bar
-
-
-def _spread(profile: Profile) -> str:
-    lengths = [step.ms for step in profile.per_step]
-    if profile.steps == 1:
-        return "Nothing repeats, so the whole capture counts as one step." if profile.steps_inferred else "1 step"
-    inferred = ", inferred from what repeats" if profile.steps_inferred else ""
-    return (
-        f"{profile.steps} steps{inferred}: {duration(profile.step_ms)} ± {duration(profile.spread_ms)}, "
-        f"from {duration(min(lengths))} to {duration(max(lengths))}"
-    )
 
 
 def _hosts(profile: Profile) -> Table:

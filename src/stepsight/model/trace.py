@@ -75,11 +75,15 @@ class TracedStage:
     autotuned: bool = False
     buffered: float | None = None
     buffer_limit: float | None = None
-    function_ps: int | None = None
-    """Time in its function summed over threads, where that runs apart from the stage's own events."""
+    function_calls: Times | None = None
+    """A row of starts and one of ends, where its function runs apart from the stage's own events."""
     python: bool = False
     fused_with_next: bool = False
     """tf.data merged its function with that of the next stage, so their costs cannot be told apart."""
+
+    @property
+    def function_ps(self) -> int:
+        return 0 if self.function_calls is None else int(np.diff(self.function_calls, axis=0).sum())
 
     def upstream(self) -> list["TracedStage"]:
         return [self.inputs[slot] for slot in sorted(self.inputs)] + ([self.inner] if self.inner else [])
@@ -171,6 +175,13 @@ class Trace:
     def outermost(self, events: Indices) -> Indices:
         kept: Indices = events[self.enclosing(events, events) < 0]
         return kept
+
+    def self_times(self, events: Indices) -> Floats:
+        """Each event's length without that of the others inside it. `events` must be sorted."""
+        lengths = self.lengths(events).astype(np.float64)
+        around = self.enclosing(events, events)
+        inner = np.bincount(np.searchsorted(events, around[around >= 0]), lengths[around >= 0], len(events))
+        return np.maximum(lengths - inner, 0)
 
     @cached_property
     def devices(self) -> list[str]:

@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -87,6 +88,13 @@ def summarise_capture(
         except UNREADABLE as error:
             problems.append(problem_with(file.trace.path, error))
     return summarise(run, capture.name, _told_apart(hosts, files), files) if hosts else None, problems
+
+
+def readable_traces(store: Store, capture: Capture) -> Iterator[Trace]:
+    """One at a time. The summary names those that are left out."""
+    for file in capture.files:
+        with suppress(*UNREADABLE):
+            yield read_trace(store, file.trace)
 
 
 def _read(store: Store, entry: Entry, progress: Progress) -> Trace:

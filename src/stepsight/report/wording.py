@@ -3,9 +3,10 @@
 from stepsight.model.finding import Finding
 from stepsight.model.report import Profile
 from stepsight.model.stage_kinds import located
-from stepsight.model.units import duration
+from stepsight.model.units import counted, duration
 from stepsight.report.difference import Difference
 
+FRAMEWORKS = {"tensorflow": "TensorFlow", "jax": "JAX", "pytorch": "PyTorch"}
 VERDICTS = {
     "input": "Input-bound: {share} of each {step} step is spent waiting for data",
     "host": "Host-bound: {share} of each {step} step goes to Python and other host work",
@@ -14,6 +15,24 @@ VERDICTS = {
     "transfer": "Transfer-bound: {share} of each {step} step goes to copying memory",
     "collective": "Communication-bound: {share} of each {step} step goes to collectives",
 }
+
+
+def setting_line(profile: Profile) -> str:
+    where = profile.capture if profile.run == "." else f"{profile.run} · {profile.capture}"
+    devices = counted(len(profile.devices), profile.devices[0].partition(":")[0]) if profile.devices else "CPU"
+    hosts = f" · {len(profile.hosts)} hosts" if len(profile.hosts) > 1 else ""
+    return f"{where} · {FRAMEWORKS[profile.framework]} on {devices}{hosts}"
+
+
+def spread_line(profile: Profile) -> str:
+    lengths = [step.ms for step in profile.per_step]
+    if profile.steps == 1:
+        return "Nothing repeats, so the whole capture counts as one step." if profile.steps_inferred else "1 step"
+    inferred = ", inferred from what repeats" if profile.steps_inferred else ""
+    return (
+        f"{profile.steps} steps{inferred}: {duration(profile.step_ms)} ± {duration(profile.spread_ms)}, "
+        f"from {duration(min(lengths))} to {duration(max(lengths))}"
+    )
 
 
 def verdict_sentence(profile: Profile, findings: list[Finding]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from stepsight.model.notes import MAX_STAGES
 from stepsight.model.stage_kinds import READERS, stage_kind
-from stepsight.model.trace import Indices, Role, Trace, TracedStage
+from stepsight.model.trace import Indices, Role, Times, Trace, TracedStage
 from stepsight.traces.columns import look_up
 from stepsight.traces.xplane_roles import FUNCTION_RUN, PYTHON_OPS
 from stepsight.traces.xspace import Stat
@@ -31,7 +31,7 @@ class _Node:
     name: str
     pieces: list[Indices] = field(default_factory=list)
     upstream: dict[int, "_Node"] = field(default_factory=dict)
-    function_ps: int | None = None
+    function_calls: Times | None = None
     python: bool = False
 
     @property
@@ -133,7 +133,7 @@ def _attribute_functions(
     np.maximum.at(last, worker_runs, trace.end[workers])
     timed = follows & (last > 0) & (owners >= 0)
     for owner in np.unique(owners[timed]).tolist():
-        nodes[owner].function_ps = int((last - first)[timed & (owners == owner)].sum())
+        nodes[owner].function_calls = np.stack([first, last])[:, timed & (owners == owner)]
 
     callbacks = trace.named(lambda name: name.rpartition(":")[2] in PYTHON_OPS)
     spans, span_owners = np.concatenate([runs, workers]), np.concatenate([owners, owners[worker_runs]])
@@ -190,7 +190,7 @@ def _as_written(node: _Node, settings: _Settings) -> TracedStage | None:
         inputs: dict[int, TracedStage] = {0: stage} if stage else upstream
         stage = TracedStage(kind, node.events, name, inputs, parallel=parallel)
         if place == 0:
-            stage.inner, stage.function_ps, stage.python = inner, node.function_ps, node.python
+            stage.inner, stage.function_calls, stage.python = inner, node.function_calls, node.python
         if place == 0 or kind == "Map":
             settings.fill(stage)
         stage.fused_with_next = kind in ("Map", "Filter") and place + 1 < len(parts) and parts[place + 1][0] != "Batch"

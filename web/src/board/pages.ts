@@ -5,6 +5,8 @@ import { DistributionsPage, HistogramsPage } from "../histograms/pages";
 import { PrCurvesPage } from "../media/PrCurvesPage";
 import { AudioPage, ImagesPage } from "../media/SamplePages";
 import { TextPage } from "../media/TextPage";
+import { captures } from "../profile/captures";
+import { ProfilePage } from "../profile/ProfilePage";
 import { LayoutPage } from "../scalars/LayoutPage";
 import { ScalarsPage } from "../scalars/ScalarsPage";
 import { kindsLogged } from "./logs";
@@ -33,6 +35,7 @@ export const PAGES: Page[] = [
   { id: "text", title: "Text", View: TextPage, kind: "text" },
   { id: "pr_curves", title: "PR curves", View: PrCurvesPage, kind: "pr_curves" },
   { id: "graphs", title: "Graph", View: GraphPage, kind: "graphs" },
+  { id: "profile", title: "Profile", View: ProfilePage, hasData: () => Boolean(captures.value?.length) },
   { id: "other", title: "Other data", View: otherDataPage(undrawnKinds), hasData: () => undrawnKinds().length > 0 },
 ];
 

@@ -1,0 +1,30 @@
+import pytest
+from made_traces import kineto, torch_steps, write
+
+from stepsight import StepsightError
+from stepsight.board.profile_shelf import CaptureQuery, Shelf
+from stepsight.board.settings import MountSettings, Settings
+from stepsight.board.state import Board
+
+TRACE = kineto(torch_steps([10] * 300))
+
+
+def shelf_of(folder, budget):
+    for run in "abcdefgh":
+        write(folder / run / "trace.json", TRACE)
+    return Shelf(Board(Settings(mounts=[MountSettings(str(folder))], memory_budget=budget)))
+
+
+def test_traces_are_evicted_under_the_budget_least_recent_first(tmp_path):
+    shelf = shelf_of(tmp_path, 16 * len(TRACE))
+    first = {}
+    for run in "abacadaeafagah":
+        first.setdefault(run, shelf.open(CaptureQuery(run=run, capture="trace")))
+        assert 0 < shelf.open_bytes() <= 8 * len(TRACE)
+    assert shelf.open(CaptureQuery(run="a", capture="trace")) is first["a"]
+    assert shelf.open(CaptureQuery(run="b", capture="trace")) is not first["b"]
+
+
+def test_a_trace_that_cannot_fit_is_refused(tmp_path):
+    with pytest.raises(StepsightError, match="too large for this board's memory"):
+        shelf_of(tmp_path, len(TRACE)).open(CaptureQuery(run="a", capture="trace"))

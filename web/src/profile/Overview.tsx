@@ -1,0 +1,151 @@
+import { Icon } from "../shared/Icon";
+import { Card } from "../shared/surfaces";
+import { type Capture, linkInto, TIMELINE_RESET } from "./captures";
+import { describeParts, Legend, PartsBar, Prose } from "./parts";
+import { type Finding, PARTS, type Part, type Step, type Summary } from "./types";
+import { formatMs } from "./units";
+
+/** The part of a step in which each rule's cost lies. */
+const PART_OF_RULE: Record<string, Part> = {
+  "input-wait": "input",
+  retracing: "compile",
+  "host-bound": "host",
+  "small-kernels": "host",
+  transfer: "transfer",
+  collective: "collective",
+};
+const MOST_COLUMNS = 400;
+
+export function Overview({ capture, summary, host }: { capture: Capture; summary: Summary; host: number }) {
+  const { profile, findings } = summary;
+  // The figures may be a mean over hosts; places on a timeline are one host's.
+  const own = profile.hosts.find(({ file }) => file === capture.files[host])?.per_step ?? profile.per_step;
+  const linkToSteps = (first: Step, last = first) => {
+    const [start, end] = [first.start_ms * 1e6, (last.start_ms + last.ms) * 1e6];
+    const margin = (end - start) * 0.04;
+    return linkInto(capture, "trace", {
+      ...TIMELINE_RESET,
+      host: capture.files.length > 1 ? String(host) : null,
+      t: `${Math.floor(start - margin)}_${Math.ceil(end + margin)}`,
+      event: first === last ? `${host}:step:${own.indexOf(first)}` : null,
+    });
+  };
+  const numbered = (number: number) => own.find((step) => step.number === number) ?? own[0];
+  const placeOf = ({ rule, step_range: range }: Finding) => {
+    if (rule === "straggler") return linkInto(capture, "trace", { ...TIMELINE_RESET, host: "all" });
+    if (range) return linkToSteps(numbered(range[0]), numbered(range[1]));
+    const part = PART_OF_RULE[rule];
+    if (!part) return linkToSteps(own[0], own.at(-1));
+    return linkToSteps(own.reduce((worst, step) => (step.parts_ms[part] > worst.parts_ms[part] ? step : worst)));
+  };
+  return (
+    <div class="profile-column">
+      <section class="card verdict" aria-label="Verdict">
+        <p class="muted">{summary.setting}</p>
+        <h1>{summary.verdict}</h1>
+        <PartsBar sizes={profile.percent} />
+        <Legend profile={profile} />
+      </section>
+      <Card title="Findings" subtitle={findings.length > 1 && "The one that could save most comes first."}>
+        {findings.map((finding) => (
+          <section key={finding.rule} class={`profile-finding ${finding.severity}`} aria-label={finding.rule}>
+            <h4>
+              <Icon name={finding.severity} />
+              {finding.rule}
+              {!!finding.max_saving_ms && (
+                <span class="muted">saves up to {formatMs(finding.max_saving_ms)} a step</span>
+              )}
+              <span class="spacer" />
+              {["input-wait", "buffer-fill"].includes(finding.rule) && profile.pipeline.length > 0 && (
+                <a href={linkInto(capture, "pipeline")}>Show the pipeline</a>
+              )}
+              <a href={placeOf(finding)}>Show on the timeline</a>
+            </h4>
+            <p>
+              <Prose text={finding.evidence} />
+            </p>
+            <p>
+              <b>Fix: </b>
+              <Prose text={finding.advice} />
+            </p>
+          </section>
+        ))}
+        {!findings.length && <p>No findings: nothing in these steps is worth changing by our rules.</p>}
+        {summary.skipped.map(({ rule, reason }) => (
+          <p key={rule} class="muted unchecked">
+            Not checked: {rule}. {reason}
+          </p>
+        ))}
+      </Card>
+      <Card title="Steps" subtitle={summary.spread}>
+        <StepColumns steps={profile.per_step} linkOf={(step) => linkToSteps(numbered(step.number))} />
+      </Card>
+      {profile.hosts.length > 1 && <Hosts capture={capture} summary={summary} />}
+    </div>
+  );
+}
+
+function StepColumns({ steps, linkOf }: { steps: Step[]; linkOf: (step: Step) => string }) {
+  // Of more steps than fit, each column shows the longest of its neighbours.
+  const stride = Math.ceil(steps.length / MOST_COLUMNS);
+  const drawn = Array.from({ length: Math.ceil(steps.length / stride) }, (_, column) =>
+    steps.slice(column * stride, (column + 1) * stride).reduce((best, step) => (step.ms > best.ms ? step : best)),
+  );
+  const longest = Math.max(...drawn.map(({ ms }) => ms));
+  const labelEvery = Math.ceil(drawn.length / 20);
+  return (
+    <>
+      <div class={drawn.length > 60 ? "step-columns dense" : "step-columns"}>
+        {drawn.map((step, place) => (
+          <a
+            key={place}
+            href={linkOf(step)}
+            title={`Step ${step.number}: ${formatMs(step.ms)}\n${describeParts(step.parts_ms)}`}
+            aria-label={`Step ${step.number}, ${formatMs(step.ms)}`}
+          >
+            <span class="stack">
+              {PARTS.map((part) => (
+                <i key={part} class={`part ${part}`} style={{ height: `${(88 * step.parts_ms[part]) / longest}%` }} />
+              ))}
+              {(drawn.length <= 14 || step.ms === longest) && <small>{formatMs(step.ms)}</small>}
+            </span>
+            <small>{place % labelEvery ? "" : step.number}</small>
+          </a>
+        ))}
+      </div>
+      {stride > 1 && <footer>Each column is the longest of {stride} steps.</footer>}
+    </>
+  );
+}
+
+function Hosts({ capture, summary: { profile } }: { capture: Capture; summary: Summary }) {
+  const longest = Math.max(...profile.hosts.map((host) => host.step_ms));
+  return (
+    <Card
+      title="Hosts"
+      subtitle={`The figures above are ${profile.straggler ? `those of ${profile.straggler}` : "their mean"}.`}
+    >
+      <table class="table bars">
+        <tbody>
+          {profile.hosts.map((host) => (
+            <tr key={host.file}>
+              <td>
+                <a href={linkInto(capture, "overview", { host: String(capture.files.indexOf(host.file)) })}>
+                  {host.host}
+                </a>
+                {host.host === profile.straggler && <span class="slow-mark">straggler</span>}
+              </td>
+              <td class="number">{formatMs(host.step_ms)}</td>
+              <td>
+                {host.verdict} {Math.round(host.percent[host.verdict])}%
+              </td>
+              <td>
+                <PartsBar sizes={host.percent} whole={(100 * longest) / host.step_ms} />
+              </td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </Card>
+  );
+}

@@ -1,0 +1,71 @@
+// The captures that the server has, and which one the page shows.
+import { computed, signal } from "@preact/signals";
+import { getJson } from "../shared/api";
+import { choiceParam, linkTo, textParam } from "../shared/url";
+
+export interface Capture {
+  run: string;
+  name: string;
+  hosts: string[];
+  files: string[];
+  modified: number;
+  /** Changes with any of its files. */
+  version: number;
+}
+
+const RETRY_S = 3;
+
+/** Null until the first answer. Oldest first within a run. */
+export const captures = signal<Capture[] | null>(null);
+export const captureProblems = signal<string[]>([]);
+
+export const TABS = {
+  overview: "Overview",
+  pipeline: "Input pipeline",
+  trace: "Trace viewer",
+  ops: "Ops and kernels",
+  memory: "Memory",
+  compare: "Compare",
+};
+export type Tab = keyof typeof TABS;
+
+export const tab = choiceParam("tool", Object.keys(TABS) as Tab[]);
+export const runName = textParam("profile_run");
+export const captureName = textParam("capture");
+/** A place among the capture's files, `all`, or empty for the page's own choice. */
+export const hostChoice = textParam("host");
+
+/** The one in the URL, or else the newest. */
+export const shown = computed(() => {
+  const all = captures.value ?? [];
+  const newest = all.reduce((best, one) => (one.modified >= best.modified ? one : best), all[0]);
+  const ofRun = all.filter(({ run }) => run === (runName.value || newest.run));
+  return captureName.value ? ofRun.find(({ name }) => name === captureName.value) : ofRun.at(-1);
+});
+
+export const address = ({ run, name }: Capture, host?: number) => ({ run, capture: name, host });
+export const keyOf = (capture: Capture, ...more: unknown[]) => JSON.stringify([capture.version, ...more]);
+
+/** What belongs to one capture's timeline, and means nothing in another's. */
+export const TIMELINE_RESET = { t: null, event: null, sum: null, track_pin: null, track_fold: null };
+
+export function linkInto(capture: Capture, tool: Tab, changes: Record<string, string | null> = {}): string {
+  return linkTo("profile", { profile_run: capture.run, capture: capture.name, tool, ...changes });
+}
+
+export async function followCaptures(): Promise<never> {
+  for (;;) {
+    let everyS = RETRY_S;
+    try {
+      const news = await getJson<{ captures: Capture[]; problems: string[]; everyS: number }>("_api/profile/captures");
+      if (JSON.stringify(news.captures) !== JSON.stringify(captures.peek())) captures.value = news.captures;
+      if (String(news.problems) !== String(captureProblems.peek())) captureProblems.value = news.problems;
+      everyS = news.everyS;
+    } catch {
+      // followLogs shows the outage.
+    }
+    await new Promise((resolve) => setTimeout(resolve, 1000 * everyS));
+    while (document.hidden)
+      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}

@@ -1,0 +1,40 @@
+// The six parts of a step, drawn the same way everywhere.
+import { PARTS, type Part, type Parts, type Profile } from "./types";
+import { formatMs } from "./units";
+
+/** `whole` is the size that fills the bar. */
+export function PartsBar({ sizes, whole = 100 }: { sizes: Parts; whole?: number }) {
+  return (
+    <span class="parts-bar">
+      {PARTS.map((part) => (
+        <i key={part} class={`part ${part}`} style={{ width: `${(100 * sizes[part]) / whole}%` }} />
+      ))}
+    </span>
+  );
+}
+
+export const meanMs = ({ per_step: steps }: Profile, part: Part) =>
+  steps.reduce((sum, step) => sum + step.parts_ms[part], 0) / steps.length;
+
+export function Legend({ profile }: { profile: Profile }) {
+  const { percent } = profile;
+  return (
+    <ul class="parts-legend">
+      {PARTS.map((part) => (
+        <li key={part} class={percent[part] ? "" : "muted"}>
+          <i class={`part ${part}`} />
+          {part} <b>{percent[part]}%</b>
+          {percent[part] > 0 && <span class="muted">{formatMs(meanMs(profile, part))}</span>}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export const describeParts = (sizes: Parts) =>
+  PARTS.flatMap((part) => (sizes[part] ? `${part} ${formatMs(sizes[part])}` : [])).join(", ");
+
+/** Advice marks code with backticks. */
+export function Prose({ text }: { text: string }) {
+  return <>{text.split(/`([^`]*)`/).map((piece, place) => (place % 2 ? <code key={place}>{piece}</code> : piece))}</>;
+}

@@ -1,0 +1,67 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import { getJson, useLoaded } from "../../shared/api";
+import { IconButton } from "../../shared/controls";
+import { formatInteger } from "../../shared/format";
+import { useShortcut } from "../../shared/hooks";
+import { Icon } from "../../shared/Icon";
+import { address, type Capture, keyOf } from "../captures";
+import { type HostLayout, type Located, searched, view } from "./model";
+
+interface Props {
+  capture: Capture;
+  hosts: HostLayout[];
+  goTo: (host: HostLayout, event: Located) => void;
+}
+
+type Answer = { count: number; match: Located | null };
+
+/** Searches span names. Matches run in order of time, one host after another. */
+export function Finder({ capture, hosts, goTo }: Props) {
+  const text = searched.value;
+  const input = useRef<HTMLInputElement>(null);
+  useShortcut("/", () => input.current?.select());
+  // A link that names a span and no view asks for its first match.
+  const [at, setAt] = useState<number | null>(text && !view.value ? 0 : null);
+  const ask = (host: HostLayout, place: number) =>
+    getJson<Answer>("_api/profile/search", { ...address(capture, host.place), text, place });
+  const { data, pending } = useLoaded(text ? keyOf(capture, text, at) : null, async () => {
+    const counts = (await Promise.all(hosts.map((host) => ask(host, 0)))).map(({ count }) => count);
+    const total = counts.reduce((sum, count) => sum + count);
+    if (at === null || !total) return { total };
+    const place = ((at % total) + total) % total;
+    let [index, rest] = [0, place];
+    while (rest >= counts[index]) rest -= counts[index++];
+    return { total, place, host: hosts[index], match: (await ask(hosts[index], rest)).match };
+  });
+  useEffect(() => {
+    if (data?.match) goTo(data.host, data.match);
+  }, [data]);
+  const step = (by: number) => setAt(at === null ? Math.min(by, 0) : at + by);
+  return (
+    <>
+      <label class="search">
+        <Icon name="search" />
+        <input
+          ref={input}
+          type="search"
+          placeholder="Find spans"
+          aria-label="Find spans"
+          spellcheck={false}
+          value={text}
+          onInput={(event) => {
+            searched.value = event.currentTarget.value;
+            setAt(null);
+          }}
+          onKeyDown={(event) => event.key === "Enter" && step(event.shiftKey ? -1 : 1)}
+        />
+        {!text && <kbd>/</kbd>}
+      </label>
+      <IconButton icon="back" label="Previous match" disabled={!text} onClick={() => step(-1)} />
+      <IconButton icon="chevron" label="Next match" disabled={!text} onClick={() => step(1)} />
+      <output class="muted" aria-busy={pending}>
+        {text && data && (data.place === undefined ? "" : `${formatInteger(data.place + 1)} of `)}
+        {text && data && `${formatInteger(data.total)} found`}
+      </output>
+    </>
+  );
+}

@@ -1,0 +1,81 @@
+// The report's shapes, as `stepsight diagnose --json` and `stepsight diff --json` give them.
+export const PARTS = ["input", "host", "compile", "compute", "transfer", "collective"] as const;
+export type Part = (typeof PARTS)[number];
+export type Parts = Record<Part, number>;
+
+export interface Step {
+  number: number;
+  start_ms: number;
+  ms: number;
+  parts_ms: Parts;
+}
+
+export interface Stage {
+  kind: string;
+  position: number;
+  source: string | null;
+  inputs: number[];
+  wait_ms: number | null;
+  busy_ms: number | null;
+  elements: number | null;
+  parallelism: number | null;
+  buffered: number | null;
+  buffer_size: number | null;
+  python: boolean;
+}
+
+export interface Host {
+  host: string;
+  file: string;
+  step_ms: number;
+  percent: Parts;
+  verdict: Part;
+  per_step: Step[];
+}
+
+export interface Profile extends Omit<Host, "host" | "file"> {
+  run: string;
+  capture: string;
+  devices: string[];
+  straggler: string | null;
+  bottleneck: Stage | null;
+  pipeline: Stage[];
+  hosts: Host[];
+}
+
+export interface Finding {
+  rule: string;
+  severity: "info" | "warning" | "error";
+  evidence: string;
+  advice: string;
+  step_range: [number, number] | null;
+  max_saving_ms: number | null;
+}
+
+export interface Summary {
+  profile: Profile;
+  findings: Finding[];
+  skipped: { rule: string; reason: string }[];
+  problems: string[];
+  setting: string;
+  verdict: string;
+  spread: string;
+  stageLabels: string[];
+}
+
+export interface Change {
+  name: string;
+  before_ms: number | null;
+  after_ms: number | null;
+  change_ms: number;
+  exceeds_spread: boolean | null;
+}
+
+export interface Difference {
+  before: Profile;
+  after: Profile;
+  parts: Change[];
+  stages: Change[];
+  ops: Change[];
+  problems: { message: string }[];
+}
