@@ -53,8 +53,8 @@ def calling(callback, dtype=tf.int64, shape=()):
 def as_written(dataset):
     """Without the read-ahead that TensorFlow adds, which makes some originals depend on timing themselves."""
     options = tf.data.Options()
-    options.experimental_optimization.map_parallelization = False
-    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.shuffle_and_repeat_fusion = True
     return dataset.with_options(options)
 
 

@@ -23,7 +23,7 @@ from stepsight.data.entries import DamagedError, Reader, Writer
 from stepsight.data.flow import CACHES, Flow
 from stepsight.data.keys import Key
 from stepsight.data.logs import log
-from stepsight.data.purity import pure
+from stepsight.data.records import Compute, through
 from stepsight.model.errors import StepsightError
 from stepsight.tfgraph import building, packing, reading
 from stepsight.tfgraph.stage import Stage
@@ -77,7 +77,7 @@ def stage_on_disk(upstream: Stage, folder: Path, effects: Effects) -> Stage:
 
     path = repr(str(folder / "rows")).replace("{", "{{").replace("}", "}}")
     plain = (f"{{ds}} = {{ds}}.cache({path})  # delete these files whenever anything above changes",)
-    return Stage(kind="DiskCache", label="cache", spec=upstream.spec, inputs=(upstream,), recipe=recipe, plain=plain)
+    return Stage(kind="StoredCache", label="cache", spec=upstream.spec, inputs=(upstream,), recipe=recipe, plain=plain)
 
 
 def _declared_at(stage: Stage) -> Sequence[Any]:
@@ -116,7 +116,7 @@ def _without_caches(root: Stage) -> Stage:
     """A rebuilt entry must come from today's files, not from rows that an earlier cache still holds."""
     fresh: dict[Stage, Stage] = {}
     for stage in root.walk():
-        is_skipped = stage.kind in ("DiskCache", "ThreadPool") or (
+        is_skipped = stage.kind in ("StoredCache", "ThreadPool") or (
             stage.kind == "Cache" and not stage.setting("filename")
         )
         fresh[stage] = fresh[stage.input] if is_skipped else stage.on(*(fresh[up] for up in stage.inputs))
@@ -124,30 +124,14 @@ def _without_caches(root: Stage) -> Stage:
 
 
 def _cached(rows: tf.data.Dataset, like: tf.data.Dataset, passes: _Passes) -> tf.data.Dataset:
-    # The generator below holds a thread of TensorFlow's shared pool while it waits for these, and that pool may
-    # have no other.
-    options = tf.data.Options()
-    options.threading.private_threadpool_size = rows.options().threading.private_threadpool_size or _threads()
-    upstream = packing.packed(rows).with_options(options)
-
-    @pure
-    def records() -> Iterator[bytes]:
-        return passes.run(lambda: (record.numpy() for record in upstream))
-
-    stream = tf.data.Dataset.from_generator(records, output_signature=tf.TensorSpec([], tf.string))
-    restored = building.with_cardinality_of(like, packing.unpacked(stream, like.element_spec))
-    return building.standing_for(like, "DiskCache", "cache", restored.with_options(like.options()))
-
-
-def _threads() -> int:
-    return max(4, os.cpu_count() or 1)
+    return building.standing_for(like, "StoredCache", "cache", through(passes.run, rows, like))
 
 
 class _Passes:
     def __init__(self, key: Keyed, folder: Path, source: str | None) -> None:
         self._key, self._folder, self._source = key, folder, source
 
-    def run(self, compute: Callable[[], Iterator[bytes]]) -> Iterator[bytes]:
+    def run(self, compute: Compute) -> Iterator[bytes]:
         recipe, given = self._key.recipe(), 0
         if (reader := self._find(recipe)) is not None:
             with closing(reader):
@@ -184,7 +168,7 @@ class _Passes:
         with suppress(OSError):
             path.unlink()
 
-    def _write_through(self, recipe: str, compute: Callable[[], Iterator[bytes]]) -> Iterator[bytes]:
+    def _write_through(self, recipe: str, compute: Compute) -> Iterator[bytes]:
         names = self._key.files()
         state, writer = self._key.state_of(names), None
         try:

@@ -137,7 +137,7 @@ class Effects:
             if op == nodes.UNREADABLE:
                 yield Effect.OPAQUE, "cannot be looked into", None
             elif op in callbacks.OPS:
-                yield self._of_callback(callbacks.python_behind(node))
+                yield self._of_callback(callbacks.python_behind(node), is_generator=callbacks.drives_generator(node))
             elif op in FILE_OPS:
                 yield Effect.FILES, "reads files", None
             elif nodes.has_seeds(op):
@@ -152,7 +152,7 @@ class Effects:
             elif nodes.is_stateful(op):
                 yield Effect.STATE, _stateful_deed(op), None
 
-    def _of_callback(self, callback: Any) -> Deed:
+    def _of_callback(self, callback: Any, *, is_generator: bool) -> Deed:
         if callback is None:
             return Effect.OPAQUE, "calls Python that no longer exists", None
         name = python_code.name_of(callback)
@@ -161,7 +161,7 @@ class Effects:
         why = self._distrusted.get(id(callback))
         if why is None and (draw := python_code.random_draw(callback)):
             why = f"it uses `{draw.name}`"
-        if why is None and (held := python_code.spent_iterator(callback)):
+        if why is None and is_generator and (held := python_code.spent_iterator(callback)):
             why = f"it holds an iterator (`{held}`) that one pass uses up"
         if why is not None:
             return Effect.PYTHON, f"calls Python (`{name}`) that is not pure: {why}", None

@@ -11,7 +11,7 @@ from stepsight.tfgraph.building import build
 from stepsight.tfgraph.stage import Stage
 
 INFINITE, UNKNOWN = tf.data.INFINITE_CARDINALITY, tf.data.UNKNOWN_CARDINALITY
-CACHES = ("Cache", "DiskCache")
+CACHES = ("Cache", "StoredCache")
 PASSING = ("Prefetch", "Options", "Restructure", "ThreadPool", "AssertCardinality", "Copy")
 """Kinds that hand on their input's rows, all of them, in order."""
 

@@ -21,6 +21,9 @@ _ALIASING = (*PASSING, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "
 def keep_shared_state(draft: Draft) -> list[str]:
     """Other datasets, such as the validation split, may share a stage with this one. Returns notes for the plan."""
     notes = []
+    for stage in draft.each(lambda stage: stage.layout is not None):
+        if forgotten := internals.forgotten_settings(stage):
+            draft.replace(stage, replace(stage, settings={**stage.settings, **forgotten}))
     hidden = {id(stage.original) for stage in internals.hidden_stages(draft.root)}
     holds_dataset = any(
         draft.effects.own(stage, Effect.OPAQUE) for stage in draft.root.walk() if stage.kind != "Unknown"

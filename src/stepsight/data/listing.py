@@ -74,11 +74,16 @@ class _Listing:
         if stage.label in _LOADERS or not stage.inputs or (stage.kind == "Map" and stage.label == "counter"):
             label = stage.label
             call = self._quoter.call(stage, label) or self._quoter.call(stage, "list_files", "counter")
+            if label in ("random", "range", "load") and call and "Dataset." not in ast.unparse(call.func):
+                call = None
             if call is not None and getattr(call.func, "attr", None) == "list_files":
                 # Its shuffle is a stage of its own here.
                 return f"{ast.unparse(call.func)}({_arguments(call, only_first=True)}, shuffle=False)"
             if call is not None and stage.kind != "Unknown":
                 return ast.unparse(call)
+            if stage.kind == "Random":
+                seed = stage.setting("seed2") if stage.setting("seed") or stage.setting("seed2") else None
+                return f"tf.data.Dataset.random({seed}, rerandomize_each_iteration={stage.settings['rerandomize']})"
             if stage.kind == "Range" and stage.settings:
                 bounds = ", ".join(str(stage.setting(key)) for key in ("start", "stop", "step"))
                 return f"tf.data.Dataset.range({bounds}, output_type=tf.{stage.spec.dtype.name})"
@@ -94,7 +99,7 @@ class _Listing:
     def _as_compound(self, stage: Stage) -> tuple[Stage, str] | None:
         """For the last stage that one of TensorFlow's own helpers made: that helper's input, and its call."""
         is_ours = stage.plain or stage.original is None
-        is_library = stage.kind in ("Restructure", "DiskCache") or any(not f.users_python for f in stage.functions)
+        is_library = stage.kind in ("Restructure", "StoredCache") or any(not f.users_python for f in stage.functions)
         if stage.kind == "Batch" and stage.input.kind == "Restructure":
             call = self._quoter.call(stage, "ragged_batch")
             return (stage.input.input.input, f"ragged_batch({_arguments(call)})") if call else None

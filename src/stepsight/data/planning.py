@@ -42,7 +42,16 @@ _REWRITES: dict[str, Callable[[Draft], None]] = {
     "parallel-read": parallel_readers.rewrite,
     "prefetch": prefetching.rewrite,
 }
-_INSIDES_DIFFER = (AttributeError, ImportError, LookupError, TypeError, ValueError, AssertionError, tf.errors.OpError)
+_INSIDES_DIFFER = (
+    AttributeError,
+    ImportError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AssertionError,
+    RuntimeError,
+    tf.errors.OpError,
+)
 
 
 class Plan:
@@ -129,7 +138,8 @@ def plan(
     effects = Effects(assume_pure=assume_pure)
     try:
         draft = Draft(reading.read(dataset), terms, effects, Probe(effects, 0 if checkpointable else MEASURING_SECONDS))
-        notes = _rewrite(draft, dataset)
+        with tf.device("CPU:0"):
+            notes = _rewrite(draft, dataset)
     except _INSIDES_DIFFER as error:
         log.debug("planning failed", exc_info=True)
         return Plan(dataset, None, [f"the pipeline stays as it is: {_mismatch(error)}"], time.perf_counter() - started)

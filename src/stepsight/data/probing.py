@@ -181,7 +181,8 @@ class Probe:
 
         def run() -> None:
             try:
-                results.append(work())
+                with tf.device("CPU:0"):
+                    results.append(work())
             except Exception as error:
                 failures.append(error)
 

@@ -24,6 +24,11 @@ def pure(function: Callback) -> Callback:
         # Bound methods and builtins take no attributes.
         marked = functools.update_wrapper(functools.partial(function), function)
     vars(marked)[_MARK] = marked
+    # Above `@tf.numpy_function(Tout=...)`, it is meant for the function inside.
+    if getattr(function, "__globals__", {}).get("__name__", "").startswith("tensorflow.") and hasattr(
+        function, "__wrapped__"
+    ):
+        pure(function.__wrapped__)
     return marked  # type: ignore[no-any-return]
 
 

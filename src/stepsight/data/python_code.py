@@ -5,11 +5,12 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import itertools
 import random
 import sysconfig
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from types import CodeType, FunctionType, GeneratorType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _GENERATORS = (np.random.RandomState, np.random.Generator, random.Random)
 _GENERATOR_MAKERS = (np.random.default_rng, np.random.RandomState, random.Random)
+_ENDLESS_MAKERS = (itertools.count, itertools.cycle, itertools.repeat)
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _MUTATORS = frozenset({"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "put", "clear"})
 _MISSING = object()
@@ -111,8 +113,19 @@ def spent_iterator(generator: Any) -> str | None:
     bound = (*generator.args, *generator.keywords.values()) if isinstance(generator, functools.partial) else ()
     if any(isinstance(value, Iterator) for value in bound):
         return "an argument"
-    held = (reference for reference in references(generator) if isinstance(reference.value, GeneratorType | Iterator))
+    held = (reference for reference in references(generator) if isinstance(reference.value, Iterator))
     return next((reference.name for reference in held), None)
+
+
+def looks_endless(generator: Any) -> bool:
+    """Whether it has no way to return, or counts or cycles with itertools."""
+    found = list(references(generator))
+    if any(reference.value is maker for reference in found for maker in _ENDLESS_MAKERS):
+        return True
+    functions = (unwrapped(value)[0] for value in (generator, *(reference.value for reference in found)))
+    codes = (function.__code__ for function in functions if inspect.isgeneratorfunction(function))
+    returns = ("RETURN_VALUE", "RETURN_CONST")
+    return any(all(step.opname not in returns for step in dis.get_instructions(code)) for code in codes)
 
 
 def _contents(cell: Any) -> Any:

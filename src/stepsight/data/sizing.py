@@ -44,6 +44,13 @@ class Sizer:
         is_certain = sample.is_complete or len(set(sample.sizes)) == 1 < len(sample.sizes)
         return sample.row_bytes * (1 if is_certain else MARGIN) + overhead
 
+    def is_exact(self, stage: Stage) -> bool:
+        """Whether its size follows from its spec and cardinality, rather than from samples."""
+        if stage.layout in ("Batch", "ParallelBatch"):
+            return self.is_exact(stage.input)
+        has_strings = any(part.dtype == tf.string for part in elements.flat_specs(stage.spec))
+        return elements.has_fixed_shapes(stage.spec) and not has_strings and self._flow.cardinality(stage) >= 0
+
     def total_bytes(self, stage: Stage) -> float | None:
         rows = self.rows(stage)
         each = None if rows is None else self.row_bytes(stage)
@@ -111,7 +118,7 @@ class Sizer:
         sizes = [_file_bytes(row) for row in parents.rows]
         if lengths and all(sizes):
             return MARGIN * sum(lengths) / sum(sizes[: len(lengths)]) * sum(sizes) / len(sizes) * parent_count
-        return MARGIN * max(lengths) * parent_count if lengths and max(lengths) else None
+        return MARGIN * max(lengths) * parent_count if len(lengths) > 1 and max(lengths) else None
 
     def _length(self, dataset: tf.data.Dataset, like: Sample, deadline: float) -> int | None:
         step = like.rows_per_step

@@ -23,9 +23,13 @@ def python_behind(node: Node) -> Callable[..., Any] | None:
     if (state := _generator_state(function)) is not None:
         function = state._generator
     elif getattr(function, "__qualname__", "") == "_wrap_for_composites.<locals>.wrapped_func":
-        function = _closure(function)["func"].__wrapped__
+        function = _without_wrapper(_closure(function)["func"])
     # A callback of ours answers for the user's one that it calls.
     return getattr(function, "stands_for", function)  # type: ignore[no-any-return]
+
+
+def drives_generator(node: Node) -> bool:
+    return _generator_state(_registered(node)) is not None
 
 
 def caller(node: Node) -> Callable[..., list[Any]]:
@@ -83,8 +87,13 @@ def _registered(node: Node) -> Any:
         function = function._func
         if getattr(function, "__qualname__", "").startswith("_wrap_for_composites"):
             return function
-    # TensorFlow wraps every callback once, to keep AutoGraph out of it.
-    return getattr(function, "__wrapped__", function)
+    return _without_wrapper(function)
+
+
+def _without_wrapper(function: Any) -> Any:
+    """TensorFlow wraps every callback once, to keep AutoGraph out of it."""
+    is_wrapper = inspect.isfunction(function) and function.__code__.co_qualname == "do_not_convert.<locals>.wrapper"
+    return _closure(function)["func"] if is_wrapper else function
 
 
 def _generator_state(function: Any) -> Any:

@@ -85,10 +85,6 @@ class Function:
         """Whether it only checks and copies, which takes less than handing it to another thread."""
         return all(node.op in _LIGHT for node in self.nodes)
 
-    @property
-    def holds_resources(self) -> bool:
-        return any(value.dtype in (tf.resource, tf.variant) for value in self.captures)
-
     def captured(self, tensor: tf.Tensor) -> tf.Tensor | None:
         """The value from outside that a tensor of the graph stands for."""
         inner = self.graph.inputs[len(self.arguments) :]

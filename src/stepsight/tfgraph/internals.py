@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from stepsight.tfgraph import nodes
 from stepsight.tfgraph.elements import size_in_bytes
+from stepsight.tfgraph.layouts import LAYOUTS
 from stepsight.tfgraph.reading import stages_behind
 from stepsight.tfgraph.stage import Stage
 
@@ -32,6 +33,14 @@ def seed_generator(shuffle: Stage) -> tf.Tensor | None:
     return tf.io.parse_tensor(_constant_input(graph, "ShuffleDatasetV3", 4).SerializeToString(), tf.resource)
 
 
+def forgotten_settings(stage: Stage) -> dict[str, Any]:
+    """The true values of a layout's `defaults`, where they can be had cheaply."""
+    names = LAYOUTS[stage.layout].defaults if stage.layout else {}
+    graph = nodes.serialized(stage.original._variant_tensor) if names and _is_small(stage) else None
+    attributes = {} if graph is None else _last_node(graph).attr
+    return {name: attributes[name].s.decode() or attributes[name].b for name in names if name in attributes}
+
+
 def nodes_of(stage: Stage) -> list[nodes.Node]:
     """Every op of a stage that cannot be taken apart, and of all that feeds it."""
     return nodes.behind(stage.original) if _is_small(stage) else [nodes.unreadable()]
@@ -48,9 +57,13 @@ def _is_small(root: Stage) -> bool:
     return sum(size_in_bytes(None, [t]) for t in tensors if t.dtype != tf.variant) <= MOST_BYTES_TO_SERIALISE
 
 
+def _last_node(graph: Any) -> Any:
+    name = next(node for node in graph.node if node.op == "_Retval").input[0]
+    return next(node for node in graph.node if node.name == name)
+
+
 def _constant_input(graph: Any, op: str, position: int) -> Any:
-    by_name = {node.name: node for node in graph.node}
-    last = by_name[next(node for node in graph.node if node.op == "_Retval").input[0]]
+    last = _last_node(graph)
     if op not in last.op:
         raise KeyError(f"expected {op}, found {last.op}")
-    return by_name[last.input[position]].attr["value"].tensor
+    return next(node for node in graph.node if node.name == last.input[position]).attr["value"].tensor

@@ -29,7 +29,7 @@ class Layout:
     more: Callable[[Any], Arguments] | None = None
     """The op's other arguments, from the dataset object."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Settings that the op takes and TensorFlow's object forgets."""
+    """Settings that the op takes and TensorFlow's object forgets, with values that are always safe."""
 
 
 MAPPED = {"_map_func": ("f", "other_arguments")}
@@ -75,7 +75,7 @@ LAYOUTS = {
     "ParallelInterleave": Layout(
         "ops.interleave_op._ParallelInterleaveDataset", "Interleave", "interleave", "ParallelInterleaveDatasetV4",
         (*CYCLE, *READ_AHEAD, "num_parallel_calls", "deterministic"), (), MAPPED,
-        defaults={"deterministic": "default"}),
+        defaults={"deterministic": "true"}),
     "LegacyInterleave": Layout(
         "ops.readers.ParallelInterleaveDataset", "Interleave", "interleave", "LegacyParallelInterleaveDatasetV2",
         (*CYCLE, *READ_AHEAD, "deterministic"), (), MAPPED),

@@ -10,23 +10,26 @@ from stepsight.tfgraph import building, elements
 from stepsight.tfgraph.functions import trace
 
 RECORD_BYTES = 2**20
-_MOST_ROWS = 256
-_UNEVEN_ROWS = 16
+_ASSUMED_ROW_BYTES = 2**16
 _TEXT = tf.TensorSpec([], tf.string)
 
 
-def packed(rows: tf.data.Dataset) -> tf.data.Dataset:
-    """Where the records begin depends on the rows alone, so that a reader can go on where another stopped."""
+def rows_per_record(spec: Any, most: int) -> int:
+    """From the spec alone, so that a reader can go on where another stopped."""
+    parts = elements.flat_specs(spec)
+    is_known = elements.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts)
+    row_bytes = sum(part.shape.num_elements() * part.dtype.size for part in parts) if is_known else _ASSUMED_ROW_BYTES
+    return max(1, min(most, RECORD_BYTES // max(row_bytes, 1)))
+
+
+def packed(rows: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """Every record but the last holds `size` rows."""
     spec = rows.element_spec
     if elements.has_fixed_shapes(spec):
-        parts = elements.flat_specs(spec)
-        row_bytes = sum(
-            part.shape.num_elements() * (part.dtype.size if part.dtype != tf.string else 2**16) for part in parts
-        )
-        chunks = elements.flattened(rows).batch(max(1, min(_MOST_ROWS, RECORD_BYTES // max(row_bytes, 1))))
+        chunks = elements.flattened(rows).batch(size)
         return building.mapped(chunks, trace(lambda *columns: [_joined(columns)], chunks.element_spec, _TEXT))
     texts = building.mapped(rows, trace(lambda *row: [_joined(_dense_parts(spec, row))], spec, _TEXT))
-    return texts.batch(_UNEVEN_ROWS).map(tf.io.serialize_tensor)
+    return texts.batch(size).map(tf.io.serialize_tensor)
 
 
 def unpacked(records: tf.data.Dataset, spec: Any) -> tf.data.Dataset:

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.parallel_for import pfor
 
 from stepsight.tfgraph import callbacks
 from stepsight.tfgraph.elements import flat_specs
 from stepsight.tfgraph.functions import Function, specs_of, trace
-from stepsight.tfgraph.replay import ancestors
+from stepsight.tfgraph.replay import ancestors, create_like
 
 Call = Callable[..., list[Any]]
 CallEach = Callable[[Call, Sequence[Any], Sequence[tf.TensorSpec]], list[np.ndarray[Any, Any]]]
 """Given a callback, columns of its arguments and the specs of one call's results: columns of results."""
+
+# Ops that treat each value alike, but that TensorFlow cannot vectorise; with the input that holds the values.
+_TAKE_ANY_SHAPE = {
+    "LookupTableFindV2": 1,
+    **dict.fromkeys(("StringLower", "StringUpper", "StringStrip", "StringLength", "StringToNumber"), 0),
+    **dict.fromkeys(("StaticRegexReplace", "StaticRegexFullMatch", "StringToHashBucketFast"), 0),
+    **dict.fromkeys(("Bucketize", "DecodeRaw"), 0),
+}
 
 
 def stacked_specs(spec: Any) -> tuple[tf.TensorSpec, ...]:
@@ -29,12 +39,32 @@ def vectorised(function: Function) -> Function:
         return function.replay(list(zip(function.arguments, row, strict=True))).values(function.results)
 
     def body(*columns: tf.Tensor) -> list[tf.Tensor]:
-        results = tf.vectorized_map(one_row, list(columns), fallback_to_while_loop=False, warn=False)
+        with _more_converters():
+            results = tf.vectorized_map(one_row, list(columns), fallback_to_while_loop=False, warn=False)
         for result, spec in zip(results, stacked_specs(function.output_spec), strict=True):
             result.set_shape(spec.shape)
         return list(results)
 
     return trace(body, stacked_specs(specs_of(function.arguments)), part_of=function)
+
+
+@contextmanager
+def _more_converters() -> Iterator[None]:
+    """For as long as it takes: the user's own `vectorized_map` should behave as it does without Stepsight."""
+    registry = pfor._pfor_converter_registry
+    added = [op for op in _TAKE_ANY_SHAPE if op not in registry]
+    registry.update(dict.fromkeys(added, _convert_as_it_is))
+    try:
+        yield
+    finally:
+        for op in added:
+            registry.pop(op, None)
+
+
+def _convert_as_it_is(given: Any) -> Any:
+    if [index for index, one in enumerate(given.inputs) if one.is_stacked] != [_TAKE_ANY_SHAPE[given.op_type]]:
+        raise ValueError(f"{given.op_type} has a setting that differs from row to row")
+    return pfor.wrap(create_like(given.op, [one.t for one in given.inputs]).outputs[0], True)
 
 
 class AroundCallback:

@@ -12,7 +12,6 @@ from stepsight.data.probing import Probe
 from stepsight.data.sizing import MARGIN, Sizer
 from stepsight.data.units import show_bytes
 from stepsight.model.finding import Finding
-from stepsight.tfgraph import elements
 from stepsight.tfgraph.stage import Stage
 
 _SIZING_SECONDS = 1.0
@@ -83,7 +82,7 @@ def too_large(subject: Subject) -> Iterator[Finding]:
     free = memory.available_bytes()
     for cache in caches:
         size = sizer.total_bytes(cache.input)
-        is_exact = elements.has_fixed_shapes(cache.spec) and subject.flow.cardinality(cache) >= 0
+        is_exact = sizer.is_exact(cache.input)
         if size is not None and size / (1 if is_exact else MARGIN) > free:
             bound = "up to" if any(s.kind in ("Filter", "TakeWhile", "Unique") for s in cache.walk()) else "about"
             evidence = f"{cache} needs {bound} {show_bytes(size)}, and {show_bytes(free)} of memory is free"

@@ -7,10 +7,15 @@ not repeat the error, and with it the loss of the rest of a batch.
 from __future__ import annotations
 
 import functools
+import math
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 import tensorflow as tf
 
+from stepsight.data import python_code
+from stepsight.data.bounded_cache import stage_in_memory
 from stepsight.data.disk_cache import stage_on_disk
 from stepsight.data.draft import Draft, explain
 from stepsight.data.effects import BARRIERS, UNREPEATABLE
@@ -22,6 +27,8 @@ from stepsight.tfgraph import building, elements, packing
 from stepsight.tfgraph.stage import Stage
 
 _COPYING = ("Batch", "Unbatch")
+_SAFE_FACTOR = 4
+"""An estimated size must fit this many times over to be trusted to a cache that has no limit."""
 
 
 def rewrite(draft: Draft) -> None:
@@ -130,42 +137,76 @@ def _obstacle(draft: Draft, place: Stage) -> str | None:
 
 def _insert(draft: Draft, place: Stage, moved_shuffles: list[Stage], moves: list[Move]) -> str | None:
     """Returns why not, if it does not fit."""
-    rows, size = draft.sizer.rows(place), draft.sizer.total_bytes(place)
-    if rows is None or size is None:
-        return "its size could not be told in time, and it may be endless; assert_cardinality would tell it"
+    rows, row_bytes = draft.sizer.rows(place), draft.sizer.row_bytes(place)
     if rows == 0:
         return "it has no rows"
-    buffers = sum(size * _share_buffered(shuffle, rows) for shuffle in moved_shuffles)
-    budget = f"the budget of {show_bytes(draft.terms.memory_budget)}"
-    needs = f"about {show_bytes(size)}" + (f" and {show_bytes(buffers)} of shuffle buffer" if buffers else "")
-    measure = None
-    if size + buffers <= draft.memory_left:
-        draft.memory_left -= size + buffers
-        cache, where = building.new_stage("Cache", place, filename=""), "in memory"
-        why = f"the work up to here is the same each epoch; {needs} fits {budget}"
-        measure = functools.partial(_gain, draft, place, rows)
+    if row_bytes is None or (rows is None and _may_be_endless(place)):
+        return "it may be endless" if row_bytes else draft.why_unmeasured()
+    buffers = row_bytes * sum(_rows_buffered(shuffle, rows) for shuffle in moved_shuffles)
+    size, room = None if rows is None else rows * row_bytes, draft.memory_left - buffers
+    needs = "its size is unknown" if size is None else f"it needs about {show_bytes(size)}"
+    needs += f", the moved shuffle buffer needs {show_bytes(buffers)}" if 0 < buffers < math.inf else ""
+    needs += f", and the budget is {show_bytes(draft.terms.memory_budget)}"
+    can_store = packing.can_pack(place.spec) and not _shards_by_file(draft)
+    is_roomy = size is not None and size * (1 if draft.sizer.is_exact(place) else _SAFE_FACTOR) <= room
+
+    if size is not None and size <= room and (is_roomy or not can_store):
+        cache, where, taken = building.new_stage("Cache", place, filename=""), "in memory", size
         cache = _copied(cache) if _may_be_written_to(draft, place) else cache
-    elif draft.terms.cache_dir is not None and packing.can_pack(place.spec) and buffers <= draft.memory_left:
-        draft.memory_left -= buffers
-        cache, where = stage_on_disk(place, draft.terms.cache_dir, draft.effects), f"in {draft.terms.cache_dir}"
-        why = f"the work up to here is the same each epoch; {needs} exceeds {budget}"
+    elif can_store and (row_bytes if size is None else size) < room:
+        taken = room if size is None else min(room, size * _SAFE_FACTOR)
+        cache, where = stage_in_memory(place, taken, _rows_in_a_moment(draft, place)), "in memory, while it fits,"
+    elif draft.terms.cache_dir is None:
+        return f"{needs}; raise memory_budget, or give a cache_dir"
+    elif not can_store or size is None or room < 0:
+        return needs
+    elif size > (free := _free_on_disk(draft.terms.cache_dir)):
+        return f"{needs}; cache_dir has only {show_bytes(free)} free"
     else:
-        hint = "raise memory_budget" + ("" if draft.terms.cache_dir else ", or give a cache_dir")
-        return f"{needs} exceeds {budget}; {hint}"
+        cache, where, taken = stage_on_disk(place, draft.terms.cache_dir, draft.effects), "on disk", 0
+
+    draft.memory_left = room - taken
     draft.replace(place, cache)
     for move in moves:
         draft.accept(*move)
-    draft.accept("cache", place, f"cache {where} after {place}", why)
-    if measure is not None:
-        draft.measure_later(measure)
+    draft.accept("cache", place, f"cache {where} after {place}", f"the work up to here is the same each epoch; {needs}")
+    if rows is not None and cache.kind != "StoredCache":
+        draft.measure_later(functools.partial(_gain, draft, place, rows))
     return None
 
 
-def _share_buffered(shuffle: Stage, rows: float) -> float:
+def _may_be_endless(place: Stage) -> bool:
+    """For data that was not seen to end: whether its code gives reason to think that it does not."""
+    for stage in _since_last_cache(place):
+        for function in stage.functions:
+            if any(node.op in ("RepeatDataset", "ScanDataset", "RandomDatasetV2") for node in function.nodes):
+                return True
+            if function.generator is not None and python_code.looks_endless(function.generator):
+                return True
+    return any(stage.kind in ("Unknown", "TakeWhile") for stage in place.walk())
+
+
+def _rows_buffered(shuffle: Stage, rows: float | None) -> float:
     size = shuffle.setting("buffer_size")
     # After a repeat, a buffer can hold more than one pass.
-    follows_repeat = any(repeats(upstream) for upstream in shuffle.walk())
-    return 1.0 if size < 0 else float(size / rows if follows_repeat else min(1, size / rows))
+    is_bounded = rows is not None and not any(repeats(upstream) for upstream in shuffle.walk())
+    return float(min(math.inf if size < 0 else size, rows if is_bounded and rows else math.inf))
+
+
+def _shards_by_file(draft: Draft) -> bool:
+    """A distribution strategy cannot find the files behind a cache of ours."""
+    policy = draft.flow.dataset(draft.root).options().experimental_distribute.auto_shard_policy
+    return bool(policy == tf.data.experimental.AutoShardPolicy.FILE)
+
+
+def _rows_in_a_moment(draft: Draft, place: Stage) -> int:
+    samples = [draft.probe.sample(stage) for stage in _since_last_cache(place) if does_work(stage)]
+    is_batched = any(stage.kind == "Batch" for stage in _since_last_cache(place))
+    return 1 if is_batched else min((sample.rows_per_step for sample in samples if sample), default=1)
+
+
+def _free_on_disk(folder: Path) -> int:
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
 
 
 def _may_be_written_to(draft: Draft, place: Stage) -> bool:

@@ -25,11 +25,12 @@ _STEPWISE = frozenset({
     "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr", "LogicalNot",
     "Select", "SelectV2", "Floor", "Ceil", "Round", "Rint", "IsNan", "IsInf", "IsFinite", "OneHot", "All", "Any",
     "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert", "LeftShift", "RightShift", "Bucketize", "AsString",
-    "StringToHashBucketFast",
+    "StringToHashBucketFast", "StringLower", "StringUpper", "StringStrip", "StringLength", "StaticRegexReplace",
+    "StaticRegexFullMatch", "LookupTableFindV2",
 })
 _FALLIBLE = frozenset({
     "ParseExampleV2", "ParseSingleExample", "DecodeCSV", "StringToNumber", "GatherV2", "FloorDiv", "FloorMod",
-    "TruncateDiv", "TruncateMod", "Div", "Mod",
+    "TruncateDiv", "TruncateMod", "Div", "Mod", "DecodeRaw",
 })
 _EXACT_ON_INTEGERS = frozenset({"Sum", "Prod", "Max", "Min", "Maximum", "Minimum", "Sign", "Cumsum", "AddN", "Relu"})
 # A small error in their input stays a small error.
@@ -47,6 +48,8 @@ def first_unsafe_op(functions: Sequence[Function], *, allow_rounding: bool) -> t
     for function in functions:
         inexact = {argument.ref() for argument, moved in zip(function.arguments, rounded, strict=True) if moved}
         for op in _row_ops(function):
+            if not _has_one_shape(op):
+                return op.type, False
             reads_inexact = any(tensor.ref() in inexact for tensor in op.inputs)
             if not reads_inexact and is_exact(op):
                 continue
@@ -77,7 +80,7 @@ def may_fail(function: Function) -> bool:
 
 def is_exact(op: tf.Operation) -> bool:
     types = {tensor.dtype for tensor in (*op.inputs, *op.outputs)}
-    if any(dtype.is_complex or dtype in (tf.variant, tf.resource) for dtype in types):
+    if any(dtype.is_complex or dtype == tf.variant for dtype in types):
         return False
     has_floats = any(dtype.is_floating for dtype in types)
     if op.type == "Cast":
@@ -89,6 +92,13 @@ def is_exact(op: tf.Operation) -> bool:
     if op.type in _EXACT_ON_INTEGERS or op.type in ("FloorDiv", "FloorMod", "Mod", "Div"):
         return not has_floats
     return op.type in _MOVING or op.type in _ARITHMETIC or op.type in _STEPWISE or op.type in _FALLIBLE
+
+
+def _has_one_shape(op: tf.Operation) -> bool:
+    """Parsing a stack pads features of varying length to the longest, which would show in what is made of them."""
+    if op.type == "DecodeRaw":
+        return all(user.type in ("Reshape", "EnsureShape") for user in op.outputs[0].consumers())
+    return all(output.shape.is_fully_defined() or not output.consumers() for output in op.outputs)
 
 
 def _is_continuous(op: tf.Operation) -> bool:

@@ -50,7 +50,7 @@ def _is_candidate(draft: Draft, stage: Stage) -> bool:
     if not elements.has_fixed_shapes(stage.input.spec) or not elements.has_fixed_shapes(stage.spec):
         return False
     unsafe = exactness.first_unsafe_op([stage.function.inlined], allow_rounding=True)
-    return unsafe is None and not stage.function.holds_resources
+    return unsafe is None
 
 
 def _run_from(draft: Draft, first: Stage) -> list[Stage]:

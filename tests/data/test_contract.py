@@ -1,0 +1,562 @@
+"""The optimiser's contract, line by line, and the traps that TensorFlow sets for it."""
+
+import gc
+import itertools
+import logging
+import random
+import subprocess
+import sys
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from data.helpers import Dataset, as_written, calling, checked_plan, epochs, reasons, rewrites, table_of, values
+
+from stepsight import StepsightError, data
+from stepsight.data import memory, planning, probing
+from stepsight.tfgraph import building, stacking
+
+pytestmark = pytest.mark.usefixtures("eager")
+double = data.pure(lambda x: x * 2)
+
+
+# The same elements, bit for bit
+
+
+def test_functions_are_not_traced_again():
+    ds = Dataset.range(20)
+    for k in (1, 2, 3):
+        ds = ds.map(lambda x: x * 10 + k)  # noqa: B023
+    assert values(data.optimize(ds)) == [x * 1000 + 123 for x in range(20)]
+
+
+def test_a_keras_normalization_layer_survives():
+    layer = pytest.importorskip("keras").layers.Normalization(axis=None)
+    layer.adapt(np.arange(20, dtype=np.float32))
+    checked_plan(lambda: Dataset.range(20, output_type=tf.float32).batch(4).map(layer))
+
+
+def test_the_result_outlives_the_original():
+    ds = data.optimize(Dataset.range(9).map(calling(lambda x: x + 1)).map(lambda x: x * 2), assume_pure=True)
+    gc.collect()
+    assert values(ds) == list(range(2, 20, 2))
+
+
+def test_the_result_starts_as_a_fresh_original_would():
+    def build():
+        return Dataset.range(20).shuffle(20, seed=1).map(lambda x: x * 2)
+
+    used = build()
+    list(used)
+    assert epochs(data.optimize(used)) == epochs(build())
+
+
+def test_floats_move_only_with_a_tolerance_and_within_it():
+    rows = np.random.default_rng(0).normal(size=(300, 3)).astype(np.float32)
+
+    def build():
+        return Dataset.from_tensor_slices(rows).map(lambda x: tf.sigmoid(x) + tf.reduce_mean(x)).batch(32)
+
+    assert "a tolerance would allow it" in reasons(checked_plan(build), "vectorise")
+    plan = data.plan(build(), tolerance=1e-5)
+    assert "vectorise" in rewrites(plan)
+    np.testing.assert_allclose(np.concatenate(list(plan.apply())), np.concatenate(list(build())), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [lambda ds: ds.filter(lambda x: x > 0.5), lambda ds: ds.map(lambda x: tf.cast(x * 1e7, tf.int32))],
+    ids=["filter", "cast"],
+)
+def test_a_tolerance_does_not_reach_decisions_or_integers(finish):
+    rows = np.random.default_rng(0).normal(size=300).astype(np.float32)
+    checked_plan(lambda: finish(Dataset.from_tensor_slices(rows).map(lambda x: tf.sigmoid(x))), tolerance=1e-3)
+
+
+def test_an_explicitly_ordered_interleave_stays_so_under_loose_options():
+    def build():
+        options = tf.data.Options()
+        options.deterministic = False
+        read = calling(lambda x: time.sleep(0.02 * (x < 10)) or x)
+        ds = Dataset.range(2).interleave(lambda k: Dataset.range(10 * k, 10 * k + 3).map(read), 2, 1, 2, True)
+        return ds.with_options(options)
+
+    assert values(data.optimize(build())) == [0, 10, 1, 11, 2, 12]
+
+
+# Randomness
+
+
+@pytest.mark.parametrize("seeding", ["op", "global"])
+def test_seeded_draws_reach_the_same_rows(seeding):
+    def build():
+        tf.random.set_seed(5 if seeding == "global" else None)
+        seed = 5 if seeding == "op" else None
+        return Dataset.range(200).map(lambda i: (i, tf.random.uniform([], seed=seed))).repeat(2).batch(8)
+
+    plan = checked_plan(build)
+    assert "from a seed" in reasons(plan, "parallel-map")
+    assert not rewrites(plan) & {"cache", "parallel-map"}
+
+
+def test_reading_ahead_does_not_use_up_seeded_draws():
+    def build():
+        noisy = Dataset.range(50).map(lambda i: tf.random.uniform([], seed=1))
+        return noisy.map(calling(double, tf.float32)).take(5).repeat(3)
+
+    assert "would use up draws" in reasons(checked_plan(build), "parallel-map")
+
+
+def test_reading_ahead_does_not_use_up_the_seeds_of_a_shuffle():
+    def build():
+        return as_written(Dataset.range(6).shuffle(6, seed=1).repeat().batch(2).map(calling(double, shape=[2])).take(4))
+
+    assert "seeds of later epochs" in reasons(checked_plan(build), "parallel-map")
+
+
+@pytest.mark.parametrize("where", ["map", "branch", "tf.function", "inner dataset"])
+def test_unseeded_draws_stay_fresh_wherever_they_hide(where):
+    def draw(i):
+        return tf.random.uniform([], dtype=tf.float64)
+
+    ds = Dataset.range(400).map(lambda i: i + 1)
+    ds = {
+        "map": lambda: ds.map(draw),
+        "branch": lambda: ds.map(lambda i: tf.cond(i >= 0, lambda: draw(i), lambda: tf.constant(0, tf.float64))),
+        "tf.function": lambda: ds.map(lambda i: tf.function(draw)(i)),
+        "inner dataset": lambda: ds.flat_map(lambda i: Dataset.from_tensors(i).map(draw)),
+    }[where]()
+    fast = data.optimize(ds)
+    drawn = values(fast) + values(fast)
+    assert len(set(drawn)) == 800
+    assert abs(np.mean(drawn) - 0.5) < 0.06
+
+
+def test_stateless_ops_fed_by_fresh_seeds_are_not_cached():
+    def build():
+        seeds = Dataset.random(seed=1, rerandomize_each_iteration=True).batch(2)
+        return Dataset.zip(Dataset.range(9).map(lambda i: i * 2), seeds).map(
+            lambda i, s: tf.random.stateless_normal([], s)
+        )
+
+    first, second, _ = epochs(checked_plan(build).apply())
+    assert first != second
+
+
+def test_an_unseeded_fixed_shuffle_still_splits_into_disjoint_parts():
+    shuffled = Dataset.range(100).map(calling(double)).shuffle(100, reshuffle_each_iteration=False)
+    plans = data.plan(shuffled.take(80)), data.plan(shuffled.skip(80))
+    assert "chunk" in rewrites(plans[1])
+    assert values(plans[0].apply()) + values(plans[1].apply()) == values(shuffled)
+
+
+def test_a_split_of_a_filled_cache_keeps_its_rows():
+    cached = Dataset.range(50).shuffle(50).cache()
+    order = values(cached)
+    assert values(data.optimize(cached.skip(40).map(lambda x: x + 1))) == [x + 1 for x in order[40:]]
+
+
+# State and undeclared Python
+
+
+def stateful_maps():
+    variable = tf.Variable(0, dtype=tf.int64)
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+    state = {"value": 0}
+
+    def change(value):
+        variable.assign(value)
+        table.insert(tf.constant(0, tf.int64), tf.constant(value, tf.int64))
+        state["value"] = value
+
+    def read_state(x):
+        return x + state["value"]
+
+    maps = {
+        "variable": lambda x: x + variable,
+        "variable in a branch": lambda x: tf.cond(x >= 0, lambda: x + variable, lambda: x),
+        "mutable table": lambda x: x + table.lookup(x * 0),
+        "numpy_function": calling(read_state),
+        "stateless numpy_function": lambda x: tf.numpy_function(read_state, [x], tf.int64, stateful=False),
+        "py_function": lambda x: tf.py_function(read_state, [x], tf.int64),
+    }
+    return maps, change
+
+
+@pytest.mark.parametrize("kind", stateful_maps()[0])
+def test_nothing_is_cached_or_read_ahead_across_state(kind):
+    maps, change = stateful_maps()
+    original = as_written(Dataset.range(6).map(calling(double)).map(maps[kind]).map(lambda x: x + 1))
+    plan = data.plan(original)
+    assert {"cache", "chunk"} <= rewrites(plan)
+    assert "prefetch" not in rewrites(plan)
+    ds = plan.apply()
+    for epoch in range(2):
+        iterator = iter(ds)
+        for i in range(6):
+            change(100 * (epoch + i))
+            assert int(next(iterator)) == 2 * i + 100 * (epoch + i) + 1
+            time.sleep(0.002)
+
+
+def test_undeclared_python_is_never_called_and_the_plan_says_what_to_declare():
+    calls = []
+
+    def load(x):
+        calls.append(None)
+        return x
+
+    ds = Dataset.range(9).map(calling(load)).map(lambda x: x + 1).cache().batch(2)
+    plan = data.plan(Dataset.range(9).map(calling(load)).batch(2))
+    data.plan(ds), data.lint(ds)
+    assert not calls
+    assert not plan.changes
+    assert all("@stepsight.data.pure on `load`" in reasons(plan, rewrite) for rewrite in ("cache", "parallel-map"))
+
+
+@pytest.mark.parametrize("assume_pure", [False, True])
+def test_a_one_shot_generator_is_not_eaten(assume_pure):
+    rows = iter(range(5))
+    ds = Dataset.from_generator(lambda: rows, output_signature=tf.TensorSpec([], tf.int64)).map(lambda x: x + 1)
+    assert values(data.optimize(ds, assume_pure=assume_pure)) == [1, 2, 3, 4, 5]
+
+
+RNG = np.random.default_rng(0)
+
+
+def rare_noise(x):
+    return x + (np.random.rand() < 1e-9)
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [
+        rare_noise,
+        lambda x: rare_noise(x),
+        lambda x: x + (RNG.random() < 1e-9),
+        lambda x: x + (random.random() < 1e-9),
+        lambda x: x + (np.random.default_rng().random() < 1e-9),
+        lambda x: x + time.perf_counter_ns(),
+    ],
+)
+def test_a_false_claim_of_purity_is_caught_where_it_shows(callback):
+    plan = data.plan(Dataset.range(9).map(calling(callback)), assume_pure=True)
+    assert not plan.changes
+    assert "is not pure" in reasons(plan, "cache")
+
+
+def test_a_generator_seeded_inside_the_callback_is_pure():
+    callback = data.pure(lambda x: np.random.default_rng(x).integers(100))
+    assert "cache" in rewrites(checked_plan(lambda: Dataset.range(9).map(calling(callback))))
+
+
+def test_pure_can_be_declared_on_methods_objects_and_decorated_functions():
+    class Loader:
+        @data.pure
+        def load(self, x):
+            return x
+
+        @data.pure
+        def __call__(self, x):
+            return x
+
+        def other(self, x):
+            return x
+
+    @data.pure
+    @tf.numpy_function(Tout=tf.int64)
+    def decorated(x):
+        return x
+
+    for function in (*map(calling, (Loader().load, Loader(), data.pure(Loader().other), data.pure(abs))), decorated):
+        assert "cache" in rewrites(data.plan(Dataset.range(3).map(function)))
+    assert not data.plan(Dataset.range(3).map(calling(Loader().other))).changes
+
+
+def test_a_static_table_is_no_barrier():
+    table = table_of({"a": 1})
+    assert "cache" in rewrites(checked_plan(lambda: Dataset.from_tensor_slices(["a", "b"]).map(table.lookup)))
+
+
+# Callbacks that write, and ignored errors
+
+
+def add_one(x):
+    x += 1
+    return x
+
+
+@pytest.mark.parametrize("inside", [True, False], ids=["in the pipeline", "added afterwards"])
+def test_a_callback_that_writes_into_its_argument_gets_a_copy(inside):
+    ds = Dataset.range(4).map(lambda i: tf.zeros([64]) * tf.cast(i, tf.float32))
+    write = calling(add_one, tf.float32, [64])
+    plan = data.plan(ds.map(write) if inside else ds)
+    assert "cache" in rewrites(plan)
+    fast = plan.apply() if inside else plan.apply().map(write)
+    assert [np.max(values(fast)) for _ in range(3)] == [1, 1, 1]
+
+
+def test_probing_a_writing_callback_leaves_the_source_alone():
+    source = Dataset.from_tensor_slices(np.zeros((4, 64), np.float32))
+    plan = data.plan(source.map(calling(add_one, tf.float32, [64])), assume_pure=True)
+    assert np.max(values(source)) == 0
+    assert "writes into its argument" in reasons(plan, "cache")
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("fail", [lambda x: 1000 // (x - 450), calling(data.pure(lambda x: 1000 // int(x - 450)))])
+def test_nothing_is_grouped_or_moved_upstream_of_ignore_errors(fail, batched):
+    def build():
+        ds = Dataset.range(500).shuffle(9, seed=1).map(fail)
+        return (ds.batch(7) if batched else ds).ignore_errors()
+
+    assert not rewrites(checked_plan(build)) & {"chunk", "vectorise", "move", "cache"}
+
+
+def test_a_bad_row_beyond_a_take_does_no_harm():
+    checked_plan(lambda: Dataset.range(500).map(lambda x: 1000 // (x - 230)).take(220))
+
+
+def test_moved_shuffle_buffers_count_against_the_budget():
+    def plan_with(buffer):
+        return data.plan(Dataset.range(100).shuffle(buffer).map(lambda i: tf.fill([1000], i)), memory_budget=10**6)
+
+    assert "cache" in rewrites(plan_with(10))
+    assert not rewrites(plan_with(100)) & {"cache", "move"}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "memory.max": "max",
+            "job/memory.max": "5000",
+            "job/memory.current": "3000",
+            "job/memory.stat": "inactive_file 1000",
+        },
+        {"memory/memory.limit_in_bytes": "4000", "memory/memory.usage_in_bytes": "1000"},
+    ],
+    ids=["cgroup v2", "cgroup v1"],
+)
+def test_a_containers_limit_bounds_the_budget(files, tmp_path, monkeypatch):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/meminfo": "MemAvailable: 9999 kB", "proc/self/cgroup": "0::/job/step"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory.available_bytes(tmp_path) == 3000
+    monkeypatch.setattr(memory, "available_bytes", lambda: 3000)
+    assert "cache" not in rewrites(data.plan(Dataset.range(100).map(lambda x: x * 2), memory_budget=10**9))
+
+
+# Planning
+
+
+def test_planning_leaves_the_original_untouched(tmp_path):
+    def build(name):
+        ds = Dataset.range(30).map(lambda x: x * 2).cache(str(tmp_path / name)).shuffle(30, seed=1)
+        return ds.map(lambda x: (x, tf.random.uniform([], seed=2)))
+
+    original = build("planned")
+    data.plan(original), data.lint(original)
+    assert not list(tmp_path.iterdir())
+    assert epochs(original) == epochs(build("fresh"))
+
+
+def test_planning_keeps_no_rows(monkeypatch):
+    samples, calls = [], []
+    collect = probing.Probe.collect
+
+    def watched(self, *arguments, **options):
+        samples.append(weakref.ref(sample := collect(self, *arguments, **options)))
+        return sample
+
+    monkeypatch.setattr(probing.Probe, "collect", watched)
+    plan = data.plan(Dataset.range(30).map(calling(data.pure(lambda x: calls.append(None) or x))))
+    gc.collect()
+    assert samples
+    assert not any(sample() for sample in samples)
+    calls.clear()
+    list(plan.apply())
+    assert len(calls) == 30
+
+
+@data.pure
+def forever():
+    while True:
+        yield 1
+
+
+ENDLESS = {
+    "repeat": lambda: Dataset.range(5).repeat().filter(lambda x: x > 0),
+    "counter": lambda: Dataset.counter(),
+    "generator": lambda: Dataset.from_generator(forever, output_signature=tf.TensorSpec([], tf.int64)),
+    "itertools": lambda: Dataset.from_generator(data.pure(lambda: itertools.count()), tf.int64, ()),
+    "inner repeat": lambda: Dataset.range(2).flat_map(lambda x: Dataset.from_tensors(x).repeat()),
+    "late rows": lambda: Dataset.counter().filter(lambda x: x > 1000),
+}
+
+
+@pytest.mark.parametrize("kind", ENDLESS)
+def test_planning_ends_on_endless_data_and_does_not_cache_it(kind):
+    plan = data.plan(ENDLESS[kind]().map(lambda x: x + 1).batch(4))
+    assert "cache" not in rewrites(plan)
+    assert epochs(plan.apply(), 1, 5) == epochs(ENDLESS[kind]().map(lambda x: x + 1).batch(4), 1, 5)
+
+
+def test_planning_does_not_wait_for_a_row_that_takes_too_long(monkeypatch):
+    monkeypatch.setattr(planning, "MEASURING_SECONDS", 0.3)
+    release, finished = threading.Event(), []
+    plan = data.plan(Dataset.range(3).map(calling(data.pure(lambda x: (release.wait(30), finished.append(1), x)[2]))))
+    assert not finished
+    release.set()
+    assert values(plan.apply()) == [0, 1, 2]
+
+
+def test_a_checkpointable_plan_runs_nothing_and_restores(tmp_path, monkeypatch):
+    def build():
+        table = table_of({str(i): i for i in range(40)})
+        ds = Dataset.range(40).map(lambda i: table.lookup(tf.as_string(i))).shuffle(10, seed=1).batch(4)
+        return data.plan(ds, checkpointable=True)
+
+    monkeypatch.setattr(probing.Probe, "bounded", lambda *_: pytest.fail("it measured"))
+    assert build().changes == build().changes != ()
+    first, second = iter(build().apply()), iter(build().apply())
+    next(first), next(first)
+    tf.train.Checkpoint(iterator=second).restore(tf.train.Checkpoint(iterator=first).save(tmp_path / "at"))
+    assert values(second) == values(first) != []
+
+
+def test_optimize_logs_one_line(caplog):
+    with caplog.at_level(logging.INFO, "stepsight.data"):
+        data.optimize(Dataset.range(9).map(lambda x: x * 2))
+    (message,) = (record.getMessage() for record in caplog.records if record.name == "stepsight.data")
+    assert "cache in memory" in message
+    assert "\n" not in message
+
+
+def test_the_environment_turns_it_off(monkeypatch):
+    monkeypatch.setenv("STEPSIGHT_OPTIMIZE", "0")
+    ds = Dataset.range(9).map(lambda x: x * 2)
+    assert data.optimize(ds) is ds
+
+
+# What Stepsight does not know
+
+
+def test_an_unknown_stage_is_left_with_a_note_and_the_rest_is_improved():
+    plan = checked_plan(lambda: Dataset.range(40).batch(8).rebatch(4).map(calling(double, shape=[4])))
+    assert "RebatchDataset" in plan.notes[0]
+    assert "cache" in rewrites(plan)
+
+
+def test_a_shuffle_behind_an_unknown_stage_is_not_advanced():
+    plan = checked_plan(lambda: Dataset.range(40).shuffle(40, seed=1).batch(8).rebatch(4).map(lambda x: x * 2))
+    assert not plan.changes
+
+
+def test_a_stage_with_a_setting_from_a_later_tensorflow_is_left_alone():
+    def build():
+        ds = Dataset.range(9).map(lambda x: x * 2).batch(2)
+        ds._pad_remainder = True
+        return ds
+
+    assert "_pad_remainder" in checked_plan(build).notes[0]
+
+
+@pytest.mark.parametrize(("module", "name"), [(stacking, "vectorised"), (building, "_issue")])
+def test_a_tensorflow_whose_insides_differ_costs_only_speed(module, name, monkeypatch):
+    def missing(*arguments):
+        raise AttributeError("no such thing any more")
+
+    monkeypatch.setattr(module, name, missing)
+    plan = data.plan(Dataset.range(9).map(lambda x: x * 2))
+    assert "no such thing" in plan.notes[0]
+    assert values(plan.apply()) == list(range(0, 18, 2))
+
+
+# Where the result is used
+
+
+def test_loader_attributes_and_options_are_kept(tmp_path):
+    keras = pytest.importorskip("keras")
+    for i in range(12):
+        (tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+        (tmp_path / "ab"[i % 2] / f"{i}.png").write_bytes(tf.io.encode_png(np.full((5, 5, 3), i, np.uint8)).numpy())
+
+    def build():
+        return keras.utils.image_dataset_from_directory(
+            tmp_path, image_size=(4, 4), batch_size=4, seed=1, verbose=False
+        )
+
+    plan = checked_plan(build)
+    assert "cache" in rewrites(plan)
+    assert (plan.apply().class_names, plan.apply().file_paths) == (["a", "b"], build().file_paths)
+    checked_plan(lambda: as_written(build()))
+
+
+IN_TRAINING = """
+import sys, time, numpy as np, tensorflow as tf, keras
+from stepsight import data
+tf.config.threading.set_inter_op_parallelism_threads(1)
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+wait = data.pure(lambda x: time.sleep(0.002) or x)
+def load(i):
+    return tf.ensure_shape(tf.numpy_function(wait, [i], tf.float32), [])
+def build():
+    rows = tf.data.Dataset.range(4).interleave(
+        lambda k: tf.data.Dataset.range(10 * k, 10 * k + 10, output_type=tf.float32).map(load), 4)
+    return rows.map(load).map(lambda x: (x[None] / 40, x / 20)).shuffle(40, seed=1).batch(8)
+def trained(ds):
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="ones")])
+    model.compile("sgd", "mse")
+    return model.fit(ds, epochs=2, verbose=0, shuffle=False).history
+@tf.function
+def total(ds):
+    result = 0.0
+    for _, y in ds:
+        result += tf.reduce_sum(y * tf.range(8.0))
+    return result
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def shares(ds):
+    return [[y.numpy().tolist() for y in ys.values] for _, ys in strategy.experimental_distribute_dataset(ds)]
+for options in ({}, {"memory_budget": 0, "cache_dir": sys.argv[1]}):
+    plan = data.plan(build(), **options)
+    assert len(plan.changes) > 1 and not any("behave" in note for note in plan.notes), plan
+    assert trained(plan.apply()) == trained(build())
+    assert total(plan.apply()) == total(build())
+    assert shares(plan.apply()) == shares(build())
+"""
+
+
+def test_it_works_in_fit_in_a_function_and_under_a_strategy(tmp_path):
+    pytest.importorskip("keras")
+    (script := tmp_path / "train.py").write_text(IN_TRAINING)
+    done = subprocess.run([sys.executable, script, tmp_path / "cache"], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_inside_a_function_the_dataset_comes_back_as_it_is():
+    @tf.function
+    def total():
+        return data.optimize(Dataset.range(5).map(lambda x: x * 2)).reduce(np.int64(0), lambda a, b: a + b)
+
+    assert int(total()) == 20
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"epochs": 0}, {"epochs": 1.5}, {"tolerance": -1}, {"tolerance": float("nan")}, {"memory_budget": "2GB"},
+     {"assume_pure": "no"}, {"cache_dir": __file__}, {"cache_dir": "s3://bucket/cache"}],
+)  # fmt: skip
+def test_bad_options_are_named(options):
+    with pytest.raises(StepsightError, match=next(iter(options))):
+        data.optimize(Dataset.range(3), **options)
+
+
+def test_something_other_than_a_dataset_is_refused():
+    with pytest.raises(StepsightError, match=r"takes a tf\.data\.Dataset, not list"):
+        data.optimize([1, 2])

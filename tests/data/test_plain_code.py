@@ -1,0 +1,68 @@
+"""The code that a plan prints runs without Stepsight, and yields the same data."""
+
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from data.helpers import Dataset, as_written, epochs
+
+from stepsight import data
+
+ROWS = np.arange(60, dtype=np.float32).reshape(20, 3)
+
+
+@data.pure
+def wait(x):
+    time.sleep(0.001)
+    return x
+
+
+def fetch(x):
+    return tf.ensure_shape(tf.numpy_function(wait, [x], x.dtype), x.shape)
+
+
+def load(x):
+    image = tf.squeeze(tf.exp(x / 60)[None, :, None, None] * tf.ones([1, 3, 2, 1]), axis=0)
+    return {"image": tf.image.random_flip_up_down(image, seed=3), "x": x}
+
+
+def shard(k):
+    return Dataset.range(k).map(fetch)
+
+
+def chunked():
+    return Dataset.from_tensor_slices(ROWS).shuffle(9, seed=1).map(fetch).repeat(2).batch(4, drop_remainder=True)
+
+
+def vectorised():
+    ds = Dataset.from_tensor_slices((ROWS, ROWS[:, 0])).map(lambda x, y: (x * 2, y)).map(lambda x, y: {"z": x - y})
+    return as_written(ds.skip(1).shuffle(9, seed=1))
+
+
+def split():
+    return Dataset.from_tensor_slices(ROWS).map(load).batch(3)
+
+
+def interleaved():
+    return Dataset.range(6).interleave(shard).filter(lambda x: x != 1).enumerate(5).padded_batch(4)
+
+
+def joined():
+    both = Dataset.range(9).map(fetch)
+    return Dataset.zip({"a": both, "b": both.concatenate(Dataset.range(2)).skip(1)}).batch(2)
+
+
+def from_files():
+    files = Dataset.list_files(__file__, seed=1)
+    return files.interleave(tf.data.TextLineDataset).map(tf.strings.split).ragged_batch(16)
+
+
+@pytest.mark.parametrize("build", [chunked, vectorised, split, interleaved, joined, from_files])
+def test_pasted_code_yields_the_same(build, eager):
+    plan = data.plan(build())
+    assert plan.changes
+    assert plan.code.splitlines()[-1] in str(plan)
+    names = {name: value for name, value in globals().items() if name != "data"}
+    exec(plan.code, names)
+    assert epochs(names["ds"]) == epochs(build()), plan.code
