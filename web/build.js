@@ -9,6 +9,8 @@ const outdir = join(root, "../src/stepsight/board/static");
 const entryPoints = [
   { in: "src/board/main.tsx", out: "board" },
   { in: "src/board/board.html", out: "board" },
+  { in: "src/hub/main.tsx", out: "hub" },
+  { in: "src/hub/hub.html", out: "hub" },
   { in: "src/shared/icon.svg", out: "icon" },
 ];
 

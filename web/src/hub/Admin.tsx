@@ -1,0 +1,147 @@
+// The whole hub: users, workspaces, and what is enforced.
+import { Button } from "../shared/controls";
+import { NEW_PASSWORD, PasswordDialog } from "./Account";
+import { call, pathOf, session, useFetched } from "./api";
+import { attempt, confirm, FormDialog, Input, NAME_RULE, open, useDraft } from "./forms";
+import { AuditTable } from "./Reports";
+import { go, link } from "./route";
+import type { Offer, User, Workspace } from "./types";
+import { Badge, capitalised, Heading, PagedTable, Panel, Shown, sizeOf, Table, when } from "./widgets";
+
+export function AdminPage() {
+  const offer = useFetched<Offer>("info");
+  return (
+    <>
+      <Heading
+        title="Admin"
+        about="Mount roots, endpoints, prices, pools and networks are set in the hub's config file."
+      />
+      <Panel title="Users" action={<Button onClick={() => open(<UserDialog />)}>New user</Button>}>
+        <PagedTable<User>
+          path="users"
+          pager="users"
+          empty=""
+          columns={{
+            Name: ({ name }) => name,
+            Standing: ({ admin, disabled }) => (disabled ? "Disabled" : admin ? "Admin" : "User"),
+            Created: ({ created_at }) => when(created_at),
+            Actions: (user) => user.name !== session.value?.user.name && <UserActions user={user} />,
+          }}
+        />
+      </Panel>
+      <Panel title="Workspaces" action={<Button onClick={() => open(<WorkspaceDialog />)}>New workspace</Button>}>
+        <PagedTable<Workspace>
+          path="workspaces"
+          pager="workspaces"
+          empty="There are no workspaces yet."
+          columns={{
+            Name: ({ name }) => <a href={link([name, "instances"])}>{name}</a>,
+            Description: ({ description }) => description,
+            Created: ({ created_at }) => when(created_at),
+            Actions: ({ name }) => (
+              <Button kind="quiet" onClick={() => deleteWorkspace(name)}>
+                Delete
+              </Button>
+            ),
+          }}
+        />
+      </Panel>
+      <Shown of={offer}>
+        {({ limits, pools }) => (
+          <>
+            {pools.length > 0 && (
+              <Panel title="Quota pools">
+                <Table
+                  rows={pools}
+                  columns={{
+                    Name: ({ name }) => name,
+                    Region: ({ region }) => region,
+                    "In use": ({ used }) => sizeOf(used),
+                    Size: ({ total }) => sizeOf(total),
+                  }}
+                />
+              </Panel>
+            )}
+            <Panel title="Limits on this machine">
+              <Limits limits={limits} />
+            </Panel>
+          </>
+        )}
+      </Shown>
+      <Panel title="Audit log of the whole hub">
+        <AuditTable path="audit" withWorkspace />
+      </Panel>
+    </>
+  );
+}
+
+export function Limits({ limits }: { limits: Offer["limits"] }) {
+  return (
+    <Table
+      rows={limits}
+      columns={{
+        Limit: ({ name }) => (name === "cpu" ? "CPU" : capitalised(name)),
+        Enforcement: ({ enforcement }) => <Badge status={enforcement} />,
+        How: ({ detail }) => detail,
+      }}
+    />
+  );
+}
+
+function deleteWorkspace(name: string): void {
+  const consequence = "Its members, datasets and jobs are forgotten. No log file is touched.";
+  confirm("Delete", name, consequence, () => call("DELETE", pathOf("workspaces", name)));
+}
+
+function UserActions({ user }: { user: User }) {
+  const change = (body: Partial<User>) => call("PATCH", pathOf("users", user.name), body);
+  const failure = `Could not change ${user.name}`;
+  const consequence = "They can no longer sign in or use their tokens, and their instances stop.";
+  const toggle = () =>
+    user.disabled
+      ? attempt(failure, change({ disabled: false }))
+      : confirm("Disable", user.name, consequence, () => change({ disabled: true }));
+  return (
+    <div class="actions">
+      <Button kind="quiet" onClick={() => open(<PasswordDialog name={user.name} />)}>
+        Set password
+      </Button>
+      <Button kind="quiet" onClick={() => attempt(failure, change({ admin: !user.admin }))}>
+        {user.admin ? "Remove admin" : "Make admin"}
+      </Button>
+      <Button kind="quiet" onClick={toggle}>
+        {user.disabled ? "Enable" : "Disable"}
+      </Button>
+    </div>
+  );
+}
+
+function UserDialog() {
+  const [draft, bind] = useDraft({ name: "", password: "" });
+  const create = () => call("POST", "users", { ...draft, name: draft.name.trim().toLowerCase() });
+  return (
+    <FormDialog title="New user" action="Create" onSubmit={create}>
+      <Input label="User name" required autofocus {...bind("name")} />
+      <Input label="Password" {...NEW_PASSWORD} {...bind("password")} />
+    </FormDialog>
+  );
+}
+
+export function NewWorkspaceButton() {
+  return (
+    <Button kind="primary" onClick={() => open(<WorkspaceDialog />)}>
+      New workspace
+    </Button>
+  );
+}
+
+function WorkspaceDialog() {
+  const [draft, bind] = useDraft({ name: "", description: "" });
+  const create = () => call("POST", "workspaces", draft).then(() => go([draft.name, "instances"]));
+  return (
+    <FormDialog title="New workspace" action="Create" onSubmit={create}>
+      <Input label="Name" {...NAME_RULE} autofocus {...bind("name")} />
+      <Input label="Description (optional)" {...bind("description")} />
+    </FormDialog>
+  );
+}

@@ -1,0 +1,131 @@
+import type { ComponentChildren } from "preact";
+import { useEffect } from "preact/hooks";
+import { AppBar } from "../shared/AppBar";
+import { Select } from "../shared/controls";
+import { Boundary, Empty } from "../shared/surfaces";
+import { AccountPage, SignIn } from "./Account";
+import { AdminPage, NewWorkspaceButton } from "./Admin";
+import { session, useEvery, useFetched } from "./api";
+import { DatasetPage, DatasetsPage } from "./Datasets";
+import { dialog, open } from "./forms";
+import { ChangeInstancePage, NewInstancePage } from "./InstanceForm";
+import { InstancePage } from "./InstancePage";
+import { InstancesPage } from "./InstanceTable";
+import { JobPage, JobsPage } from "./Jobs";
+import { MembersPage } from "./Members";
+import { AuditPage, UsagePage } from "./Reports";
+import { GLOBAL, go, link, route } from "./route";
+import type { Session, User, Workspace } from "./types";
+import { capitalised, plain, Shown } from "./widgets";
+
+const SECTIONS = ["instances", "jobs", "datasets", "members", "usage", "audit"];
+const LAST_WORKSPACE = "stepsight-workspace";
+
+export function App() {
+  if (session.value === undefined) return <Resuming />;
+  if (session.value === null) return <SignIn />;
+  // The hub sends people here to sign in on their way to a dashboard. Nowhere else is a fit place to go on to.
+  const next = new URLSearchParams(location.search).get("next") ?? "";
+  if (/^\/w(\/\w[\w.-]*){2}\/?$/.test(next)) {
+    location.replace(next + location.hash);
+    return null;
+  }
+  return <Console user={session.value.user} />;
+}
+
+function Resuming() {
+  const fetched = useFetched<Session>("session");
+  useEffect(() => {
+    if (fetched.data) session.value = fetched.data;
+  }, [fetched.data]);
+  return <main>{fetched.error && <Empty title={fetched.error} />}</main>;
+}
+
+function Console({ user }: { user: User }) {
+  const fetched = useEvery<Workspace>("workspaces");
+  const workspaces = fetched.data ?? [];
+  const { path, parts } = route.value;
+  const [first, section = "instances"] = parts;
+  const isGlobal = first === GLOBAL;
+  const usual = workspaces.find(({ name }) => name === sessionStorage.getItem(LAST_WORKSPACE)) ?? workspaces[0];
+  const workspace = first && !isGlobal ? workspaces.find(({ name }) => name === first) : usual;
+  useEffect(() => {
+    if (workspace) sessionStorage.setItem(LAST_WORKSPACE, workspace.name);
+    if (workspace && !first) location.replace(link([workspace.name, "instances"]));
+  }, [workspace, first]);
+  useEffect(() => () => open(null), [path]);
+  const home = workspace ?? usual;
+  const tabs = SECTIONS.filter((name) => home && (name !== "audit" || home.role === "owner")).map((name) => ({
+    title: capitalised(name),
+    href: link([home.name, name]),
+    current: !isGlobal && name === (section === "new" ? "instances" : section),
+  }));
+  if (user.admin)
+    tabs.push({ title: "Admin", href: link([GLOBAL, "admin"]), current: isGlobal && section === "admin" });
+  return (
+    <>
+      <AppBar tabs={tabs}>
+        {home && (
+          <Select
+            label="Workspace"
+            value={home.name}
+            choices={plain(workspaces.map(({ name }) => name))}
+            onChange={(name) => go([name, "instances"])}
+          />
+        )}
+        <a class="button account" href={link([GLOBAL, "account"])} title="Your password and tokens; sign out">
+          {user.name}
+        </a>
+      </AppBar>
+      <main>
+        <Boundary key={path}>
+          {isGlobal ? (
+            globalPage(section, user)
+          ) : workspace ? (
+            workspacePage(workspace, section, parts[2], parts[3])
+          ) : (
+            <Shown of={fetched}>{() => <NoWorkspace user={user} asked={first} />}</Shown>
+          )}
+        </Boundary>
+      </main>
+      {dialog.value}
+    </>
+  );
+}
+
+function globalPage(section: string, user: User): ComponentChildren {
+  if (section === "account") return <AccountPage user={user} />;
+  return section === "admin" && user.admin ? <AdminPage /> : <Empty title="There is no such page" />;
+}
+
+function workspacePage(workspace: Workspace, section: string, name?: string, verb?: string): ComponentChildren {
+  switch (section) {
+    case "instances":
+      if (!name) return <InstancesPage workspace={workspace} />;
+      if (verb === "change") return <ChangeInstancePage workspace={workspace} name={name} />;
+      return <InstancePage workspace={workspace} name={name} />;
+    case "new":
+      return <NewInstancePage workspace={workspace} />;
+    case "jobs":
+      return name ? <JobPage workspace={workspace} id={name} /> : <JobsPage workspace={workspace} />;
+    case "datasets":
+      return name ? <DatasetPage workspace={workspace} name={name} /> : <DatasetsPage workspace={workspace} />;
+    case "members":
+      return <MembersPage workspace={workspace} />;
+    case "usage":
+      return <UsagePage workspace={workspace} />;
+    case "audit":
+      return <AuditPage workspace={workspace} />;
+    default:
+      return <Empty title="There is no such page" />;
+  }
+}
+
+function NoWorkspace({ user, asked }: { user: User; asked?: string }) {
+  return (
+    <Empty title={asked ? `You are in no workspace called ${asked}` : "You are in no workspace yet"}>
+      <p>A workspace holds a team's datasets, jobs and dashboards.</p>
+      {user.admin ? <NewWorkspaceButton /> : <p>Ask one of its owners to add you, as {user.name}.</p>}
+    </Empty>
+  );
+}

@@ -1,0 +1,55 @@
+// The way to a bucket, for a dataset and for a mount alike.
+import { Banner } from "../shared/surfaces";
+import { type Bound, Choice, Input, within } from "./forms";
+import type { Mount, Offer } from "./types";
+
+export function bucketDraft(offer: Offer, saved?: Mount) {
+  return {
+    uri: saved?.uri ?? "",
+    endpoint: saved?.endpoint ?? (offer.endpoints.length === 1 ? offer.endpoints[0].url : ""),
+    region: saved?.bucket_region ?? "",
+    key: "",
+    secret: "",
+    hasKeys: saved?.has_credentials ?? false,
+  };
+}
+type Draft = ReturnType<typeof bucketDraft>;
+
+export function bucketRequest({ uri, endpoint, region, key, secret }: Draft) {
+  const credentials = key ? { access_key_id: key, secret_access_key: secret } : null;
+  return { uri: uri.trim(), endpoint: endpoint || null, bucket_region: region.trim() || null, credentials };
+}
+
+export function BucketFields({ offer, ...bound }: Bound<Draft> & { offer: Offer }) {
+  const [draft, bind] = [bound.value, within(bound)];
+  if (!offer.endpoints.length)
+    return <Banner level="info">An admin has allowed no object store on this hub. Ask for your endpoint.</Banner>;
+  const hasIdentity = offer.endpoints.some(({ url, hub_identity }) => url === draft.endpoint && hub_identity);
+  const placeholder = draft.hasKeys ? "Unchanged" : hasIdentity ? "The hub's own identity" : "";
+  const required = !placeholder || Boolean(draft.key || draft.secret);
+  return (
+    <>
+      <div class="form-row">
+        <Input label="Bucket path" placeholder="s3://bucket/prefix or oss://…" required {...bind("uri")} />
+        <Choice
+          label="Endpoint"
+          choices={offer.endpoints.map(({ url, everyone }) => [url, everyone ? url : `${url} (needs a network)`])}
+          {...bind("endpoint")}
+        />
+        <Input label="Bucket region" placeholder="The endpoint's" {...bind("region")} />
+      </div>
+      <div class="form-row">
+        <Input label="Access key id" placeholder={placeholder} required={required} {...bind("key")} />
+        <Input
+          label="Secret access key"
+          type="password"
+          autocomplete="new-password"
+          hint="Stored encrypted, and never shown again."
+          placeholder={placeholder}
+          required={required}
+          {...bind("secret")}
+        />
+      </div>
+    </>
+  );
+}

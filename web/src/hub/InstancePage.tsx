@@ -1,0 +1,164 @@
+import { Button } from "../shared/controls";
+import { Banner } from "../shared/surfaces";
+import { lifetimes } from "./Account";
+import { describeAutoStop } from "./AutoStop";
+import { call, pathOf, useFetched } from "./api";
+import { Choice, confirm, FormDialog, open, SecretDialog, useDraft } from "./forms";
+import { InstanceActions, isMoving, runningFor } from "./InstanceTable";
+import { link } from "./route";
+import { type Instance, MOUNT_TYPES, type Mount, type Offer, RESOURCE_TYPES, type Workspace } from "./types";
+import {
+  Badge,
+  type Columns,
+  capitalised,
+  Facts,
+  Heading,
+  PagedTable,
+  Panel,
+  Shown,
+  sizeOf,
+  Table,
+  when,
+} from "./widgets";
+
+interface Share {
+  id: string;
+  owner: string;
+  created_at: string;
+  expires_at: string;
+}
+
+export function InstancePage({ workspace, name }: { workspace: Workspace; name: string }) {
+  const path = pathOf("workspaces", workspace.name, "instances", name);
+  return (
+    <Shown of={useFetched<Instance>(path, {}, isMoving)}>
+      {(instance) => (
+        <>
+          <Heading
+            title={name}
+            parent={["Instances", link([workspace.name, "instances"])]}
+            badge={<Badge status={instance.status} />}
+            about={instance.description}
+          >
+            <InstanceActions instance={instance} />
+          </Heading>
+          {instance.reason && (
+            <Banner level={instance.status === "failed" ? "error" : "info"}>{instance.reason}</Banner>
+          )}
+          {instance.warning && <Banner level="warning">{instance.warning}</Banner>}
+          {instance.reminder && <Banner level="warning">{instance.reminder}</Banner>}
+          <div class="side-by-side">
+            <Basics instance={instance} />
+            <Configuration instance={instance} />
+          </div>
+          <Panel title="Mounts">
+            <Table rows={instance.mounts} columns={mountColumns(instance)} />
+          </Panel>
+          {instance.can_manage && <Shares path={`${path}/shares`} />}
+          <Logs key={instance.status} path={`${path}/logs`} />
+        </>
+      )}
+    </Shown>
+  );
+}
+
+function Basics({ instance }: { instance: Instance }) {
+  const facts = {
+    Id: <code>{instance.id}</code>,
+    Owner: instance.owner,
+    "Visible to": instance.visibility === "private" ? "Its owner, and the workspace's owners" : "The whole workspace",
+    Created: when(instance.created_at),
+    Started: when(instance.started_at),
+    "Running for": runningFor(instance),
+  };
+  return (
+    <Panel title="Basic information">
+      <Facts of={facts} />
+    </Panel>
+  );
+}
+
+function Configuration({ instance }: { instance: Instance }) {
+  const { resources, network } = instance;
+  const offer = useFetched<Offer>("info").data;
+  const loose = offer?.limits.filter(({ enforcement }) => enforcement !== "enforced") ?? [];
+  const facts = {
+    Resources: `${RESOURCE_TYPES[resources.type]}: ${sizeOf(resources)}`,
+    "Instance type":
+      resources.instance_type &&
+      `${resources.instance_type}, at ${resources.price_per_hour} ${offer?.currency ?? ""} an hour`,
+    Pool: resources.pool && `${resources.pool}, with priority ${resources.priority} of 9`,
+    Region: instance.region,
+    Network: network ? `${network.name}, subnet ${network.subnet}, security group ${network.security_group}` : "None",
+    "Auto-stop": capitalised(describeAutoStop(instance.auto_stop)),
+    "Will stop": when(instance.stops_at),
+    Limits: loose.length
+      ? `Not fully enforced here: ${loose.map(({ name }) => name).join(", ")}`
+      : offer && "All enforced",
+  };
+  return (
+    <Panel title="Configuration">
+      <Facts of={facts} />
+    </Panel>
+  );
+}
+
+function mountColumns({ workspace, mounts }: Instance): Columns<Mount> {
+  return {
+    Type: ({ type }) => MOUNT_TYPES[type],
+    Source: ({ job, dataset, uri, endpoint }) => {
+      const [section, id] = job ? ["jobs", job] : ["datasets", dataset];
+      return id ? <a href={link([workspace, section, id])}>{id}</a> : `${uri} at ${endpoint}`;
+    },
+    Path: ({ path }) => (path ? <code>{path}</code> : <span class="muted">All of it</span>),
+    ...(mounts.length > 1 ? { "Runs named": ({ name }) => <code>{name}/…</code> } : {}),
+  };
+}
+
+function Shares({ path }: { path: string }) {
+  const revoke = ({ id }: Share) =>
+    confirm("Revoke", "this link", "Whoever has it loses access at once.", () => call("DELETE", `${path}/${id}`));
+  return (
+    <Panel title="Share links" action={<Button onClick={() => open(<ShareDialog path={path} />)}>New link</Button>}>
+      <PagedTable<Share>
+        path={path}
+        empty="None. A link lets someone without an account see this dashboard, and nothing else."
+        columns={{
+          Link: ({ id }) => <code>{id}</code>,
+          "Made by": ({ owner }) => owner,
+          Created: ({ created_at }) => when(created_at),
+          Expires: ({ expires_at }) => when(expires_at),
+          Actions: (share) => (
+            <Button kind="quiet" onClick={() => revoke(share)}>
+              Revoke
+            </Button>
+          ),
+        }}
+      />
+    </Panel>
+  );
+}
+
+function ShareDialog({ path }: { path: string }) {
+  const [{ seconds }, bind] = useDraft({ seconds: String(7 * 86400) });
+  const create = async () => {
+    const { url } = await call<{ url: string }>("POST", path, { expires_in_seconds: Number(seconds) });
+    open(<SecretDialog title="Your share link" secret={location.origin + url} />);
+  };
+  return (
+    <FormDialog title="New share link" action="Create" onSubmit={create}>
+      <p>Anyone who has the link can see this dashboard while it runs.</p>
+      <Choice label="Expires after" choices={lifetimes(1, 7, 30, 365)} {...bind("seconds")} />
+    </FormDialog>
+  );
+}
+
+function Logs({ path }: { path: string }) {
+  return (
+    <Panel title="Logs">
+      <Shown of={useFetched<{ text: string }>(path)}>
+        {({ text }) => (text ? <pre class="plain-text logs">{text}</pre> : <div class="nothing">Nothing yet.</div>)}
+      </Shown>
+    </Panel>
+  );
+}

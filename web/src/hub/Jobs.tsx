@@ -1,0 +1,116 @@
+import { Button, SearchBox } from "../shared/controls";
+import { formatDuration } from "../shared/format";
+import { Banner } from "../shared/surfaces";
+import { call, pathOf, useFetched } from "./api";
+import { confirm } from "./forms";
+import { InstanceTable, NewInstanceLink } from "./InstanceTable";
+import { filter, filters, go, link } from "./route";
+import type { Job, Workspace } from "./types";
+import { Badge, Facts, FilterSelect, Heading, named, PagedTable, Panel, Shown, Table, when } from "./widgets";
+
+const STATES = ["pending", "running", "succeeded", "failed", "cancelled", "lost"];
+
+function lasted({ created_at, ended_at, state }: Job): string {
+  if (!ended_at && state !== "running") return "";
+  return formatDuration(
+    Math.max(Math.round(((ended_at ? Date.parse(ended_at) : Date.now()) - Date.parse(created_at)) / 1000), 0),
+  );
+}
+
+/** As a shell would need it, should someone copy it. */
+const quoted = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+
+export function JobsPage({ workspace }: { workspace: Workspace }) {
+  const query = filters("search", "state");
+  const howTo = (
+    <>
+      <p>There are no jobs yet. To record one, start your training like this:</p>
+      <pre class="plain-text">{`stepsight hub login ${location.origin}\nstepsight hub job run -w ${workspace.name} -- python train.py`}</pre>
+    </>
+  );
+  return (
+    <>
+      <Heading title="Jobs" about="Training that was run on your own machines, and recorded here." />
+      <div class="filters">
+        <SearchBox state={filter("search")} label="Search by name or id" shortcut="/" />
+        <FilterSelect name="state" label="State" choices={named(STATES)} />
+      </div>
+      <PagedTable<Job>
+        path={pathOf("workspaces", workspace.name, "jobs")}
+        query={query}
+        empty={Object.keys(query).length ? "No job matches these filters." : howTo}
+        columns={{
+          Id: ({ id }) => <a href={link([workspace.name, "jobs", id])}>{id}</a>,
+          Name: ({ name }) => name,
+          State: ({ state }) => <Badge status={state} />,
+          Owner: ({ owner }) => owner,
+          Region: ({ region }) => region,
+          Started: ({ created_at }) => when(created_at),
+          "Ran for": lasted,
+        }}
+      />
+    </>
+  );
+}
+
+export function JobPage({ workspace, id }: { workspace: Workspace; id: string }) {
+  const path = pathOf("workspaces", workspace.name, "jobs", id);
+  const remove = () =>
+    confirm("Delete", id, "The hub forgets it. Nothing is stopped, and no log file is touched.", () =>
+      call("DELETE", path).then(() => go([workspace.name, "jobs"])),
+    );
+  return (
+    <Shown of={useFetched<Job>(path)}>
+      {(job) => (
+        <>
+          <Heading
+            title={job.name || id}
+            parent={["Jobs", link([workspace.name, "jobs"])]}
+            badge={<Badge status={job.state} />}
+          >
+            {job.can_manage && <Button onClick={remove}>Delete</Button>}
+            {!job.dashboards_off && job.mounts.length > 0 && (
+              <NewInstanceLink workspace={workspace} on={{ job: id, path: job.mounts[0].path }} />
+            )}
+          </Heading>
+          {job.dashboards_off && <Banner level="warning">{job.dashboards_off}</Banner>}
+          {job.state === "lost" && <Banner level="warning">The machine that runs it has stopped reporting.</Banner>}
+          <div class="side-by-side">
+            <Panel title="Basic information">
+              <Facts
+                of={{
+                  Id: <code>{id}</code>,
+                  Owner: job.owner,
+                  Region: job.region,
+                  Host: job.host,
+                  Started: when(job.created_at),
+                  "Ran for": lasted(job),
+                  "Exit status": job.exit_code?.toString(),
+                  Command: job.command.length > 0 && <code>{job.command.map(quoted).join(" ")}</code>,
+                }}
+              />
+            </Panel>
+            <Panel title="Mounts">
+              <Table
+                rows={job.mounts}
+                empty="None, so the hub cannot reach this job's logs. Give job run a --mount."
+                columns={{
+                  "In the job": (mount) => <code>{mount.path}</code>,
+                  Source: ({ dataset, uri, sub_path }) => (
+                    <>
+                      {dataset ? <a href={link([workspace.name, "datasets", dataset])}>{dataset}</a> : uri}
+                      {sub_path && `/${sub_path}`}
+                    </>
+                  ),
+                }}
+              />
+            </Panel>
+          </div>
+          <Panel title="Instances">
+            <InstanceTable workspace={workspace} query={{ job: id }} empty="No instance shows this job." />
+          </Panel>
+        </>
+      )}
+    </Shown>
+  );
+}
