@@ -1,6 +1,6 @@
 """Records the large, real profiles that the benchmarks read.
 
-    profile_inputs.py tensorflow|torch STEPS FOLDER
+profile_inputs.py tensorflow|torch STEPS FOLDER
 """
 
 import sys
@@ -32,7 +32,7 @@ def record_tensorflow(steps: int, folder: str) -> None:
 
 
 def record_torch(steps: int, folder: str) -> None:
-    """About 1 MB of JSON a step."""
+    """About 0.8 MB of JSON a step."""
     import torch
 
     model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(64)))

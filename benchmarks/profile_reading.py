@@ -66,14 +66,14 @@ def against_xprof(folder: Path) -> bool:
 
 
 def torch_memory(folder: Path) -> bool:
-    _, memory, size = diagnose(recorded(folder, "torch", 540), 540)
+    _, memory, size = diagnose(recorded(folder, "torch", 610), 610)
     print(f"  {memory / size:.2f} times the file's size in memory (target 2)")
     return memory <= 2 * size
 
 
 def growth(folder: Path) -> bool:
     is_linear = True
-    for framework, steps in (("tensorflow", 260), ("torch", 54)):
+    for framework, steps in (("tensorflow", 260), ("torch", 61)):
         small, large = (diagnose(recorded(folder, framework, count), count) for count in (steps, 10 * steps))
         times, sizes = large[0] / small[0], large[2] / small[2]
         print(f"  {times:.1f} times as long for {sizes:.1f} times the size (target: within a quarter of that)")

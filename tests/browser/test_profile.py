@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import stepsight
 
+# The data ends with the last step: TensorFlow can hang at exit while it is still reading ahead through Python.
 FIRST_TIME = """
 import sys, time, tensorflow as tf
 
@@ -16,7 +17,8 @@ def decode(x):
     time.sleep(0.01)
     return x
 
-batches = iter(tf.data.Dataset.range(99).map(lambda x: tf.numpy_function(decode, [x], tf.int64), name="decode").batch(4))
+rows = tf.data.Dataset.range(24).map(lambda x: tf.numpy_function(decode, [x], tf.int64), name="decode")
+batches = iter(rows.batch(4))
 train = tf.function(tf.reduce_sum)
 train(next(batches))
 tf.profiler.experimental.start(sys.argv[1])
@@ -79,7 +81,7 @@ def point_in(page, track, across):
 
 
 def test_the_first_time_path(tmp_path, serve, page):
-    subprocess.run([sys.executable, "-c", FIRST_TIME, tmp_path], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", FIRST_TIME, tmp_path], check=True, capture_output=True, timeout=120)
     (profile,) = stepsight.diagnose(tmp_path).profiles
     page.goto(serve("--logdir", tmp_path).url)
     page.get_by_role("link", name="Profile", exact=True).click()

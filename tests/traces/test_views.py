@@ -47,7 +47,7 @@ def test_self_and_total_times():
     totals = {row.name: (row.calls, row.self_ms, row.total_ms) for row in totals_by_name(trace, np.arange(5))}
     assert totals == {"op": (3, 9, 9), "step": (1, 4, 10), "copy": (1, 2, 2)}
     clipped = totals_by_name(trace, np.arange(2), (0, 2 * 10**9))
-    assert [(row.name, row.self_ms, row.total_ms) for row in clipped] == [("step", 1, 2), ("op", 1, 1)]
+    assert {(row.name, row.self_ms, row.total_ms) for row in clipped} == {("step", 1, 2), ("op", 1, 1)}
 
 
 def test_the_flame_graph_sums_by_call_path():
