@@ -195,33 +195,37 @@ def page(folder: Path, tensorboard: str) -> Iterator[bool]:
 
 
 def live(folder: Path, tensorboard: str) -> Iterator[bool]:
-    runs = write_sweep(folder, runs=50, steps=100, distinct=2)
+    runs = write_sweep(folder, runs=1000, steps=100, distinct=2)
     steps = iter(range(100, 1000))
+
+    def run_of(step: int) -> str:
+        """The six oldest runs by turns, which are the last that a server would think of."""
+        return runs[step % 6]
 
     def delays(has_arrived: Callable[[int], bool], count: int) -> list[float]:
         measured = []
         for _ in range(count):
             time.sleep(random.random())
             step = next(steps)
-            with (folder / runs[0] / FILE).open("ab") as file:
+            with (folder / run_of(step) / FILE).open("ab") as file:
                 file.write(record(scalar_event(TAGS[-1], step, step).SerializeToString()))
             measured.append(timed(lambda step=step: wait_for(lambda: has_arrived(step))))
         return measured
 
     with Server(STEPSIGHT, folder) as ours, Server(tensorboard, folder) as theirs, chromium_page() as new_page:
         for server in (ours, theirs):
-            server.load_seconds(runs, 100)
+            wait_for(lambda server=server: len(json.loads(server.ask(f"{SCALARS}/tags") or "{}")) == len(runs), 0.5)
         tab = new_page()
-        tab.goto(f"http://127.0.0.1:{ours.port}/#scalars&runs={runs[0]}&tags={TAGS[-1]}")
+        tab.goto(f"http://127.0.0.1:{ours.port}/#scalars&runs=run000[0-5]&tags={TAGS[-1]}")
         tab.evaluate(CHARTS_DRAWN)
         before = [server.cpu_seconds() for server in (ours, theirs)]
         time.sleep(20)
         our_cpu, their_cpu = (ours.cpu_seconds() - before[0]) / 20, (theirs.cpu_seconds() - before[1]) / 20
-        painted = """step => document.querySelector('.legend b').textContent == step
+        painted = """step => [...document.querySelectorAll('.legend b')].some(last => last.textContent == step)
             && !document.querySelector('[aria-busy="true"]')"""
-        our_delays = delays(lambda step: tab.evaluate(painted, step), 20)
-        their_delays = delays(lambda step: theirs.points(runs[0])[-1][1] == step, 3)
-    text = f"flush to page: median {median(our_delays):.2f} s, worst {max(our_delays):.2f} s"
+        our_delays = delays(lambda step: tab.evaluate(painted, step), 18)
+        their_delays = delays(lambda step: theirs.points(run_of(step))[-1][1] == step, 3)
+    text = f"1,000 runs, flush to page: median {median(our_delays):.2f} s, worst {max(our_delays):.2f} s"
     yield report(f"{text}; to TensorBoard's server, worst {max(their_delays):.1f} s", max(our_delays) <= 1)
     yield report(
         f"idle with a page open: {our_cpu:.1%} of a core; TensorBoard, no page, {their_cpu:.1%}", our_cpu < 0.03

@@ -154,7 +154,7 @@ def test_a_spent_memory_budget_is_reported(tmp_path):
 
 def test_a_bucket_is_polled_less_when_quiet_and_never_when_unwatched():
     def pause(**state) -> float:
-        return choose_pace(remote=True, growing=True, search=Pass(False, 1, 0.1, 0.01), at_least_s=0, **state).search_s
+        return choose_pace(remote=True, grew=True, search=Pass(False, 1, 0.1, 0.01), at_least_s=0, **state).search_s
 
     assert pause(watched=True, quiet_s=1) == 0.5
     assert pause(watched=True, quiet_s=3600) == 30

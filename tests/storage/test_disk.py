@@ -67,6 +67,16 @@ def test_an_unchanged_folder_of_checkpoints_is_read_once(logs, monkeypatch):
     assert paths(store) == ["run/events", "run/events-2"]
 
 
+@pytest.mark.parametrize("changed", ["run/events", "run/events-2", "events"])
+def test_a_listing_can_tell_that_it_is_outdated(logs, changed):
+    for folder in (logs, logs / "run"):
+        os.utime(folder, (0, 0))
+    listing = open_store(logs).list(wanted)
+    assert not listing.seems_outdated()
+    (logs / changed).write_text("something longer")
+    assert listing.seems_outdated()
+
+
 def test_a_file_system_that_hiccups_deletes_no_runs(logs, monkeypatch):
     def stale(*arguments):
         raise OSError(116, "Stale file handle")

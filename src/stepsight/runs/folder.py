@@ -33,6 +33,7 @@ class Pass(NamedTuple):
     requests: int
     listing_s: float
     listing_cpu_s: float
+    seems_outdated: Callable[[], bool] | None = None
 
 
 class LogFolder:
@@ -77,7 +78,7 @@ class LogFolder:
         if folders is None:
             problems = listing.problems[:MOST_NOTICES]
             self._catalog.report(self.mount.name, tuple(Notice("warning", text) for text in problems))
-        return Pass(changed, listing.requests, *cost)
+        return Pass(changed, listing.requests, *cost, listing.seems_outdated)
 
     def recently_written(self, within_s: float) -> list[str]:
         """Run folders, the latest first."""

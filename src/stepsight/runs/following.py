@@ -6,7 +6,7 @@ import time
 
 from stepsight.runs.catalog import Catalog
 from stepsight.runs.folder import LogFolder, Pass
-from stepsight.runs.pace import Pace, choose_pace, retry_pause
+from stepsight.runs.pace import PEEK_SHARE, Pace, choose_pace, retry_pause
 from stepsight.runs.tracks import Notice
 from stepsight.storage.store import Mount, StoreError
 
@@ -27,7 +27,8 @@ class Follower:
         self._searched_at = float("-inf")
         self._search = Pass(False, 1, 0, 0)
         self._failures = 0
-        self._growing = False
+        self._next_peek_at = 0.0
+        self._grew = False
         self._lately_written: list[str] = []
         self._thread = threading.Thread(target=self._follow, name="stepsight-follow", daemon=True)
         self._current_at: float | None = None
@@ -69,7 +70,9 @@ class Follower:
 
     def _look(self) -> None:
         started, pace = time.monotonic(), self._pace()
-        searching = self._failures > 0 or self.behind_s() is not None or started - self._searched_at >= pace.search_s
+        since_search = started - self._searched_at
+        searching = self._failures > 0 or self.behind_s() is not None or since_search >= pace.search_s
+        searching = searching or (since_search >= pace.early_search_s and self._peek())
         glanced = self._lately_written[: pace.most_glanced]
         if not searching and not glanced:
             return
@@ -87,11 +90,20 @@ class Follower:
             if searching:
                 self._search, self._searched_at = result, time.monotonic()
             if result.changed:
-                self._growing = self._current_at is not None
+                self._grew = self._current_at is not None
                 self._changed_at = time.monotonic()
                 self._lately_written = self._folder.recently_written(GLANCE_WITHIN_S)
         if searching:
             self._current_at = started
+
+    def _peek(self) -> bool:
+        started, started_cpu = time.monotonic(), time.thread_time()
+        if started < self._next_peek_at or self._search.seems_outdated is None:
+            return False
+        outdated = self._search.seems_outdated()
+        cpu_s, wall_s = time.thread_time() - started_cpu, time.monotonic() - started
+        self._next_peek_at = started + max(cpu_s / PEEK_SHARE, 5 * wall_s)
+        return outdated
 
     def _fail(self, text: str) -> None:
         self._failures += 1
@@ -103,7 +115,7 @@ class Follower:
             remote=self._folder.mount.store.remote,
             watched=now - self._watched_at < WATCHED_FOR_S,
             quiet_s=now - self._changed_at,
-            growing=self._growing,
+            grew=self._grew,
             search=self._search,
             at_least_s=self._reload_interval or 0,
         )

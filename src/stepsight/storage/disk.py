@@ -8,7 +8,9 @@ import os
 import stat
 import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from stepsight.storage.store import Entry, Listing, NameFilter, Store, StoreError, readable
@@ -57,6 +59,7 @@ class DiskStore(Store):
     def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
         listing = Listing()
         visited: set[tuple[int, int]] = set()
+        stamps: list[tuple[str, tuple[int, int]]] = []
         # Links wait at the back, so that a folder with two names is listed under its real one.
         waiting = deque([(folder, False)])
         while waiting:
@@ -64,6 +67,7 @@ class DiskStore(Store):
             directory = self._enter(current, linked, visited, listing)
             if directory is None:
                 continue
+            stamps.append((self._prefix + current, directory.stamp))
             inside = f"{current}/" if current else ""
             for name in directory.matching(wanted):
                 if self._only in (None, name):
@@ -71,6 +75,7 @@ class DiskStore(Store):
             if deep and not self._only:
                 waiting.extendleft((inside + name, linked) for name in directory.folders)
                 waiting.extend((inside + name, True) for name in directory.links)
+        listing.seems_outdated = partial(self._has_moved, stamps, listing.entries)
         return listing
 
     def read(self, path: str, start: int, length: int) -> memoryview:
@@ -89,6 +94,15 @@ class DiskStore(Store):
         except OSError as error:
             raise StoreError(f"Cannot read {readable(path)}: {error.strerror}.") from None
         return memoryview(data)
+
+    def _has_moved(self, stamps: Iterable[tuple[str, tuple[int, int]]], entries: Iterable[Entry]) -> bool:
+        look, prefix = os.stat, self._prefix
+        try:
+            return any(look(prefix + entry.path).st_size != entry.size for entry in entries) or any(
+                look(path).st_mtime_ns != modified for path, (_, modified) in stamps
+            )
+        except OSError:
+            return True
 
     def _enter(self, folder: str, linked: bool, visited: set[tuple[int, int]], listing: Listing) -> _Directory | None:
         known = self._directories.get(folder)

@@ -38,6 +38,8 @@ class Listing:
     """What was passed over and why, as sentences for the user."""
     requests: int = 0
     """How many billable requests it took."""
+    seems_outdated: Callable[[], bool] | None = None
+    """Where a store can tell far more cheaply than by listing again. It may miss a change."""
 
 
 class Store(ABC):
