@@ -32,7 +32,7 @@ BUILDERS = {
     "GroupByWindow": lambda: rows().map(tf.range).bucket_by_sequence_length(tf.size, [5], [2, 3]),
     "Batch": lambda: rows().map(tf.range).ragged_batch(4, drop_remainder=True),
     "ParallelBatch": lambda: rows().batch(4, num_parallel_calls=2),
-    "PaddedBatch": lambda: rows().map(tf.range).padded_batch(3, [12], np.int64(-1)),
+    "PaddedBatch": lambda: rows().map(lambda x: {"a": tf.range(x), "b": x}).padded_batch(3, None, np.int64(-1)),
     "SparseBatch": lambda: rows().map(tf.range).sparse_batch(3, [12]),
     "Unbatch": lambda: rows().batch(4).unbatch(),
     "Window": lambda: rows().window(3, 2, 2, True).flat_map(lambda window: window.batch(3)),

@@ -23,7 +23,8 @@ class _Store:
         if self._records is not None:
             yield from self._records
             return
-        kept, size = [], 0
+        kept: list[bytes] = []
+        size = 0
         for record in compute():
             size += len(record)
             if size > self._limit and not self._has_given_up:

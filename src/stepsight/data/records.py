@@ -41,7 +41,7 @@ def through(store: Store, rows: tf.data.Dataset, like: tf.data.Dataset, most_row
         return map(_raise_errors, one_pass())
 
     stream = tf.data.Dataset.from_generator(start, output_signature=tf.TensorSpec([], tf.string))
-    restored = building.with_cardinality_of(like, packing.unpacked(stream, like.element_spec))
+    restored = building.counted_as(like, packing.unpacked(stream, like.element_spec))
     return restored.with_options(like.options())
 
 

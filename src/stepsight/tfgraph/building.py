@@ -15,7 +15,7 @@ from tensorflow.python.data.ops import dataset_ops, random_op
 from tensorflow.python.data.util import nest
 from tensorflow.python.framework import op_def_registry
 
-from stepsight.tfgraph.elements import from_variant, to_element, to_row
+from stepsight.tfgraph.elements import flattened, from_variant, to_element, to_row
 from stepsight.tfgraph.functions import Function, trace
 from stepsight.tfgraph.layouts import LAYOUTS, Layout
 from stepsight.tfgraph.reading import SITE, STANDS_FOR
@@ -126,6 +126,17 @@ def with_cardinality_of(model: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.
     return dataset.apply(tf.data.experimental.assert_cardinality(count))
 
 
+def counted_as(model: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The cardinality of `model`, without asserting it: after an ignored error, the assertion would fail forever."""
+    if (count := int(model.cardinality())) < 0:
+        return dataset
+    # TensorFlow takes this tail for endless, and then the zip for as long as the range. The tail is in fact empty.
+    rows = flattened(dataset)
+    padded = rows.concatenate(rows.take(0).filter(lambda *_: True).repeat())
+    zipped = tf.data.Dataset.zip((padded, tf.data.Dataset.range(count)))
+    return mapped(zipped, trace(lambda *row: list(row[:-1]), zipped.element_spec, dataset.element_spec))
+
+
 def on_own_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
     """Run what is upstream on a private pool. Unlike the option of that name, it leaves the rest alone."""
     variant = tf.raw_ops.PrivateThreadPoolDataset(
@@ -154,7 +165,7 @@ def _issue(stage: Stage, layout: Layout, inputs: Sequence[tf.data.Dataset]) -> t
     module, _, name = f"tensorflow.python.data.{layout.home}".rpartition(".")
     node = object.__new__(getattr(import_module(module), name))
     definition = op_def_registry.get(layout.op)
-    tensor_types = {arg.name: arg.type for arg in definition.input_arg if arg.type}
+    tensor_types = {arg.name: arg.type for arg in definition.input_arg if arg.type and not arg.number_attr}
     accepted = {part.name for part in (*definition.input_arg, *definition.attr)}
 
     vars(node).update(_name=stage.settings.get("name"), _structure=stage.spec, _element_spec=stage.spec)

@@ -27,7 +27,7 @@ def of_parts(parts: Iterable[Any]) -> bytes:
 def of_array(array: np.ndarray[Any, Any]) -> bytes:
     if array.dtype == object:
         return of_parts([array.shape, *array.flat])
-    return of_parts([str(array.dtype), array.shape, hashlib.sha256(array.reshape(-1).copy().view(np.uint8)).digest()])
+    return of_parts([str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).digest()])
 
 
 def of_tensor(tensor: tf.Tensor) -> bytes:

@@ -122,7 +122,7 @@ def _read_source(node: Any, kind: str, label: str) -> Stage:
 
 def _is_enumeration(node: Any) -> bool:
     """`enumerate` zips with a nearly endless range, and hides that behind a rewrite op."""
-    if int(node.cardinality()) < 2**62:
+    if tf.data.INFINITE_CARDINALITY < int(node.cardinality()) < 2**62:
         return False
     return {op.op for op in nodes.of_dataset(node._variant_tensor)} <= {"Const", "RangeDataset", "_Retval"}
 

@@ -54,9 +54,12 @@ def _more_converters() -> Iterator[None]:
     registry = pfor._pfor_converter_registry
     added = [op for op in _TAKE_ANY_SHAPE if op not in registry]
     registry.update(dict.fromkeys(added, _convert_as_it_is))
+    # It logs a traceback for each op that it cannot convert, which here is no fault.
+    was_disabled, tf.get_logger().disabled = tf.get_logger().disabled, True
     try:
         yield
     finally:
+        tf.get_logger().disabled = was_disabled
         for op in added:
             registry.pop(op, None)
 

@@ -37,7 +37,7 @@ def _restarts(subject: Subject, stage: Stage) -> str | None:
     if any(map(repeats, (*stage.walk(), *subject.flow.downstream(stage)))):
         return None
     cause = subject.effects.own(stage, Effect.SEEDED)
-    return cause and f"{cause.deed} from a global or op seed, and starts again with each new iterator"
+    return f"{cause.deed} from a global or op seed, and starts again with each new iterator" if cause else None
 
 
 def _has_fixed_seeds(subject: Subject, stage: Stage) -> str | None:

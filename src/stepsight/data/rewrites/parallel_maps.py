@@ -90,13 +90,14 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
             return _improve_unmeasured(draft, stage, sample, is_parallel)
         return None if is_parallel else "it ran no faster on a sample"
     draft.replace(stage, best.stage)
-    why = f"each row takes {show_seconds(before)}" + (", mostly waiting" if sample.waits else "")
+    why = f"each row takes {show_seconds(before)}" + (", mostly waiting" if best.threads > 1 and sample.waits else "")
     draft.accept(best.rewrite, stage, f"run {stage} {best.how}", why, before / best.seconds)
     return None
 
 
 def _improve_unmeasured(draft: Draft, stage: Stage, sample: Sample | None, is_parallel: bool) -> str | None:
-    waits = sample.waits if sample is not None else calls_python(stage)
+    may_wait = bool(draft.effects.own(stage, Effect.PURE_PYTHON, Effect.FILES))
+    waits = may_wait and sample.waits if sample is not None else calls_python(stage)
     if is_parallel and not (sample is not None and waits):
         return None
     threads = min(_UNMEASURED_THREADS, _most_threads(sample)) if sample else _UNMEASURED_THREADS

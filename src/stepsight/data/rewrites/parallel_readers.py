@@ -102,4 +102,4 @@ def _parallel(stage: Stage, cycle: int, calls: int, buffered: int, ahead: int) -
         "deterministic": "true",
         "name": stage.settings.get("name"),
     }
-    return replace(stage, kind="Interleave", layout="ParallelInterleave", settings=stage.settings | settings)
+    return replace(stage, kind="Interleave", layout="ParallelInterleave", settings={**stage.settings, **settings})

@@ -85,6 +85,8 @@ def _may_fail(stage: Stage) -> bool:
 def _replace(draft: Draft, run: list[Stage]) -> str | None:
     """Returns why not, if the vectorised form is wrong or no faster."""
     source, last = run[0].input, run[-1]
+    if draft.probe.seconds_left <= 0:
+        return draft.why_unmeasured()
     row_bytes = max(draft.sizer.row_bytes(stage) or CHUNK_BYTES for stage in (source, *run))
     if (rows := min(CHUNK_ROWS, int(CHUNK_BYTES // row_bytes))) < _SMALLEST_CHUNK:
         return "its rows are too large to gain from it"

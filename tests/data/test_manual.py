@@ -1,0 +1,25 @@
+import inspect
+import re
+from pathlib import Path
+
+from stepsight import data
+from stepsight.cli.pipeline import command
+
+DOCS = Path(__file__).parents[2] / "docs"
+SOURCE = Path(data.__file__).parent
+
+
+def test_the_reference_has_every_name_option_and_flag():
+    text = (DOCS / "reference-data.md").read_text()
+    functions = [value for name in data.__all__ if inspect.isfunction(value := getattr(data, name))]
+    options = [name for function in functions for name in inspect.signature(function).parameters]
+    flags = [flag for one in command.commands.values() for parameter in one.params for flag in parameter.opts]
+    assert [word for word in (*data.__all__, *options, *flags) if word not in text and word != "target"] == []
+    assert not {path.stem for path in SOURCE.iterdir()} & set(data.__all__)
+
+
+def test_the_manual_has_every_lint_rule():
+    rules = {
+        rule for path in SOURCE.glob("lints/*.py") for rule in re.findall(r'finding\(\s*"(.+?)"', path.read_text())
+    }
+    assert rules == set(re.findall(r"^\| `([a-z-]+)`", (DOCS / "pipelines.md").read_text().split("## Lint")[1], re.M))
