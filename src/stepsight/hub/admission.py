@@ -10,9 +10,10 @@ from stepsight.hub.config import Config, Pool, pick
 from stepsight.hub.database import locked
 from stepsight.hub.errors import ConflictError, ForbiddenError, HubError, listed
 from stepsight.hub.tables import Instance, User
-from stepsight.hub.words import HOLDING, Size
+from stepsight.hub.words import HOLDING, WANTED, Size
 
 LARGEST_FREE = Size.of(2, 4)
+QUEUE_ORDER = (Instance.priority.desc(), Instance.requested_at, Instance.id)
 
 
 def check_entitlement(config: Config, instance: Instance, *users: User) -> None:
@@ -67,13 +68,23 @@ def admit_free(session: Session, config: Config, instance: Instance, caller: Use
     )
 
 
+def overflow(session: Session, pool: Pool) -> list[Instance]:
+    """Those that must go back to the queue because the admin has made the pool smaller."""
+    locked(session, f"pool {pool.name}")
+    admitted = select(Instance).where(Instance.pool == pool.name, Instance.status.in_(WANTED)).order_by(*QUEUE_ORDER)
+    instances, left = list(session.scalars(admitted)), pool.size
+    while instances and instances[0].size.fits(left):
+        left = left.less(instances.pop(0).size)
+    return instances
+
+
 def advance_queue(session: Session, pool: Pool) -> None:
     """Admit by priority and then age. Nothing overtakes, or a stream of small instances would starve a large one."""
     locked(session, f"pool {pool.name}")
     left = pool.size.less(held(session, Instance.pool == pool.name))
     queued = select(Instance).where(Instance.pool == pool.name, Instance.status == "queued")
     ahead = 0
-    for instance in session.scalars(queued.order_by(Instance.priority.desc(), Instance.requested_at, Instance.id)):
+    for instance in session.scalars(queued.order_by(*QUEUE_ORDER)):
         if not ahead and instance.size.fits(left):
             left = left.less(instance.size)
             instance.status, instance.reason = "starting", None

@@ -52,6 +52,8 @@ def relaunch(session: Session, instance: Instance, reason: str | None, *, retry_
 
 
 def stop(session: Session, instance: Instance, reason: str | None = None) -> None:
+    if instance.status == "running":
+        metering.extend(session, [instance.id], time.time())
     if instance.status not in ("stopping", "stopped"):
         _leave(session, instance, "stopping" if instance.status in HOLDING else "stopped", reason)
         instance.started_at = None

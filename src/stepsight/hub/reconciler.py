@@ -7,6 +7,7 @@ either a launch that it can give up for a new generation, or a board that nobody
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import select, update
@@ -18,6 +19,7 @@ from stepsight.hub.config import Config
 from stepsight.hub.database import locked
 from stepsight.hub.errors import HubError
 from stepsight.hub.mounts import sources_of
+from stepsight.hub.sources import Bucket
 from stepsight.hub.state import Hub
 from stepsight.hub.tables import Instance, Job
 from stepsight.hub.words import ACTIVE, WANTED
@@ -106,9 +108,9 @@ class Reconciler:
         instances = session.scalars(select(Instance).where(Instance.status.in_(ACTIVE))).all()
         running = {key.instance_id for key, board in work.boards.items() if board.phase == "running"}
         metering.extend(session, running, work.now)
+        if config is not self._checked:
+            self._apply_config(work, config, instances)
         for instance in instances:
-            if config is not self._checked and instance.status != "stopping":
-                self._plan(work, instance)
             if instance.status in WANTED and instance.launched_at is not None:
                 self._follow(work, instance)
             if (deadline := lifecycle.next_deadline(instance)) and deadline.at <= work.now:
@@ -129,6 +131,29 @@ class Reconciler:
             ):
                 self._launch(work, instance)
         session.execute(update(Job).where(Job.state == "running", Job.lost_at < work.now).values(state="lost"))
+
+    def _apply_config(self, work: _Pass, config: Config, instances: Sequence[Instance]) -> None:
+        """Hold what is already admitted to settings that may have become stricter."""
+        for instance in instances:
+            launch = self._plan(work, instance) if instance.status != "stopping" else None
+            has_rules = launch and any(
+                isinstance(source, Bucket) and source.security_group for source in launch.sources
+            )
+            before = self._checked
+            if (
+                before
+                and instance.status in WANTED
+                and (
+                    (has_rules and before.networks != config.networks)
+                    or not set(before.mount_roots) <= set(config.mount_roots)
+                )
+            ):
+                # Only a launch looks at addresses and folders.
+                lifecycle.relaunch(work.session, instance, "Restarting to take up the admin's new settings.")
+        for pool in config.pools:
+            for instance in admission.overflow(work.session, pool):
+                lifecycle.relaunch(work.session, instance, None)
+                instance.status, instance.started_at = "queued", None
 
     def _follow(self, work: _Pass, instance: Instance) -> None:
         board = work.boards.get(Key(instance.id, instance.generation))

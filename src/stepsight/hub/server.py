@@ -48,7 +48,9 @@ class Flags:
 def serve(flags: Flags) -> None:
     config, data_dir, changed = flags.load_config(), flags.data_dir.resolve(), threading.Event()
     _allow_more_open_files()
-    with contextlib.ExitStack() as cleanup:
+    # Uvicorn passes a signal on once it has finished. Then SIGTERM, too, should run the clean-up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         database, vault = cleanup.enter_context(data_folder.opened(data_dir))
         listener = cleanup.enter_context(_listen(flags.host, flags.port))
         backend = LocalBackend(config.local, data_dir, changed.set)
@@ -58,8 +60,6 @@ def serve(flags: Flags) -> None:
         accounts.ensure_admin(database, next(given), next(given), _announce_secret)
         reconciler = Reconciler(hub, LEASE_HOLDER)
         app = build_app(hub, lambda: reconciler.healthy)
-        # Uvicorn passes a signal on once it has finished. Then SIGTERM, too, should run the clean-up.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=_reload, args=(hub, flags)).start())
         reconciler.start()
         cleanup.callback(reconciler.stop)
@@ -69,8 +69,7 @@ def serve(flags: Flags) -> None:
             reconciler.stop()
             backend.close()
 
-        with contextlib.suppress(KeyboardInterrupt):
-            _Server(_settings(app, config), end_boards).run([listener])
+        _Server(_settings(app, config), end_boards).run([listener])
 
 
 class _Server(uvicorn.Server):

@@ -1,0 +1,191 @@
+"""Runs real hubs, and talks to them as their users do."""
+
+import contextlib
+import itertools
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+from board.launching import STEPSIGHT, eventually
+from runs.events import scalars, write
+
+ADMIN_TOKEN = "the-first-admins-token"
+PASSWORD = "correct horse battery"
+_numbers = itertools.count(1)
+
+
+def own_environment(**more: str) -> dict[str, str]:
+    """Without whatever would point a test at a real hub or store."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "STEPSIGHT_HUB"))} | more
+
+
+class Caller:
+    """Paths are relative to /api/v1 unless they start with a slash."""
+
+    def __init__(self, hub: "RunningHub", name: str, token: str | None) -> None:
+        self.hub, self.name, self.token = hub, name, token
+
+    def send(self, method: str, path: str, body: object = None, *, headers=None, **options: Any) -> httpx.Response:
+        url = self.hub.url + (path if path.startswith("/") else f"/api/v1/{path}")
+        own = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        return self.hub.http.send(httpx.Request(method, url, json=body, headers=own | (headers or {}), **options))
+
+    def do(self, method: str, path: str, body: object = None, **query: object) -> Any:
+        reply = self.send(method, path, body, params=query or None)
+        assert reply.is_success, (reply.status_code, reply.text)
+        return reply.json() if reply.content else None
+
+    def get(self, path: str, **query: object) -> Any:
+        return self.do("GET", path, **query)
+
+    def refused(self, status: int, method: str, path: str, body: object = None) -> str:
+        reply = self.send(method, path, body)
+        assert reply.status_code == status, reply.text
+        return reply.json()["detail"]
+
+
+class Space:
+    """A workspace with the dataset `logs`, whose run `exp/train` has the steps 0 to 9."""
+
+    def __init__(self, hub: "RunningHub", name: str | None = None) -> None:
+        self.hub, self.name = hub, name or f"space{next(_numbers)}"
+        self.path, self.folder = f"workspaces/{self.name}", hub.root / self.name
+        self.instances = f"{self.path}/instances"
+        write(self.folder / "exp/train", scalars(range(10)))
+        hub.admin.do("POST", "workspaces", {"name": self.name})
+        hub.admin.do("POST", f"{self.path}/datasets", {"name": "logs", "uri": self.folder.as_uri()})
+
+    def member(self, role: str, name: str | None = None, password: str | None = None) -> Caller:
+        user = self.hub.user(name, password)
+        self.hub.admin.do("PUT", f"{self.path}/members/{user.name}", {"role": role})
+        return user
+
+    def body(self, name: str = "board", **fields: object) -> dict[str, Any]:
+        return {"name": name, "mounts": [{"type": "dataset", "dataset": "logs", "path": "exp"}], **fields}
+
+    def create(self, name: str = "board", *, by: Caller | None = None, **fields: object) -> Any:
+        return (by or self.hub.admin).do("POST", self.instances, self.body(name, **fields))
+
+    def run(self, name: str = "board", **fields: Any) -> Any:
+        self.create(name, **fields)
+        return self.wait(name, "running")
+
+    def refused(self, status: int, *, by: Caller | None = None, **fields: object) -> str:
+        return (by or self.hub.admin).refused(status, "POST", self.instances, self.body("refused", **fields))
+
+    def state(self, name: str = "board") -> Any:
+        return self.hub.admin.get(f"{self.instances}/{name}")
+
+    def statuses(self) -> dict[str, str]:
+        return {item["name"]: item["status"] for item in self.hub.admin.get(self.instances, page_size=500)["items"]}
+
+    def act(self, verb: str, name: str = "board") -> Any:
+        return self.hub.admin.do("POST", f"{self.instances}/{name}/{verb}")
+
+    def change(self, name: str = "board", **fields: object) -> Any:
+        return self.hub.admin.do("PATCH", f"{self.instances}/{name}", fields)
+
+    def wait(self, name: str, status: str) -> Any:
+        eventually(lambda: self.state(name)["status"], status, 60)
+        return self.state(name)
+
+    def runs(self, name: str = "board") -> list[str]:
+        return sorted(self.hub.admin.get(f"/w/{self.name}/{name}/data/runs"))
+
+    def steps(self, name: str = "board", run: str = "train") -> list[int]:
+        points = self.hub.admin.get(f"/w/{self.name}/{name}/data/plugin/scalars/scalars", run=run, tag="loss")
+        return [step for _, step, _ in points]
+
+    def seconds_billed(self) -> float:
+        return self.hub.admin.get(f"{self.path}/usage", since="2000-01-01T00:00:00Z")["seconds"]
+
+    def clear(self) -> None:
+        for name in self.statuses():
+            self.hub.admin.do("DELETE", f"{self.instances}/{name}")
+
+
+class RunningHub:
+    def __init__(self, folder: Path, config: str = "", **env: str) -> None:
+        self.data, self.root, self._log = folder / "data", folder / "root", folder / "hub.log"
+        for made in (self.data, self.root):
+            made.mkdir(parents=True, exist_ok=True)
+        (self.data / "hub.toml").write_text(config)
+        self.env = own_environment(**{"STEPSIGHT_HUB_ADMIN_TOKEN": ADMIN_TOKEN, **env})
+        self.http = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
+        self.admin, self.stranger = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
+        self.process: subprocess.Popen | None = None
+
+    def start(self) -> None:
+        command = [*STEPSIGHT, "hub", "serve", "--data-dir", self.data, "--port=0", "--mount-root", self.root]
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=self.env)
+        self.printed = ""
+        while not (announced := re.search(r" at (http\S+)/", self.printed)):
+            self.printed += (line := self.process.stdout.readline())
+            assert line, self.stderr
+        self.url = announced[1]
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.communicate(timeout=30)
+        assert self.process.returncode == 0, self.stderr
+
+    def reconfigure(self, config: str) -> None:
+        (self.data / "hub.toml").write_text(config)
+        told = self.stderr.count("\n")
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: self.stderr.count("\n"), told + 1)
+
+    @property
+    def stderr(self) -> str:
+        return self._log.read_text()
+
+    def user(self, name: str | None = None, password: str | None = None) -> Caller:
+        name = name or f"user{next(_numbers)}"
+        self.admin.do("POST", "users", {"name": name, "password": password})
+        return Caller(self, name, self.admin.do("POST", f"users/{name}/tokens", {})["token"])
+
+    def limits(self) -> dict[str, str]:
+        return {limit["name"]: limit["enforcement"] for limit in self.admin.get("info")["limits"]}
+
+
+def processes_of(instance: dict[str, Any]) -> list[psutil.Process]:
+    """Found by the instance's random id in their launch file's path, so orphans count too. The board comes last."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if (words := process.cmdline()) and f"/{instance['id']}-" in words[-1]:
+                found.append((-len(words), process.pid, process))
+    return [process for *_, process in sorted(found)]
+
+
+def boards_of(instance: dict[str, Any]) -> list[psutil.Process]:
+    """Without the sandbox's own processes."""
+    boards = []
+    for process in processes_of(instance):
+        with contextlib.suppress(psutil.Error):
+            boards += [process] * (process.cmdline()[1:3] == ["-P", "-m"])
+    return boards
+
+
+@contextlib.contextmanager
+def running_hub(folder: Path, config: str = "", **env: str) -> Iterator[RunningHub]:
+    hub = RunningHub(folder, config, **env)
+    try:
+        hub.start()
+        yield hub
+    finally:
+        if hub.process and hub.process.poll() is None:
+            hub.stop()
+        hub.http.close()
+    assert "Traceback" not in hub.stderr, hub.stderr

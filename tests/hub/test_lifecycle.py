@@ -1,0 +1,142 @@
+import time
+from datetime import UTC, datetime, timedelta
+
+from board.launching import eventually
+from hub.hubs import boards_of, processes_of
+
+
+def soon(seconds):
+    return (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
+
+
+def test_create_stop_start_and_delete(hub, space):
+    created = space.create(resources={"type": "free"})
+    assert (created["status"], created["running_seconds"], created["url"]) == ("starting", 0, f"/w/{space.name}/board/")
+    space.wait("board", "running")
+    assert space.steps() == list(range(10))
+    (first,) = boards_of(created)
+    eventually(lambda: space.state()["running_seconds"] >= 2, True)
+    assert space.act("start")["running_seconds"] >= 2
+    assert boards_of(created) == [first]
+
+    space.act("stop")
+    assert space.wait("board", "stopped")["running_seconds"] == 0
+    assert processes_of(created) == []
+    assert space.act("stop")["status"] == "stopped"
+    assert hub.admin.send("GET", f"{created['url']}data/runs").status_code == 503
+
+    asked = time.time()
+    space.act("start")
+    assert space.wait("board", "running")["running_seconds"] <= time.time() - asked
+    assert "board" in hub.admin.refused(409, "DELETE", space.path)
+    hub.admin.do("DELETE", f"{space.instances}/board")
+    hub.admin.refused(404, "GET", f"{space.instances}/board")
+    assert space.create()["id"] != created["id"]
+    eventually(lambda: processes_of(created), [])
+
+
+def test_a_workspace_can_go_straight_after_its_last_instance(hub, space):
+    instance = space.run()
+    space.clear()
+    hub.admin.do("DELETE", space.path)
+    eventually(lambda: processes_of(instance), [])
+    assert space.name in {line["workspace"] for line in hub.admin.get("usage")["items"]}
+    hub.admin.do("POST", "workspaces", {"name": space.name})
+    assert hub.admin.get(f"{space.path}/datasets")["total"] == space.seconds_billed() == 0
+
+
+def test_hasty_stops_and_starts_end_in_one_board(space):
+    instance = space.create()
+    for pause in (0, 0.01, 0.03, 0.05, 0.1, 0.2, 0):
+        space.act("stop")
+        space.act("start")
+        time.sleep(pause)
+        assert len(boards_of(instance)) <= 1
+    space.wait("board", "running")
+    assert len(boards_of(instance)) == 1
+    assert space.runs() == ["train"]
+
+
+def test_only_a_change_of_substance_restarts_it(space):
+    instance = space.run()
+    before = boards_of(instance)
+    changed = space.change(description="<b>note</b>", visibility="workspace", mounts=space.body()["mounts"])
+    assert (changed["status"], changed["description"], changed["visibility"]) == ("running", "<b>note</b>", "workspace")
+    assert boards_of(instance) == before
+    space.hub.admin.refused(
+        422, "PATCH", f"{space.instances}/board", {"description": "lost", "auto_stop": {"at": soon(-1)}}
+    )
+    assert space.state()["description"] == "<b>note</b>"
+
+
+def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):
+    instance = space.run()
+    for tries, pause in ((2, 1), (3, 2), (4, 4), (5, 8)):
+        boards_of(instance)[0].kill()
+        killed = time.monotonic()
+        assert space.wait("board", "starting")["reason"] == (
+            f"It was killed by signal 9. Trying again after {pause} s (try {tries} of 5)."
+        )
+        assert space.wait("board", "running")["started_at"] == instance["started_at"]
+        assert time.monotonic() - killed >= pause
+    boards_of(instance)[0].kill()
+    assert space.wait("board", "failed")["reason"] == "It was killed by signal 9. Gave up after 5 tries."
+    assert "killed by signal 9" in space.hub.admin.get(f"{space.instances}/board/logs")["text"]
+    assert space.seconds_billed() < time.time() - datetime.fromisoformat(instance["started_at"]).timestamp() - 15
+    space.act("start")
+    assert space.wait("board", "running")["reason"] is None
+
+
+def test_auto_stop_at_a_time_and_after_a_duration(space):
+    assert "already passed" in space.refused(422, auto_stop={"at": soon(-5)})
+    assert "timezone" in space.refused(422, auto_stop={"at": "2999-01-01T00:00:00"})
+    space.create("timed", auto_stop={"at": (at := soon(2))})
+    space.create("brief", auto_stop={"after_seconds": 2})
+    timed = space.wait("timed", "stopped")
+    assert datetime.now(UTC) >= datetime.fromisoformat(at)
+    assert (timed["reason"], timed["auto_stop"]["at"]) == ("Auto-stopped at the time set.", None)
+    assert space.wait("brief", "stopped")["reason"] == "Auto-stopped after running for 2 seconds."
+    for name in ("timed", "brief"):
+        space.act("start", name)
+    again = space.wait("brief", "running")
+    assert datetime.fromisoformat(again["stops_at"]) - datetime.fromisoformat(again["started_at"]) == timedelta(
+        seconds=2
+    )
+    space.wait("brief", "stopped")
+    assert space.wait("timed", "running")["stops_at"] is None
+
+
+def test_a_person_keeps_it_from_idling_and_a_forgotten_tab_does_not(hub, space):
+    for name in ("used", "forgotten"):
+        space.run(name)
+    for name in ("used", "forgotten"):
+        space.change(name, auto_stop={"idle_seconds": 4})
+
+    def both_tabs():
+        hub.admin.send("POST", f"/w/{space.name}/used/_api/activity")
+        for path in ("", "_api/news", "data/runs"):
+            hub.admin.send("GET", f"/w/{space.name}/forgotten/{path}")
+        return space.statuses()
+
+    eventually(both_tabs, {"used": "running", "forgotten": "stopped"})
+    assert space.wait("used", "stopped")["reason"] == "Auto-stopped after being idle for 4 seconds."
+    assert hub.admin.get(f"{space.path}/audit", action="auto_stop")["total"] == 2
+
+
+def test_the_list_filters_and_pages(hub, space):
+    other = space.member("developer")
+    for name in ("a_1", "ab1", "b2", "B3", "c4"):
+        space.create(name, by=other if name == "c4" else None)
+        space.act("stop", name)
+    space.run("paid", resources={"type": "pay_as_you_go", "instance_type": "small"})
+
+    def names(**query):
+        return [item["name"] for item in hub.admin.get(space.instances, **query)["items"]]
+
+    assert names(page_size=4) + names(page_size=4, page=2) == ["paid", "c4", "B3", "b2", "ab1", "a_1"]
+    assert hub.admin.get(space.instances, page=9)["total"] == 6
+    assert names(search="a_") == ["a_1"]
+    assert names(search="%") == names(dataset="absent") == names(owner="' OR 1=1 --") == []
+    assert names(search="b") == ["B3", "b2", "ab1"]
+    assert names(owner=other.name) == ["c4"]
+    assert names(status="running") == names(resources="pay_as_you_go") == ["paid"]
