@@ -41,9 +41,8 @@ def race(build, folder):
         rounds.append((planning, ours, tuned))
     planning, ours, tuned = map(statistics.median, zip(*rounds, strict=True))
     untuned = seconds_to_read(build(folder, Style(tuned=False)), epochs)
-    print(
-        f"| {build.__name__} | {epochs} | {untuned:.2f} | {tuned:.2f} | {ours:.2f} | {tuned / ours:.1f}x | {planning:.1f} |"
-    )
+    times = " | ".join(f"{seconds:.2f}" for seconds in (untuned, tuned, ours))
+    print(f"| {build.__name__} | {epochs} | {times} | {tuned / ours:.1f}x | {planning:.1f} |")
     comparison = data.compare(plan.apply(), build(folder, Style(tuned=False)), epochs=2)
     checks = {
         "changed the data": comparison.same_shapes if build in RANDOM else comparison.same,

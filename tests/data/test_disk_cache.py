@@ -77,7 +77,6 @@ def in_a_branch(path):
 
 
 # Each takes a folder and a version, 1 or 2, and gives a pipeline, or a pipeline and its depends_on.
-# fmt: off
 DEPENDENCIES = {
     "an op": lambda d, v: numbers().map((lambda x: x + x) if v == 1 else (lambda x: x * x)),
     "a constant": lambda d, v: numbers().map(lambda x: x * v),
@@ -101,12 +100,19 @@ DEPENDENCIES = {
     "records in an interleave": lambda d, v: names(record_file(d, v)).interleave(tf.data.TFRecordDataset),
     "a file read in a map": lambda d, v: names(text_file(d, v)).map(tf.io.read_file),
     "a file read in a branch": lambda d, v: names(text_file(d, v)).map(in_a_branch),
-    "a computed file name": lambda d, v: text_file(d, v) and names("a").map(lambda n: tf.io.read_file(f"{d}/" + n + ".txt")),
-    "a file that a list names": lambda d, v: tf.data.TextLineDataset(write_once(d / "list", text_file(d, v))).map(tf.io.read_file),
+    "a computed file name": lambda d, v: (
+        text_file(d, v) and names("a").map(lambda n: tf.io.read_file(f"{d}/" + n + ".txt"))
+    ),
+    "a file that a list names": lambda d, v: tf.data.TextLineDataset(write_once(d / "list", text_file(d, v))).map(
+        tf.io.read_file
+    ),
     "a new file": lambda d, v: write_once(d / f"{v}.txt", "x") and Dataset.list_files(str(d / "*.txt"), shuffle=False),
     "a file behind a memory cache": lambda d, v: tf.data.TextLineDataset(text_file(d, v)).cache(),
     "a callback's code": lambda d, v: (numbers().map(calling(compiled(f"def f(x): return x + {v}"))), []),
-    "a callback's helper": lambda d, v: (numbers().map(calling(compiled(f"g = lambda x: x + {v}\nf = lambda x: g(x)"))), []),
+    "a callback's helper": lambda d, v: (
+        numbers().map(calling(compiled(f"g = lambda x: x + {v}\nf = lambda x: g(x)"))),
+        [],
+    ),
     "a callback's global": lambda d, v: (numbers().map(calling(compiled("f = lambda x: x * K['k']", K={"k": v}))), []),
     "a callback's closure": lambda d, v: (numbers().map(calling(data.pure(lambda x: x * v))), []),
     "a callback's default": lambda d, v: (numbers().map(calling(data.pure(lambda x, k=v: x * k))), []),
@@ -120,7 +126,6 @@ DEPENDENCIES = {
     "a folder in depends_on": lambda d, v: write_once(d / "deep" / f"{v}", "") and (numbers(), [d]),
     "a pattern in depends_on": lambda d, v: write_once(d / f"{v}.npy", "") and (numbers(), [f"{d}/*.npy"]),
 }
-# fmt: on
 
 
 def files_in(folder):

@@ -49,48 +49,118 @@ def files():
     return Dataset.from_tensor_slices(["a", "b"])
 
 
-# fmt: off
 # The rule, a pipeline with the mistake, and the nearest one without.
 CASES = [
     ("cache-after-random", lambda: rows().map(noise).cache(), lambda: rows().cache().map(noise)),
     ("cache-after-random", lambda: rows().map(flip()).batch(2).cache(), lambda: rows().cache().map(flip())),
-    ("cache-after-random", lambda: rows().map(calling(numpy_noise, tf.float32)).cache(), lambda: rows().map(calling(abs, tf.float32)).cache()),
-    ("cache-after-random", lambda: with_seeds(rows(), rerandomize_each_iteration=True).cache(), lambda: with_seeds(rows()).cache()),
-    ("cache-after-random", lambda: rows().map(noise).batch(4).rebatch(2).cache(), lambda: rows().batch(4).rebatch(2).cache()),
+    (
+        "cache-after-random",
+        lambda: rows().map(calling(numpy_noise, tf.float32)).cache(),
+        lambda: rows().map(calling(abs, tf.float32)).cache(),
+    ),
+    (
+        "cache-after-random",
+        lambda: with_seeds(rows(), rerandomize_each_iteration=True).cache(),
+        lambda: with_seeds(rows()).cache(),
+    ),
+    (
+        "cache-after-random",
+        lambda: rows().map(noise).batch(4).rebatch(2).cache(),
+        lambda: rows().batch(4).rebatch(2).cache(),
+    ),
     ("cache-after-shuffle", lambda: rows().shuffle(5000).cache(), lambda: rows().shuffle(5000).cache().shuffle(5000)),
-    ("cache-after-repeat", lambda: rows().repeat().filter(lambda x: x > 0).cache(), lambda: rows().repeat().take(9).cache()),
+    (
+        "cache-after-repeat",
+        lambda: rows().repeat().filter(lambda x: x > 0).cache(),
+        lambda: rows().repeat().take(9).cache(),
+    ),
     ("cache-never-fills", lambda: rows().cache().batch(2).take(9).repeat(), lambda: rows().take(9).cache()),
     ("cache-never-fills", lambda: rows().cache().repeat().take(9), lambda: rows().cache().repeat().batch(10).take(900)),
     ("cache-never-fills", lambda: rows().cache().take(4999), lambda: rows().cache().take(5000)),
     ("cache-too-large", lambda: rows(10**7).map(lambda x: tf.fill([10**6], x)).cache(), lambda: rows().cache()),
-    ("cache-too-large", lambda: Dataset.range(10**9).map(lambda x: tf.zeros([9999 + x % 2])).cache(), lambda: rows().cache()),
+    (
+        "cache-too-large",
+        lambda: Dataset.range(10**9).map(lambda x: tf.zeros([9999 + x % 2])).cache(),
+        lambda: rows().cache(),
+    ),
     ("unkeyed-file-cache", lambda: rows().cache("somewhere"), lambda: rows().apply(data.cache("somewhere"))),
     ("split-after-shuffle", lambda: rows().shuffle(5000, seed=1).skip(9), lambda: rows().skip(9).shuffle(5000)),
-    ("split-after-shuffle", lambda: rows().shuffle(5000).batch(2).take(9), lambda: rows().shuffle(5000).repeat().take(9)),
+    (
+        "split-after-shuffle",
+        lambda: rows().shuffle(5000).batch(2).take(9),
+        lambda: rows().shuffle(5000).repeat().take(9),
+    ),
     ("split-after-shuffle", lambda: rows().shuffle(5000).take(9), lambda: rows().shuffle(5000, 1, False).take(9)),
     ("split-after-shuffle", lambda: rows().shuffle(5000).shard(2, 0), lambda: rows().shuffle(5000, seed=1).shard(2, 0)),
     ("shuffle-after-batch", lambda: rows().batch(8).shuffle(999), lambda: rows().batch(8).shuffle(999).batch(2)),
-    ("shuffle-after-batch", lambda: rows().padded_batch(8).cache().shuffle(999), lambda: rows().batch(8).unbatch().shuffle(999)),
+    (
+        "shuffle-after-batch",
+        lambda: rows().padded_batch(8).cache().shuffle(999),
+        lambda: rows().batch(8).unbatch().shuffle(999),
+    ),
     ("small-shuffle-buffer", lambda: rows().shuffle(100), lambda: rows(100).shuffle(100)),
-    ("small-shuffle-buffer", lambda: rows().filter(lambda x: x > 0).shuffle(8), lambda: rows().shuffle(5000).shuffle(8)),
-    ("never-reshuffled", lambda: rows().shuffle(5000, 1, False), lambda: rows().shuffle(5000, 1, False).take(99).shuffle(99)),
+    (
+        "small-shuffle-buffer",
+        lambda: rows().filter(lambda x: x > 0).shuffle(8),
+        lambda: rows().shuffle(5000).shuffle(8),
+    ),
+    (
+        "never-reshuffled",
+        lambda: rows().shuffle(5000, 1, False),
+        lambda: rows().shuffle(5000, 1, False).take(99).shuffle(99),
+    ),
     ("repeated-augmentation", lambda: rows().map(seeded_noise), lambda: rows().map(seeded_noise).repeat()),
-    ("repeated-augmentation", lambda: rows().enumerate().map(stateless_noise).repeat(), lambda: rows().repeat().enumerate().map(stateless_noise)),
-    ("repeated-augmentation", lambda: Dataset.zip(Dataset.counter(), rows()).map(stateless_noise), lambda: Dataset.zip(Dataset.counter(), rows().repeat()).map(stateless_noise)),
+    (
+        "repeated-augmentation",
+        lambda: rows().enumerate().map(stateless_noise).repeat(),
+        lambda: rows().repeat().enumerate().map(stateless_noise),
+    ),
+    (
+        "repeated-augmentation",
+        lambda: Dataset.zip(Dataset.counter(), rows()).map(stateless_noise),
+        lambda: Dataset.zip(Dataset.counter(), rows().repeat()).map(stateless_noise),
+    ),
     ("repeated-augmentation", lambda: with_seeds(rows()), lambda: with_seeds(rows(), rerandomize_each_iteration=True)),
     ("repeated-augmentation", lambda: rows().repeat().map(lambda x: stateless_noise(1, x)), lambda: rows().map(flip())),
-    ("frozen-randomness", lambda: rows().map(lambda x: x + jitter()), lambda: rows().map(calling(numpy_noise, tf.float32))),
-    ("frozen-randomness", lambda: rows().map(lambda x: x * random.choice([1, 2])), lambda: rows().map(lambda x: x * np.random.default_rng(1).random())),
-    ("frozen-randomness", lambda: rows().flat_map(lambda x: rows(np.random.randint(1, 4))), lambda: rows().map(lambda x: tf.numpy_function(lambda: np.random.rand(), [], tf.float64))),
-    ("serial-map", lambda: rows().map(calling(abs, tf.float32)), lambda: rows().map(calling(abs, tf.float32), AUTOTUNE)),
+    (
+        "frozen-randomness",
+        lambda: rows().map(lambda x: x + jitter()),
+        lambda: rows().map(calling(numpy_noise, tf.float32)),
+    ),
+    (
+        "frozen-randomness",
+        lambda: rows().map(lambda x: x * random.choice([1, 2])),
+        lambda: rows().map(lambda x: x * np.random.default_rng(1).random()),
+    ),
+    (
+        "frozen-randomness",
+        lambda: rows().flat_map(lambda x: rows(np.random.randint(1, 4))),
+        lambda: rows().map(lambda x: tf.numpy_function(lambda: np.random.rand(), [], tf.float64)),
+    ),
+    (
+        "serial-map",
+        lambda: rows().map(calling(abs, tf.float32)),
+        lambda: rows().map(calling(abs, tf.float32), AUTOTUNE),
+    ),
     ("serial-map", lambda: rows().map(noise), lambda: rows().map(tf.sqrt)),
-    ("serial-reader", lambda: files().interleave(tf.data.TFRecordDataset), lambda: files().interleave(tf.data.TFRecordDataset, num_parallel_calls=AUTOTUNE)),
-    ("serial-reader", lambda: tf.data.TFRecordDataset(["a", "b"]), lambda: tf.data.TFRecordDataset(["a", "b"], num_parallel_reads=2)),
+    (
+        "serial-reader",
+        lambda: files().interleave(tf.data.TFRecordDataset),
+        lambda: files().interleave(tf.data.TFRecordDataset, num_parallel_calls=AUTOTUNE),
+    ),
+    (
+        "serial-reader",
+        lambda: tf.data.TFRecordDataset(["a", "b"]),
+        lambda: tf.data.TFRecordDataset(["a", "b"], num_parallel_reads=2),
+    ),
     ("validation-shuffled", lambda: rows().shuffle(5000), lambda: rows().shuffle(5000, 1, False).take(9)),
     ("validation-augmented", lambda: rows().map(noise), lambda: rows().map(tf.sqrt)),
-    ("validation-augmented", lambda: rows().map(flip()), lambda: Dataset.sample_from_datasets([rows(), rows()], seed=1)),
+    (
+        "validation-augmented",
+        lambda: rows().map(flip()),
+        lambda: Dataset.sample_from_datasets([rows(), rows()], seed=1),
+    ),
 ]
-# fmt: on
 
 
 @pytest.mark.parametrize(("rule", "wrong", "right"), CASES, ids=[case[0] for case in CASES])

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from stepsight.data.effects import BARRIERS, Effects
 from stepsight.data.flow import CACHES, PASSING
+from stepsight.data.logs import log
 from stepsight.tfgraph import building, elements
 from stepsight.tfgraph.elements import Row
 from stepsight.tfgraph.stage import Stage
@@ -90,7 +91,12 @@ class Probe:
             passed = self.sample(stage.input)
             return passed and replace(passed, is_complete=passed.is_complete and stage.kind != "Repeat")
         if stage.identity not in self._samples:
-            found = self._take_sample(stage)
+            try:
+                found = self._take_sample(stage)
+            except (tf.errors.OpError, AttributeError, TypeError, ValueError):
+                # Its files may be missing, or its rows of a kind that has no size. Nothing depends on having a sample.
+                log.debug("could not sample %s", stage, exc_info=True)
+                found = None
             self._samples[stage.identity] = found if found and found.rows else None
         return self._samples[stage.identity]
 

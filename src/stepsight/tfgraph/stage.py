@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph.sites import short_site
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,7 +58,10 @@ class Stage:
     @property
     def source(self) -> str | None:
         """The user's code, as `file:line`."""
-        return self.site or next((function.location for function in self.functions if function.location), None)
+        if self.site is not None:
+            return self.site
+        places = (function.location.rpartition(":") for function in self.functions if function.location)
+        return next((short_site(file, int(line)) for file, _, line in places), None)
 
     def setting(self, name: str) -> Any:
         """A scalar setting as a Python value."""

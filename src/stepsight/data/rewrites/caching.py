@@ -65,7 +65,7 @@ def _cache_near(draft: Draft, end: Stage) -> None:
     obstacles: list[tuple[Stage, str]] = []
     original = draft.root
     for place, shuffles, moves in _places(draft, end):
-        if not any(does_work(stage) for stage in _since_last_cache(place)):
+        if not draft.is_open(place) or not any(does_work(stage) for stage in _since_last_cache(place)):
             continue
         outcome = _obstacle(draft, place) or _insert(draft, place, shuffles, moves)
         if outcome is None:
