@@ -148,6 +148,19 @@ def test_steps_are_inferred_from_ops_that_repeat(diagnose):
     assert (lengths(report), report.profiles[0].steps_inferred) == ([10, 10, 10, 10, 7], True)
 
 
+@pytest.mark.parametrize("fetch", [LOADER, "<built-in function next>"])
+def test_a_librarys_own_next_does_not_split_an_inferred_step(diagnose, fetch):
+    cycle = [
+        ("user_annotation" if fetch == LOADER else "python_function", fetch, 0, 6),
+        ("cpu_op", "aten::mm", 6, 1),
+        ("python_function", "<built-in function next>", 7, 0.01),
+        ("cpu_op", "aten::mm", 8, 1),
+        ("user_annotation", "Optimizer.step#SGD.step", 9, 1),
+    ]
+    report = diagnose([span(kind, name, 10 * n + at, length) for n in range(4) for kind, name, at, length in cycle])
+    assert (lengths(report), round(parts(report)["input"])) == ([10] * 4, 60)
+
+
 def test_if_nothing_repeats_the_capture_is_one_step(diagnose):
     report = diagnose([span("cpu_op", "aten::conv", 0, 30), span("cpu_op", "aten::sum", 35, 5)])
     assert (lengths(report), report.profiles[0].steps_inferred) == ([40], True)

@@ -27,6 +27,7 @@ XPLANE = xspace({"/host:CPU": {"python": [event("train", 10 * step, 9, step_num=
         ("a.pt.trace.json", b"<html>", "it is not JSON"),
         ("a.pt.trace.json", b'{"learning_rate": 1}', "has no traceEvents"),
         ("a.pt.trace.json", kineto([]), "holds no events"),
+        ("a.pt.trace.json", kineto([span("user_annotation", "ProfilerStep#6", 0, 0.05)]), "holds no work"),
         ("a.pt.trace.json", kineto([1, 2]), "not a PyTorch trace"),
         ("a.pt.trace.json", kineto([span("v8", "Script", 0, 1)]), "not one from PyTorch"),
         ("a.pt.trace.json", b'{"traceEvents": [' + b"[" * 10**5 + b"]" * 10**5 + b"]}", "is damaged"),

@@ -83,7 +83,8 @@ class Shelf:
             return list(self._found.values()), self._problems
 
     def _search(self) -> None:
-        found, problems = {}, []
+        found: dict[tuple[str, str], Shelved] = {}
+        problems = []
         for mount, finder in self._finders:
             try:
                 captures, _ = finder.captures()

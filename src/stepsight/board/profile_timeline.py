@@ -103,7 +103,7 @@ def spans(board: Board, query: SpansQuery) -> object:
     trace, index = opened.trace, opened.index
     start, end = _picoseconds(query.start), _picoseconds(max(query.start, query.end))
     kinds: dict[int, int] = {}
-    lanes = []
+    lanes: list[list[float]] = []
     for track, lane in query.lanes:
         if track >= len(index.lanes) or lane >= len(index.lanes[track]):
             lanes.append([])
@@ -111,7 +111,7 @@ def spans(board: Board, query: SpansQuery) -> object:
         blocks = index.blocks(index.lanes[track][lane], start, end, query.pixels)
         keys = (trace.name[blocks.event].astype(np.int64) << 8 | trace.role[blocks.event]).tolist()
         places = [kinds.setdefault(key, len(kinds)) for key in keys]
-        columns = [blocks.start / 1000, blocks.end / 1000, blocks.event, blocks.count, places]
+        columns = (blocks.start / 1000, blocks.end / 1000, blocks.event, blocks.count, np.array(places))
         lanes.append(np.column_stack(columns).ravel().tolist())
     labels = [span_label(trace.names[key >> 8])[:LONGEST_LABEL] for key in kinds]
     return {"lanes": lanes, "labels": labels, "roles": [Role(key & 255).name.lower() for key in kinds]}

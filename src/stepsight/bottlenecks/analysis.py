@@ -16,6 +16,7 @@ from stepsight.model.stage_kinds import LOADERS
 from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace
 
 INPUT_WAIT_PERCENT = 10.0
+STUB_MS = 0.5
 # The stages must account for this much of the wait, or the wait is for something that they do not show.
 EXPLAINED_SHARE = 0.3
 
@@ -60,6 +61,11 @@ class Analysis:
 
     def percent(self, part: str) -> float:
         return 100 * self.ms(part) / self.step_ms
+
+    @property
+    def is_stub(self) -> bool:
+        """PyTorch's schedule writes such a trace when a loop ends just as another cycle begins."""
+        return len(self.numbers) == 1 and self.ms("host") == self.step_ms < STUB_MS
 
     @property
     def verdict(self) -> str:

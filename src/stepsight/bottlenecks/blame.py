@@ -74,6 +74,9 @@ class _Tracer:
             if function > supply:
                 share = min(share, supply / (function + supply))
         own = 0.0 if stage.kind == "Prefetch" else max(0.0, whole * (1 - share) - self._unrecorded(stage, waiting))
+        if stage.function_ps:
+            # Its calls may have queued behind another stage's in the pool that all share.
+            own = min(own, stage.function_ps)
         self.costs[stage] = Cost(own * weight, self._busy(stage), len(self._steps.holding(self._trace, stage.events)))
         for upstream in inputs:
             # Inputs that work at the same time split what they explain.

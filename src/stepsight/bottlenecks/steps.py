@@ -134,11 +134,13 @@ def _inferred_edges(trace: Trace, fetches: Indices) -> Times:
     bursts = repeats.fetch_bursts(trace, fetches, work)
     if len(calls) > 1 and not 1 < len(bursts) < 0.75 * len(calls):
         starts = _with_fetch_before(trace, calls, fetches)
-    elif len(bursts) > 1:
+    # With several fetches to an update, as when gradients are accumulated, the update makes the step.
+    elif len(bursts) > 1 and (len(updates) < 2 or len(bursts) <= len(updates) + 1):
         starts = trace.start[bursts]
     elif len(updates) > 1 and len(work):
         return np.append(
-            min(work[0], trace.start[updates[0]]), [*trace.end[updates[:-1]], _launched_until(trace, updates[-1])]
+            trace.start[np.append(fetches, updates)].min(initial=work[0]),
+            [*trace.end[updates[:-1]], _launched_until(trace, updates[-1])],
         )
     else:
         starts = trace.start[repeats.once_per_cycle(trace, trace.outermost(trace.on_device(None, Role.OP)))]

@@ -17,6 +17,7 @@ _SAME_AS = {
     "EmptySkip": "Skip",
     "MemoryCache": "Cache",
     "FileCache": "Cache",
+    "FromTensor": "Tensor",
     "Csv": "CSV",
 }
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")

@@ -83,7 +83,10 @@ def summarise_capture(
         except UNREADABLE as error:
             problems.append(problem_with(file.trace.path + notes.SUFFIX, error))
         try:
-            hosts.append(analyse(load(file.trace) if load else _read(store, file.trace, progress), noted))
+            analysis = analyse(load(file.trace) if load else _read(store, file.trace, progress), noted)
+            if analysis.is_stub:
+                raise UnreadableError("holds no work: the profiler stopped as soon as it had started.")
+            hosts.append(analysis)
             files.append(readable(file.trace.path))
         except UNREADABLE as error:
             problems.append(problem_with(file.trace.path, error))

@@ -43,8 +43,10 @@ def _events(trace: Trace, process: int, offset_ns: int) -> Iterator[str]:
     for thread, (label, (first, last)) in enumerate(zip(track_labels(trace), bounds, strict=True), 1):
         yield naming("thread", label, thread)
         open_ends: list[int] = []
-        columns = (trace.start[first:last] // 1000, trace.end[first:last] // 1000, trace.name[first:last])
-        for event, (start, end, name) in enumerate(zip(*map(memoryview, columns), strict=True), first):
+        starts, ends = trace.start[first:last] // 1000, trace.end[first:last] // 1000
+        for event, (start, end, name) in enumerate(
+            zip(starts.data, ends.data, trace.name[first:last].data, strict=True), first
+        ):
             while open_ends and open_ends[-1] <= start:
                 open_ends.pop()
             if open_ends and open_ends[-1] < end:

@@ -1,5 +1,7 @@
 """Column work that every importer needs."""
 
+import threading
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,8 +40,13 @@ def look_up(keys: Indices, values: Indices, wanted: Indices, missing: int = -1) 
 
 
 def _searched(keys: Indices, values: Indices, wanted: Indices, missing: int) -> Times:
-    order = np.argsort(keys, kind="stable")
-    places = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    # A search in order stays in the CPU's cache, which more than pays for the sort.
+    order, asked = np.argsort(keys), np.argsort(wanted)
+    ordered = keys[order]
+    firsts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    earliest = np.minimum.reduceat(order, firsts)
+    places = np.empty(len(wanted), np.int64)
+    places[asked] = earliest[np.minimum(np.searchsorted(ordered[firsts], wanted[asked]), len(firsts) - 1)]
     return np.where(keys[places] == wanted, values[places], missing).astype(np.int64, copy=False)
 
 
@@ -49,9 +56,11 @@ class Names:
     def __init__(self) -> None:
         self.texts: list[str] = []
         self._numbers: dict[str, int] = {}
+        self._lock = threading.Lock()
 
     def number(self, text: str) -> int:
-        number = self._numbers.setdefault(text, len(self.texts))
-        if number == len(self.texts):
-            self.texts.append(text)
+        with self._lock:
+            number = self._numbers.setdefault(text, len(self.texts))
+            if number == len(self.texts):
+                self.texts.append(text)
         return number

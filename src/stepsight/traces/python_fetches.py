@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 
-from stepsight.model.notes import FETCH_MARKER
 from stepsight.model.trace import Indices, Role, Trace
 
 NEXT = re.compile(r"\$builtins next|<built-in function next>|.*[ :]__next__")
@@ -19,7 +18,8 @@ CONTEXT_MANAGER = re.compile(r".*[ :]__(enter|exit)__")
 
 def mark_python_fetches(trace: Trace) -> None:
     python = trace.with_role(Role.PYTHON)
-    if not len(python) or FETCH_MARKER in trace.names:
+    # Where the framework or our capture marks fetches, there is no need to guess.
+    if not len(python) or len(trace.with_role(Role.FETCH, Role.GRAPH_FETCH)):
         return
     # contextlib drives its generators with next(), and libraries call it while they trace or dispatch.
     internal = np.concatenate(

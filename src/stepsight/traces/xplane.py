@@ -1,8 +1,10 @@
 """Imports `*.xplane.pb`, which TensorFlow and JAX write."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +20,7 @@ from stepsight.wire import xplane
 LINK_STATS = ("_p", "_pt", "_c", "_ct", "correlation_id")
 MEMORY_STATS = ("allocator_name", "bytes_allocated")
 WANTED_STATS = (*LINK_STATS, *MEMORY_STATS, *STAGE_STATS, *xplane_roles.ROLE_STATS)
+MOST_THREADS = 4
 ACCELERATOR = re.compile(r"/device:((?!CPU|CUSTOM)\w+:\d+)")
 
 
@@ -114,29 +117,41 @@ def _collect(plane: Plane, lines: list[Line], origin_ns: int, into: _Collected, 
     type_ids, type_names = _event_types(plane, device, into)
     wanted = plane.wanted_stats(WANTED_STATS)
     unnamed = into.names.number("(unnamed)")
-    for line in lines:
+
+    def read_line(line: Line) -> tuple[dict[str, Indices], dict[str, Stat]]:
         at, stop = xplane.children(plane.data, line.start, line.end, 4)
         if not len(at):
-            continue
-        (kinds, offset, length), stats = plane.read(at, stop, xspace.EVENT_STATS, wanted, into.texts)
+            return {}, {}
+        (kinds, start, end), stats = plane.read(at, stop, xspace.EVENT_STATS, wanted, into.texts)
         line_start = (line.timestamp_ns - origin_ns) * 1000
-        if max(abs(line_start), -int(offset.min()), int(offset.max()), int(length.max())) > MAX_DURATION_PS:
+        if max(abs(line_start), -int(start.min()), int(start.max()), int(end.max())) > MAX_DURATION_PS:
             raise impossible_times()
-        start = offset + line_start
-        end = start + np.maximum(length, 0)
+        # In place, offsets become starts and lengths ends: fresh memory is the larger cost here.
+        start += line_start
+        np.maximum(end, 0, out=end)
+        end += start
+        stop -= at
         order = columns.span_order(start, end)
-        piece = {"start": start, "end": end, "at": at, "size": (stop - at).astype(np.int32)}
-        piece["name"] = look_up(type_ids, type_names, kinds, unnamed).astype(np.int32)
-        for name, values in piece.items():
-            into.pieces[name].append(values[order])
+        name = look_up(type_ids, type_names, kinds, unnamed).astype(np.int32)
+        piece = {"start": start, "end": end, "at": at, "size": stop.astype(np.int32), "name": name}
         place = np.empty_like(order)
-        place[order] = np.arange(into.offsets[-1], into.offsets[-1] + len(order))
-        for name, stat in stats.items():
-            into.stats[name].append(stat._replace(owners=place[stat.owners]))
-        into.tracks.append(_track(line.name, device))
-        into.planes.append(plane)
-        reached(line.end)
-        into.offsets.append(into.offsets[-1] + len(order))
+        place[order] = np.arange(len(order))
+        return (
+            {key: values[order] for key, values in piece.items()},
+            {key: stat._replace(owners=place[stat.owners]) for key, stat in stats.items()},
+        )
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        for line, (piece, stats) in zip(lines, pool.map(read_line, lines), strict=True):
+            for key, values in piece.items():
+                into.pieces[key].append(values)
+            for key, stat in stats.items():
+                into.stats[key].append(stat._replace(owners=stat.owners + into.offsets[-1]))
+            if piece:
+                into.tracks.append(_track(line.name, device))
+                into.planes.append(plane)
+                into.offsets.append(into.offsets[-1] + len(piece["start"]))
+            reached(line.end)
 
 
 def _event_types(plane: Plane, device: str | None, into: _Collected) -> tuple[Times, Times]:

@@ -8,6 +8,8 @@ from stepsight.model.units import duration
 
 OPTIMIZE = "`stepsight.data.optimize(dataset)` makes such changes where the data stays the same."
 AUTOTUNE = "num_parallel_calls=tf.data.AUTOTUNE"
+# Handing a ready batch over takes a few tenths of a millisecond, which is a large share of a tiny step.
+WARNING_MS = 1.0
 # Prefetching is worth a mention if it would hide this much of the wait.
 WORTH_PREFETCHING = 0.2
 
@@ -29,7 +31,7 @@ def input_wait(analysis: Analysis) -> Finding | None:
     cause, advice = _about_stage(analysis, slow) if slow else ("", _without_stage(analysis))
     return Finding(
         rule="input-wait",
-        severity="warning",
+        severity="warning" if wait_ms >= WARNING_MS or analysis.verdict == "input" else "info",
         evidence=f"{evidence} {cause}".strip(),
         advice=advice,
         source=slow.stage.source if slow else None,

@@ -27,6 +27,9 @@ export interface Hit {
   count: number;
 }
 
+/** By the labels of one answer, then by kind. */
+type Looks = Map<string[], ReturnType<typeof lookOf>[]>;
+
 const LEAST_LABELLED_PX = 24;
 const CHARACTER_PX = 6.2;
 const REACH_PX = 3;
@@ -38,7 +41,7 @@ export function paint(context: CanvasRenderingContext2D, picture: Picture, colou
   const { layout, scroll, width, height } = picture;
   context.font = `11px ${colours.font}`;
   context.textBaseline = "middle";
-  const looks = new Map<string, ReturnType<typeof lookOf>>();
+  const looks: Looks = new Map();
   // Pinned rows go last, over those that scroll beneath them.
   for (const row of [...layout.rows].sort((a, b) => Number(a.pinned) - Number(b.pinned))) {
     const top = topOf(row, scroll);
@@ -66,20 +69,24 @@ function paintLane(
   { numbers, labels, roles }: LaneBlocks,
   y: number,
   colours: Palette,
-  looks: Map<string, ReturnType<typeof lookOf>>,
+  looks: Looks,
 ): void {
   const search = picture.search.toLowerCase();
+  const known = looks.get(labels) ?? [];
+  looks.set(labels, known);
+  let fill = "";
   for (let at = 0; at < numbers.length; at += BLOCK) {
     const left = Math.max(-1, xOf(picture, numbers[at] + host.offset));
     const right = Math.min(picture.width + 1, xOf(picture, numbers[at + 1] + host.offset));
     if (right < 0 || left > picture.width) continue;
-    const [count, label, role] = [numbers[at + 3], labels[numbers[at + 4]], roles[numbers[at + 4]]];
-    const look = looks.get(role + label) ?? lookOf(role, label, colours);
-    looks.set(role + label, look);
-    const text = label.toLowerCase();
-    const isFaded = search && count === 1 && !text.includes(search) && !search.endsWith(text);
+    const [count, kind] = [numbers[at + 3], numbers[at + 4]];
+    const label = labels[kind];
+    known[kind] ??= lookOf(roles[kind], label, search, colours);
+    const look = known[kind];
+    const isFaded = look.isFaded && count === 1;
     const width = right - left;
-    context.fillStyle = look.colour;
+    // Setting a style parses it, which would be most of the cost.
+    if (fill !== look.colour) context.fillStyle = fill = look.colour;
     context.globalAlpha = isFaded ? 0.12 : width < 3 || count > 1 ? 0.8 : look.alpha;
     // A merged block is lower than a span, so that it is not taken for one.
     const inset = count > 1 ? 4 : 0;
@@ -87,7 +94,7 @@ function paintLane(
     if (count === 1 && width > LEAST_LABELLED_PX) {
       const room = Math.floor((width - 8) / CHARACTER_PX);
       context.globalAlpha = isFaded ? 0.4 : 1;
-      context.fillStyle = colours.text;
+      context.fillStyle = fill = colours.text;
       context.fillText(
         label.length > room ? `${label.slice(0, room - 1)}…` : label,
         left + 4,
@@ -155,8 +162,9 @@ export function hitAt(picture: Picture, x: number, y: number): Hit | null {
 export function prepare(canvas: HTMLCanvasElement | null, width: number, height: number) {
   const context = canvas?.getContext("2d");
   if (!canvas || !context || !width) return null;
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
-  context.scale(devicePixelRatio, devicePixelRatio);
+  const [across, down] = [width, height].map((size) => Math.round(size * devicePixelRatio));
+  if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
+  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  context.clearRect(0, 0, width + 1, height + 1);
   return context;
 }

@@ -21,7 +21,7 @@ interface Wanted {
 }
 
 // What lies just outside is fetched too, so that a small move draws at once.
-const MARGIN = 0.25;
+const MARGIN = 0.2;
 const MARGIN_PX = 150;
 const COARSEST = 1.3;
 
