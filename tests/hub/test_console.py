@@ -50,7 +50,7 @@ def view(page):
 
 
 def expect_last_step(board, step):
-    """The cursor starts at the last point, and its readout gives that point's step."""
+    """As the readout gives it, with the cursor at the chart's right end."""
     board.get_by_role("article", name="loss").locator(".plot").focus()
 
     def readout():
@@ -63,7 +63,7 @@ def expect_last_step(board, step):
 def test_an_instance_of_each_mount_type_from_sign_in_to_restart(page, complaints, hub, space, minio):
     user = space.member("developer", password=PASSWORD)
     job = user.do("POST", f"{space.path}/jobs", {"name": "tuning", "mounts": [{"path": "/out", "dataset": "logs"}]})
-    minio.bucket.put(f"team/exp/train/{FILE}", scalars(range(21)))
+    minio.bucket.put(f"team/exp/train/{FILE}", scalars(range(6)))
     sign_in(page, complaints, hub.url, user.name)
 
     page.get_by_role("link", name="New instance").click()
@@ -72,8 +72,8 @@ def test_an_instance_of_each_mount_type_from_sign_in_to_restart(page, complaints
     press(page, "Create and start")
     with view(page) as board:
         expect_last_step(board, 9)
-        write(space.folder / "exp/train", scalars(range(10, 58)))
-        expect_last_step(board, 57)
+        write(space.folder / "exp/train", scalars(range(10, 14)))
+        expect_last_step(board, 13)
 
     page.goto(f"{hub.url}/#/{space.name}/new")
     page.get_by_label("Object store").check()
@@ -81,9 +81,9 @@ def test_an_instance_of_each_mount_type_from_sign_in_to_restart(page, complaints
     fill(page, access_key_id=minio.key, secret_access_key=minio.secret)
     press(page, "Create and start")
     with view(page) as board:
-        expect_last_step(board, 20)
-        minio.bucket.put(f"team/exp/train/{FILE}", scalars(range(43)))
-        expect_last_step(board, 42)
+        expect_last_step(board, 5)
+        minio.bucket.put(f"team/exp/train/{FILE}", scalars(range(12)))
+        expect_last_step(board, 11)
 
     page.get_by_role("link", name="Jobs").click()
     page.get_by_role("link", name=job["id"]).click()
@@ -96,7 +96,7 @@ def test_an_instance_of_each_mount_type_from_sign_in_to_restart(page, complaints
     page.get_by_label("Pay as you go").check()
     press(page, "Create and start")
     with view(page) as board:
-        expect_last_step(board, 57)
+        expect_last_step(board, 13)
 
     expect(page.get_by_text("Stop it when you are done")).to_be_visible()
     press(page, "Auto-stop")

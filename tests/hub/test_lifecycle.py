@@ -81,7 +81,8 @@ def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):
         assert time.monotonic() - killed >= pause
     boards_of(instance)[0].kill()
     assert space.wait("board", "failed")["reason"] == "It was killed by signal 9. Gave up after 5 tries."
-    assert "killed by signal 9" in space.hub.admin.get(f"{space.instances}/board/logs")["text"]
+    log = space.hub.admin.get(f"{space.instances}/board/logs")["text"]
+    assert log.count("hub: Running.\n") == log.count("hub: It was killed by signal 9.\n") == 5
     assert space.seconds_billed() < time.time() - datetime.fromisoformat(instance["started_at"]).timestamp() - 15
     space.act("start")
     assert space.wait("board", "running")["reason"] is None

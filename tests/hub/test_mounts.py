@@ -70,6 +70,17 @@ def test_a_dataset_must_be_a_folder_under_a_mount_root(hub, space, outside):
     assert "must look like" in refusal("https://logs.test/a")
 
 
+def test_a_mount_root_may_hold_the_data_folder_which_stays_out_of_reach(hub, space):
+    write(hub.data / "logs", scalars(range(2)))
+    hub.reconfigure(f'mount_roots = ["{hub.data}"]\n{CONFIG}')
+    hub.admin.do("POST", f"{space.path}/datasets", {"name": "inside", "uri": str(hub.data / "logs")})
+    own = hub.admin.refused(422, "POST", f"{space.path}/datasets", {"name": "own", "uri": str(hub.data)})
+    assert "own data folder" in own
+    space.run(mounts=[mount("", "inside")])
+    hub.reconfigure(CONFIG)
+    assert "outside the admin's mount roots" in space.wait("board", "failed")["reason"]
+
+
 def test_folders_may_have_any_printable_name(hub, space):
     write(folder := space.folder / "my logs, 100% é#1?", scalars(range(2)))
     for name, uri in (("encoded", folder.as_uri()), ("typed", f"file://{folder}"), ("bare", str(folder))):

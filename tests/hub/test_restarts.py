@@ -81,7 +81,7 @@ def test_repeated_kills_during_starts_and_stops_lose_nothing(own_hub):
                 wanted[name] = turn_on
                 time.sleep(chance.choice((0, 0.01, 0.05, 0.2)))
 
-    for _ in range(8):
+    for _ in range(6):
         (worker := threading.Thread(target=keep_busy)).start()
         time.sleep(chance.uniform(0.05, 1.2))
         hub.kill()

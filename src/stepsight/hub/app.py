@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import IntegrityError, OperationalError
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -55,7 +55,7 @@ def build_app(hub: Hub | None, is_healthy: Callable[[], bool] = lambda: True) ->
     )
     app.state.hub = hub
     app.add_middleware(_ProtectiveHeaders)
-    for kind in (HubError, RequestValidationError, HTTPException, OperationalError, ClientDisconnect):
+    for kind in (HubError, RequestValidationError, HTTPException, IntegrityError, OperationalError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
 
     def add(path: str, need: Need, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
@@ -104,6 +104,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
         status, headers, message = error.status_code, dict(error.headers or {}), error.detail
     elif isinstance(error, RequestValidationError):
         status, message = 422, _explain(request, error)
+    elif isinstance(error, IntegrityError):
+        status, message = 409, "Another request changed this at the same moment. Try again."
     elif isinstance(error, OperationalError):
         status, message = 503, f"The hub's database cannot be used just now: {error.orig}."
     message = message.encode(errors="backslashreplace").decode()

@@ -14,7 +14,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from stepsight.hub import admission, audit, lifecycle, metering
-from stepsight.hub.backends.base import Key, Launch, Observation
+from stepsight.hub.backends.base import LONGEST_LOG, Key, Launch, Observation, log_line
 from stepsight.hub.config import Config
 from stepsight.hub.database import locked
 from stepsight.hub.errors import HubError
@@ -172,11 +172,11 @@ class Reconciler:
             if work.now - (instance.launched_at or 0) > STEADY_AFTER_S:
                 instance.crashes = 0
         elif work.now - (instance.launched_at or 0) > LONGEST_START_S:
-            instance.log = board.log
+            _keep_log(instance, board.log)
             self._fail(work, instance, f"It did not start within {LONGEST_START_S // 60} minutes. {board.reason or ''}")
 
     def _handle_end(self, work: _Pass, instance: Instance, board: Observation) -> None:
-        instance.log = board.log
+        _keep_log(instance, board.log)
         instance.crashes += 1
         if board.hopeless:
             self._fail(work, instance, str(board.reason))
@@ -189,10 +189,10 @@ class Reconciler:
             _record(work, instance, "restart_instance")
 
     def _finish_stopping(self, work: _Pass, instance: Instance) -> None:
-        if board := work.boards.get(Key(instance.id, instance.generation)):
-            instance.log = board.log
         if instance.id in work.alive:
             return
+        if board := work.boards.get(Key(instance.id, instance.generation)):
+            _keep_log(instance, board.log)
         instance.status = "stopped"
         if instance.name is None:
             work.session.delete(instance)
@@ -223,9 +223,13 @@ class Reconciler:
 
     def _fail(self, work: _Pass, instance: Instance, reason: str) -> None:
         lifecycle.fail(work.session, instance, reason.strip())
-        if reason not in instance.log:
-            instance.log += f"hub: {reason}\n"
+        if not instance.log.endswith(f"{reason}\n"):
+            _keep_log(instance, log_line(reason))
         _record(work, instance, "fail_instance")
+
+
+def _keep_log(instance: Instance, text: str) -> None:
+    instance.log = (instance.log + text)[-LONGEST_LOG:]
 
 
 def _record(work: _Pass, instance: Instance, action: str) -> None:

@@ -49,8 +49,10 @@ class Folder:
         if not self.mount_roots:
             raise HubError("This hub has no mount roots, so it reads no folders. An admin adds one with --mount-root.")
         # Checked first, so that the answer tells nothing of what exists elsewhere.
-        if not any(real.is_relative_to(_real(root)) for root in self.mount_roots) or real.is_relative_to(self.data_dir):
+        if not any(real.is_relative_to(_real(root)) for root in self.mount_roots):
             raise HubError(f"{self.root} lies outside the admin's mount roots: {listed(self.mount_roots)}.")
+        if real == self.data_dir or real.is_relative_to(self.data_dir / "run"):
+            raise HubError(f"{self.root} is the hub's own data folder.")
         if not _real(f"{real}/{self.path}").is_relative_to(real):
             raise HubError(f"The path {self.path!r} leads out of {self.root} by a symbolic link.")
         try:

@@ -74,7 +74,7 @@ def create_instance(call: Call, body: NewInstance) -> InstanceView:
         instance.region = call.config.region(body.region or editing.default_region(call, instance)).name
         return instance
 
-    call.target, call.detail = body.name, body.resources.type
+    call.target, call.detail = body.name, body.resources.type.replace("_", "-")
     _rehearse(call, build())
     call.begin_writing()
     call.session.add(instance := build())
@@ -160,6 +160,6 @@ def delete_instance(call: Call) -> None:
 
 @routes.get(ONE + "/logs", Need.MEMBER)
 def get_instance_logs(call: Call) -> Logs:
-    """The end of what its last board printed."""
+    """The end of what its boards have printed, across restarts."""
     board = call.hub.backend.observe().get(Key(call.instance.id, call.instance.generation))
-    return Logs(text=board.log if board and board.log and call.instance.launched_at else call.instance.log)
+    return Logs(text=call.instance.log + (board.log if board and board.phase != "ended" else ""))

@@ -1,10 +1,18 @@
 """What the reconciler asks of a place where boards run. No verb waits for a board."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from stepsight.hub.sources import Source
 from stepsight.hub.words import Size
+
+LONGEST_LOG = 32 << 10
+
+
+def log_line(text: str) -> str:
+    """The hub's own remark in a board's log."""
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())} UTC, hub: {text}\n"
 
 
 class Key(NamedTuple):

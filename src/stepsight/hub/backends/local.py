@@ -9,7 +9,7 @@ import stat
 import subprocess
 import threading
 from collections.abc import Callable
-from importlib.util import cache_from_source
+from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
 import stepsight
@@ -96,6 +96,7 @@ def _end_leftovers(run_dir: Path) -> None:
 
 def _compile_board(home: Path) -> None:
     """Some installers leave compiling to the first import, and a sandboxed board could never save the result."""
-    source = Path(stepsight.__file__).parent / "board/server.py"
-    if not Path(cache_from_source(str(source))).exists() and os.access(source.parent, os.W_OK):
+    sources = [Path(stepsight.__file__).parent / "board/server.py"]
+    sources += (Path(spec.origin) for spec in map(find_spec, ("numpy", "uvicorn")) if spec and spec.origin)
+    if any(not Path(cache_from_source(str(one))).exists() and os.access(one.parent, os.W_OK) for one in sources):
         subprocess.run([*PYTHON, "-c", IMPORT_BOARD], env=environment(home), capture_output=True)

@@ -8,6 +8,7 @@ import http.client
 import json
 import logging
 import os
+import re
 import selectors
 import shutil
 import signal
@@ -22,7 +23,7 @@ from typing import IO, Annotated, Any
 
 import msgspec
 
-from stepsight.hub.backends.base import Launch, Observation
+from stepsight.hub.backends.base import LONGEST_LOG, Launch, Observation, log_line
 from stepsight.hub.backends.confinement import Confinement
 from stepsight.hub.backends.relay import RuledBucket, relaying
 from stepsight.hub.backends.sandbox import PYTHON, environment
@@ -32,10 +33,11 @@ from stepsight.model.text import printable
 from stepsight.storage.store import StoreError, StoreRefusedError
 
 BOARD_MODULE = "stepsight.board"
-ANSWERS_WITHIN_S = 60
+STARTS_WITHIN_S, ANSWERS_WITHIN_S = 60, 20
 ASK_WHILE_STARTING_S, ASK_WHILE_RUNNING_S = 0.02, 1.0
 STATUS_WITHIN_S = 5
-LOG_BYTES = 32 << 10
+# It names a socket that nobody else can reach, and a key to press.
+GREETING = re.compile(rb"^Stepsight \S+ at unix:.*\n", re.M)
 LONGEST_STATUS = 16 << 20
 LONGEST_WARNING = 1000
 # The rest of its memory is for Python, for answering queries and for reading traces.
@@ -68,7 +70,8 @@ class BoardProcess:
         self._output = b""
         self._has_turn = False
         self._stopped = threading.Event()
-        # Guards `_process`, which is None unless its id is still ours to signal.
+        self._launching = False
+        # Guards `_launching`, and `_process`, which is None unless its id is still ours to signal.
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self.seen = Observation("starting")
@@ -76,7 +79,12 @@ class BoardProcess:
 
     def stop(self) -> None:
         """A board writes nothing that matters, so it is given no time."""
-        self._stopped.set()
+        with self._lock:
+            self._stopped.set()
+            if not self._launching and self.seen.phase != "ended":
+                # It holds nothing yet, and its thread may be stuck on a bucket or a disk that does not answer.
+                self.seen = Observation("ended", "Stopped.", log=log_line("Stopped."))
+                self._wake()
         self._kill()
 
     def _kill(self) -> None:
@@ -96,7 +104,7 @@ class BoardProcess:
         except Exception as error:
             logger.exception("Launching %s failed", self._label)
             reason = f"Launching failed with {type(error).__name__}. This is a bug; the hub's log has the details."
-        self._note(f"hub: {reason}\n".encode(errors="replace"))
+        self._note(log_line(reason).encode(errors="replace"))
         self.seen = Observation("ended", printable(reason), hopeless, log=self.seen.log)
         self._wake()
 
@@ -114,8 +122,10 @@ class BoardProcess:
         ]
         while not self._has_turn and not self._stopped.is_set():
             self._has_turn = self._turns.acquire(timeout=0.05)
-        if self._stopped.is_set():
-            return "Stopped.", False
+        with self._lock:
+            if self._stopped.is_set():
+                return "Stopped.", False
+            self._launching = True
         prefix = self._confinement.prefix(self._label, self._launch.size, folders, self._private, self._home)
         with subprocess.Popen(
             [*prefix, *PYTHON, "-m", BOARD_MODULE, str(self._write_launch_file(mounts))],
@@ -135,9 +145,9 @@ class BoardProcess:
                 self._kill()
                 with self._lock:
                     self._process = None
-        if not answered:
-            return f"It did not answer for {ANSWERS_WITHIN_S} s.", self.seen.phase == "starting"
-        return self._explain(process.returncode)
+        if not answered and self._has_turn:
+            return f"It did not start answering within {STARTS_WITHIN_S} s.", True
+        return self._explain(process.returncode) if answered else ("It stopped answering.", False)
 
     def _open_folder(self, source: Folder, folders: dict[Path, int], cleanup: contextlib.ExitStack) -> dict[str, Any]:
         real = source.check()
@@ -176,7 +186,7 @@ class BoardProcess:
             selector.register(output, selectors.EVENT_READ)
             while not self._stopped.is_set():
                 if selector.select(max(ask_at - time.monotonic(), 0)):
-                    if not (piece := os.read(output.fileno(), LOG_BYTES)):
+                    if not (piece := os.read(output.fileno(), LONGEST_LOG)):
                         return self._await_exit()
                     self._note(piece)
                 if time.monotonic() < ask_at:
@@ -184,7 +194,7 @@ class BoardProcess:
                 if status := self._ask():
                     answered_at = time.monotonic()
                     self._take(status)
-                elif time.monotonic() - answered_at > ANSWERS_WITHIN_S:
+                elif time.monotonic() - answered_at > (STARTS_WITHIN_S if self._has_turn else ANSWERS_WITHIN_S):
                     return False
                 ask_at = time.monotonic() + (ASK_WHILE_STARTING_S if self._has_turn else ASK_WHILE_RUNNING_S)
         return True
@@ -215,6 +225,7 @@ class BoardProcess:
         self.seen = Observation("running", warning, False, f"unix:{self._socket}", status.last_activity, before.log)
         if before.phase == "starting":
             self._give_up_turn()
+            self._note(log_line("Running.").encode())
             (self._private / "launch.json").unlink(missing_ok=True)
             self._wake()
 
@@ -224,7 +235,7 @@ class BoardProcess:
             self._turns.release()
 
     def _note(self, piece: bytes) -> None:
-        self._output = (self._output + piece)[-LOG_BYTES:]
+        self._output = GREETING.sub(b"", self._output + piece)[-LONGEST_LOG:]
         self.seen = replace(self.seen, log=printable(self._output.decode(errors="replace"), keep_newlines=True))
 
     def _explain(self, status: int) -> tuple[str, bool]:

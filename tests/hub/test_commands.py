@@ -1,0 +1,168 @@
+"""`stepsight hub ...`, as real processes."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from board.launching import STEPSIGHT
+from hub.hubs import PASSWORD, own_environment
+from runs.events import FILE, scalars
+
+from stepsight.cli.hub import command
+from stepsight.hub.app import build_app
+from stepsight.hub.config import Config, load_config
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture(scope="module")
+def config(minio):
+    return f'endpoints = [{{ url = "{minio.endpoint}" }}]'
+
+
+class Terminal:
+    def __init__(self, folder, **env):
+        self.folder, self.env = folder, own_environment(XDG_CONFIG_HOME=str(folder), **env)
+
+    def __call__(self, line, *more, status=0, typed=""):
+        words = [*STEPSIGHT, "hub", *line.split(), *map(str, more)]
+        run = subprocess.run(words, input=typed, capture_output=True, text=True, env=self.env, cwd=self.folder)
+        assert (run.returncode, "Traceback" in run.stderr) == (status, False), run.stderr
+        self.stderr = run.stderr
+        return json.loads(run.stdout) if "--json" in words else run.stdout
+
+
+@pytest.fixture
+def admin(hub, space, tmp_path):
+    env = {"STEPSIGHT_HUB_URL": hub.url, "STEPSIGHT_HUB_TOKEN": hub.admin.token, "STEPSIGHT_HUB_WORKSPACE": space.name}
+    return Terminal(tmp_path, **env)
+
+
+def test_a_new_member_signs_in_and_runs_an_instance(hub, space, admin, tmp_path):
+    admin("user create newcomer", typed=f"{PASSWORD}\n")
+    admin("member set newcomer developer")
+    user = Terminal(tmp_path)
+    user("instance list --url", hub.url, status=2)
+    assert f"stepsight hub login {hub.url}" in user.stderr
+    user("login --user newcomer", hub.url, typed=f"{PASSWORD}\n")
+    assert (tmp_path / "stepsight/hub.json").stat().st_mode & 0o077 == 0
+    user("info --url", hub.url.replace("127.0.0.1", "localhost"), status=2)  # The token is for one address.
+    user("dataset create mine", space.folder / "exp")
+    assert user("instance create board --dataset mine --instance-type small") == (
+        f"board is running at {hub.url}/w/{space.name}/board/\n"
+    )
+    assert "set auto-stop" in user.stderr
+    user("instance change board --stop-idle 1h30m --description", "\x1b[2Jnote")
+    assert user("instance change board --stop-after 2d --json")["auto_stop"] == {
+        "at": None,
+        "after_seconds": 172_800,
+        "idle_seconds": 5400,
+    }
+    assert "\\x1b[2Jnote" in user("instance show board")
+    assert hub.stranger.get(user("share create board").strip().removeprefix(hub.url) + "data/runs") == ["train"]
+    assert user("instance stop board") == "board is stopped.\n"
+    assert user("instance change board --free --no-auto-stop --json")["resources"]["type"] == "free"
+    assert re.search(r"^board +stopped +newcomer", user("instance list"), re.M)
+    assert user("usage --json")["cost"] > 0
+    user("audit", status=2)
+    assert "Only an owner" in user.stderr
+    user("logout")
+    assert hub.admin.get("users/newcomer/tokens")["items"] == []
+
+
+def test_a_failed_start_is_status_2_and_mends(admin, space, minio):
+    minio.bucket.put(f"a/{FILE}", scalars(range(2)))
+    admin("instance create board --bucket s3://logs/a --access-key-id", minio.key, typed="wrong\n", status=2)
+    assert "the secret key is wrong" in admin.stderr
+    admin("instance change board --bucket s3://logs/a --access-key-id", minio.key, typed=minio.secret)
+    assert admin("instance start board --json")["status"] == "running"
+    assert "the secret key is wrong" in admin("instance logs board")
+
+
+def test_job_run_records_a_command_and_passes_its_status_and_signals_on(admin, space):
+    script = "import os, sys; print(os.environ['STEPSIGHT_JOB_ID'], sys.argv[1], input()); sys.exit(3)"
+    job, *rest = admin("job run --", sys.executable, "-c", script, "--help", typed="typed\n", status=3).split()
+    assert rest == ["--help", "typed"]
+    record = admin("job show --json", job)
+    assert (record["state"], record["exit_code"], record["command"][-1]) == ("failed", 3, "--help")
+    admin(f"instance create board --job {job}:{space.folder}/exp")
+    assert space.runs() == ["train"]
+
+    words = [
+        *STEPSIGHT,
+        "hub",
+        "job",
+        "run",
+        "--mount",
+        "/out=logs:exp",
+        "sh",
+        "-c",
+        "sleep 0.3; echo up; exec sleep 60",
+    ]
+    with subprocess.Popen(words, env=admin.env, stdout=subprocess.PIPE) as runner:
+        runner.stdout.readline()
+        assert admin("job list --state running --json")[0]["mounts"][0]["sub_path"] == "exp"
+        runner.terminate()
+    assert (runner.returncode, admin("job list --limit 1 --json")[0]["state"]) == (143, "cancelled")
+    admin("job run -- no-such-program", status=2)
+    assert len(admin("job list --json")) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("instance create a", "--dataset, --job or --bucket"),
+        ("instance create a --dataset logs --pool p --free", "only one of"),
+        ("instance create a --dataset logs --priority 3", "--priority does not go with free"),
+        ("instance create a --dataset logs --stop-after 90", "is not a duration"),
+        ("instance delete ../../x", "holds a slash"),
+        ("info --url hub.test", "address looks like"),
+    ],
+)
+def test_bad_usage_names_the_cause(admin, line, message):
+    admin(line, status=2)
+    assert message in admin.stderr
+
+
+def test_a_port_that_is_taken_or_silent_is_named(admin, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        admin("serve --data-dir data --port", port, status=2)
+        assert f"port {port}: Address already in use" in admin.stderr
+    admin(f"info --url http://127.0.0.1:{port}", status=2)
+    assert "Cannot reach a hub" in admin.stderr
+
+
+def test_talking_to_a_hub_needs_no_extra():
+    check = "import sys, stepsight.cli.hub; sys.exit(bool({'fastapi', 'pydantic', 'sqlalchemy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def leaves(group, prefix=""):
+    for name, member in group.commands.items():
+        yield from leaves(member, f"{name} ") if isinstance(member, click.Group) else [(prefix + name, member)]
+
+
+def test_the_reference_lists_every_command_flag_route_field_and_key():
+    reference = (DOCS / "reference-hub.md").read_text()
+    wanted = {f"`{name}" for name, _ in leaves(command)}
+    wanted |= {flag for _, leaf in leaves(command) for one in leaf.params for flag in one.opts if flag.startswith("-")}
+    description = build_app(None).openapi()
+    for path, methods in description["paths"].items():
+        short = path.removeprefix("/api/v1").replace("/workspaces/{workspace}/", "…/")
+        wanted |= {f"`{method.upper()} {short}`" for method in methods}
+    schema = Config.model_json_schema()
+    wanted |= {f"`{key}`" for model in (schema, *schema["$defs"].values()) for key in model["properties"]}
+    wanted |= {f"`{key}`" for key in description["components"]["schemas"]["InstanceView"]["properties"]}
+    assert sorted(text for text in wanted if text not in reference) == []
+
+
+def test_the_manuals_config_is_valid(tmp_path):
+    (example,) = re.findall(r"```toml\n(.*?)```", (DOCS / "hub.md").read_text(), re.S)
+    (path := tmp_path / "hub.toml").write_text(example.replace("/data", str(tmp_path)))
+    assert load_config(path).networks[0].security_groups[0].allow[0].ports == [9000]

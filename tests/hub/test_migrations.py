@@ -1,0 +1,99 @@
+"""A database that any release wrote must open whole in this one.
+
+`released/` holds, for each revision, what a hub at that revision wrote. These files never change: with a new
+revision, add one with `python -m hub.write_released` in tests/.
+"""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from hub.hubs import PASSWORD, running_hub
+from hub.write_released import KEY, KEYS, RELEASED
+
+from stepsight.hub.database import MIGRATIONS, Database
+from stepsight.hub.tables import Table
+from stepsight.hub.vault import Vault
+from stepsight.model.errors import StepsightError
+
+REVISIONS = [script.revision for script in ScriptDirectory(str(MIGRATIONS)).walk_revisions()]
+
+
+def restored(folder: Path, revision: str) -> Database:
+    folder.mkdir(exist_ok=True)
+    (folder / "secret.key").write_bytes(KEY)
+    with closing(sqlite3.connect(folder / "hub.db")) as connection:
+        connection.executescript((RELEASED / f"{revision}.sql").read_text())
+    return Database(folder / "hub.db")
+
+
+def contents(database: Database) -> dict[tuple[str, str], list[str]]:
+    """Every value, by table and column."""
+    with closing(sqlite3.connect(database.path)) as connection:
+        assert connection.execute("PRAGMA foreign_key_check").fetchall() == []
+        columns = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
+        return {
+            (table, column): sorted(map(repr, connection.execute(f'SELECT "{column}" FROM "{table}"')))
+            for table, column in connection.execute(columns).fetchall()
+            if table != "alembic_version"
+        }
+
+
+def with_another_revision(tmp_path: Path, *statements: str) -> Path:
+    scripts = shutil.copytree(MIGRATIONS, tmp_path / "scripts")
+    header = f"import sqlalchemy as sa\nfrom alembic import op\nrevision, down_revision = 'next', {REVISIONS[0]!r}"
+    (scripts / "versions/next.py").write_text("\n    ".join([f"{header}\ndef upgrade():", *statements]))
+    return scripts
+
+
+@pytest.mark.parametrize("revision", [None, *REVISIONS])
+def test_migrations_arrive_at_the_tables_that_the_code_uses(tmp_path, revision):
+    database = restored(tmp_path, revision) if revision else Database(tmp_path / "hub.db")
+    database.migrate()
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_released_database_keeps_every_value_and_is_served(tmp_path, revision):
+    database = restored(tmp_path / "data", revision)
+    before = contents(database)
+    assert [key for key, values in before.items() if not values] == []
+    database.migrate()
+    assert before.items() <= contents(database).items()
+    with running_hub(tmp_path, STEPSIGHT_HUB_ADMIN_TOKEN="") as hub:
+        assert hub.stranger.send("POST", "session", {"name": "developer", "password": PASSWORD}).is_success
+        instances = {item["name"]: item for item in hub.admin.get("workspaces/vision/instances")["items"]}
+        assert [mount["type"] for mount in instances["paid"]["mounts"]] == ["dataset", "job", "object_store"]
+        assert (instances["pooled"]["owner"], instances["pooled"]["resources"]["priority"]) == ("developer", 7)
+        assert hub.admin.get("usage", since="2000-01-01T00:00:00Z", until="2999-01-01T00:00:00Z")["cost"] > 0
+    (sealed,) = (value.strip("(',)") for value in before["mounts", "sealed_keys"] if "None" not in value)
+    assert Vault(KEY).unseal(sealed) == KEYS
+
+
+def test_rebuilding_a_table_keeps_the_rows_that_refer_to_it(tmp_path):
+    before = contents(database := restored(tmp_path, REVISIONS[0]))
+    rebuilding = "with op.batch_alter_table('instances', recreate='always') as t: t.add_column(sa.Column('x', sa.Text))"
+    database.migrate(with_another_revision(tmp_path, rebuilding))
+    assert before.items() < contents(database).items()
+    with pytest.raises(StepsightError, match="written by a newer Stepsight"):
+        database.migrate()
+
+
+def test_a_migration_that_breaks_off_changes_nothing(tmp_path):
+    before = contents(database := restored(tmp_path, REVISIONS[0]))
+    with pytest.raises(ZeroDivisionError):
+        database.migrate(with_another_revision(tmp_path, "op.drop_table('shares')", "1 / 0"))
+    assert contents(database) == before
+
+
+def test_a_file_that_is_no_database_is_left_alone(tmp_path):
+    (path := tmp_path / "hub.db").write_text("notes" * 100)
+    with pytest.raises(StepsightError, match="file is not a database"):
+        Database(path).migrate()
+    assert path.read_text() == "notes" * 100

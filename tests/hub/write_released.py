@@ -1,0 +1,59 @@
+"""Uses a real hub until every table has rows, and saves its database under its revision in `released/`."""
+
+import base64
+import sqlite3
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from hub.hubs import PASSWORD, Space, running_hub
+
+RELEASED = Path(__file__).with_name("released")
+KEY = base64.urlsafe_b64encode(b"a key for these test files only.")
+KEYS = {"access_key_id": "an-id", "secret_access_key": "a-secret"}
+CONFIG = """
+    endpoints = [{ url = "http://127.0.0.1:1" }]
+    pools = [{ name = "lab", vcpus = 4, memory_gib = 8, users = ["developer"] }]
+    [[networks]]
+    name = "lab"
+    subnets = [{ name = "a", cidr = "10.0.0.0/24" }]
+    security_groups = [{ name = "open", allow = [{ cidr = "127.0.0.0/8" }] }]
+"""
+
+
+def fill(space: Space) -> None:
+    hub, developer = space.hub, space.member("developer", "developer", PASSWORD)
+    for password in (PASSWORD, "wrong"):
+        hub.stranger.send("POST", "session", {"name": "developer", "password": password})
+    fields = {"command": ["python", "train.py"], "mounts": [{"path": "/out", "dataset": "logs"}]}
+    job = developer.do("POST", f"{space.path}/jobs", {"name": "train", "state": "failed", "exit_code": 1, **fields})
+    pooled, stops = {"type": "quota", "pool": "lab", "priority": 7}, {"at": "2999-01-01T00:00:00Z", "idle_seconds": 60}
+    space.run("pooled", by=developer, resources=pooled, auto_stop=stops, description="Größe")
+    developer.do("POST", f"{space.instances}/pooled/shares", {})
+    network = {"name": "lab", "subnet": "a", "security_group": "open"}
+    space.run("paid", resources={"type": "pay_as_you_go", "instance_type": "small"}, network=network)
+    time.sleep(1)
+    space.act("stop", "paid")
+    space.wait("paid", "stopped")
+    bucket = {"type": "object_store", "uri": "s3://logs/team", "credentials": KEYS}
+    space.change(
+        "paid", mounts=[*space.body()["mounts"], {"type": "job", "job": job["id"], "path": "/out/exp"}, bucket]
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        (data := Path(scratch, "data")).mkdir()
+        (data / "secret.key").write_bytes(KEY)
+        with running_hub(Path(scratch), CONFIG) as hub:
+            fill(Space(hub, "vision"))
+        with closing(sqlite3.connect(data / "hub.db")) as database:
+            (revision,) = database.execute("SELECT version_num FROM alembic_version").fetchone()
+            dump = "\n".join(database.iterdump()).replace(scratch, "/srv/hub")
+    with (RELEASED / f"{revision}.sql").open("x") as file:
+        file.write("".join(f"{line.rstrip()}\n" for line in dump.splitlines()))
+
+
+if __name__ == "__main__":
+    main()
