@@ -94,6 +94,8 @@ class Draft:
         for index, change in enumerate(self.changes):
             if id(change) in self._unmeasured:
                 self.changes[index] = replace(change, gain=self._unmeasured[id(change)][1]())
+        # These refer back to the draft, which would keep its sampled rows until the next garbage collection.
+        self._unmeasured.clear()
 
     def decline(self, rewrite: str, stage: Stage, what: str, why: str) -> None:
         self.declined.append(Declined(rewrite=rewrite, what=what, why=why, source=stage.source))
