@@ -29,6 +29,9 @@ NETWORK = '[[networks]]\nname = "n"\nsubnets = [{ name = "a", cidr = "10.0.0.0/2
         (NETWORK + 'security_groups = [{ name = "g", allow = [{ cidr = "x" }] }]', "security_groups[0].allow[0].cidr"),
         ("[local]\nsandbox = true", "local.sandbox: Input should be 'auto', 'required' or 'off'"),
         ("regions = []", "regions: List should have at least 1 item"),
+        ('currency =\N{NO-BREAK SPACE}"EUR"', "column 11). The character there is a no-break space."),
+        ("currency = \N{LEFT DOUBLE QUOTATION MARK}EUR", "is a left double quotation mark"),
+        ('currency = "EUR"\rregions = []', "lone carriage return"),
         ("currency = EUR", "is not valid TOML: Invalid value (at line 1"),
     ],
 )

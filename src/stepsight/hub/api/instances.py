@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Query
 from pydantic import BaseModel
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import selectinload
 
 from stepsight.hub import admission, lifecycle
@@ -41,7 +41,6 @@ class Logs(BaseModel):
 def list_instances(call: Call, query: Annotated[InstanceFilter, Query()]) -> Page[InstanceView]:
     """Those that you can see, newest first."""
     found = select(Instance).where(visible_instances(call), *containing(Instance.name, query.search))
-    mounting = select(InstanceMount.instance_id)
     if query.status:
         found = found.where(Instance.status == query.status)
     if query.resources:
@@ -49,13 +48,17 @@ def list_instances(call: Call, query: Annotated[InstanceFilter, Query()]) -> Pag
     if query.owner:
         found = found.where(Instance.owner_id.in_(select(User.id).where(User.name == query.owner)))
     if query.job:
-        found = found.where(Instance.id.in_(mounting.where(InstanceMount.job_id == query.job)))
+        found = found.where(_mounting(InstanceMount.job_id == query.job))
     if query.dataset:
-        named = mounting.join(Dataset).where(Dataset.workspace_id == call.workspace.id, Dataset.name == query.dataset)
-        found = found.where(Instance.id.in_(named))
+        named = select(Dataset.id).where(Dataset.workspace_id == call.workspace.id, Dataset.name == query.dataset)
+        found = found.where(_mounting(InstanceMount.dataset_id == named.scalar_subquery()))
     found = found.order_by(Instance.created_at.desc(), Instance.id)
     loading = selectinload(Instance.mounts), selectinload(Instance.owner)
     return paged(call.session, found, query, lambda instance: instance_view(call, instance), *loading)
+
+
+def _mounting(which: ColumnElement[bool]) -> ColumnElement[bool]:
+    return Instance.id.in_(select(InstanceMount.instance_id).where(which))
 
 
 @routes.post(ALL, Need.DEVELOPER, slow=True)
