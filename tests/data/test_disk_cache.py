@@ -244,16 +244,16 @@ from stepsight import data
 
 @data.pure
 def load(x):
-    if x == 700 and os.environ["ROLE"] == "killed":
+    if x == 700 and os.getenv("ROLE") == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
-    if x == 700 and os.environ["ROLE"] == "paused":
+    if x == 700 and os.getenv("ROLE") == "paused":
         print("half way", flush=True)
         input()
-    if os.environ["ROLE"] == "reader":
+    if os.getenv("ROLE") == "reader":
         raise RuntimeError("the entry was not used")
     return x * len({"a", "b"})
 
-if os.environ["ROLE"] == "reader":
+if os.getenv("ROLE") == "reader":
     tf.data.Dataset.range(2).map(lambda x: tf.numpy_function(lambda y: y, [x], tf.int64))
 ds = tf.data.Dataset.range(1000).map(lambda x: tf.ensure_shape(tf.numpy_function(load, [x], tf.int64), []))
 assert list(ds.apply(data.cache(sys.argv[1], depends_on=[])).as_numpy_iterator()) == list(range(0, 2000, 2))

@@ -187,3 +187,13 @@ def test_a_sound_pipeline_and_its_optimised_form_have_no_findings():
 def test_an_unknown_role_is_refused():
     with pytest.raises(StepsightError, match="role"):
         data.lint(rows(), role="test")
+
+
+def test_a_callback_defined_inside_the_map_is_random_and_not_frozen():
+    def augment(x):
+        def draw():
+            return np.random.rand()
+
+        return tf.numpy_function(draw, [], tf.float64)
+
+    assert [found.rule for found in data.lint(rows().map(augment, AUTOTUNE).cache())] == ["cache-after-random"]

@@ -94,6 +94,7 @@ class Writer:
             _try_lock(self._file)
             self._file.write(_MARK)
             self.add(json.dumps(description).encode())
+            self._file.flush()
         except OSError:
             self.discard()
             raise

@@ -128,6 +128,17 @@ def looks_endless(generator: Any) -> bool:
     return any(all(step.opname not in returns for step in dis.get_instructions(code)) for code in codes)
 
 
+def nested_code(function: Any, names: Collection[str]) -> list[CodeType]:
+    """The functions of these names that are defined inside it, or inside those that it refers to."""
+    functions = (unwrapped(value)[0] for value in (function, *(found.value for found in references(function))))
+    pending, inner = [plain.__code__ for plain in functions if plain is not None], []
+    while pending:
+        found = [constant for constant in pending.pop().co_consts if isinstance(constant, CodeType)]
+        pending += found
+        inner += found
+    return [code for code in inner if code.co_name in names]
+
+
 def _contents(cell: Any) -> Any:
     try:
         return cell.cell_contents
@@ -150,9 +161,13 @@ def _in_code(
             names, scope = list(step.argval) if isinstance(step.argval, tuple) else [step.argval], local
         else:
             continue
+        following = steps[index + 1 : index + 14]
+        if index and steps[index - 1].argval == "ld":
+            # A callback defined inside a map's function is rewritten by AutoGraph, with `ag__.ld(np)` for `np`.
+            following = following[2 if following[0].opname == "PRECALL" else 1 :]
         for name in names:
             if (value := scope.get(name, _MISSING)) is not _MISSING:
-                path, value, rest = _follow([name], value, steps[index + 1 : index + 12] if name is names[-1] else [])
+                path, value, rest = _follow([name], value, following if name is names[-1] else [])
                 yield Reference(
                     name=".".join(path),
                     value=value,

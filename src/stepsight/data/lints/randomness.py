@@ -74,6 +74,9 @@ def frozen_at_trace_time(subject: Subject) -> Iterator[Finding]:
         for function in (f for f in stage.functions if f.users_python is not None and f.generator is None):
             callbacks = (python_code.unwrapped(callback)[0] for callback in function.callbacks)
             run_for_each_row = [callback.__code__ for callback in callbacks if callback is not None]
+            # AutoGraph runs a copy of a callback that is defined inside the function, so only its name is the same.
+            copies = [code.co_name for code in run_for_each_row if "__autograph_generated" in code.co_filename]
+            run_for_each_row += python_code.nested_code(function.python, copies)
             if draw := python_code.random_draw(function.python, leaving_out=run_for_each_row):
                 evidence = (
                     f"{stage} uses `{draw.name}` ({short_site(draw.file, draw.line)}), which ran once, when "
