@@ -318,3 +318,11 @@ def test_a_tuned_pipeline_is_left_alone():
         return ds.shuffle(20, seed=1).batch(4).prefetch(tf.data.AUTOTUNE)
 
     assert not checked_plan(build).changes
+
+
+def test_a_map_stays_behind_a_repeat_whose_shuffle_reads_another_shuffle():
+    def build():
+        ds = Dataset.range(6).shuffle(6, seed=1).shuffle(10, seed=2, reshuffle_each_iteration=False)
+        return ds.repeat().map(calling(counting([]))).take(15)
+
+    assert "move" not in rewrites(checked_plan(build, memory_budget=0))

@@ -27,7 +27,7 @@ _POSITIONAL = {
 }
 # One call of these makes several stages, which read best as that call again.
 _LOADERS = ("list_files", "from_generator", "counter", "TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
-_COMPOUND = ("enumerate", "ragged_batch", "bucket_by_sequence_length", "rebatch", "apply")
+_COMPOUND = ("bucket_by_sequence_length", "apply")
 _OPTION_GROUPS = ("autotune", "experimental_optimization", "experimental_distribute", "threading")
 
 
@@ -99,11 +99,10 @@ class _Listing:
     def _as_compound(self, stage: Stage) -> tuple[Stage, str] | None:
         """For the last stage that one of TensorFlow's own helpers made: that helper's input, and its call."""
         is_ours = stage.plain or stage.original is None
-        is_library = stage.kind in ("Restructure", "StoredCache") or any(not f.users_python for f in stage.functions)
         if stage.kind == "Batch" and stage.input.kind == "Restructure":
             call = self._quoter.call(stage, "ragged_batch")
             return (stage.input.input.input, f"ragged_batch({_arguments(call)})") if call else None
-        if is_ours or not is_library or stage.kind in ("Map", "Restructure"):
+        if is_ours or stage.kind not in ("GroupByWindow", "StoredCache"):
             return None
         call = self._quoter.call(stage, *_COMPOUND)
         return (stage.input, f"{getattr(call.func, 'attr', 'apply')}({_arguments(call)})") if call else None

@@ -76,6 +76,10 @@ def ahead_of_endless_repeats(draft: Draft) -> None:
     for repeat in draft.each(lambda stage: stage.kind == "Repeat" and stage.setting("count") < 0):
         if not draft.effects.up_to(repeat, Effect.RESEEDED) or draft.effects.up_to(repeat, *BARRIERS, *RANDOM_OPS):
             continue
+        # A shuffle fused with the repeat fills its buffer from later passes, and so takes seeds from any before it.
+        shuffles = (stage for stage in repeat.walk() if stage.kind == "Shuffle")
+        if any(draft.effects.up_to(shuffle.input, Effect.RESEEDED) for shuffle in shuffles):
+            continue
         if draft.flow.first_downstream(repeat, "IgnoreErrors"):
             continue
         maps: list[Stage] = []
