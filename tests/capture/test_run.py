@@ -165,6 +165,23 @@ def test_a_script_that_captures_by_itself_is_left_to(tmp_path):
     assert (done.returncode, "Input-bound" in done.stderr, only_profile(tmp_path).run) == (0, True, "own")
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        TORCH.replace('if number == 4 and "hang" in sys.argv:', "if number == 5:")
+        .replace('print("waiting", flush=True)', "with torch.profiler.profile() as theirs:")
+        .replace("time.sleep(120)", "    model(batch)\n        assert theirs.key_averages()"),
+        TF_LOOP.replace("for x, y in rows:", "for number, (x, y) in rows.enumerate():")
+        + "    if number == 5:\n        with tf.profiler.experimental.Profile('theirs'):\n            step(x, y)",
+    ],
+    ids=["torch", "tensorflow"],
+)
+def test_the_scripts_own_profiler_has_the_right_of_way(tmp_path, script):
+    done = run(tmp_path, script)
+    assert (done.returncode, "profiler of its own" in done.stderr) == (0, True), done.stderr
+    assert only_profile(tmp_path / "logs").steps == 3
+
+
 def test_stock_tensorboard_with_xprof_opens_a_capture(tmp_path):
     assert run(tmp_path, TF_LOOP).returncode == 0
     port = free_port()

@@ -19,6 +19,7 @@ from stepsight.capture.fetch_hooks import FetchHooks
 from stepsight.capture.session import Session
 
 WATCHED_LOOPS = 8
+TENSORFLOW_PROFILER = "tensorflow.python.profiler.profiler_v2"
 # What Keras's `fit` and a script's own capture rank as.
 CERTAIN = Strength.TRAINS + 1
 
@@ -180,10 +181,29 @@ def attach(framework: str) -> None:
 
             sites.install()
             _count_gradients(sys.modules["tensorflow.python.eager.imperative_grad"])
+            for module in (sys.modules["tensorflow"].profiler.experimental, sys.modules[TENSORFLOW_PROFILER]):
+                _give_way_to(module, "start")
+        elif framework == "torch":
+            _give_way_to(sys.modules["torch.autograd.profiler"].profile, "_prepare_trace")
         elif framework == "keras":
             model = sys.modules["keras"].Model
             for name in ("fit", "evaluate", "predict"):
                 setattr(model, name, automatic.wrap_keras(getattr(model, name), captures=name == "fit"))
+
+
+def _give_way_to(owner: Any, name: str) -> None:
+    """Only one profiler can run, and the script's own must not fail because of ours."""
+    start = getattr(owner, name)
+
+    @functools.wraps(start)
+    def start_alone(*args: Any, **kwargs: Any) -> Any:
+        if Session.recording_now:
+            Session.recording_now.close(
+                "The script started a profiler of its own, and the capture ended", may_raise=False
+            )
+        return start(*args, **kwargs)
+
+    setattr(owner, name, start_alone)
 
 
 def _count_gradients(module: Any) -> None:
