@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from stepsight.capture.explicit import Profiler, profile
+    from stepsight.capture.gradients import log_gradients
     from stepsight.model.errors import StepsightError
     from stepsight.model.finding import Finding
     from stepsight.report.diagnosis import diagnose
     from stepsight.runs.reading import read
 
-__all__ = ["Finding", "Profiler", "StepsightError", "diagnose", "profile", "read"]
+__all__ = ["Finding", "Profiler", "StepsightError", "diagnose", "log_gradients", "profile", "read"]
 
 _HOMES = {
     "Finding": "model.finding",
     "StepsightError": "model.errors",
     "Profiler": "capture.explicit",
     "profile": "capture.explicit",
+    "log_gradients": "capture.gradients",
     "diagnose": "report.diagnosis",
     "read": "runs.reading",
     "load_ipython_extension": "board.notebook",

@@ -7,9 +7,12 @@ from stepsight.model.errors import import_extra as _import_extra
 _import_extra("keras", extra="tensorflow", needed_for="stepsight.keras")
 
 from stepsight.capture.explicit import open_session as _open_session  # noqa: E402
+from stepsight.capture.gradient_log import DEFAULT_EVERY as _DEFAULT_EVERY  # noqa: E402
+from stepsight.capture.gradient_log import GradientLog as _GradientLog  # noqa: E402
+from stepsight.capture.gradients_keras import GradientsCallback as _GradientsCallback  # noqa: E402
 from stepsight.capture.keras_fit import FitCallback as _FitCallback  # noqa: E402
 
-__all__ = ["Profile"]
+__all__ = ["Gradients", "Profile"]
 
 
 class Profile(_FitCallback):
@@ -20,3 +23,13 @@ class Profile(_FitCallback):
 
     def __init__(self, logdir: str | _os.PathLike[str], *, warmup: int = 3, steps: int = 5, strict: bool = True):
         super().__init__(_open_session(logdir, warmup=warmup, steps=steps, strict=strict, framework=None))
+
+
+class Gradients(_GradientsCallback):
+    """Logs each layer's gradient norm, histogram, update ratio and dead units `every` training batches.
+
+    It writes to `logdir/train`, beside what `keras.callbacks.TensorBoard(logdir)` writes.
+    """
+
+    def __init__(self, logdir: str | _os.PathLike[str], *, every: int = _DEFAULT_EVERY):
+        super().__init__(_GradientLog(logdir, every, run="train"))

@@ -19,6 +19,10 @@ ROUTE_GROUPS = (
     "scalars",
     "media",
     "tensorboard",
+    "hparams",
+    "table",
+    "curves",
+    "health",
     "profile",
     "profile_timeline",
 )

@@ -10,17 +10,25 @@ import click
 
 from stepsight.cli import terminal
 from stepsight.model.errors import StepsightError
-from stepsight.model.finding import PROFILE_RULES, SEVERITIES
+from stepsight.model.finding import HEALTH_RULES, PROFILE_RULES, SEVERITIES
 
 if TYPE_CHECKING:
     from stepsight.report.captures import Source
 
+RULES = PROFILE_RULES + HEALTH_RULES
+
 
 def _known_rules(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> set[str]:
     rules = {rule.strip() for value in values for rule in value.split(",")}
-    if unknown := sorted(rules - set(PROFILE_RULES)):
-        raise click.BadParameter(f"there is no rule {unknown[0]!r}. The rules are {', '.join(PROFILE_RULES)}.")
+    if unknown := sorted(rules - set(RULES)):
+        raise click.BadParameter(f"there is no rule {unknown[0]!r}. The rules are {', '.join(RULES)}.")
     return rules
+
+
+def _roles_by_tag(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if malformed := [value for value in values if not value.partition("=")[2]]:
+        raise click.BadParameter(f"{malformed[0]!r} is not ROLE=TAG, as in loss=objective.")
+    return {tag: role for role, _, tag in (value.partition("=") for value in values)}
 
 
 @click.command("diagnose")
@@ -30,34 +38,54 @@ def _known_rules(_context: click.Context, _option: click.Parameter, values: tupl
 @click.option("--chrome-trace", metavar="FILE", help="Also export the capture for Perfetto. PATH must hold just one.")
 @click.option("--fail-on", type=click.Choice(SEVERITIES[1:]), help="Exit with 1 on a finding this severe or worse.")
 @click.option("--ignore", metavar="RULE", multiple=True, callback=_known_rules, help="Leave out a rule. Repeatable.")
+@click.option(
+    "--tag",
+    "tags",
+    metavar="ROLE=TAG",
+    multiple=True,
+    callback=_roles_by_tag,
+    help="Say what a tag holds: loss, validation-loss, gradient-norm, learning-rate, throughput, or ignore. "
+    "TAG may have wildcards. Repeatable.",
+)
 def command(
-    path: str, as_json: bool, html: str | None, chrome_trace: str | None, fail_on: str | None, ignore: set[str]
+    path: str,
+    as_json: bool,
+    html: str | None,
+    chrome_trace: str | None,
+    fail_on: str | None,
+    ignore: set[str],
+    tags: dict[str, str],
 ) -> None:
-    """Say why a profiled run is slow.
+    """Say why a run is slow or sick.
 
-    PATH is a log folder at any depth, a capture, or one *.xplane.pb or PyTorch trace file.
+    PATH is a log folder at any depth, a capture, or one event file, *.xplane.pb or PyTorch trace file.
     """
     from stepsight.report.captures import open_source
-    from stepsight.report.diagnosis import nothing_readable, report_on
+    from stepsight.report.diagnosis import diagnose_source, nothing_readable, nothing_to_diagnose
 
     source = open_source(path)
     if chrome_trace and len(source.captures) > 1:
         raise StepsightError(f"{path} holds {len(source.captures)} captures, and --chrome-trace exports one. Name it.")
     with terminal.reading_progress() as progress:
-        report = report_on(source, progress)
+        diagnosis = diagnose_source(path, source, tags, progress)
+    report = diagnosis.report
+    if chrome_trace and not report.profiles:
+        raise nothing_readable(path, report.problems)
     report = replace(
         report,
         findings=[finding for finding in report.findings if finding.rule not in ignore],
         skipped_rules=[skipped for skipped in report.skipped_rules if skipped.rule not in ignore],
     )
-    if as_json and (report.profiles or report.problems):
+    if as_json and (report.problems or not diagnosis.is_empty):
         terminal.print_json(report)
-    if not report.profiles:
-        raise nothing_readable(path, report.problems)
+    if diagnosis.is_empty:
+        raise nothing_to_diagnose(path, report.problems)
     if not as_json:
+        from stepsight.cli.show_health import show_health
         from stepsight.cli.show_report import show_report
 
         show_report(report, terminal.console())
+        show_health(report, diagnosis.trainings, diagnosis.judged, terminal.console())
     terminal.warn_of(report.problems)
     if html:
         from stepsight.report.html import html_report
@@ -78,6 +106,8 @@ def _write(name: str, pieces: Iterable[str], source: "Source") -> None:
     inputs = (Path(source.store.location, file.trace.path) for one in source.captures for file in one.files)
     if target.exists() and any(file.exists() and file.samefile(target) for file in inputs):
         raise StepsightError(f"{name} is the profile itself. Give another name.")
+    if target.exists() and "tfevents" in target.name:
+        raise StepsightError(f"{name} is an event file. Give another name.")
     try:
         with target.open("w", encoding="utf-8", errors="replace") as file:
             file.writelines(pieces)

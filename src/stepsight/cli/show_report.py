@@ -70,11 +70,9 @@ def show_findings(findings: list[Finding], console: Console) -> None:
         console.print(Text("No findings.", "green"))
     for finding in findings:
         saving = f"  saves up to {duration(finding.max_saving_ms)} a step" if finding.max_saving_ms else ""
-        console.print(
-            Text.assemble(
-                (finding.severity, SEVERITY_STYLES[finding.severity]), " ", (finding.rule, "bold"), (saving, "dim")
-            )
-        )
+        run = f"  in {printable(finding.run)}" if finding.run and finding.run != "." and not finding.capture else ""
+        severity = (finding.severity, SEVERITY_STYLES[finding.severity])
+        console.print(Text.assemble(severity, " ", (finding.rule, "bold"), run, (saving, "dim")))
         body = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
         body.add_column(style="dim", no_wrap=True)
         body.add_column(overflow="fold")

@@ -17,6 +17,18 @@ PROFILE_RULES = (
     "step-outlier",
     "warm-up",
 )
+HEALTH_RULES = (
+    "non-finite",
+    "diverging",
+    "plateau",
+    "loss-spike",
+    "overfitting",
+    "vanishing-gradients",
+    "exploding-gradients",
+    "dead-units",
+    "slowdown",
+    "stalled",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,10 @@
 """`stepsight.diagnose`."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
@@ -11,18 +15,59 @@ from stepsight.storage.store import Mount, readable
 LISTED_PROBLEMS = 20
 
 
-def diagnose(path: str | os.PathLike[str]) -> Report:
-    """Say why each capture under `path` is slow. `path` is a log folder at any depth, a capture or one file.
+class Diagnosis(NamedTuple):
+    report: Report
+    trainings: int
+    judged: int
+    """How many of the trainings logged enough for their health to be judged."""
 
-    Files that cannot be read are listed in `problems`. Raises StepsightError if nothing can be read.
+    @property
+    def is_empty(self) -> bool:
+        return not self.report.profiles and not self.trainings
+
+
+def diagnose(path: str | os.PathLike[str], *, tags: Mapping[str, str] | None = None) -> Report:
+    """Say why each capture under `path` is slow, and what is wrong with each run's training.
+
+    `path` is a log folder at any depth, a capture or one file. `tags` gives the role of tags whose names do not
+    tell, as in `{"objective": "loss"}`. Files that cannot be read are listed in `problems`. Raises StepsightError if
+    nothing can be read.
     """
-    report = report_on(open_source(path))
-    if not report.profiles:
-        raise nothing_readable(path, report.problems)
-    return report
+    diagnosis = diagnose_source(path, open_source(path), tags)
+    if diagnosis.is_empty:
+        raise nothing_to_diagnose(path, diagnosis.report.problems)
+    return diagnosis.report
+
+
+def diagnose_source(
+    path: str | os.PathLike[str],
+    source: Source,
+    tags: Mapping[str, str] | None,
+    progress: Progress = lambda _path, _done: None,
+) -> Diagnosis:
+    from stepsight.health.names import checked_overrides
+    from stepsight.report.health import health_under
+    from stepsight.runs.folder import is_wanted
+
+    overrides = checked_overrides(tags)
+    file = Path(os.fspath(path).removeprefix("file://")).expanduser()
+    if file.is_file() and (not is_wanted(file.name) or file.name.endswith((".pb", ".json"))):
+        return Diagnosis(report_on(source, progress), 0, 0)
+    report = report_on(replace(source, captures=[]) if file.is_file() else source, progress)
+    trainings, problems = health_under(path, overrides)
+    report.findings.extend(finding for training in trainings for finding in training.findings)
+    report.skipped_rules.extend(skipped for training in trainings for skipped in training.skipped_rules)
+    report.problems.extend(problems)
+    return Diagnosis(report, len(trainings), sum(training.judged for training in trainings))
+
+
+def nothing_to_diagnose(path: str | os.PathLike[str], problems: list[Problem]) -> StepsightError:
+    error = nothing_readable(path, problems)
+    return error if problems else StepsightError(f"{error} Nor has it event files with scalars, to judge health by.")
 
 
 def report_on(source: Source, progress: Progress = lambda _path, _done: None) -> Report:
+    """On its profiles alone."""
     summaries, problems = summarise_all(source, progress)
     return Report(
         profiles=[summary.profile for summary in summaries],

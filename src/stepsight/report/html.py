@@ -1,6 +1,7 @@
 """A report as one page that needs no script and no network."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
@@ -38,10 +39,24 @@ def html_report(report: Report) -> str:
         tag("header", "Stepsight report"),
         (tag("p", problem.message, class_="problem") for problem in report.problems),
         (_profile(profile, report.findings) for profile in report.profiles),
-        [tag("section", tag("h1", "Training health"), map(_finding, others))] if others else [],
+        [_health(others, report)] if others or not report.profiles else [],
     )
     page = tag("html", tag("head", head, tag("title", "Stepsight report"), tag("style", style)), body, lang="en")
     return f"<!doctype html>\n{page}\n"
+
+
+def _health(findings: list[Finding], report: Report) -> Markup:
+    runs = Counter((skipped.rule, skipped.reason) for skipped in report.skipped_rules if skipped.capture is None)
+    lacks = [
+        tag("p", tag("b", rule), f" ({count:,} runs): " if count > 1 else ": ", _with_code(reason), class_="muted")
+        for (rule, reason), count in runs.items()
+    ]
+    return tag(
+        "section",
+        tag("h1", "Training health"),
+        [_finding(finding) for finding in findings] or [tag("p", "No findings.")],
+        [tag("h2", "Not checked"), *lacks] if lacks else [],
+    )
 
 
 def _profile(profile: Profile, findings: list[Finding]) -> Markup:

@@ -1,0 +1,58 @@
+"""Draws the health of a folder's runs in the terminal, in a screen or so however many there are."""
+
+from collections import defaultdict
+
+from rich.console import Console
+from rich.text import Text
+
+from stepsight.cli.show_report import plain, show_findings
+from stepsight.model.finding import SEVERITIES, Finding
+from stepsight.model.report import Report
+
+SHOWN_IN_FULL, NAMED_RUNS, SHOWN_REASONS = 6, 4, 4
+
+
+def show_health(report: Report, trainings: int, judged: int, console: Console) -> None:
+    findings = [finding for finding in report.findings if finding.capture is None]
+    if report.profiles and not findings and not judged:
+        return
+    if report.profiles:
+        console.print()
+    console.print(Text.assemble(("Training health", "bold"), (f", {_counted(trainings, 'run')}", "dim")))
+    if len(findings) > SHOWN_IN_FULL:
+        _show_by_rule(findings, console)
+    elif findings or judged:
+        show_findings(findings, console)
+    else:
+        console.print("Too little was logged to judge.")
+    if report.profiles and not findings:
+        return
+    reasons: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for skipped in report.skipped_rules:
+        if skipped.capture is None:
+            reasons[skipped.reason][skipped.rule].add(skipped.run)
+    if reasons:
+        console.print(Text("\nNot checked", "dim bold"))
+    for reason, rules in list(reasons.items())[:SHOWN_REASONS]:
+        where = f" ({_counted(len(set().union(*rules.values())), 'run')})" if trainings > 1 else ""
+        console.print(plain(f"  {', '.join(rules)}{where}: {reason}", "dim"))
+    if len(reasons) > SHOWN_REASONS:
+        console.print(Text("  --json lists the rest.", "dim"))
+
+
+def _show_by_rule(findings: list[Finding], console: Console) -> None:
+    """Each rule's gravest finding in full, and the names of the other runs."""
+    by_rule: dict[str, list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)):
+        by_rule[finding.rule].append(finding)
+    for first, *others in by_rule.values():
+        show_findings([first], console)
+        if runs := [str(finding.run) for finding in others]:
+            more = f" and {len(runs) - NAMED_RUNS:,} more" if len(runs) > NAMED_RUNS else ""
+            console.print(plain(f"  Also in {', '.join(runs[:NAMED_RUNS])}{more}", "dim"))
+    if len(by_rule) < len(findings):
+        console.print(Text("--json and --html give every finding.", "dim"))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

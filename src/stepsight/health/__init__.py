@@ -1,0 +1,1 @@
+"""Says what is wrong with a training run, from the series that it logged."""

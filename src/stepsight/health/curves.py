@@ -1,0 +1,97 @@
+"""Robust summaries of a noisy series.
+
+A curve is cut into *blocks* of equally many points. A block's *level* is its median, so a few wild points move nothing.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepsight.model.series import Series
+
+Floats = NDArray[np.float64]
+
+MOST_BLOCKS = 40
+SMALLEST_BLOCK = 3
+SAMPLED_FOR_NOISE = 2000
+# For normal noise: the standard deviation over the median absolute deviation, and a median's error over a mean's.
+MAD_TO_DEVIATION, MEDIAN_ERROR = 1.4826, 1.2533
+
+
+def median(values: Floats) -> float:
+    """Several times quicker than NumPy's on the short arrays that the rules use."""
+    ordered = np.sort(values)
+    return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2)
+
+
+def noise_of(values: Floats) -> float:
+    """The standard deviation of a point about the trend, from second differences, which a steady slope leaves at 0."""
+    if len(values) < 3:
+        return 0.0
+    stride = max(1, len(values) // SAMPLED_FOR_NOISE)
+    bends = values[2::stride] - 2 * values[1:-1:stride] + values[:-2:stride]
+    return MAD_TO_DEVIATION * median(np.abs(bends)) / math.sqrt(6)
+
+
+def error_of_median(values: Floats) -> float:
+    return MEDIAN_ERROR * noise_of(values) / math.sqrt(len(values))
+
+
+class Curve:
+    """The finite points of one tag. `series` has them all."""
+
+    def __init__(self, run: str, tag: str, series: Series) -> None:
+        self.run, self.tag, self.series = run, tag, series
+        finite = np.isfinite(series.values)
+        self.all_finite = bool(finite.all())
+        kept = slice(None) if self.all_finite else finite
+        self.steps, self.values, self.wall_times = series.steps[kept], series.values[kept], series.wall_times[kept]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def step(self, index: int) -> int:
+        return int(self.steps[index])
+
+    @cached_property
+    def block(self) -> int:
+        """Points per block."""
+        return max(SMALLEST_BLOCK, len(self) // MOST_BLOCKS)
+
+    @cached_property
+    def levels(self) -> Floats:
+        """The last block ends with the last point; the first few points may belong to none."""
+        blocks = np.sort(self.values[len(self) % self.block :].reshape(-1, self.block), axis=1)
+        return blocks[:, (self.block - 1) // 2] / 2 + blocks[:, self.block // 2] / 2
+
+    def start_of(self, block: int) -> int:
+        return len(self) % self.block + block * self.block
+
+    def middle_of(self, block: int) -> int:
+        return self.start_of(block) + self.block // 2
+
+    def around(self, block: int, reach: int = 1) -> Floats:
+        return self.values[self.start_of(max(0, block - reach)) : self.start_of(block + reach + 1)]
+
+    def last(self, share: float, at_least: int = 3) -> Floats:
+        return self.values[-max(at_least, int(len(self) * share)) :]
+
+    def first(self, share: float, at_least: int = 3) -> Floats:
+        return self.values[: max(at_least, int(len(self) * share))]
+
+    @cached_property
+    def is_one_sweep(self) -> bool:
+        """False if the step counter started over without a restart, so that step order is not the order in time."""
+        backwards = np.count_nonzero(self.wall_times[1:] < self.wall_times[:-1] - 1)
+        return bool(backwards <= 0.05 * len(self) and len(self) and self.steps[-1] > self.steps[0])
+
+    def index_at(self, other: "Curve", index: int) -> int:
+        """This curve's last point at or before `other`'s point. One may count epochs and the other batches."""
+        ours, theirs = float(self.steps[-1]) + 1, float(other.steps[-1]) + 1
+        if ours / 2 <= theirs <= ours * 2:
+            found = self.steps.searchsorted(other.steps[index], "right")
+        else:
+            found = self.wall_times.searchsorted(other.wall_times[index], "right")
+        return max(0, int(found) - 1)

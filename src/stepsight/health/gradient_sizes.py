@@ -1,0 +1,30 @@
+"""How large each layer's gradients are: from logged norms, or else from histograms."""
+
+import numpy as np
+
+from stepsight.health import names
+from stepsight.health.curves import Curve
+from stepsight.health.training import Training
+from stepsight.model.series import Series
+
+# Biases and the like are left out: before a normalisation, a bias's true gradient is zero.
+NOT_WEIGHTS = frozenset({"bias", "b", "beta", "gamma", "bn", "ln"})
+
+
+def layer_sizes(training: Training) -> list[Curve]:
+    """In the order in which they were first logged, which is usually the model's."""
+    curves = training.layer_norms or _from_histograms(training)
+    return [curve for curve in curves if len(curve) and names.words_of(curve.tag)[-1:] not in _ENDINGS]
+
+
+_ENDINGS = {(word,) for word in NOT_WEIGHTS}
+
+
+def _from_histograms(training: Training) -> list[Curve]:
+    curves = []
+    for run, tag, read in training.histograms_of(names.GRADIENTS):
+        if filled := [(step, buckets) for step, buckets in read() if buckets[:, 2].sum() > 0]:
+            steps = np.array([step for step, _ in filled])
+            norms = np.array([np.sqrt(buckets[:, :2].mean(axis=1) ** 2 @ buckets[:, 2]) for _, buckets in filled])
+            curves.append(Curve(run, tag, Series(steps=steps, values=norms, wall_times=np.zeros(len(steps)))))
+    return curves

@@ -1,0 +1,1 @@
+"""One rule a module. Each `check` yields findings, or raises LacksDataError."""

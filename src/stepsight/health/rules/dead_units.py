@@ -1,0 +1,91 @@
+"""Layers in which most units no longer fire, or no longer get a gradient."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepsight.health import names
+from stepsight.health.causes import is_fitted, rate_rise
+from stepsight.health.curves import Curve, median
+from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.training import LacksDataError, Training
+from stepsight.health.wording import HOW_TO_LOG_GRADIENTS, listed
+from stepsight.model.finding import Finding
+from stepsight.model.series import Series
+
+FEWEST_POINTS = 3
+# Sound ReLU layers lose a good part of their units too, and at any time half of the rest are off.
+MOST_UNITS = 0.75
+MOST_ACTIVATIONS = 0.95
+ACTIVATIONS = frozenset({"activation", "activations", "act", "acts", "relu"})
+ZERO_WIDTH = 1e-9
+
+
+def check(training: Training) -> Iterator[Finding]:
+    shares = [curve for curve in training.having(names.DEAD_SHARE) if _is_share(curve)]
+    activations = [] if shares else _zero_shares(training)
+    norms = [] if shares else layer_sizes(training) or training.having(names.GRADIENT_NORM)
+    if not any(len(curve) >= FEWEST_POINTS for curve in (*shares, *activations, *norms)):
+        raise LacksDataError(f"Needs each layer's gradients, or histograms of its activations. {HOW_TO_LOG_GRADIENTS}")
+    # A layer that never had a gradient is frozen.
+    silent = [_with_values(norm, (norm.values == 0).astype(float)) for norm in norms if norm.values.any()]
+    kinds = [
+        (shares, MOST_UNITS, "of the layer's units are dead"),
+        (activations, MOST_ACTIVATIONS, "of the layer's activations are zero"),
+        (silent, 1.0, "of the layer's gradients are exactly zero"),
+    ]
+    for curves, limit, meaning in kinds:
+        dead = [curve for curve in curves if len(curve) >= FEWEST_POINTS and _is_dead(curve, limit)]
+        if dead:
+            yield _finding(training, sorted(dead, key=lambda curve: -median(curve.last(0.2))), limit, meaning)
+            return
+
+
+def _is_dead(share: Curve, limit: float) -> bool:
+    # A unit may sit out one batch. It is dead if it sits out nearly all of them.
+    return bool(np.quantile(share.last(0.2), 0.1) >= limit)
+
+
+def _finding(training: Training, dead: list[Curve], limit: float, meaning: str) -> Finding:
+    worst = dead[0]
+    onset = min(int(np.flatnonzero(worst.values < limit).max(initial=-1)) + 1, len(worst) - 1)
+    fitted = is_fitted(training)
+    return Finding(
+        rule="dead-units",
+        severity="info" if fitted else "warning",
+        run=worst.run,
+        tag=worst.tag,
+        step_range=(worst.step(onset), worst.step(-1)),
+        evidence=f"By `{worst.tag}`, {median(worst.last(0.2)):.0%} {meaning} since step {worst.step(onset):,}"
+        + (f", against {worst.values[0]:.0%} at the start." if onset else ".")
+        + (f" Also affected: {listed([curve.tag for curve in dead[1:]])}." if dead[1:] else "")
+        + (" The loss is all but gone, which may explain it." if fitted else rate_rise(training, worst, onset)),
+        advice="A large update or a negative bias turns ReLU units off for good. Lower the learning rate, check the "
+        "initialisation and the inputs' scale, or use LeakyReLU or GELU.",
+    )
+
+
+def _is_share(curve: Curve) -> bool:
+    """Not a count of units."""
+    return bool(curve.values.max() <= 1 and "count" not in names.words_of(curve.tag))
+
+
+def _with_values(curve: Curve, values: NDArray[np.float64]) -> Curve:
+    return Curve(curve.run, curve.tag, Series(steps=curve.steps, values=values, wall_times=curve.wall_times))
+
+
+def _zero_shares(training: Training) -> list[Curve]:
+    curves = []
+    for run, tag, read in training.histograms_of(ACTIVATIONS):
+        if filled := [(step, buckets) for step, buckets in read() if buckets[:, 2].sum() > 0]:
+            steps = np.array([step for step, _ in filled])
+            zeros = np.array([_zero_share(buckets) for _, buckets in filled])
+            curves.append(Curve(run, tag, Series(steps=steps, values=zeros, wall_times=np.zeros(len(steps)))))
+    return curves
+
+
+def _zero_share(buckets: NDArray[np.float64]) -> float:
+    """A wide bucket that holds zero holds small values too, so only narrow ones count."""
+    at_zero = np.abs(buckets[:, :2]).max(axis=1) < ZERO_WIDTH
+    return float(buckets[at_zero, 2].sum() / buckets[:, 2].sum())

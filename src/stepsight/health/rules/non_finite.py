@@ -1,0 +1,91 @@
+"""NaN or infinity, and where it first appeared."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepsight.health import names
+from stepsight.health.causes import rate_rise
+from stepsight.health.curves import Curve, median
+from stepsight.health.training import LacksDataError, Training
+from stepsight.health.wording import listed, number
+from stepsight.model.finding import Finding, Severity
+
+# The nearer the source, the earlier.
+VITAL = (names.LOSS, names.FREE_LOSS, names.VALIDATION_LOSS, names.GRADIENT_NORM)
+# Loss scaling overflows on purpose now and then, and skips that step.
+ROUTINE_OVERFLOWS = 0.1
+
+
+def check(training: Training) -> Iterator[Finding]:
+    if not training.curves:
+        raise LacksDataError("Needs scalars. Log the loss as `train/loss`.")
+    hit = [curve for curve in training.curves if not curve.all_finite]
+    graded = {curve: _severity(curve, training.name_of[curve].role, training) for curve in hit}
+    gravest = next((level for level in ("error", "warning", "info") if level in graded.values()), None)
+    if gravest is None:
+        return
+
+    def precedence(curve: Curve) -> tuple[int, float]:
+        role = training.name_of[curve].role
+        return VITAL.index(role) if role in VITAL else len(VITAL), curve.series.wall_times[_bad(curve)[0]]
+
+    curve = min((curve for curve in hit if graded[curve] == gravest), key=precedence)
+    bad, series = _bad(curve), curve.series
+    first, last = int(series.steps[bad[0]]), int(series.steps[bad[-1]])
+    what = "NaN" if np.isnan(series.values[bad[0]]) else "infinite"
+    course = "it has not recovered" if bad[-1] == len(series) - 1 else "it is finite again"
+    evidence = f"`{curve.tag}` is first {what} at step {first:,} ({len(bad):,} of {len(series):,} points); {course}."
+    if others := list(dict.fromkeys(other.tag for other in hit if other.tag != curve.tag)):
+        evidence += f" Also not finite: {listed(others)}."
+    cause, advice = _explain(training, curve, int(bad[0]), graded[curve])
+    yield Finding(
+        rule="non-finite",
+        severity=graded[curve],
+        run=curve.run,
+        tag=curve.tag,
+        step_range=(first, last),
+        evidence=evidence + cause,
+        advice=advice,
+    )
+
+
+def _bad(curve: Curve) -> np.typing.NDArray[np.intp]:
+    return np.flatnonzero(~np.isfinite(curve.series.values))
+
+
+def _severity(curve: Curve, role: str, training: Training) -> Severity:
+    finite = np.isfinite(curve.series.values)
+    if role not in VITAL:
+        # A mean over no episodes, a precision with no positives, a best-so-far that starts at infinity.
+        broke = len(curve) >= 3 and finite[: len(curve)].all() and len(finite) - len(curve) >= 3
+        return "warning" if broke and not training.losses else "info"
+    if role == names.GRADIENT_NORM:
+        if len(finite) >= 3 and not finite[-3:].any() and (len(curve) or len(finite) > 20):
+            return "error"
+        settled = finite[int(finite.argmax()) :]
+        return "warning" if (~settled).sum() > max(3, ROUTINE_OVERFLOWS * len(settled)) and len(curve) else "info"
+    if not finite[-1]:
+        # A term that is NaN while the total is not is no part of it.
+        unused = training.losses and training.losses[0].all_finite and training.name_of[curve].subject
+        return "info" if unused else "error"
+    # NaN often stands for "not measured yet".
+    return "info" if finite[len(finite) - len(curve) :].all() else "warning"
+
+
+def _explain(training: Training, curve: Curve, index: int, severity: Severity) -> tuple[str, str]:
+    if severity == "info" and training.name_of[curve].role == names.GRADIENT_NORM:
+        return "", "Nothing, under mixed precision: loss scaling overflows now and then, and skips that step."
+    if severity == "info":
+        return "", "If that is not meant, look for a division by zero or a mean of nothing in how it is computed."
+    rose = rate_rise(training, curve, index - 1) if index else ""
+    resume = "Resume from a checkpoint before that step. " if index else ""
+    grew = index > 3 and curve.values[index - 1] > 10 * (usual := median(curve.values[: index - 1])) > 0
+    if grew or rose:
+        growth = f" It had grown from about {number(usual)} to {number(curve.values[index - 1])}." if grew else ""
+        return growth + rose, f"{resume}Lower the learning rate, and clip gradients by their norm."
+    return (
+        " No growth was logged before it, which points to a bad batch or an unsafe operation." if index > 3 else "",
+        f"{resume}Check that step's inputs and labels for NaN, and guard `log`, `sqrt` and divisions. "
+        "Under float16, use loss scaling or bfloat16. If all is well there, lower the learning rate.",
+    )

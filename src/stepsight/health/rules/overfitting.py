@@ -1,0 +1,69 @@
+"""A validation loss that has turned upwards while the training loss goes on falling."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepsight.health import names
+from stepsight.health.curves import Curve, median, noise_of
+from stepsight.health.training import LacksDataError, Training
+from stepsight.health.wording import number
+from stepsight.model.finding import Finding
+
+FEWEST_POINTS = 8
+RISE = 0.05
+SIGNIFICANT = 4
+"""Standard errors."""
+
+
+def check(training: Training) -> Iterator[Finding]:
+    loss = training.loss(FEWEST_POINTS)
+    if not training.validation_losses or len(validation := training.validation_losses[0]) < FEWEST_POINTS:
+        raise LacksDataError(
+            f"Needs {FEWEST_POINTS} points of a validation loss. Pass `validation_data` to `fit`, log `val/loss`, or "
+            "name yours with `--tag validation-loss=TAG`."
+        )
+    values = validation.values
+    width = max(1, len(values) // 20) | 1 if len(values) >= 12 else 1
+    smooth = np.convolve(values, np.full(width, 1 / width), "valid") if width < 200 else values
+    turn = int(smooth.argmin()) + (width // 2 if width < 200 else 0)
+    recent = validation.last(0.15)
+    if turn >= len(values) - len(recent) - 1:
+        return
+    near_turn = values[max(0, turn - max(1, width // 2)) : turn + max(1, width // 2) + 1]
+    low, now = median(near_turn), median(recent)
+    error = noise_of(values[max(0, turn - width) :]) * np.sqrt(1 / len(near_turn) + 1 / len(recent))
+    material = max(RISE * abs(low), RISE * (median(values[:2]) - low))
+    if now - low < max(material, SIGNIFICANT * error) or np.quantile(recent, 0.2) < low + material / 2:
+        return
+    at = loss.index_at(validation, turn)
+    reach = max(1, len(loss) // 20)
+    then, since = median(loss.values[max(0, at - reach) : at + reach + 1]), median(loss.last(0.1))
+    # If the training loss is no lower, the run has another problem.
+    if since > then - 0.05 * abs(then):
+        return
+    best = int(values.argmin())
+    better = _improving_accuracy(training, validation, turn)
+    yield Finding(
+        rule="overfitting",
+        severity="info" if better else "warning",
+        run=validation.run,
+        tag=validation.tag,
+        step_range=(validation.step(best), validation.step(-1)),
+        evidence=f"The validation loss `{validation.tag}` was lowest at step {validation.step(best):,} "
+        f"({number(values[best])}) and has risen to {number(now)}, while the training loss fell from {number(then)} "
+        f"to {number(since)}."
+        + (f" `{better.tag}` still improves, so the model may only be growing overconfident." if better else ""),
+        advice=f"Go back to the checkpoint of step {validation.step(best):,}, or stop early. To get further, add data, "
+        "augmentation, weight decay or dropout.",
+    )
+
+
+def _improving_accuracy(training: Training, validation: Curve, turn: int) -> Curve | None:
+    for accuracy in training.having(names.ACCURACY):
+        own_run = validation.run != training.losses[0].run and accuracy.run == validation.run
+        if own_run or set(names.words_of(accuracy.tag)) & names.VALIDATION:
+            best_then = accuracy.values[: accuracy.index_at(validation, turn) + 2].max()
+            if median(accuracy.last(0.15)) > 1.02 * best_then + 2 * noise_of(accuracy.values):
+                return accuracy
+    return None

@@ -1,0 +1,146 @@
+"""A loss that never fell, or that stopped almost at once. One that fell and then levelled off has converged."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepsight.health import names
+from stepsight.health.curves import Curve, error_of_median, median, noise_of
+from stepsight.health.training import Training
+from stepsight.health.wording import number
+from stepsight.model.finding import Finding
+
+FEWEST_POINTS = 15
+# Logged by the batch, a few dozen points are only the first moments of a run.
+FEWEST_BATCHES = 100
+NEGLIGIBLE = 0.05
+"""A fall by less than this share of the loss is not learning."""
+FLAT = 0.02
+SMALL_UPDATE = 1e-5
+
+
+def check(training: Training) -> Iterator[Finding]:
+    loss = training.loss(FEWEST_POINTS)
+    by_epoch = "epoch" in names.words_of(loss.tag) or noise_of(loss.values) < 0.01 * abs(median(loss.values))
+    if loss.step(-1) - loss.step(0) < FEWEST_BATCHES - 1 and not by_epoch:
+        return
+    if _is_resumed(loss) or _is_warming_up(training) or _is_accurate(training):
+        return
+    curves = [curve for curve in (loss, *training.validation_losses[:1]) if len(curve) >= 6]
+    if any(_falls_late(curve) for curve in curves) or median(loss.last(0.25)) > 1.25 * abs(median(loss.first(0.25))):
+        return
+    level, span = median(loss.last(0.5)), (loss.step(0), loss.step(-1))
+    # Noise can hide real progress. One curve that is steady enough to rule it out suffices.
+    if not any(error_of_median(curve.last(0.25)) < NEGLIGIBLE * abs(median(curve.last(0.25))) for curve in curves):
+        return
+    chance = _chance_level(loss)
+    if not any(_has_fallen(curve) for curve in (*training.losses, *curves) if len(curve) >= 6):
+        evidence = (
+            f"`{loss.tag}` has not fallen: about {number(median(loss.first(0.1)))} at the start, and "
+            f"{number(median(loss.last(0.1)))} at step {span[1]:,}."
+        )
+    elif (stop := _rate_ended(training)) is not None:
+        evidence = f"`{loss.tag}` stopped falling early, at about {number(level)}."
+        span = (loss.step(loss.index_at(*stop)), span[1])
+    elif chance:
+        evidence = f"`{loss.tag}` stopped falling early, at about {number(level)}."
+    else:
+        return
+    if chance:
+        evidence += f" That is the cross-entropy of guessing among {chance} classes."
+    cause, advice = _explain(training)
+    yield Finding(
+        rule="plateau",
+        severity="warning",
+        run=loss.run,
+        tag=loss.tag,
+        step_range=span,
+        evidence=evidence + cause,
+        advice=advice,
+    )
+
+
+def _fall(earlier: np.typing.NDArray[np.float64], later: np.typing.NDArray[np.float64], share: float) -> bool:
+    error = math.hypot(error_of_median(earlier), error_of_median(later))
+    return median(earlier) - median(later) > max(share * abs(median(later)), 2.5 * error)
+
+
+def _falls_late(curve: Curve) -> bool:
+    return _fall(curve.values[len(curve) // 8 : len(curve) * 3 // 8 + 1], curve.last(0.25), FLAT)
+
+
+def _has_fallen(curve: Curve) -> bool:
+    """An easy task is learned within the first few points, so the start is tried at several lengths."""
+    later = curve.last(0.5)
+    level, noise = median(later), noise_of(later)
+    best = min(level, float(curve.levels.min()) + 3 * noise / math.sqrt(curve.block))
+    for count in (1, 3, 10, len(curve) // 10, len(curve) // 4):
+        if 0 < count <= max(1, len(curve) // 4):
+            needed = max(NEGLIGIBLE * abs(level), (4 if count <= 3 else 3.5) * noise / math.sqrt(count))
+            if median(curve.values[:count]) - best > needed:
+                return True
+    return False
+
+
+def _is_resumed(loss: Curve) -> bool:
+    """What it learned before this log began is unknown."""
+    return loss.step(0) > 0.2 * loss.step(-1)
+
+
+def _is_warming_up(training: Training) -> bool:
+    rates = training.having(names.LEARNING_RATE)
+    return any(
+        rate.values[-1] > 1.2 * rate.values[len(rate) // 2] and rate.values[-1] == rate.values.max() for rate in rates
+    )
+
+
+def _is_accurate(training: Training) -> bool:
+    """A fine-tuned model may start with little left to learn; and rising accuracy is learning."""
+    for accuracy in training.having(names.ACCURACY):
+        whole = 100 if accuracy.values.max() > 1 else 1
+        now = median(accuracy.last(0.25))
+        if now > 0.9 * whole or _fall(-accuracy.first(0.1), -accuracy.last(0.25), 0.1):
+            return True
+    return False
+
+
+def _rate_ended(training: Training) -> tuple[Curve, int] | None:
+    """Where every learning rate had become negligible for good, if that was in the first quarter."""
+    ends = []
+    for rate in training.having(names.LEARNING_RATE):
+        end = int(np.flatnonzero(rate.values > 1e-4 * rate.values.max()).max(initial=-1)) + 1
+        if end > len(rate) // 4:
+            return None
+        ends.append((rate, end))
+    return ends[0] if ends else None
+
+
+def _chance_level(loss: Curve) -> int | None:
+    """The number of classes, if the loss sits too exactly on its logarithm for that to be a coincidence."""
+    later = loss.last(0.5)
+    level = median(later)
+    if noise_of(later) > 0.03 * level:
+        return None
+    return next((count for count in (2, 3, 4, 5, 10, 100, 1000) if abs(level - math.log(count)) < 0.005), None)
+
+
+def _explain(training: Training) -> tuple[str, str]:
+    if stop := _rate_ended(training):
+        rate, end = stop
+        return (
+            f" The learning rate (`{rate.tag}`) has been all but zero since step {rate.step(end):,}: the likely cause.",
+            "Check the schedule: its length may be in epochs while it is stepped every batch.",
+        )
+    ratios = [median(ratio.values) for ratio in training.having(names.UPDATE_RATIO)]
+    rates = training.having(names.LEARNING_RATE)
+    rate_note = f" The learning rate is at most {number(max(rate.values.max() for rate in rates))}." if rates else ""
+    if ratios and max(ratios) < 10 * SMALL_UPDATE:
+        return (
+            f"{rate_note} No layer's weights change by more than {number(max(ratios))} of their size in a step.",
+            "Raise the learning rate until the update ratios are near 0.001.",
+        )
+    return rate_note, (
+        "Try learning rates 10 and 100 times higher and lower. Check that labels match their inputs, that gradients "
+        "reach every layer and that the optimiser holds the model's weights. It should be able to memorise one batch."
+    )

@@ -1,0 +1,63 @@
+"""Steps that take much longer than they did, by a logged throughput or else by the events' own times."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepsight.health import names
+from stepsight.health.curves import Curve, Floats, median
+from stepsight.health.training import LacksDataError, Training
+from stepsight.health.wording import number
+from stepsight.model.finding import Finding
+
+FEWEST_POINTS = 20
+MOST_STRETCHES = 200
+SLOWER = 1.5
+# Less than this is a hiccup of the machine.
+LEAST_LOST_S = 10
+
+
+def check(training: Training) -> Iterator[Finding]:
+    logged = [curve for curve in training.having(names.THROUGHPUT) if len(curve) >= FEWEST_POINTS]
+    # Elsewhere a step may be an episode, and those grow longer as the agent improves.
+    timed = [curve for curve in training.losses[:1] if len(curve) >= FEWEST_POINTS]
+    if not logged and not timed:
+        raise LacksDataError(
+            f"Needs {FEWEST_POINTS} points of the training loss, or of a throughput such as `samples_per_second`."
+        )
+    # In a simulation, "speed" may be the agent's.
+    logged = [curve for curve in logged if not (training.losses_are_free and "speed" in names.words_of(curve.tag))]
+    for curve in (logged or timed)[:1]:
+        places, rates = (np.arange(len(curve)), curve.values) if logged else _steps_per_second(curve)
+        if len(rates) < FEWEST_POINTS // 2:
+            return
+        # The first steps are often quicker: no updates before a buffer has filled, or a queue that starts full.
+        early, late = rates[len(rates) // 10 : len(rates) * 3 // 10], rates[-max(4, len(rates) // 5) :]
+        before, now = median(early), median(late)
+        if not (0 < SLOWER * now < before and np.quantile(late, 0.8) < np.quantile(early, 0.2)):
+            return
+        lead = np.cumsum(np.where(rates > np.sqrt(before * now), 1, -1))
+        onset = int(places[min(int(lead.argmax()) + 1, len(places) - 1)])
+        if (curve.wall_times[-1] - curve.wall_times[onset]) * (1 - now / before) < LEAST_LOST_S:
+            return
+        what = f"`{curve.tag}`" if logged else f"By the times of `{curve.tag}`, steps per second"
+        yield Finding(
+            rule="slowdown",
+            severity="warning",
+            run=curve.run,
+            tag=curve.tag,
+            step_range=(curve.step(onset), curve.step(-1)),
+            evidence=f"{what} fell from {number(before)} to {number(now)}, by {1 - now / before:.0%}, from about "
+            f"step {curve.step(onset):,}.",
+            advice="Unless the batches grew, look for something that piles up (tensors kept with their graph, "
+            "retracing, memory that swaps) or another job on the machine. Profile a late step and an early one, and "
+            "compare them with `stepsight diff`.",
+        )
+
+
+def _steps_per_second(curve: Curve) -> tuple[np.typing.NDArray[np.intp], Floats]:
+    """Over short stretches, so that a pause for validation or a checkpoint spoils only a few."""
+    places = np.arange(0, len(curve), max(1, len(curve) // MOST_STRETCHES))
+    steps, seconds = np.diff(curve.steps[places].astype(float)), np.diff(curve.wall_times[places])
+    timed = (steps > 0) & (seconds > 0)
+    return places[:-1][timed], steps[timed] / seconds[timed]

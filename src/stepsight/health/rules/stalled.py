@@ -1,0 +1,35 @@
+"""A run that was being written while a board watched, and has gone quiet. A finished run looks the same."""
+
+import numpy as np
+
+from stepsight.health.training import Logged
+from stepsight.model.finding import Finding
+
+FEWEST_POINTS = 5
+# PyTorch's writer flushes every two minutes.
+SHORTEST_SILENCE_S = 300.0
+LONGEST_PAUSES = 3
+
+
+def patience_s(runs: list[Logged]) -> float | None:
+    """How long a silence is normal for this training; None if it has written too little to tell."""
+    longest = max((series for logged in runs for series in logged.scalars.values()), key=len, default=None)
+    if longest is None or len(longest) < FEWEST_POINTS:
+        return None
+    return max(SHORTEST_SILENCE_S, LONGEST_PAUSES * float(np.diff(longest.wall_times).max()))
+
+
+def check(run: str, quiet_s: float, patience: float | None) -> list[Finding]:
+    if patience is None or not quiet_s > patience:
+        return []
+    return [
+        Finding(
+            rule="stalled",
+            severity="info",
+            run=run,
+            evidence=f"This run was being written, and has logged nothing for {quiet_s / 60:,.0f} min: "
+            f"over {LONGEST_PAUSES} times its longest earlier pause.",
+            advice="Nothing, if it has finished. Otherwise see whether the job is alive, and whether it waits for "
+            "its input or for another rank.",
+        )
+    ]

@@ -1,0 +1,18 @@
+"""Phrases that several rules share."""
+
+from collections.abc import Sequence
+
+HOW_TO_LOG_GRADIENTS = (
+    "Add `stepsight.keras.Gradients(logdir)` to `fit`'s callbacks, "
+    "or call `stepsight.log_gradients(model, optimizer, logdir)` before your loop."
+)
+MOST_LISTED = 4
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+def listed(tags: Sequence[str]) -> str:
+    shown = ", ".join(f"`{tag}`" for tag in tags[:MOST_LISTED])
+    return shown if len(tags) <= MOST_LISTED else f"{shown} and {len(tags) - MOST_LISTED:,} more"

@@ -1,0 +1,73 @@
+"""Hands the runs of a log folder to the health rules."""
+
+import os
+from collections.abc import Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from stepsight.health.examination import Examination, examine
+from stepsight.health.names import matches
+from stepsight.health.training import Histogram, Logged, trainings_among
+from stepsight.model.errors import StepsightError
+from stepsight.model.report import Problem
+from stepsight.runs.catalog import Catalog
+from stepsight.runs.fetching import fetch
+from stepsight.runs.folder import LogFolder
+from stepsight.runs.media import buckets
+from stepsight.runs.messages import UnreadableValueError
+from stepsight.runs.run import Run, natural_order
+from stepsight.runs.tracks import HISTOGRAMS, SCALARS, STEP, Key
+from stepsight.storage.locations import open_store
+from stepsight.storage.store import Mount, StoreError
+
+# Histograms stay in their files, so only these few of each tag are read: as shares of the way from first to last.
+SAMPLED_HISTOGRAMS = (0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
+
+
+class Health(NamedTuple):
+    trainings: list[Examination]
+    problems: list[Problem]
+
+
+def health_under(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> Health:
+    catalog = Catalog([""])
+    LogFolder(Mount("", open_store(path)), catalog).refresh()
+    runs = {name: catalog.snapshot.runs[name].run for name in sorted(catalog.snapshot.runs, key=natural_order)}
+    problems = [
+        Problem(path=file.path, message=notice.text)
+        for run in runs.values()
+        for file in run.files
+        for notice in file.notices
+        if notice.level in ("warning", "error")
+    ]
+    tags = {key.tag for run in runs.values() for key in run.keys}
+    for pattern in overrides:
+        if not any(matches(tag, pattern) for tag in tags):
+            raise StepsightError(f"No run under {Path(path).name or path} has a tag that matches {pattern!r}.")
+    filled = [name for name, run in runs.items() if run.tags(SCALARS) or run.tags(HISTOGRAMS)]
+    groups = ([logged(runs[name], problems) for name in group] for group in trainings_among(filled))
+    return Health([examine(group, overrides) for group in groups], problems)
+
+
+def logged(run: Run, problems: list[Problem]) -> Logged:
+    """A histogram that a rule asks for and that cannot be read is added to `problems`."""
+    return Logged(
+        run=run.name,
+        scalars={tag: run.series(tag) for tag in run.tags(SCALARS)},
+        histograms={tag: cache(partial(_some_histograms, run, tag, problems)) for tag in run.tags(HISTOGRAMS)},
+    )
+
+
+def _some_histograms(run: Run, tag: str, problems: list[Problem]) -> list[Histogram]:
+    rows = run.attempts(Key(HISTOGRAMS, tag)).current
+    if not rows.shape[1]:
+        return []
+    rows = rows[:, np.unique(np.round(np.multiply(SAMPLED_HISTOGRAMS, rows.shape[1] - 1)).astype(int))]
+    try:
+        return list(zip(rows[STEP].tolist(), map(buckets, fetch(run, rows)), strict=True))
+    except (UnreadableValueError, StoreError) as error:
+        problems.append(Problem(path=run.name, message=f"The histogram {tag} of run {run.name}: {error}"))
+        return []
