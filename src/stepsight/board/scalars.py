@@ -2,11 +2,12 @@
 
 import struct
 import threading
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 from starlette.responses import Response, StreamingResponse
 
 from stepsight.board.routing import RouteGroup, TooLargeError
@@ -22,7 +23,7 @@ routes = RouteGroup()
 MOST_COLUMNS_IN_ALL = 5_000_000
 
 # A page asks for all its charts at once. Made side by side they would fight over the GIL, and all be late.
-_one_chart_at_a_time = threading.Lock()
+one_chart_at_a_time = threading.Lock()
 
 
 class Chosen(msgspec.Struct):
@@ -58,20 +59,28 @@ def chart(board: Board, query: ChartQuery) -> Response:
     """
     view = View(query.axis, query.columns, query.smoothing, query.zoom)
     present = list(_present(board, query))
-    if len(present) * query.columns > MOST_COLUMNS_IN_ALL:
-        raise TooLargeError(f"{len(present):,} lines are too many for one chart. Choose fewer runs.")
+    check_size(len(present), query.columns)
     headers: list[LineHeader] = []
     lines: list[Line] = []
-    with _one_chart_at_a_time:
+    with one_chart_at_a_time:
         for run, tag in present:
             current = run.series(tag)
             start = origin(current)
             for series in (*current.superseded, current):
                 lines.append(line := downsample(series, view, start))
                 headers.append(LineHeader(run.name, tag, series is not current, len(line.steps), line.exact, start))
+    return columns_response(headers, [line[:4] for line in lines])
+
+
+def check_size(lines: int, columns: int) -> None:
+    if lines * columns > MOST_COLUMNS_IN_ALL:
+        raise TooLargeError(f"{lines:,} lines are too many for one chart. Choose fewer runs.")
+
+
+def columns_response(headers: Sequence[msgspec.Struct], lines: Sequence[Sequence[NDArray[Any]]]) -> Response:
     header = msgspec.json.encode(headers)
     header += b" " * (-len(header) % 8)
-    columns = [np.concatenate(column).data for column in list(zip(*lines, strict=True))[:4]]
+    columns = [np.concatenate(column).data for column in zip(*lines, strict=True)]
     return Response(b"".join([struct.pack("<Q", len(header)), header, *columns]), media_type="application/octet-stream")
 
 

@@ -25,6 +25,7 @@ from stepsight.runs.run import Run
 from stepsight.runs.tracks import (
     AUDIO,
     HISTOGRAMS,
+    HPARAMS,
     IMAGES,
     PR_CURVES,
     SCALARS,
@@ -43,7 +44,7 @@ PLUGIN_KINDS["distributions"] = HISTOGRAMS
 LONGEST_CATCH_UP_S = 10.0
 
 
-async def _catch_up(board: Board) -> None:
+async def catch_up(board: Board) -> None:
     """A script cannot tell half-loaded logs from whole ones, so wait while a search is owed."""
     board.watch()
     while not board.stopping and any(
@@ -52,7 +53,7 @@ async def _catch_up(board: Board) -> None:
         await asyncio.sleep(0.01)
 
 
-routes = RouteGroup(before=_catch_up)
+routes = RouteGroup(before=catch_up)
 
 
 class ScalarsQuery(SeriesQuery):
@@ -92,7 +93,8 @@ def environment(board: Board) -> dict[str, object]:
 def plugins_listing(board: Board) -> dict[str, object]:
     kinds = {key.kind for run in board.runs for key in run.keys}
     fixed = {"disable_reload": False, "remove_dom": False, "loading_mechanism": {"type": "NONE"}}
-    return {name: {"enabled": kind in kinds, "tab_name": name, **fixed} for name, kind in PLUGIN_KINDS.items()}
+    plugins = PLUGIN_KINDS | {HPARAMS: HPARAMS}
+    return {name: {"enabled": kind in kinds, "tab_name": name, **fixed} for name, kind in plugins.items()}
 
 
 def _add_tags_route(plugin: str, kind: str) -> None:
@@ -121,7 +123,7 @@ def _describe_tags(run: Run, kind: str) -> list[str] | dict[str, dict[str, objec
 def scalars(board: Board, query: ScalarsQuery) -> object:
     _, rows = board.points(SCALARS, query.run, query.tag)
     if query.format == "json":
-        return _scalar_points(rows)
+        return scalar_points(rows)
     table = io.StringIO()
     columns = (floats(rows[WALL_TIME]).tolist(), rows[STEP].tolist(), floats(rows[VALUE]).tolist())
     csv.writer(table).writerows([("Wall time", "Step", "Value"), *zip(*columns, strict=True)])
@@ -137,9 +139,7 @@ async def scalars_multirun(board: Board, request: Request) -> object:
     key, wanted = Key(SCALARS, tags[0]), {value for name, value in form if name == "runs"}
     chosen = [run for run in board.runs if run.name in wanted and key in run.keys]
     return await run_in_threadpool(
-        lambda: {
-            run.name: msgspec.Raw(msgspec.json.encode(_scalar_points(run.attempts(key).current))) for run in chosen
-        }
+        lambda: {run.name: msgspec.Raw(msgspec.json.encode(scalar_points(run.attempts(key).current))) for run in chosen}
     )
 
 
@@ -196,7 +196,7 @@ def pr_curves(board: Board, request: Request) -> object:
     return {run.name: _records(rows, [media.pr_curve(data) for data in fetch(run, rows)]) for run, rows in series}
 
 
-def _scalar_points(rows: Rows) -> list[tuple[Any, ...]]:
+def scalar_points(rows: Rows) -> list[tuple[Any, ...]]:
     return _timed(rows, json_numbers(floats(rows[VALUE])))
 
 

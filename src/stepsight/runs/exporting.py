@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.model.errors import import_extra
+from stepsight.model.series import Series
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.tracks import SCALARS
 
@@ -30,12 +31,15 @@ class Piece(NamedTuple):
     """0 is the current attempt, -1 what the last restart replaced, and so on."""
 
 
+def numbered_attempts(current: Series, *, superseded: bool) -> Iterator[tuple[int, Series]]:
+    attempts = [*current.superseded, current] if superseded else [current]
+    return enumerate(attempts, 1 - len(attempts))
+
+
 def pieces(runs: Iterable[Run], chosen: Callable[[str], bool], *, superseded: bool) -> Iterator[Piece]:
     for run in runs:
         for tag in sorted(filter(chosen, run.tags(SCALARS)), key=natural_order):
-            current = run.series(tag)
-            attempts = [*current.superseded, current] if superseded else [current]
-            for attempt, series in enumerate(attempts, 1 - len(attempts)):
+            for attempt, series in numbered_attempts(run.series(tag), superseded=superseded):
                 for start in range(0, len(series), PIECE_SIZE):
                     part = slice(start, start + PIECE_SIZE)
                     yield Piece(

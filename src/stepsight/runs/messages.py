@@ -1,4 +1,4 @@
-"""The few fields of TensorFlow's and TensorBoard's messages that media, graphs and layouts need.
+"""The few fields of TensorFlow's and TensorBoard's messages that media, graphs, layouts and hparams need.
 
 They live in a pool of their own, so they cannot clash with a TensorFlow imported before or after. Maps are declared
 as the lists of pairs that they are on the wire, and text as bytes, so that bad UTF-8 spoils a name and nothing more.
@@ -11,7 +11,9 @@ from stepsight.model.errors import StepsightError
 
 # Each field is name=number:type, and a trailing * repeats it.
 SCHEMA = {
-    "Value": "image=4:Image histogram=5:Histogram audio=6:Audio tensor=8:Tensor",
+    "Value": "image=4:Image histogram=5:Histogram audio=6:Audio tensor=8:Tensor metadata=9:Metadata",
+    "Metadata": "plugin=1:PluginData",
+    "PluginData": "content=2:bytes",
     "Image": "encoded=4:bytes",
     "Audio": "encoded=4:bytes",
     "Histogram": "min=1:double max=2:double right_edges=6:double* counts=7:double*",
@@ -39,6 +41,18 @@ SCHEMA = {
     "Multiline": "patterns=1:bytes*",
     "Margin": "bands=1:Band*",
     "Band": "value=1:bytes lower=2:bytes upper=3:bytes",
+    "Hyperparameters": "experiment=2:Experiment start=3:SessionStart end=4:SessionEnd",
+    "SessionStart": "settings=1:NamedSetting* model_uri=2:bytes monitor_url=3:bytes group=4:bytes time=5:double",
+    "SessionEnd": "status=1:int32 time=2:double",
+    "NamedSetting": "name=1:bytes value=2:Setting",
+    "Setting": "number=2:double text=3:bytes flag=4:bool",
+    "Settings": "values=1:Setting*",
+    "Experiment": "description=1:bytes user=2:bytes created=3:double hparams=4:Hparam* metrics=5:Metric* name=6:bytes",
+    "Hparam": "name=1:bytes display_name=2:bytes description=3:bytes type=4:int32 choices=5:Settings "
+    "interval=6:Interval differs=7:bool",
+    "Interval": "low=1:double high=2:double",
+    "Metric": "name=1:MetricName display_name=3:bytes description=4:bytes dataset=5:int32",
+    "MetricName": "group=1:bytes tag=2:bytes",
 }
 
 

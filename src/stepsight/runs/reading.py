@@ -3,17 +3,23 @@
 import os
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from stepsight.model.errors import StepsightError
+import numpy as np
+
+from stepsight.model.errors import StepsightError, import_extra
 from stepsight.model.series import Series
 from stepsight.model.text import printable
 from stepsight.runs.catalog import Catalog
+from stepsight.runs.exporting import COLUMNS, numbered_attempts
 from stepsight.runs.folder import LogFolder
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.tracks import SCALARS
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Mount
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Loaded(NamedTuple):
@@ -22,8 +28,40 @@ class Loaded(NamedTuple):
     """What was damaged or unreadable."""
 
 
-def read(logdir: str | os.PathLike[str]) -> dict[str, dict[str, Series]]:
-    """Every scalar under `logdir`, as `{run: {tag: series}}`.
+class Scalars(dict[str, dict[str, Series]]):
+    """`{run: {tag: series}}`."""
+
+    def to_pandas(self, *, superseded: bool = False) -> "pandas.DataFrame":
+        """A row for each point, with the columns of `stepsight export`. `run` and `tag` are categorical."""
+        library = import_extra("pandas", extra="pandas", needed_for="to_pandas()")
+        parts = [
+            (run, tag, attempt, series)
+            for run, tags in self.items()
+            for tag in sorted(tags, key=natural_order)
+            for attempt, series in numbered_attempts(tags[tag], superseded=superseded)
+        ]
+        sizes = [len(series) for *_, series in parts]
+
+        def names(column: list[str]) -> object:
+            each = library.Categorical(column)
+            return library.Categorical.from_codes(np.repeat(each.codes, sizes), each.categories)
+
+        def joined(field: str, dtype: type) -> object:
+            return np.concatenate([np.empty(0, dtype), *(getattr(series, field) for *_, series in parts)])
+
+        columns = (
+            names([part[0] for part in parts]),
+            names([part[1] for part in parts]),
+            joined("steps", np.int64),
+            joined("wall_times", np.float64),
+            joined("values", np.float64),
+            np.repeat(np.array([part[2] for part in parts], np.int32), sizes),
+        )
+        return library.DataFrame(dict(zip(COLUMNS, columns, strict=True)), copy=False)
+
+
+def read(logdir: str | os.PathLike[str]) -> Scalars:
+    """Every scalar under `logdir`, as `{run: {tag: series}}`, with a method `to_pandas()`.
 
     `logdir` is a folder, one event file, or a bucket's URL. A series has the NumPy arrays `steps`, `values` and
     `wall_times`; `superseded` holds the points that restarts replaced. Damage is skipped, with a warning.
@@ -32,7 +70,7 @@ def read(logdir: str | os.PathLike[str]) -> dict[str, dict[str, Series]]:
     runs, problems = load(logdir)
     for problem in problems:
         warnings.warn(printable(problem), stacklevel=2)
-    return {run.name: {tag: run.series(tag) for tag in run.tags(SCALARS)} for run in runs}
+    return Scalars({run.name: {tag: run.series(tag) for tag in run.tags(SCALARS)} for run in runs})
 
 
 def load(logdir: str | os.PathLike[str], *, chosen: Callable[[str], bool] | None = None) -> Loaded:

@@ -18,6 +18,7 @@ OFFSET, LENGTH, STRINGS = 2, 3, 4
 
 SCALARS, HISTOGRAMS, IMAGES, AUDIO, TEXT = "scalars", "histograms", "images", "audio", "text"
 PR_CURVES, LAYOUTS, GRAPHS, EMBEDDINGS = "pr_curves", "custom_scalars", "graphs", "embeddings"
+HPARAMS = "hparams"
 GRAPH_PLUGINS = (
     "graph_def",
     "meta_graph_def",

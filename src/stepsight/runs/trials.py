@@ -1,0 +1,152 @@
+"""Gathers runs into trials: the rows of the runs table.
+
+A *trial* is one training, which writers often spread over several runs:
+
+    Keras                      job (hyperparameters), job/train, job/validation
+    PyTorch's add_hparams      job (curves), job/1767225600.25 (hyperparameters and final metrics)
+    PyTorch's add_scalars      job, job/loss_train, job/loss_test
+
+Each run of a trial has a *part*, such as `validation`; that of the trial's own folder is empty.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+
+from stepsight.runs.hparams import Logged, Setting, agree, logged_by
+from stepsight.runs.run import Run, natural_order
+from stepsight.runs.tracks import SCALARS, Key
+
+TRAINING_PARTS = {"train", "training"}
+SPLITS = {*TRAINING_PARTS, "validation", "val", "valid", "eval", "evaluation", "test"}
+HPARAMS_PART = "hparams"
+
+
+@dataclass
+class Trial:
+    name: str
+    members: list[tuple[str, Run]] = field(default_factory=list)
+    """Parts and their runs: the trial's own folder first, then as they began."""
+    hparams: dict[str, Setting] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    @cached_property
+    def metrics(self) -> dict[str, list[tuple[Run, str]]]:
+        """By the metric's name in the table, the runs and tags that hold it, the latest last."""
+        found: dict[str, list[tuple[Run, str]]] = {}
+        parts: dict[str, str] = {}
+        for part, run in self.members:
+            for tag in run.tags(SCALARS):
+                name = tag if part in ("", HPARAMS_PART) else f"{part}/{tag}" if part.lower() in SPLITS else part
+                if parts.setdefault(name, part) != part:
+                    name = f"{name} ({part})"
+                found.setdefault(name, []).append((run, tag))
+        return found
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds from the first event to the last, pauses between restarts included."""
+        runs = [run for _, run in self.members]
+        seconds = max(run.last_written for run in runs) - min(run.started for run in runs)
+        return seconds if math.isfinite(seconds) and seconds >= 0 else None
+
+
+def gather(runs: Iterable[Run]) -> list[Trial]:
+    """In the order of their names."""
+    by_name = {run.name: run for run in runs}
+    logged = logged_by(by_name.values())
+    sessions = {name: about for name, about in logged.items() if about.start is not None}
+    children: dict[str, list[Run]] = defaultdict(list)
+    for run in by_name.values():
+        if run.name != ".":
+            children[_parent(run.name)].append(run)
+    homes = {
+        run.name: (folder, part)
+        for folder, inside in children.items()
+        for run, part in _parts(by_name.get(folder), inside, sessions)
+    }
+    # A folder that has parts of its own is a trial, whatever it is called.
+    folders = {folder for folder, _ in homes.values()}
+    trials: dict[str, Trial] = {}
+    for run in sorted(by_name.values(), key=lambda run: (run.name not in folders, run.started, run.name)):
+        name, part = (run.name, "") if run.name in folders else homes.get(run.name, (run.name, ""))
+        trial = trials.setdefault(name, Trial(name))
+        trial.members.append((part, run))
+        if about := logged.get(run.name):
+            trial.hparams |= about.values
+            trial.problems += [f"{run.name}: {about.problem}"] if about.problem else []
+    for trial in trials.values():
+        # As in TensorBoard, what lies under a session belongs to it: the folds of a cross-validation, say.
+        if not trial.hparams and (above := next((name for name in ancestors(trial.name) if name in sessions), None)):
+            trial.hparams = sessions[above].values
+    holders = {folder for name in trials for folder in ancestors(name)}
+    kept = [
+        trial
+        for trial in trials.values()
+        if trial.name not in holders or trial.hparams or trial.problems or trial.metrics
+    ]
+    return sorted(kept, key=lambda trial: natural_order(trial.name))
+
+
+def ancestors(name: str) -> Iterator[str]:
+    """The nearest first."""
+    while name != ".":
+        yield (name := _parent(name))
+
+
+def _parent(name: str) -> str:
+    return name.rpartition("/")[0] or "."
+
+
+def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, Logged]) -> Iterator[tuple[Run, str]]:
+    """Which of a folder's runs are parts of one trial."""
+
+    def all_agree(runs: list[Run]) -> bool:
+        values = [sessions[run.name].values for run in runs if run.name in sessions]
+        return all(agree(*pair) for pair in combinations(values, 2))
+
+    own = [parent] if parent else []
+    has_session = parent is not None and parent.name in sessions
+    splits = [run for run in inside if _leaf(run).lower() in SPLITS]
+    if (has_session or any(_leaf(run).lower() in TRAINING_PARTS for run in splits)) and all_agree(own + splits):
+        yield from ((run, _leaf(run)) for run in splits)
+    else:
+        splits = []
+    if parent is None:
+        return
+    yield from ((run, _leaf(run)) for run in inside if run.name not in sessions and _is_from_add_scalars(run))
+    others = [run for run in inside if run.name in sessions and run not in splits]
+    if not others or not all(_is_from_add_hparams(run, sessions[run.name]) for run in others):
+        return
+    # Several that differ are a sweep through one writer. Several alike, beside curves, are one call in each epoch.
+    first = sessions[others[0].name].values
+    alike = all((values := sessions[run.name].values).keys() == first.keys() and agree(values, first) for run in others)
+    if alike and (len(others) == 1 or parent.tags(SCALARS)) and all_agree([parent, *splits, others[0]]):
+        yield from ((run, HPARAMS_PART) for run in others)
+
+
+def _leaf(run: Run) -> str:
+    return run.name.rpartition("/")[2]
+
+
+def _is_from_add_scalars(run: Run) -> bool:
+    if len(run.keys) != 1:
+        return False
+    [(kind, tag)] = run.keys
+    return kind == SCALARS and _leaf(run).startswith(f"{tag.replace('/', '_')}_")
+
+
+def _is_from_add_hparams(run: Run, logged: Logged) -> bool:
+    """Each call writes a file with a whole experiment, and one point of each metric that it declares."""
+    if logged.experiment is None or logged.end is None:
+        return False
+    declared = {Key(SCALARS, metric.name.tag.decode(errors="backslashreplace")) for metric in logged.experiment.metrics}
+    return all(
+        key in declared and track.size == 1
+        for file in run.files
+        for key, track in file.tracks.items()
+        if key.kind == SCALARS
+    )
