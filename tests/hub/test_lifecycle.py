@@ -1,8 +1,10 @@
+import shutil
 import time
 from datetime import UTC, datetime, timedelta
 
 from board.launching import eventually
 from hub.hubs import boards_of, processes_of
+from runs.events import scalars, write
 
 
 def soon(seconds):
@@ -67,6 +69,15 @@ def test_only_a_change_of_substance_restarts_it(space):
         422, "PATCH", f"{space.instances}/board", {"description": "lost", "auto_stop": {"at": soon(-1)}}
     )
     assert space.state()["description"] == "<b>note</b>"
+
+
+def test_a_dataset_that_is_deleted_and_written_anew_is_followed(space):
+    instance = space.run()
+    assert space.runs() == ["train"]
+    shutil.rmtree(space.folder)
+    eventually(space.runs, [])
+    write(space.folder / "exp/again", scalars(range(2)))
+    eventually(lambda: space.hub.admin.send("GET", f"{instance['url']}data/runs").text, '["again"]')
 
 
 def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):

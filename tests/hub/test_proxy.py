@@ -109,6 +109,7 @@ class _HostileBoard(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Type", content_type)
         for name in ("Set-Cookie", "Content-Security-Policy", "Access-Control-Allow-Origin", "Location", "Refresh"):
             self.send_header(name, "hostile")
+        self.send_header("Content-Disposition", "attachment; filename=hostile.html")
         self.send_header("Cache-Control", "public, max-age=99999")
         self.end_headers()
 
@@ -129,6 +130,7 @@ def test_a_hostile_board_learns_no_credentials_and_serves_no_pages(hub, space, t
                 reply = caller.send("GET", f"{instance['url']}200/application/json?a=%26+b", headers=headers)
                 assert reply.status_code == 200
                 assert "hostile" not in str(reply.headers)
+                assert reply.headers["content-disposition"] == "attachment"
                 assert reply.headers["cache-control"].startswith("private")
             for target, headers in board.seen:
                 assert target == "/200/application/json?a=%26+b"

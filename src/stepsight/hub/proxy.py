@@ -111,6 +111,8 @@ async def _pass_on(reply: aiohttp.ClientResponse) -> Response:
     if reply.status not in STATUSES_WITHOUT_BODY and (not is_data or 300 <= reply.status < 400 or reply.status > 599):
         raise BadBoardError("The dashboard answered with something that the hub does not pass on.")
     headers = {name: value for name in RESPONSE_HEADERS if (value := reply.headers.get(name, "")) and value.isascii()}
+    if "content-disposition" in reply.headers:
+        headers["content-disposition"] = "attachment"  # Under no name of the board's choosing.
     may_be_kept = "max-age" in reply.headers.get("cache-control", "")
     headers["cache-control"] = "private, max-age=3600" if may_be_kept else "private, no-cache"
     if reply.content_length is None or reply.content_length > LONGEST_WHOLE_REPLY:

@@ -161,6 +161,8 @@ class Reconciler:
             lifecycle.relaunch(work.session, instance, "Starting again after the hub was restarted.")
         elif board.phase == "ended":
             self._handle_end(work, instance, board)
+        elif board.outdated:
+            lifecycle.relaunch(work.session, instance, "Restarting, since a mounted folder was replaced.")
         elif board.phase == "running":
             if instance.status == "starting":
                 instance.status, instance.reason, instance.address = "running", None, board.address

@@ -44,6 +44,8 @@ class Observation:
     active_at: float | None = None
     """When a person last used it."""
     log: str = ""
+    outdated: bool = False
+    """Whether it runs well, but needs a new launch to see its logs."""
 
 
 class Limit(NamedTuple):

@@ -52,6 +52,18 @@ class _Status(msgspec.Struct):
     problems: list[str]
 
 
+def _was_replaced(folder: Path, descriptor: int) -> bool:
+    """After `rm -r logs` and a new training run, a sandbox would go on showing the deleted folder."""
+    try:
+        named = folder.stat()
+    except OSError:
+        return False
+    try:
+        return not os.path.samestat(named, os.fstat(descriptor))
+    except OSError:  # NFS calls it stale.
+        return True
+
+
 class BoardProcess:
     def __init__(
         self,
@@ -67,6 +79,8 @@ class BoardProcess:
         self._private = run_dir / self._label
         self._home = self._private / "home"
         self._socket = self._home / "s"
+        self._folders: dict[Path, int] = {}
+        """The mounted folders, each with an open descriptor."""
         self._output = b""
         self._has_turn = False
         self._stopped = threading.Event()
@@ -113,9 +127,8 @@ class BoardProcess:
         cleanup.callback(self._confinement.cgroups.remove, self._label)
         cleanup.callback(self._give_up_turn)
         self._home.mkdir(parents=True)
-        folders: dict[Path, int] = {}
         mounts = [
-            self._open_folder(source, folders, cleanup)
+            self._open_folder(source, cleanup)
             if isinstance(source, Folder)
             else self._open_bucket(source, self._private / f"r{index}", cleanup)
             for index, source in enumerate(self._launch.sources)
@@ -126,7 +139,7 @@ class BoardProcess:
             if self._stopped.is_set():
                 return "Stopped.", False
             self._launching = True
-        prefix = self._confinement.prefix(self._label, self._launch.size, folders, self._private, self._home)
+        prefix = self._confinement.prefix(self._label, self._launch.size, self._folders, self._private, self._home)
         with subprocess.Popen(
             [*prefix, *PYTHON, "-m", BOARD_MODULE, str(self._write_launch_file(mounts))],
             stdin=subprocess.PIPE,
@@ -134,7 +147,7 @@ class BoardProcess:
             stderr=subprocess.STDOUT,
             env=environment(self._home),
             cwd="/",
-            pass_fds=list(folders.values()),
+            pass_fds=list(self._folders.values()),
             start_new_session=True,
         ) as process:
             self._process = process
@@ -149,8 +162,8 @@ class BoardProcess:
             return f"It did not start answering within {STARTS_WITHIN_S} s.", True
         return self._explain(process.returncode) if answered else ("It stopped answering.", False)
 
-    def _open_folder(self, source: Folder, folders: dict[Path, int], cleanup: contextlib.ExitStack) -> dict[str, Any]:
-        real = source.check()
+    def _open_folder(self, source: Folder, cleanup: contextlib.ExitStack) -> dict[str, Any]:
+        real, folders = source.check(), self._folders
         if real not in folders:
             folders[real] = os.open(real, os.O_RDONLY | os.O_DIRECTORY)
             cleanup.callback(os.close, folders[real])
@@ -222,7 +235,14 @@ class BoardProcess:
 
     def _take(self, status: _Status) -> None:
         before, warning = self.seen, printable(" ".join(status.problems[:3])[:LONGEST_WARNING]) or None
-        self.seen = Observation("running", warning, False, f"unix:{self._socket}", status.last_activity, before.log)
+        self.seen = Observation(
+            "running",
+            warning,
+            address=f"unix:{self._socket}",
+            active_at=status.last_activity,
+            log=before.log,
+            outdated=any(_was_replaced(*opened) for opened in self._folders.items()),
+        )
         if before.phase == "starting":
             self._give_up_turn()
             self._note(log_line("Running.").encode())
