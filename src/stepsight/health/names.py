@@ -45,6 +45,7 @@ class Name(NamedTuple):
 def words_of(name: str) -> tuple[str, ...]:
     """`valLoss`, `val_loss` and `valloss` all give `val` and `loss`."""
     spaced = re.sub(r"(?i)(?<=[a-z])(?<!log)(loss)\b|(?<=grad)(norm)", lambda found: f" {found[0]}", name)
+    spaced = re.sub(r"(?i)cross[-_ ]?entropy", " crossentropy ", spaced)
     return tuple(word.lower() for word in _WORD.findall(spaced))
 
 

@@ -1,3 +1,4 @@
+import { HealthBadge } from "../health/HealthBadge";
 import { Button, SearchBox } from "../shared/controls";
 import { formatInteger, formatTime } from "../shared/format";
 import { Icon } from "../shared/Icon";
@@ -59,6 +60,7 @@ function RunRow({ run }: { run: Run }) {
       <button type="button" class="only" aria-label={`Only ${name}`} onClick={() => showOnly([name])}>
         only
       </button>
+      <HealthBadge run={name} />
       {level && (
         <span class="badge" role="img" aria-label={level} title={notices.map(([, text]) => text).join("\n")}>
           <Icon name={level} />

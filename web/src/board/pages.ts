@@ -1,6 +1,7 @@
 // The pages, in the order of their tabs. A new page is one line here.
 import type { ComponentType } from "preact";
 import { GraphPage } from "../graph/GraphPage";
+import { HealthPage } from "../health/HealthPage";
 import { DistributionsPage, HistogramsPage } from "../histograms/pages";
 import { PrCurvesPage } from "../media/PrCurvesPage";
 import { AudioPage, ImagesPage } from "../media/SamplePages";
@@ -27,6 +28,7 @@ const undrawnKinds = () => [...kindsLogged.value].filter((kind) => !PAGES.some((
 
 export const PAGES: Page[] = [
   { id: "scalars", title: "Scalars", View: ScalarsPage, kind: "scalars" },
+  { id: "health", title: "Health", View: HealthPage, kind: "scalars" },
   { id: "custom_scalars", title: "Custom scalars", View: LayoutPage, kind: "custom_scalars" },
   { id: "histograms", title: "Histograms", View: HistogramsPage, kind: "histograms" },
   { id: "distributions", title: "Distributions", View: DistributionsPage, kind: "histograms" },

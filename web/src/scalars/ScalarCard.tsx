@@ -2,6 +2,7 @@ import { useMemo, useRef, useState } from "preact/hooks";
 import { versionOf } from "../board/logs";
 import { colourOf, shownRunsWith } from "../board/selection";
 import { type Item, TagCard } from "../board/TagPage";
+import { HealthMarks } from "../health/HealthMarks";
 import { post, saveFile, useLoaded } from "../shared/api";
 import { IconButton, Menu } from "../shared/controls";
 import { counted, formatNumber } from "../shared/format";
@@ -159,6 +160,7 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
             {!extent.pointsInView && (
               <p class="plot-note">{query.zoom ? "No points in the zoomed range" : "No points"}</p>
             )}
+            <HealthMarks lines={lines} frame={frame} byStep={query.axis === "step"} />
             <Readout
               query={{ ...query, tags: chart.tags }}
               lines={lines}

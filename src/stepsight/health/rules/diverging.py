@@ -44,8 +44,13 @@ def check(training: Training) -> Iterator[Finding]:
 
 def rise_of(loss: Curve) -> tuple[int, float, float] | None:
     """The index and level of the best stretch, and the level now, if the loss has diverged."""
-    levels, recent = loss.levels, loss.last(0.05)
-    now = median(recent)
+    # A short stretch shows a steep rise soon, and a long one shows a small rise through noise.
+    return _rise_over(loss, 0.05) or _rise_over(loss, 0.2)
+
+
+def _rise_over(loss: Curve, last_share: float) -> tuple[int, float, float] | None:
+    levels, recent = loss.levels, loss.last(last_share)
+    now = min(median(recent), median(loss.last(0.05)))
     best = int(levels[:-1].argmin())
     # The lowest of many noisy levels is lower than the truth, so its neighbours have a say.
     near_best = loss.around(best, 1 if loss.block < 100 and best else 0) if len(levels) > 5 else loss.around(best, 0)

@@ -1,4 +1,4 @@
-"""Gradient norms that have grown by orders of magnitude, and stay there."""
+"""Gradient norms that have grown by orders of magnitude, for more than a few steps."""
 
 from collections.abc import Iterator
 
@@ -32,7 +32,9 @@ def check(training: Training) -> Iterator[Finding]:
         return
     curve = max(grown, key=lambda curve: (len(curve), grown[curve][1]))
     usual, now = grown[curve]
-    onset = min(int(np.flatnonzero(curve.values <= 5 * usual).max(initial=-1)) + 1, len(curve) - 1)
+    high = np.flatnonzero(curve.values >= now / 2)
+    peak = int(high[len(high) // 2])
+    onset = min(int(np.flatnonzero(curve.values[:peak] <= 5 * usual).max(initial=-1)) + 1, peak)
     worst = sorted(grown_layers, key=lambda layer: -grown_layers[layer][1])
     rose = rate_rise(training, curve, onset)
     # Leaving a flat start raises the gradients too, and the loss falls with it.
@@ -43,7 +45,7 @@ def check(training: Training) -> Iterator[Finding]:
         severity="info" if learning or (training.losses_are_free and now < GROWTH_BEFORE_NAN * usual) else "warning",
         run=curve.run,
         tag=curve.tag,
-        step_range=(curve.step(onset), curve.step(-1)),
+        step_range=(curve.step(onset), curve.step(int(high[-1]))),
         evidence=f"`{curve.tag}` grew from about {number(usual)} to {number(now)}, starting at step "
         f"{curve.step(onset):,}."
         + (f" By layer, the largest first: {listed([layer.tag for layer in worst])}." if worst else "")
@@ -63,11 +65,12 @@ def _growth(curve: Curve, floor: float) -> tuple[float, float] | None:
     usual = _usual(curve)
     if usual <= 0:
         return None
-    now = median(curve.last(0.03))
+    # An explosion often ends by killing the units that carried it, so the worst stretch counts, not the last.
+    now = float(curve.levels[len(curve.levels) // 10 :].max(initial=0))
     if not np.isfinite(curve.series.values[-1]) and curve.values[-1] > GROWTH_BEFORE_NAN * usual:
         now = float(curve.values[-1])
     return (usual, now) if now > max(GROWTH * usual, 10 * floor) else None
 
 
 def _improved_since(loss: Curve, index: int) -> bool:
-    return median(loss.last(0.03)) < median(loss.values[index // 2 : index + 1])
+    return median(loss.last(0.05)) < 0.95 * median(loss.values[index * 3 // 4 : index + 1])

@@ -27,6 +27,7 @@ def check(training: Training) -> Iterator[Finding]:
     if not spikes or len(spikes) > MOST_SPIKES or rise_of(loss):
         return
     start, peak, end, usual = spikes[0]
+    after = float(loss.values[end])
     rose = rate_rise(training, loss, start)
     others = sorted(loss.step(spike[1]) for spike in spikes[1:])
     more = f" Smaller spikes at step {', '.join(f'{step:,}' for step in others)}." if others else ""
@@ -39,7 +40,7 @@ def check(training: Training) -> Iterator[Finding]:
         tag=loss.tag,
         step_range=(loss.step(start), loss.step(end)),
         evidence=f"`{loss.tag}` leapt from about {number(usual)} to {number(loss.values[peak])} at step "
-        f"{loss.step(peak):,}, and was back by step {loss.step(end):,}.{more}{rose}",
+        f"{loss.step(peak):,}, and was down to {number(after)} by step {loss.step(end):,}.{more}{rose}",
         advice="Lower the peak learning rate or raise it more slowly, and clip gradients by their norm."
         if rose
         else "Look at the batches of those steps for corrupt or unscaled samples. If they are sound, clip gradients "
@@ -74,14 +75,15 @@ def _spike_at(loss: Curve, peak: int, gained: float) -> tuple[int, int, int, flo
     reach = min(CONTEXT, max(5, len(loss) // 6))
     usual = median(values[max(0, peak - max(reach, 2 * loss.block)) : peak + 1])
     height = float(values[peak]) - usual
-    calm = values <= usual + 0.1 * min(height, 10 * abs(usual) or height)
+    # It may leave the loss higher than before, so it is over once most of its height is gone.
+    calm = values <= usual + 0.1 * height
     start = peak - int(calm[peak::-1].argmax()) + 1
     end = peak + int(calm[peak:].argmax())
     # The first steps of a run are rough anyway.
     if not max(4, 0.03 * min(len(loss), 3000)) <= start <= peak < end or end - start > len(loss) // 4:
         return None
-    context = np.append(values[max(0, start - reach) : start], values[end : end + reach])
-    tail = float(np.quantile(context, 0.95)) - median(context)
+    context, after = values[max(0, start - reach) : start], values[end : end + reach]
+    tail = max(float(np.quantile(side, 0.95)) - median(side) for side in (context, after))
     if height < max(TAIL_WIDTHS * tail, 0.5 * abs(usual), 0.25 * gained):
         return None
     # Losses of small batches have long tails: on a log scale too, the peak must stand apart.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health import names
-from stepsight.health.curves import Curve, median, noise_of
+from stepsight.health.curves import Curve, error_of_median, median, noise_of
 from stepsight.health.training import LacksDataError, Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
@@ -36,11 +36,14 @@ def check(training: Training) -> Iterator[Finding]:
     material = max(RISE * abs(low), RISE * (median(values[:2]) - low))
     if now - low < max(material, SIGNIFICANT * error) or np.quantile(recent, 0.2) < low + material / 2:
         return
+    # One that jumped and is falling again is recovering from something else.
+    if now - low < 0.6 * (smooth[int(smooth.argmin()) :].max() - low) and width > 1:
+        return
     at = loss.index_at(validation, turn)
     reach = max(1, len(loss) // 20)
     then, since = median(loss.values[max(0, at - reach) : at + reach + 1]), median(loss.last(0.1))
     # If the training loss is no lower, the run has another problem.
-    if since > then - 0.05 * abs(then):
+    if since > then - max(0.05 * abs(then), error_of_median(loss.last(0.1))):
         return
     best = int(values.argmin())
     better = _improving_accuracy(training, validation, turn)

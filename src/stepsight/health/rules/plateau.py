@@ -28,7 +28,7 @@ def check(training: Training) -> Iterator[Finding]:
     if _is_resumed(loss) or _is_warming_up(training) or _is_accurate(training):
         return
     curves = [curve for curve in (loss, *training.validation_losses[:1]) if len(curve) >= 6]
-    if any(_falls_late(curve) for curve in curves) or median(loss.last(0.25)) > 1.25 * abs(median(loss.first(0.25))):
+    if any(_falls_late(curve) for curve in curves) or _fall(loss.last(0.25), loss.first(0.25), 0.25):
         return
     level, span = median(loss.last(0.5)), (loss.step(0), loss.step(-1))
     # Noise can hide real progress. One curve that is steady enough to rule it out suffices.

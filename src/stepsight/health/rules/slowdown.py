@@ -12,7 +12,9 @@ from stepsight.model.finding import Finding
 
 FEWEST_POINTS = 20
 MOST_STRETCHES = 200
-SLOWER = 1.5
+SLOWER = 1.4
+# A neighbour on the same core, or a warm GPU, costs a sound job up to about this much.
+MUCH_SLOWER = 1.8
 # Less than this is a hiccup of the machine.
 LEAST_LOST_S = 10
 
@@ -43,7 +45,7 @@ def check(training: Training) -> Iterator[Finding]:
         what = f"`{curve.tag}`" if logged else f"By the times of `{curve.tag}`, steps per second"
         yield Finding(
             rule="slowdown",
-            severity="warning",
+            severity="warning" if before > MUCH_SLOWER * now else "info",
             run=curve.run,
             tag=curve.tag,
             step_range=(curve.step(onset), curve.step(-1)),

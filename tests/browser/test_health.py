@@ -1,0 +1,48 @@
+"""Findings in the run list, on their charts and on the Health page."""
+
+import math
+import time
+
+from browser.looking import card
+from playwright.sync_api import expect
+from runs.events import scalar, write
+
+RUN = "<b>sick"
+
+
+def test_a_finding_appears_while_the_run_is_live(page, serve, tmp_path):
+    falling = b"".join(scalar(step, 2 * 0.97**step) for step in range(100))
+    write(tmp_path / RUN, falling)
+    write(tmp_path / "sound", falling)
+    page.goto(serve("--logdir", tmp_path).url + "#health")
+    expect(page.get_by_role("heading", name="No findings in 2 runs")).to_be_visible()
+    expect(page.get_by_role("region", name="Not checked")).to_contain_text("stepsight.log_gradients")
+    page.get_by_role("link", name="Scalars", exact=True).click()
+    expect(card(page, "loss").locator("canvas")).to_be_visible()
+
+    write(tmp_path / RUN, b"".join(scalar(step, math.nan) for step in range(100, 200)))
+    mark = card(page, "loss").get_by_role("link", name=f"non-finite in {RUN}")
+    expect(mark).to_be_visible()
+    chart, line = card(page, "loss").locator("canvas").bounding_box(), mark.locator("..").bounding_box()
+    assert 0.45 < (line["x"] - chart["x"]) / chart["width"] < 0.6
+    expect(page.get_by_role("link", name="Health of sound")).to_have_count(0)
+
+    page.get_by_role("link", name=f"Health of {RUN}: error: non-finite").click()
+    finding = card(page, f"non-finite in {RUN}")
+    expect(finding).to_contain_text("first NaN at step 100")
+    finding.get_by_role("link", name="Show the chart").click()
+    expect(mark).to_be_visible()
+
+
+def test_only_a_run_that_was_live_can_go_quiet(page, serve, tmp_path):
+    """Five minutes of silence are allowed, and one run has nearly used them up."""
+    server = serve("--logdir", tmp_path)
+    server.get("_api/health")
+    for name, quiet_s in {"quiet": 298, "finished": 86_400, "busy": 0}.items():
+        write(
+            tmp_path / name, b"".join(scalar(step, 9 - step, at=time.time() - quiet_s - 8 + step) for step in range(9))
+        )
+    time.sleep(2)
+    page.goto(server.url + "#health")
+    expect(card(page, "stalled in quiet")).to_be_visible(timeout=40_000)
+    expect(page.get_by_role("article")).to_have_count(1)

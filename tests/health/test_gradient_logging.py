@@ -1,0 +1,60 @@
+"""Real optimisers on a layer whose gradient is (3, 4) for one unit, and zero for the other, which is dead."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import stepsight
+
+
+def assert_logged(run, layer):
+    assert run["grad_norm/total"].steps.tolist() == [0, 5, 10]
+    assert run["grad_norm/total"].values == pytest.approx([5, 5, 5])
+    assert run[f"grad_norm/{layer}"].values == pytest.approx([5, 5, 5])
+    assert run[f"dead_units/{layer}"].values.tolist() == [0.5] * 3
+    assert run[f"update_ratio/{layer}"].values[0] == pytest.approx(0.01 * 5 / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize(("backend", "runs"), [("tensorflow", 4), ("jax", 2), ("torch", 2)])
+def test_keras(tmp_path, backend, runs):
+    command = [sys.executable, Path(__file__).with_name("log_keras_gradients.py"), tmp_path]
+    environment = os.environ | {"KERAS_BACKEND": backend}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    logged = stepsight.read(tmp_path)
+    assert len(logged) == runs
+    for run in logged.values():
+        assert_logged(run, "fc/kernel")
+
+
+@pytest.mark.parametrize("with_closure", [False, True])
+def test_pytorch_and_that_tensorboard_reads_it(tmp_path, with_closure):
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False), torch.nn.ReLU())
+    model[0].weight.data = torch.tensor([[1.0, 1], [-1, -1]])
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    tap = stepsight.log_gradients(model, optimizer, tmp_path, every=5)
+
+    def backward():
+        optimizer.zero_grad()
+        model(torch.tensor([3.0, 4])).sum().backward()
+
+    for step in range(20):
+        if step == 14:
+            tap.close()
+        optimizer.step(backward if with_closure else backward())
+    assert_logged(stepsight.read(tmp_path)["."], "0.weight")
+    histogram = EventAccumulator(str(tmp_path)).Reload().Histograms("gradients/0.weight")[0].histogram_value
+    assert (histogram.min, histogram.max, histogram.sum, sum(histogram.bucket)) == (0, 4, 7, 4)
+
+
+def test_bad_arguments_are_named(tmp_path):
+    with pytest.raises(stepsight.StepsightError, match="`every`"):
+        stepsight.log_gradients(None, None, tmp_path, every=0)
+    with pytest.raises(stepsight.StepsightError, match="not str"):
+        stepsight.log_gradients(None, "adam", tmp_path)
