@@ -1,9 +1,12 @@
 """Records the large, real profiles that the benchmarks read.
 
-profile_inputs.py tensorflow|torch STEPS FOLDER
+profile_inputs.py tensorflow|torch STEPS FOLDER [XPLANE_TO_REPEAT]
 """
 
 import sys
+from pathlib import Path
+
+RECORDED_STEPS = 260
 
 
 def record_tensorflow(steps: int, folder: str) -> None:
@@ -31,6 +34,23 @@ def record_tensorflow(steps: int, folder: str) -> None:
     tf.profiler.experimental.stop()
 
 
+def repeat_tensorflow(source: Path, times: int, folder: Path) -> None:
+    """One capture laid end to end, which is far quicker than recording a longer one."""
+    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XLine, XSpace
+
+    space = XSpace.FromString(source.read_bytes())
+    lines = [line for plane in space.planes for line in plane.lines]
+    period = max(event.offset_ps + event.duration_ps for line in lines for event in line.events)
+    for line in lines:
+        copy = XLine(events=line.events)
+        for _ in range(times - 1):
+            for event in copy.events:
+                event.offset_ps += period
+            line.MergeFrom(copy)
+    folder.mkdir()
+    (folder / source.name).write_bytes(space.SerializeToString())
+
+
 def record_torch(steps: int, folder: str) -> None:
     """About 0.8 MB of JSON a step."""
     import torch
@@ -48,4 +68,7 @@ def record_torch(steps: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    {"tensorflow": record_tensorflow, "torch": record_torch}[sys.argv[1]](int(sys.argv[2]), sys.argv[3])
+    if sys.argv[4:]:
+        repeat_tensorflow(Path(sys.argv[4]), int(sys.argv[2]) // RECORDED_STEPS, Path(sys.argv[3]))
+    else:
+        {"tensorflow": record_tensorflow, "torch": record_torch}[sys.argv[1]](int(sys.argv[2]), sys.argv[3])

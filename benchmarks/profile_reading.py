@@ -26,7 +26,10 @@ def recorded(folder: Path, framework: str, steps: int) -> Path:
     logdir = folder / f"{framework}-{steps}"
     if not logdir.exists():
         recorder = Path(__file__).with_name("profile_inputs.py")
-        subprocess.run([sys.executable, recorder, framework, str(steps), logdir], check=True, capture_output=True)
+        shorter = [recorded(folder, framework, 260)] if framework == "tensorflow" and steps > 260 else []
+        subprocess.run(
+            [sys.executable, recorder, framework, str(steps), logdir, *shorter], check=True, capture_output=True
+        )
     return next(logdir.rglob("*.xplane.pb" if framework == "tensorflow" else "*.pt.trace.json"))
 
 

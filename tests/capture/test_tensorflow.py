@@ -10,7 +10,9 @@ import tensorflow as tf
 from made_traces import rules
 
 import stepsight
+from stepsight.report.captures import open_source, summarise_capture
 from stepsight.tfgraph import sites
+from stepsight.traces.files import read_trace
 
 Dataset, AUTOTUNE = tf.data.Dataset, tf.data.AUTOTUNE
 sites.install()
@@ -117,6 +119,15 @@ def test_the_slow_stage_is_named_with_or_without_notes(tmp_path, case):
     assert profile.bottleneck.source.endswith(f"test_tensorflow.py:{build.__code__.co_firstlineno}")
     for stage in (profile.bottleneck, without_notes(tmp_path).profiles[0].bottleneck):
         assert (stage.kind, stage.position) == (kind, position)
+
+
+def test_the_boards_fuller_reading_gives_the_same_figures(tmp_path):
+    report, _, _ = capture(tmp_path, rows().map(slow, 2).map(lambda x: x * 2).batch(4).prefetch(1))
+    source = open_source(tmp_path)
+    summary, _ = summarise_capture(
+        source.store, source.captures[0], ".", load=lambda file: read_trace(source.store, file)
+    )
+    assert (summary.profile, summary.findings) == (report.profiles[0], report.findings)
 
 
 def test_notes_count_the_stages_that_a_trace_hides(tmp_path):

@@ -102,7 +102,7 @@ def readable_traces(store: Store, capture: Capture) -> Iterator[Trace]:
 
 def _read(store: Store, entry: Entry, progress: Progress) -> Trace:
     progress(entry.path, 0.0)
-    return read_trace(store, entry, lambda done: progress(entry.path, done))
+    return read_trace(store, entry, lambda done: progress(entry.path, done), whole=False)
 
 
 def _told_apart(hosts: list[Analysis], files: list[str]) -> list[Analysis]:

@@ -29,8 +29,8 @@ def worker_of(path: str) -> str:
     return bare.encode(errors="replace").decode() or "host"
 
 
-def read_trace(store: Store, entry: Entry, progress: Progress = lambda _: None) -> Trace:
-    """Raises UnreadableError, StoreError or FileNotFoundError."""
+def read_trace(store: Store, entry: Entry, progress: Progress = lambda _: None, *, whole: bool = True) -> Trace:
+    """Raises UnreadableError, StoreError or FileNotFoundError. Analysis alone does not need it `whole`."""
     from stepsight.traces.kineto import read_kineto
     from stepsight.traces.xplane import read_xplane
 
@@ -45,7 +45,7 @@ def read_trace(store: Store, entry: Entry, progress: Progress = lambda _: None) 
         # A file that was named directly may have any name, so its content decides.
         is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', bytes(data[:4096]))
         if entry.path.endswith(XPLANE) or not (is_json or ".json" in base_name(entry.path)):
-            return read_xplane(data, worker_of(entry.path), progress)
+            return read_xplane(data, worker_of(entry.path), progress, whole=whole)
         return read_kineto(data, worker_of(entry.path), lambda done: progress(0.3 + 0.7 * done))
     except MemoryError:
         raise UnreadableError("does not fit in this machine's memory.") from None

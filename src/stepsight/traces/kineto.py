@@ -16,7 +16,7 @@ import numpy as np
 from stepsight.model.trace import Indices, MemoryCurve, Role, Times, Trace, Track
 from stepsight.traces import columns, kineto_roles
 from stepsight.traces.columns import Names, look_up
-from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times
+from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 from stepsight.wire.json_items import separators
 
 # Decoded events take ten times their text, so only this many exist at once.
@@ -98,7 +98,7 @@ def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], No
         collected.add(first, _decode(data, int(commas[first]) + 1, int(commas[last])))
         progress(last / len(commas))
     if not collected.kinds:
-        raise UnreadableError("holds no events: nothing ran while the profiler was on.")
+        raise no_events()
     if not any(kineto_roles.is_pytorch(*kind) for kind in collected.kinds):
         raise UnreadableError("is a Chrome trace, but not one from PyTorch's profiler.")
     return _trace(data, commas, collected, header, file_host)

@@ -19,5 +19,9 @@ def too_large() -> UnreadableError:
     return UnreadableError(f"holds more than {MAX_BYTES // 2**30} GiB, the limit for one trace. Capture fewer steps.")
 
 
+def no_events() -> UnreadableError:
+    return UnreadableError("holds no events: nothing ran while the profiler was on.")
+
+
 def impossible_times() -> UnreadableError:
     return UnreadableError("is damaged: its events lie more than 30 days apart.")

@@ -127,6 +127,7 @@ def _attribute_functions(
     owners[follows] = np.array(consumer_of)[node_of[np.searchsorted(events, before[follows])]]
 
     launcher = trace.enclosing(trace.link_from, runs)
+    launcher[trace.lengths(trace.link_to) == 0] = -1
     workers, worker_runs = trace.link_to[launcher >= 0], np.searchsorted(runs, launcher[launcher >= 0])
     first, last = np.full(len(runs), np.iinfo(np.int64).max), np.zeros(len(runs), np.int64)
     np.minimum.at(first, worker_runs, trace.start[workers])

@@ -12,7 +12,7 @@ import numpy as np
 from stepsight.model.trace import Indices, MemoryCurve, Times, Trace, Track
 from stepsight.traces import columns, xplane_roles, xspace
 from stepsight.traces.columns import Names, look_up
-from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times
+from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 from stepsight.traces.tf_stages import STAGE_STATS, find_pipelines
 from stepsight.traces.xspace import NO_STAT, Line, Plane, Stat
 from stepsight.wire import xplane
@@ -21,6 +21,8 @@ LINK_STATS = ("_p", "_pt", "_c", "_ct", "correlation_id")
 MEMORY_STATS = ("allocator_name", "bytes_allocated")
 WANTED_STATS = (*LINK_STATS, *MEMORY_STATS, *STAGE_STATS, *xplane_roles.ROLE_STATS)
 MOST_THREADS = 4
+# Instants, and nearly half of a busy trace's events.
+BOOKKEEPING = "ThreadpoolListener::"
 ACCELERATOR = re.compile(r"/device:((?!CPU|CUSTOM)\w+:\d+)")
 
 
@@ -28,6 +30,7 @@ ACCELERATOR = re.compile(r"/device:((?!CPU|CUSTOM)\w+:\d+)")
 class _Collected:
     """Columns in pieces, one for each line."""
 
+    whole: bool
     names: Names = field(default_factory=Names)
     texts: Names = field(default_factory=Names)
     tracks: list[Track] = field(default_factory=list)
@@ -42,7 +45,8 @@ class _Collected:
         return np.concatenate(self.pieces.pop(name))
 
 
-def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], None]) -> Trace:
+def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], None], *, whole: bool = True) -> Trace:
+    """Unless `whole`, it leaves out what only a timeline shows: details, and thread pools' bookkeeping."""
     try:
         planes = xspace.planes(data)
     except xplane.WireError as error:
@@ -52,26 +56,28 @@ def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], No
         cause = "is cut off: it ends inside a record" if error.cut_off else f"is damaged at byte {error.at}"
         raise UnreadableError(f"{cause}.") from None
     try:
-        return _trace(data, planes, xspace.hostname(data) or file_host, progress)
+        return _trace(data, planes, xspace.hostname(data) or file_host, progress, whole)
     except xplane.WireError as error:
         raise UnreadableError(f"is damaged at byte {error.at}.") from None
 
 
-def _trace(data: memoryview, planes: list[Plane], host: str, progress: Callable[[float], None]) -> Trace:
+def _trace(data: memoryview, planes: list[Plane], host: str, progress: Callable[[float], None], whole: bool) -> Trace:
     if not planes:
         raise UnreadableError("is not an XSpace profile.")
     lines = [(plane, list(plane.lines())) for plane in planes]
     stamps = [line.timestamp_ns for _, some in lines for line in some if _has_events(data, line)]
     if not stamps:
-        raise UnreadableError("holds no events: nothing ran while the profiler was on.")
+        raise no_events()
     # Some producers stamp lines with the epoch, which overflows as picoseconds.
     origin_ns = min(stamps) if min(stamps) > MAX_DURATION_PS // 1000 else 0
-    collected = _Collected()
+    collected = _Collected(whole)
     for plane, some in lines:
         if some:
             _collect(plane, some, origin_ns, collected, lambda at: progress(0.7 * at / len(data)))
     facts = {key: value for plane, some in lines if not some for key, value in plane.own_stats().items()}
     began, stopped = (_whole(facts.get(f"profile_{edge}_time")) for edge in ("start", "stop"))
+    if not collected.tracks:
+        raise no_events()
     start, end, offsets = collected.column("start"), collected.column("end"), np.array(collected.offsets)
     recorded = (stopped - began) * 1000 if began and stopped and not origin_ns else 0
     is_jax = "jax_version" in facts or any(name.startswith("PjitFunction") for name in collected.names.texts)
@@ -88,9 +94,11 @@ def _trace(data: memoryview, planes: list[Plane], host: str, progress: Callable[
         end=end,
         role=np.zeros(len(start), np.uint8),
         parent=columns.parents(start, end, offsets),
-        details=_Details(collected.planes, offsets, collected.column("at"), collected.column("size")),
+        details=_Details(collected.planes, offsets, collected.column("at"), collected.column("size"))
+        if whole
+        else lambda _: {},
         asynchronous_ops=is_jax,
-        source_bytes=len(data),
+        source_bytes=len(data) if whole else 0,
     )
     stats = defaultdict(
         lambda: NO_STAT, {name: xspace.joined(collected.stats.pop(name)) for name in [*collected.stats]}
@@ -116,12 +124,16 @@ def _collect(plane: Plane, lines: list[Line], origin_ns: int, into: _Collected, 
     device = match[1] if (match := ACCELERATOR.match(plane.name)) else None
     type_ids, type_names = _event_types(plane, device, into)
     wanted = plane.wanted_stats(WANTED_STATS)
+    is_bookkeeping = [into.names.texts[name].startswith(BOOKKEEPING) for name in type_names.tolist()]
+    bookkeeping = np.sort(type_ids[np.array(is_bookkeeping, bool)])
     unnamed = into.names.number("(unnamed)")
 
     def read_line(line: Line) -> tuple[dict[str, Indices], dict[str, Stat]]:
         at, stop = xplane.children(plane.data, line.start, line.end, 4)
-        if not len(at):
+        kept = len(at) if into.whole else xplane.without(plane.data, at, stop, bookkeeping)
+        if not kept:
             return {}, {}
+        at, stop = at[:kept], stop[:kept]
         (kinds, start, end), stats = plane.read(at, stop, xspace.EVENT_STATS, wanted, into.texts)
         line_start = (line.timestamp_ns - origin_ns) * 1000
         if max(abs(line_start), -int(start.min()), int(start.max()), int(end.max())) > MAX_DURATION_PS:
@@ -130,10 +142,11 @@ def _collect(plane: Plane, lines: list[Line], origin_ns: int, into: _Collected, 
         start += line_start
         np.maximum(end, 0, out=end)
         end += start
-        stop -= at
         order = columns.span_order(start, end)
         name = look_up(type_ids, type_names, kinds, unnamed).astype(np.int32)
-        piece = {"start": start, "end": end, "at": at, "size": stop.astype(np.int32), "name": name}
+        piece = {"start": start, "end": end, "name": name}
+        if into.whole:
+            piece |= {"at": at, "size": (stop - at).astype(np.int32)}
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
         return (

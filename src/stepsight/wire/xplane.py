@@ -54,6 +54,21 @@ def children(data: Bytes, start: Size, end: Size, number: cython.uint):
     return ranges[0], ranges[1]
 
 
+def without(data: Bytes, starts: int64_t[::1], ends: int64_t[::1], unwanted: Numbers):
+    """Drops, in place, the messages that open with field 1 set to one of the sorted `unwanted`. Gives how many stay."""
+    count: Size = 0
+    index: Size
+    cursor: Cursor
+    with cython.nogil:
+        for index in range(starts.shape[0]):
+            cursor = cursor_over(starts[index], ends[index])
+            has_id: cython.bint = next_field(data, cython.address(cursor)) == FOUND and cursor.number == 1
+            if not has_id or cursor.kind != VARINT or place_of(unwanted, cython.cast(int64_t, cursor.value)) < 0:
+                starts[count], ends[count] = starts[index], ends[index]
+                count += 1
+    return count
+
+
 def field(data: Bytes, starts: Numbers, ends: Numbers, number: cython.uint, sized: cython.bint):
     """Field `number` of each message: the range of a sized one, or a varint and nothing. Zeros where absent."""
     result = np.zeros((2, starts.shape[0]), np.int64)
