@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from data.helpers import Dataset, as_written, calling, checked_plan, epochs, reasons, rewrites, table_of, values
 
-from stepsight import data
+from stepsight import StepsightError, data
 from stepsight.data import memory
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -342,3 +342,11 @@ def test_a_containers_limit_bounds_the_budget(files, tmp_path, monkeypatch):
     assert memory.available_bytes(tmp_path) == 3000
     monkeypatch.setattr(memory, "available_bytes", lambda: 3000)
     assert "cache" not in rewrites(data.plan(Dataset.range(100).map(lambda x: x * 2), memory_budget=10**9))
+
+
+@pytest.mark.parametrize("later", [lambda ds: ds.ignore_errors(), lambda ds: ds.batch(2).ignore_errors()])
+def test_ignore_errors_after_grouping_is_refused(later):
+    original = Dataset.range(50).map(calling(lambda x: time.sleep(0.002) or x))
+    with pytest.raises(StepsightError, match="Put ignore_errors before"):
+        later(data.optimize(original, assume_pure=True))
+    assert len(list(later(original))) in (25, 50)

@@ -27,7 +27,7 @@ from stepsight.data.rewrites import (
     vectorising,
 )
 from stepsight.model.text import printable
-from stepsight.tfgraph import building, reading
+from stepsight.tfgraph import building, error_guard, reading
 from stepsight.tfgraph.stage import Stage
 
 MEASURING_SECONDS = 3.0
@@ -42,6 +42,8 @@ _REWRITES: dict[str, Callable[[Draft], None]] = {
     "parallel-read": parallel_readers.rewrite,
     "prefetch": prefetching.rewrite,
 }
+# After these, a bad row does not fail alone, or not at its own place.
+_GROUPING = ("cache", "move", "chunk", "vectorise")
 _INSIDES_DIFFER = (
     AttributeError,
     ImportError,
@@ -70,7 +72,10 @@ class Plan:
         """A new dataset, whose shuffles and caches start afresh."""
         if self._root is None:
             return self._original
-        return building.copy_loader_attributes(self._original, building.build(self._root))
+        dataset = building.copy_loader_attributes(self._original, building.build(self._root))
+        if any(change.rewrite in _GROUPING for change in self.changes):
+            error_guard.forbid_ignoring_errors(dataset)
+        return dataset
 
     @property
     def code(self) -> str:
