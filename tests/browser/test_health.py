@@ -34,6 +34,15 @@ def test_a_finding_appears_while_the_run_is_live(page, serve, tmp_path):
     expect(mark).to_be_visible()
 
 
+def test_a_loss_with_another_name_can_be_named(page, serve, tmp_path):
+    write(tmp_path / "run", b"".join(scalar(step, 1.5**step, "J") for step in range(30)))
+    page.goto(serve("--logdir", tmp_path).url + "#health")
+    expect(page.get_by_role("heading", name="no loss or gradient to judge by")).to_be_visible()
+    page.get_by_label("Tags with other names").fill("loss=J")
+    page.keyboard.press("Enter")
+    expect(card(page, "diverging in run")).to_be_visible()
+
+
 def test_only_a_run_that_was_live_can_go_quiet(page, serve, tmp_path):
     """Five minutes of silence are allowed, and one run has nearly used them up."""
     server = serve("--logdir", tmp_path)

@@ -48,7 +48,8 @@ def test_a_loss_that_never_fell():
 
 def test_stuck_early_at_chance_or_without_a_learning_rate():
     guessing = noisy(falling(start=4, floor=np.log(10), speed=100), 0.005)
-    assert "10 classes" in only({"loss": guessing}, "plateau").evidence
+    assert "10 classes" in only({"loss": guessing, "accuracy": np.full(500, 0.1)}, "plateau").evidence
+    assert [found.severity for found in examined({"loss": guessing}).findings] == ["info"]
     stuck = noisy(falling(floor=1.3, speed=100), 0.03)
     assert "since step 20" in only({"loss": stuck, "lr": (STEPS < 20) * 0.1}, "plateau").evidence
 
@@ -138,7 +139,8 @@ def test_no_series_breaks_a_rule(seed):
         values = random.choice(random.choice(odd, random.integers(1, 5)), random.choice([0, 1, 3, 5, 8, 9, 20, 130]))
         return series(np.sort(values) if random.random() < 0.5 else values, every=random.integers(3))
 
-    tags = ["loss", "val_loss", "lr", "grad_norm", "grad_norm/a", "grad_norm/b", "dead_units/a", "update_ratio/a", "val_acc", "fps"]
+    tags = ["loss", "val_loss", "lr", "val_acc", "fps", "grad_norm", "grad_norm/a", "grad_norm/b"]
+    tags += ["dead_units/a", "update_ratio/a"]
     for finding in examined({tag: draw() for tag in tags if random.random() < 0.7}).findings:
         assert finding.tag in tags
         assert finding.step_range[0] <= finding.step_range[1]

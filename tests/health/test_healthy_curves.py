@@ -1,8 +1,12 @@
-"""A false alarm costs more than a miss. Each shape is sound, at any length and noise, and at each moment of a live run."""
+"""A false alarm costs more than a miss. Each shape is sound at any length and noise, finished or live."""
 
 import numpy as np
 import pytest
 from health.made_curves import alarms, falling, noisy, series
+
+from stepsight.health.examination import examine
+from stepsight.health.training import Logged
+from stepsight.model.series import Series
 
 
 def _time(count):
@@ -75,3 +79,17 @@ def test_pauses_and_a_quick_start_are_no_slowdown():
     seconds = np.ones(500)
     seconds[:20], seconds[::50] = 0.1, 120
     assert not alarms({"loss": series(noisy(falling()), seconds=seconds)})
+
+
+@pytest.mark.parametrize("epochs", [2, 50])
+def test_a_step_counter_that_starts_over_each_epoch_is_no_plateau(epochs):
+    written = np.arange(200 * epochs)
+    order = np.argsort(written % 200, kind="stable")
+    loss = Series(steps=order % 200, values=noisy(falling(len(order), floor=1.5))[order], wall_times=order / 1000)
+    assert not alarms({"loss": loss})
+
+
+def test_a_player_of_a_gan_in_a_run_of_its_own():
+    rising = {"loss": series(noisy(np.linspace(0.5, 5, 500)))}
+    assert not examine([Logged(run="exp/loss_G", scalars=rising)], {}).findings
+    assert examine([Logged(run="exp/loss_train", scalars=rising)], {}).findings

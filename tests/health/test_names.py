@@ -10,8 +10,8 @@ SPELLINGS = {
     "gradient-norm": "train/grad_norm GradNorm gradnorm grad_2.0_norm_total grad_norm/0.weight gnorm gradients/l2",
     "learning-rate": "lr lr-Adam lr-SGD/pg1 train/learning_rate epoch_learning_rate LearningRate",
     "throughput": "time/fps samples_per_second tokens/s global_step/sec charts/SPS",
-    "other": "loss_scale max_grad_norm valid_loss_step/epoch_0 losses/approx_kl eval/samples_per_second lr-SGD-momentum "
-    "glossary hp_metric best_loss",
+    "other": "loss_scale max_grad_norm valid_loss_step/epoch_0 losses/approx_kl eval/samples_per_second "
+    "lr-SGD-momentum grad_mean/l2 glossary hp_metric best_loss",
 }
 
 

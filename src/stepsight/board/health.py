@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 routes = RouteGroup()
 
 
+class Query(msgspec.Struct):
+    roles: str = ""
+    """As in `loss=objective, ignore=aux/*`."""
+
+
 class Skipped(msgspec.Struct):
     rule: str
     reason: str
@@ -34,6 +39,7 @@ class Health(msgspec.Struct):
 
 class _Examined(NamedTuple):
     versions: list[int]
+    overrides: dict[str, str]
     examination: "Examination"
     problems: list[Problem]
     patience_s: float | None
@@ -46,7 +52,7 @@ class Examiner:
         self._known: dict[tuple[str, ...], _Examined] = {}
         self._began = time.time()
 
-    def health(self) -> Health:
+    def health(self, overrides: dict[str, str]) -> Health:
         from stepsight.health.rules import stalled
         from stepsight.health.training import trainings_among
 
@@ -57,9 +63,9 @@ class Examiner:
             for group in map(tuple, trainings_among(sorted(listed, key=natural_order))):
                 runs, versions = [listed[name].run for name in group], [listed[name].version for name in group]
                 examined = self._known.get(group)
-                known[group] = examined = (
-                    examined if examined and examined.versions == versions else _examine(runs, versions)
-                )
+                if not examined or (examined.versions, examined.overrides) != (versions, overrides):
+                    examined = _examine(runs, versions, overrides)
+                known[group] = examined
                 health.findings += examined.examination.findings
                 health.findings += stalled.check(group[0], self._quiet_s(runs, examined), examined.patience_s)
                 health.unjudged += [] if examined.examination.judged else group
@@ -77,16 +83,19 @@ class Examiner:
         return time.time() - written if was_live and self._board.settings.reload_interval != 0 else 0
 
 
-def _examine(runs: list[Run], versions: list[int]) -> _Examined:
+def _examine(runs: list[Run], versions: list[int], overrides: dict[str, str]) -> _Examined:
     from stepsight.health.examination import examine
     from stepsight.health.rules.stalled import patience_s
     from stepsight.report.health import logged
 
     problems: list[Problem] = []
     group = [logged(run, problems) for run in runs]
-    return _Examined(versions, examine(group, {}), problems, patience_s(group))
+    return _Examined(versions, overrides, examine(group, overrides), problems, patience_s(group))
 
 
 @routes.get("/_api/health")
-def health(board: Board) -> Health:
-    return board.service(Examiner).health()
+def health(board: Board, query: Query) -> Health:
+    from stepsight.health.names import parsed_overrides
+
+    pairs = [pair.strip() for pair in query.roles.split(",") if pair.strip()]
+    return board.service(Examiner).health(parsed_overrides(pairs))

@@ -25,12 +25,6 @@ def _known_rules(_context: click.Context, _option: click.Parameter, values: tupl
     return rules
 
 
-def _roles_by_tag(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    if malformed := [value for value in values if not value.partition("=")[2]]:
-        raise click.BadParameter(f"{malformed[0]!r} is not ROLE=TAG, as in loss=objective.")
-    return {tag: role for role, _, tag in (value.partition("=") for value in values)}
-
-
 @click.command("diagnose")
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
@@ -43,7 +37,6 @@ def _roles_by_tag(_context: click.Context, _option: click.Parameter, values: tup
     "tags",
     metavar="ROLE=TAG",
     multiple=True,
-    callback=_roles_by_tag,
     help="Say what a tag holds: loss, validation-loss, gradient-norm, learning-rate, throughput, or ignore. "
     "TAG may have wildcards. Repeatable.",
 )
@@ -54,12 +47,13 @@ def command(
     chrome_trace: str | None,
     fail_on: str | None,
     ignore: set[str],
-    tags: dict[str, str],
+    tags: tuple[str, ...],
 ) -> None:
     """Say why a run is slow or sick.
 
     PATH is a log folder at any depth, a capture, or one event file, *.xplane.pb or PyTorch trace file.
     """
+    from stepsight.health.names import parsed_overrides
     from stepsight.report.captures import open_source
     from stepsight.report.diagnosis import diagnose_source, nothing_readable, nothing_to_diagnose
 
@@ -67,7 +61,7 @@ def command(
     if chrome_trace and len(source.captures) > 1:
         raise StepsightError(f"{path} holds {len(source.captures)} captures, and --chrome-trace exports one. Name it.")
     with terminal.reading_progress() as progress:
-        diagnosis = diagnose_source(path, source, tags, progress)
+        diagnosis = diagnose_source(path, source, parsed_overrides(tags), progress)
     report = diagnosis.report
     if chrome_trace and not report.profiles:
         raise nothing_readable(path, report.problems)

@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.text import Text
 
-from stepsight.cli.show_report import plain, show_findings
+from stepsight.cli.show_report import plain, print_trimmed, show_findings
 from stepsight.model.finding import SEVERITIES, Finding
 from stepsight.model.report import Report
 
@@ -24,7 +25,7 @@ def show_health(report: Report, trainings: int, judged: int, console: Console) -
     elif findings or judged:
         show_findings(findings, console)
     else:
-        console.print("Too little was logged to judge.")
+        console.print("No findings, but there is no loss or gradient to judge by.")
     if report.profiles and not findings:
         return
     reasons: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -35,7 +36,7 @@ def show_health(report: Report, trainings: int, judged: int, console: Console) -
         console.print(Text("\nNot checked", "dim bold"))
     for reason, rules in list(reasons.items())[:SHOWN_REASONS]:
         where = f" ({_counted(len(set().union(*rules.values())), 'run')})" if trainings > 1 else ""
-        console.print(plain(f"  {', '.join(rules)}{where}: {reason}", "dim"))
+        print_trimmed(Padding.indent(plain(f"{', '.join(rules)}{where}: {reason}", "dim"), 2), console)
     if len(reasons) > SHOWN_REASONS:
         console.print(Text("  --json lists the rest.", "dim"))
 

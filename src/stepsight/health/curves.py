@@ -84,8 +84,12 @@ class Curve:
     @cached_property
     def is_one_sweep(self) -> bool:
         """False if the step counter started over without a restart, so that step order is not the order in time."""
-        backwards = np.count_nonzero(self.wall_times[1:] < self.wall_times[:-1] - 1)
-        return bool(backwards <= 0.05 * len(self) and len(self) and self.steps[-1] > self.steps[0])
+        if len(self) < 2:
+            return True
+        far = 0.1 * np.ptp(self.wall_times)
+        leaps_back = np.count_nonzero(np.diff(self.wall_times) < -far)
+        distinct_steps = np.count_nonzero(self.steps[1:] != self.steps[:-1])
+        return bool(distinct_steps and leaps_back <= max(1, 0.05 * distinct_steps))
 
     def index_at(self, other: "Curve", index: int) -> int:
         """This curve's last point at or before `other`'s point. One may count epochs and the other batches."""

@@ -8,16 +8,13 @@ from stepsight.health.training import Training
 from stepsight.model.series import Series
 
 # Biases and the like are left out: before a normalisation, a bias's true gradient is zero.
-NOT_WEIGHTS = frozenset({"bias", "b", "beta", "gamma", "bn", "ln"})
+NOT_WEIGHTS = frozenset({"bias", "biases", "beta", "gamma", "bn", "ln"})
 
 
 def layer_sizes(training: Training) -> list[Curve]:
     """In the order in which they were first logged, which is usually the model's."""
     curves = training.layer_norms or _from_histograms(training)
-    return [curve for curve in curves if len(curve) and names.words_of(curve.tag)[-1:] not in _ENDINGS]
-
-
-_ENDINGS = {(word,) for word in NOT_WEIGHTS}
+    return [curve for curve in curves if len(curve) and not NOT_WEIGHTS & set(names.words_of(curve.tag))]
 
 
 def _from_histograms(training: Training) -> list[Curve]:

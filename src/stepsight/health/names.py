@@ -1,7 +1,7 @@
 """What a tag holds, judged by its name as Keras, Lightning, Hugging Face and hand-written loops spell it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
@@ -56,6 +56,12 @@ def checked_overrides(overrides: Mapping[str, str] | None) -> dict[str, str]:
     return dict(overrides or {})
 
 
+def parsed_overrides(pairs: Sequence[str]) -> dict[str, str]:
+    if malformed := [pair for pair in pairs if not pair.partition("=")[2]]:
+        raise StepsightError(f"{malformed[0]!r} is not ROLE=TAG, as in loss=objective.")
+    return checked_overrides({tag: role for role, _, tag in (pair.partition("=") for pair in pairs)})
+
+
 def matches(tag: str, pattern: str) -> bool:
     return tag == pattern or fnmatchcase(tag, pattern)
 
@@ -73,7 +79,7 @@ def recognise(tag: str) -> Name:
         return Name(DEAD_SHARE, plain)
     if {"update", "ratio"} <= has:
         return Name(UPDATE_RATIO, plain)
-    if "gnorm" in has or (has & GRADIENTS and has & {"norm", "norms", "l"} and _is_plain_norm(tag)):
+    if "gnorm" in has or (has & GRADIENTS and _is_norm(tag, has)):
         # Lightning names the norm's order: grad_2.0_norm.
         ordered = words_of(re.sub(r"grad_[\d.]+_norm|[lL]2", "", tag))
         unnamed = GRADIENTS | TRAINING | CADENCE | WHOLE | _set("norm norms gnorm optim optimizer charts stats")
@@ -94,8 +100,18 @@ def recognise(tag: str) -> Name:
     return Name(OTHER)
 
 
-def _is_plain_norm(tag: str) -> bool:
-    return not re.search(r"(?i)(max|clip|clipped)_?grad|norm_?(clip|threshold|max|std)|penalty", tag)
+def _is_norm(tag: str, words: set[str]) -> bool:
+    """Not a clipping threshold, nor another statistic of a layer that is itself called `l2` or `norm`."""
+    is_setting = re.search(r"(?i)(max|clip|clipped)_?grad|norm_?(clip|threshold|max|std)|penalty", tag)
+    is_statistic = re.search(r"(?i)grad[a-z]*_(mean|std|var|min|max)|[/_](mean|std|var|min|max)$", tag)
+    return bool(words & {"norm", "norms"} or "l2" in tag.lower()) and not is_setting and not is_statistic
+
+
+def run_has_moving_target(run: str) -> bool:
+    """`add_scalars` gives each player of a GAN a run of its own, whose only tag is `loss`."""
+    words = set(words_of(run.rpartition("/")[2]))
+    players = _set("generator discriminator actor critic policy gan dcgan wgan ppo dqn")
+    return bool(words & players or (words & LOSSES and words & _set("g d gen dis disc value")))
 
 
 def losses_need_not_fall(tags: list[str]) -> bool:

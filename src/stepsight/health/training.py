@@ -58,7 +58,7 @@ class Training:
         self.curves: list[Curve] = []
         self.name_of: dict[Curve, Name] = {}
         tags = [tag for logged in runs for tag in logged.scalars if not self.ignores(tag)]
-        self.losses_are_free = names.losses_need_not_fall(tags)
+        self.losses_are_free = names.losses_need_not_fall(tags) or names.run_has_moving_target(runs[0].run)
         for logged in runs:
             validates = _parts(logged.run)[1].role == names.VALIDATION_LOSS
             for tag, series in logged.scalars.items():

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-HOW_TO_LOG_GRADIENTS = (
-    "Add `stepsight.keras.Gradients(logdir)` to `fit`'s callbacks, "
-    "or call `stepsight.log_gradients(model, optimizer, logdir)` before your loop."
+NEEDS_GRADIENTS = (
+    "Needs each layer's gradients, at five steps or more. Add `stepsight.keras.Gradients(logdir)` to `fit`'s "
+    "callbacks, or call `stepsight.log_gradients(model, optimizer, logdir)` before your loop."
 )
 MOST_LISTED = 4
 

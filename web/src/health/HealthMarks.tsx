@@ -1,12 +1,12 @@
 import "./health.css";
-import type { Line } from "../scalars/lines";
-import { nearestIndex } from "../scalars/lines";
+import { colourOf } from "../board/selection";
+import { type Line, nearestIndex } from "../scalars/lines";
 import type { Frame } from "../shared/plot/axes";
 import { linkTo } from "../shared/url";
 import { findingsByRun, gravestFirst } from "./findings";
 
 const MOST_MARKS = 12;
-const MOST_LABELS = 3;
+const MOST_LABELS = 4;
 const LABEL_HEIGHT = 19;
 
 /** A flag on a chart where each finding about one of its lines begins. */
@@ -30,15 +30,16 @@ export function HealthMarks({ lines, frame, byStep }: { lines: Line[]; frame: Fr
         <div
           key={`${run}/${rule}/${severity}`}
           class={`health-mark ${severity} ${x > (frame.left + frame.right) / 2 ? "leftwards" : ""}`}
-          style={{ left: x, top: frame.top, height: frame.bottom - frame.top }}
+          style={{ left: `${x}px`, top: `${frame.top}px`, height: `${frame.bottom - frame.top}px` }}
         >
           <a
             href={linkTo("health", { about: run })}
-            style={{ top: labelled ? place * LABEL_HEIGHT : 0 }}
+            style={{ top: `${labelled ? place * LABEL_HEIGHT : 0}px` }}
             aria-label={`${rule} in ${run}`}
             title={`${run}: ${rule}\n${evidence}`}
             onPointerDown={(event) => event.stopPropagation()}
           >
+            <i style={{ background: colourOf(run) }} />
             {labelled ? rule : "!"}
           </a>
         </div>

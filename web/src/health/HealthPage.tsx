@@ -7,7 +7,7 @@ import { counted, formatInteger } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { Banner } from "../shared/surfaces";
 import { linkTo, numberParam, textParam } from "../shared/url";
-import { type Finding, gravestFirst, health, healthFailure, type Skipped } from "./findings";
+import { type Finding, gravestFirst, health, healthFailure, type Skipped, tagRoles } from "./findings";
 
 const AT_A_TIME = 50;
 const NAMED_RUNS = 5;
@@ -44,6 +44,18 @@ export function HealthPage() {
           </Button>
         )}
         {skipped.length > 0 && <NotChecked skipped={skipped} />}
+        <label class="health-roles">
+          <span>
+            <b>Tags with other names.</b> The roles are loss, validation-loss, gradient-norm, learning-rate, throughput
+            and ignore.
+          </span>
+          <input
+            type="text"
+            placeholder="loss=objective, ignore=aux/*"
+            defaultValue={tagRoles.value}
+            onChange={(event) => (tagRoles.value = event.currentTarget.value)}
+          />
+        </label>
       </div>
     </Workspace>
   );
@@ -55,8 +67,8 @@ function headline(findings: Finding[], names: Set<string>): string {
   const unjudged = (health.value?.unjudged ?? []).filter((run) => names.has(run)).length;
   const whole = about.value || counted(names.size, "run");
   if (sick) return `${counted(findings.length, "finding")} in ${names.size > 1 ? `${sick} of ` : ""}${whole}`;
-  if (unjudged === names.size) return "Too little was logged to judge";
-  return `No findings in ${whole}${unjudged ? `, of which ${formatInteger(unjudged)} logged too little to judge` : ""}`;
+  if (unjudged === names.size) return "No findings, but there is no loss or gradient to judge by";
+  return `No findings in ${whole}${unjudged ? `, of which ${formatInteger(unjudged)} had no loss or gradient to judge by` : ""}`;
 }
 
 function FindingCard({ finding }: { finding: Finding }) {
@@ -107,7 +119,7 @@ function NotChecked({ skipped }: { skipped: Skipped[] }) {
             <b>{alike.map(({ rule }) => rule).join(", ")}</b>{" "}
             <span class="muted">in {runs.length > NAMED_RUNS ? counted(runs.length, "run") : runs.join(", ")}</span>
             <br />
-            {withCode(reason.replaceAll("`--tag ", "`stepsight diagnose --tag "))}
+            {withCode(reason.replaceAll("with `--tag ", "below, as `"))}
           </p>
         );
       })}

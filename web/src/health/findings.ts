@@ -2,6 +2,7 @@
 import { computed, effect, signal } from "@preact/signals";
 import { logs } from "../board/logs";
 import { getJson } from "../shared/api";
+import { textParam } from "../shared/url";
 
 export type Severity = "info" | "warning" | "error";
 
@@ -40,6 +41,9 @@ const HEAD_START_MS = 400;
 export const health = signal<Health | null>(null);
 export const healthFailure = signal<string | null>(null);
 
+/** What tags hold whose names do not tell, as in `loss=objective, ignore=aux/*`. */
+export const tagRoles = textParam("roles");
+
 export const gravestFirst = (a: Finding, b: Finding) => RANK[b.severity] - RANK[a.severity];
 
 /** The gravest first. Runs without findings are absent. */
@@ -55,7 +59,9 @@ const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 /** Asks only once the folder has loaded and the first charts have had their turn. */
 export async function followHealth(): Promise<never> {
   let [changed, wake] = [false, () => {}];
+  let roles = "";
   effect(() => {
+    roles = tagRoles.value;
     changed = !logs.value.loading;
     if (changed) wake();
   });
@@ -67,7 +73,7 @@ export async function followHealth(): Promise<never> {
     await pause(HEAD_START_MS);
     const began = performance.now();
     try {
-      const answer = await getJson<Health>("_api/health");
+      const answer = await getJson<Health>("_api/health", { roles });
       const text = JSON.stringify(answer);
       if (text !== known) health.value = answer;
       known = text;

@@ -10,7 +10,7 @@ from stepsight.health.causes import is_fitted, rate_rise
 from stepsight.health.curves import Curve, median
 from stepsight.health.gradient_sizes import layer_sizes
 from stepsight.health.training import LacksDataError, Training
-from stepsight.health.wording import HOW_TO_LOG_GRADIENTS, listed
+from stepsight.health.wording import NEEDS_GRADIENTS, listed
 from stepsight.model.finding import Finding
 from stepsight.model.series import Series
 
@@ -27,13 +27,13 @@ def check(training: Training) -> Iterator[Finding]:
     activations = [] if shares else _zero_shares(training)
     norms = [] if shares else layer_sizes(training) or training.having(names.GRADIENT_NORM)
     if not any(len(curve) >= FEWEST_POINTS for curve in (*shares, *activations, *norms)):
-        raise LacksDataError(f"Needs each layer's gradients, or histograms of its activations. {HOW_TO_LOG_GRADIENTS}")
+        raise LacksDataError(NEEDS_GRADIENTS)
     # A layer that never had a gradient is frozen.
     silent = [_with_values(norm, (norm.values == 0).astype(float)) for norm in norms if norm.values.any()]
     kinds = [
-        (shares, MOST_UNITS, "of the layer's units are dead"),
-        (activations, MOST_ACTIVATIONS, "of the layer's activations are zero"),
-        (silent, 1.0, "of the layer's gradients are exactly zero"),
+        (shares, MOST_UNITS, "{:.0%} of the layer's units have been dead"),
+        (activations, MOST_ACTIVATIONS, "{:.0%} of the layer's activations have been zero"),
+        (silent, 1.0, "the gradient has been exactly zero"),
     ]
     for curves, limit, meaning in kinds:
         dead = [curve for curve in curves if len(curve) >= FEWEST_POINTS and _is_dead(curve, limit)]
@@ -57,8 +57,8 @@ def _finding(training: Training, dead: list[Curve], limit: float, meaning: str) 
         run=worst.run,
         tag=worst.tag,
         step_range=(worst.step(onset), worst.step(-1)),
-        evidence=f"By `{worst.tag}`, {median(worst.last(0.2)):.0%} {meaning} since step {worst.step(onset):,}"
-        + (f", against {worst.values[0]:.0%} at the start." if onset else ".")
+        evidence=f"`{worst.tag}` shows that {meaning.format(median(worst.last(0.2)))} since step {worst.step(onset):,}"
+        + (f", against {worst.values[0]:.0%} at the start." if onset and limit < 1 else ".")
         + (f" Also affected: {listed([curve.tag for curve in dead[1:]])}." if dead[1:] else "")
         + (" The loss is all but gone, which may explain it." if fitted else rate_rise(training, worst, onset)),
         advice="A large update or a negative bias turns ReLU units off for good. Lower the learning rate, check the "

@@ -9,7 +9,7 @@ from stepsight.health.causes import rate_rise
 from stepsight.health.curves import Curve, median
 from stepsight.health.gradient_sizes import layer_sizes
 from stepsight.health.training import LacksDataError, Training
-from stepsight.health.wording import HOW_TO_LOG_GRADIENTS, listed, number
+from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding
 
 FEWEST_POINTS = 5
@@ -23,7 +23,7 @@ def check(training: Training) -> Iterator[Finding]:
     wholes = [curve for curve in wholes if len(curve.series) >= FEWEST_POINTS]
     layers = [curve for curve in layer_sizes(training) if len(curve.series) >= FEWEST_POINTS]
     if not wholes and not layers:
-        raise LacksDataError(f"Needs {FEWEST_POINTS} points of a gradient norm. {HOW_TO_LOG_GRADIENTS}")
+        raise LacksDataError(NEEDS_GRADIENTS)
     # A layer that starts near zero, as behind a zeroed one, grows a lot only to catch up with the rest.
     largest_usual = max((_usual(curve) for curve in layers), default=0.0)
     grown_layers = {curve: grown for curve in layers if (grown := _growth(curve, largest_usual))}

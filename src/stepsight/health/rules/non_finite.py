@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepsight.health import names
 from stepsight.health.causes import rate_rise
@@ -50,7 +51,7 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _bad(curve: Curve) -> np.typing.NDArray[np.intp]:
+def _bad(curve: Curve) -> NDArray[np.intp]:
     return np.flatnonzero(~np.isfinite(curve.series.values))
 
 

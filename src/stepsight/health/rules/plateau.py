@@ -6,24 +6,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health import names
-from stepsight.health.curves import Curve, error_of_median, median, noise_of
+from stepsight.health.curves import Curve, Floats, error_of_median, median, noise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number
-from stepsight.model.finding import Finding
+from stepsight.model.finding import Finding, Severity
 
 FEWEST_POINTS = 15
 # Logged by the batch, a few dozen points are only the first moments of a run.
 FEWEST_BATCHES = 100
 NEGLIGIBLE = 0.05
 """A fall by less than this share of the loss is not learning."""
+SLIGHT = 0.15
 FLAT = 0.02
-SMALL_UPDATE = 1e-5
+SMALL_UPDATE = 1e-4
 
 
 def check(training: Training) -> Iterator[Finding]:
     loss = training.loss(FEWEST_POINTS)
-    by_epoch = "epoch" in names.words_of(loss.tag) or noise_of(loss.values) < 0.01 * abs(median(loss.values))
-    if loss.step(-1) - loss.step(0) < FEWEST_BATCHES - 1 and not by_epoch:
+    if loss.step(-1) - loss.step(0) < FEWEST_BATCHES - 1 and not _counts_epochs(training, loss):
         return
     if _is_resumed(loss) or _is_warming_up(training) or _is_accurate(training):
         return
@@ -35,6 +35,7 @@ def check(training: Training) -> Iterator[Finding]:
     if not any(error_of_median(curve.last(0.25)) < NEGLIGIBLE * abs(median(curve.last(0.25))) for curve in curves):
         return
     chance = _chance_level(loss)
+    severity: Severity = "warning"
     if not any(_has_fallen(curve) for curve in (*training.losses, *curves) if len(curve) >= 6):
         evidence = (
             f"`{loss.tag}` has not fallen: about {number(median(loss.first(0.1)))} at the start, and "
@@ -43,8 +44,12 @@ def check(training: Training) -> Iterator[Finding]:
     elif (stop := _rate_ended(training)) is not None:
         evidence = f"`{loss.tag}` stopped falling early, at about {number(level)}."
         span = (loss.step(loss.index_at(*stop)), span[1])
-    elif chance:
+    elif chance or level > (1 - SLIGHT) * median(loss.values[:3]) > 0:
         evidence = f"`{loss.tag}` stopped falling early, at about {number(level)}."
+        # The curve alone cannot tell this from a noisy task that was soon learned as well as it can be.
+        if not (chance and _is_guessing(training, chance)):
+            severity = "info"
+            evidence += " If the data allows no better, it has simply converged."
     else:
         return
     if chance:
@@ -52,7 +57,7 @@ def check(training: Training) -> Iterator[Finding]:
     cause, advice = _explain(training)
     yield Finding(
         rule="plateau",
-        severity="warning",
+        severity=severity,
         run=loss.run,
         tag=loss.tag,
         step_range=span,
@@ -61,7 +66,7 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _fall(earlier: np.typing.NDArray[np.float64], later: np.typing.NDArray[np.float64], share: float) -> bool:
+def _fall(earlier: Floats, later: Floats, share: float) -> bool:
     error = math.hypot(error_of_median(earlier), error_of_median(later))
     return median(earlier) - median(later) > max(share * abs(median(later)), 2.5 * error)
 
@@ -81,6 +86,17 @@ def _has_fallen(curve: Curve) -> bool:
             if median(curve.values[:count]) - best > needed:
                 return True
     return False
+
+
+def _counts_epochs(training: Training, loss: Curve) -> bool:
+    validated_each_step = any(len(twin) >= len(loss) - 1 for twin in training.validation_losses)
+    long_and_smooth = len(loss) >= 2 * FEWEST_POINTS and noise_of(loss.values) < 0.01 * abs(median(loss.values))
+    return "epoch" in names.words_of(loss.tag) or validated_each_step or long_and_smooth
+
+
+def _is_guessing(training: Training, classes: int) -> bool:
+    accuracies = training.having(names.ACCURACY)
+    return any(median(one.last(0.25)) < (100 if one.values.max() > 1 else 1) * 1.25 / classes for one in accuracies)
 
 
 def _is_resumed(loss: Curve) -> bool:
@@ -135,7 +151,7 @@ def _explain(training: Training) -> tuple[str, str]:
     ratios = [median(ratio.values) for ratio in training.having(names.UPDATE_RATIO)]
     rates = training.having(names.LEARNING_RATE)
     rate_note = f" The learning rate is at most {number(max(rate.values.max() for rate in rates))}." if rates else ""
-    if ratios and max(ratios) < 10 * SMALL_UPDATE:
+    if ratios and max(ratios) < SMALL_UPDATE:
         return (
             f"{rate_note} No layer's weights change by more than {number(max(ratios))} of their size in a step.",
             "Raise the learning rate until the update ratios are near 0.001.",

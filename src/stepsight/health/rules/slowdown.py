@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepsight.health import names
 from stepsight.health.curves import Curve, Floats, median
@@ -27,8 +28,9 @@ def check(training: Training) -> Iterator[Finding]:
         raise LacksDataError(
             f"Needs {FEWEST_POINTS} points of the training loss, or of a throughput such as `samples_per_second`."
         )
-    # In a simulation, "speed" may be the agent's.
-    logged = [curve for curve in logged if not (training.losses_are_free and "speed" in names.words_of(curve.tag))]
+    # "Speed" may be seconds a step, or a simulated agent's.
+    if timed or training.losses_are_free:
+        logged = [curve for curve in logged if "speed" not in names.words_of(curve.tag)]
     for curve in (logged or timed)[:1]:
         places, rates = (np.arange(len(curve)), curve.values) if logged else _steps_per_second(curve)
         if len(rates) < FEWEST_POINTS // 2:
@@ -57,7 +59,7 @@ def check(training: Training) -> Iterator[Finding]:
         )
 
 
-def _steps_per_second(curve: Curve) -> tuple[np.typing.NDArray[np.intp], Floats]:
+def _steps_per_second(curve: Curve) -> tuple[NDArray[np.intp], Floats]:
     """Over short stretches, so that a pause for validation or a checkpoint spoils only a few."""
     places = np.arange(0, len(curve), max(1, len(curve) // MOST_STRETCHES))
     steps, seconds = np.diff(curve.steps[places].astype(float)), np.diff(curve.wall_times[places])

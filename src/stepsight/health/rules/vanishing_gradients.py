@@ -9,7 +9,7 @@ from stepsight.health.causes import is_fitted
 from stepsight.health.curves import Curve, median
 from stepsight.health.gradient_sizes import layer_sizes
 from stepsight.health.training import LacksDataError, Training
-from stepsight.health.wording import HOW_TO_LOG_GRADIENTS, listed, number
+from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding
 
 FEWEST_POINTS = 3
@@ -22,7 +22,7 @@ MOVING = 1e-4
 def check(training: Training) -> Iterator[Finding]:
     layers = [curve for curve in layer_sizes(training) if len(curve) >= FEWEST_POINTS]
     if len(layers) < 2:
-        raise LacksDataError(f"Needs each layer's gradient norm. {HOW_TO_LOG_GRADIENTS}")
+        raise LacksDataError(NEEDS_GRADIENTS)
     # Exactly zero is a frozen layer, or a dead one.
     sizes = {curve: size for curve in layers if (size := median(curve.last(0.3))) > 0}
     if len(sizes) < 2 or is_fitted(training):
@@ -38,12 +38,13 @@ def check(training: Training) -> Iterator[Finding]:
     weakest = starved[0]
     # One odd layer, or a loss that falls all the same, is worth a look but no alarm.
     severe = sizes[weakest] < STARVED / 10 * sizes[strongest] or len(starved) > 1
+    hopeless = sizes[weakest] < STARVED**2 * sizes[strongest] and len(starved) >= max(2, len(layers) / 4)
     above = np.flatnonzero(weakest.values >= STARVED * sizes[strongest])
     since = min(int(above.max(initial=-1)) + 1, len(weakest) - FEWEST_POINTS)
     learning = bool(training.losses) and _is_learning(training.losses[0], training.validation_losses)
     yield Finding(
         rule="vanishing-gradients",
-        severity="warning" if severe and not learning else "info",
+        severity="warning" if hopeless or (severe and not learning) else "info",
         run=weakest.run,
         tag=weakest.tag,
         step_range=(weakest.step(since), weakest.step(-1)),
