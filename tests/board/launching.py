@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,8 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 
 STEPSIGHT = (sys.executable, "-m", "stepsight")
+# Without TensorFlow, TensorBoard starts in a second and leaves the machine to the other tests.
+WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; from tensorboard.main import run_main; run_main()"
 Result = TypeVar("Result")
 
 
@@ -71,6 +74,21 @@ def running(*command: object, env: Mapping[str, str] | None = None) -> Iterator[
             assert announced, server.stderr
             yield server
             assert "Traceback" not in server.stderr, server.stderr
+        finally:
+            process.kill()
+
+
+@contextmanager
+def tensorboard(logdir: object) -> Iterator[Server]:
+    """With its Python loader: the Rust one drops doubles, mislabels audio and adds an inverted, empty bucket."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = [f"--logdir={logdir}", "--host=127.0.0.1", f"--port={port}", "--load_fast=false"]
+    command = [sys.executable, "-P", "-c", WITHOUT_TENSORFLOW, *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("Press CTRL+C" in line for line in process.stderr)
+            yield Server(f"http://127.0.0.1:{port}/", process, None)
         finally:
             process.kill()
 

@@ -2,40 +2,25 @@
 
 import json
 import re
-import socket
-import subprocess
-import sys
 from urllib.parse import urlencode
 
 import numpy as np
 import pytest
-from board.launching import Server, eventually
+from board.launching import eventually, tensorboard
 
 PLUGIN = "data/plugin"
 WRITERS = ["tf1", "tf2", "torch", "tensorboardx"]
-# Without TensorFlow, TensorBoard starts in a second and leaves the machine to the other tests.
-WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; from tensorboard.main import run_main; run_main()"
 
 
 @pytest.fixture(scope="module")
 def peer(real_logs):
-    """With its Python loader: the Rust one drops doubles, mislabels audio and adds an inverted, empty bucket."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = [f"--logdir={real_logs}", "--host=127.0.0.1", f"--port={port}", "--load_fast=false"]
-    command = [sys.executable, "-P", "-c", WITHOUT_TENSORFLOW, *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert any("Press CTRL+C" in line for line in process.stderr)
-            server = Server(f"http://127.0.0.1:{port}/", process, None)
-            for run in WRITERS:
-                eventually(lambda run=run: len(server.steps(run)), 10)
-            for run in ("keras/train", "keras/validation"):
-                eventually(lambda run=run: len(server.steps(run, "epoch_loss")), 3)
-            eventually(lambda: bool(server.steps("resumed", "progress")), True)
-            yield server
-        finally:
-            process.kill()
+    with tensorboard(real_logs) as server:
+        for run in WRITERS:
+            eventually(lambda run=run: len(server.steps(run)), 10)
+        for run in ("keras/train", "keras/validation"):
+            eventually(lambda run=run: len(server.steps(run, "epoch_loss")), 3)
+        eventually(lambda: bool(server.steps("resumed", "progress")), True)
+        yield server
 
 
 @pytest.fixture

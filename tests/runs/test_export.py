@@ -6,7 +6,9 @@ import subprocess
 import pyarrow.parquet
 import pytest
 from board.launching import STEPSIGHT
-from runs.events import START, scalar, scalars, write
+from runs.events import START, scalar, scalars, text, write
+
+import stepsight
 
 
 def export(*arguments) -> subprocess.CompletedProcess:
@@ -57,3 +59,16 @@ def test_a_refused_export_leaves_the_old_file(logs, tmp_path, flags, message):
     done = export(logs, "--out", tmp_path / "old.csv", *flags)
     assert (done.returncode, (tmp_path / "old.csv").read_text()) == (2, "kept")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("superseded", [False, True])
+def test_a_pandas_frame_holds_what_export_writes(logs, tmp_path, superseded):
+    export(logs, "--out", tmp_path / "all.parquet", *["--superseded"] * superseded)
+    frame = stepsight.read(logs).to_pandas(superseded=superseded)
+    assert len(frame) == 4 + 2 * superseded
+    assert frame.to_dict("records") == pyarrow.parquet.read_table(tmp_path / "all.parquet").to_pylist()
+
+
+def test_logs_without_scalars_make_an_empty_frame(tmp_path):
+    write(tmp_path, text(0, "note"))
+    assert stepsight.read(tmp_path).to_pandas().shape == (0, 6)

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from statistics import fmean
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -200,7 +199,7 @@ def _aggregate(sessions: list[Json], request: GroupsRequest) -> list[Json]:
                 name,
                 sum(float(value["value"]) for value in values) / len(values),
                 sum(value["trainingStep"] for value in values) // len(values),
-                fmean(float(value["wallTimeSecs"]) for value in values),
+                sum(float(value["wallTimeSecs"]) for value in values) / len(values),
             )
             for name, values in by_metric.items()
         ]

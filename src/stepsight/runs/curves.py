@@ -82,7 +82,10 @@ def reduced(curve: Curve, view: View) -> Drawn:
 
 def mean(curves: Sequence[Curve], view: View, spread: Spread) -> Drawn:
     """At the positions where any of the runs has a point. Each run weighs the same, however often it logs."""
-    tables = [(*_once_each(curve.xs, curve.values), _once_each(curve.xs, curve.smoothed)[1]) for curve in curves]
+    tables = []
+    for curve in curves:
+        xs, values = _once_each(curve.xs, curve.values)
+        tables.append((xs, values, _once_each(curve.xs, curve.smoothed)[1] if view.smoothing else values))
     grid, complete = _grid([(xs, values) for xs, values, _ in tables], view)
     raw, left_out = _Moments(len(grid)), np.zeros(len(grid))
     smooth = _Moments(len(grid)) if view.smoothing else raw
@@ -137,11 +140,14 @@ def _grid(tables: list[tuple[Floats, Floats]], view: View) -> tuple[Floats, bool
     affordable = max(MOST_INTERPOLATIONS // len(tables), 64)
     first = tables[0][0]
     if all(np.array_equal(xs, first) for xs, _ in tables[1:]):
-        return first, True
+        start, stop = _in_view(first, view)
+        return first[max(start - 1, 0) : stop + 1], True
     # Each run's own extremes are among the positions, so that a spike in one of them still shows.
     each = view._replace(columns=max(view.columns, affordable // len(tables) // 2))
     picks = [(xs, *_visible(xs, [values], each)) for xs, values in tables]
     grid = np.unique(np.concatenate([xs[chosen] for xs, chosen, _ in picks]))
+    start, stop = _in_view(grid, view)
+    grid = grid[max(start - 1, 0) : stop + 1]
     if len(grid) <= affordable:
         return grid, all(exact for _, _, exact in picks)
     landmarks = [xs[[0, int(values.argmin()), int(values.argmax()), -1]] for xs, values in tables]
@@ -167,11 +173,15 @@ def _once_each(xs: Floats, values: Floats) -> tuple[Floats, Floats]:
         return xs[starts], np.add.reduceat(values, starts) / np.diff(starts, append=len(xs))
 
 
+def _in_view(xs: Floats, view: View) -> tuple[int, int]:
+    if view.zoom is None:
+        return 0, len(xs)
+    return int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))
+
+
 def _visible(xs: Floats, columns: list[Floats], view: View) -> tuple[Indices, bool]:
     """The points in view or each pixel column's extremes, with a neighbour on each side; and whether that is all."""
-    start, stop = 0, len(xs)
-    if view.zoom:
-        start, stop = int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))
+    start, stop = _in_view(xs, view)
     before, after = max(start - 1, 0), min(stop + 1, len(xs))
     if stop - start <= 2 * view.columns:
         return np.arange(before, after, dtype=np.int64), True

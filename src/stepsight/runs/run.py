@@ -73,8 +73,8 @@ class Run:
 
 
 def natural_order(name: str) -> list[tuple[str, int, str]]:
-    """A sort key that puts `run9` before `run10`."""
-    return [(text, len(digits), digits) for text, digits in re.findall(r"(\D*)0*(\d*)", name)]
+    """A sort key that puts `run9` before `run10`, and keeps `lr0.01` apart from `lr0.001`."""
+    return [(text, len(digits), digits) for text, digits in re.findall(r"(\D*(?:(?<=\.)0+(?=\d))?)0*(\d*)", name)]
 
 
 def _series(rows: Rows, superseded: tuple[Series, ...]) -> Series:

@@ -4,7 +4,7 @@ A *trial* is one training, which writers often spread over several runs:
 
     Keras                      job (hyperparameters), job/train, job/validation
     PyTorch's add_hparams      job (curves), job/1767225600.25 (hyperparameters and final metrics)
-    PyTorch's add_scalars      job, job/loss_train, job/loss_test
+    PyTorch's add_scalars      job, job/loss_train, job/loss_test (job/loss/train with tensorboardX)
 
 Each run of a trial has a *part*, such as `validation`; that of the trial's own folder is empty.
 """
@@ -68,6 +68,7 @@ def gather(runs: Iterable[Run]) -> list[Trial]:
         for folder, inside in children.items()
         for run, part in _parts(by_name.get(folder), inside, sessions)
     }
+    homes |= dict(_nested_parts(by_name))
     # A folder that has parts of its own is a trial, whatever it is called.
     folders = {folder for folder, _ in homes.values()}
     trials: dict[str, Trial] = {}
@@ -126,6 +127,16 @@ def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, Logged]
     alike = all((values := sessions[run.name].values).keys() == first.keys() and agree(values, first) for run in others)
     if alike and (len(others) == 1 or parent.tags(SCALARS)) and all_agree([parent, *splits, others[0]]):
         yield from ((run, HPARAMS_PART) for run in others)
+
+
+def _nested_parts(runs: Mapping[str, Run]) -> Iterator[tuple[str, tuple[str, str]]]:
+    """tensorboardX's add_scalars writes TAG to FOLDER/TAG/KEY."""
+    for name, run in runs.items():
+        if len(run.keys) == 1 and (tag := next(iter(run.tags(SCALARS)), None)) and _parent(name) not in runs:
+            part = f"{tag}/{_leaf(run)}"
+            folder = "." if name == part else name.removesuffix(f"/{part}")
+            if folder != name and folder in runs:
+                yield name, (folder, part)
 
 
 def _leaf(run: Run) -> str:

@@ -6,7 +6,6 @@ import { Workspace } from "./Workspace";
 const NAMES = new Map([
   ["embeddings", "Embeddings"],
   ["mesh", "Meshes"],
-  ["hparams", "Hyperparameters"],
   ["tensors", "Plain tensors"],
 ]);
 const MOST_NAMED = 8;

@@ -27,7 +27,7 @@ export function RunList() {
         </Button>
       </header>
       <SearchBox state={runFilter} label="Filter runs (regex)" shortcut="r" />
-      {runs.value.length > 0 && !listedRuns.value.length && <p class="muted">No run's name matches.</p>}
+      {runs.value.length > 0 && !listedRuns.value.length && <p class="muted">No run matches.</p>}
       <VirtualList items={listedRuns.value} rowHeight={ROW_HEIGHT} label="Runs">
         {(run) => <RunRow key={run.name} run={run} />}
       </VirtualList>

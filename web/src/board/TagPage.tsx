@@ -1,5 +1,6 @@
 // A page of cards for one kind of data: searched by tag, and grouped by what comes before a tag's first slash.
 import type { ComponentChildren } from "preact";
+import { where } from "../compare/view";
 import { Button, IconButton, SearchBox, Swatch } from "../shared/controls";
 import { formatInteger, matcher, naturalOrder } from "../shared/format";
 import { Icon } from "../shared/Icon";
@@ -167,7 +168,7 @@ export function NothingToShow({ kind, searched = false }: { kind: Kind; searched
     tagSearch.value = "";
   };
   const showAll = () => {
-    runFilter.value = "";
+    runFilter.value = where.value = "";
     showOnly(null);
   };
   if (searched) {

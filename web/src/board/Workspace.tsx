@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { ComparisonNotices } from "../compare/controls";
 import { FolderNotices, RunNotices } from "./Notices";
 import { RunList } from "./RunList";
 
@@ -21,6 +22,7 @@ export function Workspace({ withRuns, fixed, toolbar, children }: WorkspaceProps
         <div class="content">
           <FolderNotices />
           {withRuns && <RunNotices />}
+          {withRuns && <ComparisonNotices />}
           {children}
         </div>
       </main>

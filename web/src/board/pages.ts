@@ -1,5 +1,6 @@
 // The pages, in the order of their tabs. A new page is one line here.
 import type { ComponentType } from "preact";
+import { ComparePage } from "../compare/ComparePage";
 import { GraphPage } from "../graph/GraphPage";
 import { HealthPage } from "../health/HealthPage";
 import { DistributionsPage, HistogramsPage } from "../histograms/pages";
@@ -10,7 +11,7 @@ import { captures } from "../profile/captures";
 import { ProfilePage } from "../profile/ProfilePage";
 import { LayoutPage } from "../scalars/LayoutPage";
 import { ScalarsPage } from "../scalars/ScalarsPage";
-import { kindsLogged } from "./logs";
+import { kindsLogged, runs } from "./logs";
 import { otherDataPage } from "./OtherDataPage";
 
 export interface Page {
@@ -26,9 +27,13 @@ export interface Page {
 
 const undrawnKinds = () => [...kindsLogged.value].filter((kind) => !PAGES.some((page) => page.kind === kind));
 
+const hasRunsToCompare = () =>
+  kindsLogged.value.has("hparams") || (kindsLogged.value.has("scalars") && runs.value.length > 1);
+
 export const PAGES: Page[] = [
   { id: "scalars", title: "Scalars", View: ScalarsPage, kind: "scalars" },
   { id: "health", title: "Health", View: HealthPage, kind: "scalars" },
+  { id: "hparams", title: "Compare", View: ComparePage, kind: "hparams", hasData: hasRunsToCompare },
   { id: "custom_scalars", title: "Custom scalars", View: LayoutPage, kind: "custom_scalars" },
   { id: "histograms", title: "Histograms", View: HistogramsPage, kind: "histograms" },
   { id: "distributions", title: "Distributions", View: DistributionsPage, kind: "histograms" },

@@ -24,10 +24,30 @@ export function showOnly(names: string[] | null): void {
   });
 }
 
-export const listedRuns = computed(() => {
+export function tickRuns(names: string[], ticked: boolean): void {
+  const changed = new Set(names);
+  const all = runs.value.map((run) => run.name);
+  const isOn = (name: string) => (changed.has(name) ? ticked : isTicked(name));
+  const [on, off] = [all.filter(isOn), all.filter((name) => !isOn(name))];
+  // Whichever keeps the URL shorter.
+  batch(() => {
+    rule.value = on.length < off.length ? "none" : "all";
+    exceptions.value = new Set(on.length < off.length ? on : off);
+  });
+}
+
+/** The runs that pass the runs table's filter; null while it has none. */
+export const allowedRuns = signal<ReadonlySet<string> | null>(null);
+/** Gives the colours of runs while they are grouped. */
+export const recolour = signal<(name: string) => string | undefined>(() => undefined);
+
+export const listedByName = computed(() => {
   const { matches } = matcher(runFilter.value);
-  return runs.value.filter((run) => matches(run.name));
+  return new Set(runs.value.map((run) => run.name).filter(matches));
 });
+export const listedRuns = computed(() =>
+  runs.value.filter(({ name }) => listedByName.value.has(name) && (allowedRuns.value?.has(name) ?? true)),
+);
 export const shownRuns = computed(() => listedRuns.value.filter((run) => isTicked(run.name)));
 
 export function shownRunsWith(kind: string, tags: string[]): Run[] {
@@ -48,4 +68,5 @@ const colourNumbers = computed(() => {
   return numbers;
 });
 
-export const colourOf = (name: string) => palette.value.series[colourNumbers.value.get(name) ?? 0];
+export const colourOf = (name: string) =>
+  recolour.value(name) ?? palette.value.series[colourNumbers.value.get(name) ?? 0];

@@ -1,15 +1,17 @@
 // What lies over a chart: the shared cursor, the line brought forward, and the tooltip that ranks the runs.
 import { useEffect, useMemo } from "preact/hooks";
 import { pointedRun } from "../board/selection";
+import { signed } from "../compare/RunsTable";
 import { useLoaded } from "../shared/api";
 import { Swatch } from "../shared/controls";
 import { formatDuration, formatInteger, formatNumber, formatTime } from "../shared/format";
 import type { Frame } from "../shared/plot/axes";
 import { Marks, type Pointer } from "../shared/plot/Plot";
 import { Tooltip } from "../shared/plot/Tooltip";
+import { isBaseline } from "./comparing";
 import { type Style, svgPath, withinReach } from "./drawing";
 import { fetchLines, type Line, type LineQuery, lowerBound, nearestIndex } from "./lines";
-import { cursor } from "./view";
+import { cursor, type XAxis } from "./view";
 
 const MOST_ROWS = 10;
 const SNAP_PIXELS = 4;
@@ -97,6 +99,9 @@ function nearestPoint(lines: Line[], frame: Frame, pointer: Pointer): Point | nu
   return best;
 }
 
+const bandText = (lower: number, upper: number) =>
+  Number.isNaN(lower) ? "" : `${formatNumber(lower, 4)} to ${formatNumber(upper, 4)}`;
+
 function heightOf(value: number, frame: Frame): number {
   const y = withinReach(frame.y(value));
   return Number.isNaN(y) ? (value <= 0 ? frame.bottom : frame.top) : Math.max(frame.top, Math.min(y, frame.bottom));
@@ -111,8 +116,11 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
     lines: await fetchLines({ ...query, zoom: [x, x], columns: 8 }),
   }));
   const settled = !isReduced || exact.data?.x === x;
-  const isFocus = ({ run, tag, superseded }: Line) =>
-    run === focus.line.run && tag === focus.line.tag && superseded === focus.line.superseded;
+  const isFocus = ({ run, tag, superseded, group }: Line) =>
+    !group === !focus.line.group &&
+    run === focus.line.run &&
+    tag === focus.line.tag &&
+    superseded === focus.line.superseded;
   const others = (isReduced && exact.data ? exact.data.lines : lines).filter(
     (line) => line.xs.length && !line.superseded && !isFocus(line),
   );
@@ -120,11 +128,21 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
   const at = isReduced && exact.data ? exact.data.x : x;
   // A run that had ended, or not begun, has no rank here.
   const isRanked = ({ line }: Point) =>
-    !line.superseded && (line === focus.line || (line.xs[0] <= at && at <= line.xs[line.xs.length - 1]));
+    !line.superseded &&
+    (line === focus.line || (!line.doublesBack && line.xs[0] <= at && at <= line.xs[line.xs.length - 1]));
   const size = ({ line, index }: Point) => (Number.isNaN(line.smoothed[index]) ? Infinity : line.smoothed[index]);
   points.sort((a, b) => Number(isRanked(b)) - Number(isRanked(a)) || size(b) - size(a) || 0);
   const first = Math.max(0, Math.min(points.indexOf(focus) - MOST_ROWS / 2, points.length - MOST_ROWS));
   const rows = points.slice(first, first + MOST_ROWS);
+  const isGrouped = lines.some((line) => line.group);
+  const baselines = points.filter(({ line }) => isBaseline(line) && !line.superseded);
+  // Only against the one baseline line of the same tag, and only where both have a point.
+  const change = ({ line, index }: Point) => {
+    const [base, another] = baselines.filter((other) => other.line.tag === line.tag);
+    if (!base || another || base.line === line || base.line.xs[base.index] !== line.xs[index]) return "";
+    const difference = line.smoothed[index] - base.line.smoothed[base.index];
+    return Number.isFinite(difference) ? signed(difference) : "";
+  };
   return (
     <>
       <Marks>
@@ -149,6 +167,10 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
               {query.tags.length > 1 && <th>Tag</th>}
               {query.smoothing > 0 && <th class="number">Smoothed</th>}
               <th class="number">Value</th>
+              {isGrouped && <th class="number">Band</th>}
+              {isGrouped && <th class="number">Runs</th>}
+              {baselines.length > 0 && <th class="number">To baseline</th>}
+              {query.axis === "metric" && <th class="number">{query.against}</th>}
               <th class="number">Step</th>
               <th class="number">{query.axis === "wall" ? "Time" : "Elapsed"}</th>
             </tr>
@@ -156,7 +178,11 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
           <tbody>
             {rows.map((point, row) => {
               const { line, index } = point;
-              const elapsed = line.wallTimes[index] - line.origin;
+              const { group, xs } = line;
+              // A mean has a place on the axis in use, and on no other.
+              const onAxis = (axis: XAxis) => (query.axis === axis ? xs[index] : Number.NaN);
+              const elapsed = group ? onAxis("relative") : line.wallTimes[index] - line.origin;
+              const step = group ? query.axis === "step" && xs[index] : line.steps[index];
               return (
                 <tr key={row} class={point === focus ? "nearest" : isRanked(point) ? "" : "muted"}>
                   <td class="number muted">{isRanked(point) ? first + row + 1 : ""}</td>
@@ -168,9 +194,13 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
                   {query.tags.length > 1 && <td>{line.tag}</td>}
                   {query.smoothing > 0 && <td class="number">{formatNumber(line.smoothed[index])}</td>}
                   <td class="number">{formatNumber(line.values[index])}</td>
-                  <td class="number">{formatInteger(line.steps[index])}</td>
+                  {isGrouped && <td class="number">{group && bandText(group.lower[index], group.upper[index])}</td>}
+                  {isGrouped && <td class="number">{group && `${group.counts[index]} of ${group.members}`}</td>}
+                  {baselines.length > 0 && <td class="number">{change(point)}</td>}
+                  {query.axis === "metric" && <td class="number">{formatNumber(xs[index])}</td>}
+                  <td class="number">{step !== false && formatInteger(step)}</td>
                   <td class="number muted">
-                    {query.axis === "wall" ? formatTime(line.wallTimes[index]) : formatDuration(elapsed)}
+                    {query.axis === "wall" ? formatTime(xs[index]) : formatDuration(elapsed)}
                   </td>
                 </tr>
               );

@@ -1,6 +1,6 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import { versionOf } from "../board/logs";
-import { colourOf, shownRunsWith } from "../board/selection";
+import { colourOf } from "../board/selection";
 import { type Item, TagCard } from "../board/TagPage";
 import { HealthMarks } from "../health/HealthMarks";
 import { post, saveFile, useLoaded } from "../shared/api";
@@ -13,7 +13,19 @@ import { savePicture } from "../shared/plot/picture";
 import { Await, Banner } from "../shared/surfaces";
 import { palette, SERIES_COLOURS } from "../shared/theme";
 import { toggle } from "../shared/url";
-import { type Band, drawBand, drawLines, drawNonFinite, type Style } from "./drawing";
+import {
+  awaitsGroups,
+  ComparingNotes,
+  chartRuns,
+  comparedColour,
+  endsWhole,
+  isBaseline,
+  type LineName,
+  linesWanted,
+  OverlayButton,
+  withOverlaid,
+} from "./comparing";
+import { type Band, drawBand, drawLines, drawNonFinite, drawSpread, type Style } from "./drawing";
 import { measure } from "./extent";
 import { fetchLines, type Line, type LineQuery } from "./lines";
 import { Readout } from "./Readout";
@@ -24,7 +36,7 @@ const COLUMNS_IN_ALL = 32_000;
 const FEWEST_COLUMNS = 24;
 const MOST_IN_LEGEND = 6;
 const DASHES = [[], [6, 3], [2, 3], [9, 3, 2, 3]];
-const AXIS_KINDS = { step: "integer", relative: "duration", wall: "time" } as const;
+const AXIS_KINDS = { step: "integer", relative: "duration", wall: "time", metric: "linear" } as const;
 const NO_BANDS: Band[] = [];
 
 interface ChartProps {
@@ -40,15 +52,17 @@ export function ScalarCard({ item, tags, bands = NO_BANDS }: { item: Item; tags?
   const [failure, setFailure] = useState("");
   const chart = {
     title: item.tag,
-    tags: tags ?? [item.tag],
+    tags: tags ?? withOverlaid(item.tag),
     bands,
     log: logScale.value !== otherScale.value.has(item.id),
   };
   const savePng = () => {
     const canvas = body.current?.querySelector("canvas");
-    const legend = chart.tags.flatMap((tag) =>
-      runNames([tag]).map((run) => ({ name: lineName(chart, { run, tag }), ...styler(chart)({ run, tag }) })),
-    );
+    const legend = chart.tags.flatMap((tag) => {
+      const { runs, groups = [] } = linesWanted([tag]);
+      const lines = [...groups.map(([run]) => ({ run, tag, group: {} })), ...runs.map((run) => ({ run, tag }))];
+      return lines.map((line) => ({ name: lineName(chart, line), ...styler(chart)(line) }));
+    });
     if (canvas) savePicture(canvas, chart.title, legend);
   };
   const saveCsv = () =>
@@ -60,6 +74,7 @@ export function ScalarCard({ item, tags, bands = NO_BANDS }: { item: Item; tags?
       );
   const actions = (
     <>
+      {!tags && <OverlayButton tag={item.tag} />}
       <IconButton
         icon="log"
         label="Log scale for this chart"
@@ -79,37 +94,41 @@ export function ScalarCard({ item, tags, bands = NO_BANDS }: { item: Item; tags?
   );
 }
 
-const runNames = (tags: string[]) => shownRunsWith("scalars", tags).map((run) => run.name);
+const runNames = (tags: string[]) => chartRuns(tags).map((run) => run.name);
 const allTags = ({ tags, bands }: ChartProps) => [...tags, ...bands.flatMap(({ lower, upper }) => [lower, upper])];
-const lineName = ({ tags }: ChartProps, { run, tag }: Pick<Line, "run" | "tag">) =>
-  tags.length > 1 ? `${run}: ${tag}` : run;
+const lineName = ({ tags }: ChartProps, line: LineName) =>
+  `${line.run}${isBaseline(line) ? " (baseline)" : ""}${tags.length > 1 ? `: ${line.tag}` : ""}`;
 
 /** Colour tells runs apart and dashes tags; with a single run, colour is free to tell the tags. */
-function styler({ tags }: ChartProps): (line: Pick<Line, "run" | "tag">) => Style {
+function styler({ tags }: ChartProps): (line: LineName) => Style {
   const colourByTag = tags.length > 1 && runNames(tags).length === 1;
-  return ({ run, tag }) =>
-    colourByTag
-      ? { colour: palette.value.series[tags.indexOf(tag) % SERIES_COLOURS], dash: [] }
-      : { colour: colourOf(run), dash: DASHES[tags.indexOf(tag) % DASHES.length] ?? [] };
+  return (line) => {
+    const [number, bold] = [tags.indexOf(line.tag), isBaseline(line)];
+    return colourByTag
+      ? { colour: palette.value.series[number % SERIES_COLOURS], dash: [] }
+      : { colour: comparedColour(line) ?? colourOf(line.run), dash: DASHES[number % DASHES.length] ?? [], bold };
+  };
 }
 
 function Chart(chart: ChartProps) {
   const box = useRef<HTMLDivElement>(null);
   const { width } = useSize(box);
-  const runs = shownRunsWith("scalars", chart.tags);
+  const runs = chartRuns(chart.tags);
+  const wanted = linesWanted(chart.tags);
+  const lineCount = wanted.runs.length + (wanted.groups?.length ?? 0);
   const tags = allTags(chart);
-  const affordable = Math.max(FEWEST_COLUMNS, Math.floor(COLUMNS_IN_ALL / (runs.length * tags.length)));
+  const affordable = Math.max(FEWEST_COLUMNS, Math.floor(COLUMNS_IN_ALL / (lineCount * tags.length)));
   // Rounding keeps a window that is being resized from asking at every pixel.
   const columns = Math.min(Math.ceil(width / 64) * 64, affordable);
   const query = {
-    runs: runs.map((run) => run.name),
+    ...wanted,
     tags,
     columns,
     axis: xAxis.value,
     smoothing: smoothing.value,
     zoom: zoom.value,
   };
-  const loaded = useLoaded(width ? JSON.stringify([versionOf(runs), query]) : null, async () => ({
+  const loaded = useLoaded(width && !awaitsGroups() ? JSON.stringify([versionOf(runs), query]) : null, async () => ({
     query,
     lines: await fetchLines(query),
   }));
@@ -127,7 +146,7 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
   const lines = fetched.filter((line) => chart.tags.includes(line.tag));
   const styles = lines.map(styleOf);
   const extent = useMemo(() => measure(fetched, query.zoom, log, trim), [fetched, query, log, trim]);
-  const looks = styles.map(({ colour }) => colour).join();
+  const looks = styles.map(({ colour, bold }) => [colour, bold]).join();
   const scene = useMemo((): Scene => {
     const [xKind, yKind] = [AXIS_KINDS[query.axis], log ? "log" : "linear"] as const;
     return {
@@ -143,11 +162,15 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
             yield;
           }
         }
+        for (const [index, line] of lines.entries()) {
+          if (line.group) yield drawSpread(context, frame, line, styles[index].colour);
+        }
         yield* drawLines(context, frame, lines, styles, query.smoothing > 0);
         if (extent.hasNonFinite) yield* drawNonFinite(context, frame, lines, styles);
       },
     };
   }, [extent, looks]);
+  const showsLast = !query.zoom && query.axis !== "metric";
   const current = lines.filter((line) => !line.superseded && line.xs.length);
   return (
     <>
@@ -160,7 +183,7 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
             {!extent.pointsInView && (
               <p class="plot-note">{query.zoom ? "No points in the zoomed range" : "No points"}</p>
             )}
-            <HealthMarks lines={lines} frame={frame} byStep={query.axis === "step"} />
+            <HealthMarks lines={lines.filter((line) => !line.group)} frame={frame} byStep={query.axis === "step"} />
             <Readout
               query={{ ...query, tags: chart.tags }}
               lines={lines}
@@ -173,22 +196,24 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
       />
       <footer>
         {current.length > MOST_IN_LEGEND ? (
-          <span>{counted(current.length, chart.tags.length > 1 ? "line" : "run")}</span>
+          <span>{counted(current.length, chart.tags.length > 1 || query.groups ? "line" : "run")}</span>
         ) : (
           current.map((line) => (
             <span
               key={lineName(chart, line)}
               class="legend"
-              title={`${lineName(chart, line)}${query.zoom ? "" : ", last value"}`}
+              title={`${lineName(chart, line)}${showsLast ? ", last value" : ""}`}
             >
               <svg aria-hidden="true">
                 <path d="M0 4h16" stroke={styleOf(line).colour} stroke-dasharray={styleOf(line).dash.join(" ")} />
               </svg>
               <span class="clipped">{lineName(chart, line)}</span>
-              {!query.zoom && <b>{formatNumber(line.values[line.values.length - 1], 4)}</b>}
+              {line.group && <span title="Runs in the group">×{line.group.members}</span>}
+              {showsLast && endsWhole(line) && <b>{formatNumber(line.values[line.values.length - 1], 4)}</b>}
             </span>
           ))
         )}
+        <ComparingNotes query={query} lines={lines} />
         {extent.hasNonFinite && <span class="caveat">✕ NaN, ▲▼ infinite</span>}
         {extent.hasUnplaced && <span class="caveat">Values ≤ 0 are not drawn</span>}
         {extent.trimmed && <span class="caveat">Outliers are cut off</span>}

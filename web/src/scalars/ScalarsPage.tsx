@@ -1,8 +1,10 @@
 import "./scalars.css";
-import { type Kind, oneCard, TagPage } from "../board/TagPage";
-import { Button, Segmented, Toggle } from "../shared/controls";
+import { useEffect } from "preact/hooks";
+import { type Kind, oneCard, shownTags, TagPage } from "../board/TagPage";
+import { GroupControls } from "../compare/controls";
+import { Button, Segmented, Select, Toggle } from "../shared/controls";
 import { ScalarCard } from "./ScalarCard";
-import { ignoreOutliers, logScale, MOST_SMOOTHING, setZoom, smoothing, xAxis, zoom } from "./view";
+import { ignoreOutliers, logScale, MOST_SMOOTHING, setZoom, smoothing, xAxis, xMetric, zoom } from "./view";
 
 const SCALARS: Kind = {
   id: "scalars",
@@ -18,6 +20,16 @@ export function ScalarsPage() {
       {(item) => <ScalarCard key={item.id} item={item} />}
     </TagPage>
   );
+}
+
+function MetricChoice() {
+  const tags = shownTags("scalars").map(({ tag }) => tag);
+  const chosen = xMetric.value;
+  useEffect(() => {
+    if (!chosen && tags.length) xMetric.value = tags.find((tag) => /(^|\/)epoch$|tokens|samples/i.test(tag)) ?? tags[0];
+  }, [chosen, tags]);
+  const choices = [...new Set([...tags, chosen])].map((tag): [string, string] => [tag, tag]);
+  return <Select label="Across" value={chosen} choices={choices} onChange={(tag) => (xMetric.value = tag)} />;
 }
 
 export function ChartSettings() {
@@ -56,10 +68,12 @@ export function ChartSettings() {
       <Segmented
         state={xAxis}
         label="Horizontal axis"
-        choices={{ step: "Step", relative: "Relative", wall: "Wall time" }}
+        choices={{ step: "Step", relative: "Relative", wall: "Wall time", metric: "Metric" }}
       />
+      {xAxis.value === "metric" && <MetricChoice />}
       <Toggle state={logScale} label="Log scale" />
       <Toggle state={ignoreOutliers} label="Ignore outliers" title="Fit the vertical axis to the bulk of the values" />
+      <GroupControls />
     </>
   );
 }

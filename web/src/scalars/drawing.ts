@@ -4,6 +4,7 @@ import type { Line } from "./lines";
 export interface Style {
   colour: string;
   dash: number[];
+  bold?: boolean;
 }
 
 /** A line for a value, shaded from one tag to another. */
@@ -20,6 +21,7 @@ const RAW_ALPHA = 0.3;
 // Stroking a path takes time that grows faster than its length, so a long line is stroked in pieces.
 const PIECE_POINTS = 32;
 const POINTS_PER_PAUSE = 2000;
+const BOLD_WIDTH = 2.6;
 const CROWD = 24;
 const PIXELS_PER_DOT = 14;
 // Canvases misplace a segment whose far end is millions of pixels away.
@@ -42,20 +44,55 @@ export function* drawLines(context: Context, frame: Frame, lines: Line[], styles
   let drawn = 0;
   for (const layer of layers) {
     context.globalAlpha = layer.alpha;
-    context.lineWidth = layer.width;
     for (const [index, line] of lines.entries()) {
       if (line.superseded !== layer.superseded) continue;
-      const { colour, dash } = styles[index];
+      const { colour, dash, bold } = styles[index];
+      context.lineWidth = bold && layer.alpha === 1 ? BOLD_WIDTH : layer.width;
       context.strokeStyle = context.fillStyle = colour;
       context.setLineDash(dash);
       const dotted = line.exact && lines.length <= CROWD && line.xs.length * PIXELS_PER_DOT < frame.right - frame.left;
-      stroke(context, frame, line.xs, line[layer.column], dotted, dash.length ? Infinity : PIECE_POINTS);
+      if (line.doublesBack) scatter(context, frame, line.xs, line[layer.column]);
+      else stroke(context, frame, line.xs, line[layer.column], dotted, dash.length ? Infinity : PIECE_POINTS);
       drawn += line.xs.length;
       if (drawn > POINTS_PER_PAUSE) {
         drawn = 0;
         yield;
       }
     }
+  }
+}
+
+function scatter(context: Context, frame: Frame, xs: Float64Array, ys: Float64Array): void {
+  for (let index = 0; index < xs.length; index++)
+    context.fillRect(frame.x(xs[index]) - 1.5, withinReach(frame.y(ys[index])) - 1.5, 3, 3);
+}
+
+/** The band around a mean, which breaks where fewer than two runs have a value; and a cross where one is left out. */
+export function drawSpread(context: Context, frame: Frame, { xs, group }: Line, colour: string): void {
+  if (!group) return;
+  const { lower, upper, leftOut } = group;
+  // On a log scale, a band that reaches below zero runs off the chart.
+  const height = (value: number) => withinReach(value <= 0 && Number.isNaN(frame.y(value)) ? FAR : frame.y(value));
+  context.globalAlpha = 0.18;
+  context.strokeStyle = context.fillStyle = colour;
+  let start = 0;
+  for (let end = 0; end <= xs.length; end++) {
+    if (Number.isFinite(upper[end] - lower[end])) continue;
+    const width = end - start === 1 ? 3 : 0;
+    context.beginPath();
+    for (let at = start; at < end; at++) context.lineTo(frame.x(xs[at]) - width, height(upper[at]));
+    if (width) for (const edge of [upper, lower]) context.lineTo(frame.x(xs[start]) + width, height(edge[start]));
+    for (let at = end - 1; at >= start; at--) context.lineTo(frame.x(xs[at]) - width, height(lower[at]));
+    context.fill();
+    start = end + 1;
+  }
+  context.globalAlpha = 1;
+  context.lineWidth = 1.6;
+  let lastX = -Infinity;
+  for (let at = 0; at < xs.length; at++) {
+    if (!leftOut[at] || frame.x(xs[at]) - lastX < 9) continue;
+    lastX = frame.x(xs[at]);
+    mark(context, lastX, frame.top - 4, Number.NaN);
   }
 }
 
@@ -144,7 +181,8 @@ export function drawBand(context: Context, frame: Frame, lower: Line, upper: Lin
 }
 
 /** The same line for an SVG `path`. */
-export function svgPath(frame: Frame, { xs, smoothed }: Line): string {
+export function svgPath(frame: Frame, { xs, smoothed, doublesBack }: Line): string {
+  if (doublesBack) return "";
   let [path, joined] = ["", false];
   for (let index = 0; index < xs.length; index++) {
     const y = withinReach(frame.y(smoothed[index]));

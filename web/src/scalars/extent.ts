@@ -22,7 +22,7 @@ export function measure(lines: Line[], zoom: Range | null, log: boolean, trim: b
   const sample: number[] = [];
   // Odd, so that it falls on minima and maxima in turn.
   const stride = 2 * Math.floor(lines.reduce((sum, line) => sum + line.xs.length, 0) / MOST_SAMPLED / 2) + 1;
-  for (const { xs, values, smoothed } of lines) {
+  for (const { xs, values, smoothed, group } of lines) {
     if (!xs.length) continue;
     left = Math.min(left, xs[0]);
     right = Math.max(right, xs[xs.length - 1]);
@@ -40,6 +40,9 @@ export function measure(lines: Line[], zoom: Range | null, log: boolean, trim: b
         const average = log && smoothed[index] <= 0 ? value : smoothed[index];
         low = Math.min(low, value, average);
         high = Math.max(high, value, average);
+        for (const edge of group ? [group.lower[index], group.upper[index]] : []) {
+          if (Number.isFinite(edge) && !(log && edge <= 0)) [low, high] = [Math.min(low, edge), Math.max(high, edge)];
+        }
         if (trim && pointsInView % stride === 0) sample.push(value);
       }
     }

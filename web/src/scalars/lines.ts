@@ -1,6 +1,7 @@
 // The points of a chart, as the server reduces them.
 import { post } from "../shared/api";
 import type { Range } from "../shared/url";
+import { fetchCurves } from "./curves";
 import type { XAxis } from "./view";
 
 export interface LineQuery {
@@ -10,6 +11,11 @@ export interface LineQuery {
   columns: number;
   smoothing: number;
   zoom: Range | null;
+  /** Names and their runs. Each gets a mean, beside the lines of `runs`. */
+  groups?: [string, string[]][];
+  spread?: "deviation" | "error" | "range";
+  /** The tag on the x axis. */
+  against?: string;
 }
 
 /** Points that were really written, in the order of `xs`. */
@@ -27,11 +33,16 @@ export interface Line {
   wallTimes: Float64Array;
   values: Float64Array;
   smoothed: Float64Array;
+  /** Whether x both rose and fell during the run, so that neighbours on the axis are not to be joined. */
+  doublesBack?: boolean;
+  /** Makes the line a mean, named by `run`, with no steps or wall times. It leaves out non-finite values. */
+  group?: { members: number; lower: Float64Array; upper: Float64Array; counts: Float64Array; leftOut: Float64Array };
 }
 
 type Header = [run: string, tag: string, superseded: boolean, size: number, exact: boolean, origin: number];
 
 export async function fetchLines(query: LineQuery): Promise<Line[]> {
+  if (query.groups || query.axis === "metric") return fetchCurves(query);
   const buffer = await (await post("_api/scalars", query)).arrayBuffer();
   const headerSize = new DataView(buffer).getUint32(0, true);
   const headers: Header[] = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, headerSize)));

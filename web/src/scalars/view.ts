@@ -1,8 +1,17 @@
 // The settings that all scalar charts share.
 import { batch, signal } from "@preact/signals";
-import { choiceParam, flagParam, numberParam, type Param, type Range, rangeParam, setParam } from "../shared/url";
+import {
+  choiceParam,
+  flagParam,
+  numberParam,
+  type Param,
+  type Range,
+  rangeParam,
+  setParam,
+  textParam,
+} from "../shared/url";
 
-export type XAxis = "step" | "relative" | "wall";
+export type XAxis = "step" | "relative" | "wall" | "metric";
 export const MOST_SMOOTHING = 0.999;
 
 export const smoothing = numberParam("smoothing", 0, 0, MOST_SMOOTHING);
@@ -15,18 +24,27 @@ export const zoom = rangeParam("zoom");
 /** Where the pointer is on the x axis of whichever chart it is over. */
 export const cursor = signal<number | null>(null);
 
-const axis = choiceParam<XAxis>("x", ["step", "relative", "wall"]);
-export const xAxis: Param<XAxis> = {
-  get value() {
-    return axis.value;
-  },
-  set value(value) {
-    batch(() => {
-      axis.value = value;
-      zoom.value = null;
-    });
-  },
-};
+/** Pairs of a chart's tag and one that is laid over it. */
+export const overlays = setParam("over");
+
+/** A zoom means nothing on another axis. */
+function resettingZoom<T>(inner: Param<T>): Param<T> {
+  return {
+    get value() {
+      return inner.value;
+    },
+    set value(value) {
+      batch(() => {
+        inner.value = value;
+        zoom.value = null;
+      });
+    },
+  };
+}
+
+export const xAxis = resettingZoom(choiceParam<XAxis>("x", ["step", "relative", "wall", "metric"]));
+/** The tag on the x axis, while that is a metric. */
+export const xMetric = resettingZoom(textParam("against"));
 
 export function setZoom(range: Range | null): void {
   zoom.value = range;

@@ -1,0 +1,261 @@
+// Parallel coordinates and a scatter plot of the ticked rows.
+import { signal } from "@preact/signals";
+import { useRef, useState } from "preact/hooks";
+import { Select } from "../shared/controls";
+import { counted } from "../shared/format";
+import { useSize } from "../shared/hooks";
+import { Tooltip } from "../shared/plot/Tooltip";
+import { palette } from "../shared/theme";
+import { textParam } from "../shared/url";
+import { type Column, DURATION, isMetric, titleOf } from "./columns";
+import { trialColour } from "./RunsTable";
+import { makeScale, type Scale, shortened } from "./scales";
+import type { Trial } from "./table";
+import { quotedName } from "./tokens";
+import { baseline, differs, filter, isChosen, rows, shownColumns, sortBy, where } from "./view";
+
+const HEIGHT = 290;
+const NARROWEST_AXIS = 96;
+const MOST_AXES = 24;
+const SHORTEST_DRAG = 5;
+
+const scatterX = textParam("across");
+const scatterY = textParam("up");
+const pointed = signal<{ trial: Trial; plot: string } | null>(null);
+
+const plotted = () => rows.value.filter((trial) => isChosen(trial) || trial === baseline.value);
+const colourFor = (trial: Trial) => (trial === baseline.value ? palette.value.text : trialColour(trial));
+const pointing = (trial: Trial, plot: string) => ({
+  onPointerEnter: () => (pointed.value = { trial, plot }),
+  onPointerLeave: () => (pointed.value = null),
+});
+const axisTitle = ({ column, log }: Scale) => titleOf(column) + (log ? ", log" : "");
+
+/** A metric gets one axis: the column that the table is sorted by, or else its first. */
+function standsFor(column: Column): boolean {
+  const siblings = shownColumns.value.filter((other) => isMetric(other) && other.name === column.name);
+  return column === (siblings.find(({ id }) => id === sortBy.value.replace(/^-/, "")) ?? siblings[0]);
+}
+
+export function ParallelCoordinates() {
+  const box = useRef<HTMLDivElement>(null);
+  const [drag, setDrag] = useState<{ scale: Scale; from: number; to: number } | null>(null);
+  const some = plotted();
+  const varying = shownColumns.value.filter((column) => (isMetric(column) ? standsFor(column) : differs(column, some)));
+  const metrics = varying.filter(isMetric).slice(0, MOST_AXES / 2);
+  const columns = [...varying.filter((column) => !isMetric(column)).slice(0, MOST_AXES - metrics.length), ...metrics];
+  const scales = columns.map((column) => makeScale(column, some));
+  const width = Math.max(useSize(box).width, scales.length * NARROWEST_AXIS);
+  const [top, bottom, none] = [44, HEIGHT - 42, HEIGHT - 14];
+  const x = (index: number) => ((index + 0.5) * width) / scales.length;
+  const y = (at: number | undefined) => (at === undefined ? none : bottom + at * (top - bottom));
+  const path = (trial: Trial) =>
+    `M${scales.map(({ place }, index) => `${x(index).toFixed(1)} ${y(place(trial)).toFixed(1)}`).join("L")}h0`;
+  const heightOf = (event: PointerEvent) => event.clientY - (box.current?.getBoundingClientRect().top ?? 0);
+  const endDrag = () => {
+    if (drag && Math.abs(drag.to - drag.from) >= SHORTEST_DRAG)
+      narrowTo(drag.scale, ...([drag.from, drag.to].map((at) => (at - bottom) / (top - bottom)) as [number, number]));
+    setDrag(null);
+  };
+  const letters = Math.floor(width / scales.length / 6.6);
+  return (
+    <div ref={box}>
+      <div class="trial-plot">
+        <svg
+          width={width}
+          height={HEIGHT}
+          role="img"
+          aria-label={`Parallel coordinates of ${counted(some.length, "run")}`}
+        >
+          <g class="trials" opacity={some.length > 100 ? 0.45 : 0.85} stroke-width={some.length > 100 ? 1 : 1.8}>
+            {scales.length > 0 &&
+              [...some]
+                .reverse()
+                .map((trial) => (
+                  <path key={trial.name} d={path(trial)} stroke={colourFor(trial)} {...pointing(trial, "parallel")} />
+                ))}
+          </g>
+          {scales.length > 0 && (
+            <Pointed>{(trial) => <path class="forward" d={path(trial)} stroke={colourFor(trial)} />}</Pointed>
+          )}
+          {scales.map((scale, index) => (
+            <g key={scale.column.id} class="axis" data-column={scale.column.id} transform={`translate(${x(index)})`}>
+              <text class="title" y={14}>
+                <title>{axisTitle(scale)}</title>
+                {shortened(scale.column.name, letters)}
+              </text>
+              <text y={29} text-anchor="middle">
+                {[isMetric(scale.column) && scale.column.kind, scale.log && "log"].filter(Boolean).join(", ")}
+              </text>
+              <line y1={top} y2={bottom} />
+              {scale.ticks.map(({ at, text }) => (
+                <text key={at} x={5} y={y(at) + 4}>
+                  {shortened(text, Math.floor(letters / 2) + 1)}
+                </text>
+              ))}
+              {some.some((trial) => scale.place(trial) === undefined) && (
+                <text x={5} y={none + 4}>
+                  {some.some((trial) => scale.place(trial) === undefined && scale.column.read(trial) !== undefined)
+                    ? "no number"
+                    : "none"}
+                </text>
+              )}
+              {drag?.scale.column.id === scale.column.id && (
+                <rect
+                  class="brushed"
+                  x={-8}
+                  width={16}
+                  y={Math.min(drag.from, drag.to)}
+                  height={Math.abs(drag.to - drag.from)}
+                />
+              )}
+              {scale.numberAt && (
+                <rect
+                  class="brush"
+                  x={-8}
+                  width={16}
+                  y={top - 10}
+                  height={bottom - top + 20}
+                  onPointerDown={(event) => {
+                    event.currentTarget.setPointerCapture(event.pointerId);
+                    setDrag({ scale, from: heightOf(event), to: heightOf(event) });
+                  }}
+                  onPointerMove={(event) => drag && setDrag({ ...drag, to: heightOf(event) })}
+                  onPointerUp={endDrag}
+                  onPointerCancel={() => setDrag(null)}
+                />
+              )}
+            </g>
+          ))}
+        </svg>
+      </div>
+      <Details plot="parallel" columns={columns} />
+      <footer>
+        <span>Drag along an axis of numbers to filter.</span>
+        {varying.length > columns.length && (
+          <span class="caveat">
+            Only {columns.length} of {varying.length} columns are drawn
+          </span>
+        )}
+      </footer>
+    </div>
+  );
+}
+
+/** A drag becomes a part of the filter, where it can be read, changed and shared. */
+function narrowTo({ column, numberAt, log }: Scale, from: number, to: number): void {
+  if (!numberAt) return;
+  const [low, high] = [Math.min(from, to), Math.max(from, to)].map(numberAt);
+  const digits = log ? 3 : Math.min(17, 3 + Math.max(0, Math.ceil(Math.log10(Math.max(-low, high) / (high - low)))));
+  const name = isMetric(column) ? `${column.kind}(${quotedName(column.name)})` : quotedName(column.name);
+  const range = [Number(low.toPrecision(digits)), name, Number(high.toPrecision(digits))].join(" <= ");
+  const before = filter.value.error ? "" : where.value.trim();
+  where.value = before ? `${/\bor\b|\|/i.test(before) ? `(${before})` : before} and ${range}` : range;
+}
+
+export function Scatter() {
+  const box = useRef<HTMLDivElement>(null);
+  const { width } = useSize(box);
+  const some = plotted();
+  const columns = [...shownColumns.value, DURATION];
+  const chosen = (id: string, fallback?: Column) => columns.find((column) => column.id === id) ?? fallback ?? DURATION;
+  const across = makeScale(
+    chosen(
+      scatterX.value,
+      columns.find((column) => !isMetric(column)),
+    ),
+    some,
+  );
+  const up = makeScale(chosen(scatterY.value, columns.find(isMetric)), some);
+  const [left, right, top, bottom] = [76, width - 28, 16, HEIGHT - 70];
+  const x = (at = 0) => left + at * (right - left);
+  const y = (at = 0) => bottom + at * (top - bottom);
+  const placed = some.filter((trial) => across.place(trial) !== undefined && up.place(trial) !== undefined);
+  const choices = columns.map((column): [string, string] => [column.id, titleOf(column)]);
+  const dot = (trial: Trial) => ({ cx: x(across.place(trial)), cy: y(up.place(trial)), fill: colourFor(trial) });
+  return (
+    <div ref={box}>
+      <div class="chips">
+        <Select label="Across" value={across.column.id} choices={choices} onChange={(id) => (scatterX.value = id)} />
+        <Select label="Up" value={up.column.id} choices={choices} onChange={(id) => (scatterY.value = id)} />
+      </div>
+      <div class="trial-plot">
+        <svg
+          width={width}
+          height={HEIGHT - 30}
+          role="img"
+          aria-label={`Scatter plot of ${counted(placed.length, "run")}`}
+        >
+          <g class="axis grid">
+            {up.ticks.map(({ at, text }) => (
+              <g key={at} transform={`translate(0 ${y(at)})`}>
+                <line x1={left - 8} x2={right + 8} />
+                <text x={left - 12} y={4} text-anchor="end">
+                  {shortened(text, 10)}
+                </text>
+              </g>
+            ))}
+            {across.ticks.map(({ at, text }) => (
+              <g key={at} transform={`translate(${x(at)})`}>
+                <line y1={top - 8} y2={bottom + 8} />
+                <text y={bottom + 22} text-anchor="middle">
+                  {shortened(text, Math.max(6, Math.floor((right - left) / across.ticks.length / 6.6)))}
+                </text>
+              </g>
+            ))}
+          </g>
+          <g class="trials">
+            {[...placed].reverse().map((trial) => (
+              <circle
+                key={trial.name}
+                r={placed.length > 100 ? 3 : 5}
+                {...dot(trial)}
+                {...pointing(trial, "scatter")}
+              />
+            ))}
+          </g>
+          <Pointed>{(trial) => placed.includes(trial) && <circle class="forward" r={7} {...dot(trial)} />}</Pointed>
+        </svg>
+      </div>
+      <Details plot="scatter" columns={[across.column, up.column]} />
+      <footer>
+        {(across.log || up.log) && (
+          <span>Log scale {[across.log && "across", up.log && "up"].filter(Boolean).join(" and ")}</span>
+        )}
+        {placed.length < some.length && (
+          <span class="caveat">
+            Not drawn, for lack of a finite value: {counted(some.length - placed.length, "run")}
+          </span>
+        )}
+      </footer>
+    </div>
+  );
+}
+
+/** A component of its own, so that pointing does not draw a thousand lines again. */
+function Pointed({ children }: { children: (trial: Trial) => preact.ComponentChildren }) {
+  return <>{pointed.value && rows.value.includes(pointed.value.trial) && children(pointed.value.trial)}</>;
+}
+
+function Details({ plot, columns }: { plot: string; columns: Column[] }) {
+  if (pointed.value?.plot !== plot) return null;
+  const { trial } = pointed.value;
+  return (
+    <Tooltip>
+      <p class="nearest">{trial.name}</p>
+      <table>
+        <tbody>
+          {columns.map((column, index) => {
+            const value = column.read(trial);
+            return (
+              <tr key={index}>
+                <td class="muted">{titleOf(column)}</td>
+                <td>{value === undefined ? "–" : column.text(value)}</td>
+              </tr>
+            );
+          })}
+        </tbody>
+      </table>
+    </Tooltip>
+  );
+}
