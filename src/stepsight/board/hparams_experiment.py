@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 def describe_experiment(runs: Iterable[Run], logged: Mapping[str, Logged]) -> Json:
     """As declared, or else as the sessions show it. PyTorch declares one with each session: they are united."""
-    declared = [about.experiment for about in logged.values() if about.experiment is not None]
+    declared = [experiment for about in logged.values() for experiment in about.experiments]
     sessions = {name: about.values for name, about in logged.items() if about.start is not None}
     if declared:
         hparams = {hparam.name: hparam for experiment in reversed(declared) for hparam in experiment.hparams}

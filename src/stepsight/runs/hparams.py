@@ -31,12 +31,12 @@ Setting = float | str | bool
 
 @dataclass
 class Logged:
-    """What one run says. `start`, `end` and `experiment` are the latest messages of their kinds."""
+    """What one run says. `start` and `end` are the latest messages of their kinds."""
 
     values: dict[str, Setting] = field(default_factory=dict)
     start: Any = None
     end: Any = None
-    experiment: Any = None
+    experiments: list[Any] = field(default_factory=list)
     problem: str | None = None
 
 
@@ -100,8 +100,7 @@ def _read(run: Run) -> Logged:
         logged.values = logged.values | values if agree(logged.values, values) else values
         for data in _records(run, number, END):
             logged.end = data.end
-        for data in _records(run, number, EXPERIMENT):
-            logged.experiment = data.experiment
+        logged.experiments += [data.experiment for data in _records(run, number, EXPERIMENT)]
     return logged
 
 

@@ -152,9 +152,10 @@ def _is_from_add_scalars(run: Run) -> bool:
 
 def _is_from_add_hparams(run: Run, logged: Logged) -> bool:
     """Each call writes a file with a whole experiment, and one point of each metric that it declares."""
-    if logged.experiment is None or logged.end is None:
+    if not logged.experiments or logged.end is None:
         return False
-    declared = {Key(SCALARS, metric.name.tag.decode(errors="backslashreplace")) for metric in logged.experiment.metrics}
+    tags = (metric.name.tag for experiment in logged.experiments for metric in experiment.metrics)
+    declared = {Key(SCALARS, tag.decode(errors="backslashreplace")) for tag in tags}
     return all(
         key in declared and track.size == 1
         for file in run.files

@@ -6,7 +6,7 @@ import { IconButton } from "../shared/controls";
 import { formatInteger, formatNumber } from "../shared/format";
 import { bestOf, type Column, DURATION, HEALTH, isMetric, RUN, titleOf } from "./columns";
 import type { Statistic, Trial } from "./table";
-import { asNumber } from "./values";
+import { asNumber, settingText } from "./values";
 import { baseline, baselineName, differs, isChosen, isLoaded, rows, shownColumns, sortBy } from "./view";
 
 const ROW_HEIGHT = 30;
@@ -138,7 +138,10 @@ function Cell({ trial, column }: { trial: Trial; column: Column }) {
   if (!isMetric(column)) {
     const changed = base && column.kind === "hparam" && differs(column, [base, trial]);
     return (
-      <td class={changed ? "changed" : lacking} title={text}>
+      <td
+        class={changed ? "changed" : lacking}
+        title={column.kind === "hparam" && value !== undefined ? settingText(value) : text}
+      >
         {text}
       </td>
     );

@@ -43,7 +43,11 @@ export const hparamColumn = (name: string): Column => ({
   kind: "hparam",
   name,
   read: (trial) => trial.hparams.get(name),
-  text: settingText,
+  // A random search draws numbers of 17 digits.
+  text: (value) =>
+    typeof value === "number" && !Number.isInteger(value) && settingText(value).length > 12
+      ? formatNumber(value)
+      : settingText(value),
 });
 
 export const metricColumn = (name: string, kind: Statistic): Column => ({

@@ -67,7 +67,7 @@ export function ParallelCoordinates() {
           role="img"
           aria-label={`Parallel coordinates of ${counted(some.length, "run")}`}
         >
-          <g class="trials" opacity={some.length > 100 ? 0.45 : 0.85} stroke-width={some.length > 100 ? 1 : 1.8}>
+          <g class="trials" stroke-opacity={some.length > 100 ? 0.3 : 0.85} stroke-width={some.length > 100 ? 1 : 1.8}>
             {scales.length > 0 &&
               [...some]
                 .reverse()
@@ -75,6 +75,9 @@ export function ParallelCoordinates() {
                   <path key={trial.name} d={path(trial)} stroke={colourFor(trial)} {...pointing(trial, "parallel")} />
                 ))}
           </g>
+          {scales.length > 0 && baseline.value && (
+            <path class="forward" d={path(baseline.value)} stroke={colourFor(baseline.value)} />
+          )}
           {scales.length > 0 && (
             <Pointed>{(trial) => <path class="forward" d={path(trial)} stroke={colourFor(trial)} />}</Pointed>
           )}
@@ -220,7 +223,7 @@ export function Scatter() {
       <Details plot="scatter" columns={[across.column, up.column]} />
       <footer>
         {(across.log || up.log) && (
-          <span>Log scale {[across.log && "across", up.log && "up"].filter(Boolean).join(" and ")}</span>
+          <span>Log scale: {[across, up].flatMap(({ log, column }) => (log ? titleOf(column) : [])).join(", ")}</span>
         )}
         {placed.length < some.length && (
           <span class="caveat">
