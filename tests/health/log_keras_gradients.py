@@ -24,13 +24,16 @@ def loss(_, predicted):
     return keras.ops.sum(predicted, axis=-1)
 
 
-for name, jit in {"fit": False, "fit-xla": keras.backend.backend() != "torch"}.items():
+# JAX always compiles.
+for name, jit in {"fit-xla": True, **({"fit": False} if keras.backend.backend() == "tensorflow" else {})}.items():
     model, optimizer = made()
     model.compile(optimizer, loss, jit_compile=jit)
     callback = stepsight.keras.Gradients(folder / name, every=5)
     model.fit(x, y, batch_size=1, epochs=2, verbose=0, callbacks=[callback])
-    model.fit(x, y, batch_size=1, verbose=0)
-    model.save(folder / "model.keras")
+
+# The callback leaves nothing behind: a later fit logs no more, and the model can be saved.
+model.fit(x, y, batch_size=1, verbose=0)
+model.save(folder / "model.keras")
 
 if keras.backend.backend() == "tensorflow":
     import tensorflow as tf

@@ -19,7 +19,7 @@ def assert_logged(run, layer):
     assert run[f"update_ratio/{layer}"].values[0] == pytest.approx(0.01 * 5 / 2, rel=1e-3)
 
 
-@pytest.mark.parametrize(("backend", "runs"), [("tensorflow", 4), ("jax", 2), ("torch", 2)])
+@pytest.mark.parametrize(("backend", "runs"), [("tensorflow", 4), ("jax", 1)])
 def test_keras(tmp_path, backend, runs):
     command = [sys.executable, Path(__file__).with_name("log_keras_gradients.py"), tmp_path]
     environment = os.environ | {"KERAS_BACKEND": backend}

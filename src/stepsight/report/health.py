@@ -3,32 +3,30 @@
 import os
 from collections.abc import Mapping
 from functools import cache, partial
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from stepsight.health.examination import Examination, examine
 from stepsight.health.names import matches
 from stepsight.health.training import Histogram, Logged, trainings_among
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem
 from stepsight.runs.catalog import Catalog
-from stepsight.runs.fetching import fetch
 from stepsight.runs.folder import LogFolder
-from stepsight.runs.media import buckets
-from stepsight.runs.messages import UnreadableValueError
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.tracks import HISTOGRAMS, SCALARS, STEP, Key
 from stepsight.storage.locations import open_store
-from stepsight.storage.store import Mount, StoreError
+from stepsight.storage.store import Mount, StoreError, readable
+
+if TYPE_CHECKING:
+    from stepsight.health.examination import Examination
 
 # Histograms stay in their files, so only these few of each tag are read: as shares of the way from first to last.
 SAMPLED_HISTOGRAMS = (0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
 
 
 class Health(NamedTuple):
-    trainings: list[Examination]
+    trainings: list["Examination"]
     problems: list[Problem]
 
 
@@ -37,7 +35,7 @@ def health_under(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> 
     LogFolder(Mount("", open_store(path)), catalog).refresh()
     runs = {name: catalog.snapshot.runs[name].run for name in sorted(catalog.snapshot.runs, key=natural_order)}
     problems = [
-        Problem(path=file.path, message=notice.text)
+        Problem(path=file.path, message=f"Run {run.name}: {notice.text}")
         for run in runs.values()
         for file in run.files
         for notice in file.notices
@@ -46,8 +44,13 @@ def health_under(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> 
     tags = {key.tag for run in runs.values() for key in run.keys}
     for pattern in overrides:
         if not any(matches(tag, pattern) for tag in tags):
-            raise StepsightError(f"No run under {Path(path).name or path} has a tag that matches {pattern!r}.")
+            raise StepsightError(f"No run under {readable(os.fspath(path))} has a tag that matches {pattern!r}.")
     filled = [name for name, run in runs.items() if run.tags(SCALARS) or run.tags(HISTOGRAMS)]
+    if not filled:
+        return Health([], problems)
+    # Only now, so that a folder with just a profile pays nothing for the rules.
+    from stepsight.health.examination import examine
+
     groups = ([logged(runs[name], problems) for name in group] for group in trainings_among(filled))
     return Health([examine(group, overrides) for group in groups], problems)
 
@@ -62,6 +65,10 @@ def logged(run: Run, problems: list[Problem]) -> Logged:
 
 
 def _some_histograms(run: Run, tag: str, problems: list[Problem]) -> list[Histogram]:
+    from stepsight.runs.fetching import fetch
+    from stepsight.runs.media import buckets
+    from stepsight.runs.messages import UnreadableValueError
+
     rows = run.attempts(Key(HISTOGRAMS, tag)).current
     if not rows.shape[1]:
         return []

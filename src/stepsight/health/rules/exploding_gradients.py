@@ -26,8 +26,8 @@ def check(training: Training) -> Iterator[Finding]:
         raise LacksDataError(NEEDS_GRADIENTS)
     # A layer that starts near zero, as behind a zeroed one, grows a lot only to catch up with the rest.
     largest_usual = max((_usual(curve) for curve in layers), default=0.0)
-    grown_layers = {curve: grown for curve in layers if (grown := _growth(curve, largest_usual))}
-    grown_wholes = {curve: grown for curve in wholes if (grown := _growth(curve, 0.0))}
+    grown_layers = {curve: growth for curve in layers if (growth := _growth(curve, largest_usual))}
+    grown_wholes = {curve: growth for curve in wholes if (growth := _growth(curve, 0.0))}
     if not (grown := grown_wholes or grown_layers):
         return
     curve = max(grown, key=lambda curve: (len(curve), grown[curve][1]))

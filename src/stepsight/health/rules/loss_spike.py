@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health.causes import rate_rise
-from stepsight.health.curves import Curve, median
+from stepsight.health.curves import Curve, median, noise_of
 from stepsight.health.rules.diverging import rise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number
@@ -84,6 +84,8 @@ def _spike_at(loss: Curve, peak: int, gained: float) -> tuple[int, int, int, flo
         return None
     context, after = values[max(0, start - reach) : start], values[end : end + reach]
     tail = max(float(np.quantile(side, 0.95)) - median(side) for side in (context, after))
+    # A few points on either side may happen to lie close together.
+    tail = max(tail, 1.65 * noise_of(values[max(0, start - CONTEXT // 2) : end + CONTEXT // 2]))
     if height < max(TAIL_WIDTHS * tail, 0.5 * abs(usual), 0.25 * gained):
         return None
     # Losses of small batches have long tails: on a log scale too, the peak must stand apart.

@@ -17,6 +17,7 @@ FEWEST_BATCHES = 100
 NEGLIGIBLE = 0.05
 """A fall by less than this share of the loss is not learning."""
 SLIGHT = 0.15
+STEADY = 0.03
 FLAT = 0.02
 SMALL_UPDATE = 1e-4
 
@@ -32,7 +33,7 @@ def check(training: Training) -> Iterator[Finding]:
         return
     level, span = median(loss.last(0.5)), (loss.step(0), loss.step(-1))
     # Noise can hide real progress. One curve that is steady enough to rule it out suffices.
-    if not any(error_of_median(curve.last(0.25)) < NEGLIGIBLE * abs(median(curve.last(0.25))) for curve in curves):
+    if not any(error_of_median(curve.last(0.25)) < STEADY * abs(median(curve.last(0.25))) for curve in curves):
         return
     chance = _chance_level(loss)
     severity: Severity = "warning"
@@ -90,7 +91,7 @@ def _has_fallen(curve: Curve) -> bool:
 
 def _counts_epochs(training: Training, loss: Curve) -> bool:
     validated_each_step = any(len(twin) >= len(loss) - 1 for twin in training.validation_losses)
-    long_and_smooth = len(loss) >= 2 * FEWEST_POINTS and noise_of(loss.values) < 0.01 * abs(median(loss.values))
+    long_and_smooth = len(loss) >= 2 * FEWEST_POINTS and noise_of(loss.values) < 0.002 * abs(median(loss.values))
     return "epoch" in names.words_of(loss.tag) or validated_each_step or long_and_smooth
 
 
