@@ -19,7 +19,7 @@ import stepsight
 TAGS = ["train/loss", "val/loss", "train/lr", "train/grad_norm", "val/accuracy"]
 TAGS += [f"grad_norm/layer{number}" for number in range(15)]
 INPUTS, WIDTH, BATCH = 256, 256, 128
-STEPS, ROUNDS = 100, 21
+STEPS, ROUNDS = 100, 41
 
 
 def sweep(folder: Path) -> bool:
@@ -42,7 +42,10 @@ def sweep(folder: Path) -> bool:
 
 
 def overhead(plain: Callable[[], float], logging: Callable[[], float]) -> bool:
-    """The two take turns, in alternating order, and each round gives one ratio."""
+    """The two take turns, in alternating order, and each round gives one ratio.
+
+    They report CPU time, on one thread: other work on the machine moves wall time by far more than 3%.
+    """
     plain(), logging()
     ratios, steps_ms = [], []
     for number in range(ROUNDS):
@@ -71,12 +74,12 @@ def torch_loop(folder: Path) -> bool:
             stepsight.log_gradients(model, optimizer, folder)
 
         def train() -> float:
-            began = time.perf_counter()
+            began = time.process_time()
             for inputs, targets in zip(x, y, strict=True):
                 optimizer.zero_grad()
                 nn.functional.mse_loss(model(inputs), targets).backward()
                 optimizer.step()
-            return time.perf_counter() - began
+            return time.process_time() - began
 
         return train
 
@@ -87,6 +90,7 @@ def keras_fit(folder: Path) -> bool:
     import queue
     import threading
 
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
     import keras
 
     random = np.random.default_rng(0)
@@ -99,13 +103,13 @@ def keras_fit(folder: Path) -> bool:
         model.compile("adam", "mse")
         turn, ended = threading.Semaphore(0), queue.Queue()
         gate = keras.callbacks.LambdaCallback(
-            on_epoch_begin=lambda *_: turn.acquire(), on_epoch_end=lambda *_: ended.put(time.perf_counter())
+            on_epoch_begin=lambda *_: turn.acquire(), on_epoch_end=lambda *_: ended.put(time.process_time())
         )
         options = {"batch_size": BATCH, "epochs": ROUNDS + 1, "verbose": 0, "callbacks": [gate, *callbacks]}
         threading.Thread(target=model.fit, args=(x, y), kwargs=options, daemon=True).start()
 
         def train() -> float:
-            began = time.perf_counter()
+            began = time.process_time()
             turn.release()
             return ended.get(timeout=120) - began
 

@@ -25,6 +25,8 @@ class KerasTap:
         # The wrapper for mixed precision hands the inner optimiser gradients that are no longer scaled.
         self._optimizer = getattr(optimizer, "inner_optimizer", optimizer)
         self._log, self._closed = log, False
+        self.paused = False
+        """A step that is traced while this is set measures nothing, ever."""
         self._apply = self._optimizer.apply
         self._outbox: Any = None
         self._write_outbox: Callable[[Any], None] | None = None
@@ -40,17 +42,23 @@ class KerasTap:
             del self._optimizer.apply
         self._closed = True
 
-    def collect(self) -> None:
+    def steps_done(self) -> int:
+        return int(self._optimizer._iterations.numpy())
+
+    def collect(self) -> bool:
+        """Whether there was anything."""
         if self._write_outbox and (vector := self._outbox.numpy())[0] >= 0:
             self._write_outbox(vector)
             self._outbox.assign(np.full_like(vector, -1))
+            return True
+        return False
 
     def _apply_and_measure(self, grads: Any, trainable_variables: Any = None) -> Any:
         grads = list(grads)
         variables = self._optimizer._trainable_variables if trainable_variables is None else list(trainable_variables)
         pairs = [(grad, variable) for grad, variable in zip(grads, variables, strict=False) if grad is not None]
         pairs = [(grad, variable) for grad, variable in pairs if math.prod(variable.shape)]
-        if not pairs or not self._can_measure():
+        if self.paused or not pairs or not self._can_measure():
             return self._apply(grads, trainable_variables and variables)
         layers = [(grad, variable) for grad, variable in pairs if len(variable.shape) > 1]
         sizes = [_sample_size(variable) for _, variable in layers]
@@ -154,28 +162,42 @@ def _sample(tensor: Any) -> Any:
 
 
 class GradientsCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    """TensorFlow pays for a branch even when it is not taken, so there most batches run the model's own step."""
+
     def __init__(self, log: GradientLog) -> None:
         super().__init__()
         self._log = log
         self._tap: KerasTap | None = None
-        self._next_due = self._epoch_start = 0
+        self._swaps = keras.backend.backend() == "tensorflow"
+        self._plain_step = self._measuring_step = None
+        self._due_batch = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self._tap:  # An earlier `fit` was interrupted.
             self._tap.close()
         self._tap = KerasTap(self.model.optimizer, self._log, weights=self.model.trainable_weights)
+        self._plain_step = self.model.train_function
         self.model.make_train_function(force=True)
+        self._measuring_step = self.model.train_function
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if keras.backend.backend() == "tensorflow":
-            self._epoch_start = int(self.model.optimizer._iterations.numpy())
-            self._next_due = -(-self._epoch_start // self._log.every) * self._log.every
+        self._plan(next_batch=0)
+
+    def _plan(self, *, next_batch: int) -> None:
+        if self._tap and self._swaps:
+            self._due_batch = next_batch + -self._tap.steps_done() % self._log.every
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if self._tap and self._swaps:
+            self._tap.paused = batch + self.model.steps_per_execution <= self._due_batch
+            wanted = self._plain_step if self._tap.paused else self._measuring_step
+            if self.model.train_function is not wanted:
+                self.model.train_function = wanted
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        step = self._epoch_start + batch
-        if self._tap and step >= self._next_due:
-            self._tap.collect()
-            self._next_due = (step // self._log.every + 1) * self._log.every
+        # Loss scaling skips steps, so the one that is due may come a few batches late.
+        if self._tap and not self._tap.paused and self._tap.collect():
+            self._plan(next_batch=batch + 1)
 
     def on_train_end(self, logs: Any = None) -> None:
         if keras.backend.backend() == "jax":
@@ -183,6 +205,5 @@ class GradientsCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
             jax.effects_barrier()
         if self._tap:
-            self._tap.collect()
             self._tap.close()
-        self._tap = self.model.train_function = None
+        self._tap, self.model.train_function = None, self._plain_step
