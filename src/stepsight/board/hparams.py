@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -18,6 +19,7 @@ from stepsight.runs.tracks import SCALARS, Key
 
 routes = RouteGroup(before=catch_up)
 
+MATCHING_S, MOST_REPEATS = 2.0, 100_000
 STATUSES = ("STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING")
 ORDERS = ("ORDER_UNSPECIFIED", "ORDER_ASC", "ORDER_DESC")
 AGGREGATIONS = ("AGGREGATION_UNSET", "AGGREGATION_AVG", "AGGREGATION_MEDIAN", "AGGREGATION_MIN", "AGGREGATION_MAX")
@@ -221,19 +223,39 @@ def _is_comparable(value: Setting | None) -> bool:
     return value is not None and not (isinstance(value, float) and math.isnan(value))
 
 
-def _filtered(groups: list[Json], column: Column) -> list[Json]:
+def _matcher(expression: str) -> Callable[[str], bool]:
+    """A pattern can backtrack for ever, and `re` would hold every other request up meanwhile."""
+    import regex
+
     try:
-        pattern = None if column.filter_regexp is None else re.compile(column.filter_regexp)
-    except (re.error, OverflowError, RecursionError) as error:
+        re.compile(expression)
+        # `regex` unrolls counted repeats, so a few nested ones could fill the memory.
+        if math.prod(int(count) + 1 for count in re.findall(r"\{(\d+)", expression)) > MOST_REPEATS:
+            raise BadRequestError(f"filterRegexp's repeat counts multiply to more than {MOST_REPEATS:,}.")
+        pattern = regex.compile(expression)
+    except (re.error, regex.error, OverflowError, RecursionError) as error:
         raise BadRequestError(f"filterRegexp is no regular expression: {error}.") from None
+    deadline = time.monotonic() + MATCHING_S
+
+    def matches(value: str) -> bool:
+        try:
+            return bool(pattern.search(value, concurrent=True, timeout=max(deadline - time.monotonic(), 0.001)))
+        except TimeoutError:
+            raise BadRequestError(f"filterRegexp took more than {MATCHING_S:g} s to match. Simplify it.") from None
+
+    return matches
+
+
+def _filtered(groups: list[Json], column: Column) -> list[Json]:
+    matches = None if column.filter_regexp is None else _matcher(column.filter_regexp)
 
     def passes(value: Setting | None) -> bool:
         if value is None:
             return not column.exclude_missing_values
-        if pattern:
+        if matches:
             if not isinstance(value, str):
                 raise BadRequestError(f"filterRegexp needs text, and a run has the value {value!r}.")
-            return bool(pattern.search(value))
+            return matches(value)
         if interval := column.filter_interval:
             if isinstance(value, str):
                 raise BadRequestError(f"filterInterval needs numbers, and a run has the value {value!r}.")
