@@ -135,11 +135,12 @@ export function layOut(hosts: HostLayout[], pinned: ReadonlySet<string>, folded:
       const id = `${host.place}.${group}`;
       const label = hosts.length > 1 ? `${host.name} · ${title}` : title;
       add({ id, label, height: HEADING_PX, pinned: false, folded: folded.has(id) });
-      members.sort(
-        (a, b) =>
-          Number(b.label === "Training loop") - Number(a.label === "Training loop") ||
-          Number(a.quiet) - Number(b.quiet),
-      );
+      if (group !== "device")
+        members.sort(
+          (a, b) =>
+            Number(b.label === "Training loop") - Number(a.label === "Training loop") ||
+            Number(a.quiet) - Number(b.quiet),
+        );
       if (!folded.has(id)) members.forEach(addTrack);
     }
   }
