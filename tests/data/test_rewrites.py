@@ -202,13 +202,28 @@ def test_ops_whose_simd_path_differs_are_not_vectorised(function):
     )
 
 
-def test_a_generator_is_read_in_chunks_even_if_it_reuses_its_buffer():
+@pytest.mark.parametrize("misalignment", [0, 4])
+def test_nothing_holds_the_rows_of_a_generator_that_refills_its_array(misalignment):
+    """TensorFlow copies an array unless it is aligned to 64 bytes, so such a generator goes wrong by chance."""
+
+    @data.pure
+    def rows():
+        memory = np.zeros(128, np.uint8)
+        buffer = memory[-memory.ctypes.data % 64 + misalignment :][:8].view(np.float32)
+        for i in range(100):
+            buffer[:] = i
+            yield buffer
+
+    plan = data.plan(Dataset.from_generator(rows, output_signature=tf.TensorSpec([2], tf.float32)))
+    assert not plan.changes
+    assert "yield a copy" in " ".join(str(plan).split())
+
+
+def test_a_generators_arguments_and_nested_rows_survive():
     @data.pure
     def rows(start):
-        buffer = np.zeros(2, np.float32)
         for i in range(start, 600):
-            buffer[:] = i
-            yield buffer, {"name": f"row {i}"}
+            yield np.full(2, i, np.float32), {"name": f"row {i}"}
 
     signature = tf.TensorSpec([2], tf.float32), {"name": tf.TensorSpec([], tf.string)}
     plan = data.plan(Dataset.from_generator(rows, args=[3], output_signature=signature).map(lambda x, d: (x[0] + 0, d)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,11 @@ from stepsight.data.effects import BARRIERS, RANDOM_OPS, Effect, is_seeded
 from stepsight.data.flow import PASSING
 from stepsight.data.probing import Sample, calls_python
 from stepsight.data.verifying import largest_gap
-from stepsight.tfgraph import building, elements, internals
+from stepsight.tfgraph import building, callbacks, elements, internals
 from stepsight.tfgraph.stage import Stage
 
 _ROWS_TO_REPEAT = 8
+_SPARE_SECONDS = 2.0
 _ALIASING = (*PASSING, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "Zip", "Concatenate", "TakeWhile")
 
 
@@ -63,9 +65,28 @@ def vet_callbacks(draft: Draft) -> None:
     """A probe cannot show that a callback is pure, but it can catch some that are not."""
     for stage in draft.root.walk():
         if calls_python(stage) and stage.inputs and (first := draft.probe.sample(stage)):
-            why = _changes_its_mind(draft, stage, first) or _corrupts_its_source(draft, stage)
+            why = (
+                _refills_its_array(draft, stage)
+                or _changes_its_mind(draft, stage, first)
+                or _corrupts_its_source(draft, stage)
+            )
             for function in stage.functions if why else ():
                 draft.effects.distrust(function, str(why))
+
+
+def _refills_its_array(draft: Draft, stage: Stage) -> str | None:
+    """TensorFlow takes an array without copying it when its address happens to suit, so held rows would change."""
+    rows = callbacks.generator_rows(stage.function) if stage.label == "from_generator" else None
+    held: list[tuple[np.ndarray, bytes]] = []
+    # The generator's own errors are for whoever reads the dataset.
+    with suppress(Exception):
+        for number, row in enumerate(rows() if rows else (), 1):
+            if any(array.tobytes() != content for array, content in held):
+                return "it overwrites an array that it has already yielded; yield a copy"
+            if number >= _ROWS_TO_REPEAT or (number > 1 and draft.probe.seconds_left < _SPARE_SECONDS):
+                break
+            held += [(array, array.tobytes()) for array in row if array.dtype != np.dtype(object)]
+    return None
 
 
 def _changes_its_mind(draft: Draft, stage: Stage, first: Sample) -> str | None:
