@@ -48,7 +48,7 @@ class Flags:
 def serve(flags: Flags) -> None:
     config, data_dir, changed = flags.load_config(), flags.data_dir.resolve(), threading.Event()
     _allow_more_open_files()
-    # Uvicorn passes a signal on once it has finished. Then SIGTERM, too, should run the clean-up.
+    # SIGTERM, too, should run the clean-up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         database, vault = cleanup.enter_context(data_folder.opened(data_dir))
@@ -63,13 +63,17 @@ def serve(flags: Flags) -> None:
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=_reload, args=(hub, flags)).start())
         reconciler.start()
         cleanup.callback(reconciler.stop)
-        _announce(hub, listener)
 
         def end_boards() -> None:
             reconciler.stop()
             backend.close()
 
-        _Server(_settings(app, config), end_boards).run([listener])
+        server = _Server(_settings(app, config), end_boards)
+        # Until uvicorn has its own handlers, a signal must not interrupt the making of its event loop.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        _announce(hub, listener)
+        server.run([listener])
 
 
 class _Server(uvicorn.Server):
