@@ -43,11 +43,11 @@ def supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | 
         stage = stage.inputs.get(0)
     if not stage or 0 not in stage.inputs or not len(made := stage.inputs[0].events):
         return None
-    active = Intervals.of(trace, made)
-    if active.total() < 0.9 * (int(active.end.max(initial=0)) - int(trace.start[made].min())):
-        return None
     # Its first answers may come from a buffer of its own.
-    later = trace.by_start(made)[len(made) // 2 :]
+    later = trace.by_start(made)[2 * len(made) // 3 :]
+    is_saturated = trace.lengths(later).sum() >= 0.9 * (trace.end[later[-1]] - trace.start[later[0]])
+    if not is_saturated or len(made) >= len(stage.events) - 1:
+        return None
     return float(trace.lengths(later).mean()) * len(steps.holding(trace, stage.events)) / len(steps) / PS_PER_MS
 
 
@@ -74,7 +74,7 @@ class _Tracer:
             if function > supply:
                 share = min(share, supply / (function + supply))
         own = 0.0 if stage.kind == "Prefetch" else max(0.0, whole * (1 - share) - self._unrecorded(stage, waiting))
-        if stage.function_ps:
+        if stage.function_ps and stage.kind == "Map":
             # Its calls may have queued behind another stage's in the pool that all share.
             own = min(own, stage.function_ps)
         self.costs[stage] = Cost(own * weight, self._busy(stage), len(self._steps.holding(self._trace, stage.events)))

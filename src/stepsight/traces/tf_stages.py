@@ -124,6 +124,8 @@ def _attribute_functions(
     fetches = trace.outermost(events)
     before = fetches[np.maximum(np.searchsorted(fetches, runs) - 1, 0)]
     follows = (around < 0) & (before < runs) & (trace.track_of(before) == trace.track_of(runs))
+    # A synchronous call stands alone only because its stage's span was open when the capture began.
+    follows &= np.isin(runs, trace.named(lambda name: name == f"{FUNCTION_RUN}Async"))
     owners[follows] = np.array(consumer_of)[node_of[np.searchsorted(events, before[follows])]]
 
     launcher = trace.enclosing(trace.link_from, runs)
