@@ -16,15 +16,21 @@ export const pageId = computed(() => parsed.value.page);
 // Browsers refuse history calls that come as fast as a dragged slider would make them.
 const WRITE_EVERY_MS = 350;
 let writeTimer: number | undefined;
+let knownHash = location.hash;
 
 function writeLocation(): void {
-  const behind = location.hash.slice(1) !== hash.peek();
-  if (behind) history.replaceState(null, "", `#${hash.peek()}`);
+  // A link that was just followed has changed the URL, and its event is still to come: it must not be overwritten.
+  const behind = location.hash === knownHash && location.hash.slice(1) !== hash.peek();
+  if (behind) {
+    history.replaceState(null, "", `#${hash.peek()}`);
+    knownHash = location.hash;
+  }
   writeTimer = behind ? setTimeout(writeLocation, WRITE_EVERY_MS) : undefined;
 }
 
 addEventListener("hashchange", (event) => {
-  hash.value = new URL(event.newURL).hash.slice(1);
+  knownHash = new URL(event.newURL).hash;
+  hash.value = knownHash.slice(1);
   if (writeTimer === undefined) writeLocation();
 });
 
