@@ -1,10 +1,37 @@
+"""A test marked `both_databases` runs on each, the rest on SQLite. STEPSIGHT_TEST_DATABASE picks one for all."""
+
+import os
 from contextlib import ExitStack
 
 import pytest
 from hub.hubs import Space, running_hub
+from hub.postgres import running_postgres
 from storage.conftest import minio
 
 __all__ = ["minio"]
+
+
+def pytest_generate_tests(metafunc):
+    if "database_kind" in metafunc.fixturenames:
+        usual = ["sqlite", "postgresql"] if metafunc.definition.get_closest_marker("both_databases") else ["sqlite"]
+        kinds = os.environ.get("STEPSIGHT_TEST_DATABASE", "").split() or usual
+        metafunc.parametrize("database_kind", kinds, scope="module")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def new_database(request, database_kind):
+    """`new_database()` gives the variables that put a hub on an empty database of that kind."""
+    if database_kind == "sqlite":
+        return dict
+    assert database_kind == "postgresql"
+    server = request.getfixturevalue("postgres")
+    return lambda: {"STEPSIGHT_HUB_DATABASE_URL": server.new_database()}
 
 
 @pytest.fixture(scope="module")
@@ -14,8 +41,8 @@ def config() -> str:
 
 
 @pytest.fixture(scope="module")
-def hub(tmp_path_factory, config):
-    with running_hub(tmp_path_factory.mktemp("hub"), config) as running:
+def hub(tmp_path_factory, config, new_database):
+    with running_hub(tmp_path_factory.mktemp("hub"), config, **new_database()) as running:
         yield running
 
 
@@ -27,7 +54,8 @@ def space(hub):
 
 
 @pytest.fixture
-def own_hub(tmp_path):
+def own_hub(tmp_path, new_database):
     """`own_hub(config, **environment)` starts a hub that the test may kill or reconfigure."""
+    database = new_database()
     with ExitStack() as stack:
-        yield lambda config="", **env: stack.enter_context(running_hub(tmp_path, config, **env))
+        yield lambda config="", **env: stack.enter_context(running_hub(tmp_path, config, **database | env))

@@ -4,16 +4,20 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import httpx
 import psutil
+import sqlalchemy
 from board.launching import STEPSIGHT, eventually
 from runs.events import scalars, write
+
+from stepsight.hub.tables import Table
 
 ADMIN_TOKEN = "the-first-admins-token"
 PASSWORD = "correct horse battery"
@@ -119,12 +123,37 @@ class RunningHub:
         self.env = own_environment(**{"STEPSIGHT_HUB_ADMIN_TOKEN": ADMIN_TOKEN, **env})
         self.http = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
         self.admin, self.stranger = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
+        self.program, self.flags = STEPSIGHT, ["--port=0"]
         self.process: subprocess.Popen | None = None
 
+    def __enter__(self) -> "RunningHub":
+        return self
+
+    def __exit__(self, failure: type | None, *details: object) -> None:
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGCONT)
+            self.stop()
+        self.http.close()
+        assert failure or not self.process or "Traceback" not in self.stderr, self.stderr
+
+    def replica(self) -> "RunningHub":
+        """Another hub with the same variables, key, config and mount root, not yet started."""
+        other = RunningHub(self.data.parent / f"r{next(_numbers)}", (self.data / "hub.toml").read_text())
+        other.root, other.env = self.root, dict(self.env)
+        if (self.data / "secret.key").exists():
+            shutil.copy(self.data / "secret.key", other.data)
+        return other
+
     def start(self) -> None:
-        command = [*STEPSIGHT, "hub", "serve", "--data-dir", self.data, "--port=0", "--mount-root", self.root]
+        self.launch()
+        self.await_start()
+
+    def launch(self) -> None:
+        command = [*self.program, "hub", "serve", "--data-dir", self.data, "--mount-root", self.root, *self.flags]
         with self._log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=self.env)
+
+    def await_start(self) -> None:
         self.printed = ""
         while not (announced := re.search(r" at (http\S+)/", self.printed)):
             self.printed += (line := self.process.stdout.readline())
@@ -149,6 +178,37 @@ class RunningHub:
     @property
     def stderr(self) -> str:
         return self._log.read_text()
+
+    def command(self, *words: object, **env: str) -> subprocess.CompletedProcess:
+        """`stepsight hub ...`, with this hub's variables."""
+        line = [*STEPSIGHT, "hub", *map(str, words)]
+        run = subprocess.run(line, capture_output=True, text=True, env=self.env | env, timeout=60)
+        assert "Traceback" not in run.stderr, run.stderr
+        return run
+
+    @contextlib.contextmanager
+    def database(self) -> Iterator[Callable[..., list]]:
+        """Behind the hub's back: `sql("SELECT ... = :id", id=...)` gives the rows, and commits."""
+        url = self.env.get("STEPSIGHT_HUB_DATABASE_URL") or f"sqlite:///{self.data}/hub.db"
+        engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool)
+        with engine.connect() as connection:
+
+            def sql(statement: str, **values: object) -> list:
+                result = connection.execute(sqlalchemy.text(statement), values)
+                return [tuple(row) for row in result] if result.returns_rows else []
+
+            yield sql
+
+    def stored(self) -> str:
+        """All that it keeps, to look for secrets in."""
+        with self.database() as sql:
+            rows = [sql(f"SELECT * FROM {table}") for table in Table.metadata.tables]
+        return repr(rows) + "".join(path.read_bytes().decode("latin-1") for path in self.data.glob("hub.db*"))
+
+    def metrics(self) -> dict[str, float]:
+        lines = self.admin.send("GET", "/metrics").text.splitlines()
+        samples = (line.rpartition(" ") for line in lines if line.startswith("stepsight_hub_"))
+        return {name.removeprefix("stepsight_hub_"): float(value) for name, _, value in samples}
 
     def user(self, name: str | None = None, password: str | None = None) -> Caller:
         name = name or f"user{next(_numbers)}"
@@ -180,12 +240,6 @@ def boards_of(instance: dict[str, Any]) -> list[psutil.Process]:
 
 @contextlib.contextmanager
 def running_hub(folder: Path, config: str = "", **env: str) -> Iterator[RunningHub]:
-    hub = RunningHub(folder, config, **env)
-    try:
+    with RunningHub(folder, config, **env) as hub:
         hub.start()
         yield hub
-    finally:
-        if hub.process and hub.process.poll() is None:
-            hub.stop()
-        hub.http.close()
-    assert "Traceback" not in hub.stderr, hub.stderr

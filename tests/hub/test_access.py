@@ -17,7 +17,11 @@ INSTANCE = SPACE + "/instances/{instance}"
 ALLOWED = {
     "GET HEAD /": ANYONE,
     "GET /_static/{name}": ANYONE,
-    "GET HEAD /healthz": ANYONE,
+    **{f"GET HEAD /{probe}": ANYONE for probe in ("healthz", "livez", "readyz")},
+    "GET /metrics": {"admin"},
+    "GET /sso/start": ANYONE,
+    "GET /sso/callback": ANYONE,
+    "GET /api/v1/sign-in": ANYONE,
     "GET /api/v1/openapi.json": ANYONE,
     "GET HEAD POST /s/{link}/{path:path}": ANYONE,
     "GET /s/{link}": ANYONE,
@@ -118,7 +122,8 @@ def test_this_file_knows_every_route():
     assert sorted(EXPECTED) == ROUTES
 
 
-@pytest.mark.parametrize(("method", "route"), ROUTES)
+# Without a provider those of single sign-on refuse everyone; test_sso.py tries them.
+@pytest.mark.parametrize(("method", "route"), [key for key in ROUTES if not key[1].startswith("/sso/")])
 def test_only_those_allowed_get_through(scene, method, route):
     for visibility in ("workspace", "private") if "{instance}" in route else ("workspace",):
         seeing = MANAGERS if visibility == "private" else MEMBERS if "{workspace}" in route else USERS

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hub.hubs import ADMIN_TOKEN, PASSWORD, Caller
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture(scope="module")
 def config():
@@ -27,9 +29,8 @@ def test_the_first_admins_secrets_are_printed_once(own_hub):
     assert "once" not in hub.printed
     assert Caller(hub, "admin", token).get("session")["user"]["admin"]
     assert sign_in(hub, "admin", password).status_code == 201
-    stored = b"".join(path.read_bytes() for path in hub.data.glob("hub.db*"))
-    assert token.encode() not in stored
-    assert password.encode() not in stored
+    assert token not in hub.stored()
+    assert password not in hub.stored()
     assert {path.stat().st_mode & 0o077 for path in [*hub.data.glob("hub.db*"), hub.data / "secret.key"]} == {0}
 
 

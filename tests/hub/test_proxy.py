@@ -1,11 +1,9 @@
 import http.server
 import socket
 import socketserver
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,8 +16,8 @@ from stepsight.hub import pages
 
 
 def socket_of(hub, instance):
-    with closing(sqlite3.connect(hub.data / "hub.db")) as database:
-        (address,) = database.execute("SELECT address FROM instances WHERE id = ?", [instance["id"]]).fetchone()
+    with hub.database() as sql:
+        [(address,)] = sql("SELECT address FROM instances WHERE id = :id", id=instance["id"])
     return address.removeprefix("unix:")
 
 
@@ -124,8 +122,8 @@ def test_a_hostile_board_learns_no_credentials_and_serves_no_pages(hub, space, t
         board.seen = []
         threading.Thread(target=board.serve_forever).start()
         try:
-            with closing(sqlite3.connect(hub.data / "hub.db")) as database, database:
-                database.execute("UPDATE instances SET address = ? WHERE id = ?", [f"unix:{path}", instance["id"]])
+            with hub.database() as sql:
+                sql("UPDATE instances SET address = :to WHERE id = :id", to=f"unix:{path}", id=instance["id"])
             for caller, headers in ((user, {}), (hub.stranger, cookie)):
                 reply = caller.send("GET", f"{instance['url']}200/application/json?a=%26+b", headers=headers)
                 assert reply.status_code == 200

@@ -1,12 +1,12 @@
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
 from board.launching import eventually
 from hub.hubs import Space, boards_of
+
+pytestmark = pytest.mark.both_databases
 
 CONFIG = """
     currency = "EUR"
@@ -55,13 +55,13 @@ def test_fifty_creations_at_once_keep_within_the_free_allowance(space):
 
 def test_fifty_creations_at_once_never_exceed_a_quota(hub, space):
     def most_held(done):
-        with closing(sqlite3.connect(hub.data / "hub.db")) as database:
+        with hub.database() as sql:
             query = (
                 "SELECT count(*) FROM instances WHERE pool = 'lab' AND status IN ('starting', 'running', 'stopping')"
             )
             most = 0
             while not done:
-                most = max(most, database.execute(query).fetchone()[0])
+                most = max(most, sql(query)[0][0])
                 time.sleep(0.001)
             return most
 

@@ -2,23 +2,16 @@
 
 import contextlib
 import random
-import subprocess
 import threading
 import time
 from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
-from board.launching import STEPSIGHT, eventually
+from board.launching import eventually
 from hub.hubs import Space, boards_of, processes_of, running_hub
 
 PAID = {"type": "pay_as_you_go", "instance_type": "small"}
-
-
-def command(hub, *words):
-    return subprocess.run(
-        [*STEPSIGHT, "hub", *map(str, words)], capture_output=True, text=True, env=hub.env, timeout=60
-    )
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "off"])
@@ -108,17 +101,17 @@ def test_a_backup_of_a_running_hub_restores_everything(own_hub, tmp_path, minio)
     space = Space(hub)
     keys = {"access_key_id": minio.key, "secret_access_key": minio.secret}
     space.run(mounts=[{"type": "object_store", "uri": "s3://logs", "credentials": keys}])
-    assert "Another hub is already serving" in command(hub, "serve", "--data-dir", hub.data, "--port=0").stderr
+    assert "Another hub is already serving" in hub.command("serve", "--data-dir", hub.data, "--port=0").stderr
     assert space.state()["status"] == "running"
     target = tmp_path / "restored/data"
-    assert command(hub, "backup", "--data-dir", hub.data, target).returncode == 0
-    assert "exists" in command(hub, "backup", "--data-dir", hub.data, target).stderr
+    assert hub.command("backup", "--data-dir", hub.data, target).returncode == 0
+    assert "exists" in hub.command("backup", "--data-dir", hub.data, target).stderr
     assert (target / "hub.toml").read_text() == config
     hub.stop()
     with running_hub(target.parent, config) as space.hub:
         space.wait("board", "running")
 
     (target / "secret.key").unlink()
-    keyless = command(hub, "serve", "--data-dir", target, "--port=0")
+    keyless = hub.command("serve", "--data-dir", target, "--port=0", STEPSIGHT_HUB_DATABASE_URL="")
     assert (keyless.returncode, "restore it from the same backup" in keyless.stderr) == (2, True)
     assert not (target / "secret.key").exists()

@@ -6,7 +6,6 @@ An admin counts as an owner of every workspace.
 
 import hmac
 import re
-import time
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -15,7 +14,9 @@ from urllib.parse import urlsplit
 from sqlalchemy import ColumnElement, bindparam, select, true
 from sqlalchemy.orm import Session
 from starlette.requests import Request
+from starlette.responses import Response
 
+from stepsight.hub import clock
 from stepsight.hub.errors import ForbiddenError, NotFoundError, NotSignedInError
 from stepsight.hub.state import Hub
 from stepsight.hub.tables import Dataset, Instance, Job, Member, Share, Token, User, Workspace
@@ -75,7 +76,7 @@ def authorise(hub: Hub, session: Session, request: Request, need: Need, grant: G
     if need is Need.NOTHING:
         return _check_origin(hub, request)
     if need is Need.SHARE:
-        return _open_share(session, named["link"], grant)
+        return _open_share(hub, session, named["link"], grant)
     _identify(hub, session, request, need, grant)
     if need is Need.ADMIN and not grant.user.admin:
         raise ForbiddenError("Only an admin may do this.")
@@ -92,7 +93,8 @@ def authorise(hub: Hub, session: Session, request: Request, need: Need, grant: G
     if need in (Need.DEVELOPER, Need.CREATOR) and grant.role not in WORKING_ROLES:
         raise ForbiddenError(f"You are a viewer of {grant.workspace.name}, and this takes a developer or an owner.")
     if need is Need.CREATOR and not may_manage(grant, things[0]):
-        raise ForbiddenError(f"Only {things[0].owner.name} or an owner of {grant.workspace.name} may do this.")
+        creator = f"{things[0].owner.name} or " if things[0].owner else ""
+        raise ForbiddenError(f"Only {creator}an owner of {grant.workspace.name} may do this.")
     return None
 
 
@@ -136,6 +138,21 @@ def cookie_name(hub: Hub, request: Request) -> str:
     return f"{'__Host-' * is_secure(hub, request)}stepsight-hub-{hub.vault.fingerprint[:6]}"
 
 
+def set_cookie(hub: Hub, request: Request, response: Response, value: str, seconds: int, suffix: str = "") -> None:
+    name, secure = cookie_name(hub, request) + suffix, is_secure(hub, request)
+    response.set_cookie(name, value, max_age=seconds, httponly=True, samesite="lax", secure=secure)
+
+
+def _is_vouched_for(hub: Hub, user: User) -> bool:
+    """The provider does not tell us when someone leaves, so its word lasts only so long."""
+    if not user.sso:
+        return True
+    oidc = hub.config.oidc
+    if oidc is None or (user.vouched_at or 0) + oidc.token_days * 86400 <= clock.now():
+        return False
+    return oidc.allowed_groups is None or user.groups is None or oidc.admits(user.groups)
+
+
 def _identify(hub: Hub, session: Session, request: Request, need: Need, grant: Grant) -> None:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     by_cookie = scheme.lower() != "bearer"
@@ -143,10 +160,12 @@ def _identify(hub: Hub, session: Session, request: Request, need: Need, grant: G
     if not secret:
         raise NotSignedInError("Sign in, or send `Authorization: Bearer TOKEN`.")
     token, user = session.execute(_CALLER, {"digest": digest(secret)}).first() or (None, None)
-    if not token or not user or (token.kind == "session") != by_cookie or (token.expires_at or 1e18) <= time.time():
+    if not token or not user or (token.kind == "session") != by_cookie or (token.expires_at or 1e18) <= clock.now():
         raise NotSignedInError(
             "Your session has ended. Sign in again." if by_cookie else "The token is wrong, expired or revoked."
         )
+    if not _is_vouched_for(hub, user):
+        raise NotSignedInError("Sign in to the hub's console with single sign-on. Your tokens then work again.")
     grant.token, grant.user = token, user
     if by_cookie and request.method not in SAFE_METHODS:
         _check_origin(hub, request)
@@ -184,10 +203,10 @@ def _find_thing(session: Session, noun: str, key: str, grant: Grant) -> Any:
     return thing
 
 
-def _open_share(session: Session, link: str, grant: Grant) -> None:
+def _open_share(hub: Hub, session: Session, link: str, grant: Grant) -> None:
     """A link lends its maker's authority, and so lasts no longer than that does."""
-    share = session.scalar(select(Share).where(Share.digest == digest(link), Share.expires_at > time.time()))
-    if share and share.instance.name is not None:
+    share = session.scalar(select(Share).where(Share.digest == digest(link), Share.expires_at > clock.now()))
+    if share and share.instance.name is not None and _is_vouched_for(hub, share.owner):
         maker = Grant()
         maker.user, maker.role = share.owner, role_of(session, share.owner, share.instance.workspace_id) or ""
         if may_manage(maker, share.instance):

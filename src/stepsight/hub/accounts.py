@@ -5,7 +5,6 @@ import ipaddress
 import math
 import re
 import threading
-import time
 import unicodedata
 from collections.abc import Callable
 
@@ -14,8 +13,9 @@ from argon2.exceptions import VerificationError
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from stepsight.hub import audit
-from stepsight.hub.database import Database, locked
+from stepsight.hub import audit, clock
+from stepsight.hub.database import Database
+from stepsight.hub.environment import ADMIN_PASSWORD, ADMIN_TOKEN
 from stepsight.hub.errors import ThrottledError
 from stepsight.hub.tables import Guess, Token, User
 from stepsight.hub.vault import digest, new_secret
@@ -62,8 +62,7 @@ def check_password(database: Database, name: str, password: str, address: str) -
 
 
 def _count_guess(session: Session, name: str, source: str) -> None:
-    locked(session, "guesses")
-    now = time.time()
+    now = clock.now()
     session.execute(delete(Guess).where(Guess.at <= now - GUESS_WINDOW_S))
     by_user, by_address = Guess.user_name == name, Guess.address == source
     limits = {by_user & by_address: MOST_GUESSES_BY_PAIR, by_address: MOST_GUESSES_BY_ADDRESS}
@@ -96,7 +95,7 @@ def _normalised(password: str) -> bytes:
 
 
 def issue_token(session: Session, user: User, kind: str, name: str, lasts_s: float | None) -> tuple[Token, str]:
-    secret, now = new_secret("sst"), time.time()
+    secret, now = new_secret("sst"), clock.now()
     session.execute(delete(Token).where(Token.user_id == user.id, Token.kind == "session", Token.expires_at < now))
     token = Token(user_id=user.id, kind=kind, name=name, digest=digest(secret), expires_at=lasts_s and now + lasts_s)
     session.add(token)
@@ -109,11 +108,10 @@ def ensure_admin(
 ) -> None:
     """Make the first admin. A `token` that the hub has never seen also restores that account to a locked-out team."""
     if token and not re.fullmatch(r"[!-~]+", token):
-        raise StepsightError("STEPSIGHT_HUB_ADMIN_TOKEN must be printable ASCII without spaces.")
+        raise StepsightError(f"{ADMIN_TOKEN} must be printable ASCII without spaces.")
     if password and len(password) < SHORTEST_PASSWORD:
-        raise StepsightError(f"STEPSIGHT_HUB_ADMIN_PASSWORD must have at least {SHORTEST_PASSWORD} characters.")
+        raise StepsightError(f"{ADMIN_PASSWORD} must have at least {SHORTEST_PASSWORD} characters.")
     with database.write() as session:
-        locked(session, "admins")
         admin = session.scalar(select(User).where(User.name == FIRST_ADMIN))
         if admin is None:
             session.add(admin := User(name=FIRST_ADMIN, admin=True))
@@ -130,4 +128,4 @@ def ensure_admin(
             session.execute(update(Token).where(Token.kind == "environment").values(revoked=True))
             session.add(Token(user_id=admin.id, kind="environment", name="environment", digest=digest(token)))
             admin.admin, admin.disabled = True, False
-            audit.record(session, "create_token", FIRST_ADMIN, detail="From STEPSIGHT_HUB_ADMIN_TOKEN")
+            audit.record(session, "create_token", FIRST_ADMIN, detail=f"From {ADMIN_TOKEN}")

@@ -1,13 +1,12 @@
 """Whether an instance may hold its resources now, later or not at all.
 
-Each decision locks its allowance or pool, and counts what is held in the same transaction.
+Each decision counts what is held in its own transaction, which shuts out every other writer.
 """
 
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, joinedload
 
 from stepsight.hub.config import Config, Pool, pick
-from stepsight.hub.database import locked
 from stepsight.hub.errors import ConflictError, ForbiddenError, HubError, listed
 from stepsight.hub.tables import Instance, User
 from stepsight.hub.words import HOLDING, WANTED, Size
@@ -49,7 +48,6 @@ def free_instances_of(user_id: str) -> ColumnElement[bool]:
 
 
 def admit_free(session: Session, config: Config, instance: Instance, caller: User) -> None:
-    locked(session, f"free {instance.owner_id}")
     others = free_instances_of(instance.owner_id) & (Instance.id != instance.id)
     left = config.free.size.less(held(session, others))
     if instance.size.fits(left):
@@ -70,7 +68,6 @@ def admit_free(session: Session, config: Config, instance: Instance, caller: Use
 
 def overflow(session: Session, pool: Pool) -> list[Instance]:
     """Those that must go back to the queue because the admin has made the pool smaller."""
-    locked(session, f"pool {pool.name}")
     admitted = select(Instance).where(Instance.pool == pool.name, Instance.status.in_(WANTED)).order_by(*QUEUE_ORDER)
     instances, left = list(session.scalars(admitted)), pool.size
     while instances and instances[0].size.fits(left):
@@ -80,7 +77,6 @@ def overflow(session: Session, pool: Pool) -> list[Instance]:
 
 def advance_queue(session: Session, pool: Pool) -> None:
     """Admit by priority and then age. Nothing overtakes, or a stream of small instances would starve a large one."""
-    locked(session, f"pool {pool.name}")
     left = pool.size.less(held(session, Instance.pool == pool.name))
     queued = select(Instance).where(Instance.pool == pool.name, Instance.status == "queued")
     ahead = 0

@@ -7,16 +7,15 @@ from urllib.parse import quote
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import IntegrityError, OperationalError
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepsight.hub import pages
+from stepsight.hub import monitoring, pages, sso
 from stepsight.hub.access import Need
-from stepsight.hub.api import accounts, datasets, instances, jobs, offer, reports, shares, workspaces
+from stepsight.hub.api import datasets, instances, jobs, offer, reports, sessions, shares, tokens, users, workspaces
 from stepsight.hub.api.routing import PREFIX, guarded
 from stepsight.hub.errors import HubError, NotSignedInError, UnavailableError, explain_invalid
 from stepsight.hub.proxy import Proxy
@@ -34,7 +33,7 @@ HEADERS = {
 }
 
 
-def build_app(hub: Hub | None, is_healthy: Callable[[], bool] = lambda: True) -> FastAPI:
+def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastAPI:
     """Without a hub it can only describe itself."""
     proxy = Proxy()
 
@@ -53,9 +52,10 @@ def build_app(hub: Hub | None, is_healthy: Callable[[], bool] = lambda: True) ->
         # A share link's path is a secret, and a trace would carry it away.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.hub = hub
+    app.state.hub, app.state.probes = hub, probes
     app.add_middleware(_ProtectiveHeaders)
-    for kind in (HubError, RequestValidationError, HTTPException, IntegrityError, OperationalError, ClientDisconnect):
+    app.add_middleware(monitoring.RecordRequests)
+    for kind in (HubError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
 
     def add(path: str, need: Need, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
@@ -68,19 +68,18 @@ def build_app(hub: Hub | None, is_healthy: Callable[[], bool] = lambda: True) ->
             **options,
         )
 
-    async def health() -> Response:
-        if not is_healthy():
-            raise UnavailableError("Instances cannot be started or stopped. The hub's log has the cause.")
-        return JSONResponse({"status": "ok"})
-
     # First, since routes are tried in order and these are the busiest.
     for root, need in (("/w/{workspace}/{instance}", Need.BOARD), ("/s/{link}", Need.SHARE)):
         add(root + "/{path:path}", need, proxy.serve, "GET", "HEAD", "POST", max_body_size=LONGEST_BOARD_QUERY)
         add(root, need, proxy.add_slash, "GET")
-    for group in (accounts, offer, workspaces, datasets, jobs, instances, shares, reports):
+    for group in (sessions, users, tokens, offer, workspaces, datasets, jobs, instances, shares, reports):
         group.routes.add_to(app)
     add(f"{PREFIX}/openapi.json", Need.NOTHING, lambda: JSONResponse(_description(app)), "GET")
-    add("/healthz", Need.NOTHING, health, "GET", "HEAD")
+    for path, probe in (("/livez", monitoring.live), ("/readyz", monitoring.ready), ("/healthz", monitoring.healthy)):
+        add(path, Need.NOTHING, probe, "GET", "HEAD")
+    add("/metrics", Need.ADMIN, monitoring.get_metrics, "GET")
+    add(sso.START, Need.NOTHING, sso.start, "GET")
+    add(sso.CALLBACK, Need.NOTHING, sso.finish, "GET")
     add("/", Need.NOTHING, _console, "GET", "HEAD")
     add("/_static/{name}", Need.NOTHING, pages.asset, "GET")
     return app
@@ -104,11 +103,9 @@ async def _refuse(request: Request, error: Exception) -> Response:
         status, headers, message = error.status_code, dict(error.headers or {}), error.detail
     elif isinstance(error, RequestValidationError):
         status, message = 422, _explain(request, error)
-    elif isinstance(error, IntegrityError):
-        status, message = 409, "Another request changed this at the same moment. Try again."
-    elif isinstance(error, OperationalError):
-        status, message = 503, f"The hub's database cannot be used just now: {error.orig}."
     message = message.encode(errors="backslashreplace").decode()
+    if request.scope["path"] in (sso.START, sso.CALLBACK):
+        return pages.sign_in_page(message, status)
     if not request.scope["path"].startswith(("/w/", "/s/")):
         return JSONResponse({"detail": message}, status, headers)
     # A dashboard's page shows plain text. A person who has followed a link is better served by the console.

@@ -14,7 +14,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import AfterValidator, Field, IPvAnyNetwork, ValidationError, model_validator
 
 from stepsight.hub.errors import HubError, explain_invalid, listed
-from stepsight.hub.words import Gibibytes, Line, Name, Origin, Size, Strict, UserName, Vcpus
+from stepsight.hub.words import Gibibytes, Line, Name, Origin, Role, Size, Strict, UserName, Vcpus, shaped
 from stepsight.model.errors import StepsightError
 
 WORKSPACE_PLACEHOLDER = "{workspace}"
@@ -101,6 +101,40 @@ class Local(Strict):
     cgroups: Literal["auto", "required", "off"] = "auto"
 
 
+def _issuer(url: str) -> str:
+    """It is compared letter for letter with what the provider says, so it is not tidied."""
+    if not re.fullmatch(r"(https://[\w.-]+|http://(localhost|127\.0\.0\.1))(:\d{1,5})?(/[\w.~%/@:-]*)?", url, re.A):
+        raise ValueError("must look like https://login.example/realms/team. Only localhost may use http")
+    return url
+
+
+Word = Annotated[Line, Field(min_length=1)]
+
+
+class GroupRole(Strict):
+    group: Word
+    workspace: Name
+    role: Role
+
+
+class Oidc(Strict):
+    issuer: Annotated[str, Field(max_length=300), AfterValidator(_issuer)]
+    client_id: Word
+    label: Word = "single sign-on"
+    scopes: list[Annotated[str, shaped(r"[!-~]+", "one scope, without spaces")]] = ["profile", "email"]
+    name_claim: Word = "preferred_username"
+    groups_claim: Word = "groups"
+    roles: list[GroupRole] = []
+    admin_groups: list[Word] = []
+    allowed_groups: list[Word] | None = None
+    session_hours: Annotated[float, Field(gt=0, le=14 * 24, strict=True)] = 12
+    token_days: Annotated[float, Field(gt=0, le=3660, strict=True)] = 30
+
+    def admits(self, groups: Iterable[str]) -> bool:
+        named = {*(self.allowed_groups or ()), *self.admin_groups, *(rule.group for rule in self.roles)}
+        return self.allowed_groups is None or not named.isdisjoint(groups)
+
+
 class Config(Strict):
     mount_roots: list[Annotated[Line, AfterValidator(_absolute)]] = []
     public_url: Origin | None = None
@@ -117,6 +151,7 @@ class Config(Strict):
     endpoints: list[Endpoint] = []
     networks: Annotated[list[Network], Distinct] = []
     local: Local = Local()
+    oidc: Oidc | None = None
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
@@ -132,6 +167,8 @@ class Config(Strict):
         for index, url in enumerate(urls):
             if url in urls[:index]:
                 raise ValueError(f"endpoints[{index}].url: {url} is given twice")
+        if self.oidc and not self.public_url:
+            raise ValueError("oidc: also set public_url, to which the provider sends people back")
         return self
 
     def region(self, name: str | None) -> Region:

@@ -39,12 +39,21 @@ class ThrottledError(HubError):
     status = 429
 
 
-class BadBoardError(HubError):
+class BadUpstreamError(HubError):
+    """A board, or the identity provider."""
+
     status = 502
 
 
 class UnavailableError(HubError):
     status = 503
+
+
+class DatabaseDownError(UnavailableError):
+    """The cause names hosts and accounts, so it goes to the log alone."""
+
+    def __init__(self) -> None:
+        super().__init__("The hub's database cannot be used just now. The hub's log has the cause.")
 
 
 def listed(names: Iterable[str]) -> str:

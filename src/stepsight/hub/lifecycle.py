@@ -4,13 +4,12 @@ stopped, failed ─▶ (queued ─▶) starting ⇄ running ─▶ stopping ─�
                                    └─▶ failed
 """
 
-import time
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stepsight.hub import admission, metering
+from stepsight.hub import admission, clock, metering
 from stepsight.hub.access import WORKING_ROLES, role_of
 from stepsight.hub.config import Config, pick
 from stepsight.hub.errors import ConflictError
@@ -30,7 +29,7 @@ def start(session: Session, config: Config, instance: Instance, caller: User) ->
         offer = pick(config.instance_types, instance.instance_type, "instance type")
         resize(instance, offer.size)
         instance.price_per_hour = offer.price_per_hour
-    now = time.time()
+    now = clock.now()
     if instance.stop_at is not None and instance.stop_at <= now:
         instance.stop_at = None
     holds_its_place = instance.status == "stopping"
@@ -53,7 +52,7 @@ def relaunch(session: Session, instance: Instance, reason: str | None, *, retry_
 
 def stop(session: Session, instance: Instance, reason: str | None = None) -> None:
     if instance.status == "running":
-        metering.extend(session, [instance.id], time.time())
+        metering.round_off(session, instance, clock.now())
     if instance.status not in ("stopping", "stopped"):
         _leave(session, instance, "stopping" if instance.status in HOLDING else "stopped", reason)
         instance.started_at = None
@@ -86,6 +85,7 @@ def _leave(session: Session, instance: Instance, status: str, reason: str | None
         metering.close(session, instance)
     instance.status, instance.reason = status, reason
     instance.launched_at = instance.retry_at = instance.address = instance.warning = None
+    instance.board_log = ""
 
 
 class Deadline(NamedTuple):

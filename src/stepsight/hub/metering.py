@@ -10,6 +10,7 @@ from stepsight.hub.tables import Instance, Usage
 
 # SQLite takes 32,766 parameters.
 IDS_PER_STATEMENT = 10_000
+SEEN_LATELY_S = 5
 
 
 def begin(session: Session, instance: Instance, now: float) -> None:
@@ -37,6 +38,12 @@ def extend(session: Session, instance_ids: Collection[str], now: float) -> None:
     for first in range(0, len(ids), IDS_PER_STATEMENT):
         running = Usage.instance_id.in_(ids[first : first + IDS_PER_STATEMENT])
         session.execute(update(Usage).where(Usage.open, running, Usage.until < now).values(until=now))
+
+
+def round_off(session: Session, instance: Instance, now: float) -> None:
+    """Up to the moment of a stop, unless nobody has seen the board lately: it may have ended with a replica."""
+    lately = Usage.until.between(now - SEEN_LATELY_S, now)
+    session.execute(update(Usage).where(Usage.open, Usage.instance_id == instance.id, lately).values(until=now))
 
 
 def close(session: Session, instance: Instance) -> None:

@@ -1,10 +1,11 @@
 """The console's and the dashboards' HTML and scripts. They come from the hub's own bundle, never from a board."""
 
 import functools
+import html
 from pathlib import Path
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 from starlette.staticfiles import StaticFiles
 
 import stepsight
@@ -34,3 +35,10 @@ async def page(request: Request, name: str) -> Response:
     response = await asset(request, name)
     response.headers["Content-Security-Policy"] = PAGE_POLICY
     return response
+
+
+def sign_in_page(problem: str, status: int) -> Response:
+    """The console, with a refusal to show. In the address, anyone could make it say anything."""
+    note = f'<meta name="sign-in-problem" content="{html.escape(problem)}"></head>'
+    text = (STATIC / "hub.html").read_text().replace("</head>", note)
+    return HTMLResponse(text, status, {"Content-Security-Policy": PAGE_POLICY})

@@ -17,13 +17,13 @@ from yarl import URL
 from stepsight.hub import pages
 from stepsight.hub.access import SAFE_METHODS
 from stepsight.hub.api.routing import admit
-from stepsight.hub.errors import BadBoardError, UnavailableError
+from stepsight.hub.errors import BadUpstreamError, UnavailableError
 from stepsight.hub.tables import Instance
 
 REQUEST_HEADERS = ("accept", "content-type", "range", "if-none-match")
 RESPONSE_HEADERS = ("content-type", "content-length", "content-range", "accept-ranges", "etag")
 DATA_TYPES = {
-    *("application/json", "application/octet-stream", "text/plain", "text/csv"),
+    *("application/json", "application/octet-stream", "application/x-latex", "text/plain", "text/csv"),
     *(f"image/{kind}" for kind in ("png", "jpeg", "gif", "bmp", "webp", "svg+xml")),
     *(f"audio/{kind}" for kind in ("wav", "ogg", "flac", "mpeg")),
 }
@@ -109,7 +109,7 @@ async def _pass_on(reply: aiohttp.ClientResponse) -> Response:
     # Browsers go by the last of several types, so a comma could smuggle one in.
     is_data = content_type.partition(";")[0].strip().lower() in DATA_TYPES and "," not in content_type
     if reply.status not in STATUSES_WITHOUT_BODY and (not is_data or 300 <= reply.status < 400 or reply.status > 599):
-        raise BadBoardError("The dashboard answered with something that the hub does not pass on.")
+        raise BadUpstreamError("The dashboard answered with something that the hub does not pass on.")
     headers = {name: value for name in RESPONSE_HEADERS if (value := reply.headers.get(name, "")) and value.isascii()}
     if "content-disposition" in reply.headers:
         headers["content-disposition"] = "attachment"  # Under no name of the board's choosing.

@@ -7,27 +7,29 @@ either a launch that it can give up for a new generation, or a board that nobody
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from stepsight.hub import admission, audit, lifecycle, metering
+from stepsight.hub import admission, audit, clock, lifecycle, metering, metrics
 from stepsight.hub.backends.base import LONGEST_LOG, Key, Launch, Observation, log_line
 from stepsight.hub.config import Config
-from stepsight.hub.database import locked
 from stepsight.hub.errors import HubError
+from stepsight.hub.lease import Lease
 from stepsight.hub.mounts import sources_of
 from stepsight.hub.sources import Bucket
 from stepsight.hub.state import Hub
 from stepsight.hub.tables import Instance, Job
 from stepsight.hub.words import ACTIVE, WANTED
+from stepsight.model.errors import StepsightError
 
 TICK_S = 1.0
 # Lets the wake-ups of a burst of requests share one pass.
 SHORTEST_PAUSE_S = 0.02
-LEASE_S = 15.0
+STOPS_WITHIN_S = 10
 MOST_CRASHES = 5
 STEADY_AFTER_S = 300.0
 LONGEST_START_S = 600
@@ -48,11 +50,20 @@ class _Pass:
 
 
 class Reconciler:
-    def __init__(self, hub: Hub, holder: str) -> None:
-        """`holder` names the lease's owner. Hubs that could run at the same time must not share one."""
-        self._hub, self._holder = hub, holder
+    """Every replica has one. Those without the lease only wait for it."""
+
+    def __init__(
+        self,
+        hub: Hub,
+        lease: Lease,
+        *,
+        on_gain: Callable[[], None] = lambda: None,
+        on_loss: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._hub, self._lease, self._on_gain, self._on_loss = hub, lease, on_gain, on_loss
+        self._leading = self._stopping = False
         self._checked: Config | None = None
-        self._stopping = False
+        self._last_seen: dict[Key, Observation] = {}
         self._thread = threading.Thread(target=self._loop, name="stepsight-reconcile", daemon=True)
         self.healthy = True
 
@@ -64,7 +75,7 @@ class Reconciler:
     def stop(self) -> None:
         self._stopping = True
         self._hub.changed.set()
-        self._thread.join()
+        self._thread.join(STOPS_WITHIN_S)
 
     def _loop(self) -> None:
         while not self._stopping:
@@ -72,35 +83,46 @@ class Reconciler:
             self._hub.changed.clear()
             try:
                 self.reconcile()
+                if not self.healthy:
+                    logger.info("Instances can be started and stopped again.")
                 self.healthy = True
-            except Exception:
+            except Exception as error:
                 # A full disk, say. Boards keep running, and the next pass may succeed.
                 if self.healthy:
-                    logger.exception("Instances cannot be started or stopped just now")
+                    is_bug = not isinstance(error, StepsightError)
+                    logger.error("Instances cannot be started or stopped just now. %s", error, exc_info=is_bug)
                 self.healthy = False
-            time.sleep(SHORTEST_PAUSE_S)
+                metrics.reconcile_failures.inc()
+            time.sleep(SHORTEST_PAUSE_S if self._leading else TICK_S / 2)
 
     def reconcile(self) -> None:
+        if not self._leading:
+            if not self._lease.renew(taking=True):
+                return
+            if self._lease.rival:
+                logger.info("This replica now reconciles, in place of %s.", self._lease.rival)
+            self._on_gain()
+            self._leading, self._checked, self._last_seen = True, None, {}
+        with metrics.reconcile_seconds.time():
+            self._leading = self._make_pass()
+        if not self._leading:
+            logger.warning("This replica was silent for too long, and %s now reconciles.", self._lease.rival)
+            self._on_loss()
+
+    def _make_pass(self) -> bool:
+        """False if another replica has had the lease meanwhile, and so whatever this one knows is out of date."""
         backend, config = self._hub.backend, self._hub.config
         boards = backend.observe()
-        with self._hub.database.write() as session:
-            work = _Pass(session, time.time(), boards)
-            if not self._hold_lease(work):
-                return
-            self._decide(work, config)
-        self._checked = config
-        for key in boards.keys() - work.keep:
-            backend.stop(key)
-        for launch in work.launches:
-            backend.start(launch)
-
-    def _hold_lease(self, work: _Pass) -> bool:
-        lease = locked(work.session, "reconciler")
-        left = (lease.until or 0) - work.now
-        if lease.value != self._holder and left > 0:
-            return False
-        if left < LEASE_S / 2:
-            lease.value, lease.until = self._holder, work.now + LEASE_S
+        with self._lease.writing() as session:
+            if session is None:
+                return False
+            self._decide(work := _Pass(session, clock.now(), boards), config)
+        self._checked, self._last_seen = config, boards
+        acts = [partial(backend.stop, key) for key in boards.keys() - work.keep]
+        for act in (*acts, *(partial(backend.start, launch) for launch in work.launches)):
+            if not self._lease.held and not self._lease.renew():
+                return False
+            act()
         return True
 
     def _decide(self, work: _Pass, config: Config) -> None:
@@ -156,7 +178,10 @@ class Reconciler:
                 instance.status, instance.started_at = "queued", None
 
     def _follow(self, work: _Pass, instance: Instance) -> None:
-        board = work.boards.get(Key(instance.id, instance.generation))
+        key = Key(instance.id, instance.generation)
+        board, before = work.boards.get(key), self._last_seen.get(key)
+        if board and board.log != (before.log if before else ""):
+            instance.board_log = board.log
         if board is None:
             lifecycle.relaunch(work.session, instance, "Starting again after the hub was restarted.")
         elif board.phase == "ended":
@@ -169,8 +194,10 @@ class Reconciler:
                 instance.started_at = instance.started_at or work.now
                 metering.begin(work.session, instance, work.now)
             instance.warning = board.reason
-            if board.active_at and board.active_at > (instance.active_at or 0):
-                instance.active_at = min(board.active_at, work.now)
+            if board.active_at and before and board.active_at != before.active_at:
+                instance.active_at = work.now  # The board's clock may be set differently.
+            elif board.active_at and not before:
+                instance.active_at = max(instance.active_at or 0, min(board.active_at, work.now))
             if work.now - (instance.launched_at or 0) > STEADY_AFTER_S:
                 instance.crashes = 0
         elif work.now - (instance.launched_at or 0) > LONGEST_START_S:

@@ -2,32 +2,35 @@
 
 import contextlib
 import ipaddress
+import logging
 import os
 import resource
 import signal
 import socket
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
+from prometheus_client import start_http_server
 
-from stepsight.hub import accounts, audit, data_folder
+from stepsight.hub import accounts, audit, data_folder, logs, metrics, monitoring, replicas, roles
 from stepsight.hub.api.offer import VERSION
 from stepsight.hub.app import build_app
-from stepsight.hub.backends.local import LocalBackend
+from stepsight.hub.backends.local import LocalBackend, end_boards_of
 from stepsight.hub.config import Config, load_config
+from stepsight.hub.environment import take_secrets
+from stepsight.hub.errors import DatabaseDownError
+from stepsight.hub.lease import Lease
 from stepsight.hub.mounts import take_ambient_keys
 from stepsight.hub.reconciler import Reconciler
 from stepsight.hub.state import Hub
 from stepsight.model.errors import StepsightError
-from stepsight.model.text import printable
 
-# The data folder's lock admits one hub at a time, so each may take over its predecessor's lease at once.
-LEASE_HOLDER = "local"
 MOST_OPEN_FILES = 65_536
+
+logger = logging.getLogger("stepsight")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Flags:
     config: Path | None
     mount_roots: Sequence[Path]
     endpoints: Sequence[str]
+    log_format: str
+    metrics_port: int | None
 
     def load_config(self) -> Config:
         usual = self.data_dir / data_folder.CONFIG
@@ -46,29 +51,34 @@ class Flags:
 
 
 def serve(flags: Flags) -> None:
-    config, data_dir, changed = flags.load_config(), flags.data_dir.resolve(), threading.Event()
+    logs.set_up(flags.log_format)
+    config, secrets = flags.load_config(), take_secrets()
+    data_dir, changed = flags.data_dir.resolve(), threading.Event()
     _allow_more_open_files()
     # SIGTERM, too, should run the clean-up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
-        database, vault = cleanup.enter_context(data_folder.opened(data_dir))
+        database, vault = cleanup.enter_context(data_folder.opened(data_dir, secrets))
         listener = cleanup.enter_context(_listen(flags.host, flags.port))
+        # The folder's lock admits one hub to an SQLite file, so each may take over its predecessor's lease at once.
+        lease = Lease(database, replicas.name_of(data_dir) if secrets.database_url else "local")
+        if secrets.database_url:
+            replicas.refuse_if_boards_are_elsewhere(database)
         backend = LocalBackend(config.local, data_dir, changed.set)
-        cleanup.callback(backend.close)
-        hub = Hub(config, data_dir, database, vault, backend, take_ambient_keys(), changed)
-        given = (os.environ.pop(f"STEPSIGHT_HUB_ADMIN_{name}", "").strip() for name in ("TOKEN", "PASSWORD"))
-        accounts.ensure_admin(database, next(given), next(given), _announce_secret)
-        reconciler = Reconciler(hub, LEASE_HOLDER)
-        app = build_app(hub, lambda: reconciler.healthy)
+        # Run early by a shutdown, and in reverse: stop reconciling, end the boards, let the next replica in.
+        stepping_down = cleanup.enter_context(contextlib.ExitStack())
+        stepping_down.callback(_release, lease)
+        stepping_down.callback(backend.close)
+        hub = Hub(config, data_dir, database, vault, backend, take_ambient_keys(), changed, secrets)
+        accounts.ensure_admin(database, secrets.admin_token, secrets.admin_password, _announce_secret)
+        _apply_groups(hub)
+        reconciler = Reconciler(hub, lease, on_gain=lambda: _end_rivals_boards(lease), on_loss=lambda: _end_boards(hub))
+        app = build_app(hub, monitoring.Probes(hub, reconciler))
+        _offer_metrics(hub, lease, flags)
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=_reload, args=(hub, flags)).start())
         reconciler.start()
-        cleanup.callback(reconciler.stop)
-
-        def end_boards() -> None:
-            reconciler.stop()
-            backend.close()
-
-        server = _Server(_settings(app, config), end_boards)
+        stepping_down.callback(reconciler.stop)
+        server = _Server(_settings(app, config), stepping_down.close)
         # Until uvicorn has its own handlers, a signal must not interrupt the making of its event loop.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
@@ -77,18 +87,19 @@ def serve(flags: Flags) -> None:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, end_boards: Callable[[], None]) -> None:
+    def __init__(self, config: uvicorn.Config, step_down: Callable[[], None]) -> None:
         super().__init__(config)
-        self._end_boards = end_boards
+        self._step_down = step_down
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._end_boards()  # Which also ends the requests in which open pages wait for news.
+        self._step_down()  # Which also ends the requests in which open pages wait for news.
         await super().shutdown(sockets)
 
 
 def _settings(app: Callable[..., object], config: Config) -> uvicorn.Config:
     return uvicorn.Config(
         app,
+        log_config=None,
         log_level="error",
         access_log=False,
         ws="none",
@@ -123,14 +134,47 @@ def _allow_more_open_files() -> None:
 def _reload(hub: Hub, flags: Flags) -> None:
     try:
         config = flags.load_config()
+        with hub.database.write() as session:
+            audit.record(session, "reload_config", "")
+            roles.apply_groups_of_all(session, config.oidc)
     except StepsightError as error:
-        return _tell(f"{error} The earlier settings stay in force.")
+        return logger.error("%s The earlier settings stay in force.", error)
     before, hub.config = hub.config, config
-    with hub.database.write() as session:
-        audit.record(session, "reload_config", "")
     hub.changed.set()
     late = [key for key in ("local", "trusted_proxies") if getattr(config, key) != getattr(before, key)]
-    return _tell("Read the config again." + "".join(f" The change to {key} needs a restart." for key in late))
+    return logger.info("Read the config again.%s", "".join(f" The change to {key} needs a restart." for key in late))
+
+
+def _apply_groups(hub: Hub) -> None:
+    with hub.database.write() as session:
+        roles.apply_groups_of_all(session, hub.config.oidc)
+
+
+def _end_rivals_boards(lease: Lease) -> None:
+    """One that is only paused still has them."""
+    if lease.rival and (folder := replicas.folder_here(lease.rival)):
+        end_boards_of(folder)
+
+
+def _end_boards(hub: Hub) -> None:
+    for key in hub.backend.observe():
+        hub.backend.stop(key)
+
+
+def _release(lease: Lease) -> None:
+    if lease.held:
+        with contextlib.suppress(DatabaseDownError):
+            lease.release()
+
+
+def _offer_metrics(hub: Hub, lease: Lease, flags: Flags) -> None:
+    metrics.leader.set_function(lambda: lease.held)
+    metrics.registry.register(monitoring.StateMetrics(hub))
+    if flags.metrics_port is not None:
+        with _listen(flags.host, flags.metrics_port) as probe:
+            host, port = probe.getsockname()[:2]
+        start_http_server(port, host, metrics.registry)
+        logger.info("Metrics are on port %d.", port)
 
 
 def _announce_secret(kind: str, secret: str) -> None:
@@ -139,17 +183,12 @@ def _announce_secret(kind: str, secret: str) -> None:
 
 def _announce(hub: Hub, listener: socket.socket) -> None:
     for limit in hub.backend.limits:
-        _tell(f"{limit.name}: {limit.enforcement}. {limit.detail}")
+        logger.info("%s: %s. %s", *limit)
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
     if not address.is_loopback and not (hub.config.public_url or "").startswith("https:"):
-        _tell("Other machines can connect, and passwords travel unencrypted. Put an HTTPS proxy in front.")
+        logger.warning("Other machines can connect, and passwords travel unencrypted. Put an HTTPS proxy in front.")
     if not hub.config.mount_roots and not hub.config.endpoints:
-        _tell("Nothing can be mounted yet. Add --mount-root DIR or --allow-endpoint URL.")
+        logger.warning("Nothing can be mounted yet. Add --mount-root DIR or --allow-endpoint URL.")
     name = socket.gethostname() if address.is_unspecified else f"[{host}]" if address.version == 6 else host
     print(f"Stepsight hub {VERSION} at http://{name}:{port}/ (Press CTRL+C to quit)", flush=True)
-
-
-def _tell(text: str) -> None:
-    with contextlib.suppress(OSError):  # The terminal may be gone while the hub lives on.
-        print(f"stepsight: {printable(text)}", file=sys.stderr, flush=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from stepsight.hub.backends.base import Backend
 from stepsight.hub.config import Config
 from stepsight.hub.database import Database
+from stepsight.hub.environment import Secrets
 from stepsight.hub.vault import Vault
 
 
@@ -21,4 +22,5 @@ class Hub:
     ambient_keys: dict[str, str] = field(default_factory=dict)
     """The hub's own bucket keys, if its environment gave any."""
     changed: threading.Event = field(default_factory=threading.Event)
-    """Set it to wake the reconciler."""
+    """Set it to wake the reconciler. What other replicas change, it finds at its next tick."""
+    secrets: Secrets = field(default_factory=Secrets)

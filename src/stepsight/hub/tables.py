@@ -1,13 +1,42 @@
 """What the hub keeps. Times are seconds since 1970. A change here needs a revision in `migrations/versions`."""
 
+import re
 import secrets
-import time
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    false,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from stepsight.hub import clock
 from stepsight.hub.words import Size
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class AnyText(TypeDecorator[str]):
+    """What a board prints may hold NUL, which PostgreSQL refuses, and a file name may be no Unicode at all.
+
+    On PostgreSQL a migration gives each such column `COLLATE "C"`, so that it sorts as on SQLite.
+    """
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", value)
 
 
 class Table(DeclarativeBase):
@@ -20,7 +49,7 @@ class Table(DeclarativeBase):
             "ix": "ix_%(table_name)s_%(column_0_N_name)s",
         }
     )
-    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, float: Double}
+    type_annotation_map: ClassVar[dict[Any, Any]] = {str: AnyText, float: Double}
 
 
 def _id(prefix: str) -> Mapped[str]:
@@ -32,7 +61,7 @@ def _part_of(target: str) -> Mapped[Any]:
 
 
 def _now() -> Mapped[float]:
-    return mapped_column(default=time.time)
+    return mapped_column(default=clock.now)
 
 
 class User(Table):
@@ -45,6 +74,15 @@ class User(Table):
     admin: Mapped[bool] = mapped_column(default=False)
     disabled: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[float] = _now()
+
+    sso: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether they sign in through the identity provider, and only so."""
+    subject: Mapped[str | None] = mapped_column(index=True, unique=True)
+    """The issuer, and its id for them. None until their first sign-in."""
+    groups: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    vouched_at: Mapped[float | None]
+    """When the provider last said so."""
+    admin_by_group: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class Token(Table):
@@ -83,6 +121,9 @@ class Member(Table):
     workspace_id: Mapped[str] = mapped_column(ForeignKey("workspaces.id", ondelete="CASCADE"), primary_key=True)
     user_id: Mapped[str] = mapped_column(ForeignKey("users.id"), primary_key=True)
     role: Mapped[str]
+    """The higher of the next two."""
+    given_role: Mapped[str | None]
+    group_role: Mapped[str | None]
     user: Mapped[User] = relationship(lazy="joined", innerjoin=True)
 
 
@@ -112,7 +153,8 @@ class Job(Table):
     __tablename__ = "jobs"
     id: Mapped[str] = _id("job")
     workspace_id: Mapped[str] = _part_of("workspaces.id")
-    owner_id: Mapped[str] = mapped_column(ForeignKey("users.id"))
+    owner_id: Mapped[str | None] = mapped_column(ForeignKey("users.id"))
+    """None for a cluster's own Job."""
     name: Mapped[str]
     state: Mapped[str] = mapped_column(index=True)
     region: Mapped[str]
@@ -124,7 +166,7 @@ class Job(Table):
     ended_at: Mapped[float | None]
     lost_at: Mapped[float | None]
     """When it counts as lost, unless its runner reports again."""
-    owner: Mapped[User] = relationship()
+    owner: Mapped[User | None] = relationship()
 
 
 class InstanceMount(Located, Table):
@@ -187,6 +229,9 @@ class Instance(Table):
     """When it first answered after that. Restarts that nobody asked for leave it alone."""
     active_at: Mapped[float | None]
     log: Mapped[str] = mapped_column(default="", deferred=True)
+    """Of the boards that have ended."""
+    board_log: Mapped[str] = mapped_column(default="", server_default="", deferred=True)
+    """Of the present board, for the replicas that do not run it."""
 
     workspace: Mapped[Workspace] = relationship()
     owner: Mapped[User] = relationship()
@@ -233,7 +278,7 @@ class Usage(Table):
 
 class AuditEvent(Table):
     __tablename__ = "audit"
-    id: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
     at: Mapped[float] = _now()
     actor: Mapped[str | None]
     """None for the hub itself, and for someone who is not signed in."""
@@ -247,7 +292,7 @@ class AuditEvent(Table):
 
 
 class Fact(Table):
-    """A named row to lock, or to keep a value in until a time."""
+    """A named value, perhaps good until a time."""
 
     __tablename__ = "facts"
     name: Mapped[str] = mapped_column(primary_key=True)

@@ -21,6 +21,8 @@ WANTED = ("starting", "running")
 HOLDING = (*WANTED, "stopping")
 """Those in which it counts against its allowance or pool."""
 ACTIVE = ("queued", *HOLDING)
+ENDED = ("succeeded", "failed", "cancelled")
+"""The states that a job never leaves."""
 
 
 class Strict(BaseModel):

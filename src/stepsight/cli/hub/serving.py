@@ -6,7 +6,7 @@ import click
 
 from stepsight.model.errors import import_extra
 
-NEEDED = ("fastapi", "sqlalchemy", "alembic", "argon2", "cryptography", "aiohttp")
+NEEDED = ("fastapi", "sqlalchemy", "alembic", "argon2", "cryptography", "aiohttp", "prometheus_client")
 DATA_DIR = click.option(
     "--data-dir",
     type=click.Path(path_type=Path),
@@ -32,6 +32,10 @@ def _require_extra() -> None:
 @click.option(
     "--config", type=click.Path(path_type=Path), metavar="FILE", help="[default: hub.toml in the data folder]"
 )
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="json also logs requests and changes."
+)
+@click.option("--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve /metrics there, to anyone.")
 def serve(
     data_dir: Path,
     host: str,
@@ -39,15 +43,18 @@ def serve(
     mount_root: tuple[Path, ...],
     allow_endpoint: tuple[str, ...],
     config: Path | None,
+    log_format: str,
+    metrics_port: int | None,
 ) -> None:
     """Run a hub: the console, the API and the dashboards.
 
     The first start prints the admin's token and password, unless STEPSIGHT_HUB_ADMIN_TOKEN gives the token.
+    The data is kept in the data folder, unless STEPSIGHT_HUB_DATABASE_URL names a PostgreSQL database.
     """
     _require_extra()
     from stepsight.hub import server
 
-    server.serve(server.Flags(data_dir, host, port, config, mount_root, allow_endpoint))
+    server.serve(server.Flags(data_dir, host, port, config, mount_root, allow_endpoint, log_format, metrics_port))
 
 
 @click.command()
@@ -56,10 +63,24 @@ def serve(
 def backup(data_dir: Path, target: Path) -> None:
     """Copy a hub's data, even while it runs, into the new folder TARGET.
 
-    To restore it, serve that folder.
+    To restore it, serve that folder, or `import` it into PostgreSQL.
     """
     _require_extra()
-    from stepsight.hub.data_folder import back_up
+    from stepsight.hub import backups, environment
 
-    back_up(data_dir, target)
+    backups.back_up(data_dir, target, environment.take_secrets())
     click.echo(f"Backed up to {target}. It holds the key to your buckets' credentials: keep it private.")
+
+
+@click.command("import")
+@click.argument("folder", type=click.Path(path_type=Path))
+def import_folder(folder: Path) -> None:
+    """Copy a stopped hub's data folder, or a backup, into PostgreSQL.
+
+    STEPSIGHT_HUB_DATABASE_URL names the database, which must be empty. FOLDER is not changed.
+    """
+    _require_extra()
+    from stepsight.hub import backups, environment
+
+    name = backups.import_folder(folder, environment.take_secrets())
+    click.echo(f"Copied {folder} into {name}. Serve it with the same key as before.")

@@ -1,6 +1,5 @@
 """What was used, and who did what."""
 
-import time
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, select, true
 
-from stepsight.hub import metering
+from stepsight.hub import clock, metering
 from stepsight.hub.access import Need
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Page, Paging, Time, moment, paged
@@ -87,7 +86,7 @@ def list_audit(call: Call, query: Annotated[AuditFilter, Query()]) -> Page[Audit
 
 
 def _usage(call: Call, which: ColumnElement[bool], period: Period) -> UsageReport:
-    until = period.until or moment(time.time())
+    until = period.until or moment(clock.now())
     since = period.since or until.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
     if since > until:
         raise HubError("The period ends before it starts.")

@@ -101,7 +101,11 @@ def guarded(route_need: Need) -> type[APIRoute]:
             handle = super().get_route_handler()
 
             async def guard(request: Request) -> Response:
-                request.state.grant = await run_in_threadpool(admit, request, self.need, self.name)
+                if self.need is Need.NOTHING:
+                    # It reads nothing, and a probe must not wait for a thread while the database holds them all.
+                    request.state.grant = admit(request, self.need, self.name)
+                else:
+                    request.state.grant = await run_in_threadpool(admit, request, self.need, self.name)
                 return await handle(request)
 
             return guard

@@ -1,6 +1,5 @@
 """Share links: one dashboard, read-only, for people without an account."""
 
-import time
 from datetime import datetime
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
+from stepsight.hub import clock
 from stepsight.hub.access import Need, as_key
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import YEAR_S, Page, Paging, moment, paged
@@ -37,13 +37,13 @@ class IssuedShare(ShareView):
 
 @routes.get(ALL, Need.CREATOR)
 def list_shares(call: Call, query: Annotated[Paging, Query()]) -> Page[ShareView]:
-    lasting = select(Share).where(Share.instance_id == call.instance.id, Share.expires_at > time.time())
+    lasting = select(Share).where(Share.instance_id == call.instance.id, Share.expires_at > clock.now())
     return paged(call.session, lasting.order_by(Share.created_at.desc()), query, _view)
 
 
 @routes.post(ALL, Need.CREATOR)
 def create_share(call: Call, body: NewShare) -> IssuedShare:
-    link, expires_at = new_secret("ssl"), time.time() + body.expires_in_seconds
+    link, expires_at = new_secret("ssl"), clock.now() + body.expires_in_seconds
     share = Share(instance_id=call.instance.id, owner=call.user, digest=digest(link), expires_at=expires_at)
     call.session.add(share)
     call.session.flush()

@@ -4,14 +4,13 @@ from datetime import datetime
 from typing import Annotated
 
 from fastapi import Query
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy import delete, func, select
 
-from stepsight.hub import lifecycle
+from stepsight.hub import lifecycle, roles
 from stepsight.hub.access import Need, find_user, role_of
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Page, Search, containing, moment, paged
-from stepsight.hub.database import locked
 from stepsight.hub.errors import ConflictError, NotFoundError, listed
 from stepsight.hub.tables import Instance, Member, User, Workspace
 from stepsight.hub.words import Name, Role, Strict, Text
@@ -38,6 +37,9 @@ class Membership(Strict):
 class MemberView(BaseModel):
     user: str
     role: str
+    group_role: str | None = Field(
+        None, description="What their groups at the identity provider bring", exclude_if=lambda role: role is None
+    )
 
 
 @routes.get("/workspaces", Need.SIGN_IN)
@@ -56,7 +58,8 @@ def create_workspace(call: Call, body: NewWorkspace) -> WorkspaceView:
     call.workspace, call.target = Workspace(name=body.name, description=body.description), body.name
     call.session.add(call.workspace)
     call.session.flush()
-    call.session.add(Member(workspace_id=call.workspace.id, user_id=call.user.id, role="owner"))
+    call.session.add(Member(workspace_id=call.workspace.id, user_id=call.user.id, role="owner", given_role="owner"))
+    roles.apply_groups_of_all(call.session, call.config.oidc)
     return _view(call, call.workspace)
 
 
@@ -69,7 +72,8 @@ def get_workspace(call: Call) -> WorkspaceView:
 def delete_workspace(call: Call) -> None:
     """It must have no instances. Its datasets and jobs are forgotten; no log file is touched."""
     inside = Instance.workspace_id == call.workspace.id
-    if names := call.session.scalars(select(Instance.name).where(inside, Instance.name.is_not(None))).all():
+    named = select(Instance.name).where(inside, Instance.name.is_not(None)).order_by(Instance.name)
+    if names := call.session.scalars(named).all():
         raise ConflictError(f"Delete its instances first: {listed(map(str, names))}.")
     call.session.execute(delete(Workspace).where(Workspace.id == call.workspace.id))
 
@@ -87,9 +91,10 @@ def set_member(call: Call, user: str, body: Membership) -> MemberView:
     """Add a member, or change their role. Making one a viewer stops their instances."""
     account = find_user(call.session, user)
     member = _member(call, account) or Member(workspace_id=call.workspace.id, user=account)
-    member.role = call.detail = body.role
-    call.session.add(member)
-    _settle(call, account)
+    if roles.higher(body.role, member.group_role) != body.role:
+        raise _held_by_group(member)
+    member.given_role, call.detail = None if body.role == member.group_role else body.role, body.role
+    _settle(call, member)
     return _member_view(member)
 
 
@@ -99,18 +104,27 @@ def remove_member(call: Call, user: str) -> None:
     account = find_user(call.session, user)
     if (member := _member(call, account)) is None:
         raise NotFoundError(f"{account.name} is not a member of {call.workspace.name}.")
-    call.session.delete(member)
-    _settle(call, account)
+    if member.group_role:
+        raise _held_by_group(member)
+    member.given_role = None
+    _settle(call, member)
 
 
 def _member(call: Call, user: User) -> Member | None:
-    locked(call.session, f"members {call.workspace.id}")
     return call.session.get(Member, (call.workspace.id, user.id))
 
 
-def _settle(call: Call, changed: User) -> None:
+def _held_by_group(member: Member) -> ConflictError:
+    return ConflictError(
+        f"A group makes {member.user.name} at least a {member.group_role} here. Change that at the identity provider."
+    )
+
+
+def _settle(call: Call, member: Member) -> None:
+    changed, was_owner = member.user, member.role == "owner"
+    roles.settle(call.session, member)
     owners = select(func.count()).where(Member.workspace_id == call.workspace.id, Member.role == "owner")
-    if not call.session.scalar(owners):
+    if was_owner and not call.session.scalar(owners):
         raise ConflictError(f"{changed.name} is the only owner of {call.workspace.name}. Make another one first.")
     lifecycle.stop_if_unentitled(call.session, changed)
 
@@ -121,4 +135,4 @@ def _view(call: Call, workspace: Workspace) -> WorkspaceView:
 
 
 def _member_view(member: Member) -> MemberView:
-    return MemberView(user=member.user.name, role=member.role)
+    return MemberView(user=member.user.name, role=member.role, group_role=member.group_role)
