@@ -327,12 +327,12 @@ def test_no_cache_where_it_would_not_pay(finish, options, why):
     assert why in reasons(plan, "cache")
 
 
-def test_a_tuned_pipeline_is_left_alone():
+def test_a_tuned_pipeline_keeps_its_stages():
     def build():
         ds = Dataset.range(20).map(lambda i: tf.exp(tf.cast(i, tf.float32)), tf.data.AUTOTUNE).cache()
         return ds.shuffle(20, seed=1).batch(4).prefetch(tf.data.AUTOTUNE)
 
-    assert not checked_plan(build).changes
+    assert rewrites(checked_plan(build)) == {"no-tuner"}
 
 
 def test_a_map_stays_behind_a_repeat_whose_shuffle_reads_another_shuffle():

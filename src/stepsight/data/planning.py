@@ -24,6 +24,8 @@ from stepsight.data.rewrites import (
     parallel_maps,
     parallel_readers,
     prefetching,
+    shortening,
+    untuning,
     vectorising,
 )
 from stepsight.model.text import printable
@@ -38,9 +40,11 @@ _REWRITES: dict[str, Callable[[Draft], None]] = {
     "move": hoisting.ahead_of_endless_repeats,
     "chunk": generators.rewrite,
     "vectorise": vectorising.rewrite,
+    "shorten": shortening.rewrite,
     "parallel-map": parallel_maps.rewrite,
     "parallel-read": parallel_readers.rewrite,
     "prefetch": prefetching.rewrite,
+    "no-tuner": untuning.rewrite,
 }
 # After these, a bad row does not fail alone, or not at its own place.
 _GROUPING = ("cache", "move", "chunk", "vectorise")

@@ -148,7 +148,7 @@ class Probe:
 
     def cost(self, stage: Stage) -> float | None:
         """Seconds that this stage alone takes for each row that it yields."""
-        key = (stage.identity, stage.layout, stage.recipe, stage.is_parallel)
+        key = (stage.identity, stage.layout, stage.functions, stage.recipe, stage.is_parallel)
         if key not in self._costs:
             sample = self.sample(stage)
             dataset = self.fed(stage) if sample and stage.kind not in _STEPPED_OVER else None

@@ -10,7 +10,19 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.probing import Probe
+from stepsight.tfgraph import building
 from stepsight.tfgraph.elements import Row, to_arrays
+from stepsight.tfgraph.stage import Stage
+
+_ROWS_TO_CHECK = 8
+
+
+def gives_the_same(probe: Probe, old: Stage, new: Stage) -> bool:
+    """Bit for bit, on the first rows of their input."""
+    if (feed := probe.feed(old.input, endless=False, copied=True)) is None:
+        return False
+    before, after = (building.build_on(one, feed.take(_ROWS_TO_CHECK)) for one in (old, new))
+    return gap_between(probe, before, after, _ROWS_TO_CHECK) == 0
 
 
 def gap_between(probe: Probe, old: tf.data.Dataset, new: tf.data.Dataset, rows: int) -> float:

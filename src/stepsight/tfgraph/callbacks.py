@@ -34,13 +34,31 @@ def drives_generator(node: Node) -> bool:
 
 def caller(node: Node) -> Callable[..., list[Any]]:
     """A `numpy_function` op as a Python function: it returns a list of arrays, converted as TensorFlow does."""
-    token = node.attr["token"].s.decode()
+    callback = script_ops._py_funcs.get(node.attr["token"].s.decode())
 
     def call(*arguments: Any) -> list[Any]:
-        result = script_ops._py_funcs(token, None, arguments)
-        return result if isinstance(result, list) else [result]
+        result = callback(*arguments)
+        return [_to_array(value) for value in (result if isinstance(result, tuple | list) else [result])]
 
     return call
+
+
+def _to_array(value: Any, dtype: np.dtype[Any] | None = None) -> Any:
+    """TensorFlow's conversion parses NumPy's version each time, so plain numbers that need no cast go around it."""
+    if type(value) in (np.ndarray, int, float, bool) or isinstance(value, np.number):
+        array = np.asarray(value)
+        if array.dtype.kind in "biuf":
+            if dtype is None or array.dtype == dtype:
+                return array
+            if dtype.kind in "iuf" and not array.ndim and (cast := _exactly(array, dtype)) is not None:
+                return cast
+    return script_ops.FuncRegistry._convert(value, dtype=dtype)
+
+
+def _exactly(scalar: Any, dtype: np.dtype[Any]) -> Any:
+    """As another type, for the commonest case in which versions of NumPy agree: a small whole number."""
+    is_small = scalar.dtype.kind in "biu" and dtype.itemsize >= 4 and 0 <= scalar.item() < 2**24
+    return scalar.astype(dtype) if is_small or scalar.dtype.kind == dtype.kind == "f" else None
 
 
 def generator_rows(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
@@ -58,15 +76,11 @@ def generator_rows(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
     is_single = isinstance(spec, tf.TensorSpec)
     is_flat = isinstance(spec, tuple) and all(isinstance(part, tf.TensorSpec) for part in spec)
 
-    def convert(value: Any, dtype: np.dtype[Any]) -> Any:
-        is_ready = type(value) is np.ndarray and value.dtype == dtype and dtype.kind != "O"
-        return value if is_ready else script_ops.FuncRegistry._convert(value, dtype=dtype)
-
     def rows() -> Iterator[list[Any]]:
         for row in generator(*(np.copy(a) if isinstance(a, np.ndarray) else a for a in arguments)):
             is_plain = is_flat and type(row) is tuple and len(row) == len(types)
             values = [row] if is_single else row if is_plain else nest.flatten_up_to(spec, row)
-            yield [convert(value, dtype) for value, dtype in zip(values, types, strict=True)]
+            yield [_to_array(value, dtype) for value, dtype in zip(values, types, strict=True)]
 
     return rows
 

@@ -11,7 +11,7 @@ from stepsight.tfgraph.reading import SITE
 from stepsight.tfgraph.sites import short_site, site_of
 
 # Python wrappers that run no iterator of their own.
-TRANSPARENT = frozenset({"Options", "Restructured", "DatasetV1Adapter", "Name"})
+TRANSPARENT = frozenset({"Options", "Restructured", "Untuned", "DatasetV1Adapter", "Name"})
 # The attributes that lead from an iterator, or a distributed dataset, to the user's dataset.
 HOLDERS = ("_original_dataset", "_dataset", "_iterator")
 

@@ -20,6 +20,11 @@ STANDS_FOR = "_stepsight_stands_for"
 """On a dataset that we built from many ops: (kind, label, the dataset whose rows it yields)."""
 
 _LAYOUT_AT = {layout.home: name for name, layout in LAYOUTS.items()}
+_RESTRUCTURING = (
+    "ops.dataset_ops._RestructuredDataset",
+    "ops.ragged_batch_op._DenseToRaggedDataset",
+    "stepsight.tfgraph.untuned.UntunedDataset",
+)
 _PLUMBING = {
     *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_name", "_structure", "_element_spec"),
     *("_input_dataset", "_input_datasets", "_dataset_to_concatenate", "_selector_input", "_data_inputs"),
@@ -72,7 +77,7 @@ def _read_node(node: Any, visit: Any) -> Stage:
     if home == "ops.dataset_ops._OptionsDataset":
         return Stage(kind="Options", label="with_options", spec=spec, inputs=(visit(node._input_dataset),),
                      settings={"options": node.options()})  # fmt: skip
-    if home in ("ops.dataset_ops._RestructuredDataset", "ops.ragged_batch_op._DenseToRaggedDataset"):
+    if home in _RESTRUCTURING:
         upstream = vars(node).get("_mapped_dataset", node._input_dataset)
         return Stage(kind="Restructure", label="restructure", spec=spec, inputs=(visit(upstream),))
     if home == "ops.dataset_ops._VariantDataset" and _is_enumeration(node):

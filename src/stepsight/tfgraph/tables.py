@@ -3,12 +3,35 @@
 from __future__ import annotations
 
 import itertools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
 
 _KEY_TYPES = (tf.string, tf.int64, tf.int32)
 _VALUE_TYPES = (tf.int64, tf.string, tf.int32, tf.float32, tf.float64, tf.bool)
+_STDERR = 2
+_redirecting = threading.Lock()
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """TensorFlow writes each failed op to standard error, and ours are meant to fail. Keep it to one empty op."""
+    with _redirecting, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        try:
+            kept = os.dup(_STDERR)
+        except OSError:
+            yield
+            return
+        os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(kept, _STDERR)
+            os.close(kept)
 
 
 def is_frozen(handle: tf.Tensor) -> bool:
@@ -18,7 +41,8 @@ def is_frozen(handle: tf.Tensor) -> bool:
     """
     for key_type in _KEY_TYPES:
         try:
-            tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=tf.zeros([0], key_type))
+            with _unlogged():
+                tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=tf.zeros([0], key_type))
         except tf.errors.UnimplementedError:
             return True
         except tf.errors.OpError:
@@ -32,8 +56,9 @@ def contents(handle: tf.Tensor) -> list[tuple[Any, Any]] | None:
     for key_type, value_type in itertools.product(_KEY_TYPES, _VALUE_TYPES):
         try:
             # Looking up nothing checks both types; exporting with the wrong ones would end the process.
-            default = tf.zeros([], value_type)
-            tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=tf.zeros([0], key_type), default_value=default)
+            nothing, default = tf.zeros([0], key_type), tf.zeros([], value_type)
+            with _unlogged():
+                tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=nothing, default_value=default)
             keys, values = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key_type, Tvalues=value_type)
         except tf.errors.OpError:
             continue

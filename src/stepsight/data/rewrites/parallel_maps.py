@@ -17,7 +17,7 @@ from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises
 from stepsight.data.probing import Sample, calls_python
 from stepsight.data.rewrites import chunking, one_thread
 from stepsight.data.units import show_seconds
-from stepsight.data.verifying import gap_between
+from stepsight.data.verifying import gives_the_same
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
@@ -25,10 +25,9 @@ THREADS = (4, 16, 64)
 """For a 2 ms pause on two cores, 128 did worse than 64."""
 IN_FLIGHT_BYTES = 256 * 2**20
 LEAST_GAIN = 1.15
-_HEAVY_ROW_SECONDS = 100e-6
+_HEAVY_ROW_SECONDS = 50e-6
 """From here on, handing a row to another thread costs little beside the work."""
 _UNMEASURED_THREADS = 16
-_ROWS_TO_CHECK = 8
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,14 @@ def rewrite(draft: Draft) -> None:
         is_parallel = stage.is_parallel or tensorflow_parallelises(draft.root, stage)
         if stage.settings.get("force_synchronous") or (is_parallel and not may_gain):
             continue
-        if obstacle := _obstacle(draft, stage) or _improve(draft, stage, is_parallel):
+        if why := obstacle(draft, stage) or _improve(draft, stage, is_parallel):
             draft.decline("parallel-map", stage, f"run {stage} {'on more threads' if is_parallel else 'in parallel'}",
-                          obstacle)  # fmt: skip
+                          why)  # fmt: skip
 
 
-def _obstacle(draft: Draft, stage: Stage) -> str | None:
-    if obstacle := draft.obstacle_to_running_ahead(stage):
-        return obstacle
+def obstacle(draft: Draft, stage: Stage) -> str | None:
+    if why := draft.obstacle_to_running_ahead(stage):
+        return why
     if cause := draft.effects.own(stage, Effect.SEEDED):
         return f"it {cause.deed} from a seed, and in parallel the draws would go to other rows"
     following = [other for other in draft.flow.downstream(stage, until=("IgnoreErrors",)) if other.kind not in PASSING]
@@ -73,14 +72,14 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
         return _improve_unmeasured(draft, stage, sample, is_parallel)
     best = Variant(stage, "", "", seconds=before)
     if not is_parallel:
-        autotuned = _timed(draft, _autotuned(stage), sample, before)
+        parallel = _timed(draft, autotuned(stage), sample, before)
         # A busy machine hides the gain on heavy rows, and the same code may train on many more cores.
         is_heavy = before > _HEAVY_ROW_SECONDS and not calls_python(stage)
-        if autotuned.seconds * (0.7 if is_heavy else LEAST_GAIN) < before:
-            best = autotuned
+        if parallel.seconds * (0.5 if is_heavy else LEAST_GAIN) < before:
+            best = parallel
     for variant, how in unscheduled if before < one_thread.SMALL_OP_SECONDS * len(stage.function.nodes) else ():
         trial = _timed(draft, Variant(variant, "one-thread", how), sample, best.seconds)
-        if trial.seconds * LEAST_GAIN < best.seconds and _gives_the_same(draft, stage, variant):
+        if trial.seconds * LEAST_GAIN < best.seconds and gives_the_same(draft.probe, stage, variant):
             best = trial
     if calls_python(stage) or (sample.waits and draft.effects.own(stage, Effect.FILES)):
         best = _with_more_threads(draft, stage, sample, best)
@@ -101,7 +100,7 @@ def _improve_unmeasured(draft: Draft, stage: Stage, sample: Sample | None, is_pa
     if is_parallel and not (sample is not None and waits):
         return None
     threads = min(_UNMEASURED_THREADS, _most_threads(sample)) if sample else _UNMEASURED_THREADS
-    variant = _on_threads(stage, threads) if waits else _autotuned(stage)
+    variant = _on_threads(stage, threads) if waits else autotuned(stage)
     draft.replace(stage, variant.stage)
     draft.accept(variant.rewrite, stage, f"run {stage} {variant.how}", "its rows do not depend on each other")
     return None
@@ -132,20 +131,13 @@ def _with_chunks(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> V
     how = f"in chunks of {size}" + (f" on {threads} threads" if threads > 1 else "")
     variant = Variant(chunking.chunked(stage, parts, threads, size, plain), "chunk", how, threads)
     trial = _timed(draft, variant, sample, best.seconds, at_least=2 * size)
-    return trial if _is_better(trial, best, sample) and _gives_the_same(draft, stage, trial.stage) else best
+    return trial if _is_better(trial, best, sample) and gives_the_same(draft.probe, stage, trial.stage) else best
 
 
 def _is_better(trial: Variant, best: Variant, sample: Sample) -> bool:
     # A short trial counts the time to start its threads. Once threads have helped a wait, more get the benefit of that.
     is_scaling = sample.waits and trial.threads >= best.threads > 1
     return trial.seconds * (1 / LEAST_GAIN if is_scaling else LEAST_GAIN) < best.seconds
-
-
-def _gives_the_same(draft: Draft, old: Stage, new: Stage) -> bool:
-    if (feed := draft.probe.feed(old.input, endless=False, copied=True)) is None:
-        return False
-    before, after = (building.build_on(one, feed.take(_ROWS_TO_CHECK)) for one in (old, new))
-    return gap_between(draft.probe, before, after, _ROWS_TO_CHECK) == 0
 
 
 def _timed(draft: Draft, variant: Variant, sample: Sample, expected: float, at_least: int = 4) -> Variant:
@@ -159,7 +151,7 @@ def _most_threads(sample: Sample) -> int:
     return max(2, int(IN_FLIGHT_BYTES // max(sample.row_bytes, 1)))
 
 
-def _autotuned(stage: Stage) -> Variant:
+def autotuned(stage: Stage) -> Variant:
     return Variant(_parallel(stage, tf.data.AUTOTUNE, own_threads=False), "parallel-map", "in parallel")
 
 

@@ -25,6 +25,7 @@ CHUNK_ROWS = 256
 CHUNK_BYTES = 2**20
 """Beyond this, the cost of a call no longer matters and stacking only adds copies."""
 _SMALLEST_CHUNK = 8
+_CHUNKS_AHEAD = 2
 _LEAST_GAIN = 1.2
 _ROWS_TO_CHECK = 96
 _TOLERANCE_MARGIN = 2
@@ -131,7 +132,9 @@ def _in_chunks(run: list[Stage], functions: list[Function], size: int) -> Stage:
     spec = run[-1].spec
 
     def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-        return building.unbatched(_apply(functions, elements.flattened(rows).batch(size)), spec, rows)
+        chunks = _apply(functions, elements.flattened(rows).batch(size))
+        # The prefetch gives the work up to here a thread of its own, for one hand-over a chunk.
+        return building.unbatched(chunks.prefetch(_CHUNKS_AHEAD), spec, rows)
 
     plain = (f"{{ds}} = {{ds}}.batch({size})", *_plain_maps(run), "{ds} = {ds}.unbatch()")
     return _as_one(run, run[-1], recipe, plain)

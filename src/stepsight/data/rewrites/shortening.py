@@ -1,0 +1,34 @@
+"""Drop the ops that only take apart what `tf.strings.split` has just put together, which cost more than the split.
+
+The pieces are the same strings. Maps with random ops, state or Python are left as they were traced.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import Effect
+from stepsight.data.verifying import gives_the_same
+from stepsight.tfgraph import idioms
+from stepsight.tfgraph.stage import Stage
+
+
+def rewrite(draft: Draft) -> None:
+    for stage in draft.each(lambda stage: stage.layout in ("Map", "ParallelMap")):
+        has_effects = draft.effects.own(stage, *(effect for effect in Effect if effect is not Effect.FILES))
+        if has_effects or not any(node.op == "StringSplitV2" for node in stage.function.nodes):
+            continue
+        if (shorter := idioms.without_ragged_splits(stage.function)) is None:
+            continue
+        if gives_the_same(draft.probe, stage, new := replace(stage, functions=(shorter,))):
+            draft.replace(stage, new)
+            why = "tf.strings.split builds a ragged tensor for one string, only to take it apart again"
+            draft.accept("shorten", stage, f"split the text directly in {stage}", why)
+            draft.measure_later(functools.partial(_gain, draft, stage, new))
+
+
+def _gain(draft: Draft, old: Stage, new: Stage) -> float | None:
+    before, after = draft.probe.cost(old), draft.probe.cost(new)
+    return before / after if before and after else None

@@ -1,0 +1,60 @@
+"""Read the pipeline without TensorFlow's tuner, with each AUTOTUNE stage as parallel as the tuner could make it.
+
+The tuner times every row at every stage. Its thread can also miss the end of an epoch, and the loop then waits for
+its next round, which is up to as long again as the epoch took. Safe where the whole pipeline may run ahead. It pays
+only if we can do what else goes with the tuner: parallel maps, a last prefetch, and a bound on memory.
+"""
+
+from __future__ import annotations
+
+import os
+
+import tensorflow as tf
+
+from stepsight.data.draft import Draft
+from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises
+from stepsight.data.rewrites import parallel_maps
+from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.untuned import UntunedDataset
+
+MOST_CALLS = 256
+
+
+def rewrite(draft: Draft) -> None:
+    if not _can_stand_in(draft):
+        return
+    implicit = [stage for stage in draft.root.walk() if _is_left_to_tensorflow(draft, stage)]
+    if any(stage.sealed or not draft.is_open(stage) or parallel_maps.obstacle(draft, stage) for stage in implicit):
+        return
+    sizes = [draft.sizer.row_bytes(stage) for stage in draft.root.walk() if stage.is_parallel or stage in implicit]
+    known = [size for size in sizes if size is not None]
+    calls = min(MOST_CALLS, int(parallel_maps.IN_FLIGHT_BYTES // max(known, default=1)))
+    if len(known) < len(sizes) or calls < min(MOST_CALLS, os.cpu_count() or 1):
+        return
+    for stage in draft.each(lambda stage: _is_left_to_tensorflow(draft, stage)):
+        draft.replace(stage, parallel_maps.autotuned(stage).stage)
+    why = "the tuner times each row at each stage, and can stall the end of an epoch; AUTOTUNE stages use every core"
+    draft.accept("no-tuner", draft.root, "read it without TensorFlow's tuner", why)
+    plain = (
+        "options = tf.data.Options()",
+        "options.autotune.enabled = False",
+        f"options.autotune.initial_parallelism = {calls}  # for AUTOTUNE, if there are as many cores",
+        "{ds} = {ds}.with_options(options)",
+    )
+    draft.root = Stage(kind="Restructure", label="restructure", spec=draft.root.spec, inputs=(draft.root,), plain=plain,
+                       recipe=lambda rows: UntunedDataset(rows, calls))  # fmt: skip
+
+
+def _can_stand_in(draft: Draft) -> bool:
+    last = draft.root
+    while last.kind in PASSING and last.kind != "Prefetch":
+        last = last.input
+    has_own_tuning = draft.flow.dataset(draft.root).options().autotune != tf.data.Options().autotune
+    is_opaque = any(stage.kind in ("Unknown", "IgnoreErrors") for stage in draft.root.walk())
+    if last.kind != "Prefetch" or has_own_tuning or is_opaque or draft.terms.checkpointable:
+        return False
+    return draft.obstacle_to_running_ahead(draft.root) is None
+
+
+def _is_left_to_tensorflow(draft: Draft, stage: Stage) -> bool:
+    return stage.layout == "Map" and does_work(stage) and tensorflow_parallelises(draft.root, stage)

@@ -1,0 +1,100 @@
+"""Reading without TensorFlow's tuner keeps the data, the options and the parallelism."""
+
+import threading
+
+import pytest
+import tensorflow as tf
+from data.helpers import Dataset, calling, checked_plan, epochs, rewrites, values
+
+from stepsight import data
+from stepsight.tfgraph import describe, reading
+from stepsight.tfgraph.untuned import UntunedDataset
+
+pytestmark = pytest.mark.usefixtures("eager")
+
+
+def shuffled():
+    return Dataset.range(40).map(lambda x: tf.range(x % 3)).shuffle(40, seed=1).padded_batch(4)
+
+
+def with_options(build, change):
+    options = tf.data.Options()
+    change(options)
+    return lambda: build().with_options(options)
+
+
+def tuner_runs(dataset):
+    rows = iter(dataset)
+    next(rows)
+    return bool(tf.raw_ops.IteratorGetModelProto(iterator=rows._iterator_resource).numpy())
+
+
+def test_only_reading_it_directly_goes_without_the_tuner():
+    plan = checked_plan(shuffled)
+    assert "no-tuner" in rewrites(plan)
+    fast = plan.apply()
+    assert tuner_runs(fast.map(lambda x: x + 1))
+    with pytest.raises(tf.errors.NotFoundError):
+        tuner_runs(fast)
+
+
+def test_epochs_follow_each_other_however_they_are_read():
+    fast = data.optimize(shuffled())
+    first = tf.function(lambda: next(iter(fast)))
+    expected = shuffled()
+    assert values(fast) == values(expected)
+    assert values(fast.take(-1)) == values(expected)
+    assert first().numpy().tolist() == values(expected)[0]
+    assert epochs(fast) == epochs(expected)
+
+
+def test_a_map_that_tensorflow_would_have_parallelised_stays_parallel():
+    def build():
+        return Dataset.range(8).map(lambda x: tf.exp(tf.cast(tf.range(x), tf.float32)))
+
+    plan = checked_plan(build, epochs=1)
+    assert "no-tuner" in rewrites(plan)
+    assert [stage.is_parallel for stage in reading.read(plan.apply()).walk() if stage.kind == "Map"] == [True]
+
+
+def test_autotune_goes_beyond_tensorflows_first_guess_of_sixteen():
+    together = threading.Barrier(24, timeout=20)
+
+    def wait(x):
+        together.wait()
+        return x
+
+    def build():
+        return Dataset.range(24).map(calling(wait), num_parallel_calls=tf.data.AUTOTUNE)
+
+    roomy = with_options(build, lambda options: setattr(options.threading, "private_threadpool_size", 32))()
+    assert values(UntunedDataset(roomy, 24)) == list(range(24))
+
+
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [
+        (with_options(shuffled, lambda options: setattr(options.autotune, "ram_budget", 2**30)), {}),
+        (with_options(shuffled, lambda options: setattr(options.autotune, "enabled", True)), {}),
+        (lambda: shuffled().ignore_errors().prefetch(1), {}),
+        (lambda: Dataset.range(9).map(calling(lambda x: x)).prefetch(1), {}),
+        (lambda: Dataset.range(9).map(lambda x: x + 1).shuffle(9, seed=1), {}),
+        (shuffled, {"checkpointable": True}),
+    ],
+    ids=["own-budget", "asked-for", "ignore_errors", "impure", "no-last-prefetch", "checkpointable"],
+)
+def test_the_tuner_stays(build, options):
+    assert "no-tuner" not in rewrites(checked_plan(build, **options))
+
+
+def test_the_tuner_stays_for_rows_too_large_to_hold_one_for_each_core():
+    huge = Dataset.range(2).map(lambda x: tf.fill([2**26], x), tf.data.AUTOTUNE).prefetch(1)
+    assert "no-tuner" not in rewrites(data.plan(huge, epochs=1))
+
+
+def test_it_can_be_described_and_optimised_again():
+    fast = data.optimize(shuffled())
+    assert describe.stages_of(fast)[-1].kind == "Prefetch"
+    again = data.plan(fast)
+    assert not again.notes
+    assert epochs(again.apply()) == epochs(shuffled())
