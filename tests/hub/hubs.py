@@ -59,11 +59,11 @@ class Space:
 
     def __init__(self, hub: "RunningHub", name: str | None = None) -> None:
         self.hub, self.name = hub, name or f"space{next(_numbers)}"
-        self.path, self.folder = f"workspaces/{self.name}", hub.root / self.name
+        self.path, (self.folder, uri) = f"workspaces/{self.name}", hub.new_storage(self.name)
         self.instances = f"{self.path}/instances"
         write(self.folder / "exp/train", scalars(range(10)))
         hub.admin.do("POST", "workspaces", {"name": self.name})
-        hub.admin.do("POST", f"{self.path}/datasets", {"name": "logs", "uri": self.folder.as_uri()})
+        hub.admin.do("POST", f"{self.path}/datasets", {"name": "logs", "uri": uri})
 
     def member(self, role: str, name: str | None = None, password: str | None = None) -> Caller:
         user = self.hub.user(name, password)
@@ -96,7 +96,10 @@ class Space:
         return self.hub.admin.do("PATCH", f"{self.instances}/{name}", fields)
 
     def wait(self, name: str, status: str) -> Any:
-        eventually(lambda: self.state(name)["status"], status, 60)
+        try:
+            eventually(lambda: self.state(name)["status"], status, 60)
+        except AssertionError:
+            raise AssertionError(f"It never was {status}: {self.state(name)}") from None
         return self.state(name)
 
     def runs(self, name: str = "board") -> list[str]:
@@ -135,6 +138,10 @@ class RunningHub:
             self.stop()
         self.http.close()
         assert failure or not self.process or "Traceback" not in self.stderr, self.stderr
+
+    def new_storage(self, workspace: str) -> tuple[Path, str]:
+        """A folder for its logs, and how the hub is told of it."""
+        return self.root / workspace, (self.root / workspace).as_uri()
 
     def replica(self) -> "RunningHub":
         """Another hub with the same variables, key, config and mount root, not yet started."""
@@ -220,11 +227,13 @@ class RunningHub:
 
 
 def processes_of(instance: dict[str, Any]) -> list[psutil.Process]:
-    """Found by the instance's random id in their launch file's path, so orphans count too. The board comes last."""
+    """Found by the instance's random id in their launch file's path or their pod's name. The board comes last."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if (words := process.cmdline()) and f"/{instance['id']}-" in words[-1]:
+            if not (words := process.cmdline()) or not words[-1].endswith("launch.json"):
+                continue
+            if f"{instance['id']}-" in (process.environ().get("HOSTNAME", "") if "/etc/" in words[-1] else words[-1]):
                 found.append((-len(words), process.pid, process))
     return [process for *_, process in sorted(found)]
 

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,16 +14,12 @@ from board.launching import eventually
 from hub.hubs import boards_of, processes_of
 from runs.events import scalars, write
 
-from stepsight.hub import data_folder
 from stepsight.hub.backends import process
 from stepsight.hub.backends.base import Key, Launch
 from stepsight.hub.backends.cgroups import Cgroups, Parent, own_groups
 from stepsight.hub.backends.local import LocalBackend
-from stepsight.hub.config import Config, Local
-from stepsight.hub.reconciler import Reconciler
+from stepsight.hub.config import Local
 from stepsight.hub.sources import Bucket, Folder
-from stepsight.hub.state import Hub
-from stepsight.hub.tables import Fact
 from stepsight.hub.words import Size
 from stepsight.model.errors import StepsightError
 
@@ -188,16 +183,3 @@ def test_version_2_groups_get_the_kernels_file_names(tmp_path):
         "cpu.max": "150000 100000",
         "memory.max": str(2 << 30),
     }
-
-
-def test_only_the_leases_holder_acts(bench):
-    local = bench()
-    with data_folder.opened(local.data) as (database, vault):
-        first, second = (Reconciler(Hub(Config(), local.data, database, vault, local.backend), name) for name in "ab")
-        first.reconcile()
-        local.backend.start(replace(local.launch, size=Size.of(1, 1)))  # One that the database does not want.
-        second.reconcile()
-        eventually(lambda: local.seen.phase, "running")
-        with database.write() as session:
-            session.get(Fact, "reconciler").until = time.time() - 1
-        eventually(lambda: second.reconcile() or local.backend.observe(), {})

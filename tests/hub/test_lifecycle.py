@@ -1,10 +1,15 @@
+"""The contract that every backend keeps. Here it runs on local boards, and in test_kubernetes.py on pods."""
+
 import shutil
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from board.launching import eventually
 from hub.hubs import boards_of, processes_of
 from runs.events import scalars, write
+
+pytestmark = pytest.mark.both_databases
 
 
 def soon(seconds):
@@ -73,11 +78,15 @@ def test_only_a_change_of_substance_restarts_it(space):
 
 def test_a_dataset_that_is_deleted_and_written_anew_is_followed(space):
     instance = space.run()
-    assert space.runs() == ["train"]
+
+    def runs():
+        return space.hub.admin.send("GET", f"{instance['url']}data/runs").text
+
+    assert runs() == '["train"]'
     shutil.rmtree(space.folder)
-    eventually(space.runs, [])
+    eventually(runs, "[]")
     write(space.folder / "exp/again", scalars(range(2)))
-    eventually(lambda: space.hub.admin.send("GET", f"{instance['url']}data/runs").text, '["again"]')
+    eventually(runs, '["again"]')
 
 
 def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):

@@ -3,20 +3,26 @@
 import sys
 from pathlib import Path
 
+from stepsight.board.pod import look_after_mounts
 from stepsight.board.server import serve
 from stepsight.board.settings import read_launch_file
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
+from stepsight.storage.store import StoreError, StoreRefusedError
 
 
 def main() -> None:
     try:
         if len(sys.argv) != 2:
             raise StepsightError("Usage: python -m stepsight.board LAUNCH_FILE")
-        serve(read_launch_file(Path(sys.argv[1])))
+        settings = read_launch_file(Path(sys.argv[1]))
+        if settings.in_pod:
+            look_after_mounts(settings.mounts)
+        serve(settings)
     except StepsightError as error:
         print(f"stepsight: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        # The hub tries again after any status but 2.
+        sys.exit(1 if isinstance(error, StoreError) and not isinstance(error, StoreRefusedError) else 2)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ PAGE_POLICY = (
 )
 # Anything else may hold bytes from a log, such as an SVG with a script, and someone may open it in a tab of its own.
 DATA_POLICY = "default-src 'none'; sandbox"
+PROBE_PATH = "/_alive"
 HEADERS = {
     "Content-Security-Policy": DATA_POLICY,
     "X-Content-Type-Options": "nosniff",
@@ -30,7 +31,7 @@ HEADERS = {
 class Guard:
     def __init__(self, app: ASGIApp, settings: Settings, *, on_loopback: bool) -> None:
         self._app, self._secret, self._prefix = app, settings.secret, settings.prefix
-        self._on_loopback = on_loopback
+        self._on_loopback, self._in_pod = on_loopback, settings.in_pod
         self._hosts = {_host_name(name) for name in (settings.host or "localhost", *settings.allowed_hosts)}
         # Browsers share cookies between ports, so boards with different tokens need different names.
         self._cookie = "stepsight-" + hashlib.sha256((settings.secret or "").encode()).hexdigest()[:6]
@@ -66,6 +67,8 @@ class Guard:
     def _check_token(self, request: Request) -> Response | None:
         if self._secret is None:
             return None
+        if self._in_pod and request.scope["path"] == PROBE_PATH:
+            return Response(status_code=204)  # A probe's headers stand in the pod's spec, so it carries no secret.
         if request.scope["path"] == f"{self._prefix}/" and self._is_secret(request.query_params.get("token", "")):
             # Moving it to a cookie keeps it out of the links that people share.
             others = [(name, value) for name, value in request.query_params.multi_items() if name != "token"]

@@ -42,6 +42,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     end_with_stdin: bool = False
     """For a launcher that holds the other end of a pipe: however it dies, the board does not outlive it."""
 
+    in_pod: bool = False
+    """It then answers the kubelet's probes, and ends by itself where a launcher would have looked at its mounts."""
+
     def __post_init__(self) -> None:
         if not self.mounts:
             raise StepsightError("There is no log folder to show.")

@@ -13,6 +13,7 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, IPvAnyNetwork, ValidationError, model_validator
 
+from stepsight.hub.backends.kubernetes.settings import Kubernetes
 from stepsight.hub.errors import HubError, explain_invalid, listed
 from stepsight.hub.words import Gibibytes, Line, Name, Origin, Role, Size, Strict, UserName, Vcpus, shaped
 from stepsight.model.errors import StepsightError
@@ -151,6 +152,7 @@ class Config(Strict):
     endpoints: list[Endpoint] = []
     networks: Annotated[list[Network], Distinct] = []
     local: Local = Local()
+    kubernetes: Kubernetes | None = None
     oidc: Oidc | None = None
 
     @model_validator(mode="after")
@@ -163,6 +165,11 @@ class Config(Strict):
                     raise ValueError(
                         f"{key}[{index}].region: {item.region!r} is not among the regions, {listed(known)}"
                     )
+        clusters = [cluster.region for cluster in self.kubernetes.clusters] if self.kubernetes else []
+        for index, region in enumerate(clusters):
+            if region not in known or region in clusters[:index]:
+                problem = "is given twice" if region in known else f"is not among the regions, {listed(known)}"
+                raise ValueError(f"kubernetes.clusters[{index}].region: {region!r} {problem}")
         urls = [endpoint.url for endpoint in self.endpoints]
         for index, url in enumerate(urls):
             if url in urls[:index]:

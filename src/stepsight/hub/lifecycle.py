@@ -93,14 +93,14 @@ class Deadline(NamedTuple):
     reason: str
 
 
-def next_deadline(instance: Instance) -> Deadline | None:
+def next_deadline(instance: Instance, *, use_is_known: bool = True) -> Deadline | None:
     """When auto-stop will strike, as things stand."""
     deadlines = []
     if instance.stop_at is not None:
         deadlines.append(Deadline(instance.stop_at, "Auto-stopped at the time set."))
     if instance.started_at is not None and (seconds := instance.stop_after_s):
         deadlines.append(Deadline(instance.started_at + seconds, f"Auto-stopped after running for {spoken(seconds)}."))
-    if instance.started_at is not None and (seconds := instance.stop_idle_s):
+    if use_is_known and instance.started_at is not None and (seconds := instance.stop_idle_s):
         used_at = max(instance.started_at, instance.active_at or 0)
         deadlines.append(Deadline(used_at + seconds, f"Auto-stopped after being idle for {spoken(seconds)}."))
     return min(deadlines, default=None) if instance.status in ("queued", *WANTED) else None

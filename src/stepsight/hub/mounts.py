@@ -13,12 +13,14 @@ from urllib.parse import unquote, urlsplit
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from stepsight.hub.backends.kubernetes.settings import OBJECT_NAME
 from stepsight.hub.config import Config, Endpoint, SecurityGroup, pick
 from stepsight.hub.errors import HubError, listed
-from stepsight.hub.sources import Bucket, Folder, Source, absolute_path, joined, relative_path
+from stepsight.hub.sources import Bucket, Claim, Folder, Source, absolute_path, joined, relative_path
 from stepsight.hub.state import Hub
 from stepsight.hub.tables import Dataset, Instance, InstanceMount, Job, Located
 
+LOCATIONS = "file:///folder, pvc://claim/folder, s3://bucket/prefix or oss://bucket/prefix"
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # obstore consults these only when it is given no keys.
 ROLE_VARIABLES = ("AWS_WEB_IDENTITY_", "AWS_ROLE_", "AWS_CONTAINER_")
@@ -40,9 +42,13 @@ def clean_uri(uri: str) -> str:
     if separator and scheme == "file":
         # As Path.as_uri() spells it, or as a person does.
         return "file://" + absolute_path(_unquoted(rest.removeprefix("localhost")), "The folder")
-    if not separator or scheme not in ("s3", "oss"):
-        raise HubError("A location must look like file:///folder, s3://bucket/prefix or oss://bucket/prefix.")
+    if not separator or scheme not in ("pvc", "s3", "oss"):
+        raise HubError(f"A location must look like {LOCATIONS}.")
     bucket, _, prefix = rest.partition("/")
+    if scheme == "pvc":
+        if not re.fullmatch(OBJECT_NAME, bucket):
+            raise HubError("That is not a volume claim's name, which has lower-case letters, digits, dashes and dots.")
+        return joined(f"pvc://{bucket}", relative_path(prefix.lstrip("/"), "The sub-path"))
     # OSS puts the bucket into the host name.
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{1,62}" if scheme == "oss" else r"[A-Za-z0-9][\w.-]{1,254}", bucket, re.A):
         raise HubError(f"That is not a bucket's name. Expected {scheme}://bucket/prefix, with no keys in it.")
@@ -56,8 +62,9 @@ def _unquoted(path: str) -> str:
     return plain
 
 
-def is_folder(uri: str | None) -> bool:
-    return (uri or "").startswith("file://")
+def is_volume(uri: str | None) -> bool:
+    """A folder or a volume claim, as opposed to a bucket."""
+    return (uri or "").startswith(("file://", "pvc://"))
 
 
 def allowed_endpoint(config: Config, url: str | None) -> Endpoint:
@@ -72,7 +79,9 @@ def allowed_endpoint(config: Config, url: str | None) -> Endpoint:
     raise HubError(f"{problem}. Choose from: {listed(endpoint.url for endpoint in config.endpoints)}.")
 
 
-def check_identity(endpoint: Endpoint, place: Located) -> None:
+def check_identity(config: Config, endpoint: Endpoint, place: Located) -> None:
+    if place.sealed_keys is None and config.kubernetes:
+        raise HubError(f"Give credentials for {place.uri}: a pod is never given the hub's own identity.")
     if place.sealed_keys is None and not endpoint.hub_identity:
         raise HubError(
             f"Give credentials for {place.uri}: an admin has not allowed the hub's own identity at {endpoint.url}."
@@ -85,6 +94,10 @@ def find_dataset(session: Session, workspace_id: str, name: str) -> Dataset:
     raise HubError(f"There is no dataset {name!r} in this workspace. Register it first.")
 
 
+def reachable_mounts(job: Job) -> list[dict[str, Any]]:
+    return [mount for mount in job.mounts if "obstacle" not in mount]
+
+
 def job_mount_at(job: Job, log_path: str) -> tuple[dict[str, Any], str]:
     """The innermost of the job's mounts that holds the path, and the path within that mount's source."""
     path = PurePosixPath(log_path)
@@ -92,13 +105,25 @@ def job_mount_at(job: Job, log_path: str) -> tuple[dict[str, Any], str]:
     if not holding:
         raise HubError(
             f"The log path {log_path} is in none of the mounts of {job.id}, so its files are out of the hub's reach. "
-            f"The job's mounts: {listed(mount['path'] for mount in job.mounts)}."
+            f"The job's mounts: {listed(mount['path'] for mount in reachable_mounts(job))}."
         )
     mount = max(holding, key=lambda mount: len(mount["path"]))
+    if obstacle := mount.get("obstacle"):
+        raise HubError(f"The log path {log_path} is out of the hub's reach: it lies in {obstacle}.")
     return mount, joined(mount["sub_path"], *path.relative_to(mount["path"]).parts)
 
 
-def folder_source(hub: Hub, workspace: str, uri: str, path: str = "", name: str = "") -> Folder:
+def volume_source(hub: Hub, workspace: str, uri: str, path: str = "", name: str = "") -> Folder | Claim:
+    if uri.startswith("pvc://"):
+        if not hub.config.kubernetes:
+            raise HubError(f"{uri} is a volume claim, and this hub does not run its dashboards on Kubernetes.")
+        claim, _, sub_path = uri.removeprefix("pvc://").partition("/")
+        return Claim(name, claim, sub_path, path)
+    if hub.config.kubernetes:
+        raise HubError(
+            f"This hub runs its dashboards on Kubernetes, where no pod can see {uri}. "
+            "Name a volume claim, as pvc://CLAIM/FOLDER, or a bucket."
+        )
     return Folder(name, uri.removeprefix("file://"), path, hub.config.roots_of(workspace), hub.data_dir)
 
 
@@ -130,15 +155,15 @@ def _source(hub: Hub, instance: Instance, workspace: str, mount: InstanceMount, 
             f"The dataset {mount.dataset.name!r} lives in the network {mount.dataset.network!r}. "
             "To mount it, use pay-as-you-go resources and choose that network."
         )
-    if is_folder(place.uri):
-        return folder_source(hub, workspace, str(place.uri), path, name)
+    if is_volume(place.uri):
+        return volume_source(hub, workspace, str(place.uri), path, name)
     endpoint = allowed_endpoint(hub.config, place.endpoint)
     if group is None and not endpoint.everyone:
         raise HubError(
             f"The endpoint {endpoint.url} can be reached only from a network. "
             "Use pay-as-you-go resources, and choose a network whose security group allows it."
         )
-    check_identity(endpoint, place)
+    check_identity(hub.config, endpoint, place)
     keys = hub.vault.unseal(place.sealed_keys) if place.sealed_keys else hub.ambient_keys
     return Bucket(name, joined(str(place.uri), path), {**keys, **_bucket_settings(place, endpoint)}, group)
 

@@ -15,7 +15,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from stepsight.hub import admission, audit, clock, lifecycle, metering, metrics
-from stepsight.hub.backends.base import LONGEST_LOG, Key, Launch, Observation, log_line
+from stepsight.hub.backends.base import LONGEST_LOG, Key, Launch, Observation, Overseer, Site, Trouble, log_line
 from stepsight.hub.config import Config
 from stepsight.hub.errors import HubError
 from stepsight.hub.lease import Lease
@@ -33,6 +33,8 @@ STOPS_WITHIN_S = 10
 MOST_CRASHES = 5
 STEADY_AFTER_S = 300.0
 LONGEST_START_S = 600
+# How a backend begins to say what a launch is held up by.
+WAITING = "Waiting for "
 
 logger = logging.getLogger("stepsight")
 
@@ -42,11 +44,19 @@ class _Pass:
     session: Session
     now: float
     boards: dict[Key, Observation]
+    troubles: dict[Site, Trouble]
     launches: list[Launch] = field(default_factory=list)
     keep: set[Key] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.alive = {key.instance_id for key, board in self.boards.items() if board.phase != "ended"}
+
+    def trouble_of(self, instance: Instance) -> Trouble | None:
+        return self.troubles.get(Site(instance.region, instance.workspace.name)) if self.troubles else None
+
+    def is_blind_to(self, instance: Instance) -> bool:
+        """Then a board that was not observed may be there all the same."""
+        return bool((trouble := self.trouble_of(instance)) and trouble.blind)
 
 
 class Reconciler:
@@ -57,10 +67,12 @@ class Reconciler:
         hub: Hub,
         lease: Lease,
         *,
+        overseer: Overseer | None = None,
         on_gain: Callable[[], None] = lambda: None,
         on_loss: Callable[[], None] = lambda: None,
     ) -> None:
         self._hub, self._lease, self._on_gain, self._on_loss = hub, lease, on_gain, on_loss
+        self._overseer = overseer
         self._leading = self._stopping = False
         self._checked: Config | None = None
         self._last_seen: dict[Key, Observation] = {}
@@ -112,11 +124,13 @@ class Reconciler:
     def _make_pass(self) -> bool:
         """False if another replica has had the lease meanwhile, and so whatever this one knows is out of date."""
         backend, config = self._hub.backend, self._hub.config
-        boards = backend.observe()
         with self._lease.writing() as session:
             if session is None:
                 return False
-            self._decide(work := _Pass(session, clock.now(), boards), config)
+            # In this order: a site that is not blind by now stays so, and is wholly in what is observed next.
+            troubles = self._overseer.attend(session, config) if self._overseer else {}
+            boards = backend.observe()
+            self._decide(work := _Pass(session, clock.now(), boards, troubles), config)
         self._checked, self._last_seen = config, boards
         acts = [partial(backend.stop, key) for key in boards.keys() - work.keep]
         for act in (*acts, *(partial(backend.start, launch) for launch in work.launches)):
@@ -133,9 +147,11 @@ class Reconciler:
         if config is not self._checked:
             self._apply_config(work, config, instances)
         for instance in instances:
-            if instance.status in WANTED and instance.launched_at is not None:
+            if is_blind := work.is_blind_to(instance):
+                _tell_trouble(work, instance)
+            elif instance.status in WANTED and instance.launched_at is not None:
                 self._follow(work, instance)
-            if (deadline := lifecycle.next_deadline(instance)) and deadline.at <= work.now:
+            if (deadline := lifecycle.next_deadline(instance, use_is_known=not is_blind)) and deadline.at <= work.now:
                 lifecycle.stop(session, instance, deadline.reason)
                 _record(work, instance, "auto_stop")
                 if instance.stop_at is not None and instance.stop_at <= work.now:
@@ -149,7 +165,10 @@ class Reconciler:
             if instance.status in WANTED and instance.launched_at is not None:
                 work.keep.add(Key(instance.id, instance.generation))
             elif (
-                instance.status == "starting" and instance.id not in work.alive and (instance.retry_at or 0) <= work.now
+                instance.status == "starting"
+                and instance.id not in work.alive
+                and (instance.retry_at or 0) <= work.now
+                and not work.is_blind_to(instance)
             ):
                 self._launch(work, instance)
         session.execute(update(Job).where(Job.state == "running", Job.lost_at < work.now).values(state="lost"))
@@ -183,11 +202,12 @@ class Reconciler:
         if board and board.log != (before.log if before else ""):
             instance.board_log = board.log
         if board is None:
-            lifecycle.relaunch(work.session, instance, "Starting again after the hub was restarted.")
+            cause = "since its pod is gone" if self._overseer else "after the hub was restarted"
+            lifecycle.relaunch(work.session, instance, f"Starting again {cause}.")
         elif board.phase == "ended":
             self._handle_end(work, instance, board)
         elif board.outdated:
-            lifecycle.relaunch(work.session, instance, "Restarting, since a mounted folder was replaced.")
+            lifecycle.relaunch(work.session, instance, board.outdated)
         elif board.phase == "running":
             if instance.status == "starting":
                 instance.status, instance.reason, instance.address = "running", None, board.address
@@ -200,14 +220,21 @@ class Reconciler:
                 instance.active_at = max(instance.active_at or 0, min(board.active_at, work.now))
             if work.now - (instance.launched_at or 0) > STEADY_AFTER_S:
                 instance.crashes = 0
+        elif instance.status == "running":
+            instance.warning = board.reason  # It answered the replica before, and has yet to answer this one.
         elif work.now - (instance.launched_at or 0) > LONGEST_START_S:
             _keep_log(instance, board.log)
             self._fail(work, instance, f"It did not start within {LONGEST_START_S // 60} minutes. {board.reason or ''}")
+        else:
+            _tell_wait(instance, board.reason)
 
     def _handle_end(self, work: _Pass, instance: Instance, board: Observation) -> None:
         _keep_log(instance, board.log)
-        instance.crashes += 1
-        if board.hopeless:
+        instance.crashes += not board.disrupted
+        if board.disrupted:
+            lifecycle.relaunch(work.session, instance, board.reason, retry_at=work.now + 1)
+            _record(work, instance, "restart_instance")
+        elif board.hopeless:
             self._fail(work, instance, str(board.reason))
         elif instance.crashes >= MOST_CRASHES:
             self._fail(work, instance, f"{board.reason} Gave up after {MOST_CRASHES} tries.")
@@ -218,11 +245,15 @@ class Reconciler:
             _record(work, instance, "restart_instance")
 
     def _finish_stopping(self, work: _Pass, instance: Instance) -> None:
-        if instance.id in work.alive:
+        trouble = work.trouble_of(instance)
+        # Where we have no access we could wait for ever. A pod that is there goes once access is back.
+        may_be_unseen = trouble and trouble.blind and not trouble.lasting and instance.generation > 0
+        if instance.id in work.alive or may_be_unseen:
+            instance.warning = (trouble and trouble.reason) or None
             return
         if board := work.boards.get(Key(instance.id, instance.generation)):
             _keep_log(instance, board.log)
-        instance.status = "stopped"
+        instance.status, instance.warning = "stopped", None
         if instance.name is None:
             work.session.delete(instance)
 
@@ -248,6 +279,9 @@ class Reconciler:
             size=instance.size,
             sources=sources,
             secret=hub.vault.board_secret(*key),
+            pool=instance.pool,
+            priority=instance.priority,
+            security_group=(instance.network, str(instance.security_group)) if instance.network else None,
         )
 
     def _fail(self, work: _Pass, instance: Instance, reason: str) -> None:
@@ -255,6 +289,19 @@ class Reconciler:
         if not instance.log.endswith(f"{reason}\n"):
             _keep_log(instance, log_line(reason))
         _record(work, instance, "fail_instance")
+
+
+def _tell_trouble(work: _Pass, instance: Instance) -> None:
+    reason = (trouble := work.trouble_of(instance)) and trouble.reason
+    if reason and instance.status == "starting":
+        _tell_wait(instance, reason)
+    elif reason and instance.status == "running":
+        instance.warning = reason
+
+
+def _tell_wait(instance: Instance, wait: str | None) -> None:
+    """After the reason why it is starting again, which would otherwise be gone before anyone had read it."""
+    instance.reason = f"{(instance.reason or '').partition(WAITING)[0].strip()} {wait or ''}".strip() or None
 
 
 def _keep_log(instance: Instance, text: str) -> None:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvicorn
 from prometheus_client import start_http_server
@@ -20,13 +21,18 @@ from stepsight.hub.api.offer import VERSION
 from stepsight.hub.app import build_app
 from stepsight.hub.backends.local import LocalBackend, end_boards_of
 from stepsight.hub.config import Config, load_config
+from stepsight.hub.database import Database
 from stepsight.hub.environment import take_secrets
 from stepsight.hub.errors import DatabaseDownError
 from stepsight.hub.lease import Lease
 from stepsight.hub.mounts import take_ambient_keys
 from stepsight.hub.reconciler import Reconciler
 from stepsight.hub.state import Hub
-from stepsight.model.errors import StepsightError
+from stepsight.hub.vault import Vault
+from stepsight.model.errors import StepsightError, import_extra
+
+if TYPE_CHECKING:
+    from stepsight.hub.backends.kubernetes.backend import KubernetesBackend
 
 MOST_OPEN_FILES = 65_536
 
@@ -53,6 +59,8 @@ class Flags:
 def serve(flags: Flags) -> None:
     logs.set_up(flags.log_format)
     config, secrets = flags.load_config(), take_secrets()
+    if config.kubernetes:
+        import_extra("lightkube", extra="kubernetes", needed_for="Running dashboards on Kubernetes")
     data_dir, changed = flags.data_dir.resolve(), threading.Event()
     _allow_more_open_files()
     # SIGTERM, too, should run the clean-up.
@@ -62,17 +70,25 @@ def serve(flags: Flags) -> None:
         listener = cleanup.enter_context(_listen(flags.host, flags.port))
         # The folder's lock admits one hub to an SQLite file, so each may take over its predecessor's lease at once.
         lease = Lease(database, replicas.name_of(data_dir) if secrets.database_url else "local")
-        if secrets.database_url:
+        if secrets.database_url and not config.kubernetes:
             replicas.refuse_if_boards_are_elsewhere(database)
-        backend = LocalBackend(config.local, data_dir, changed.set)
-        # Run early by a shutdown, and in reverse: stop reconciling, end the boards, let the next replica in.
+        backend = (
+            _on_kubernetes(config, database, vault, lease, changed)
+            if config.kubernetes
+            else LocalBackend(config.local, data_dir, changed.set)
+        )
+        # Run early by a shutdown, and in reverse: stop reconciling, end local boards, let the next replica in.
         stepping_down = cleanup.enter_context(contextlib.ExitStack())
         stepping_down.callback(_release, lease)
         stepping_down.callback(backend.close)
         hub = Hub(config, data_dir, database, vault, backend, take_ambient_keys(), changed, secrets)
         accounts.ensure_admin(database, secrets.admin_token, secrets.admin_password, _announce_secret)
         _apply_groups(hub)
-        reconciler = Reconciler(hub, lease, on_gain=lambda: _end_rivals_boards(lease), on_loss=lambda: _end_boards(hub))
+        reconciler = (
+            Reconciler(hub, lease, on_gain=lambda: _end_rivals_boards(lease), on_loss=lambda: _end_boards(hub))
+            if isinstance(backend, LocalBackend)
+            else Reconciler(hub, lease, overseer=backend, on_loss=backend.resign)
+        )
         app = build_app(hub, monitoring.Probes(hub, reconciler))
         _offer_metrics(hub, lease, flags)
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=_reload, args=(hub, flags)).start())
@@ -84,6 +100,14 @@ def serve(flags: Flags) -> None:
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         _announce(hub, listener)
         server.run([listener])
+
+
+def _on_kubernetes(
+    config: Config, database: Database, vault: Vault, lease: Lease, changed: threading.Event
+) -> "KubernetesBackend":
+    from stepsight.hub.backends.kubernetes.backend import KubernetesBackend
+
+    return KubernetesBackend(config, database, vault, changed.set, lambda: lease.held)
 
 
 class _Server(uvicorn.Server):
@@ -134,6 +158,8 @@ def _allow_more_open_files() -> None:
 def _reload(hub: Hub, flags: Flags) -> None:
     try:
         config = flags.load_config()
+        if _clusters(config) != _clusters(hub.config):
+            raise StepsightError("A change to kubernetes, or to its regions, needs a restart.")
         with hub.database.write() as session:
             audit.record(session, "reload_config", "")
             roles.apply_groups_of_all(session, config.oidc)
@@ -143,6 +169,10 @@ def _reload(hub: Hub, flags: Flags) -> None:
     hub.changed.set()
     late = [key for key in ("local", "trusted_proxies") if getattr(config, key) != getattr(before, key)]
     return logger.info("Read the config again.%s", "".join(f" The change to {key} needs a restart." for key in late))
+
+
+def _clusters(config: Config) -> object:
+    return config.kubernetes and (config.kubernetes, {region.name for region in config.regions})
 
 
 def _apply_groups(hub: Hub) -> None:
@@ -188,7 +218,7 @@ def _announce(hub: Hub, listener: socket.socket) -> None:
     address = ipaddress.ip_address(host)
     if not address.is_loopback and not (hub.config.public_url or "").startswith("https:"):
         logger.warning("Other machines can connect, and passwords travel unencrypted. Put an HTTPS proxy in front.")
-    if not hub.config.mount_roots and not hub.config.endpoints:
+    if not (hub.config.mount_roots or hub.config.endpoints or hub.config.kubernetes):
         logger.warning("Nothing can be mounted yet. Add --mount-root DIR or --allow-endpoint URL.")
     name = socket.gethostname() if address.is_unspecified else f"[{host}]" if address.version == 6 else host
     print(f"Stepsight hub {VERSION} at http://{name}:{port}/ (Press CTRL+C to quit)", flush=True)

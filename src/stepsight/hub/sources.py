@@ -91,7 +91,21 @@ class Bucket:
                 )
 
 
-Source = Folder | Bucket
+@dataclass(frozen=True)
+class Claim:
+    """A folder on a persistent volume claim, in the workspace's namespace."""
+
+    name: str
+    claim: str
+    sub_path: str
+    """The dataset's folder, which is all of the volume that a pod is given."""
+    path: str
+
+    def check(self) -> None:
+        """Only a pod can look into a volume."""
+
+
+Source = Folder | Bucket | Claim
 
 
 def _real(path: str) -> Path:

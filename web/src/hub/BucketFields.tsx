@@ -24,7 +24,9 @@ export function BucketFields({ offer, ...bound }: Bound<Draft> & { offer: Offer 
   const [draft, bind] = [bound.value, within(bound)];
   if (!offer.endpoints.length)
     return <Banner level="info">An admin has allowed no object store on this hub. Ask for your endpoint.</Banner>;
-  const hasIdentity = offer.endpoints.some(({ url, hub_identity }) => url === draft.endpoint && hub_identity);
+  const hasIdentity =
+    offer.backend === "local" &&
+    offer.endpoints.some(({ url, hub_identity }) => url === draft.endpoint && hub_identity);
   const placeholder = draft.hasKeys ? "Unchanged" : hasIdentity ? "The hub's own identity" : "";
   const required = !placeholder || Boolean(draft.key || draft.secret);
   return (

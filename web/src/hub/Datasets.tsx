@@ -14,7 +14,7 @@ export function DatasetsPage({ workspace }: { workspace: Workspace }) {
     <>
       <Heading
         title="Datasets"
-        about="Folders and bucket prefixes that hold logs, registered once for the whole workspace."
+        about={`${offer?.backend === "kubernetes" ? "Volume claims" : "Folders"} and bucket prefixes that hold logs, registered once for the whole workspace.`}
       >
         {offer && workspace.role !== "viewer" && (
           <Button kind="primary" onClick={() => open(<DatasetDialog workspace={workspace.name} offer={offer} />)}>
@@ -42,11 +42,13 @@ export function DatasetsPage({ workspace }: { workspace: Workspace }) {
 }
 
 function DatasetDialog({ workspace, offer }: { workspace: string; offer: Offer }) {
-  const blank = { name: "", description: "", folder: "", network: "", bucket: bucketDraft(offer) };
+  const blank = { name: "", description: "", folder: "", claim: "", network: "", bucket: bucketDraft(offer) };
   const [draft, bind] = useDraft({ ...blank, kind: "folder" as "folder" | "bucket" });
   const roots = offer.mount_roots.map((root) => root.replaceAll("{workspace}", workspace));
+  const onKubernetes = offer.backend === "kubernetes";
   const register = async () => {
-    const place = draft.kind === "folder" ? { uri: draft.folder.trim() } : bucketRequest(draft.bucket);
+    const uri = onKubernetes ? `pvc://${draft.claim.trim()}/${draft.folder.trim()}` : draft.folder.trim();
+    const place = draft.kind === "folder" ? { uri } : bucketRequest(draft.bucket);
     const { name, description, network } = draft;
     await call("POST", pathOf("workspaces", workspace, "datasets"), {
       name,
@@ -60,10 +62,24 @@ function DatasetDialog({ workspace, offer }: { workspace: string; offer: Offer }
     <FormDialog title="Register dataset" action="Register" onSubmit={register}>
       <Input label="Name" {...NAME_RULE} autofocus {...bind("name")} />
       <div class="form-line">
-        <Switch label="Kind" choices={{ folder: "Folder", bucket: "Bucket" }} {...bind("kind")} />
+        <Switch
+          label="Kind"
+          choices={{ folder: onKubernetes ? "Volume claim" : "Folder", bucket: "Bucket" }}
+          {...bind("kind")}
+        />
       </div>
       {draft.kind === "bucket" ? (
         <BucketFields offer={offer} {...bind("bucket")} />
+      ) : onKubernetes ? (
+        <div class="form-row">
+          <Input label="Claim" required hint="In this workspace's namespace." {...bind("claim")} />
+          <Input
+            label="Folder in it"
+            placeholder="All of it"
+            hint="Dashboards see nothing outside it."
+            {...bind("folder")}
+          />
+        </div>
       ) : (
         <Input
           label="Folder on the hub's machine"

@@ -5,7 +5,7 @@ import { call, pathOf, useFetched } from "./api";
 import { confirm } from "./forms";
 import { InstanceTable, NewInstanceLink } from "./InstanceTable";
 import { filter, filters, go, link } from "./route";
-import type { Job, Workspace } from "./types";
+import type { Job, Offer, Workspace } from "./types";
 import { Badge, Facts, FilterSelect, Heading, named, PagedTable, Panel, Shown, Table, when } from "./widgets";
 
 const STATES = ["pending", "running", "succeeded", "failed", "cancelled", "lost"];
@@ -22,7 +22,10 @@ const quoted = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${wor
 
 export function JobsPage({ workspace }: { workspace: Workspace }) {
   const query = filters("search", "state");
-  const howTo = (
+  const onKubernetes = useFetched<Offer>("info").data?.backend === "kubernetes";
+  const howTo = onKubernetes ? (
+    "There are no jobs yet. Each Job in this workspace's namespace will show up here."
+  ) : (
     <>
       <p>There are no jobs yet. To record one, start your training like this:</p>
       <pre class="plain-text">{`stepsight hub login ${location.origin}\nstepsight hub job run -w ${workspace.name} -- python train.py`}</pre>
@@ -30,7 +33,14 @@ export function JobsPage({ workspace }: { workspace: Workspace }) {
   );
   return (
     <>
-      <Heading title="Jobs" about="Training that was run on your own machines, and recorded here." />
+      <Heading
+        title="Jobs"
+        about={
+          onKubernetes
+            ? "The Jobs in this workspace's namespace, and training that was recorded here."
+            : "Training that was run on your own machines, and recorded here."
+        }
+      />
       <div class="filters">
         <SearchBox state={filter("search")} label="Search by name or id" shortcut="/" />
         <FilterSelect name="state" label="State" choices={named(STATES)} />
@@ -74,7 +84,13 @@ export function JobPage({ workspace, id }: { workspace: Workspace; id: string })
             )}
           </Heading>
           {job.dashboards_off && <Banner level="warning">{job.dashboards_off}</Banner>}
-          {job.state === "lost" && <Banner level="warning">The machine that runs it has stopped reporting.</Banner>}
+          {job.state === "lost" && (
+            <Banner level="warning">
+              {job.from_cluster
+                ? "It left the cluster before it was seen to end."
+                : "The machine that runs it has stopped reporting."}
+            </Banner>
+          )}
           <div class="side-by-side">
             <Panel title="Basic information">
               <Facts
@@ -82,7 +98,7 @@ export function JobPage({ workspace, id }: { workspace: Workspace; id: string })
                   Id: <code>{id}</code>,
                   Owner: job.owner,
                   Region: job.region,
-                  Host: job.host,
+                  [job.from_cluster ? "Kubernetes Job" : "Host"]: job.host,
                   Started: when(job.created_at),
                   "Ran for": lasted(job),
                   "Exit status": job.exit_code?.toString(),
@@ -93,7 +109,7 @@ export function JobPage({ workspace, id }: { workspace: Workspace; id: string })
             <Panel title="Mounts">
               <Table
                 rows={job.mounts}
-                empty="None, so the hub cannot reach this job's logs. Give job run a --mount."
+                empty={`None, so the hub cannot reach this job's logs. ${job.from_cluster ? "It must write them to a persistent volume claim." : "Give job run a --mount."}`}
                 columns={{
                   "In the job": (mount) => <code>{mount.path}</code>,
                   Source: ({ dataset, uri, sub_path }) => (

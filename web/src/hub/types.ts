@@ -11,12 +11,17 @@ export interface User {
   name: string;
   admin: boolean;
   disabled: boolean;
+  sso: boolean;
   created_at: string;
 }
 
 export interface Session {
   user: User;
   csrf_token: string;
+}
+
+export interface SignInWays {
+  sso: { label: string; url: string } | null;
 }
 
 export const ROLES = ["owner", "developer", "viewer"] as const;
@@ -35,6 +40,7 @@ export interface Amount {
 
 export interface Offer {
   version: string;
+  backend: "local" | "kubernetes";
   currency: string;
   mount_roots: string[];
   free: { largest: Amount; total: Amount; used: Amount };
@@ -70,6 +76,7 @@ export interface Job {
   owner: string;
   created_at: string;
   ended_at: string | null;
+  from_cluster: boolean;
   dashboards_off: string | null;
   can_manage: boolean;
 }

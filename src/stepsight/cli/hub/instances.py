@@ -75,8 +75,8 @@ def _follow(hub: Remote, state: Record, no_wait: bool) -> None:
     """Wait until it is no longer on its way, and say where it got to. A queue is not waited for."""
     told = None
     while not no_wait and state["status"] in ("starting", "stopping"):
-        if state["status"] == "starting" and state["reason"] not in (None, told):
-            tell(told := state["reason"])
+        if (news := state["reason" if state["status"] == "starting" else "warning"]) not in (None, told):
+            tell(told := news)
         time.sleep(POLL_S)
         state = hub.client.call("GET", *hub.workspace, "instances", state["name"])
     failed = state["status"] == "failed"

@@ -96,7 +96,7 @@ def remove_member(hub: Remote, user: str) -> None:
 
 @click.group()
 def dataset() -> None:
-    """Registered folders and bucket prefixes."""
+    """Registered folders, volume claims and bucket prefixes."""
 
 
 @dataset.command("list")
@@ -114,7 +114,7 @@ def list_datasets(hub: Remote) -> None:
 @DESCRIPTION
 @remote()
 def create_dataset(hub: Remote, location: str, access_key_id: str | None, **fields: Any) -> None:
-    """Register LOCATION, a folder on the hub's machine or an s3:// or oss:// prefix."""
+    """Register LOCATION: a folder on the hub's machine, an s3:// or oss:// prefix, or pvc://CLAIM/FOLDER."""
     body = given(uri=as_uri(location), credentials=credentials(access_key_id), **fields)
     created = hub.client.call("POST", *hub.workspace, "datasets", body=body)
     hub.say(created, f"Registered {created['uri']} as {created['name']}.")

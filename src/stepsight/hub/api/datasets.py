@@ -13,7 +13,7 @@ from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Page, Search, containing, moment, paged
 from stepsight.hub.config import pick
 from stepsight.hub.errors import ConflictError, HubError, listed
-from stepsight.hub.mounts import folder_source, is_folder
+from stepsight.hub.mounts import is_volume, volume_source
 from stepsight.hub.tables import Dataset, Instance, InstanceMount
 from stepsight.hub.words import Name, Strict, Text
 
@@ -58,8 +58,8 @@ def create_dataset(call: Call, body: NewDataset) -> DatasetView:
     locate(call, dataset, body)
     if body.network:
         pick(call.config.networks, body.network, "network")
-    if is_folder(dataset.uri):
-        folder_source(call.hub, call.workspace.name, str(dataset.uri)).check()
+    if is_volume(dataset.uri):
+        volume_source(call.hub, call.workspace.name, str(dataset.uri)).check()
     call.begin_writing()
     if call.session.scalar(select(Dataset.id).filter_by(workspace_id=call.workspace.id, name=body.name)):
         raise ConflictError(f"There is already a dataset {body.name!r} in {call.workspace.name}.")
@@ -80,7 +80,7 @@ def change_dataset(call: Call, body: DatasetChange) -> DatasetView:
     if body.description is not None:
         call.dataset.description = body.description
     if body.credentials:
-        if is_folder(call.dataset.uri):
+        if is_volume(call.dataset.uri):
             raise HubError("A folder takes no credentials.")
         call.dataset.sealed_keys = sealed(call, body.credentials)
     call.detail = ", ".join(sorted(body.model_fields_set))

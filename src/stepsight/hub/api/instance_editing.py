@@ -1,11 +1,10 @@
 """Writes what a request asks for into an instance's row."""
 
 import re
-import time
 
 from sqlalchemy import select
 
-from stepsight.hub import lifecycle
+from stepsight.hub import clock, lifecycle
 from stepsight.hub.api.instance_shapes import (
     AutoStop,
     DatasetMount,
@@ -20,7 +19,7 @@ from stepsight.hub.api.places import locate
 from stepsight.hub.api.routing import Call
 from stepsight.hub.config import pick
 from stepsight.hub.errors import HubError
-from stepsight.hub.mounts import find_dataset, is_folder, job_mount_at
+from stepsight.hub.mounts import find_dataset, is_volume, job_mount_at
 from stepsight.hub.sources import absolute_path, relative_path
 from stepsight.hub.tables import Instance, InstanceMount, Job
 from stepsight.hub.words import Size
@@ -45,7 +44,7 @@ def set_network(instance: Instance, choice: NetworkChoice | None) -> None:
 
 
 def set_auto_stop(instance: Instance, auto_stop: AutoStop | None) -> None:
-    auto_stop, now = auto_stop or AutoStop.model_validate({}), time.time()
+    auto_stop, now = auto_stop or AutoStop.model_validate({}), clock.now()
     if auto_stop.at and auto_stop.at.timestamp() <= now:
         raise HubError(f"The auto-stop time, {auto_stop.at.isoformat()}, has already passed.")
     instance.stop_at = auto_stop.at.timestamp() if auto_stop.at else None
@@ -91,8 +90,8 @@ def _row(call: Call, mount: Mount, earlier: tuple[InstanceMount, ...]) -> Instan
     if isinstance(mount, DatasetMount):
         row.dataset = find_dataset(call.session, call.workspace.id, mount.dataset)
     else:
-        if is_folder(mount.uri) or mount.uri.startswith("/"):
-            raise HubError("An object store's uri starts with s3:// or oss://. Register a folder as a dataset.")
+        if is_volume(mount.uri) or mount.uri.startswith("/"):
+            raise HubError("An object store's uri starts with s3:// or oss://. Register any other place as a dataset.")
         locate(call, row, mount, earlier)
     return row
 

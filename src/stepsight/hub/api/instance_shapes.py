@@ -1,12 +1,11 @@
 """An instance as requests give it and replies show it."""
 
-import time
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from stepsight.hub import lifecycle
+from stepsight.hub import clock, lifecycle
 from stepsight.hub.access import may_manage
 from stepsight.hub.api.places import Place
 from stepsight.hub.api.routing import Call
@@ -158,7 +157,7 @@ class InstanceView(BaseModel):
 def instance_view(call: Call, instance: Instance) -> InstanceView:
     mounts = [_mount_view(mount) for mount in instance.mounts]
     deadline = lifecycle.next_deadline(instance)
-    running_for = time.time() - instance.started_at if instance.status == "running" and instance.started_at else 0
+    running_for = clock.now() - instance.started_at if instance.status == "running" and instance.started_at else 0
     return InstanceView.model_validate(
         {
             **{key: getattr(instance, key) for key in COPIED},

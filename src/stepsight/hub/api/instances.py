@@ -20,7 +20,7 @@ from stepsight.hub.api.instance_shapes import (
 )
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Page, containing, paged
-from stepsight.hub.backends.base import Key
+from stepsight.hub.backends.base import Key, Site
 from stepsight.hub.errors import ConflictError
 from stepsight.hub.mounts import sources_of
 from stepsight.hub.tables import Dataset, Instance, InstanceMount, User
@@ -164,5 +164,9 @@ def delete_instance(call: Call) -> None:
 @routes.get(ONE + "/logs", Need.MEMBER)
 def get_instance_logs(call: Call) -> Logs:
     """The end of what its boards have printed, across restarts."""
-    board = call.hub.backend.observe().get(Key(call.instance.id, call.instance.generation))
-    return Logs(text=call.instance.log + (board.log if board and board.phase != "ended" else ""))
+    instance = call.instance
+    if instance.launched_at is None:
+        return Logs(text=instance.log)
+    earlier, copied = instance.log, instance.board_log
+    live = call.hub.backend.read_log(Key(instance.id, instance.generation), Site(instance.region, call.workspace.name))
+    return Logs(text=earlier + (copied if live is None else live))

@@ -1,6 +1,5 @@
-"""Training jobs. The hub only records them: whoever runs one reports on it."""
+"""Training jobs. The hub only records them: whoever runs one reports on it, or else its cluster does."""
 
-import time
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -8,24 +7,24 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import or_, select
 
+from stepsight.hub import clock
 from stepsight.hub.access import Need, may_manage
 from stepsight.hub.api.datasets import refuse_if_mounted
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Page, Search, Seconds, containing, moment, moment_or_none, paged
 from stepsight.hub.errors import ConflictError, HubError
-from stepsight.hub.mounts import clean_uri, find_dataset, folder_source, is_folder, job_obstacle
+from stepsight.hub.mounts import clean_uri, find_dataset, is_volume, job_obstacle, reachable_mounts, volume_source
 from stepsight.hub.sources import absolute_path, relative_path
 from stepsight.hub.tables import InstanceMount, Job
-from stepsight.hub.words import JobState, Line, Name, Strict
+from stepsight.hub.words import ENDED, JobState, Line, Name, Strict
 
 routes = RouteGroup("jobs")
 ALL = "/workspaces/{workspace}/jobs"
 ONE = ALL + "/{job}"
-ENDED = ("succeeded", "failed", "cancelled")
 
 
 class JobMount(Strict):
-    """What the job sees at `path`: a dataset, or a folder under a mount root."""
+    """What the job sees at `path`: a dataset, a folder under a mount root, or a volume claim."""
 
     path: Line
     dataset: Name | None = None
@@ -57,6 +56,7 @@ class JobView(BaseModel):
     host: str
     mounts: list[JobMount]
     owner: str
+    from_cluster: bool = Field(description="Whether it is a Job of Kubernetes, whose namespace and name are its host")
     created_at: datetime
     ended_at: datetime | None
     dashboards_off: str | None = Field(description="Why no instance can show this job, if none can")
@@ -103,6 +103,8 @@ def get_job(call: Call) -> JobView:
 @routes.patch(ONE, Need.CREATOR)
 def report_job(call: Call, body: JobReport) -> JobView:
     """Report a job's state. One that has ended stays so."""
+    if call.job.owner is None:
+        raise ConflictError(f"{call.job.id} is a Job of the cluster, which alone reports on it.")
     if call.job.state in ENDED and body.state != call.job.state:
         raise ConflictError(f"{call.job.id} has already ended, as {call.job.state}.")
     if body.state == call.job.state:
@@ -115,12 +117,16 @@ def report_job(call: Call, body: JobReport) -> JobView:
 @routes.delete(ONE, Need.CREATOR)
 def delete_job(call: Call) -> None:
     """Forget a job that no instance mounts."""
+    if call.job.owner is None and call.job.lost_at is None:
+        raise ConflictError(
+            f"{call.job.host} is still a Job of the cluster, and would come back. Delete it there first."
+        )
     refuse_if_mounted(call, InstanceMount.job_id == call.job.id)
     call.session.delete(call.job)
 
 
 def _apply(job: Job, report: JobReport) -> None:
-    now = time.time()
+    now = clock.now()
     job.state = report.state
     job.exit_code = job.exit_code if report.exit_code is None else report.exit_code
     job.lost_at = report.lost_after_seconds and now + report.lost_after_seconds
@@ -135,8 +141,8 @@ def _checked(call: Call, mount: JobMount) -> dict[str, Any]:
     uri = None if mount.uri is None else clean_uri(mount.uri)
     if uri is None:
         find_dataset(call.session, call.workspace.id, str(mount.dataset))
-    elif is_folder(uri):
-        folder_source(call.hub, call.workspace.name, uri, sub_path).check()
+    elif is_volume(uri):
+        volume_source(call.hub, call.workspace.name, uri, sub_path).check()
     else:
         raise HubError("A job mounts a bucket through a dataset, which holds its keys. Register it as one.")
     return {"path": path, "dataset": mount.dataset, "uri": uri, "sub_path": sub_path}
@@ -151,8 +157,9 @@ def _view(call: Call, job: Job) -> JobView:
         region=job.region,
         command=job.command,
         host=job.host,
-        mounts=[JobMount.model_construct(**mount) for mount in job.mounts],
-        owner=job.owner.name,
+        mounts=[JobMount.model_construct(**mount) for mount in reachable_mounts(job)],
+        owner=job.owner.name if job.owner else "kubernetes",
+        from_cluster=job.owner is None,
         created_at=moment(job.created_at),
         ended_at=moment_or_none(job.ended_at),
         dashboards_off=job_obstacle(call.config, job),

@@ -1,6 +1,7 @@
 """What this hub offers the caller, and which limits it really enforces."""
 
 from importlib.metadata import version
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -42,6 +43,7 @@ class LimitView(BaseModel):
 
 class Offer(BaseModel):
     version: str
+    backend: Literal["local", "kubernetes"]
     currency: str
     mount_roots: list[str]
     free: FreeView
@@ -60,6 +62,7 @@ def get_info(call: Call) -> Offer:
     used = admission.held(call.session, admission.free_instances_of(user.id))
     return Offer(
         version=VERSION,
+        backend="kubernetes" if config.kubernetes else "local",
         currency=config.currency,
         mount_roots=config.mount_roots,
         free=FreeView(largest=_amount(admission.LARGEST_FREE), total=_amount(config.free.size), used=_amount(used)),

@@ -1,4 +1,4 @@
-"""How a request names a folder or a bucket, for a dataset and for a mount alike."""
+"""How a request names a folder, a volume claim or a bucket, for a dataset and for a mount alike."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from pydantic import Field
 
 from stepsight.hub.api.routing import Call
 from stepsight.hub.errors import HubError
-from stepsight.hub.mounts import allowed_endpoint, check_identity, clean_uri, is_folder
+from stepsight.hub.mounts import LOCATIONS, allowed_endpoint, check_identity, clean_uri, is_volume
 from stepsight.hub.tables import Located
 from stepsight.hub.words import Line, Name, Origin, Strict, shaped
 
@@ -23,7 +23,7 @@ class Credentials(Strict):
 
 
 class Place(Strict):
-    uri: Line = Field(description="file:///folder, s3://bucket/prefix or oss://bucket/prefix")
+    uri: Line = Field(description=LOCATIONS)
     endpoint: Origin | None = Field(None, description="One that an admin has allowed; optional if there is only one")
     bucket_region: Name | None = None
     credentials: Credentials | None = Field(None, description="Without them, the hub's own identity, if allowed")
@@ -32,7 +32,7 @@ class Place(Strict):
 def locate(call: Call, row: Located, place: Place, earlier: tuple[Located, ...] = ()) -> None:
     """Keys left out are taken from an `earlier` row for the very same place, since no client can send them back."""
     row.uri = clean_uri(place.uri)
-    if is_folder(row.uri):
+    if is_volume(row.uri):
         if place.endpoint or place.bucket_region or place.credentials:
             raise HubError("A folder takes no endpoint, bucket region or credentials.")
         return
@@ -40,7 +40,7 @@ def locate(call: Call, row: Located, place: Place, earlier: tuple[Located, ...] 
     row.endpoint, row.bucket_region = endpoint.url, place.bucket_region
     kept = (other.sealed_keys for other in earlier if (other.uri, other.endpoint) == (row.uri, row.endpoint))
     row.sealed_keys = sealed(call, place.credentials) if place.credentials else next(kept, None)
-    check_identity(endpoint, row)
+    check_identity(call.config, endpoint, row)
 
 
 def sealed(call: Call, credentials: Credentials) -> str:

@@ -13,10 +13,11 @@ from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
 import stepsight
-from stepsight.hub.backends.base import Key, Launch, Observation
+from stepsight.hub.backends.base import Key, Launch, Observation, Site
 from stepsight.hub.backends.confinement import Confinement
-from stepsight.hub.backends.process import BOARD_MODULE, BoardProcess
+from stepsight.hub.backends.process import BoardProcess
 from stepsight.hub.backends.sandbox import PYTHON, environment
+from stepsight.hub.backends.status import BOARD_MODULE
 from stepsight.hub.config import Local
 from stepsight.model.errors import StepsightError
 
@@ -34,13 +35,10 @@ class LocalBackend:
     """Make one only while holding the data folder's lock: it clears away what it takes for a dead hub's."""
 
     def __init__(self, settings: Local, data_dir: Path, wake: Callable[[], None]) -> None:
-        tag = f"stepsight-{hashlib.sha256(bytes(data_dir)).hexdigest()[:12]}"
-        self._run_dir = data_dir / "run"
-        if len(bytes(self._run_dir)) > LONGEST_RUN_DIR:
-            self._run_dir = Path("/tmp").resolve() / tag
-        _end_leftovers(self._run_dir)
+        self._run_dir = _run_dir_of(data_dir)
+        end_boards_of(data_dir)
         _make_private(self._run_dir)
-        self._confinement = Confinement(settings, tag, data_dir, self._run_dir)
+        self._confinement = Confinement(settings, _tag(data_dir), data_dir, self._run_dir)
         self._confinement.cgroups.remove("*")
         self.limits = self._confinement.limits
         self._wake = wake
@@ -64,12 +62,25 @@ class LocalBackend:
     def observe(self) -> dict[Key, Observation]:
         return {key: board.seen for key, board in self._boards.copy().items()}
 
+    def read_log(self, key: Key, site: Site) -> str | None:
+        board = self._boards.get(key)
+        return board and (board.seen.log if board.seen.phase != "ended" else "")
+
     def close(self) -> None:
         for board in self._boards.values():
             board.stop()
         for board in self._boards.values():
             board.thread.join(ENDS_WITHIN_S)
         shutil.rmtree(self._run_dir, ignore_errors=True)
+
+
+def _tag(data_dir: Path) -> str:
+    return f"stepsight-{hashlib.sha256(bytes(data_dir)).hexdigest()[:12]}"
+
+
+def _run_dir_of(data_dir: Path) -> Path:
+    usual = data_dir / "run"
+    return usual if len(bytes(usual)) <= LONGEST_RUN_DIR else Path("/tmp").resolve() / _tag(data_dir)
 
 
 def _make_private(folder: Path) -> None:
@@ -85,8 +96,9 @@ def _make_private(folder: Path) -> None:
         raise StepsightError(f"Cannot make {folder}: {error.strerror}.") from None
 
 
-def _end_leftovers(run_dir: Path) -> None:
-    """A hub killed in the instant that bubblewrap forks can leave that child waiting for ever."""
+def end_boards_of(data_dir: Path) -> None:
+    """A paused hub keeps its boards, and one killed just as bubblewrap forks can leave that child waiting for ever."""
+    run_dir = _run_dir_of(data_dir)
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, ValueError):
             *_, module, launch_file, _ = os.fsdecode((process / "cmdline").read_bytes()).split("\0")

@@ -5,10 +5,8 @@ The thread must stay: the kernel's signal on a parent's death comes when the thr
 
 import contextlib
 import http.client
-import json
 import logging
 import os
-import re
 import selectors
 import shutil
 import signal
@@ -19,37 +17,36 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, Any, cast
 
 import msgspec
 
-from stepsight.hub.backends.base import LONGEST_LOG, Launch, Observation, log_line
+from stepsight.hub.backends.base import LONGEST_LOG, REPLACED, Launch, Observation, log_line
 from stepsight.hub.backends.confinement import Confinement
 from stepsight.hub.backends.relay import RuledBucket, relaying
 from stepsight.hub.backends.sandbox import PYTHON, environment
+from stepsight.hub.backends.status import (
+    ANSWERS_WITHIN_S,
+    BOARD_MODULE,
+    LONGEST_STATUS,
+    SILENT,
+    STATUS_PATH,
+    STATUS_WITHIN_S,
+    Status,
+    explain_exit,
+    launch_file,
+    out_of_memory,
+    shown_log,
+)
 from stepsight.hub.sources import Bucket, Folder
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 from stepsight.storage.store import StoreError, StoreRefusedError
 
-BOARD_MODULE = "stepsight.board"
-STARTS_WITHIN_S, ANSWERS_WITHIN_S = 60, 20
+STARTS_WITHIN_S = 60
 ASK_WHILE_STARTING_S, ASK_WHILE_RUNNING_S = 0.02, 1.0
-STATUS_WITHIN_S = 5
-# It names a socket that nobody else can reach, and a key to press.
-GREETING = re.compile(rb"^Stepsight \S+ at unix:.*\n", re.M)
-LONGEST_STATUS = 16 << 20
-LONGEST_WARNING = 1000
-# The rest of its memory is for Python, for answering queries and for reading traces.
-SHARE_FOR_POINTS = 0.5
-BAD_USAGE = 2
 
 logger = logging.getLogger("stepsight")
-
-
-class _Status(msgspec.Struct):
-    last_activity: Annotated[float, msgspec.Meta(ge=0)] | None
-    problems: list[str]
 
 
 def _was_replaced(folder: Path, descriptor: int) -> bool:
@@ -130,7 +127,7 @@ class BoardProcess:
         mounts = [
             self._open_folder(source, cleanup)
             if isinstance(source, Folder)
-            else self._open_bucket(source, self._private / f"r{index}", cleanup)
+            else self._open_bucket(cast(Bucket, source), self._private / f"r{index}", cleanup)
             for index, source in enumerate(self._launch.sources)
         ]
         while not self._has_turn and not self._stopped.is_set():
@@ -160,7 +157,7 @@ class BoardProcess:
                     self._process = None
         if not answered and self._has_turn:
             return f"It did not start answering within {STARTS_WITHIN_S} s.", True
-        return self._explain(process.returncode) if answered else ("It stopped answering.", False)
+        return self._explain(process.returncode) if answered else (SILENT, False)
 
     def _open_folder(self, source: Folder, cleanup: contextlib.ExitStack) -> dict[str, Any]:
         real, folders = source.check(), self._folders
@@ -180,16 +177,8 @@ class BoardProcess:
         return {"name": source.name, "location": source.url, "relay": str(path)}
 
     def _write_launch_file(self, mounts: list[dict[str, Any]]) -> Path:
-        settings = {
-            "mounts": mounts,
-            "unix_socket": str(self._socket),
-            "title": f"{self._launch.workspace}/{self._launch.name}",
-            "secret": self._launch.secret,
-            "memory_budget": int((self._launch.size.memory_mib << 20) * SHARE_FOR_POINTS),
-            "end_with_stdin": True,
-        }
         (path := self._private / "launch.json").touch(mode=0o600)
-        path.write_text(json.dumps(settings))
+        path.write_bytes(launch_file(self._launch, mounts, unix_socket=str(self._socket), end_with_stdin=True))
         return path
 
     def _watch(self, output: IO[bytes]) -> bool:
@@ -222,26 +211,26 @@ class BoardProcess:
             time.sleep(0.01)
         return True
 
-    def _ask(self) -> _Status | None:
+    def _ask(self) -> Status | None:
         with contextlib.closing(http.client.HTTPConnection("board")) as connection:
             try:
                 connection.sock = socket.socket(socket.AF_UNIX)
                 connection.sock.settimeout(STATUS_WITHIN_S)
                 connection.sock.connect(str(self._socket))
-                connection.request("GET", "/_api/status", headers={"Authorization": f"Bearer {self._launch.secret}"})
-                return msgspec.json.decode(connection.getresponse().read(LONGEST_STATUS), type=_Status)
+                connection.request("GET", STATUS_PATH, headers={"Authorization": f"Bearer {self._launch.secret}"})
+                return msgspec.json.decode(connection.getresponse().read(LONGEST_STATUS), type=Status)
             except (OSError, http.client.HTTPException, msgspec.DecodeError):
                 return None
 
-    def _take(self, status: _Status) -> None:
-        before, warning = self.seen, printable(" ".join(status.problems[:3])[:LONGEST_WARNING]) or None
+    def _take(self, status: Status) -> None:
+        before = self.seen
         self.seen = Observation(
             "running",
-            warning,
+            status.warning,
             address=f"unix:{self._socket}",
             active_at=status.last_activity,
             log=before.log,
-            outdated=any(_was_replaced(*opened) for opened in self._folders.items()),
+            outdated=REPLACED if any(_was_replaced(*opened) for opened in self._folders.items()) else None,
         )
         if before.phase == "starting":
             self._give_up_turn()
@@ -255,18 +244,12 @@ class BoardProcess:
             self._turns.release()
 
     def _note(self, piece: bytes) -> None:
-        self._output = GREETING.sub(b"", self._output + piece)[-LONGEST_LOG:]
-        self.seen = replace(self.seen, log=printable(self._output.decode(errors="replace"), keep_newlines=True))
+        self._output = (self._output + piece)[-LONGEST_LOG:]
+        self.seen = replace(self.seen, log=shown_log(self._output.decode(errors="replace")))
 
     def _explain(self, status: int) -> tuple[str, bool]:
-        last_line = self.seen.log.strip().rpartition("\n")[2].removeprefix("stepsight: ")[:LONGEST_WARNING]
         if self._stopped.is_set():
             return "Stopped.", False
-        if self._confinement.cgroups.ran_out_of_memory(self._label) or "MemoryError" in last_line:
-            return f"It ran out of its {self._launch.size.memory_gib:g} GiB of memory.", False
-        if status == BAD_USAGE:
-            return last_line, True
-        # Bubblewrap reports its child's signal as a shell does.
-        if status < 0 or status > 128:
-            return f"It was killed by signal {-status if status < 0 else status - 128}.", False
-        return f"It ended with status {status}{f': {last_line}' if status and last_line else ''}.", False
+        if self._confinement.cgroups.ran_out_of_memory(self._label):
+            return out_of_memory(self._launch.size), False
+        return explain_exit(status, self.seen.log, self._launch.size)

@@ -1,13 +1,13 @@
 """Reads a bucket for a local board, which has neither network nor keys."""
 
 import contextlib
-import re
 import socket
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepsight.hub.backends.status import without_variables
 from stepsight.hub.errors import HubError
 from stepsight.hub.sources import Bucket
 from stepsight.storage.bucket import BucketStore
@@ -47,8 +47,7 @@ class RuledBucket(Store):
         except HubError as error:
             raise StoreRefusedError(str(error)) from None
         except StoreError as error:
-            # Its advice names environment variables, which mean nothing to a member of a hub.
-            raise type(error)(re.sub(r" (Check|Renew|Set) (AWS|OSS)_.*", "", str(error))) from None
+            raise type(error)(without_variables(str(error))) from None
 
 
 @contextlib.contextmanager

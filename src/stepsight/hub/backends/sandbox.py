@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import stepsight
+from stepsight.hub.backends.status import ENVIRONMENT
 
 SYSTEM = ("/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/localtime", "/nix/store")
 ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
@@ -26,15 +27,15 @@ def import_path() -> list[str]:
 def environment(home: Path) -> dict[str, str]:
     """Nothing of the hub's passes, since that may hold keys."""
     kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TZ") if name in os.environ}
-    return kept | {
-        "HOME": str(home),
-        "TMPDIR": str(home),
-        "PYTHONPATH": os.pathsep.join(import_path()),
-        "PYTHONUTF8": "1",
-        "PYTHONUNBUFFERED": "1",
-        # NumPy would start a spinning thread for each core, and a board does no linear algebra.
-        "OPENBLAS_NUM_THREADS": "1",
-    }
+    return (
+        kept
+        | ENVIRONMENT
+        | {
+            "HOME": str(home),
+            "TMPDIR": str(home),
+            "PYTHONPATH": os.pathsep.join(import_path()),
+        }
+    )
 
 
 class Sandbox:

@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: stepsight-hub
+  namespace: stepsight
+spec:
+  selector:
+    app.kubernetes.io/name: stepsight-hub
+  ports:
+    - { name: http, port: 80, targetPort: http }

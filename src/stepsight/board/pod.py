@@ -1,0 +1,45 @@
+"""In a pod, nobody but the board can look at its mounts."""
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from stepsight.board.settings import MountSettings
+from stepsight.model.errors import StepsightError
+from stepsight.storage.bucket import BucketStore
+
+FOLDER_REPLACED = 3
+LOOK_EVERY_S = 2
+
+
+def look_after_mounts(mounts: Sequence[MountSettings]) -> None:
+    """Wrong keys or permissions should fail the start, and not give a running board that shows nothing."""
+    for mount in mounts:
+        if mount.within is None:
+            BucketStore(mount.location, mount.store_settings).list(lambda name: False, deep=False)
+        elif not os.access(mount.within, os.R_OK | os.X_OK):
+            raise StepsightError(
+                f"The pod's user, {os.getuid()}, may not read {mount.within}. "
+                "Open the folder to others, or have an admin set kubernetes.run_as_user or kubernetes.groups."
+            )
+    folders = [Path(mount.within) for mount in mounts if mount.within]
+    # Some file systems count no links at all.
+    watched = [folder for folder in folders if not _is_deleted(folder)]
+    threading.Thread(target=_end_once_deleted, args=(watched,), daemon=True).start()
+
+
+def _end_once_deleted(folders: Sequence[Path]) -> None:
+    """After `rm -r logs` and a new training run, a sub-path's mount would go on showing the deleted folder."""
+    while not any(map(_is_deleted, folders)):
+        time.sleep(LOOK_EVERY_S)
+    os._exit(FOLDER_REPLACED)
+
+
+def _is_deleted(folder: Path) -> bool:
+    try:
+        return folder.stat().st_nlink == 0
+    except OSError as error:
+        return error.errno == errno.ESTALE

@@ -1,0 +1,1 @@
+"""Boards as pods. A region is a cluster, and a workspace a namespace in each."""

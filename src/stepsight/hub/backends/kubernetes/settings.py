@@ -1,0 +1,51 @@
+"""The config file's `[kubernetes]` table."""
+
+# Pydantic copies a default for each instance.
+# ruff: noqa: RUF012
+
+import os
+from typing import Annotated, Literal
+
+from pydantic import Field, IPvAnyNetwork
+
+from stepsight.hub.words import Line, Name, Strict, shaped
+
+IMAGE_VARIABLE = "STEPSIGHT_HUB_IMAGE"
+DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+OBJECT_NAME = r"(?=.{1,253}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*"
+LABEL_VALUE = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+
+LabelKey = Annotated[str, shaped(rf"([a-z0-9.-]{{1,253}}/)?{LABEL_VALUE}", "a label's key, such as example.com/kind")]
+UnixId = Annotated[int, Field(ge=0, lt=2**31, strict=True)]
+
+
+class Cluster(Strict):
+    region: Name
+    kubeconfig: Line | None = None
+    context: Line | None = None
+    hub_addresses: list[IPvAnyNetwork] = []
+
+
+class Kubernetes(Strict):
+    image: Annotated[str, shaped(r"[!-~]+", f"an image's name, unless {IMAGE_VARIABLE} gives it")] = Field(
+        default_factory=lambda: os.environ.get(IMAGE_VARIABLE, ""), validate_default=True
+    )
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    image_pull_secrets: list[Annotated[str, shaped(OBJECT_NAME, "a Secret's name")]] = []
+    namespace: Annotated[
+        str,
+        shaped(
+            r"([a-z0-9][a-z0-9-]{0,19})?\{workspace\}([a-z0-9-]{0,19}[a-z0-9])?",
+            "{workspace}, with up to 20 lower-case letters, digits and dashes on either side",
+        ),
+    ] = "{workspace}"
+    hub_namespace: Annotated[str, shaped(DNS_LABEL, "a namespace's name")] = "stepsight"
+    run_as_user: Annotated[UnixId, Field(ge=1)] = 65532
+    groups: list[UnixId] = []
+    node_selector: dict[LabelKey, Annotated[str, shaped(f"({LABEL_VALUE})?", "a label's value")]] = {}
+    tolerations: list[LabelKey] = []
+    clusters: list[Cluster] = []
+
+    def cluster(self, region: str) -> Cluster:
+        """A region that is not listed is the cluster that the hub runs in."""
+        return next((cluster for cluster in self.clusters if cluster.region == region), Cluster(region=region))
