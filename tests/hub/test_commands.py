@@ -1,6 +1,5 @@
 """`stepsight hub ...`, as real processes."""
 
-import json
 import re
 import socket
 import subprocess
@@ -10,7 +9,8 @@ from pathlib import Path
 import click
 import pytest
 from board.launching import STEPSIGHT
-from hub.hubs import PASSWORD, own_environment
+from hub.hubs import PASSWORD
+from hub.terminals import Terminal
 from runs.events import FILE, scalars
 
 from stepsight.cli.hub import command
@@ -23,18 +23,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 @pytest.fixture(scope="module")
 def config(minio):
     return f'endpoints = [{{ url = "{minio.endpoint}" }}]'
-
-
-class Terminal:
-    def __init__(self, folder, **env):
-        self.folder, self.env = folder, own_environment(XDG_CONFIG_HOME=str(folder), **env)
-
-    def __call__(self, line, *more, status=0, typed=""):
-        words = [*STEPSIGHT, "hub", *line.split(), *map(str, more)]
-        run = subprocess.run(words, input=typed, capture_output=True, text=True, env=self.env, cwd=self.folder)
-        assert (run.returncode, "Traceback" in run.stderr) == (status, False), run.stderr
-        self.stderr = run.stderr
-        return json.loads(run.stdout) if "--json" in words else run.stdout
 
 
 @pytest.fixture

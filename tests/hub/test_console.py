@@ -128,7 +128,7 @@ def test_an_instance_of_each_mount_type_from_sign_in_to_restart(page, complaints
 def test_an_admin_sets_a_team_up(page, complaints, hub):
     hub.admin.do("PATCH", "users/admin", {"password": PASSWORD})
     sign_in(page, complaints, f"{hub.url}/#/-/admin", "admin")
-    expect(page.get_by_role("region", name="Limits on this machine")).to_contain_text("Memory")
+    expect(page.get_by_role("region", name="Limits on dashboards")).to_contain_text("Memory")
     press(page, "New user")
     fill(page, user_name="newcomer", password=PASSWORD)
     press(page, "Create")

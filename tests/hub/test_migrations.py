@@ -14,9 +14,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from hub.hubs import PASSWORD, running_hub
-from hub.write_released import KEY, KEYS, RELEASED
+from hub.write_released import KEY, KEYS, restored
+from sqlalchemy import text
 
-from stepsight.hub.database import MIGRATIONS, Database
+from stepsight.hub.database import MIGRATIONS, Sqlite
+from stepsight.hub.postgresql import Postgresql
 from stepsight.hub.tables import Table
 from stepsight.hub.vault import Vault
 from stepsight.model.errors import StepsightError
@@ -24,15 +26,7 @@ from stepsight.model.errors import StepsightError
 REVISIONS = [script.revision for script in ScriptDirectory(str(MIGRATIONS)).walk_revisions()]
 
 
-def restored(folder: Path, revision: str) -> Database:
-    folder.mkdir(exist_ok=True)
-    (folder / "secret.key").write_bytes(KEY)
-    with closing(sqlite3.connect(folder / "hub.db")) as connection:
-        connection.executescript((RELEASED / f"{revision}.sql").read_text())
-    return Database(folder / "hub.db")
-
-
-def contents(database: Database) -> dict[tuple[str, str], list[str]]:
+def contents(database: Sqlite) -> dict[tuple[str, str], list[str]]:
     """Every value, by table and column."""
     with closing(sqlite3.connect(database.path)) as connection:
         assert connection.execute("PRAGMA foreign_key_check").fetchall() == []
@@ -53,10 +47,21 @@ def with_another_revision(tmp_path: Path, *statements: str) -> Path:
 
 @pytest.mark.parametrize("revision", [None, *REVISIONS])
 def test_migrations_arrive_at_the_tables_that_the_code_uses(tmp_path, revision):
-    database = restored(tmp_path, revision) if revision else Database(tmp_path / "hub.db")
+    database = restored(tmp_path, revision) if revision else Sqlite(tmp_path / "hub.db")
     database.migrate()
-    with database.engine.connect() as connection:
+    with database.reader.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+
+
+def test_the_same_migrations_serve_postgresql_and_are_all_or_nothing(tmp_path, postgres):
+    (database := Postgresql(postgres.new_database())).migrate()
+    with pytest.raises(ZeroDivisionError):
+        database.migrate(with_another_revision(tmp_path / "broken", "op.drop_table('shares')", "1 / 0"))
+    with database.reader.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+    database.migrate(with_another_revision(tmp_path, "pass"))
+    with pytest.raises(StepsightError, match="written by a newer Stepsight"):
+        database.migrate()
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
@@ -66,11 +71,15 @@ def test_a_released_database_keeps_every_value_and_is_served(tmp_path, revision)
     assert [key for key, values in before.items() if not values] == []
     database.migrate()
     assert before.items() <= contents(database).items()
+    given = "SELECT count(*) FROM members WHERE role NOT IN (coalesce(given_role, ''), coalesce(group_role, ''))"
+    with database.read() as session:
+        assert session.scalar(text(given)) == 0
     with running_hub(tmp_path, STEPSIGHT_HUB_ADMIN_TOKEN="") as hub:
         assert hub.stranger.send("POST", "session", {"name": "developer", "password": PASSWORD}).is_success
         instances = {item["name"]: item for item in hub.admin.get("workspaces/vision/instances")["items"]}
         assert [mount["type"] for mount in instances["paid"]["mounts"]] == ["dataset", "job", "object_store"]
         assert (instances["pooled"]["owner"], instances["pooled"]["resources"]["priority"]) == ("developer", 7)
+        assert {"user": "developer", "role": "developer"} in hub.admin.get("workspaces/vision/members")["items"]
         assert hub.admin.get("usage", since="2000-01-01T00:00:00Z", until="2999-01-01T00:00:00Z")["cost"] > 0
     (sealed,) = (value.strip("(',)") for value in before["mounts", "sealed_keys"] if "None" not in value)
     assert Vault(KEY).unseal(sealed) == KEYS
@@ -95,5 +104,5 @@ def test_a_migration_that_breaks_off_changes_nothing(tmp_path):
 def test_a_file_that_is_no_database_is_left_alone(tmp_path):
     (path := tmp_path / "hub.db").write_text("notes" * 100)
     with pytest.raises(StepsightError, match="file is not a database"):
-        Database(path).migrate()
+        Sqlite(path).migrate()
     assert path.read_text() == "notes" * 100

@@ -9,12 +9,19 @@ from pathlib import Path
 
 from hub.hubs import PASSWORD, Space, running_hub
 
+from stepsight.hub.database import Sqlite
+
 RELEASED = Path(__file__).with_name("released")
 KEY = base64.urlsafe_b64encode(b"a key for these test files only.")
 KEYS = {"access_key_id": "an-id", "secret_access_key": "a-secret"}
 CONFIG = """
     endpoints = [{ url = "http://127.0.0.1:1" }]
     pools = [{ name = "lab", vcpus = 4, memory_gib = 8, users = ["developer"] }]
+    public_url = "http://hub.test"
+    [oidc]
+    issuer = "https://login.test"
+    client_id = "hub"
+    roles = [{ group = "team", workspace = "vision", role = "viewer" }]
     [[networks]]
     name = "lab"
     subnets = [{ name = "a", cidr = "10.0.0.0/24" }]
@@ -22,7 +29,19 @@ CONFIG = """
 """
 
 
+def restored(folder: Path, revision: str) -> Sqlite:
+    folder.mkdir(exist_ok=True)
+    (folder / "secret.key").write_bytes(KEY)
+    with closing(sqlite3.connect(folder / "hub.db")) as connection:
+        connection.executescript((RELEASED / f"{revision}.sql").read_text())
+    return Sqlite(folder / "hub.db")
+
+
 def fill(space: Space) -> None:
+    space.hub.admin.do("POST", "users", {"name": "visitor", "sso": True})
+    with space.hub.database() as sql:
+        sql("UPDATE users SET subject = 'https://login.test 1', groups = '[\"team\"]' WHERE sso")
+    space.hub.reconfigure(CONFIG)
     hub, developer = space.hub, space.member("developer", "developer", PASSWORD)
     for password in (PASSWORD, "wrong"):
         hub.stranger.send("POST", "session", {"name": "developer", "password": password})

@@ -1,9 +1,8 @@
-// Signing in, and one's own password and tokens.
-import { AppBar } from "../shared/AppBar";
+// One's own password and tokens.
 import { Button } from "../shared/controls";
 import { call, pathOf, session } from "./api";
-import { attempt, Choice, confirm, Form, FormDialog, Input, open, SecretDialog, useDraft } from "./forms";
-import type { Session, User } from "./types";
+import { attempt, Choice, confirm, FormDialog, Input, open, SecretDialog, useDraft } from "./forms";
+import type { User } from "./types";
 import { Heading, PagedTable, Panel, when } from "./widgets";
 
 export const NEW_PASSWORD = {
@@ -13,32 +12,13 @@ export const NEW_PASSWORD = {
   minLength: 10,
   hint: "At least 10 characters.",
 } as const;
-const PASSWORD = { type: "password", autocomplete: "current-password", required: true } as const;
+export const PASSWORD = { type: "password", autocomplete: "current-password", required: true } as const;
 
 interface Token {
   id: string;
   name: string;
   created_at: string;
   expires_at: string | null;
-}
-
-export function SignIn() {
-  const [draft, bind] = useDraft({ name: "", password: "" });
-  const signIn = async () => {
-    session.value = await call<Session>("POST", "session", draft);
-  };
-  return (
-    <>
-      <AppBar tabs={[]} />
-      <main class="sign-in panel">
-        <Heading title="Sign in" />
-        <Form action="Sign in" onSubmit={signIn}>
-          <Input label="User name" autocomplete="username" required autofocus {...bind("name")} />
-          <Input label="Password" {...PASSWORD} {...bind("password")} />
-        </Form>
-      </main>
-    </>
-  );
 }
 
 export function AccountPage({ user }: { user: User }) {
@@ -52,13 +32,14 @@ export function AccountPage({ user }: { user: User }) {
   return (
     <>
       <Heading title={user.name} about={user.admin ? "You are an admin of this hub." : undefined}>
-        <Button onClick={() => open(<PasswordDialog name={user.name} />)}>Change password</Button>
+        {!user.sso && <Button onClick={() => open(<PasswordDialog name={user.name} />)}>Change password</Button>}
         <Button onClick={() => attempt("Could not sign out", signOut())}>Sign out</Button>
       </Heading>
       <Panel title="API tokens" action={<Button onClick={() => open(<TokenDialog path={tokens} />)}>New token</Button>}>
         <p class="muted">
-          A token acts as you. Scripts send it as <code>Authorization: Bearer TOKEN</code>, and{" "}
-          <code>stepsight hub</code> reads it from <code>STEPSIGHT_HUB_TOKEN</code>.
+          A token acts as you. Scripts send it as <code>Authorization: Bearer TOKEN</code>. For the command line, paste
+          it into <code>stepsight hub login {location.origin} --with-token</code>.
+          {user.sso && " Your tokens pause if you have not signed in here for some time."}
         </p>
         <PagedTable<Token>
           path={tokens}

@@ -5,11 +5,12 @@ import { call, pathOf, session, useFetched } from "./api";
 import { attempt, confirm, FormDialog, Input, NAME_RULE, open, useDraft } from "./forms";
 import { AuditTable } from "./Reports";
 import { go, link } from "./route";
-import type { Offer, User, Workspace } from "./types";
+import type { Offer, SignInWays, User, Workspace } from "./types";
 import { Badge, capitalised, Heading, PagedTable, Panel, Shown, sizeOf, Table, when } from "./widgets";
 
 export function AdminPage() {
   const offer = useFetched<Offer>("info");
+  const hasSso = Boolean(useFetched<SignInWays>("sign-in").data?.sso);
   return (
     <>
       <Heading
@@ -24,8 +25,9 @@ export function AdminPage() {
           columns={{
             Name: ({ name }) => name,
             Standing: ({ admin, disabled }) => (disabled ? "Disabled" : admin ? "Admin" : "User"),
+            ...(hasSso ? { "Signs in with": ({ sso }: User) => (sso ? "Single sign-on" : "Password") } : {}),
             Created: ({ created_at }) => when(created_at),
-            Actions: (user) => user.name !== session.value?.user.name && <UserActions user={user} />,
+            Actions: (user) => user.name !== session.value?.user.name && <UserActions user={user} hasSso={hasSso} />,
           }}
         />
       </Panel>
@@ -62,7 +64,7 @@ export function AdminPage() {
                 />
               </Panel>
             )}
-            <Panel title="Limits on this machine">
+            <Panel title="Limits on dashboards">
               <Limits limits={limits} />
             </Panel>
           </>
@@ -93,19 +95,29 @@ function deleteWorkspace(name: string): void {
   confirm("Delete", name, consequence, () => call("DELETE", pathOf("workspaces", name)));
 }
 
-function UserActions({ user }: { user: User }) {
+function UserActions({ user, hasSso }: { user: User; hasSso: boolean }) {
   const change = (body: Partial<User>) => call("PATCH", pathOf("users", user.name), body);
   const failure = `Could not change ${user.name}`;
   const consequence = "They can no longer sign in or use their tokens, and their instances stop.";
+  const switching = user.sso
+    ? "They lose the roles that their groups bring, and cannot sign in until you set a password."
+    : `Their password ends. The account goes to the first person whom the provider calls ${user.name}.`;
   const toggle = () =>
     user.disabled
       ? attempt(failure, change({ disabled: false }))
       : confirm("Disable", user.name, consequence, () => change({ disabled: true }));
   return (
     <div class="actions">
-      <Button kind="quiet" onClick={() => open(<PasswordDialog name={user.name} />)}>
-        Set password
-      </Button>
+      {!user.sso && (
+        <Button kind="quiet" onClick={() => open(<PasswordDialog name={user.name} />)}>
+          Set password
+        </Button>
+      )}
+      {(user.sso || (hasSso && user.name !== "admin")) && (
+        <Button kind="quiet" onClick={() => confirm("Switch", user.name, switching, () => change({ sso: !user.sso }))}>
+          {user.sso ? "Switch to password" : "Switch to single sign-on"}
+        </Button>
+      )}
       <Button kind="quiet" onClick={() => attempt(failure, change({ admin: !user.admin }))}>
         {user.admin ? "Remove admin" : "Make admin"}
       </Button>

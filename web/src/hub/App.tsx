@@ -3,7 +3,7 @@ import { useEffect } from "preact/hooks";
 import { AppBar } from "../shared/AppBar";
 import { Select } from "../shared/controls";
 import { Boundary, Empty } from "../shared/surfaces";
-import { AccountPage, SignIn } from "./Account";
+import { AccountPage } from "./Account";
 import { AdminPage, NewWorkspaceButton } from "./Admin";
 import { session, useEvery, useFetched } from "./api";
 import { DatasetPage, DatasetsPage } from "./Datasets";
@@ -15,6 +15,7 @@ import { JobPage, JobsPage } from "./Jobs";
 import { MembersPage } from "./Members";
 import { AuditPage, UsagePage } from "./Reports";
 import { GLOBAL, go, link, route } from "./route";
+import { problem, SignIn } from "./SignIn";
 import type { Session, User, Workspace } from "./types";
 import { capitalised, plain, Shown } from "./widgets";
 
@@ -22,6 +23,7 @@ const SECTIONS = ["instances", "jobs", "datasets", "members", "usage", "audit"];
 const LAST_WORKSPACE = "stepsight-workspace";
 
 export function App() {
+  if (problem) return <SignIn />;
   if (session.value === undefined) return <Resuming />;
   if (session.value === null) return <SignIn />;
   // The hub sends people here to sign in on their way to a dashboard. Nowhere else is a fit place to go on to.

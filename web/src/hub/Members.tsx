@@ -7,6 +7,7 @@ import { type Columns, capitalised, Heading, named, PagedTable } from "./widgets
 interface Member {
   user: string;
   role: string;
+  group_role?: string;
 }
 
 const ABOUT =
@@ -25,11 +26,14 @@ export function MembersPage({ workspace }: { workspace: Workspace }) {
     Role: ({ user, role }) => (
       <Select label={`Role of ${user}`} value={role} choices={named(ROLES)} onChange={(next) => setRole(user, next)} />
     ),
-    Actions: ({ user }) => (
-      <Button kind="quiet" onClick={() => remove(user)}>
-        Remove
-      </Button>
-    ),
+    Actions: ({ user, group_role }) =>
+      group_role ? (
+        <span class="muted">{capitalised(group_role)} through a group</span>
+      ) : (
+        <Button kind="quiet" onClick={() => remove(user)}>
+          Remove
+        </Button>
+      ),
   };
   return (
     <>
@@ -55,7 +59,13 @@ function MemberDialog({ path }: { path: string }) {
   const add = () => call("PUT", `${path}/${pathOf(user.trim().toLowerCase())}`, { role });
   return (
     <FormDialog title="Add member" action="Add" onSubmit={add}>
-      <Input label="User name" hint="An admin creates accounts." required autofocus {...bind("user")} />
+      <Input
+        label="User name"
+        hint="They need an account: from an admin, or from a first single sign-on."
+        required
+        autofocus
+        {...bind("user")}
+      />
       <Choice label="Role" choices={named(ROLES)} {...bind("role")} />
     </FormDialog>
   );

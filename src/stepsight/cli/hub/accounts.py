@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import sys
 
 import click
 
@@ -14,17 +15,39 @@ WHOSE = click.option("--user", "owner", metavar="NAME", help="Another user's, fo
 
 @click.command()
 @click.argument("url", default=client.DEFAULT_URL, envvar="STEPSIGHT_HUB_URL")
-@click.option("--user", "name", metavar="NAME", prompt="User", help="The password is asked for, or read from stdin.")
+@click.option("--user", "name", metavar="NAME", help="The password is asked for, or read from stdin.")
+@click.option("--with-token", is_flag=True, help="Ask for a token from the console instead, as single sign-on needs.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def login(url: str, name: str, as_json: bool) -> None:
+def login(url: str, name: str | None, with_token: bool, as_json: bool) -> None:
     """Sign in to the hub at URL, and keep a token for later commands."""
-    browser = client.Client(url)
+    if with_token and name:
+        raise click.UsageError("A token already says whose it is. Leave out --user.")
+    hub = client.Client(url)
+    name, token, token_id = _ask_token(hub.url) if with_token else _trade_password(hub, name)
+    client.save_login({"url": hub.url, "user": name, "token": token, "token_id": token_id})
+    Remote(hub, None, as_json).say({"url": hub.url, "user": name}, f"Signed in to {hub.url} as {name}.")
+
+
+def _ask_token(url: str) -> tuple[str, str, str]:
+    if sys.stdin.isatty():
+        tell(f"Make a token at {url}/#/-/account, and paste it here.")
+    token = ask_secret("Token").strip()
+    session = client.Client(url, token).call("GET", "session")
+    return session["user"]["name"], token, session.get("token_id", "unknown")
+
+
+def _trade_password(browser: client.Client, name: str | None) -> tuple[str, str, str]:
+    if name is None:
+        with contextlib.suppress(StepsightError):  # An older hub lacks the route.
+            if browser.call("GET", "sign-in")["sso"]:
+                tell("If you use single sign-on, you have no password here: add --with-token.")
+        name = click.prompt("User", err=True)
     session = browser.call("POST", "session", body={"name": name, "password": ask_secret("Password")})
-    browser.headers["X-CSRF-Token"], name = session["csrf_token"], session["user"]["name"]
-    issued = browser.call("POST", "users", name, "tokens", body={"name": f"login on {socket.gethostname()}"})
+    browser.headers["X-CSRF-Token"] = session["csrf_token"]
+    purpose = {"name": f"login on {socket.gethostname()}"}
+    issued = browser.call("POST", "users", session["user"]["name"], "tokens", body=purpose)
     browser.call("DELETE", "session")
-    client.save_login({"url": browser.url, "user": name, "token": issued["token"], "token_id": issued["id"]})
-    Remote(browser, None, as_json).say({"url": browser.url, "user": name}, f"Signed in to {browser.url} as {name}.")
+    return session["user"]["name"], issued["token"], issued["id"]
 
 
 @click.command()
@@ -52,18 +75,20 @@ def user() -> None:
 @remote(in_workspace=False)
 def list_users(hub: Remote) -> None:
     """List the accounts."""
-    hub.table(hub.client.every("users"), {"name": "name", "admin": "admin", "disabled": "disabled"})
+    hub.table(hub.client.every("users"), {"name": "name", "admin": "admin", "disabled": "disabled", "sso": "sso"})
 
 
 @user.command("create")
 @click.argument("name")
 @click.option("--admin", is_flag=True, help="Let them do anything, anywhere.")
 @click.option("--no-password", is_flag=True, help="For an account that only uses tokens.")
+@click.option("--sso", is_flag=True, help="Keep it for whoever first brings that name through single sign-on.")
 @remote(in_workspace=False)
-def create_user(hub: Remote, name: str, admin: bool, no_password: bool) -> None:
+def create_user(hub: Remote, name: str, admin: bool, no_password: bool, sso: bool) -> None:
     """Create an account. Its password is asked for, or read from stdin."""
-    password = None if no_password else ask_secret(f"Password for {name}", confirm=True)
-    hub.say(hub.client.call("POST", "users", body=given(name=name, admin=admin, password=password)), f"Created {name}.")
+    password = None if no_password or sso else ask_secret(f"Password for {name}", confirm=True)
+    account = given(name=name, admin=admin, password=password, sso=sso or None)
+    hub.say(hub.client.call("POST", "users", body=account), f"Created {name}.")
 
 
 @user.command("change")
@@ -72,11 +97,12 @@ def create_user(hub: Remote, name: str, admin: bool, no_password: bool) -> None:
 @click.option(
     "--disable/--enable", "disabled", default=None, help="Lock them out and stop their instances, or undo it."
 )
+@click.option("--sso/--no-sso", default=None, help="Have them use single sign-on in place of a password, or undo it.")
 @remote(in_workspace=False)
-def change_user(hub: Remote, name: str, admin: bool | None, disabled: bool | None) -> None:
+def change_user(hub: Remote, name: str, admin: bool | None, disabled: bool | None, sso: bool | None) -> None:
     """Change an account's standing."""
-    if not (change := given(admin=admin, disabled=disabled)):
-        raise click.UsageError("Give --admin, --no-admin, --disable or --enable.")
+    if not (change := given(admin=admin, disabled=disabled, sso=sso)):
+        raise click.UsageError("Give --admin, --no-admin, --disable, --enable, --sso or --no-sso.")
     hub.say(hub.client.call("PATCH", "users", name, body=change), f"Changed {name}.")
 
 

@@ -1,0 +1,26 @@
+// A certified OpenID provider for the tests. Any password signs in; FOLDER/people.json gives each login's claims.
+import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import Provider from "oidc-provider";
+
+const [folder] = process.argv.slice(2);
+const read = (name) => JSON.parse(readFileSync(`${folder}/${name}.json`, "utf8"));
+const server = createServer().listen(0, "127.0.0.1", () => {
+  // Another site than the hub's 127.0.0.1, so that browsers treat cookies as they would for real.
+  const issuer = `http://localhost:${server.address().port}`;
+  const provider = new Provider(issuer, {
+    clients: read("clients"),
+    claims: { profile: ["preferred_username", "groups", "realm_access"], email: ["email", "email_verified"] },
+    findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, ...read("people")[sub] }) }),
+    pkce: { required: () => true },
+    // With `true` the claims come only from the userinfo endpoint.
+    conformIdTokenClaims: process.argv.includes("--bare-id-tokens"),
+  });
+  provider.use(async (context, next) => {
+    await next();
+    // Its stock pages ask another host for a font.
+    if (typeof context.body === "string") context.body = context.body.replace(/@import url\(.*?\);/g, "");
+  });
+  server.on("request", provider.callback());
+  console.log(`issuer ${issuer}`);
+});

@@ -1,0 +1,234 @@
+"""Two replicas on real PostgreSQL. One is killed, paused or set to another time; or the database goes away."""
+
+import contextlib
+import itertools
+import random
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import httpx
+import pytest
+from board.launching import eventually
+from hub.hubs import PASSWORD, Caller, RunningHub, Space, boards_of
+from hub.postgres import DATABASE_PASSWORD
+
+CONFIG = """
+    free = { vcpus = 1, memory_gib = 2 }
+    pools = [{ name = "lab", vcpus = 2, memory_gib = 8, users = ["admin"] }]
+"""
+PAID, POOLED = {"type": "pay_as_you_go", "instance_type": "small"}, {"type": "quota", "pool": "lab"}
+HOLDERS = "SELECT count(*) FROM instances WHERE resource_type = :type AND status IN "
+WRITERS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted"
+
+
+def altered(statement):
+    """The command, in a Python that has run the statement first."""
+    return (sys.executable, "-c", f"import socket, time; {statement}; from stepsight.cli.main import main; main()")
+
+
+def leads(hub):
+    return hub.metrics()["leader"] == 1
+
+
+@pytest.fixture(scope="module")
+def replicas(tmp_path_factory, postgres):
+    """They start at the same moment on an empty database, with clocks two hours apart."""
+    env = {"STEPSIGHT_HUB_DATABASE_URL": postgres.new_database(), "STEPSIGHT_HUB_SECRET_KEY": "k" * 32}
+    with RunningHub(tmp_path_factory.mktemp("replicas"), CONFIG, **env) as first, first.replica() as second:
+        for hub, ahead in ((first, 3600), (second, -3600)):
+            hub.program = altered(f"right = time.time; time.time = lambda: right() + {ahead}")
+            hub.launch()
+        first.await_start()
+        second.await_start()
+        yield first, second
+
+
+@pytest.fixture
+def pair(replicas):
+    """The leader and the other, with no instances."""
+    for hub in replicas:
+        if hub.process.poll() is not None:
+            hub.start()
+    eventually(lambda: sum(map(leads, replicas)), 1)
+    admin = replicas[0].admin
+    for workspace in admin.get("workspaces")["items"]:
+        for instance in admin.get(path := f"workspaces/{workspace['name']}/instances")["items"]:
+            admin.do("DELETE", f"{path}/{instance['name']}")
+    return sorted(replicas, key=leads, reverse=True)
+
+
+def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair):
+    leader, other = pair
+    assert other.admin.get("audit", action="create_user", target="admin")["total"] == 1
+    assert not (other.data / "secret.key").exists()
+    space = Space(other)
+    instance = space.run(auto_stop={"idle_seconds": 600})
+    for key in ("created_at", "started_at"):
+        assert datetime.fromisoformat(instance[key]).timestamp() == pytest.approx(time.time(), abs=120)
+    assert space.steps() == list(range(10))
+    eventually(lambda: "Running." in other.admin.get(f"{space.instances}/board/logs")["text"], True)
+    assert other.admin.send("POST", f"{instance['url']}_api/activity").is_success
+    eventually(lambda: space.state()["stops_at"] > instance["stops_at"], True)
+    assert leader.stranger.get(other.admin.do("POST", f"{space.instances}/board/shares", {})["url"] + "data/runs")
+
+    user = leader.user(password=PASSWORD)
+    cookie = leader.stranger.send("POST", "session", {"name": user.name, "password": PASSWORD}).headers["set-cookie"]
+    assert other.stranger.send("GET", "session", headers={"Cookie": cookie.partition(";")[0]}).is_success
+    guesses = [hub.stranger.send("POST", "session", {"name": user.name, "password": "x"}) for hub in pair * 3]
+    assert [reply.status_code for reply in guesses] == [401] * 5 + [429]
+
+    leader.stop()
+    with other.database() as sql:
+        assert sql("SELECT 1 FROM facts WHERE until IS NOT NULL AND value LIKE :own", own=f"%{leader.data}#%") == []
+    eventually(lambda: leads(other), True)
+    eventually(lambda: other.admin.send("GET", f"{instance['url']}data/runs").status_code, 200)
+
+    with other.replica() as far:
+        far.program = altered("socket.gethostname = lambda: 'another-machine'")
+        far.launch()
+        far.process.communicate(timeout=60)
+        assert (far.process.returncode, "Run all replicas on one machine" in far.stderr) == (2, True)
+
+
+def test_what_must_stay_single_or_must_remain_does_so_across_replicas(pair):
+    space = Space(pair[0])
+
+    def race(*requests):
+        """Each goes to another replica, all at once."""
+        gate = threading.Barrier(len(requests))
+
+        def send(hub, request):
+            gate.wait()
+            return Caller(hub, "", request[0].token).send(*request[1:]).status_code
+
+        with ThreadPoolExecutor(len(requests)) as pool:
+            return sorted(pool.map(send, itertools.cycle(pair), requests))
+
+    admin = pair[0].admin
+    assert race(*[(admin, "POST", "users", {"name": "one"})] * 8) == [201] + [409] * 7
+    assert race(*[(admin, "POST", space.instances, space.body(f"b{n}")) for n in range(12)]) == [201] + [409] * 11
+    space.clear()
+    for number in range(4):
+        dataset, mounts = f"d{number}", [{"type": "dataset", "dataset": f"d{number}"}]
+        admin.do("POST", f"{space.path}/datasets", {"name": dataset, "uri": str(space.folder)})
+        mounting = (admin, "POST", space.instances, space.body(mounts=mounts))
+        assert race(mounting, (admin, "DELETE", f"{space.path}/datasets/{dataset}")) in ([201, 409], [204, 422])
+        space.clear()
+    users = [admin, pair[0].user()]
+    for _ in range(4):
+        for user in users:
+            admin.do("PUT", f"{space.path}/members/{user.name}", {"role": "owner"})
+            admin.do("PATCH", f"users/{user.name}", {"admin": True})
+        assert race(*[(user, "DELETE", f"{space.path}/members/{user.name}") for user in users]) == [204, 409]
+        assert race(*[(user, "PATCH", f"users/{user.name}", {"admin": False}) for user in users]) == [200, 409]
+        admin = next(user for user in users if user.get("session")["user"]["admin"])
+    admin.do("PATCH", "users/admin", {"admin": True})
+
+
+def test_the_leader_is_killed_under_load_and_nothing_is_exceeded_doubled_or_lost(pair):
+    leader, other = pair
+    space, done = Space(other), threading.Event()
+    paid = space.run("paid", resources=PAID)
+    # By name: whether it should be on, or None if the last request for it went unanswered.
+    wanted, known, answers = {}, {"paid": paid}, []
+
+    def keep_busy(number):
+        chance, resources = random.Random(number), POOLED if number % 2 else {"type": "free"}
+        while not done.wait(chance.choice((0.02, 0.1, 0.6))):
+            hub, name, turn_on = chance.choice(pair), f"b{number}-{chance.randrange(2)}", chance.random() < 0.6
+            before, wanted[name] = wanted.get(name), None
+            with contextlib.suppress(httpx.TransportError):
+                reply = hub.admin.send("POST", f"{space.instances}/{name}/{'start' if turn_on else 'stop'}")
+                if reply.status_code == 404:
+                    reply, turn_on = (
+                        hub.admin.send("POST", space.instances, space.body(name, resources=resources)),
+                        True,
+                    )
+                answers.append(reply.status_code)
+                if reply.is_success:
+                    known[name] = reply.json()
+                wanted[name] = turn_on if reply.is_success else before
+
+    def watch():
+        most = {"quota": 0, "free": 0, "boards": 0}
+        with other.database() as sql:
+            while not done.wait(0.02):
+                seen = {
+                    "quota": sql(HOLDERS + "('starting', 'running', 'stopping')", type="quota")[0][0],
+                    "free": sql(HOLDERS + "('starting', 'running')", type="free")[0][0],
+                    "boards": len(boards_of(random.choice(list(known.values())))),
+                }
+                most = {key: max(most[key], seen[key]) for key in most}
+        return most
+
+    with ThreadPoolExecutor(7) as pool:
+        workers, watching = [pool.submit(keep_busy, number) for number in range(6)], pool.submit(watch)
+        try:
+            eventually(lambda: len(answers) > 60, True)
+            leader.kill()
+            killed_at, answered = time.time(), len(answers)
+            eventually(lambda: leads(other), True)
+            taken_over_at = time.time()
+            assert len(answers) > answered + 10
+            eventually(lambda: other.admin.send("GET", f"{paid['url']}data/runs").status_code, 200, 60)
+        finally:
+            done.set()
+    assert [worker.result() for worker in workers] == [None] * 6
+    assert watching.result() == {"quota": 2, "free": 1, "boards": 1}
+    assert set(answers) == {200, 201, 409}
+    eventually(lambda: set(space.statuses().values()) <= {"running", "queued", "stopped"}, True, 60)
+    statuses = space.statuses()
+    for name, instance in known.items():
+        assert wanted.get(name) in (None, statuses[name] != "stopped"), name
+        assert len(boards_of(instance)) == (statuses[name] == "running"), name
+    with other.database() as sql:
+        before, after = sql("SELECT since, until FROM usage WHERE instance = 'paid' ORDER BY since")
+    assert before[1] <= killed_at < taken_over_at - 5 < after[0]
+
+
+def test_a_leader_paused_in_the_middle_of_a_write_holds_nobody_up_and_acts_no_more(pair):
+    leader, other = pair
+    space = Space(other)
+    instance = space.run()
+    (old_board,) = boards_of(instance)
+    with other.database() as sql:
+        # Only the leader reads this table. Its next pass gets stuck there, and is let go once it cannot go on.
+        sql("BEGIN; LOCK TABLE instances")
+        eventually(lambda: sql("SELECT count(*) FROM pg_locks WHERE relation IS NOT NULL AND NOT granted"), [(1,)])
+        leader.process.send_signal(signal.SIGSTOP)
+        sql("COMMIT")
+        assert sql(WRITERS) == [(1,)]
+    other.admin.do("POST", "users", {"name": "patient"})
+    eventually(lambda: leads(other), True)
+    eventually(lambda: [board != old_board for board in boards_of(instance)], [True])
+    space.wait("board", "running")
+    boards = boards_of(instance)
+    leader.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "was silent for too long" in leader.stderr, True)
+    assert (leads(leader), leads(other), boards_of(instance)) == (False, True, boards)
+    assert leader.admin.get(f"{instance['url']}data/runs") == ["train"]
+
+
+def test_a_crash_of_the_database_is_said_plainly_and_restarts_no_board(pair, postgres):
+    space = Space(pair[1])
+    boards = boards_of(instance := space.run())
+    postgres.stop()
+    try:
+        for hub in pair:
+            assert hub.stranger.get("/livez") == {"status": "ok"}
+            for path in ("/readyz", "info"):
+                assert hub.admin.refused(503, "GET", path).startswith("The hub's database cannot be used")
+            eventually(lambda hub=hub: hub.stranger.send("GET", "/healthz").status_code, 503)
+    finally:
+        postgres.start()
+    for hub in pair:
+        assert hub.stranger.get("/readyz") == {"status": "ok"}
+        assert hub.admin.get(f"{instance['url']}data/runs") == ["train"]
+        eventually(lambda hub=hub: hub.stranger.send("GET", "/healthz").status_code, 200)
+        assert "Cannot use the PostgreSQL database" in hub.stderr
+        assert DATABASE_PASSWORD not in hub.stderr
+    assert ([leads(hub) for hub in pair], boards_of(instance)) == ([True, False], boards)
