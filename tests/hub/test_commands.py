@@ -137,7 +137,7 @@ def leaves(group, prefix=""):
 
 
 def test_the_reference_lists_every_command_flag_route_field_and_key():
-    reference = (DOCS / "reference-hub.md").read_text()
+    reference = "".join((DOCS / f"{page}.md").read_text() for page in ("reference-hub", "hub-sign-in", "kubernetes"))
     wanted = {f"`{name}" for name, _ in leaves(command)}
     wanted |= {flag for _, leaf in leaves(command) for one in leaf.params for flag in one.opts if flag.startswith("-")}
     description = build_app(None).openapi()
@@ -150,7 +150,11 @@ def test_the_reference_lists_every_command_flag_route_field_and_key():
     assert sorted(text for text in wanted if text not in reference) == []
 
 
-def test_the_manuals_config_is_valid(tmp_path):
-    (example,) = re.findall(r"```toml\n(.*?)```", (DOCS / "hub.md").read_text(), re.S)
-    (path := tmp_path / "hub.toml").write_text(example.replace("/data", str(tmp_path)))
-    assert load_config(path).networks[0].security_groups[0].allow[0].ports == [9000]
+def test_the_manuals_configs_are_valid(tmp_path):
+    def config_in(page):
+        (example,) = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text(), re.S)
+        (path := tmp_path / "hub.toml").write_text(example.replace("/data", str(tmp_path)))
+        return load_config(path)
+
+    assert config_in("hub.md").networks[0].security_groups[0].allow[0].ports == [9000]
+    assert [config_in("hub-sign-in.md").oidc.admits([group]) for group in ("vision", "other")] == [True, False]

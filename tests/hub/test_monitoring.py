@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import httpx
 import pytest
@@ -90,3 +91,9 @@ def test_a_replica_that_a_newer_one_has_migrated_past_is_alive_but_not_ready(hub
             assert hub.stranger.get("/livez") == {"status": "ok"}
         finally:
             sql("UPDATE alembic_version SET version_num = :revision", revision=revision)
+
+
+def test_the_manual_lists_every_metric(hub):
+    manual = (Path(__file__).parents[2] / "docs/hub-replicas.md").read_text()
+    names = {re.sub(r"(_bucket|_count|_sum)?({.*)?$", "", sample) for sample in hub.metrics()}
+    assert [name for name in names if f"`{name}`" not in manual and not name.endswith("_created")] == []
