@@ -66,3 +66,21 @@ def test_pasted_code_yields_the_same(build, eager):
     names = {name: value for name, value in globals().items() if name != "data"}
     exec(plan.code, names)
     assert epochs(names["ds"]) == epochs(build()), plan.code
+
+
+@pytest.mark.parametrize("label_mode", ["int", "categorical", None])
+def test_pasted_code_lists_a_keras_loaders_files_again(label_mode, tmp_path, eager):
+    keras = pytest.importorskip("keras")
+    for number in range(12):
+        (folder := tmp_path / "abc"[number % 3]).mkdir(exist_ok=True)
+        (folder / f"{number}.png").write_bytes(tf.io.encode_png(np.full((4, 4, 3), number, np.uint8)).numpy())
+    options = {"label_mode": label_mode, "image_size": (2, 2), "batch_size": 4, "validation_split": 0.25, "seed": 1}
+
+    def build():
+        return keras.utils.image_dataset_from_directory(tmp_path, subset="training", **options)
+
+    plan = data.plan(build())
+    assert "map in `image_dataset_from_directory`" in str(plan)
+    names = {"tf": tf, "keras": keras, "tmp_path": tmp_path, "options": options}
+    exec(plan.code, names)
+    assert epochs(names["ds"]) == epochs(build()), plan.code

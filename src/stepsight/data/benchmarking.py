@@ -18,9 +18,9 @@ from stepsight.data.flow import CACHES, Flow
 from stepsight.data.lints.subject import see_through
 from stepsight.data.probing import Probe
 from stepsight.data.sizing import Sizer
-from stepsight.data.units import show_seconds
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
+from stepsight.model.units import seconds_text
 from stepsight.tfgraph import reading
 from stepsight.tfgraph.stage import Stage
 
@@ -74,17 +74,17 @@ class Benchmark:
 
     def __str__(self) -> str:
         lines = [
-            f"{self.batches:,} batches, {self.examples:,} examples in {show_seconds(self.seconds)}: "
+            f"{self.batches:,} batches, {self.examples:,} examples in {seconds_text(self.seconds)}: "
             f"{self.batches_per_second:,.1f} batches/s, {self.examples_per_second:,.0f} examples/s",
-            f"First batch   {show_seconds(self.first_batch_seconds)}",
+            f"First batch   {seconds_text(self.first_batch_seconds)}",
         ]
         if (median := self.later_epoch_seconds) is not None:
             later = self.epoch_seconds[1:]
-            spread = f" (median of {len(later)}, {show_seconds(min(later))} to {show_seconds(max(later))})"
-            lines.append(f"First epoch   {show_seconds(self.first_epoch_seconds)}")
-            lines.append(f"Later epochs  {show_seconds(median)}{spread if len(later) > 1 else ''}")
+            spread = f" (median of {len(later)}, {seconds_text(min(later))} to {seconds_text(max(later))})"
+            lines.append(f"First epoch   {seconds_text(self.first_epoch_seconds)}")
+            lines.append(f"Later epochs  {seconds_text(median)}{spread if len(later) > 1 else ''}")
         if self.batch_seconds:
-            lines.append(f"Each batch    {', '.join(f'{k} {show_seconds(v)}' for k, v in self.batch_seconds.items())}")
+            lines.append(f"Each batch    {', '.join(f'{k} {seconds_text(v)}' for k, v in self.batch_seconds.items())}")
         common = Counter(self.shapes).most_common(3)
         lines += [f"{'Shapes' if not i else '':<14}{count:,} x {shape}" for i, (shape, count) in enumerate(common)]
         if len(self.shapes) > len(common):
@@ -100,7 +100,7 @@ class Benchmark:
         lines = ["", f"{'Each stage alone':<{width}}  {'a row':>9}  {'a batch':>9}  share"]
         for title, stage in zip(titles, self.stages, strict=True):
             row, batch = (
-                "-" if t is None else show_seconds(t) for t in (stage.seconds_per_row, stage.seconds_per_batch)
+                "-" if t is None else seconds_text(t) for t in (stage.seconds_per_row, stage.seconds_per_batch)
             )
             share = f"{stage.seconds_per_batch / total:.0%}" if stage.seconds_per_batch else "-"
             lines.append(f"{title:<{width}}  {row:>9}  {batch:>9}  {share:>5}{'  first epoch only' * stage.cached}")

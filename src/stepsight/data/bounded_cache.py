@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from stepsight.data.logs import log
 from stepsight.data.records import Compute, through
-from stepsight.data.units import show_bytes
+from stepsight.model.units import file_size
 from stepsight.tfgraph.building import standing_for
 from stepsight.tfgraph.stage import Stage
 
@@ -29,7 +29,7 @@ class _Store:
             size += len(record)
             if size > self._limit and not self._has_given_up:
                 log.warning(
-                    "the data exceeds the memory budget of %s; going on without a cache", show_bytes(self._limit)
+                    "the data exceeds the memory budget of %s; going on without a cache", file_size(self._limit)
                 )
                 self._has_given_up = True
             if self._has_given_up:

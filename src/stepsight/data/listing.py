@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepsight.data import loaders
 from stepsight.data.quoting import Quoter
 from stepsight.tfgraph import transcribing
 from stepsight.tfgraph.stage import Stage
@@ -41,6 +42,7 @@ class _Listing:
         self._definitions: list[str] = []
         self._lines: list[str] = []
         self._names: dict[Stage, str] = {}
+        self._loaders: dict[tuple[str | None, str], str] = {}
         self._taken = {"ds"}
 
     def text(self) -> str:
@@ -87,8 +89,17 @@ class _Listing:
             if stage.kind == "Range" and stage.settings:
                 bounds = ", ".join(str(stage.setting(key)) for key in ("start", "stop", "step"))
                 return f"tf.data.Dataset.range({bounds}, output_type=tf.{stage.spec.dtype.name})"
+            if (listed := loaders.as_listed(stage, self._root, self._quoter)) is not None:
+                return listed[1].format(loaded=self._loaded(stage, listed[0]))
             return f"{self._fresh('source')}  # your {stage}"
         return None
+
+    def _loaded(self, stage: Stage, call: str) -> str:
+        """The variable that holds a loader's result, which its file names and labels share."""
+        if (stage.site, call) not in self._loaders:
+            self._loaders[stage.site, call] = name = self._fresh("loaded")
+            self._definitions.append(f"{name} = {call}")
+        return self._loaders[stage.site, call]
 
     def _retuned_reader(self, stage: Stage, name: str) -> list[str]:
         was_retuned = "reader" in stage.settings and stage.layout not in ("FlatMap", "LegacyInterleave")

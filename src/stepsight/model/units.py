@@ -8,11 +8,19 @@ def duration(ms: float) -> str:
         return f"{ms / 1000:.{2 if size < 9995 else 1}f} s"
     if size >= 0.9995 or size == 0:
         return f"{ms:.{0 if size >= 99.95 or size == 0 else 1}f} ms"
-    return f"{ms * 1000:.0f} µs"
+    return f"{ms * 1000:.{1 if size < 0.00995 else 0}f} µs"
 
 
-def file_size(size: int) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 999_500 else f"{size / 1e3:.0f} kB" if size >= 1000 else f"{size} bytes"
+def seconds_text(seconds: float) -> str:
+    return duration(seconds * 1000)
+
+
+def file_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
 
 
 def counted(count: float, noun: str) -> str:

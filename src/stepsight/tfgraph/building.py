@@ -19,6 +19,7 @@ from stepsight.tfgraph.elements import flattened, from_variant, to_element, to_r
 from stepsight.tfgraph.functions import Function, trace
 from stepsight.tfgraph.layouts import LAYOUTS, Layout
 from stepsight.tfgraph.reading import SITE, STANDS_FOR
+from stepsight.tfgraph.sites import set_loader
 from stepsight.tfgraph.stage import Stage
 
 
@@ -45,6 +46,7 @@ def build_on(stage: Stage, *inputs: tf.data.Dataset) -> tf.data.Dataset:
     else:
         return stage.original
     vars(dataset)[SITE] = stage.site
+    set_loader(dataset, stage.loader)
     # Python callbacks and lookup tables live only as long as the dataset that the user built.
     vars(dataset)["_stepsight_keeps_alive"] = stage
     return dataset

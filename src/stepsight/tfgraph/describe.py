@@ -8,7 +8,7 @@ from stepsight.model.notes import MAX_STAGES, NotedStage
 from stepsight.model.stage_kinds import READERS, stage_kind
 from stepsight.tfgraph.functions import Function
 from stepsight.tfgraph.reading import SITE
-from stepsight.tfgraph.sites import short_site, site_of
+from stepsight.tfgraph.sites import loader_of, short_site, site_of
 
 # Python wrappers that run no iterator of their own.
 TRANSPARENT = frozenset({"Options", "Restructured", "Untuned", "DatasetV1Adapter", "Name"})
@@ -49,7 +49,7 @@ def _add(dataset: Any, stages: list[NotedStage]) -> int:
         NotedStage(
             kind=kind,
             name=getattr(dataset, "_name", None),
-            function=_name(function),
+            function=_name(function) or (loader_of(dataset) if function else None),
             source=vars(dataset).get(SITE) or site_of(dataset) or _definition(function),
             inputs=places,
             parallelism=_number(dataset, "_num_parallel_calls") or _number(dataset, "_num_parallel_reads"),

@@ -52,11 +52,10 @@ def from_rows(rows: Sequence[Row], spec: Any) -> tf.data.Dataset:
     parts = flat_specs(spec)
     described = {"output_types": [part.dtype for part in parts], "output_shapes": [part.shape for part in parts]}
     listed = tf.raw_ops.ListDataset(tensors=[tensor for row in rows for tensor in row], **described)
-    # A list puts each tensor into every graph that TensorFlow rewrites, which is slow. A window stays whole.
-    window = next(iter(unoptimised(windows(from_variant(listed, spec), len(rows)))))
-    if len(window) == 1:
-        return from_variant(window[0], spec)
-    return from_variant(tf.raw_ops.ZipDataset(input_datasets=window, **described), spec)
+    # A list puts each tensor into every graph that TensorFlow rewrites, which is slow. As an element it stays whole.
+    whole = tf.data.Dataset.from_tensors(from_variant(listed, tuple(parts)))
+    opened = whole.flat_map(tf.autograph.experimental.do_not_convert(lambda inner: inner))
+    return from_variant(opened._variant_tensor, spec)
 
 
 def windows(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:

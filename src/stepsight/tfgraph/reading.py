@@ -11,7 +11,7 @@ from tensorflow.python.data.ops import dataset_ops, debug_mode
 from stepsight.tfgraph import nodes
 from stepsight.tfgraph.functions import Function
 from stepsight.tfgraph.layouts import LAYOUTS, READERS, SOURCES
-from stepsight.tfgraph.sites import site_of
+from stepsight.tfgraph.sites import loader_of, site_of
 from stepsight.tfgraph.stage import Stage
 
 SITE = "_stepsight_built_for"
@@ -51,7 +51,7 @@ def read(dataset: tf.data.Dataset) -> Stage:
             except (AttributeError, KeyError, TypeError, ValueError) as error:
                 stage = _unknown(node, f"this TensorFlow stores it in a way that Stepsight does not know ({error})")
             site = vars(node).get(SITE) or site_of(node) or stage.site
-            stages[id(node)] = replace(stage, site=site, original=node)
+            stages[id(node)] = replace(stage, site=site, loader=loader_of(node), original=node)
         return stages[id(node)]
 
     return visit(dataset)

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 _ATTRIBUTE = "_stepsight_site"
+_LOADER = "_stepsight_loader"
 _LIBRARIES = frozenset({"tensorflow", "keras", "tf_keras", "tensorflow_datasets", "stepsight", "runpy", "importlib"})
 
 
@@ -23,6 +24,7 @@ def install() -> None:
         original(self, *args, **kwargs)
         # Straight into __dict__: datasets track their attributes for checkpoints.
         self.__dict__[_ATTRIBUTE] = _calling_line(sys._getframe(1))
+        self.__dict__[_LOADER] = _calling_loader(sys._getframe(1))
 
     setattr(remember_site, _ATTRIBUTE, True)
     tf.data.Dataset.__init__ = remember_site
@@ -32,6 +34,16 @@ def site_of(dataset: object) -> str | None:
     """`file:line`, or None for a dataset built before `install` or by a library alone."""
     site: str | None = vars(dataset).get(_ATTRIBUTE)
     return site
+
+
+def loader_of(dataset: object) -> str | None:
+    """The Keras function that built it, such as `image_dataset_from_directory`."""
+    loader: str | None = vars(dataset).get(_LOADER)
+    return loader
+
+
+def set_loader(dataset: object, loader: str | None) -> None:
+    vars(dataset)[_LOADER] = loader
 
 
 def short_site(file: str, line: int) -> str:
@@ -56,6 +68,14 @@ def _calling_line(frame: FrameType | None) -> str | None:
             if "__autograph_generated_file" in code.co_filename:
                 return _line_before_autograph(frame)
             return short_site(code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def _calling_loader(frame: FrameType | None) -> str | None:
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        if "_dataset_from_" in frame.f_code.co_name and not frame.f_code.co_name.startswith("_"):
+            return frame.f_code.co_name
         frame = frame.f_back
     return None
 

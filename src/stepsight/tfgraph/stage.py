@@ -30,6 +30,8 @@ class Stage:
     settings: Mapping[str, Any] = field(default_factory=dict)
     functions: tuple[Function, ...] = ()
     site: str | None = None
+    loader: str | None = None
+    """The Keras function that built it for the user."""
     original: Any = None
     """The user's dataset that it was read from."""
     sealed: bool = False
@@ -89,7 +91,7 @@ class Stage:
     @property
     def title(self) -> str:
         name = self.function.name if self.functions else None
-        return f"{self.label} `{name}`" if name else self.label
+        return f"{self.label} `{name}`" if name else f"{self.label} in `{self.loader}`" if self.loader else self.label
 
     def __str__(self) -> str:
         return f"{self.title} ({self.source.rpartition('/')[2]})" if self.source else self.title

@@ -10,8 +10,8 @@ from stepsight.data.flow import CACHES, does_work
 from stepsight.data.lints.subject import Subject, draws_statelessly, finding, reshuffles
 from stepsight.data.probing import Probe
 from stepsight.data.sizing import MARGIN, Sizer
-from stepsight.data.units import show_bytes
 from stepsight.model.finding import Finding
+from stepsight.model.units import file_size
 from stepsight.tfgraph.stage import Stage
 
 _SIZING_SECONDS = 1.0
@@ -85,7 +85,7 @@ def too_large(subject: Subject) -> Iterator[Finding]:
         is_exact = sizer.is_exact(cache.input)
         if size is not None and size / (1 if is_exact else MARGIN) > free:
             bound = "up to" if any(s.kind in ("Filter", "TakeWhile", "Unique") for s in cache.walk()) else "about"
-            evidence = f"{cache} needs {bound} {show_bytes(size)}, and {show_bytes(free)} of memory is free"
+            evidence = f"{cache} needs {bound} {file_size(size)}, and {file_size(free)} of memory is free"
             advice = "Use ds.apply(stepsight.data.cache(folder))"
             advice += ", or cache earlier, where rows are smaller" if any(map(does_work, cache.walk())) else ""
             yield finding("cache-too-large", "error" if is_exact else "warning", cache, evidence, advice)

@@ -22,7 +22,7 @@ from stepsight.data.effects import BARRIERS, UNREPEATABLE
 from stepsight.data.flow import CACHES, PASSING, does_work, repeats
 from stepsight.data.probing import calls_python
 from stepsight.data.rewrites import hoisting, splitting
-from stepsight.data.units import show_bytes
+from stepsight.model.units import file_size
 from stepsight.tfgraph import building, elements, packing
 from stepsight.tfgraph.stage import Stage
 
@@ -144,9 +144,9 @@ def _insert(draft: Draft, place: Stage, moved_shuffles: list[Stage], moves: list
         return "it may be endless" if row_bytes else draft.why_unmeasured()
     buffers = row_bytes * sum(_rows_buffered(shuffle, rows) for shuffle in moved_shuffles)
     size, room = None if rows is None else rows * row_bytes, draft.memory_left - buffers
-    needs = "its size is unknown" if size is None else f"it needs about {show_bytes(size)}"
-    needs += f", the moved shuffle buffer needs {show_bytes(buffers)}" if 0 < buffers < math.inf else ""
-    needs += f", and the budget is {show_bytes(draft.terms.memory_budget)}"
+    needs = "its size is unknown" if size is None else f"it needs about {file_size(size)}"
+    needs += f", the moved shuffle buffer needs {file_size(buffers)}" if 0 < buffers < math.inf else ""
+    needs += f", and the budget is {file_size(draft.terms.memory_budget)}"
     can_store = packing.can_pack(place.spec) and not _shards_by_file(draft)
     is_roomy = size is not None and size * (1 if draft.sizer.is_exact(place) else _SAFE_FACTOR) <= room
 
@@ -161,7 +161,7 @@ def _insert(draft: Draft, place: Stage, moved_shuffles: list[Stage], moves: list
     elif not can_store or size is None or room < 0:
         return needs
     elif size > (free := _free_on_disk(draft.terms.cache_dir)):
-        return f"{needs}; cache_dir has only {show_bytes(free)} free"
+        return f"{needs}; cache_dir has only {file_size(free)} free"
     else:
         cache, where, taken = stage_on_disk(place, draft.terms.cache_dir, draft.effects), "on disk", 0
 

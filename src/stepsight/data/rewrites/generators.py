@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.draft import Draft
-from stepsight.data.units import show_seconds
 from stepsight.data.verifying import gap_between
+from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, callbacks, elements, stacking
 from stepsight.tfgraph.stage import Stage
 
@@ -44,7 +44,7 @@ def _replace(draft: Draft, stage: Stage) -> str | None:
     if before / after < _LEAST_GAIN:
         return f"it ran {before / after:.2f}x as fast on a sample"
     draft.replace(stage, new)
-    why = f"entering Python for each row costs more than making it: {show_seconds(before)} a row"
+    why = f"entering Python for each row costs more than making it: {seconds_text(before)} a row"
     draft.accept("chunk", stage, f"read {stage} in chunks", why, before / after)
     return None
 

@@ -16,8 +16,8 @@ from stepsight.data.effects import Effect
 from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises
 from stepsight.data.probing import Sample, calls_python
 from stepsight.data.rewrites import chunking, one_thread
-from stepsight.data.units import show_seconds
 from stepsight.data.verifying import gives_the_same
+from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
@@ -89,7 +89,7 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
             return _improve_unmeasured(draft, stage, sample, is_parallel)
         return None if is_parallel else "it ran no faster on a sample"
     draft.replace(stage, best.stage)
-    why = f"each row takes {show_seconds(before)}" + (", mostly waiting" if best.threads > 1 and sample.waits else "")
+    why = f"each row takes {seconds_text(before)}" + (", mostly waiting" if best.threads > 1 and sample.waits else "")
     draft.accept(best.rewrite, stage, f"run {stage} {best.how}", why, before / best.seconds)
     return None
 

@@ -15,7 +15,7 @@ from stepsight.data.draft import Draft
 from stepsight.data.effects import Effect
 from stepsight.data.probing import Sample
 from stepsight.data.rewrites.parallel_maps import IN_FLIGHT_BYTES, LEAST_GAIN
-from stepsight.data.units import show_seconds
+from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, internals
 from stepsight.tfgraph.stage import Stage
 
@@ -58,14 +58,14 @@ def _improve(draft: Draft, stage: Stage) -> str | None:
         draft.accept("parallel-read", stage, f"read {stage} in parallel", "its inner datasets are independent")
         return None
     if before < _CHEAP_ROW_SECONDS:
-        return None if stage.is_parallel else f"at {show_seconds(before)} a row, threads would cost more than they save"
+        return None if stage.is_parallel else f"at {seconds_text(before)} a row, threads would cost more than they save"
     new, opened = _reading_ahead(stage, cycle, sample)
     dataset = draft.probe.fed(new)
     after = (dataset is not None and draft.probe.time(dataset, sample, at_least=8 * opened)) or math.inf
     if before / after < LEAST_GAIN:
         return None if stage.is_parallel else "it ran no faster on a sample"
     draft.replace(stage, new)
-    why = f"each row takes {show_seconds(before)}" + (", mostly waiting" if sample.waits else "")
+    why = f"each row takes {seconds_text(before)}" + (", mostly waiting" if sample.waits else "")
     draft.accept("parallel-read", stage, f"read {stage} from up to {opened} inputs at once", why, before / after)
     return None
 

@@ -15,8 +15,8 @@ from stepsight.data.draft import Draft
 from stepsight.data.effects import Effect
 from stepsight.data.flow import does_work
 from stepsight.data.rewrites import exactness
-from stepsight.data.units import show_seconds
 from stepsight.data.verifying import gap_between
+from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, elements, stacking
 from stepsight.tfgraph.functions import Function
 from stepsight.tfgraph.stage import Stage
@@ -122,7 +122,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
         return f"it ran {gain:.2f}x as fast on a sample"
     draft.replace(old[-1], new)
     why = "the call for each row costs more than its work"
-    why += f": {show_seconds(before / rows_each)} a row" if before else ""
+    why += f": {seconds_text(before / rows_each)} a row" if before else ""
     why += f"; floats moved by at most {gap:.2g} on a sample" if gap else ""
     draft.accept("vectorise", run[0], f"vectorise {_names(run)}", why, gain)
     return None
