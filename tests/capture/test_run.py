@@ -10,11 +10,13 @@ import sys
 import time
 import urllib.request
 
+import manual
 import pytest
 from made_traces import stepsight_command
 
 import stepsight
 
+ALONE, *DISTRIBUTED = manual.commands("capture.md")
 TORCH = """
 import os, sys, time, torch
 
@@ -97,9 +99,8 @@ def test_the_training_loop_is_captured_and_the_scripts_output_and_status_kept(tm
     assert (profile.steps, profile.bottleneck.source) == (4, "train.py:7")
 
 
-@pytest.mark.parametrize("script", [KERAS, TF_LOOP], ids=["fit", "loop"])
-def test_tensorflow_scripts(tmp_path, script):
-    done = run(tmp_path, script)
+def test_a_loop_over_tf_data(tmp_path):
+    done = run(tmp_path, TF_LOOP)
     assert done.returncode == 0
     assert "map decode (train.py:9)" in " ".join(done.stderr.split())
     assert only_profile(tmp_path).steps == 5
@@ -112,13 +113,21 @@ def test_keras_on_other_backends(tmp_path, backend, framework):
     assert (done.returncode, profile.framework, profile.verdict, profile.bottleneck) == (0, framework, "input", None)
 
 
-@pytest.mark.parametrize("launcher_first", [True, False], ids=["torchrun stepsight", "stepsight torchrun"])
-def test_under_torchrun_all_ranks_form_one_capture(tmp_path, launcher_first):
-    (tmp_path / "train.py").write_text(TORCH)
-    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
-    words = f"{torchrun} -m stepsight run" if launcher_first else f"-m stepsight run {torchrun}"
-    command = [sys.executable, *words.split(), "train.py"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=True)
+def follow(folder, command, script, **environment):
+    (folder / "train.py").write_text(script)
+    options = {"capture_output": True, "text": True, "timeout": 300, "check": True}
+    return subprocess.run(command, cwd=folder, env=os.environ | environment, **options)
+
+
+def test_the_manuals_first_command_on_keras_fit(tmp_path):
+    done = follow(tmp_path, ALONE, KERAS)
+    assert "map decode (train.py:9)" in " ".join(done.stderr.split())
+    assert only_profile(tmp_path / "logs/run1").steps == 5
+
+
+@pytest.mark.parametrize("command", DISTRIBUTED, ids=["stepsight torchrun", "torchrun stepsight"])
+def test_under_torchrun_all_ranks_form_one_capture(tmp_path, command):
+    done = follow(tmp_path, command, TORCH, PET_MASTER_ADDR="127.0.0.1", PET_MASTER_PORT=str(free_port()))
     profile = only_profile(tmp_path)
     assert ([host.host for host in profile.hosts], profile.straggler) == (["rank0", "rank1"], "rank1")
     assert done.stderr.count("Input-bound") == 1

@@ -4,6 +4,7 @@ import time
 import warnings
 
 import keras
+import manual
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -269,6 +270,17 @@ def test_keras_fit(tmp_path, batches, options, step_ms):
     assert (profile.steps, profile.verdict, profile.bottleneck.position) == (5, "input", 0)
     assert profile.bottleneck.source
     assert 0.7 * step_ms < profile.step_ms < 2 * step_ms
+
+
+def test_the_manuals_code(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    dataset = rows(10).map(slow).batch(1).map(lambda x: (x, x[:, :1]))
+    (code,) = manual.blocks("capture.md", "python")
+    exec(code, {"dataset": dataset, "model": model, "train_step": tf.function(model_step())})
+    found = [(one.run, one.steps, one.bottleneck.kind) for one in stepsight.diagnose("logs").profiles]
+    assert found == [(run, 5, "Map") for run in ("run1", "run2", "run3")]
 
 
 def test_keras_fit_sees_a_fill(tmp_path):

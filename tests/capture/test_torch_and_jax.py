@@ -100,6 +100,23 @@ def test_a_data_loader_is_named_with_its_datasets_line(tmp_path, workers, advice
     assert advice in report.findings[0].advice
 
 
+@pytest.mark.parametrize(("delay", "is_hidden"), [(0.1, True), (0.002, False)])
+def test_steps_that_live_off_a_data_loaders_prefetched_batches(tmp_path, delay, is_hidden):
+    step = torch_step()
+    for number, batch in enumerate(stepsight.profile(loader(delay, num_workers=2, prefetch_factor=4), tmp_path)):
+        # As if the first step compiled, which gives the workers time to fill their queue.
+        time.sleep(0.02 if number else 20 * delay)
+        step(batch)
+        if number == 8:
+            break
+    report = stepsight.diagnose(tmp_path)
+    hidden = [finding for finding in report.findings if "live off a prefetch buffer" in finding.evidence]
+    assert [(finding.rule, finding.severity) for finding in hidden] == [("buffer-fill", "warning")] * is_hidden
+    for finding in hidden:
+        assert 100 < report.profiles[0].step_ms + finding.max_saving_ms < 400
+        assert "num_workers" in finding.advice
+
+
 def test_jax_work_that_was_queued_ahead_is_counted(tmp_path):
     report, _, _ = capture(tmp_path, arrays(0.005), jax_step(1024, wait=False))
     assert (report.profiles[0].verdict, rules(report)) == ("compute", set())

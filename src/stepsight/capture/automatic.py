@@ -96,6 +96,7 @@ class _Automatic:
         try:
             with session.fetching(setup_s):
                 yield
+            session.pace.watch(iterator)
         except BaseException:
             session.cancel_step()
             session.pause("The data ended")

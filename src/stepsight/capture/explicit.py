@@ -85,6 +85,7 @@ class _Profiled(Generic[Batch]):
                 except StopIteration:
                     session.cancel_step()
                     break
+                session.pace.watch(iterator)
                 # Popped, so that we keep no batch alive beside the next.
                 yield batch.pop()
         except BaseException:
@@ -172,6 +173,7 @@ def watch_warm_up(session: Session) -> FetchHooks:
         started = time.perf_counter()
         yield
         session.source = source if session.source is None else session.source
+        session.pace.watch(iterator)
         session.note_fetch(time.perf_counter() - started + setup_s)
 
     hooks = FetchHooks(listener)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stepsight.model.errors import StepsightError
-from stepsight.model.notes import FETCH_MARKER, STEP_MARKER
+from stepsight.model.notes import STEP_MARKER
 
 Span = AbstractContextManager[Any]
 
@@ -30,7 +30,7 @@ class Recorder(ABC):
     def step(self, number: int) -> Span: ...
 
     @abstractmethod
-    def fetch(self) -> Span: ...
+    def span(self, name: str) -> Span: ...
 
     def rank(self) -> int | None:
         """Which of several processes this is; None if it is alone."""
@@ -68,8 +68,8 @@ class TensorFlowRecorder(Recorder):
         span: Span = self._tf.profiler.experimental.Trace(STEP_MARKER, step_num=number, _r=1)
         return span
 
-    def fetch(self) -> Span:
-        span: Span = self._tf.profiler.experimental.Trace(FETCH_MARKER)
+    def span(self, name: str) -> Span:
+        span: Span = self._tf.profiler.experimental.Trace(name)
         return span
 
     def rank(self) -> int | None:
@@ -112,8 +112,8 @@ class JaxRecorder(Recorder):
         span: Span = self._jax.profiler.StepTraceAnnotation(STEP_MARKER, step_num=number)
         return span
 
-    def fetch(self) -> Span:
-        span: Span = self._jax.profiler.TraceAnnotation(FETCH_MARKER)
+    def span(self, name: str) -> Span:
+        span: Span = self._jax.profiler.TraceAnnotation(name)
         return span
 
     def rank(self) -> int | None:
@@ -153,8 +153,8 @@ class TorchRecorder(Recorder):
         span: Span = self._torch.profiler.record_function(f"ProfilerStep#{number}")
         return span
 
-    def fetch(self) -> Span:
-        span: Span = self._torch.profiler.record_function(FETCH_MARKER)
+    def span(self, name: str) -> Span:
+        span: Span = self._torch.profiler.record_function(name)
         return span
 
     def rank(self) -> int | None:

@@ -14,6 +14,7 @@ from typing import ClassVar
 
 from stepsight.capture import saving, sources
 from stepsight.capture.activity import Activity
+from stepsight.capture.loader_pace import LoaderPace
 from stepsight.capture.recorders import RECORDERS, Recorder, already_running
 from stepsight.capture.saving import CaptureResult
 from stepsight.model import notes
@@ -57,6 +58,7 @@ class Session:
         self.warmup, self.steps, self.framework = int(warmup), int(steps), framework
         self.source: object = None
         self.activity = Activity()
+        self.pace = LoaderPace()
         self.result: CaptureResult | None = None
         self.files: list[Path] = []
         self.finished = False
@@ -107,6 +109,7 @@ class Session:
             return
         self.in_step = False
         self._marker.close()
+        self.pace.step_ended()
         if not self._recorder:
             self.activity.body_ends()
         elif self._captured >= self.steps:
@@ -123,7 +126,7 @@ class Session:
     @contextmanager
     def fetching(self, setup_s: float = 0.0) -> Iterator[None]:
         started = time.perf_counter()
-        with self._recorder.fetch() if self._recorder else nullcontext():
+        with self._recorder.span(notes.FETCH_MARKER) if self._recorder else nullcontext():
             yield
         if self._recorder:
             return
@@ -200,6 +203,9 @@ class Session:
         try:
             try:
                 self._marker.close()
+                if self._captured >= self.steps and (supply_ms := self.pace.step_ms()):
+                    with recorder.span(f"{notes.PACE_MARKER}{supply_ms:.3f}"):
+                        pass
             finally:
                 Session.recording_now = None
                 recorder.stop()

@@ -13,6 +13,8 @@ STAGING_PREFIX = ".stepsight-"
 # The names of our annotations inside traces.
 STEP_MARKER = "Stepsight step"
 FETCH_MARKER = "Stepsight fetch"
+# Followed by the milliseconds that a DataLoader's workers need for one step's batches.
+PACE_MARKER = "Stepsight loader pace "
 
 
 class NotedStage(msgspec.Struct, omit_defaults=True):

@@ -1,0 +1,76 @@
+"""How long a DataLoader's workers take over a batch.
+
+They are other processes, so they leave nothing in the trace, and a short capture can live off batches that they made
+earlier. Their queue is looked at between steps instead. Every doubt lowers the estimate.
+"""
+
+import time
+import weakref
+from typing import Any, NamedTuple
+
+LONGEST_WAIT_S = 3.0
+POLL_S = 0.002
+
+
+class _Queue(NamedTuple):
+    at: float
+    ordered: int
+    made: int
+    workers: int
+
+
+class LoaderPace:
+    def __init__(self) -> None:
+        self._iterator: weakref.ref[Any] | None = None
+        self._last: _Queue | None = None
+        self._busy_s = 0.0
+        """Summed over the workers, since they last had nothing to do."""
+        self._made = 0
+        self._batches_per_step = 0
+
+    def watch(self, iterator: object) -> None:
+        """Any iterator but that of a DataLoader with workers is ignored."""
+        if hasattr(iterator, "_tasks_outstanding") and not (self._iterator and self._iterator()):
+            self._iterator = weakref.ref(iterator)
+            self._last, self._busy_s, self._made = self._queue(), 0.0, 0
+
+    def step_ended(self) -> None:
+        before = self._last
+        if not self._look():
+            self._busy_s, self._made = 0.0, 0
+        # Each fetch orders one more batch.
+        self._batches_per_step = self._last.ordered - before.ordered if before and self._last else 0
+
+    def step_ms(self) -> float | None:
+        """What the workers together need for one step's batches. It waits a little for those on order."""
+        if self._last is None or self._batches_per_step <= 0:
+            return None
+        deadline = time.perf_counter() + LONGEST_WAIT_S
+        while (unfinished := self._look()) and time.perf_counter() < deadline:
+            time.sleep(POLL_S)
+        if self._last is None or not self._made + unfinished:
+            return None
+        return 1000 * self._busy_s / (self._made + unfinished) / self._last.workers * self._batches_per_step
+
+    def _look(self) -> int:
+        """Gives how many workers were busy all the time since the last look."""
+        last, now = self._last, self._queue()
+        self._last = now
+        # Workers that persist count from zero again in each epoch. Until each has made a batch, some may be starting.
+        if last is None or now is None or now.ordered < last.ordered or last.made < last.workers:
+            return 0
+        busy = max(min(last.ordered - now.made, now.workers), 0)
+        self._busy_s += busy * (now.at - last.at)
+        self._made += now.made - last.made
+        return busy
+
+    def _queue(self) -> _Queue | None:
+        iterator: Any = self._iterator() if self._iterator else None
+        try:
+            unfinished = iterator._tasks_outstanding - iterator._data_queue.qsize()
+            return _Queue(
+                time.perf_counter(), iterator._send_idx, iterator._send_idx - unfinished, iterator._num_workers
+            )
+        except (AttributeError, NotImplementedError, OSError):
+            # The iterator is gone, or this is macOS, where a queue between processes cannot tell its size.
+            return None
