@@ -17,12 +17,19 @@ STATIC = Path("src/stepsight/board/static")
 # A source distribution carries the bundle, so installing from one needs no Node.
 NEEDS_BUNDLING = not (Path("PKG-INFO").exists() and STATIC.exists())
 HAS_NODE = bool(shutil.which("node") and shutil.which("npm"))
+# A cursor stays in registers only if every call on it is inlined, and compilers think the bounds checks too long.
+ALWAYS_INLINE = ("CYTHON_INLINE", "inline __attribute__((always_inline))")
 
 
 def compiled_modules() -> list[Extension]:
     """A module of `wire/` is compiled if a stub beside it gives its interface."""
     extensions = [
-        Extension(f"stepsight.wire.{stub.stem}", [str(stub.with_suffix(".py"))], include_dirs=[str(WIRE)])
+        Extension(
+            f"stepsight.wire.{stub.stem}",
+            [str(stub.with_suffix(".py"))],
+            include_dirs=[str(WIRE)],
+            define_macros=[ALWAYS_INLINE] if stub.stem == "xplane" else [],
+        )
         for stub in sorted(WIRE.glob("*.pyi"))
     ]
     # Memoryviews are passed by value, with room for eight dimensions. Making that two doubles the readers' speed.

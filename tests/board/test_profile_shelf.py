@@ -28,3 +28,21 @@ def test_traces_are_evicted_under_the_budget_least_recent_first(tmp_path):
 def test_a_trace_that_cannot_fit_is_refused(tmp_path):
     with pytest.raises(StepsightError, match="too large for this board's memory"):
         shelf_of(tmp_path, len(TRACE)).open(CaptureQuery(run="a", capture="trace"))
+
+
+def test_a_compressed_trace_counts_at_its_full_size(tmp_path):
+    write(tmp_path / "packed/trace.json.gz", TRACE)
+    with pytest.raises(StepsightError, match="too large for this board's memory"):
+        shelf_of(tmp_path, len(TRACE)).open(CaptureQuery(run="packed", capture="trace"))
+
+
+def test_the_board_outlives_a_trace_that_shrinks_and_vanishes(tmp_path, serve):
+    path = write(tmp_path / "trace.json", TRACE)
+    board = serve("--logdir", tmp_path, "--reload_interval", "0")
+    assert len(board.get("_api/profile/captures")["captures"]) == 1
+    for change, cause in ((lambda: path.write_bytes(TRACE[:99]), "shrank"), (path.unlink, "is gone")):
+        change()
+        assert cause in board.get("_api/profile/summary", run=".", capture="trace")["problems"][0]
+        assert cause.encode() in board.request("_api/profile/timeline?run=.&capture=trace&host=0").body
+    path.write_bytes(TRACE)
+    assert board.get("_api/profile/summary", run=".", capture="trace")["profile"]["steps"] == 300

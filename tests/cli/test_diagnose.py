@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import manual
 import pytest
 from made_traces import kineto, span, stepsight_command, torch_steps, write
 
@@ -15,6 +16,21 @@ def waiting(start, length):
 @pytest.fixture
 def slow(tmp_path):
     return write(tmp_path / "slow.json", kineto(torch_steps([50, 51, 49, 50, 50], waiting)))
+
+
+def test_the_manuals_commands(slow, tmp_path):
+    write(tmp_path / "logs/before/trace.json", slow.read_bytes())
+    write(tmp_path / "logs/after/trace.json", kineto(torch_steps([12] * 5)))
+    *commands, serve = manual.commands("diagnose.md")
+    results = [subprocess.run(one, cwd=tmp_path, capture_output=True, text=True, check=False) for one in commands]
+    assert [done.returncode for done in results] == [0, 0, 1, 0]
+    assert "Input-bound" in results[0].stdout
+    assert "Input-bound" in (tmp_path / "report.html").read_text()
+    assert "4.2x faster" in results[3].stdout
+    with subprocess.Popen([*serve, "--port=0"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as board:
+        announced = board.stdout.readline()
+        board.kill()
+    assert "http://" in announced
 
 
 def test_the_report_fits_a_screen(slow):
@@ -64,6 +80,8 @@ def test_names_in_a_trace_cannot_drive_the_terminal(tmp_path):
         ([25, 26, 24, 25, 25], "2.0x faster", 0),
         ([52, 53, 52, 52, 52], "4.4% slower", 0),
         ([20, 110, 30, 100, 40], "No clear change", 0),
+        ([60, 400, 70, 300, 65], "Steps vary widely", 1),
+        ([60, 400, 70], "No clear change", 0),
         ([75], "no spread to judge", 1),
     ],
 )

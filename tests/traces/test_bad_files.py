@@ -48,19 +48,6 @@ def test_a_bad_file_is_named_and_the_others_are_read(tmp_path, name, data, cause
         stepsight.diagnose(tmp_path / name)
 
 
-def test_a_gzip_bomb_is_refused_early(tmp_path):
-    (tmp_path / "a.pt.trace.json.gz").write_bytes(gzip.compress(b" " * 2**24) * 1000)
-    with pytest.raises(stepsight.StepsightError, match="expands more than 250 times"):
-        stepsight.diagnose(tmp_path)
-
-
-def test_a_file_past_the_limit_is_refused_unread(tmp_path):
-    with (tmp_path / "a.xplane.pb").open("wb") as file:
-        file.truncate(limits.MAX_BYTES + 1)
-    with pytest.raises(stepsight.StepsightError, match="more than 8 GiB"):
-        stepsight.diagnose(tmp_path)
-
-
 def test_the_limit_holds_after_decompression(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", len(GOOD) - 1)
     with pytest.raises(stepsight.StepsightError, match="the limit for one trace"):

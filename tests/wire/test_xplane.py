@@ -12,7 +12,7 @@ from stepsight.bottlenecks.analysis import analyse
 from stepsight.traces.kineto import read_kineto
 from stepsight.traces.limits import UnreadableError
 from stepsight.traces.xplane import read_xplane
-from stepsight.wire import json_items, nesting
+from stepsight.wire import json_items, matching, nesting
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 int64 = st.integers(-(2**63), 2**63 - 1)
@@ -118,6 +118,20 @@ def test_damage_gives_a_message_or_a_whole_step(sample, edits):
         assert round(sum(map(analysis.percent, analysis.parts_ms))) == 100
 
 
+@quick
+@given(st.lists(int64 | st.integers(-3, 3), max_size=30), st.lists(int64 | st.integers(-3, 3), max_size=9))
+def test_keys_are_found_where_they_first_stand(keys, others):
+    places = matching.first_places(np.array(keys, np.int64), np.array(keys + others, np.int64))
+    assert places.tolist() == [keys.index(key) if key in keys else -1 for key in keys + others]
+
+
+def test_a_line_that_is_read_in_chunks_and_on_a_thread_keeps_each_stat_with_its_event():
+    steps = [event("train" + "!" * 30, 40_000 - at, 1, step_num=at, note="." * 20) for at in range(40_000)]
+    trace = read_xplane(memoryview(xspace({"/host:CPU": {"a": steps[:2], "b": steps}})), "vm", no_progress)
+    numbers = [trace.step_numbers[place] for place in range(len(trace.start))]
+    assert numbers == (40_000 - trace.start // 10**9).tolist()
+
+
 json_values = st.recursive(
     st.none() | st.integers() | st.text(alphabet='a"\\[]{},é', max_size=6),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(alphabet='"],', max_size=2), inner, max_size=3),
@@ -128,9 +142,9 @@ json_values = st.recursive(
 @given(st.lists(json_values, min_size=1, max_size=5))
 def test_json_items_are_what_json_reads(items):
     data = json.dumps(items, ensure_ascii=False).encode()
-    commas = json_items.separators(memoryview(data), 0)
+    commas = json_items.separators(memoryview(data), 0, 99)
     assert [json.loads(data[low + 1 : high]) for low, high in itertools.pairwise(commas)] == items
-    assert json_items.separators(memoryview(data[:-1]), 0) is None
+    assert json_items.separators(memoryview(data[:-1]), 0, 99) is None
 
 
 @quick

@@ -13,12 +13,13 @@ from starlette.responses import Response, StreamingResponse
 from stepsight.board.profile_shelf import CaptureQuery, OpenTrace, Shelf
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
+from stepsight.bottlenecks.ops import ops_of
 from stepsight.bottlenecks.steps import find_steps
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem
 from stepsight.model.stage_kinds import stage_label
-from stepsight.model.trace import PS_PER_MS, Indices, MemoryCurve, Role, Trace
+from stepsight.model.trace import PS_PER_MS, Indices, MemoryCurve, Trace
 from stepsight.report import wording
 from stepsight.report.difference import compare
 from stepsight.storage.store import readable
@@ -105,9 +106,7 @@ def _events_of(board: Board, query: OpsQuery) -> tuple[Trace, Indices, int]:
     profile = summary_of(board, query)[0].profile
     steps = find_steps(trace, profile.steps if trace.step_numbers and not profile.steps_inferred else None)
     if query.of in ("ops", "device"):
-        events = trace.with_role(Role.OP, Role.COLLECTIVE, Role.TRANSFER)
-        devices = [None] if query.of == "ops" else profile.devices
-        events = trace.on_tracks(events, lambda track: track.device in devices)
+        events = ops_of(trace, profile.devices if query.of == "device" else [])
     else:
         events = trace.on_tracks(np.flatnonzero(trace.end > trace.start), lambda track: track.group == query.of)
     return (

@@ -145,16 +145,16 @@ class Shelf:
         with self._reading:
             if opened := self._kept((store, entry)):
                 return opened
-            if self._limit and READING_COST * entry.size > self._limit:
-                raise UnreadableError(
-                    "is too large for this board's memory. Use `stepsight diagnose`, or a larger board."
-                )
-            self._make_room(READING_COST * entry.size)
-            opened = OpenTrace(read_trace(store, entry))
+            opened = OpenTrace(read_trace(store, entry, admit=self._admit))
             self._make_room(opened.size)
             with self._keeping:
                 self._open[store, entry] = opened
             return opened
+
+    def _admit(self, file_bytes: int) -> None:
+        if self._limit and READING_COST * file_bytes > self._limit:
+            raise UnreadableError("is too large for this board's memory. Use `stepsight diagnose`, or a larger board.")
+        self._make_room(READING_COST * file_bytes)
 
     def _kept(self, key: tuple[Store, Entry]) -> OpenTrace | None:
         with self._keeping:

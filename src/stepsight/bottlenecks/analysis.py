@@ -1,6 +1,6 @@
 """All that the rules need to know about one host. It is small, so that a capture's traces can be read one by one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from stepsight.bottlenecks.ops import SmallOps, op_table, small_ops
 from stepsight.bottlenecks.pipeline import KnownStage, list_stages
 from stepsight.bottlenecks.steps import Steps, find_steps
 from stepsight.model.notes import CaptureNotes
-from stepsight.model.report import PARTS, Op
+from stepsight.model.report import PARTS, Op, Stage
 from stepsight.model.stage_kinds import LOADERS
 from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace
 
@@ -48,6 +48,10 @@ class Analysis:
     notes: CaptureNotes | None
 
     @property
+    def stages(self) -> list[Stage]:
+        return [known.stage for known in self.pipeline]
+
+    @property
     def steps_ms(self) -> Floats:
         total: Floats = np.sum(list(self.parts_ms.values()), axis=0)
         return total
@@ -78,8 +82,6 @@ class Analysis:
 
 def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
     steps = find_steps(trace, notes.steps if notes else None)
-    if steps.edges[-1] <= steps.edges[0]:
-        steps = replace(steps, edges=np.append(steps.edges[:-1], steps.edges[0] + 1))
     breakdown = break_down(trace, steps)
     root, costs = blame_pipeline(trace, steps, breakdown.waiting) or (None, {})
     # Keras wraps other data in a pipeline or a DataLoader of its own, which the user cannot change.

@@ -4,13 +4,17 @@ The wait is followed upstream. What falls while a stage's input is at work passe
 stage's own doing. This holds across threads, so a prefetch that merely waits is never blamed.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from stepsight.bottlenecks.intervals import NEVER, Intervals
 from stepsight.bottlenecks.steps import Steps
+from stepsight.model.notes import PACE_MARKER
 from stepsight.model.trace import PS_PER_MS, Trace, TracedStage
+
+PACE = re.compile(PACE_MARKER + r"(\d{1,9}\.\d{3})")
 
 
 @dataclass
@@ -37,7 +41,13 @@ def blame_pipeline(
     return max(options, key=lambda option: sum(cost.wait for cost in option[1].values()), default=None)
 
 
-def supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | None:
+def supply_ms(trace: Trace, steps: Steps, root: TracedStage | None) -> float | None:
+    """How long the pipeline behind the last buffer needs for one step's batches, if that can be told."""
+    pace = next(filter(None, map(PACE.fullmatch, trace.names)), None)
+    return float(pace[1]) if pace else _prefetch_supply_ms(trace, steps, root)
+
+
+def _prefetch_supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | None:
     """What the input of the last prefetch needs for the elements that a step takes, if it hardly ever rests."""
     while stage and stage.kind != "Prefetch":
         stage = stage.inputs.get(0)
@@ -60,6 +70,7 @@ class _Tracer:
         self._trace = trace
         self._steps = steps
         self._active: dict[TracedStage, Intervals] = {}
+        self._input_active: dict[TracedStage, Intervals] = {}
         self.costs: dict[TracedStage, Cost] = {}
 
     def follow(self, stage: TracedStage, waiting: Intervals, weight: float) -> None:
@@ -101,10 +112,9 @@ class _Tracer:
         return self._active[stage]
 
     def _input_activity(self, stage: TracedStage) -> Intervals:
-        active = NEVER
-        for upstream in stage.upstream():
-            active |= self._activity(upstream)
-        return active
+        if stage not in self._input_active:
+            self._input_active[stage] = Intervals.union(map(self._activity, stage.upstream()))
+        return self._input_active[stage]
 
     def _busy(self, stage: TracedStage) -> float:
         trace = self._trace

@@ -62,11 +62,11 @@ def break_down(trace: Trace, steps: Steps) -> Breakdown:
         ]
         covered = (waiting & computing).total() if trace.asynchronous_ops else 0
     parts = {part: np.zeros(len(steps)) for part in PARTS}
-    idle = []
+    idle: list[Intervals] = []
     for precedence in precedences:
         taken, before = NEVER, np.zeros(len(steps), np.int64)
         for part, instants in [*precedence, ("host", window)]:
-            if part == "host":
+            if part == "host" and not idle:
                 idle.append(window - taken)
             if len(instants.start):
                 taken |= instants

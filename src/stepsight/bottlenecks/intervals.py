@@ -1,5 +1,6 @@
 """Sets of instants."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,11 +17,14 @@ class Intervals:
 
     @staticmethod
     def covering(start: Times, end: Times) -> "Intervals":
-        start, end = start[end > start], end[end > start]
+        if not (filled := end > start).all():
+            start, end = start[filled], end[filled]
         if not len(start):
             return Intervals(start, end)
-        order = np.argsort(start, kind="stable")
-        start, reach = start[order], np.maximum.accumulate(end[order])
+        if (start[1:] < start[:-1]).any():
+            order = np.argsort(start, kind="stable")
+            start, end = start[order], end[order]
+        reach = np.maximum.accumulate(end)
         breaks = start[1:] > reach[:-1]
         return Intervals(start[np.append(True, breaks)], reach[np.append(breaks, True)])
 
@@ -32,18 +36,33 @@ class Intervals:
     def between(start: int, end: int) -> "Intervals":
         return Intervals.covering(np.array([start], np.int64), np.array([end], np.int64))
 
+    @staticmethod
+    def union(some: Iterable["Intervals"]) -> "Intervals":
+        filled = [one for one in some if len(one.start)]
+        if len(filled) < 2:
+            return filled[0] if filled else NEVER
+        starts, ends = [one.start for one in filled], [one.end for one in filled]
+        return Intervals.covering(np.concatenate(starts), np.concatenate(ends))
+
     def __or__(self, other: "Intervals") -> "Intervals":
-        return Intervals.covering(np.concatenate([self.start, other.start]), np.concatenate([self.end, other.end]))
+        return Intervals.union([self, other])
 
     def __invert__(self) -> "Intervals":
         limits = np.iinfo(np.int64)
-        return Intervals.covering(np.append(limits.min, self.end), np.append(self.start, limits.max))
+        return Intervals(np.append(limits.min, self.end), np.append(self.start, limits.max))
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        return ~(~self | ~other)
+        few, many = sorted((self, other), key=lambda one: len(one.start))
+        first = np.searchsorted(many.end, few.start, side="right")
+        counts = np.searchsorted(many.start, few.end) - first
+        met = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        return Intervals(
+            np.maximum(many.start[met], np.repeat(few.start, counts)),
+            np.minimum(many.end[met], np.repeat(few.end, counts)),
+        )
 
     def __sub__(self, other: "Intervals") -> "Intervals":
-        return ~(~self | other)
+        return self & ~other
 
     def total(self) -> int:
         return int((self.end - self.start).sum())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepsight.model.trace import Indices, Role, Trace
+from stepsight.model.trace import Indices, Role, Trace, distinct
 
 CALLS = (Role.CALL, Role.TRACED_CALL)
 WORK = (Role.OP, Role.COLLECTIVE, Role.TRANSFER, Role.PROGRAM)
@@ -14,7 +14,7 @@ def loop_fetches(trace: Trace, loop_events: Indices) -> Indices:
     if not len(loop_events):
         loop_events = trace.on_device(None, Role.OP)
     if len(loop_events):
-        fetches = fetches[np.isin(trace.track_of(fetches), np.unique(trace.track_of(loop_events)))]
+        fetches = fetches[np.isin(trace.track_of(fetches), distinct(trace.track_of(loop_events)))]
     return trace.by_start(trace.outermost(np.append(fetches, trace.on_device(None, Role.GRAPH_FETCH))))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from stepsight.bottlenecks.intervals import Intervals
 from stepsight.bottlenecks.steps import Steps
 from stepsight.model.report import Op
-from stepsight.model.trace import PS_PER_MS, PS_PER_US, Role, Trace
+from stepsight.model.trace import PS_PER_MS, PS_PER_US, Indices, Role, Trace
 
 # Launching an op costs some microseconds, so one this short is mostly overhead, and so is a gap this short after it.
 SMALL_OP_PS = {"device": 10 * PS_PER_US, "host": 20 * PS_PER_US}
@@ -25,12 +25,17 @@ class SmallOps:
     """Their time, and the short idle gaps between ops."""
 
 
+def ops_of(trace: Trace, devices: list[str]) -> Indices:
+    """Those of the devices, or without any the host's; sorted."""
+    roles = (Role.OP, Role.COLLECTIVE, Role.TRANSFER)
+    if not devices:
+        return trace.on_device(None, *roles)
+    return np.sort(np.concatenate([trace.on_device(device, *roles) for device in devices]), kind="stable")
+
+
 def op_table(trace: Trace, steps: Steps, devices: list[str]) -> list[Op]:
     """Kernels where there is an accelerator, else the host's ops; the costliest first."""
-    events = trace.with_role(Role.OP, Role.COLLECTIVE, Role.TRANSFER)
-    events = steps.holding(
-        trace, trace.on_tracks(events, lambda track: track.device in devices if devices else not track.device)
-    )
+    events = steps.holding(trace, ops_of(trace, devices))
     names = trace.name[events]
     share = len(steps) * max(1, len(devices))
     calls, totals = np.bincount(names) / share, np.bincount(names, trace.self_times(events)) / share / PS_PER_MS

@@ -24,6 +24,11 @@ class KnownStage:
     traced: TracedStage | None
     noted: NotedStage | None
 
+    @property
+    def is_parallel(self) -> bool:
+        """As written."""
+        return bool((self.traced and self.traced.parallel) or (self.noted and self.noted.parallelism))
+
 
 def list_stages(
     root: TracedStage | None, costs: dict[TracedStage, Cost], noted: list[NotedStage], step_count: int
@@ -60,11 +65,8 @@ def _align(root: TracedStage, noted: list[NotedStage]) -> Pairs | None:
 
     def paired(traced: TracedStage, place: int) -> tuple[int, Pairs] | None:
         inputs = noted[place].inputs
-        misfit, pairs = (
-            int(traced.kind == "Map" and traced.parallel != bool(noted[place].parallelism)),
-            ((place, traced),),
-        )
-        found: Pairs = pairs
+        misfit = int(traced.kind == "Map" and traced.parallel != bool(noted[place].parallelism))
+        found: Pairs = ((place, traced),)
         # A source that we noted without inputs may have some of TensorFlow's making.
         for slot, upstream in traced.inputs.items() if inputs else ():
             rest = best(upstream, inputs[slot], False) if slot < len(inputs) else None

@@ -1,6 +1,6 @@
 """Where each step begins and ends."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from stepsight.model.trace import Indices, Role, Times, Trace
 # A step with no work in it is a stub below this share of the others, and a last step with work below the second.
 EMPTY_STUB = 0.1
 LAST_STUB = 0.02
+# Each is listed in the report.
+MAX_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,15 @@ class Steps:
 
 
 def find_steps(trace: Trace, noted_count: int | None = None) -> Steps:
+    """At least one, and together they take some time."""
+    steps = _all_steps(trace, noted_count)
+    edges = steps.edges[: MAX_STEPS + 1]
+    if edges[-1] <= edges[0]:
+        edges = np.append(edges[:-1], edges[0] + 1)
+    return replace(steps, edges=edges, numbers=steps.numbers[:MAX_STEPS])
+
+
+def _all_steps(trace: Trace, noted_count: int | None) -> Steps:
     markers = _markers(trace, None)[: noted_count or None]
     if len(markers):
         fetches = loop_fetches(trace, markers)
@@ -96,7 +107,7 @@ def _launched_until(trace: Trace, last: int) -> int:
     """When an event and the work that it set going have ended."""
     end = int(trace.end[last])
     launched = trace.link_to[(trace.start[trace.link_from] <= end) & np.isin(trace.role[trace.link_to], WORK)]
-    running = [trace.on_tracks(launched, lambda track: track.device is not None)]
+    running = [launched[trace.is_on_device(launched)]]
     # XLA's runtime launches from threads of its own, later. All that it does before the next call is the loop's.
     calls = trace.start[trace.with_role(*CALLS)]
     unlinked = trace.with_role(Role.PROGRAM)

@@ -40,7 +40,7 @@ def summarise(run: str, capture: str, hosts: list[Analysis], files: list[str]) -
         straggler=whole.host if straggler else None,
         bottleneck=own.bottleneck,
         per_step=own.per_step,
-        pipeline=[known.stage for known in whole.pipeline],
+        pipeline=whole.stages,
         ops=whole.ops[:LISTED_OPS],
         hosts=[_host(host, file) for host, file in zip(hosts, files, strict=True)],
     )
@@ -53,6 +53,7 @@ def summarise(run: str, capture: str, hosts: list[Analysis], files: list[str]) -
 
 def _host(analysis: Analysis, file: str) -> Host:
     lengths = analysis.steps_ms
+    columns = np.round([analysis.starts_ms, lengths, *(analysis.parts_ms[part] for part in PARTS)], 6).tolist()
     return Host(
         host=analysis.host,
         file=file,
@@ -62,13 +63,8 @@ def _host(analysis: Analysis, file: str) -> Host:
         verdict=analysis.verdict,
         bottleneck=analysis.bottleneck.stage if analysis.bottleneck else None,
         per_step=[
-            Step(
-                number=number,
-                start_ms=round(float(analysis.starts_ms[place]), 6),
-                ms=round(float(lengths[place]), 6),
-                parts_ms={part: round(float(analysis.parts_ms[part][place]), 6) for part in PARTS},
-            )
-            for place, number in enumerate(analysis.numbers)
+            Step(number=number, start_ms=start_ms, ms=ms, parts_ms=dict(zip(PARTS, parts, strict=True)))
+            for number, start_ms, ms, *parts in zip(analysis.numbers, *columns, strict=True)
         ],
     )
 

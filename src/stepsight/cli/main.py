@@ -1,5 +1,8 @@
 """The `stepsight` command: finds a subcommand, and turns expected failures into a message and status 2."""
 
+import atexit
+import gc
+import os
 import sys
 from importlib import import_module
 
@@ -48,6 +51,12 @@ def stepsight() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] in (["diagnose"], ["diff"]):
+        # They multiply no matrices and start no program. NumPy's idle threads would spin on the cores that read.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Their objects are few and mostly modules', so looking for cycles, again at the end, finds next to nothing.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         stepsight(prog_name="stepsight")
     except StepsightError as error:

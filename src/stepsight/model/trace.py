@@ -1,9 +1,10 @@
 """One process's profile as columns, whatever wrote it. Times are picoseconds from the trace's own start."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from itertools import groupby
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -16,6 +17,10 @@ Floats: TypeAlias = NDArray[np.float64]
 
 PS_PER_US = 10**6
 PS_PER_MS = 10**9
+# Few spans lie deeper than this.
+SHALLOW = 64
+# Comparing a column with this many values is quicker than looking each entry up.
+FEW = 8
 
 
 class Role(IntEnum):
@@ -100,6 +105,23 @@ def _no_indices() -> Indices:
     return np.empty(0, np.int64)
 
 
+def distinct(numbers: Indices) -> Indices:
+    """Sorted. Unlike `np.unique`, it is quick where equal numbers stand together, and imports nothing."""
+
+    def without_repeats(some: Indices) -> Indices:
+        return np.append(some[:1], some[1:][some[1:] != some[:-1]])
+
+    return without_repeats(np.sort(without_repeats(numbers)))
+
+
+def _places_of(column: Indices, wanted: Sequence[int]) -> Indices:
+    # Compared with a Role and not a plain int, the column would first be widened to 64 bits.
+    chosen = column == int(wanted[0])
+    for other in wanted[1:]:
+        chosen |= column == int(other)
+    return np.flatnonzero(chosen)
+
+
 @dataclass(eq=False, kw_only=True)
 class Trace:
     """Events are ordered by track, then start, then longest first."""
@@ -134,10 +156,7 @@ class Trace:
     """How much of the file `details` holds on to."""
 
     def with_role(self, *roles: Role) -> Indices:
-        chosen = self.role == roles[0]
-        for role in roles[1:]:
-            chosen |= self.role == role
-        return np.flatnonzero(chosen)
+        return _places_of(self.role, roles)
 
     def track_of(self, events: Indices) -> Indices:
         return np.searchsorted(self.track_offsets, events, side="right") - 1
@@ -149,7 +168,22 @@ class Trace:
 
     def on_device(self, device: str | None, *roles: Role) -> Indices:
         """Events of a device, or with None those of the host."""
-        return self.on_tracks(self.with_role(*roles), lambda track: track.device == device)
+        found = [first + _places_of(self.role[first:end], roles) for first, end in self._ranges.get(device, ())]
+        return found[0] if len(found) == 1 else np.concatenate([_no_indices(), *found])
+
+    @cached_property
+    def _ranges(self) -> dict[str | None, list[tuple[int, int]]]:
+        """Where each device's events lie."""
+        ranges: dict[str | None, list[tuple[int, int]]] = {}
+        first, offsets = 0, self.track_offsets.tolist()
+        for device, tracks in groupby(self.tracks, lambda track: track.device):
+            end = first + len(list(tracks))
+            ranges.setdefault(device, []).append((offsets[first], offsets[end]))
+            first = end
+        return ranges
+
+    def is_on_device(self, events: Indices) -> Mask:
+        return np.array([track.device is not None for track in self.tracks])[self.track_of(events)]
 
     def by_start(self, events: Indices) -> Indices:
         return events[np.argsort(self.start[events], kind="stable")]
@@ -158,17 +192,26 @@ class Trace:
         return self.end[events] - self.start[events]
 
     def named(self, wanted: Callable[[str], object]) -> Indices:
-        return np.flatnonzero(np.array([bool(wanted(name)) for name in self.names], dtype=bool)[self.name])
+        numbers = [number for number, name in enumerate(self.names) if wanted(name)]
+        if len(numbers) <= FEW:
+            return _places_of(self.name, numbers) if numbers else _no_indices()
+        return np.flatnonzero(np.bincount(numbers, minlength=len(self.names)).astype(bool)[self.name])
 
     def enclosing(self, events: Indices, candidates: Indices) -> Indices:
         """For each event, the innermost of `candidates` around it, or -1."""
+        if not len(events) or not len(candidates):
+            return np.full(len(events), -1, np.int32)
         # The spare last place stops the climb at a parent of -1.
         stops = np.zeros(len(self.parent) + 1, dtype=bool)
         stops[candidates] = stops[-1] = True
         found = self.parent[events]
         climbing = np.flatnonzero(~stops[found])
+        above, height = self.parent, 0
         while len(climbing):
-            found[climbing] = self.parent[found[climbing]]
+            if (height := height + 1) > SHALLOW:
+                # From here on each leap is twice the last, so that depth costs only its logarithm.
+                above = np.where(stops[above], above, above[above])
+            found[climbing] = above[found[climbing]]
             climbing = climbing[~stops[found[climbing]]]
         return found
 
@@ -186,5 +229,5 @@ class Trace:
     @cached_property
     def devices(self) -> list[str]:
         """Accelerators that computed something."""
-        busy = np.unique(self.track_of(self.with_role(Role.OP, Role.PROGRAM, Role.COLLECTIVE)))
-        return list(dict.fromkeys(device for track in busy if (device := self.tracks[track].device)))
+        work = (Role.OP, Role.PROGRAM, Role.COLLECTIVE)
+        return [device for device in self._ranges if device and len(self.on_device(device, *work))]

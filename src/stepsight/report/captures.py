@@ -17,7 +17,7 @@ from stepsight.storage.locations import open_store
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.traces.discovery import Capture, Finder, ProfileFile
 from stepsight.traces.files import read_notes, read_trace
-from stepsight.traces.limits import UnreadableError
+from stepsight.traces.limits import UnreadableError, out_of_memory
 
 # Takes a file's path and how much of it is done, from 0 to 1.
 Progress = Callable[[str, float], None]
@@ -83,10 +83,7 @@ def summarise_capture(
         except UNREADABLE as error:
             problems.append(problem_with(file.trace.path + notes.SUFFIX, error))
         try:
-            analysis = analyse(load(file.trace) if load else _read(store, file.trace, progress), noted)
-            if analysis.is_stub:
-                raise UnreadableError("holds no work: the profiler stopped as soon as it had started.")
-            hosts.append(analysis)
+            hosts.append(_analysed(load(file.trace) if load else _read(store, file.trace, progress), noted))
             files.append(readable(file.trace.path))
         except UNREADABLE as error:
             problems.append(problem_with(file.trace.path, error))
@@ -103,6 +100,18 @@ def readable_traces(store: Store, capture: Capture) -> Iterator[Trace]:
 def _read(store: Store, entry: Entry, progress: Progress) -> Trace:
     progress(entry.path, 0.0)
     return read_trace(store, entry, lambda done: progress(entry.path, done), whole=False)
+
+
+def _analysed(trace: Trace, noted: notes.CaptureNotes | None) -> Analysis:
+    try:
+        analysis = analyse(trace, noted)
+    except MemoryError:
+        raise out_of_memory() from None
+    except RecursionError:
+        raise UnreadableError("has a pipeline that is nested too deeply to follow.") from None
+    if analysis.is_stub:
+        raise UnreadableError("holds no work: the profiler stopped as soon as it had started.")
+    return analysis
 
 
 def _told_apart(hosts: list[Analysis], files: list[str]) -> list[Analysis]:

@@ -46,19 +46,27 @@ def diagnose_source(
     progress: Progress = lambda _path, _done: None,
 ) -> Diagnosis:
     from stepsight.health.names import checked_overrides
-    from stepsight.report.health import health_under
-    from stepsight.runs.folder import is_wanted
 
     overrides = checked_overrides(tags)
     file = Path(os.fspath(path).removeprefix("file://")).expanduser()
-    if file.is_file() and (not is_wanted(file.name) or file.name.endswith((".pb", ".json"))):
+    if file.is_file() and not _is_event_file(file.name):
         return Diagnosis(report_on(source, progress), 0, 0)
+    from stepsight.report.health import health_under
+
     report = report_on(replace(source, captures=[]) if file.is_file() else source, progress)
     trainings, problems = health_under(path, overrides)
     report.findings.extend(finding for training in trainings for finding in training.findings)
     report.skipped_rules.extend(skipped for training in trainings for skipped in training.skipped_rules)
     report.problems.extend(problems)
     return Diagnosis(report, len(trainings), sum(training.judged for training in trainings))
+
+
+def _is_event_file(name: str) -> bool:
+    if name.endswith((".pb", ".json")):
+        return False
+    from stepsight.runs.folder import is_wanted
+
+    return is_wanted(name)
 
 
 def nothing_to_diagnose(path: str | os.PathLike[str], problems: list[Problem]) -> StepsightError:

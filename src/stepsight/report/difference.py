@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from statistics import fmean, variance
@@ -14,6 +15,8 @@ from stepsight.report.captures import Progress, open_source
 from stepsight.report.diagnosis import nothing_readable, summarise_all
 
 LISTED_OPS = 20
+# By chance, four steps lie wholly above or below four others one time in 35.
+APART_STEPS = 4
 # Student's t for 95% on both sides, by degrees of freedom; between entries the larger value holds.
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04, 100: 1.98}
 
@@ -89,8 +92,13 @@ def _sampled(name: str, before: list[float], after: list[float]) -> Change:
         after_ms=round(fmean(after), 4),
         change_ms=round(change, 4),
         noise_ms=None if noise is None else round(noise, 4),
-        exceeds_spread=None if noise is None else abs(change) > noise,
+        exceeds_spread=None if noise is None else abs(change) > noise or _lie_apart(before, after),
     )
+
+
+def _lie_apart(before: list[float], after: list[float]) -> bool:
+    """Waits come in bursts, which widen Welch's interval until it hides a change that every step shows."""
+    return min(len(before), len(after)) >= APART_STEPS and (max(before) < min(after) or max(after) < min(before))
 
 
 def _noise(before: list[float], after: list[float]) -> float | None:
@@ -107,14 +115,11 @@ def _noise(before: list[float], after: list[float]) -> float | None:
 
 def _waits(pipeline: Iterable[Stage]) -> dict[str, float]:
     """By label, which survives edits that move a stage to another line or position."""
-    waits: dict[str, float] = {}
+    waits, seen = {}, Counter[str]()
     for stage in pipeline:
-        label = wanted = stage_label(stage.kind, stage.name)
-        repeats = 1
-        while label in waits:
-            repeats += 1
-            label = f"{wanted} #{repeats}"
-        waits[label] = stage.wait_ms or 0.0
+        label = stage_label(stage.kind, stage.name)
+        seen[label] += 1
+        waits[f"{label} #{seen[label]}" if seen[label] > 1 else label] = stage.wait_ms or 0.0
     return waits
 
 

@@ -60,4 +60,6 @@ def change_sentence(difference: Difference) -> str:
     headline = f"{size} {'slower' if after > before else 'faster'}: {times}"
     if step.noise_ms is None:
         return f"{headline}. A single step gives no spread to judge this by."
+    if abs(step.change_ms) <= step.noise_ms:
+        return f"{headline}. Steps vary widely, but the two captures' ranges do not overlap."
     return f"{headline}, beyond the spread between steps (±{duration(step.noise_ms)})."

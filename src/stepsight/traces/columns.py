@@ -1,12 +1,13 @@
 """Column work that every importer needs."""
 
 import threading
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepsight.model.trace import Indices, Times
-from stepsight.wire import nesting
+from stepsight.model.trace import Indices, Times, Trace
+from stepsight.wire import matching, nesting
 
 
 def span_order(start: Times, end: Times) -> Indices:
@@ -26,6 +27,20 @@ def parents(start: Times, end: Times, track_offsets: Times) -> NDArray[np.int32]
     return result
 
 
+def launches(trace: Trace, events: Indices, correlations: Indices) -> tuple[Indices, Indices]:
+    """Pairs of a host's event and a device's that have one correlation id."""
+    on_device = trace.is_on_device(events)
+    sources = look_up(correlations[~on_device], events[~on_device], correlations[on_device])
+    return sources[sources >= 0], events[on_device][sources >= 0]
+
+
+def groups(keys: Indices) -> Iterator[tuple[int, Indices]]:
+    """Each distinct key in order, with the places where it stands."""
+    order = np.argsort(keys, kind="stable")
+    bounds = np.flatnonzero(np.diff(keys[order])) + 1
+    return ((int(keys[places[0]]), places) for places in np.split(order, bounds) if len(places))
+
+
 def look_up(keys: Indices, values: Indices, wanted: Indices, missing: int = -1) -> Times:
     """The value of each wanted key; of the first, where keys repeat."""
     if not len(keys):
@@ -36,18 +51,22 @@ def look_up(keys: Indices, values: Indices, wanted: Indices, missing: int = -1) 
         table = np.full(span + 2, missing, np.int64)
         table[keys[::-1] - low + 1] = values[::-1]
         return table.take(wanted - (low - 1), mode="clip")
-    return _searched(keys, values, wanted, missing)
+    places = matching.first_places(np.ascontiguousarray(keys, np.int64), np.ascontiguousarray(wanted, np.int64))
+    return np.append(values, missing).astype(np.int64, copy=False)[places]
 
 
-def _searched(keys: Indices, values: Indices, wanted: Indices, missing: int) -> Times:
-    # A search in order stays in the CPU's cache, which more than pays for the sort.
-    order, asked = np.argsort(keys), np.argsort(wanted)
-    ordered = keys[order]
-    firsts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-    earliest = np.minimum.reduceat(order, firsts)
-    places = np.empty(len(wanted), np.int64)
-    places[asked] = earliest[np.minimum(np.searchsorted(ordered[firsts], wanted[asked]), len(firsts) - 1)]
-    return np.where(keys[places] == wanted, values[places], missing).astype(np.int64, copy=False)
+def table(keys: Times, values: Indices, missing: int) -> Callable[[Indices], Indices]:
+    """`look_up`, for keys that are asked many times. Its answers have the type of `values`."""
+    order = np.argsort(keys, kind="stable")
+    keys, values = keys[order], values[order]
+
+    def answer(wanted: Indices) -> Indices:
+        if len(wanted) >= len(keys):
+            return look_up(keys, values, wanted, missing).astype(values.dtype)
+        places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return np.where(keys[places] == wanted, values[places], missing)
+
+    return answer
 
 
 class Names:

@@ -14,7 +14,7 @@ from stepsight.traces.limits import UnreadableError
 
 XPLANE = ".xplane.pb"
 GZIP_MAGIC = b"\x1f\x8b"
-PIECE = 2**18
+PIECE = 2**16
 
 Progress = Callable[[float], None]
 
@@ -29,29 +29,44 @@ def worker_of(path: str) -> str:
     return bare.encode(errors="replace").decode() or "host"
 
 
-def read_trace(store: Store, entry: Entry, progress: Progress = lambda _: None, *, whole: bool = True) -> Trace:
-    """Raises UnreadableError, StoreError or FileNotFoundError. Analysis alone does not need it `whole`."""
-    from stepsight.traces.kineto import read_kineto
-    from stepsight.traces.xplane import read_xplane
+def read_trace(
+    store: Store,
+    entry: Entry,
+    progress: Progress = lambda _: None,
+    *,
+    whole: bool = True,
+    admit: Callable[[int], None] = lambda _size: None,
+) -> Trace:
+    """Raises UnreadableError, StoreError or FileNotFoundError. Analysis alone does not need it `whole`.
 
+    `admit` is told the trace's size before it is held, again as decompression adds to it, and may refuse it.
+    """
     if entry.size == 0:
         raise UnreadableError("is empty.")
     if entry.size > limits.MAX_BYTES:
         raise limits.too_large()
+    admit(entry.size)
     try:
         data = store.read(entry.path, 0, entry.size)
+        # Cut between two planes, it would pass for a whole profile.
+        if len(data) < entry.size:
+            raise UnreadableError("shrank while it was being read.")
         if data[:2] == GZIP_MAGIC:
-            data = _inflate(data, lambda done: progress(0.3 * done))
+            data = _inflate(data, lambda done: progress(0.3 * done), admit)
         # A file that was named directly may have any name, so its content decides.
         is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', bytes(data[:4096]))
         if entry.path.endswith(XPLANE) or not (is_json or ".json" in base_name(entry.path)):
+            from stepsight.traces.xplane import read_xplane
+
             return read_xplane(data, worker_of(entry.path), progress, whole=whole)
+        from stepsight.traces.kineto import read_kineto
+
         return read_kineto(data, worker_of(entry.path), lambda done: progress(0.3 + 0.7 * done))
     except MemoryError:
-        raise UnreadableError("does not fit in this machine's memory.") from None
+        raise limits.out_of_memory() from None
 
 
-def _inflate(data: memoryview, progress: Progress) -> memoryview:
+def _inflate(data: memoryview, progress: Progress, admit: Callable[[int], None]) -> memoryview:
     result = bytearray()
     stream = zlib.decompressobj(wbits=31)
     for at in range(0, len(data), PIECE):
@@ -60,7 +75,7 @@ def _inflate(data: memoryview, progress: Progress) -> memoryview:
             if stream.eof:
                 stream = zlib.decompressobj(wbits=31)
             try:
-                result += stream.decompress(pending, 32 * PIECE)
+                result += stream.decompress(pending, 128 * PIECE)
             except zlib.error as error:
                 raise UnreadableError(f"is damaged: gzip says {str(error).rpartition(': ')[2]}.") from None
             pending = stream.unused_data if stream.eof else stream.unconsumed_tail
@@ -68,6 +83,7 @@ def _inflate(data: memoryview, progress: Progress) -> memoryview:
                 raise limits.too_large()
             if len(result) > max(limits.EXPANSION_CHECKED_FROM, limits.MAX_EXPANSION * (at + PIECE)):
                 raise UnreadableError(f"expands more than {limits.MAX_EXPANSION} times, which no real trace does.")
+            admit(len(result))
         progress(at / len(data))
     result += stream.flush()
     if not stream.eof:

@@ -14,15 +14,19 @@ import msgspec
 import numpy as np
 
 from stepsight.model.trace import Indices, MemoryCurve, Role, Times, Trace, Track
-from stepsight.traces import columns, kineto_roles
-from stepsight.traces.columns import Names, look_up
+from stepsight.traces import columns, kineto_roles, limits
+from stepsight.traces.columns import Names
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 from stepsight.wire.json_items import separators
 
-# Decoded events take ten times their text, so only this many exist at once.
-CHUNK_EVENTS = 4096
+# Decoded events take ten times their text, so only this much is decoded at once.
+CHUNK_BYTES = 2**20
 KEY = re.compile(rb'\s*"(\w+)"\s*:\s*')
 EPOCH_2001_US = 10**15
+# A whole escape, or else a backslash that begins none. Half a surrogate pair is none, since it could not be printed.
+ESCAPE = re.compile(
+    rb'(?i:(\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}))|(\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[\da-fA-F]{4})|\\'
+)
 
 
 class _Arguments(msgspec.Struct, gc=False):
@@ -93,10 +97,14 @@ class _Collected:
 def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], None]) -> Trace:
     header, commas = _outline(data)
     collected = _Collected()
-    for first in range(0, len(commas) - 1, CHUNK_EVENTS):
-        last = min(first + CHUNK_EVENTS, len(commas) - 1)
+    first = 0
+    while first < len(commas) - 1:
+        last = min(int(np.searchsorted(commas, commas[first] + CHUNK_BYTES)), len(commas) - 1)
+        limits.check_count(int(commas[last] - commas[last - 1]), limits.MAX_EVENT_BYTES, "bytes in one event")
         collected.add(first, _decode(data, int(commas[first]) + 1, int(commas[last])))
+        limits.check_count(len(collected.threads), limits.MAX_TRACKS, limits.TRACKS)
         progress(last / len(commas))
+        first = last
     if not collected.kinds:
         raise no_events()
     if not any(kineto_roles.is_pytorch(*kind) for kind in collected.kinds):
@@ -109,20 +117,28 @@ def _outline(data: memoryview) -> tuple[dict[str, Any], Times]:
     opening = re.match(rb"(?:\xef\xbb\xbf)?\s*([\[{])", bytes(data[:4096]))
     if not opening:
         raise UnreadableError("is not a PyTorch trace: it is not JSON.")
-    members = separators(data, opening.start(1))
-    if members is None:
-        raise UnreadableError("is cut off: its JSON never closes.")
+    members = _separators(data, opening.start(1))
     if opening[1] == b"[":
         return {}, members
     header, commas = {}, None
     for key, start, end in _members(data, members):
         if key == "traceEvents" and data[start] == ord("["):
-            commas = separators(data, start)
-        elif key in ("distributedInfo", "baseTimeNanoseconds", "host_name"):
+            commas = _separators(data, start)
+        elif key in ("distributedInfo", "baseTimeNanoseconds") and end - start <= limits.MAX_EVENT_BYTES:
             header[key] = _lenient(bytes(data[start:end]), start)
     if commas is None:
         raise UnreadableError("is not a PyTorch trace: it has no traceEvents.")
     return header, commas
+
+
+def _separators(data: memoryview, opening: int) -> Times:
+    most = limits.most_records(len(data))
+    found = separators(data, opening, most)
+    if found is None:
+        raise UnreadableError("is cut off: its JSON never closes.")
+    if len(found) > most:
+        raise limits.empty_records()
+    return found
 
 
 def _members(data: memoryview, commas: Times) -> Iterator[tuple[str, int, int]]:
@@ -146,7 +162,7 @@ def _decode(data: memoryview, start: int, end: int) -> list[_Event]:
 
 def _lenient(text: bytes, at: int) -> Any:
     """Kineto copies names and paths unescaped, so real traces hold control characters and stray backslashes."""
-    mended = re.sub(rb'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\', lambda match: match[1] or b"/", text)
+    mended = ESCAPE.sub(lambda match: match[0] if match.lastindex else b"/", text)
     try:
         return json.loads(re.sub(r",\s*\]$", "]", mended.decode(errors="replace")), strict=False)
     except (ValueError, RecursionError) as error:
@@ -164,6 +180,7 @@ def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[
     start = _picoseconds(np.where(timed, stamps - origin_us, 0))
     end = start + _picoseconds(np.where(timed, np.maximum(lengths, 0), 0))
     tracks, track = _tracks(collected, kinds, threads)
+    limits.check_devices(tracks)
     order = np.lexsort((-end, start, track))
     order = order[timed[order]]
     start, end, kinds, places, correlations = (column[order] for column in (start, end, kinds, places, correlations))
@@ -236,10 +253,7 @@ def _tracks(collected: _Collected, kinds: Indices, threads: Indices) -> tuple[li
 
 def _link(trace: Trace, correlations: Indices) -> None:
     events = np.flatnonzero(correlations > 0)
-    kernels = trace.on_tracks(events, lambda track: track.device is not None)
-    launches = trace.on_tracks(events, lambda track: track.device is None)
-    sources = look_up(correlations[launches], launches, correlations[kernels])
-    trace.link_from, trace.link_to = sources[sources >= 0], kernels[sources >= 0]
+    trace.link_from, trace.link_to = columns.launches(trace, events, correlations[events])
 
 
 def _curve(device: str, is_total: bool, values: "array[float]", origin_us: float) -> MemoryCurve:

@@ -42,8 +42,7 @@ def device_kind(category: str) -> str | None:
 def shown_name(name: str) -> str:
     """A step's number is kept apart, so that all steps have one name."""
     marker = STEP.fullmatch(name)
-    # Lone surrogates, which JSON can spell, could not be printed.
-    return marker[1] if marker else name.encode(errors="replace").decode()
+    return marker[1] if marker else name
 
 
 def role_of(category: str, name: str) -> Role:

@@ -1,11 +1,20 @@
 """What is too large to read, and the error for a file that cannot be read."""
 
 from stepsight.model.errors import StepsightError
+from stepsight.model.trace import Track
 
 MAX_BYTES = 8 * 2**30
 # Real traces shrink 10 to 40 times.
 MAX_EXPANSION = 250
 EXPANSION_CHECKED_FROM = 128 * 2**20
+# Tracks and devices cost time that their few bytes do not pay for.
+MAX_TRACKS = 50_000
+MAX_DEVICES = 1024
+MAX_PLANES = 4096
+TRACKS = "threads and streams"
+MAX_EVENT_BYTES = 16 * 2**20
+# No real record is this short. It bounds the memory that a byte of the file can ask for.
+LEAST_RECORD_BYTES = 8
 MAX_NOTES_BYTES = 16 * 2**20
 # Picoseconds in int64 reach 106 days; this leaves room to add and subtract them.
 MAX_DURATION_PS = 30 * 86400 * 10**12
@@ -17,6 +26,27 @@ class UnreadableError(StepsightError):
 
 def too_large() -> UnreadableError:
     return UnreadableError(f"holds more than {MAX_BYTES // 2**30} GiB, the limit for one trace. Capture fewer steps.")
+
+
+def check_count(count: int, most: int, things: str) -> None:
+    if count > most:
+        raise UnreadableError(f"has more than {most:,} {things}, the limit for one trace.")
+
+
+def check_devices(tracks: list[Track]) -> None:
+    check_count(len({track.device for track in tracks if track.device}), MAX_DEVICES, "devices")
+
+
+def most_records(size: int) -> int:
+    return size // LEAST_RECORD_BYTES + 1024
+
+
+def empty_records() -> UnreadableError:
+    return UnreadableError("is damaged: it is full of empty records.")
+
+
+def out_of_memory() -> UnreadableError:
+    return UnreadableError("does not fit in this machine's memory.")
 
 
 def no_events() -> UnreadableError:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from stepsight.storage.store import Entry, Store
 from stepsight.traces import xspace
+from stepsight.traces.columns import Names
 from stepsight.traces.files import GZIP_MAGIC, XPLANE, worker_of
+from stepsight.traces.limits import UnreadableError
 from stepsight.wire import xplane
 
 HEAD_BYTES = 2**18
@@ -66,8 +68,8 @@ def _peek_xplane(store: Store, entry: Entry) -> Peek:
             break
     try:
         data = memoryview(small)
-        facts = {key: value for plane in xspace.planes(data) for key, value in plane.own_stats().items()}
+        facts = {key: value for plane in xspace.planes(data, Names()) for key, value in plane.own_stats().items()}
         began, ended = (int(facts.get(f"profile_{edge}_time", 0)) / 1e9 or None for edge in ("start", "stop"))
         return Peek(xspace.hostname(data) or worker_of(entry.path), began=began, ended=ended)
-    except (xplane.WireError, ValueError):
+    except (xplane.WireError, UnreadableError, ValueError, OverflowError):
         return Peek(worker_of(entry.path))

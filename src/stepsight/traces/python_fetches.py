@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from stepsight.model.trace import Indices, Role, Trace
+from stepsight.model.trace import Indices, Mask, Role, Trace
 
 NEXT = re.compile(r"\$builtins next|<built-in function next>|.*[ :]__next__")
 # `for batch in generator` leaves only the generator's own name, and a prefetching thread only a wait at its queue.
 DATA_SOURCE = re.compile(
-    r"(?i).*[ :]_*(?:(?:get|next|load|read|fetch|make|sample|gen|generate|iter|iterate|train)_)?"
-    r"(?:batch|batches|minibatches|data|dataset|examples|samples|gen|generator|loader|dataloader|stream|prefetch\w*|iter)"
-    r"(?:_?(?:gen|generator|iter|iterator|stream|loader))?_*|.*queues?\.py\S* get"
+    r"(?i).*[ :]_*+(?:(?:get|next|load|read|fetch|make|sample|gen|generate|iter|iterate|train)_)?"
+    r"(?:batch|batches|minibatches|data|dataset|examples|samples|gen|generator|loader|dataloader|stream|prefetch\w*+|iter)"
+    r"(?:_?(?:gen|generator|iter|iterator|stream|loader))?_*+|(?:.* )?(?=\S*queues?\.py)\S++ get"
 )
 CONTEXT_MANAGER = re.compile(r".*[ :]__(enter|exit)__")
 
@@ -32,10 +32,8 @@ def mark_python_fetches(trace: Trace) -> None:
     candidates = trace.on_tracks(candidates, lambda track: track.group == "host")
     candidates = candidates[trace.enclosing(candidates, internal) < 0]
     # A loop that is itself written as a generator holds the step.
-    holds_step = _holders(
-        trace, candidates, np.concatenate([trace.with_role(Role.STEP, Role.UPDATE), _main_calls(trace)])
-    )
-    trace.role[np.setdiff1d(candidates, holds_step)] = Role.FETCH
+    steps = np.union1d(trace.with_role(Role.STEP, Role.UPDATE), _main_calls(trace))
+    trace.role[candidates[~_holds_any(trace, candidates, steps)]] = Role.FETCH
 
 
 def _main_calls(trace: Trace) -> Indices:
@@ -46,10 +44,11 @@ def _main_calls(trace: Trace) -> Indices:
     return main
 
 
-def _holders(trace: Trace, candidates: Indices, events: Indices) -> Indices:
-    found = [events[:0]]
-    while len(events):
-        events = np.unique(trace.enclosing(events, candidates))
-        events = events[events >= 0]
-        found.append(events)
-    return np.concatenate(found)
+def _holds_any(trace: Trace, spans: Indices, events: Indices) -> Mask:
+    """What lies inside a span follows it directly, so only the next of the sorted `events` can tell."""
+    if not len(events):
+        return np.zeros(len(spans), bool)
+    following = events[np.searchsorted(events, spans).clip(max=len(events) - 1)]
+    is_after = (following > spans) & (trace.track_of(following) == trace.track_of(spans))
+    holds: Mask = is_after & (trace.start[following] < trace.end[spans]) & (trace.end[following] <= trace.end[spans])
+    return holds

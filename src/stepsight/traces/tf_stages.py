@@ -6,19 +6,25 @@ path and one dataset name make a node; a node becomes no stage (tf.data added it
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from stepsight.model.notes import MAX_STAGES
 from stepsight.model.stage_kinds import READERS, stage_kind
-from stepsight.model.trace import Indices, Role, Times, Trace, TracedStage
-from stepsight.traces.columns import look_up
+from stepsight.model.trace import Indices, Role, Times, Trace, TracedStage, distinct
+from stepsight.traces.columns import groups, look_up
 from stepsight.traces.xplane_roles import FUNCTION_RUN, PYTHON_OPS
 from stepsight.traces.xspace import Stat
 
-STAGE_STATS = ("name", "id", "parent_id", "parallelism", "autotune", "buffered_elements", "buffer_limit")
+MEANS = ("parallelism", "buffered_elements", "buffer_limit")
+STAGE_STATS = ("name", "id", "parent_id", "autotune", *MEANS)
 
 INNER = -1
+# A loop that calls `predict` makes a pipeline each time. The loop's wait is for one of those that took longest.
+MOST_PIPELINES = 100
+# Over all pipelines. One that would pass this is left out whole, since a part of it would take the blame for the rest.
+MOST_STAGES = 10_000
 ADDED = frozenset({"Root", "Model", "Options", "Optimize", "MaxIntraOpParallelism", "PrivateThreadPool", "Finalize"})
 FUSED = {"MapAndBatch": ["Map", "Batch"], "ShuffleAndRepeat": ["Shuffle", "Repeat"]}
 DEFAULT_NAME = re.compile(r"(\w+?)Dataset(?:V\d)?:\d+")
@@ -34,7 +40,7 @@ class _Node:
     function_calls: Times | None = None
     python: bool = False
 
-    @property
+    @cached_property
     def events(self) -> Indices:
         return np.concatenate([np.empty(0, np.int64), *self.pieces])
 
@@ -49,8 +55,25 @@ def find_pipelines(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> li
     roots = [node for node, consumer in zip(nodes, consumer_of, strict=True) if consumer < 0 and len(node.path) == 1]
     # A distribution strategy puts a small pipeline of its own before each device; the user's runs behind those.
     roots = [root for root in roots if not _feeds_device(root)]
-    settings = _Settings(stats, texts)
-    return [stage for root in roots if (stage := _as_written(root, settings))]
+    if len(roots) > MOST_PIPELINES:
+        roots = sorted(roots, key=lambda root: -trace.lengths(root.events).sum())[:MOST_PIPELINES]
+    settings, room = _Settings(stats, texts), MOST_STAGES
+    pipelines = []
+    for root in roots:
+        if (size := _size(root, room)) <= room:
+            room -= size
+            pipelines.append(_as_written(root, settings))
+    return list(filter(None, pipelines))
+
+
+def _size(root: _Node, most: int) -> int:
+    """Its stages, counted until they are more than `most`."""
+    count, waiting = 0, [root]
+    while waiting and count <= most:
+        node = waiting.pop()
+        count += 1 + node.name.count(",") * node.name.startswith("fused(")
+        waiting += node.upstream.values()
+    return count
 
 
 def _normal_path(name: str) -> tuple[str, ...]:
@@ -66,12 +89,10 @@ def _normal_path(name: str) -> tuple[str, ...]:
 
 
 def _group(trace: Trace, events: Indices, names: Indices, texts: list[str]) -> tuple[list[_Node], Indices]:
-    pairs, inverse = np.unique(trace.name[events].astype(np.int64) << 32 | (names + 1), return_inverse=True)
-    members = np.split(events[np.argsort(inverse, kind="stable")], np.cumsum(np.bincount(inverse))[:-1])
     numbers: dict[tuple[tuple[str, ...], str], int] = {}
     nodes: list[_Node] = []
-    node_of_pair = []
-    for pair, some in zip(pairs.tolist(), members, strict=True):
+    node_of = np.empty(len(events), np.int64)
+    for pair, places in groups(trace.name[events].astype(np.int64) << 32 | (names + 1)):
         event_name, text = trace.names[pair >> 32], pair & 0xFFFFFFFF
         path, name = _normal_path(event_name), texts[text - 1] if text else ""
         # Each dataset that an interleave makes has names of its own.
@@ -80,16 +101,16 @@ def _group(trace: Trace, events: Indices, names: Indices, texts: list[str]) -> t
         if number == len(nodes):
             nodes.append(_Node(path, name))
         if not event_name.endswith("Impl"):
-            nodes[number].pieces.append(some)
-        node_of_pair.append(number)
-    return nodes, np.array(node_of_pair)[inverse]
+            nodes[number].pieces.append(events[places])
+        node_of[places] = number
+    return nodes, node_of
 
 
 def _connect(nodes: list[_Node], node_of: Indices, ids: Indices, consumer_ids: Indices) -> list[int]:
     """Gives each node's consumer. One whose span outlasted the capture left no event, and is added from the path."""
     consumers = look_up(ids[ids != 0], node_of[ids != 0], consumer_ids)
     linked: dict[int, list[int]] = {}
-    for pair in np.unique(node_of[consumers >= 0] << 32 | consumers[consumers >= 0]).tolist():
+    for pair in distinct(node_of[consumers >= 0] << 32 | consumers[consumers >= 0]).tolist():
         linked.setdefault(pair >> 32, []).append(pair & 0xFFFFFFFF)
     by_path: dict[tuple[str, ...], list[int]] = {}
     for number, node in enumerate(nodes):
@@ -101,7 +122,7 @@ def _connect(nodes: list[_Node], node_of: Indices, ids: Indices, consumer_ids: I
             continue
         op, bracket, index = node.path[-2].removesuffix("]").partition("[")
         path = (*node.path[:-2], op)
-        slot = int(index) if index.isdecimal() else INNER if bracket else 0
+        slot = int(index[:9]) if index.isdecimal() else INNER if bracket else 0
         if path not in by_path:
             by_path[path] = [len(nodes)]
             nodes.append(_Node(path, ""))
@@ -125,7 +146,7 @@ def _attribute_functions(
     before = fetches[np.maximum(np.searchsorted(fetches, runs) - 1, 0)]
     follows = (around < 0) & (before < runs) & (trace.track_of(before) == trace.track_of(runs))
     # A synchronous call stands alone only because its stage's span was open when the capture began.
-    follows &= np.isin(runs, trace.named(lambda name: name == f"{FUNCTION_RUN}Async"))
+    follows &= np.array([name == f"{FUNCTION_RUN}Async" for name in trace.names])[trace.name[runs]]
     owners[follows] = np.array(consumer_of)[node_of[np.searchsorted(events, before[follows])]]
 
     launcher = trace.enclosing(trace.link_from, runs)
@@ -135,13 +156,14 @@ def _attribute_functions(
     np.minimum.at(first, worker_runs, trace.start[workers])
     np.maximum.at(last, worker_runs, trace.end[workers])
     timed = follows & (last > 0) & (owners >= 0)
-    for owner in np.unique(owners[timed]).tolist():
-        nodes[owner].function_calls = np.stack([first, last])[:, timed & (owners == owner)]
+    calls = np.stack([first[timed], last[timed]])
+    for owner, places in groups(owners[timed]):
+        nodes[owner].function_calls = calls[:, places]
 
     callbacks = trace.named(lambda name: name.rpartition(":")[2] in PYTHON_OPS)
     spans, span_owners = np.concatenate([runs, workers]), np.concatenate([owners, owners[worker_runs]])
     calling = look_up(spans, span_owners, trace.enclosing(callbacks, spans))
-    for owner in np.unique(calling[calling >= 0]).tolist():
+    for owner in distinct(calling[calling >= 0]).tolist():
         nodes[owner].python = True
 
 
@@ -156,22 +178,19 @@ def _feeds_device(node: _Node) -> bool:
     return node.path[-1] == "Generator"
 
 
-@dataclass
 class _Settings:
-    stats: dict[str, Stat]
-    texts: list[str]
+    def __init__(self, stats: dict[str, Stat], texts: list[str]) -> None:
+        self._numbers = {name: stats[name].numbers().in_order() for name in MEANS}
+        self._autotune = stats["autotune"].texts().in_order()
+        self._texts = texts
 
     def fill(self, stage: TracedStage) -> None:
         sample = stage.events[:: len(stage.events) // 1000 + 1]
-        stage.parallelism = self._mean("parallelism", sample)
-        stage.buffered, stage.buffer_limit = self._mean("buffered_elements", sample), self._mean("buffer_limit", sample)
-        autotune = self.stats["autotune"]
-        chosen = autotune.values[autotune.is_text & np.isin(autotune.owners, sample)]
-        stage.autotuned = any(self.texts[text] == "true" for text in np.unique(chosen).tolist())
+        stage.parallelism, stage.buffered, stage.buffer_limit = (self._mean(name, sample) for name in MEANS)
+        stage.autotuned = any(self._texts[text] == "true" for text in set(self._autotune.among(sample).tolist()))
 
     def _mean(self, name: str, events: Indices) -> float | None:
-        stat = self.stats[name]
-        values = stat.values[~stat.is_text & np.isin(stat.owners, events)]
+        values = self._numbers[name].among(events)
         return float(values[values >= 0].mean()) if (values >= 0).any() else None
 
 

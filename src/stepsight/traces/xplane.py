@@ -1,16 +1,15 @@
 """Imports `*.xplane.pb`, which TensorFlow and JAX write."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from stepsight.model.trace import Indices, MemoryCurve, Times, Trace, Track
-from stepsight.traces import columns, xplane_roles, xspace
+from stepsight.traces import columns, limits, xplane_roles, xspace
 from stepsight.traces.columns import Names, look_up
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 from stepsight.traces.tf_stages import STAGE_STATS, find_pipelines
@@ -21,6 +20,7 @@ LINK_STATS = ("_p", "_pt", "_c", "_ct", "correlation_id")
 MEMORY_STATS = ("allocator_name", "bytes_allocated")
 WANTED_STATS = (*LINK_STATS, *MEMORY_STATS, *STAGE_STATS, *xplane_roles.ROLE_STATS)
 MOST_THREADS = 4
+LONG_LINE_BYTES = 2**20
 # Instants, and nearly half of a busy trace's events.
 BOOKKEEPING = "ThreadpoolListener::"
 ACCELERATOR = re.compile(r"/device:((?!CPU|CUSTOM)\w+:\d+)")
@@ -35,8 +35,9 @@ class _Collected:
     texts: Names = field(default_factory=Names)
     tracks: list[Track] = field(default_factory=list)
     planes: list[Plane] = field(default_factory=list)
+    stamps_ns: list[int] = field(default_factory=list)
     offsets: list[int] = field(default_factory=lambda: [0])
-    pieces: defaultdict[str, list[Indices]] = field(default_factory=lambda: defaultdict(list))
+    pieces: defaultdict[str, list[Times]] = field(default_factory=lambda: defaultdict(list))
     stats: defaultdict[str, list[Stat]] = field(default_factory=lambda: defaultdict(list))
     categories: dict[int, str] = field(default_factory=dict)
     """XLA's kind of op, by name."""
@@ -44,41 +45,61 @@ class _Collected:
     def column(self, name: str) -> Times:
         return np.concatenate(self.pieces.pop(name))
 
+    def align(self) -> int:
+        """Moves every line onto one clock. Gives where that starts, if the lines were stamped with the epoch."""
+        # As picoseconds, the epoch would overflow.
+        origin_ns = min(self.stamps_ns) if min(self.stamps_ns) > MAX_DURATION_PS // 1000 else 0
+        for stamp, start, end in zip(self.stamps_ns, self.pieces["start"], self.pieces["end"], strict=True):
+            if abs(shift := (stamp - origin_ns) * 1000) > MAX_DURATION_PS:
+                raise impossible_times()
+            if shift:
+                start += shift
+                end += shift
+        return origin_ns
+
 
 def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], None], *, whole: bool = True) -> Trace:
-    """Unless `whole`, it leaves out what only a timeline shows: details, and thread pools' bookkeeping."""
+    """Unless `whole`, it leaves out what only a timeline shows: details, and thread pools' bookkeeping.
+
+    It then releases `data` as soon as it can, which takes a third off the peak of memory.
+    """
+    collected = _Collected(whole)
     try:
-        planes = xspace.planes(data)
+        planes = xspace.planes(data, collected.texts)
     except xplane.WireError as error:
         # An XSpace opens with a plane, and a plane with its id or name.
         if not re.match(rb"\n[\x80-\xff]{0,4}[\x00-\x7f](?:[\x08\x12]|$)", bytes(data[:8])):
             raise UnreadableError("is not an XSpace profile.") from None
         cause = "is cut off: it ends inside a record" if error.cut_off else f"is damaged at byte {error.at}"
         raise UnreadableError(f"{cause}.") from None
-    try:
-        return _trace(data, planes, xspace.hostname(data) or file_host, progress, whole)
-    except xplane.WireError as error:
-        raise UnreadableError(f"is damaged at byte {error.at}.") from None
-
-
-def _trace(data: memoryview, planes: list[Plane], host: str, progress: Callable[[float], None], whole: bool) -> Trace:
     if not planes:
         raise UnreadableError("is not an XSpace profile.")
-    lines = [(plane, list(plane.lines())) for plane in planes]
-    stamps = [line.timestamp_ns for _, some in lines for line in some if _has_events(data, line)]
-    if not stamps:
-        raise no_events()
-    # Some producers stamp lines with the epoch, which overflows as picoseconds.
-    origin_ns = min(stamps) if min(stamps) > MAX_DURATION_PS // 1000 else 0
-    collected = _Collected(whole)
-    for plane, some in lines:
-        if some:
-            _collect(plane, some, origin_ns, collected, lambda at: progress(0.7 * at / len(data)))
-    facts = {key: value for plane, some in lines if not some for key, value in plane.own_stats().items()}
-    began, stopped = (_whole(facts.get(f"profile_{edge}_time")) for edge in ("start", "stop"))
+    facts: dict[str, str] = {}
+    lines = 0
+    try:
+        for plane in planes:
+            limits.check_count(lines := lines + len(plane.line_ranges), limits.MAX_TRACKS, limits.TRACKS)
+            if plane.line_ranges:
+                _collect(plane, collected, lambda at: progress(0.7 * at / len(data)))
+            else:
+                facts |= plane.own_stats()
+        host, file_bytes = xspace.hostname(data) or file_host, len(data)
+    except xplane.WireError as error:
+        raise UnreadableError(f"is damaged at byte {error.at}.") from None
+    if not whole:
+        data.release()
+    return _trace(collected, facts, host, file_bytes)
+
+
+def _trace(collected: _Collected, facts: dict[str, str], host: str, file_bytes: int) -> Trace:
     if not collected.tracks:
         raise no_events()
+    limits.check_devices(collected.tracks)
+    origin_ns = collected.align()
+    began, stopped = (_whole(facts.get(f"profile_{edge}_time")) for edge in ("start", "stop"))
     start, end, offsets = collected.column("start"), collected.column("end"), np.array(collected.offsets)
+    if int(end.max()) - min(int(start.min()), 0) > MAX_DURATION_PS:
+        raise impossible_times()
     recorded = (stopped - began) * 1000 if began and stopped and not origin_ns else 0
     is_jax = "jax_version" in facts or any(name.startswith("PjitFunction") for name in collected.names.texts)
     trace = Trace(
@@ -95,10 +116,10 @@ def _trace(data: memoryview, planes: list[Plane], host: str, progress: Callable[
         role=np.zeros(len(start), np.uint8),
         parent=columns.parents(start, end, offsets),
         details=_Details(collected.planes, offsets, collected.column("at"), collected.column("size"))
-        if whole
+        if collected.whole
         else lambda _: {},
         asynchronous_ops=is_jax,
-        source_bytes=len(data) if whole else 0,
+        source_bytes=file_bytes if collected.whole else 0,
     )
     stats = defaultdict(
         lambda: NO_STAT, {name: xspace.joined(collected.stats.pop(name)) for name in [*collected.stats]}
@@ -111,60 +132,67 @@ def _trace(data: memoryview, planes: list[Plane], host: str, progress: Callable[
     return trace
 
 
-def _has_events(data: memoryview, line: Line) -> bool:
-    is_long = line.end - line.start > 2**16
-    return is_long or bool(xplane.field(data, np.array([line.start]), np.array([line.end]), 4, True)[1][0])
-
-
 def _whole(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 20 else None
 
 
-def _collect(plane: Plane, lines: list[Line], origin_ns: int, into: _Collected, reached: Callable[[int], None]) -> None:
+def _collect(plane: Plane, into: _Collected, reached: Callable[[int], None]) -> None:
     device = match[1] if (match := ACCELERATOR.match(plane.name)) else None
     type_ids, type_names = _event_types(plane, device, into)
     wanted = plane.wanted_stats(WANTED_STATS)
-    is_bookkeeping = [into.names.texts[name].startswith(BOOKKEEPING) for name in type_names.tolist()]
-    bookkeeping = np.sort(type_ids[np.array(is_bookkeeping, bool)])
-    unnamed = into.names.number("(unnamed)")
+    is_left_out = [not into.whole and into.names.texts[name].startswith(BOOKKEEPING) for name in type_names.tolist()]
+    left_out = np.sort(type_ids[np.array(is_left_out, bool)])
+    names_of = columns.table(type_ids, type_names.astype(np.int32), into.names.number("(unnamed)"))
 
-    def read_line(line: Line) -> tuple[dict[str, Indices], dict[str, Stat]]:
-        at, stop = xplane.children(plane.data, line.start, line.end, 4)
-        kept = len(at) if into.whole else xplane.without(plane.data, at, stop, bookkeeping)
-        if not kept:
-            return {}, {}
-        at, stop = at[:kept], stop[:kept]
-        (kinds, start, end), stats = plane.read(at, stop, xspace.EVENT_STATS, wanted, into.texts)
-        line_start = (line.timestamp_ns - origin_ns) * 1000
-        if max(abs(line_start), -int(start.min()), int(start.max()), int(end.max())) > MAX_DURATION_PS:
-            raise impossible_times()
-        # In place, offsets become starts and lengths ends: fresh memory is the larger cost here.
-        start += line_start
-        np.maximum(end, 0, out=end)
-        end += start
-        order = columns.span_order(start, end)
-        name = look_up(type_ids, type_names, kinds, unnamed).astype(np.int32)
-        piece = {"start": start, "end": end, "name": name}
-        if into.whole:
-            piece |= {"at": at, "size": (stop - at).astype(np.int32)}
-        place = np.empty_like(order)
-        place[order] = np.arange(len(order))
-        return (
-            {key: values[order] for key, values in piece.items()},
-            {key: stat._replace(owners=place[stat.owners]) for key, stat in stats.items()},
-        )
+    def read_line(extent: tuple[int, int]) -> Line:
+        return _in_order(plane.line(*extent, without=left_out, wanted=wanted, with_ranges=into.whole), names_of)
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-        for line, (piece, stats) in zip(lines, pool.map(read_line, lines), strict=True):
-            for key, values in piece.items():
+    for (_, end), line in zip(plane.line_ranges, _in_parallel(read_line, plane.line_ranges), strict=True):
+        if line.columns:
+            for key, values in line.columns.items():
                 into.pieces[key].append(values)
-            for key, stat in stats.items():
-                into.stats[key].append(stat._replace(owners=stat.owners + into.offsets[-1]))
-            if piece:
-                into.tracks.append(_track(line.name, device))
-                into.planes.append(plane)
-                into.offsets.append(into.offsets[-1] + len(piece["start"]))
-            reached(line.end)
+            for key, stat in line.stats.items():
+                np.add(stat.owners, into.offsets[-1], out=stat.owners)
+                into.stats[key].append(stat)
+            into.tracks.append(_track(line.name, device))
+            into.planes.append(plane)
+            into.stamps_ns.append(line.timestamp_ns)
+            into.offsets.append(into.offsets[-1] + len(line.columns["start"]))
+        if into.offsets[-1] > limits.most_records(len(plane.data)):
+            raise limits.empty_records()
+        reached(end)
+
+
+def _in_parallel(read: Callable[[tuple[int, int]], Line], extents: list[tuple[int, int]]) -> Iterator[Line]:
+    """Long lines are read on threads, the longest first."""
+    long = sorted((one for one in extents if one[1] - one[0] > LONG_LINE_BYTES), key=lambda one: one[0] - one[1])
+    with ThreadPoolExecutor(MOST_THREADS) as pool:
+        begun = {extent: pool.submit(read, extent) for extent in long}
+        for extent in extents:
+            yield begun.pop(extent).result() if extent in begun else read(extent)
+
+
+def _in_order(line: Line, names_of: Callable[[Indices], Indices]) -> Line:
+    """With a Trace's columns, in a Trace's order; or with none, if it has no events."""
+    start, end = line.columns["offset"], line.columns["length"]
+    if not len(start):
+        return line._replace(columns={})
+    if max(-int(start.min()), int(start.max()), int(end.max())) > MAX_DURATION_PS:
+        raise impossible_times()
+    # Here and below in place: fresh memory is the larger cost.
+    np.maximum(end, 0, out=end)
+    end += start
+    order = columns.span_order(start, end)
+    found = {"name": names_of(line.columns["type"])[order]}
+    found["end"] = end.take(order, out=line.columns["type"], mode="clip")
+    found["start"] = start.take(order, out=end, mode="clip")
+    if "at" in line.columns:
+        found |= {"at": line.columns["at"][order], "size": line.columns["size"].astype(np.uint32)[order]}
+    place = start
+    place[order] = np.arange(len(order))
+    for stat in line.stats.values():
+        stat.owners[:] = place[stat.owners]
+    return line._replace(columns=found)
 
 
 def _event_types(plane: Plane, device: str | None, into: _Collected) -> tuple[Times, Times]:
@@ -175,7 +203,7 @@ def _event_types(plane: Plane, device: str | None, into: _Collected) -> tuple[Ti
         for name, shown in zip(*plane.event_names(), strict=True)
     ]
     if device:
-        _, stats = plane.read(starts, ends, xspace.METADATA_STATS, plane.wanted_stats(["hlo_category"]), into.texts)
+        _, stats = plane.read(starts, ends, xspace.METADATA_STATS, plane.wanted_stats(["hlo_category"]))
         category = stats.get("hlo_category", NO_STAT).texts()
         for owner, text in zip(category.owners.tolist(), category.values.tolist(), strict=True):
             into.categories[numbers[owner]] = into.texts.texts[text]
@@ -201,11 +229,9 @@ def _link(trace: Trace, stats: dict[str, Stat]) -> None:
     producers, consumers = stats["_p"], stats["_c"]
     sources = look_up(keys(producers, stats["_pt"]), producers.owners, keys(consumers, stats["_ct"]))
     correlated = stats["correlation_id"]
-    on_device = np.array([track.device is not None for track in trace.tracks])[trace.track_of(correlated.owners)]
-    launches = look_up(correlated.values[~on_device], correlated.owners[~on_device], correlated.values[on_device])
-    sources = np.concatenate([sources, launches])
-    targets = np.concatenate([consumers.owners, correlated.owners[on_device]])
-    trace.link_from, trace.link_to = sources[sources >= 0], targets[sources >= 0]
+    launches, kernels = columns.launches(trace, correlated.owners, correlated.values)
+    trace.link_from = np.append(sources[sources >= 0], launches)
+    trace.link_to = np.append(consumers.owners[sources >= 0], kernels)
 
 
 def _memory(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> list[MemoryCurve]:
@@ -214,8 +240,9 @@ def _memory(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> list[Memo
     events, sizes = in_use.owners[order], in_use.values[order]
     allocators = stats["allocator_name"].texts().of(events)
     return [
-        MemoryCurve(texts[text], trace.start[events[allocators == text]], sizes[allocators == text])
-        for text in np.unique(allocators[allocators >= 0]).tolist()
+        MemoryCurve(texts[text], trace.start[events[places]], sizes[places])
+        for text, places in columns.groups(allocators)
+        if text >= 0
     ]
 
 
@@ -228,7 +255,7 @@ class _Details:
 
     def __call__(self, event: int) -> dict[str, str]:
         plane = self.planes[int(np.searchsorted(self.track_offsets, event, side="right")) - 1]
-        start, end = int(self.at[event]), int(self.at[event] + self.size[event])
+        start, end = int(self.at[event]), int(self.at[event]) + int(self.size[event])
         kind = xplane.field(plane.data, np.array([start]), np.array([end]), 1, False)[0][0]
         ids, starts, ends = plane.event_types
         shared: dict[str, str] = {}

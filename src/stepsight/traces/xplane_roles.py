@@ -6,6 +6,7 @@ import numpy as np
 
 from stepsight.model.notes import FETCH_MARKER
 from stepsight.model.trace import Indices, Role, Trace
+from stepsight.traces.columns import groups
 from stepsight.traces.python_fetches import mark_python_fetches
 from stepsight.traces.xspace import Stat
 
@@ -25,7 +26,7 @@ TF_OP = re.compile(r"[\w.\-/>]+:([A-Z_]\w*)")
 # These wait for other ops, or hand data over.
 NOT_WORK = re.compile(
     r"(Stateless)?(While|If|Case)|(Stateful)?PartitionedCall|RemoteCall|_(Host)?(Send|Recv)|_XlaCompile"
-    r"|\w*Iterator\w*|Optional\w+|\w+Dataset(V\d)?"
+    r"|(?=\w*Iterator)\w+|Optional\w+|\w+Dataset(V\d)?"
 )
 PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 FUNCTION_RUN = "InstantiatedCapturedFunction::Run"
@@ -43,7 +44,7 @@ def assign_roles(trace: Trace, stats: dict[str, Stat], texts: list[str], categor
     _mark_devices(trace, categories)
     markers = stats["step_num"].numbers()
     trace.step_numbers = dict(zip(markers.owners.tolist(), markers.values.tolist(), strict=True))
-    trace.role[trace.on_tracks(markers.owners, lambda track: track.device is None)] = Role.STEP
+    trace.role[markers.owners[~trace.is_on_device(markers.owners)]] = Role.STEP
     _separate_input_work(trace)
     mark_python_fetches(trace)
 
@@ -81,8 +82,8 @@ def _mark_eager_ops(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> N
     kernels, op_types = kernels[plain], dispatches.of(around[plain])
     # Older versions do record the op inside.
     unrecorded = ~np.isin(kernels, trace.enclosing(trace.with_role(Role.OP), kernels))
-    for op_type in np.unique(op_types).tolist():
-        chosen = kernels[unrecorded & (op_types == op_type)]
+    for op_type, places in groups(op_types):
+        chosen = kernels[places[unrecorded[places]]]
         trace.name[chosen] = len(trace.names)
         trace.names.append(texts[op_type])
         trace.role[chosen] = _op_role(texts[op_type])
@@ -120,8 +121,7 @@ def _mark_devices(trace: Trace, categories: dict[int, str]) -> None:
         ]
         trace.role[events] = np.array(roles, np.uint8)[inverse]
     # A launch on the host bears its kernel's name.
-    kernels = np.array([track.device is not None for track in trace.tracks])[trace.track_of(trace.link_to)]
-    trace.role[trace.link_from[kernels]] = Role.OTHER
+    trace.role[trace.link_from[trace.is_on_device(trace.link_to)]] = Role.OTHER
 
 
 def _device_role(device: str, line: str, name: str, category: str) -> Role:

@@ -4,14 +4,16 @@ Skipped: child ids, the bytes of event metadata, and the file's own errors and w
 """
 
 import struct
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stepsight.model.trace import Indices, Mask, Times
+from stepsight.model.trace import Indices, Mask, Times, distinct
+from stepsight.traces import limits
 from stepsight.traces.columns import Names, look_up
 from stepsight.wire import xplane
 
@@ -19,7 +21,8 @@ from stepsight.wire import xplane
 DOUBLE, UNSIGNED, SIGNED, TEXT, BYTES, REFERENCE = range(2, 8)
 # Where each kind of message keeps its stats.
 EVENT_STATS, METADATA_STATS, PLANE_STATS = 4, 5, 6
-# Messages read at once: few enough that their scratch columns stay in the CPU's cache.
+LINE_NAME, LINE_TIMESTAMP, LINE_DISPLAY_NAME = 2, 3, 11
+# Events read at once: few enough that their scratch columns stay in the CPU's cache.
 CHUNK = 2**14
 
 
@@ -32,10 +35,21 @@ class Stat(NamedTuple):
     is_text: Mask
 
     def numbers(self) -> "Stat":
-        return Stat(*(column[~self.is_text] for column in self))  # type: ignore[arg-type]
+        return self._rows(~self.is_text) if self.is_text.any() else self
 
     def texts(self) -> "Stat":
-        return Stat(*(column[self.is_text] for column in self))  # type: ignore[arg-type]
+        return self if self.is_text.all() else self._rows(self.is_text)
+
+    def in_order(self) -> "Stat":
+        return self._rows(np.argsort(self.owners, kind="stable"))
+
+    def among(self, owners: Indices) -> Times:
+        """The values of those that have one. It must be in order."""
+        places = np.searchsorted(self.owners, owners).clip(max=len(self.owners) - 1)
+        return self.values[places[self.owners[places] == owners]] if len(self.owners) else self.values
+
+    def _rows(self, rows: Indices | Mask) -> "Stat":
+        return Stat(self.owners[rows], self.values[rows], self.is_text[rows])
 
     def of(self, owners: Indices, missing: int = -1) -> Times:
         return look_up(self.owners, self.values, owners, missing)
@@ -45,29 +59,69 @@ NO_STAT = Stat(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool))
 
 
 def joined(parts: list[Stat]) -> Stat:
+    if len(parts) == 1:
+        return parts[0]
     return Stat(*(np.concatenate(column) for column in zip(NO_STAT, *parts, strict=True)))
 
 
-@dataclass
-class Line:
+class Line(NamedTuple):
+    """Its events are in the file's order."""
+
     name: str
     timestamp_ns: int
-    start: int
-    end: int
+    columns: dict[str, NDArray[Any]]
+    """Each event's `type`, `offset` and `length`, and if asked for, the `at` and `size` of its bytes."""
+    stats: dict[str, Stat]
+
+
+class _Growing:
+    """Columns that grow in place. Joining their pieces at the end would touch twice the memory."""
+
+    def __init__(self, *types: type[np.generic]) -> None:
+        self._types, self._bytes = types, [bytearray() for _ in types]
+
+    def add(self, pieces: Iterable[NDArray[Any]]) -> None:
+        for column, piece in zip(self._bytes, pieces, strict=True):
+            column += piece.data
+
+    def columns(self) -> list[NDArray[Any]]:
+        return [np.frombuffer(column, kind) for column, kind in zip(self._bytes, self._types, strict=True)]
 
 
 class Plane:
-    def __init__(self, data: memoryview, start: int, end: int) -> None:
-        self.data = data
-        self._range = (np.array([start]), np.array([end]))
-        (self.name,) = _texts(data, *self._range, 2)
+    def __init__(self, data: memoryview, start: int, end: int, texts: Names) -> None:
+        """`texts` numbers the stats' texts."""
+        self.data, self._texts = data, texts
+        self._range = (start, end)
+        (self.name,) = _texts(data, np.array([start]), np.array([end]), 2)
 
-    def lines(self) -> Iterator[Line]:
+    @cached_property
+    def line_ranges(self) -> list[tuple[int, int]]:
         starts, ends = self._children(3)
-        stamps = xplane.field(self.data, starts, ends, 3, False)[0].tolist()
-        names, shown = _texts(self.data, starts, ends, 2), _texts(self.data, starts, ends, 11)
-        for index, stamp in enumerate(stamps):
-            yield Line(shown[index] or names[index], stamp, int(starts[index]), int(ends[index]))
+        limits.check_count(len(starts), limits.MAX_TRACKS, limits.TRACKS)
+        return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+    def line(self, at: int, end: int, *, without: Times, wanted: Times, with_ranges: bool) -> Line:
+        """Leaves out the events whose type is in the sorted `without`."""
+        others = np.zeros((LINE_DISPLAY_NAME + 1, 3), np.int64)
+        events = _Growing(*[np.int64] * (5 if with_ranges else 3))
+        stats = defaultdict[str, _Growing](lambda: _Growing(np.int64, np.int64, np.bool_))
+        count, most = 0, limits.most_records(end - at)
+        while at < end:
+            starts, ends, at = xplane.next_events(self.data, at, end, without, CHUNK, others)
+            heads, found = self.read(starts, ends, EVENT_STATS, wanted, count)
+            events.add([*heads, starts, ends - starts] if with_ranges else heads)
+            for key, stat in found.items():
+                stats[key].add(stat)
+            if (count := count + len(starts)) > most:
+                raise limits.empty_records()
+        name, shown = (self.data[slice(*others[field, 1:])] for field in (LINE_NAME, LINE_DISPLAY_NAME))
+        return Line(
+            str(shown or name, errors="replace"),
+            int(others[LINE_TIMESTAMP, 0]),
+            dict(zip(("type", "offset", "length", "at", "size"), events.columns(), strict=False)),
+            {key: Stat(*stat.columns()) for key, stat in stats.items()},
+        )
 
     @cached_property
     def event_types(self) -> tuple[Times, Times, Times]:
@@ -88,35 +142,38 @@ class Plane:
         return np.array(sorted(key for key, name in self.stat_names.items() if name in chosen)[:256], np.int64)
 
     def read(
-        self, starts: Times, ends: Times, stats_field: int, wanted: Times, texts: Names
+        self, starts: Times, ends: Times, stats_field: int, wanted: Times, first: int = 0
     ) -> tuple[Times, dict[str, Stat]]:
-        """Fields 1 to 3 of some messages as rows, and their wanted stats by name."""
-        heads = np.empty((3, len(starts)), np.int64)
-        found: dict[str, list[Stat]] = {}
-        for first in range(0, len(starts), CHUNK):
-            chunk = slice(first, first + CHUNK)
-            heads[:, chunk], stats = xplane.events(self.data, starts[chunk], ends[chunk], stats_field, wanted)
-            owners, places, kinds, values, value_ends = stats
-            for place in np.flatnonzero(np.bincount(places)).tolist():
-                rows = np.flatnonzero(places == place)
-                stat = self._decoded(owners[rows] + first, kinds[rows], values[rows], value_ends[rows], texts)
-                found.setdefault(self.stat_names[int(wanted[place])], []).append(stat)
-        return heads, {name: joined(parts) for name, parts in found.items()}
+        """Fields 1 to 3 of some messages as rows, and their wanted stats by name. Owners count from `first`."""
+        heads, (bounds, (owners, kinds, values, value_ends)) = xplane.events(
+            self.data, starts, ends, stats_field, wanted
+        )
+        owners += first
+        found: dict[str, Stat] = {}
+        for key, low, high in zip(wanted.tolist(), bounds, bounds[1:], strict=False):
+            if high > low:
+                name = self.stat_names[key]
+                stat = self._decoded(owners[low:high], kinds[low:high], values[low:high], value_ends[low:high])
+                found[name] = joined([found[name], stat]) if name in found else stat
+        return heads, found
 
     def own_stats(self) -> dict[str, str]:
-        return self.stats_as_text(int(self._range[0][0]), int(self._range[1][0]), PLANE_STATS)
+        return self.stats_as_text(*self._range, PLANE_STATS)
 
     def stats_as_text(self, start: int, end: int, stats_field: int) -> dict[str, str]:
         """Every stat of one message."""
-        keys = np.unique(xplane.field(self.data, *xplane.children(self.data, start, end, stats_field), 1, False)[0])
-        _, (_, places, kinds, values, ends) = xplane.events(
-            self.data, np.array([start]), np.array([end]), stats_field, keys
+        ids = xplane.field(self.data, *_children(self.data, start, end, stats_field), 1, False)[0]
+        keys = sorted(set(ids.tolist()))
+        _, (bounds, (_, kinds, values, ends)) = xplane.events(
+            self.data, np.array([start]), np.array([end]), stats_field, np.array(keys, np.int64)
         )
+        # Of a stat that stands twice, the last counts.
         return {
-            self.stat_names.get(int(keys[place]), "?"): self._as_text(kind, value, value_end)
-            for place, kind, value, value_end in zip(
-                places.tolist(), kinds.tolist(), values.tolist(), ends.tolist(), strict=True
+            self.stat_names.get(key, "?"): self._as_text(
+                int(kinds[high - 1]), int(values[high - 1]), int(ends[high - 1])
             )
+            for key, low, high in zip(keys, bounds, bounds[1:], strict=False)
+            if high > low
         }
 
     def _as_text(self, kind: int, value: int, value_end: int) -> str:
@@ -130,33 +187,43 @@ class Plane:
             return self.stat_names.get(value, "")
         return str(value % 2**64 if kind == UNSIGNED else value)
 
-    def _decoded(self, owners: Times, kinds: Indices, values: Times, value_ends: Times, texts: Names) -> Stat:
+    def _decoded(self, owners: Times, kinds: Indices, values: Times, value_ends: Times) -> Stat:
+        if kinds.min() >= UNSIGNED and kinds.max() <= SIGNED:
+            return Stat(owners, values, np.zeros(len(owners), bool))
         if (references := kinds == REFERENCE).any():
-            keys, inverse = np.unique(values[references], return_inverse=True)
-            numbers = [texts.number(self.stat_names.get(key, "")) for key in keys.tolist()]
-            values[references] = np.array(numbers)[inverse]
+            keys = distinct(values[references])
+            numbers = [self._texts.number(self.stat_names.get(key, "")) for key in keys.tolist()]
+            values[references] = look_up(keys, np.array(numbers), values[references])
         for row in np.flatnonzero((kinds == TEXT) | (kinds == BYTES)).tolist():
-            values[row] = texts.number(str(self.data[values[row] : value_ends[row]], errors="replace"))
+            values[row] = self._texts.number(str(self.data[values[row] : value_ends[row]], errors="replace"))
         if (doubles := kinds == DOUBLE).any():
             values[doubles] = np.nan_to_num(values[doubles].view(np.float64)).clip(-(2.0**62), 2.0**62)
         return Stat(owners, values, kinds >= TEXT)
 
     def _children(self, number: int) -> tuple[Times, Times]:
-        return xplane.children(self.data, int(self._range[0][0]), int(self._range[1][0]), number)
+        return _children(self.data, *self._range, number)
 
     def _map(self, number: int) -> tuple[Times, Times, Times]:
         entries = self._children(number)
         return xplane.field(self.data, *entries, 1, False)[0], *xplane.field(self.data, *entries, 2, True)
 
 
-def planes(data: memoryview) -> list[Plane]:
-    starts, ends = xplane.children(data, 0, len(data), 1)
-    return [Plane(data, start, end) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+def planes(data: memoryview, texts: Names) -> list[Plane]:
+    starts, ends = _children(data, 0, len(data), 1)
+    limits.check_count(len(starts), limits.MAX_PLANES, "planes")
+    return [Plane(data, start, end, texts) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
 def hostname(data: memoryview) -> str:
-    starts, ends = xplane.children(data, 0, len(data), 4)
+    starts, ends = _children(data, 0, len(data), 4)
     return str(data[starts[0] : ends[0]], errors="replace") if len(starts) else ""
+
+
+def _children(data: memoryview, start: int, end: int, number: int) -> tuple[Times, Times]:
+    ranges = xplane.children(data, start, end, number, limits.most_records(end - start))
+    if ranges is None:
+        raise limits.empty_records()
+    return ranges
 
 
 def _texts(data: memoryview, starts: Times, ends: Times, number: int) -> list[str]:

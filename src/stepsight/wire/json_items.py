@@ -8,10 +8,11 @@ Bytes = cython.typedef(cython.const[cython.uchar][::1])
 Size = cython.typedef(cython.Py_ssize_t)
 
 
-def separators(data: Bytes, opening: Size):
+def separators(data: Bytes, opening: Size, most: Size):
     """Where the bracket at `opening`, its own commas and its closing bracket stand; None if it never closes.
 
-    Only quotes and brackets are looked at: whoever decodes the items checks the rest.
+    It stops once it has more than `most`. Only quotes and brackets are looked at: whoever decodes the items checks
+    the rest.
     """
     places = np.empty(1024, np.int64)
     place: int64_t[::1] = places
@@ -21,7 +22,7 @@ def separators(data: Bytes, opening: Size):
     at: Size = opening + 1
     size: Size = data.shape[0]
     with cython.nogil:
-        while at < size and depth:
+        while at < size and depth and count <= most:
             byte: cython.uchar = data[at]
             if byte == 34:  # "
                 at += 1
@@ -38,4 +39,4 @@ def separators(data: Bytes, opening: Size):
                 place[count] = at
                 count += 1
             at += 1
-    return None if depth else places[:count].copy()
+    return None if depth and count <= most else places[:count].copy()

@@ -31,8 +31,8 @@ class WireError(ValueError):
         self.at = at
 
 
-def children(data: Bytes, start: Size, end: Size, number: cython.uint):
-    """The ranges of every length-delimited field `number` of one message."""
+def children(data: Bytes, start: Size, end: Size, number: cython.uint, most: Size):
+    """The ranges of every length-delimited field `number` of one message, or None if there are more than `most`."""
     count: Size = 0
     status: cython.int
     cursor: Cursor = cursor_over(start, end)
@@ -41,6 +41,8 @@ def children(data: Bytes, start: Size, end: Size, number: cython.uint):
             count += cursor.number == number and cursor.kind == SIZED
     if status != DONE:
         raise WireError(status == CUT_OFF, cursor.at)
+    if count > most:
+        return None
     ranges = np.empty((2, count), np.int64)
     found: int64_t[:, ::1] = ranges
     cursor = cursor_over(start, end)
@@ -54,19 +56,32 @@ def children(data: Bytes, start: Size, end: Size, number: cython.uint):
     return ranges[0], ranges[1]
 
 
-def without(data: Bytes, starts: int64_t[::1], ends: int64_t[::1], unwanted: Numbers):
-    """Drops, in place, the messages that open with field 1 set to one of the sorted `unwanted`. Gives how many stay."""
+def next_events(data: Bytes, start: Size, end: Size, unwanted: Numbers, most: Size, others: int64_t[:, ::1]):
+    """Goes on through an XLine: the ranges of up to `most` events, and where it stopped.
+
+    Events that open with one of the sorted `unwanted` metadata ids are left out. Of the line's other fields, each that
+    has a row in `others` is noted there: a varint in the first column, and a range in the next two.
+    """
+    ranges = np.empty((2, min(most, (end - start) // 2)), np.int64)
+    found: int64_t[:, ::1] = ranges
     count: Size = 0
-    index: Size
-    cursor: Cursor
+    status: cython.int = DONE
+    cursor: Cursor = cursor_over(start, end)
     with cython.nogil:
-        for index in range(starts.shape[0]):
-            cursor = cursor_over(starts[index], ends[index])
-            has_id: cython.bint = next_field(data, cython.address(cursor)) == FOUND and cursor.number == 1
-            if not has_id or cursor.kind != VARINT or place_of(unwanted, cython.cast(int64_t, cursor.value)) < 0:
-                starts[count], ends[count] = starts[index], ends[index]
-                count += 1
-    return count
+        while count < most and (status := next_field(data, cython.address(cursor))) == FOUND:
+            if cursor.number == 4 and cursor.kind == SIZED:
+                event: Cursor = cursor_over(cursor.start, cursor.at)
+                has_id: cython.bint = next_field(data, cython.address(event)) == FOUND and event.number == 1
+                if not has_id or event.kind != VARINT or place_of(unwanted, cython.cast(int64_t, event.value)) < 0:
+                    found[0, count], found[1, count] = cursor.start, cursor.at
+                    count += 1
+            elif cursor.number < others.shape[0] and cursor.kind == VARINT:
+                others[cursor.number, 0] = cython.cast(int64_t, cursor.value)
+            elif cursor.number < others.shape[0] and cursor.kind == SIZED:
+                others[cursor.number, 1], others[cursor.number, 2] = cursor.start, cursor.at
+    if status < DONE:
+        raise WireError(False, cursor.at)
+    return ranges[0, :count], ranges[1, :count], cursor.at
 
 
 def field(data: Bytes, starts: Numbers, ends: Numbers, number: cython.uint, sized: cython.bint):
@@ -95,13 +110,12 @@ def field(data: Bytes, starts: Numbers, ends: Numbers, number: cython.uint, size
 def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint, wanted: Numbers):
     """Read XEvents, or any message that holds XStats in `stats_field`.
 
-    Gives fields 1 to 3 as rows (metadata id, offset, duration), then the stats whose id is in the sorted `wanted`:
-    the message's index, the id's place in `wanted`, the value's field number, and the value. For text and bytes the
-    value is where they start, and a last column says where they end.
+    Gives fields 1 to 3 as rows (metadata id, offset, duration), then the stats whose id is in the sorted `wanted`, as
+    `_by_place` does.
     """
     heads = np.zeros((3, starts.shape[0]), np.int64)
     head: int64_t[:, ::1] = heads
-    capacity: Size = 2 * starts.shape[0] + 16
+    capacity: Size = 3 * starts.shape[0] + 16
     rows, kinds = np.empty((capacity, 3), np.int64), np.empty((capacity, 2), np.uint8)
     row: int64_t[:, ::1] = rows
     kind: uint8_t[:, ::1] = kinds
@@ -148,7 +162,33 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
                 break
     if status != DONE:
         raise WireError(False, cursor.at)
-    return heads, (rows[:count, 0], kinds[:count, 0], kinds[:count, 1], rows[:count, 1], rows[:count, 2])
+    return heads, _by_place(row, kind, count, min(wanted.shape[0], 256))
+
+
+def _by_place(row: int64_t[:, ::1], kind: uint8_t[:, ::1], count: Size, places: Size):
+    """Where the stats of each place in `wanted` begin, and their columns.
+
+    Those are the message's index, the value's field number, and the value. For text and bytes the value is where they
+    start, and a last column says where they end.
+    """
+    bounds = np.zeros(places + 2, np.int64)
+    columns = np.empty(count, np.int64), np.empty(count, np.uint8), np.empty(count, np.int64), np.empty(count, np.int64)
+    bound: int64_t[::1] = bounds
+    owner: int64_t[::1] = columns[0]
+    which: uint8_t[::1] = columns[1]
+    value: int64_t[::1] = columns[2]
+    value_end: int64_t[::1] = columns[3]
+    index: Size
+    with cython.nogil:
+        for index in range(count):
+            bound[kind[index, 0] + 2] += 1
+        for index in range(places):
+            bound[index + 2] += bound[index + 1]
+        for index in range(count):
+            to: Size = bound[kind[index, 0] + 1]
+            bound[kind[index, 0] + 1] = to + 1
+            owner[to], which[to], value[to], value_end[to] = row[index, 0], kind[index, 1], row[index, 1], row[index, 2]
+    return bounds[: places + 1].tolist(), columns
 
 
 @cython.cfunc

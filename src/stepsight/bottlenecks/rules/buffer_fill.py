@@ -1,8 +1,9 @@
 """`buffer-fill`: a cost that a full buffer hides from a short window of steps."""
 
-from statistics import median
+import numpy as np
 
 from stepsight.bottlenecks.analysis import Analysis
+from stepsight.bottlenecks.pipeline import KnownStage
 from stepsight.model.finding import Finding
 from stepsight.model.report import Stage
 from stepsight.model.stage_kinds import READERS, located
@@ -17,23 +18,35 @@ WORKING_KINDS = READERS | {"Map", "Filter", "Interleave", "FlatMap", "CSV"}
 
 
 def buffer_fill(analysis: Analysis) -> Finding | None:
-    return _first_fetch(analysis) or _draining_prefetch(analysis)
+    fill, drain = _first_fetch(analysis), _draining_prefetch(analysis)
+    # Slow workers also make the first fetch slow, and their start is then not the cause.
+    is_loader = any(stage.kind == "DataLoader" for stage in analysis.stages)
+    return (drain or fill) if is_loader else (fill or drain)
 
 
 def _draining_prefetch(analysis: Analysis) -> Finding | None:
     """A buffer that filled during the warm-up feeds the captured steps, and runs out after them."""
     supply = analysis.supply_ms
-    if not supply or supply < max(DRAIN_RATIO * analysis.step_ms, analysis.step_ms + DRAIN_MS) or analysis.bottleneck:
+    stages = analysis.stages
+    if not supply or not stages or supply < max(DRAIN_RATIO * analysis.step_ms, analysis.step_ms + DRAIN_MS):
         return None
-    stages = [known.stage for known in analysis.pipeline]
     busiest = max(stages, key=lambda stage: (stage.busy_ms or 0) / (stage.parallelism or 1))
+    # A loader's hand-over alone can make it the bottleneck of a short step, which then understates the wait.
+    if analysis.bottleneck and busiest.kind != "DataLoader":
+        return None
+    if busiest.kind == "DataLoader":
+        cause = f"The workers of {located(busiest, stages)} cannot keep up."
+        advice = "Raise `num_workers` or make `__getitem__` cheaper. To see the steady state, capture with a `warmup` "
+        advice += "well above `num_workers * prefetch_factor`."
+    else:
+        cause = f"The busiest stage is {located(busiest, stages)}."
+        advice = "Speed up that stage, or capture with a `warmup` well above the buffer's size to see the steady state."
     return Finding(
         rule="buffer-fill",
         severity="warning",
         evidence=f"These steps live off a prefetch buffer that filled earlier. The pipeline needs {duration(supply)} "
-        f"for a step of {duration(analysis.step_ms)}, so the loop will wait once the buffer is empty. "
-        f"The busiest stage is {located(busiest, stages)}.",
-        advice="Speed up that stage, or capture with a `warmup` well above the buffer's size to see the steady state.",
+        f"for a step of {duration(analysis.step_ms)}, so the loop will wait once the buffer is empty. {cause}",
+        advice=advice,
         source=busiest.source,
         max_saving_ms=round(supply - analysis.step_ms, 3),
     )
@@ -44,16 +57,16 @@ def _first_fetch(analysis: Analysis) -> Finding | None:
     if not notes or not notes.warmup_fetch_ms:
         return None
     first, *later = notes.warmup_fetch_ms
-    usual = max(analysis.ms("input"), median(later) if later else 0)
+    usual = max(analysis.ms("input"), float(np.median(later)) if later else 0)
     fill_ms = first - usual
-    stages = [known.stage for known in analysis.pipeline]
+    stages = analysis.stages
     shuffles = [place for place, stage in enumerate(stages) if stage.kind == "Shuffle" and _work_before(stages, place)]
     if fill_ms < max(MIN_FILL_MS if shuffles else MIN_UNEXPLAINED_MS, 3 * usual):
         return None
     evidence = f"The first fetch took {duration(first)}; later ones take {duration(usual)}."
     if shuffles:
         place = max(shuffles, key=lambda place: stages[place].buffer_size or 0)
-        cause, advice, recurs = _about_shuffle(stages, place)
+        cause, advice, recurs = _about_shuffle(analysis, place)
         source = stages[place].source
     else:
         cause, advice, recurs = _about_start(analysis)
@@ -82,7 +95,12 @@ def _work_before(stages: list[Stage], place: int) -> list[Stage]:
     return [stage for stage in _before(stages, place) if stage.kind in WORKING_KINDS]
 
 
-def _about_shuffle(stages: list[Stage], place: int) -> tuple[str, str, bool]:
+def _is_serial(known: KnownStage) -> bool:
+    return known.stage.kind in ("Map", "Interleave") and not known.is_parallel
+
+
+def _about_shuffle(analysis: Analysis, place: int) -> tuple[str, str, bool]:
+    stages = analysis.stages
     shuffle, work = stages[place], _work_before(stages, place)
     size = f" of {counted(shuffle.buffer_size, 'element')}" if shuffle.buffer_size else ""
     work = [stage for stage in work if stage.python] or work
@@ -97,7 +115,9 @@ def _about_shuffle(stages: list[Stage], place: int) -> tuple[str, str, bool]:
         "`stepsight.data.optimize(dataset)` does so where the data stays the same."
     )
     if is_cached:
-        advice = "Later epochs read the cache. To shorten the first, make the stages before it parallel."
+        serial = next((known.stage for known in analysis.pipeline if known.stage in work and _is_serial(known)), None)
+        advice = "Later epochs read the cache. To shorten the first, "
+        advice += f"make {located(serial, stages)} parallel." if serial else "use a smaller shuffle buffer."
     return cause, advice, not (is_cached or is_endless)
 
 

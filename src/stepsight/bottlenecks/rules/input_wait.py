@@ -4,7 +4,7 @@ from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
 from stepsight.bottlenecks.pipeline import KnownStage
 from stepsight.model.finding import Finding
 from stepsight.model.stage_kinds import LOADERS, READERS, located
-from stepsight.model.units import duration
+from stepsight.model.units import counted, duration
 
 OPTIMIZE = "`stepsight.data.optimize(dataset)` makes such changes where the data stays the same."
 AUTOTUNE = "num_parallel_calls=tf.data.AUTOTUNE"
@@ -52,7 +52,7 @@ def _about_stage(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
     stage = slow.stage
     if stage.kind in LOADERS:
         return _about_loader(slow)
-    label = located(stage, [known.stage for known in analysis.pipeline])
+    label = located(stage, analysis.stages)
     cause = f"{duration(stage.wait_ms)} of it is {label}" if stage.wait_ms else f"It comes from {label}"
     how, advice = _about_map(slow) if stage.kind == "Map" else _about_other(analysis, slow)
     if slow.traced and slow.traced.fused_with_next:
@@ -66,13 +66,12 @@ def _about_stage(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
 def _about_map(slow: KnownStage) -> tuple[str, str]:
     stage, traced = slow.stage, slow.traced
     calls = stage.parallelism or 1
-    is_parallel = (traced and traced.parallel) or (slow.noted and slow.noted.parallelism)
     calling = ", which calls Python" if stage.python else ", which runs"
     python = " Threads help Python only while it waits or is in native code; else use TensorFlow ops." * stage.python
-    if not is_parallel and calls <= 1:
+    if not slow.is_parallel and calls <= 1:
         return f"{calling} on one element at a time", f"Give this map `{AUTOTUNE}`.{python}"
     how = f"{calling} on {'one element' if round(calls) == 1 else f'{calls:.0f} elements'} at a time"
-    if is_parallel and not (traced and traced.autotuned):
+    if slow.is_parallel and not (traced and traced.autotuned):
         return how, f"Raise its `num_parallel_calls`, or pass `tf.data.AUTOTUNE`.{python}"
     if stage.python:
         return (
@@ -118,18 +117,12 @@ def _about_loader(slow: KnownStage) -> tuple[str, str]:
     stage = slow.stage
     label, is_torch = located(stage, []), stage.kind == "DataLoader"
     option = "num_workers" if is_torch else "workers"
-    if not (stage.parallelism or (slow.traced and slow.traced.parallel)):
+    if not (stage.parallelism or slow.is_parallel):
         return (
             f"With no workers, {label} loads each batch inside the step.",
             f"Give it `{option}` (try the number of cores){' and `persistent_workers=True`' * is_torch}.",
         )
-    workers = (
-        f"{stage.parallelism:.0f} workers"
-        if (stage.parallelism or 0) > 1
-        else "worker"
-        if stage.parallelism
-        else "workers"
-    )
+    workers = counted(stage.parallelism, "worker").removeprefix("1 ") if stage.parallelism else "workers"
     return (
         f"The {workers} of {label} cannot keep up.",
         f"Raise `{option}` if cores are free, or make `__getitem__` cheaper: decode and resize once, beforehand.",
