@@ -117,10 +117,10 @@ class Cluster:
             *contents,
         )
 
-    def hub_calls(self) -> list[dict[str, Any]]:
+    def hub_calls(self, skipping: int = 0) -> list[dict[str, Any]]:
         """Every request of the hub's account, as the API server itself recorded it."""
         whole_lines = (self.folder / "audit.log").read_text().rpartition("\n")[0]
-        return [json.loads(line) for line in whole_lines.splitlines()]
+        return [json.loads(line) for line in whole_lines.splitlines()[skipping:]]
 
     def processes(self, word: str) -> list[psutil.Process]:
         found = []

@@ -46,7 +46,7 @@ def test_the_manual_leads_to_two_replicas_and_killing_the_leader_loses_no_board(
         return done.stdout
 
     def leads(address: str) -> bool:
-        return "stepsight_hub_leader 1" in httpx.get(f"http://{address}:9100/metrics", trust_env=False).text
+        return "stepsight_hub_leader 1.0" in httpx.get(f"http://{address}:9100/metrics", trust_env=False).text
 
     with running_postgres() as postgres, open_to_pods(postgres.port):
         env["DATABASE_URL"] = postgres.new_database().replace("127.0.0.1", NODE_ADDRESS)
@@ -83,6 +83,9 @@ def test_the_manual_leads_to_two_replicas_and_killing_the_leader_loses_no_board(
                 assert not board.is_running()
             assert "Traceback" not in cluster.kubectl("logs", "-n", "stepsight", replicas[follower])
         finally:
+            print(
+                cluster.kubectl("logs", "-n", "stepsight", "-l", "app.kubernetes.io/name", "--tail=30", may_fail=True)
+            )
             cluster.kubectl("delete", "deployment", "-n", "stepsight", "stepsight-hub", may_fail=True)
             cluster.kubectl("delete", "pods", "-n", "stepsight", "--all", "--force")
             cluster.kubectl("uncordon", "node")

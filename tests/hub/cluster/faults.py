@@ -98,7 +98,8 @@ def open_to_pods(port: int) -> Iterator[None]:
 
     async def connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         answers, requests = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(copy(reader, requests), copy(answers, writer))
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.gather(copy(reader, requests), copy(answers, writer))
 
     async def close(server: asyncio.Server) -> None:
         server.close()

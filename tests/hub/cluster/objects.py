@@ -92,7 +92,7 @@ def test_bucket_keys_come_from_a_secret_and_security_groups_become_policies(hub,
     try:
         hub.reconfigure(config.replace(f"ports = [{minio.port}]", "ports = [1]"))
         assert "has no rule that allows" in space.wait("board", "failed")["reason"]
-        assert policies()[1]["egress"][1]["ports"][0]["port"] == 1
+        eventually(lambda: policies()[1]["egress"][1]["ports"][0]["port"], 1)
     finally:
         hub.reconfigure(config)
 

@@ -83,7 +83,7 @@ def test_only_a_hubs_own_leftovers_are_removed_and_an_upgrade_replaces_its_pods(
     )
     other_hub.start()
     eventually(lambda: names_in(space, "pods"), sorted([*before, "a-copy-for-debugging", "training"]))
-    assert (twin.state()["started_at"], twin.steps()) == (instance["started_at"], list(range(10)))
+    assert (twin.state()["started_at"], twin.runs()) == (instance["started_at"], ["train"])
 
     other_hub.stop()
     config = other_hub.data / "hub.toml"

@@ -63,8 +63,9 @@ class LocalBackend:
         return {key: board.seen for key, board in self._boards.copy().items()}
 
     def read_log(self, key: Key, site: Site) -> str | None:
-        board = self._boards.get(key)
-        return board and (board.seen.log if board.seen.phase != "ended" else "")
+        if (board := self._boards.get(key)) is None:
+            return None
+        return "" if board.seen.phase == "ended" else board.seen.log
 
     def close(self) -> None:
         for board in self._boards.values():

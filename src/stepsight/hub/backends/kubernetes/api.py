@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import random
-import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 import httpx2
 import msgspec
-import yaml
 from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
 from lightkube.config.kubeconfig import SingleConfig
 
+from stepsight.hub.backends.base import Key
+from stepsight.hub.backends.kubernetes.names import pod_name
+from stepsight.hub.backends.kubernetes.pods import CONTAINER
 from stepsight.hub.backends.kubernetes.reasons import quoted
 from stepsight.hub.backends.kubernetes.settings import Cluster
+from stepsight.hub.backends.status import shown_log
 from stepsight.model.errors import StepsightError
 
 Result = TypeVar("Result")
@@ -25,13 +27,16 @@ TIMEOUT = httpx2.Timeout(35, connect=5)
 FIRST_PAUSE_S, LONGEST_PAUSE_S, LONGEST_RETRY_AFTER_S = 0.25, 8.0, 60
 # The whole server's trouble. A 500 may be that of one webhook or one kubelet.
 OUTAGE_CODES = (401, 429, 502, 503, 504)
+LOG_LINES, LOG_WITHIN_S = 400, 5
 
 
 class CallError(Exception):
-    def __init__(self, message: str, code: int | None = None, retry_after_s: float = 0) -> None:
-        """Without a code, no answer came."""
+    def __init__(
+        self, message: str, code: int | None = None, reason: str | None = None, retry_after_s: float = 0
+    ) -> None:
+        """Without a code, no answer came. `reason` is the API's own word, such as NotFound."""
         super().__init__(message)
-        self.code, self.retry_after_s = code, retry_after_s
+        self.code, self.reason, self.retry_after_s = code, reason, retry_after_s
 
     @property
     def is_outage(self) -> bool:
@@ -50,12 +55,11 @@ def call_errors() -> Iterator[None]:
     except httpx2.HTTPStatusError as error:
         status = error.status if isinstance(error, ApiError) else None
         # An error in a watch's stream has no response.
-        code = error.response.status_code if error.response else status and status.code
+        code = error.response.status_code if error.response else status.code if status else None
         wait = error.response.headers.get("retry-after", "") if error.response else ""
         message = (status and status.message) or f"HTTP status {code}"
-        raise CallError(
-            quoted(message), code, min(int(wait), LONGEST_RETRY_AFTER_S) if wait.isdecimal() else 0
-        ) from None
+        retry_after_s = min(int(wait), LONGEST_RETRY_AFTER_S) if wait.isdecimal() else 0
+        raise CallError(quoted(message), code, status.reason if status else None, retry_after_s) from None
     except (httpx2.HTTPError, OSError, ConfigError, msgspec.DecodeError) as error:
         raise CallError(quoted(str(error) or type(error).__name__)) from None
 
@@ -74,17 +78,10 @@ def read_access(cluster: Cluster) -> SingleConfig:
             access = KubeConfig.from_file(cluster.kubeconfig).get(cluster.context)
         if access is None or access.user is None:
             raise ConfigError("its context names no user")
+        if not access.cluster.server.startswith(("https://", "http://")):
+            raise ConfigError("its server must look like https://host:6443")
         AsyncClient(access, trust_env=False)  # Reads the certificates.
-    except (
-        ConfigError,
-        OSError,
-        ssl.SSLError,
-        yaml.YAMLError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        ValueError,
-    ) as error:
+    except Exception as error:  # lightkube lets out whatever its parsers raise.
         if cluster.kubeconfig is None:
             raise StepsightError(
                 f"The hub is not in a pod with a service account, so the region {cluster.region} needs a kubeconfig "
@@ -104,7 +101,7 @@ class Api:
         self.client = self.new_client()
         self.priority_classes: set[str] = set()
         """Those known to exist."""
-        self._turns = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._turns, self._log_turns = asyncio.Semaphore(CALLS_AT_ONCE), asyncio.Semaphore(CALLS_AT_ONCE)
         self._failures, self._resume_at = 0, 0.0
 
     def new_client(self) -> AsyncClient:
@@ -126,6 +123,13 @@ class Api:
                 raise
             self._failures = 0
             return result
+
+    async def read_log(self, namespace: str, key: Key) -> str:
+        """It comes from a kubelet, which may be down, so it does not queue with other calls."""
+        with call_errors():
+            async with asyncio.timeout(LOG_WITHIN_S), self._log_turns:
+                lines = self.client.log(pod_name(key), namespace=namespace, container=CONTAINER, tail_lines=LOG_LINES)
+                return shown_log("".join([line async for line in lines]))
 
     def explain(self, error: CallError, namespace: str) -> str:
         """Always as something to wait for."""

@@ -16,10 +16,10 @@ from sqlalchemy.orm import Session
 
 from stepsight.hub.backends.base import Key, Launch, Limit, Observation, Site, Trouble
 from stepsight.hub.backends.kubernetes.api import Api, CallError, read_access
-from stepsight.hub.backends.kubernetes.jobs import record_jobs
+from stepsight.hub.backends.kubernetes.jobs import Jobs, record_jobs
 from stepsight.hub.backends.kubernetes.names import Owner, namespace_of, pod_name
 from stepsight.hub.backends.kubernetes.namespace import Namespace
-from stepsight.hub.backends.kubernetes.place import Commons, Place, read_log
+from stepsight.hub.backends.kubernetes.place import Commons, Place
 from stepsight.hub.backends.kubernetes.policies import policies
 from stepsight.hub.backends.status import STATUS_WITHIN_S
 from stepsight.hub.config import Config
@@ -64,8 +64,8 @@ class KubernetesBackend:
         self._namespaces: dict[Site, Namespace] = {}
         self._config: Config | None = None
         self._closed = False
-        self._recorded: dict[Namespace, tuple[str, int]] = {}
-        """For which workspace, and in which version, each one's Jobs are in the database."""
+        self._recorded: dict[tuple[Namespace, str], Jobs] = {}
+        """What the database has of each one's Jobs, under its workspace's id."""
 
     def start(self, launch: Launch) -> None:
         self._namespaces[Site(launch.region, launch.workspace)].start(launch)
@@ -85,7 +85,7 @@ class KubernetesBackend:
         if site.region not in self._apis or self._closed:
             return ""
         try:
-            reading = read_log(self._apis[site.region], namespace, key)
+            reading = self._apis[site.region].read_log(namespace, key)
             text = asyncio.run_coroutine_threadsafe(reading, self._loop).result()
         except CallError as error:
             # It is not there yet, or has not started.
@@ -155,18 +155,19 @@ class KubernetesBackend:
 
     def _leave(self, site: Site) -> None:
         (namespace := self._namespaces.pop(site)).leave()
-        self._recorded.pop(namespace, None)
+        self._recorded = {key: jobs for key, jobs in self._recorded.items() if key[0] is not namespace}
 
     def _record_jobs(self, session: Session, namespace: Namespace, workspace_id: str, region: str) -> None:
-        state = workspace_id, namespace.jobs_version
-        if namespace.jobs is not None and self._recorded.get(namespace) != state:
-            record_jobs(session, workspace_id, region, list(namespace.jobs.values()))
-            event.listen(session, "after_commit", lambda _: self._recorded.update({namespace: state}), once=True)
+        key, jobs = (namespace, workspace_id), namespace.jobs
+        if jobs is not None and jobs is not (recorded := self._recorded.get(key)):
+            record_jobs(session, workspace_id, region, jobs, recorded)
+            event.listen(session, "after_commit", lambda _: self._recorded.update({key: jobs}), once=True)
 
 
 def _connect(config: Config) -> dict[str, Api]:
     assert config.kubernetes
-    apis, regions_by_server = {}, {}
+    apis: dict[str, Api] = {}
+    regions_by_server: dict[str, str] = {}
     for region in config.regions:
         access = read_access(config.kubernetes.cluster(region.name))
         if (other := regions_by_server.setdefault(access.cluster.server, region.name)) != region.name:

@@ -17,7 +17,7 @@ from stepsight.hub.backends.base import Key, Launch, Observation, log_line
 from stepsight.hub.backends.kubernetes import pods, reasons
 from stepsight.hub.backends.kubernetes.api import CallError, pause_after
 from stepsight.hub.backends.kubernetes.names import pod_name
-from stepsight.hub.backends.kubernetes.place import EXISTS, Place, read_log
+from stepsight.hub.backends.kubernetes.place import EXISTS, Place
 from stepsight.hub.backends.kubernetes.policies import PORT
 from stepsight.hub.backends.kubernetes.reasons import Ending
 from stepsight.hub.backends.status import ANSWERS_WITHIN_S, LONGEST_STATUS, SILENT, STATUS_PATH, Status
@@ -32,7 +32,9 @@ GONE_WITHIN_S = 30
 UPGRADED = "Restarting to take up the hub's new release or settings."
 STOPPED = Ending("Stopped.")
 # Refusals that pass by themselves: a quota's room or its count, a new namespace's account, a class just made.
-PASSING = re.compile(r"exceeded quota|status unknown for quota|service ?account|no PriorityClass|being terminated")
+PASSING = re.compile(
+    r"exceeded quota|status unknown for quota|looking up service account|no PriorityClass|being terminated"
+)
 
 logger = logging.getLogger("stepsight")
 
@@ -116,11 +118,10 @@ class PodBoard:
             self._known_since = self._known_since or (time.monotonic() if self._may_exist else None)
         if self._pod is None or self._has_secret or self._stopped or reasons.state(self._pod).running:
             return None
-        secret = pods.secret(self._pod, launch, self._commons.owner)
+        if (secret := pods.secret(self._pod, launch, self._commons.owner)) is None:
+            return Ending("Its pod was replaced by one that the hub did not make.", disrupted=True)
         # For a pod that was found, a dry run tells whether the hub that made it got as far as its Secret.
-        made = await place.write(
-            lambda client: client.create(secret, namespace=place.namespace, dry_run=not launch), unless=EXISTS
-        )
+        made = await place.write(lambda client: client.create(secret, dry_run=not launch), unless=EXISTS)
         self._has_secret = True
         return Ending("The hub was restarted during its launch.", disrupted=True) if made and not launch else None
 
@@ -129,7 +130,7 @@ class PodBoard:
         if not self._stopped:
             self._may_exist = True  # Also if the answer is lost.
             pod = pods.pod(self._launch, self._commons.owner, self._commons.settings, self._commons.revision)
-            made = await client.create(pod, namespace=self._place.namespace)
+            made = await client.create(pod)
             self._pod = self._pod or made
 
     def _take_refusal(self, error: CallError) -> Ending | None:
@@ -201,7 +202,7 @@ class PodBoard:
         state = self._pod and reasons.state(self._pod)
         if state and (state.running or state.terminated) and not self._gone:
             with contextlib.suppress(CallError):
-                return await self._place.api.call(lambda _: read_log(self._place.api, self._place.namespace, self.key))
+                return await self._place.api.read_log(self._place.namespace, self.key)
         return ""
 
     async def _remove(self) -> None:

@@ -19,6 +19,7 @@ from stepsight.hub.words import ENDED, JobState
 
 # A CronJob makes them without end.
 KEPT_FOR_S = 30 * 24 * 3600
+MOST_IDS = 500
 VARIABLE = re.compile(r"\$\(([^)]+)\)")
 
 
@@ -27,6 +28,9 @@ class ClusterJob:
     uid: str
     fields: dict[str, Any]
     """Those of its row."""
+
+
+Jobs = dict[str, ClusterJob]
 
 
 def describe_job(job: KubernetesJob) -> ClusterJob:
@@ -91,24 +95,28 @@ def _tidy(path: str) -> str:
     return joined(*(part for part in path.split("/") if part != "."))
 
 
-def record_jobs(session: Session, workspace_id: str, region: str, jobs: list[ClusterJob]) -> None:
+def record_jobs(session: Session, workspace_id: str, region: str, jobs: Jobs, recorded: Jobs | None) -> None:
     """`jobs` are all that the cluster has. One that has left it stays on record, since its logs do."""
+
+    def id_of(uid: str) -> str:
+        return f"job-{hashlib.sha256(f'{workspace_id} {region} {uid}'.encode()).hexdigest()[:12]}"
+
     now = clock.now()
     here = (Job.workspace_id == workspace_id) & (Job.region == region) & Job.owner_id.is_(None)
-    rows = {row.id: row for row in session.scalars(select(Job).where(here, Job.lost_at.is_(None)))}
-    for job in jobs:
-        job_id = f"job-{hashlib.sha256(f'{workspace_id} {region} {job.uid}'.encode()).hexdigest()[:12]}"
-        row = rows.pop(job_id, None) or session.get(Job, job_id)
-        if row is None:
-            session.add(Job(id=job_id, workspace_id=workspace_id, region=region, **job.fields))
-            continue
+    changed = [uid for uid in {*jobs, *(recorded or ())} if recorded is None or jobs.get(uid) != recorded.get(uid)]
+    query = select(Job).where(here)
+    if recorded is not None and len(changed) <= MOST_IDS:
+        query = query.where(Job.id.in_(map(id_of, changed)))
+    else:
+        changed = list(jobs)
+    rows = {row.id: row for row in session.scalars(query)}
+    for job in (jobs[uid] for uid in changed if uid in jobs):
+        if (row := rows.pop(id_of(job.uid), None)) is None:
+            session.add(row := Job(id=id_of(job.uid), workspace_id=workspace_id, region=region))
         for name, value in job.fields.items():
-            if getattr(row, name) != value:
-                setattr(row, name, value)
+            setattr(row, name, value)
     for row in rows.values():
-        row.lost_at = now
-        if row.state not in ENDED:
-            # It may have ended well while no hub was watching.
-            row.state = "lost"
+        # One that was running may have ended well while no hub was watching.
+        row.state, row.lost_at = row.state if row.state in ENDED else "lost", row.lost_at or now
     mounted = select(InstanceMount.job_id).where(InstanceMount.job_id.is_not(None))
     session.execute(delete(Job).where(here, Job.lost_at < now - KEPT_FOR_S, Job.id.not_in(mounted)))

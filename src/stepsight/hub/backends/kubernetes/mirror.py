@@ -18,6 +18,8 @@ LIST_EVERY_S = 300
 EXPIRED = 410
 LONGEST_PAUSE_S, LONGEST_PAUSE_IF_AWAITED_S = 60, 3
 SHORTEST_ROUND_S = 1.0
+# A server that has just started can refuse everyone, until it has loaded its roles.
+REFUSAL_IS_MEANT_AFTER_S = 10
 
 logger = logging.getLogger("stepsight")
 
@@ -38,6 +40,9 @@ class Mirror(Generic[Item]):
         self._where: dict[str, Any] = {"namespace": namespace, "labels": labels}
         self._on_list, self._on_event = on_list, on_event
         self.error: CallError | None = None
+        self.is_refused = False
+        """Whether access has been denied for long enough to believe it."""
+        self._refused_at: float | None = None
         self.awaited = False
         """Set while an instance depends on it."""
 
@@ -50,12 +55,11 @@ class Mirror(Generic[Item]):
                     listing = client.list(self._kind, **self._where)
                     self._on_list([item async for item in listing], began)
                     self._note(None)
-                    failures = 0
                     await self._watch(client, listing.resourceVersion)
             except CallError as error:
                 if error.code != EXPIRED:
                     self._note(error)
-                    failures += 1
+                    failures = 1 if time.monotonic() - began > LONGEST_PAUSE_S else failures + 1
                     await self._pause(failures, error)
             except Exception:
                 logger.exception("Following the %s failed", self._described)
@@ -80,6 +84,10 @@ class Mirror(Generic[Item]):
             logger.warning("Cannot follow the %s: %s", self._described, error)
         elif self.error and not error:
             logger.info("Following the %s", self._described)
+        self._refused_at = (self._refused_at or time.monotonic()) if error and error.lacks_access else None
+        self.is_refused = (
+            self._refused_at is not None and time.monotonic() - self._refused_at > REFUSAL_IS_MEANT_AFTER_S
+        )
         self.error = error
 
     @property

@@ -12,7 +12,7 @@ from lightkube.resources.core_v1 import Pod
 from stepsight.hub.backends.base import Key, Launch, Trouble
 from stepsight.hub.backends.kubernetes.api import CallError
 from stepsight.hub.backends.kubernetes.board import PodBoard
-from stepsight.hub.backends.kubernetes.jobs import ClusterJob, describe_job
+from stepsight.hub.backends.kubernetes.jobs import Jobs, describe_job
 from stepsight.hub.backends.kubernetes.mirror import Mirror
 from stepsight.hub.backends.kubernetes.names import key_of
 from stepsight.hub.backends.kubernetes.place import Place
@@ -29,9 +29,8 @@ class Namespace:
     def __init__(self, place: Place, loop: asyncio.AbstractEventLoop) -> None:
         self.place, self._loop = place, loop
         self.boards: dict[Key, PodBoard] = {}
-        self.jobs: dict[str, ClusterJob] | None = None
-        """By uid, once they have been listed."""
-        self.jobs_version = 0
+        self.jobs: Jobs | None = None
+        """By uid, once they have been listed. Replaced whole."""
         self.surveyed = False
         """Whether every pod that was there has been looked at. It never turns false again."""
         self.retired = self.cleared = False
@@ -46,7 +45,7 @@ class Namespace:
     @property
     def trouble(self) -> Trouble | None:
         if error := self.pods.error:
-            return Trouble(self.place.api.explain(error, self.place.namespace), not self.surveyed, error.lacks_access)
+            return Trouble(self.place.api.explain(error, self.place.namespace), not self.surveyed, self.pods.is_refused)
         return None if self.surveyed else Trouble("", blind=True, lasting=False)
 
     def start(self, launch: Launch) -> None:
@@ -85,7 +84,7 @@ class Namespace:
             await client.close()
 
     async def _tend(self) -> None:
-        """Policies follow the config while any board runs, and go after the last board of a deleted workspace."""
+        """Policies follow the config, and go after the last board of a deleted workspace."""
         while True:
             try:
                 if self.retired and not self.boards:
@@ -93,8 +92,7 @@ class Namespace:
                     await self.place.apply_policies()
                     self.cleared = True
                     return
-                if self.boards:
-                    await self.place.apply_policies()
+                await self.place.apply_policies(if_any=not self.boards)
             except CallError as error:
                 if not error.is_outage:
                     logger.warning("Cannot update the policies of the namespace %s: %s", self.place.namespace, error)
@@ -136,13 +134,8 @@ class Namespace:
 
     def _take_jobs(self, jobs: list[Job], listed_at: float) -> None:
         self.jobs = {job.uid: job for job in map(describe_job, jobs)}
-        self.jobs_version += 1
 
     def _take_job(self, job: Job, gone: bool) -> None:
-        assert self.jobs is not None
         described = describe_job(job)
-        if gone:
-            self.jobs.pop(described.uid, None)
-        else:
-            self.jobs[described.uid] = described
-        self.jobs_version += 1
+        others = {uid: other for uid, other in (self.jobs or {}).items() if uid != described.uid}
+        self.jobs = others if gone else {**others, described.uid: described}

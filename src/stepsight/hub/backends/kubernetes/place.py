@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -13,19 +14,17 @@ from lightkube.resources.core_v1 import Event, ResourceQuota
 from lightkube.resources.networking_v1 import NetworkPolicy
 from lightkube.resources.scheduling_v1 import PriorityClass
 
-from stepsight.hub.backends.base import Key
-from stepsight.hub.backends.kubernetes.api import Api, CallError, call_errors
-from stepsight.hub.backends.kubernetes.names import Owner, pod_name
-from stepsight.hub.backends.kubernetes.pods import CONTAINER, revision
+from stepsight.hub.backends.kubernetes.api import Api, CallError
+from stepsight.hub.backends.kubernetes.names import Owner
+from stepsight.hub.backends.kubernetes.pods import revision
 from stepsight.hub.backends.kubernetes.policies import Policy
 from stepsight.hub.backends.kubernetes.settings import Kubernetes
-from stepsight.hub.backends.status import shown_log
 
 Result = TypeVar("Result")
-LOG_LINES, LOG_WITHIN_S = 400, 5
 # Puts back what was deleted or edited by hand.
 APPLY_EVERY_S = 300
-EXISTS, MISSING = 409, 404
+# By these words, not by their codes: a 409 may also be a lost race for a quota's count.
+EXISTS, MISSING = "AlreadyExists", "NotFound"
 
 
 @dataclass
@@ -52,11 +51,12 @@ class Place:
         self.policies: list[Policy] = []
         """Those that should be there. Replaced whole."""
         self._applied: list[Policy] | None = None
+        self._compared: list[Policy] | None = None
         self._applied_at = 0.0
         self._applying = asyncio.Lock()
 
-    async def write(self, make: Callable[[AsyncClient], Awaitable[Result]], *, unless: int = 0) -> Result | None:
-        """None if the answer is the code `unless`."""
+    async def write(self, make: Callable[[AsyncClient], Awaitable[Result]], *, unless: str = "") -> Result | None:
+        """None if it is refused for the reason `unless`."""
 
         async def while_leading(client: AsyncClient) -> Result:
             while not self.commons.may_write():
@@ -66,27 +66,33 @@ class Place:
         try:
             return await self.api.call(while_leading)
         except CallError as error:
-            if error.code != unless:
+            if not unless or error.reason != unless:
                 raise
         return None
 
-    async def apply_policies(self) -> None:
-        """Does nothing while they are fresh."""
+    async def apply_policies(self, *, if_any: bool = False) -> None:
+        """Does nothing while they are fresh. With `if_any`, it puts none into a namespace that has none of ours."""
         async with self._applying:
             wanted = self.policies
-            if wanted is self._applied and time.monotonic() - self._applied_at < APPLY_EVERY_S:
+            is_fresh = wanted is self._applied and time.monotonic() - self._applied_at < APPLY_EVERY_S
+            if is_fresh or (if_any and wanted is self._compared):
                 return
-            for policy in wanted:
-                await self._apply(policy)
-            for kind in (ResourceQuota, NetworkPolicy):
-                kept = {policy.metadata.name for policy in wanted if isinstance(policy, kind) and policy.metadata}
-                for found in await self._list(kind, labels=self.commons.owner.selector):
-                    if found.metadata.name not in kept:
-                        await self.delete(kind, found.metadata.name)
-            self._applied, self._applied_at = wanted, time.monotonic()
+            found = [
+                (kind, policy.metadata.name)
+                for kind in (ResourceQuota, NetworkPolicy)
+                for policy in await self._list(kind, labels=self.commons.owner.selector)
+            ]
+            if found or not if_any:
+                for policy in wanted:
+                    await self._apply(policy)
+                for kind, name in set(found) - {(type(one), one.metadata.name) for one in wanted if one.metadata}:
+                    await self.delete(kind, name)
+                self._applied, self._applied_at = wanted, time.monotonic()
+            self._compared = wanted
 
     async def _apply(self, policy: Any) -> None:
-        await self.write(lambda client: client.apply(policy, namespace=self.namespace, force=True))
+        policy.metadata.namespace = self.namespace
+        await self.write(lambda client: client.apply(policy, force=True))
 
     async def _list(self, kind: Any, **selectors: Any) -> list[Any]:
         async def fetch(client: AsyncClient) -> list[Any]:
@@ -116,15 +122,8 @@ class Place:
         with contextlib.suppress(CallError):
             events = await self._list(Event, fields={"involvedObject.uid": uid, "type": "Warning"})
             # The scheduler's complaints are over by now.
-            failures = [one for one in events if (one.reason or "").startswith("Failed") and one.lastTimestamp]
-            failures = [one for one in failures if one.reason != "FailedScheduling"]
+            failures = [
+                one for one in events if re.match("Failed(?!Scheduling)", one.reason or "") and one.lastTimestamp
+            ]
             return max(failures, key=lambda one: one.lastTimestamp).message if failures else None
         return None
-
-
-async def read_log(api: Api, namespace: str, key: Key) -> str:
-    """Raises CallError. It does not queue with other calls, since a person may be waiting."""
-    with call_errors():
-        async with asyncio.timeout(LOG_WITHIN_S):
-            lines = api.client.log(pod_name(key), namespace=namespace, container=CONTAINER, tail_lines=LOG_LINES)
-            return shown_log("".join([line async for line in lines]))

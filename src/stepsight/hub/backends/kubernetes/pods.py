@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from lightkube.models import core_v1 as core
-from lightkube.models.meta_v1 import ObjectMeta, OwnerReference
+from lightkube.models.meta_v1 import OwnerReference
 from lightkube.resources.core_v1 import Pod, Secret
 from lightkube.resources.scheduling_v1 import PriorityClass
 
@@ -54,6 +54,7 @@ def pod(launch: Launch, owner: names.Owner, settings: Kubernetes, of_revision: s
     elif any(isinstance(source, Bucket) for source in launch.sources):
         labels[names.EGRESS] = TO_BUCKETS
     metadata = owner.metadata(name, labels)
+    metadata.namespace = names.namespace_of(launch.workspace, settings.namespace)
     metadata.annotations = {
         "stepsight/name": f"{launch.workspace}/{launch.name}",
         REVISION: of_revision,
@@ -146,13 +147,14 @@ def _folder(index: int, source: Claim) -> str:
     return f"/claims/{index}/{source.claim}"
 
 
-def secret(of: Pod, launch: Launch | None, owner: names.Owner) -> Secret:
+def secret(of: Pod, launch: Launch | None, owner: names.Owner) -> Secret | None:
     """The launch file, with the board's secret and its buckets' keys. It goes when its pod does."""
     assert of.metadata and of.spec
-    (name,) = (
-        volume.secret.secretName for volume in of.spec.volumes or [] if volume.name == LAUNCH_VOLUME and volume.secret
-    )
-    metadata: ObjectMeta = owner.metadata(str(name))
+    volume = next((volume for volume in of.spec.volumes or [] if volume.name == LAUNCH_VOLUME), None)
+    if volume is None or volume.secret is None:
+        return None
+    metadata = owner.metadata(str(volume.secret.secretName))
+    metadata.namespace = of.metadata.namespace
     metadata.ownerReferences = [
         OwnerReference(apiVersion="v1", kind="Pod", name=str(of.metadata.name), uid=str(of.metadata.uid))
     ]

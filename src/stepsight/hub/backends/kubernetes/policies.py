@@ -23,10 +23,10 @@ HUB_PODS = {"app.kubernetes.io/name": "stepsight-hub"}
 NAME_SERVERS = net.NetworkPolicyEgressRule(
     ports=[net.NetworkPolicyPort(port=53, protocol=protocol) for protocol in ("UDP", "TCP")]
 )
-# A policy knows no host names. Link-local addresses are where clouds hand out the node's own credentials.
+# A policy knows no host names. The exceptions are where clouds hand out the node's own credentials.
 ANY_HOST = [
-    net.NetworkPolicyPeer(ipBlock=net.IPBlock(cidr="0.0.0.0/0", except_=["169.254.0.0/16"])),
-    net.NetworkPolicyPeer(ipBlock=net.IPBlock(cidr="::/0", except_=["fe80::/10"])),
+    net.NetworkPolicyPeer(ipBlock=net.IPBlock(cidr="0.0.0.0/0", except_=["169.254.0.0/16", "100.100.100.200/32"])),
+    net.NetworkPolicyPeer(ipBlock=net.IPBlock(cidr="::/0", except_=["fe80::/10", "fd00:ec2::254/128"])),
     net.NetworkPolicyPeer(namespaceSelector=LabelSelector()),
 ]
 

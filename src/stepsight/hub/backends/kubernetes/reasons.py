@@ -117,7 +117,7 @@ def _condition(pod: Pod, kind: str, value: str) -> PodCondition | None:
 
 def _spec(pod: Pod) -> Container:
     assert pod.spec
-    return next(one for one in pod.spec.containers if one.name == CONTAINER)
+    return next((one for one in pod.spec.containers if one.name == CONTAINER), pod.spec.containers[0])
 
 
 def _image(pod: Pod) -> str:
