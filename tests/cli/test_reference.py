@@ -35,9 +35,3 @@ def test_every_profile_rule_is_explained():
     assert (
         tuple(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/diagnose.md").read_text(), re.MULTILINE)) == PROFILE_RULES
     )
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -2,10 +2,13 @@ import inspect
 import re
 from pathlib import Path
 
+import tensorflow as tf
+from manual import DOCS, blocks
+
 from stepsight import data
 from stepsight.cli.pipeline import command
+from stepsight.data import planning
 
-DOCS = Path(__file__).parents[2] / "docs"
 SOURCE = Path(data.__file__).parent
 
 
@@ -23,3 +26,19 @@ def test_the_manual_has_every_lint_rule():
         rule for path in SOURCE.glob("lints/*.py") for rule in re.findall(r'finding\(\s*"(.+?)"', path.read_text())
     }
     assert rules == set(re.findall(r"^\| `([a-z-]+)`", (DOCS / "pipelines.md").read_text().split("## Lint")[1], re.M))
+
+
+def test_the_manual_has_every_rewrite():
+    table = (DOCS / "pipelines.md").read_text().split("## Rewrites")[1].split("###")[0]
+    assert set(planning._REWRITES) <= set(re.findall(r"^\| `([a-z-]+)`", table, re.M))
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("vocab.txt").write_text("a")
+    names = {"make_dataset": lambda: tf.data.Dataset.range(8).map(lambda x: x * 2).batch(2)}
+    for block in blocks("pipelines.md", "python"):
+        exec(block, names)
+    assert "Same data" in capsys.readouterr().out
+    assert len(list(names["ds"])) == 4
+    assert [entry.complete for entry in data.cache_entries("cache/train")] == [True]
