@@ -2,12 +2,15 @@
 
 import json
 import math
+from urllib.parse import urlencode
 
 import pytest
 from board.launching import STEPSIGHT, eventually, running, tensorboard
-from runs.events import START, event, restart, scalar, scalars, write
-from runs.sweeps import hparams, real_hparams
+from runs.events import START, event, hparams, restart, scalar, scalars, write
+from runs.real_logs import real_hparams
 from tensorboard.compat.proto.summary_pb2 import Summary
+
+import stepsight
 
 __all__ = ["real_hparams"]
 
@@ -86,6 +89,39 @@ def test_metric_evals_get_requests_and_refusals(servers):
         assert [ask(server, "session_groups", ALL | {"colParams": [column]}) for server in servers] == [400, 400]
 
 
+def download(server, form, visible, body):
+    query = urlencode({"format": form, "columnsVisibility": json.dumps(visible)})
+    return server.request(f"data/plugin/hparams/download_data?{query}", json.dumps(ALL | body).encode())
+
+
+@pytest.mark.parametrize("form", ["json", "csv", "latex"])
+@pytest.mark.parametrize("visible", [[True] * 20, [False, True, True]], ids=["all", "some"])
+def test_download_data(servers, form, visible):
+    # A median is one session's own value, which a mean's last bit cannot change.
+    body = {"aggregationType": "AGGREGATION_MEDIAN", "aggregationMetric": LOSS, "allowedStatuses": [0]}
+    ours, theirs = (download(server, form, visible, body) for server in servers)
+    assert ours.status == theirs.status == 200
+    assert ours.headers.get_content_type() == theirs.headers.get_content_type()
+    assert ours.body == theirs.body
+
+
+def test_a_download_keeps_text_from_spreadsheets_and_latex(serve, tmp_path):
+    write(tmp_path, hparams({"a": "=1+1", "b": r"\input{x}", "c": -1e-5}) + scalar(0, math.inf))
+    board = serve("--logdir", tmp_path)
+    table, latex = (download(board, form, [True] * 4, {}).body.decode() for form in ("csv", "latex"))
+    assert table.splitlines()[1] == r"'=1+1,\input{x},-1e-05,inf"
+    assert r"\textbackslash{}input\{x\} & $-1\cdot 10^{-5}$ & $+\infty$" in latex
+    assert download(board, "xml", [], {}).status == download(board, "csv", "all", {}).status == 400
+
+
+def test_a_script_finds_a_trainings_hyperparameters_under_each_of_its_runs(real_hparams):
+    logs = stepsight.read(real_hparams)
+    assert logs.hparams.keys() == logs.keys()
+    assert logs.hparams["torch/torch"] == {"lr": 0.5, "model": "torch"}
+    assert logs.hparams["observed/keras/validation"] == {"lr": 0.01}
+    assert logs.hparams["torch/sweep"] == {}
+
+
 def test_each_writers_folders_become_one_row(serve, real_hparams):
     board = serve("--logdir", real_hparams)
     rows, reply = table(board, "loss", "score", "loss (hparams)", "f1_cats", "hp_metric", "val_loss")
@@ -125,6 +161,7 @@ def test_restarts_non_finite_values_and_damage(serve, tmp_path):
     rows, reply = table(serve("--logdir", tmp_path), "loss")
     assert list(rows) == ["blown", "blown/fold0", "damaged", "rerun", "resumed", "test", "train"]
     assert (rows["resumed"]["hparams"], rows["resumed"]["duration"]) == ({"lr": 1}, 61)
+    assert [rows[name]["step"] for name in ("resumed", "blown", "rerun")] == [1, 2, None]
     assert values(rows["resumed"]) == [[21, 20, 21]]
     assert rows["rerun"]["hparams"] == {"lr": 2}
     assert rows["blown"]["hparams"] == rows["blown/fold0"]["hparams"] == {"clip": ["Infinity"], "note": "NaN"}

@@ -6,9 +6,7 @@ import re
 import pytest
 from browser.looking import card, drag, drawn, point_at, tooltip_rows
 from playwright.sync_api import expect
-from runs.events import event, histogram, image, record, scalars, tensor_value, text, write
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.graph_pb2 import GraphDef
+from runs.events import event, graph, histogram, image, scalars, tensor_value, text, write
 
 TABS = [
     "Scalars",
@@ -22,11 +20,6 @@ TABS = [
     "Graph",
     "Other data",
 ]
-
-
-def graph(nodes: dict[str, list[str]], op: str = "Op") -> bytes:
-    definition = GraphDef(node=[{"name": name, "op": op, "input": inputs} for name, inputs in nodes.items()])
-    return record(Event(wall_time=1, graph_def=definition.SerializeToString()).SerializeToString())
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])

@@ -1,15 +1,24 @@
-"""Event files made by hand, with TensorBoard's own message classes and checksum."""
+"""Event files made by hand, with TensorBoard's own message classes."""
 
 import struct
 from collections.abc import Iterable
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+from stepsight.wire.events import checksum
 
 FILE = "events.out.tfevents.1.host"
 START = 1_700_000_000.0
+
+
+def masked_crc32c(data: bytes) -> int:
+    """TensorBoard's own is too slow for large files. tests/wire holds this checksum against it."""
+    crc = checksum(data, portable=True)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
 def record(payload: bytes) -> bytes:
@@ -48,6 +57,15 @@ def image(step: int, content: bytes, tag: str = "picture") -> bytes:
 def histogram(step: int, rows: list[tuple[float, float, float]], tag: str = "weights") -> bytes:
     numbers = [number for row in rows for number in row]
     return event(step, tensor_value(tag, "histograms", shape=(len(rows), 3), dtype="DT_DOUBLE", double_val=numbers))
+
+
+def hparams(values: dict[str, object], *, at: float = START) -> bytes:
+    return event(0, *Summary.FromString(hparams_pb(values).SerializeToString()).value, at=at)
+
+
+def graph(nodes: dict[str, list[str]], op: str = "Op") -> bytes:
+    definition = GraphDef(node=[{"name": name, "op": op, "input": inputs} for name, inputs in nodes.items()])
+    return record(Event(wall_time=1, graph_def=definition.SerializeToString()).SerializeToString())
 
 
 def restart(step: int, *, at: float) -> bytes:

@@ -1,3 +1,7 @@
+"""What write_real_logs.py writes. Several folders of tests import these fixtures, and all workers share one copy."""
+
+import fcntl
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -5,14 +9,24 @@ from pathlib import Path
 import pytest
 
 
+def _written(factory: pytest.TempPathFactory) -> Path:
+    shared = factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else factory.getbasetemp()
+    with (shared / "real.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (shared / "real").exists():
+            unfinished = factory.mktemp("writing")
+            command = [sys.executable, "-m", "runs.write_real_logs", unfinished]
+            done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=300)
+            assert done.returncode == 0, done.stderr
+            unfinished.rename(shared / "real")
+    return shared / "real"
+
+
 @pytest.fixture(scope="session")
 def real_logs(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """What write_real_logs.py writes. Several folders of tests import this fixture, and share one copy."""
-    folder = tmp_path_factory.getbasetemp() / "real-logs"
-    if not folder.exists():
-        unfinished = tmp_path_factory.mktemp("writing")
-        script = Path(__file__).with_name("write_real_logs.py")
-        done = subprocess.run([sys.executable, "-P", script, unfinished], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        unfinished.rename(folder)
-    return folder
+    return _written(tmp_path_factory) / "logs"
+
+
+@pytest.fixture(scope="session")
+def real_hparams(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return _written(tmp_path_factory) / "hparams"

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from runs.events import FILE, START, restart, scalar, scalars, write
 
+from stepsight.runs import window
 from stepsight.runs.catalog import Catalog
 from stepsight.runs.folder import LogFolder, Pass
 from stepsight.runs.pace import choose_pace
@@ -20,12 +21,14 @@ from stepsight.storage.store import Mount, StoreError
 class CountingStore(DiskStore):
     bytes_read = 0
     broken = False
+    after_read = staticmethod(lambda: None)
 
     def read(self, path, start, length):
         if self.broken:
             raise StoreError("Stale file handle.")
         data = super().read(path, start, length)
         self.bytes_read += len(data)
+        self.after_read()
         return data
 
 
@@ -99,6 +102,26 @@ def test_a_replaced_file_shows_its_new_content(tmp_path, by_rename, count, plus)
     else:
         path.write_bytes(scalars(range(count), plus=plus))
     assert watcher.values() == [step + plus for step in range(count)]
+
+
+@pytest.mark.parametrize("count", [90, 60, 5, 0], ids=["longer", "as long", "shorter", "empty"])
+@pytest.mark.parametrize("reads", [1, 2, 3])
+def test_a_file_that_is_replaced_in_mid_read_is_never_mixed_with_its_successor(tmp_path, monkeypatch, count, reads):
+    monkeypatch.setattr(window, "DISK_CHUNK", 500)
+    path = write(tmp_path, scalars(range(60)))
+    watcher, left = Watcher(tmp_path), iter(range(reads - 1, -99, -1))
+    watcher.store.after_read = lambda: next(left) or path.write_bytes(scalars(range(count), plus=100))
+    assert all(value >= 100 for value in watcher.values())
+    assert watcher.values() == list(range(100, 100 + count))
+
+
+def test_a_file_that_vanishes_in_mid_read_is_not_taken_for_a_short_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(window, "DISK_CHUNK", 500)
+    path = write(tmp_path, scalars(range(60)))
+    watcher = Watcher(tmp_path)
+    watcher.store.after_read = path.unlink
+    assert "was deleted while it was being read" in watcher.notices()
+    assert (watcher.look(), watcher.catalog.held_bytes) == ({}, 0)
 
 
 @pytest.mark.parametrize("arrived", [0, 5, 20], ids=["nothing", "half a header", "half a payload"])

@@ -1,6 +1,5 @@
-"""Logs hyperparameters with each real writer, into the folder given."""
+"""Logs hyperparameters with each real writer."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +62,6 @@ def write_lightning(folder: Path) -> None:
     logger.finalize("success")
 
 
-if __name__ == "__main__":
+def write_hparams(folder: Path) -> None:
     for write in (write_tensorflow, write_pytorch, write_lightning):
-        write(Path(sys.argv[1]))
+        write(folder)

@@ -1,9 +1,13 @@
-"""Writes a run with each real writer into the folder given. `loss` is 1 / (step + 1) for ten steps in all of them."""
+"""Writes a run with each real writer into FOLDER/logs. `loss` is 1 / (step + 1) for ten steps in all of them.
+
+FOLDER/hparams is written too, since importing the frameworks takes most of the time.
+"""
 
 import sys
 from pathlib import Path
 
 import numpy as np
+from runs.write_real_hparams import write_hparams
 
 STEPS = range(10)
 LABELS, PREDICTIONS = np.arange(100) % 3 == 0, (np.arange(100) % 3 == 0) * 0.3 + np.linspace(0, 0.7, 100)
@@ -90,4 +94,5 @@ def write_tensorflow(folder: Path) -> None:
 
 if __name__ == "__main__":
     for write in (write_tensorflow, write_pytorch, write_tensorboardx):
-        write(Path(sys.argv[1]))
+        write(Path(sys.argv[1], "logs"))
+    write_hparams(Path(sys.argv[1], "hparams"))

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -89,3 +90,16 @@ def test_a_file_system_that_hiccups_deletes_no_runs(logs, monkeypatch):
         listing = store.list(wanted)
     assert [entry.path for entry in listing.entries] == ["run/events"]
     assert "Stale file handle" in listing.problems[0]
+
+
+def test_nothing_is_remembered_of_what_was_deleted(logs):
+    shutil.copytree(logs / "run", logs / "run/deep/er")
+    (logs / "events").touch()
+    for folder in (logs, logs / "run"):
+        os.utime(folder, (0, 0))
+    store = open_store(logs, confined=True)
+    assert len(paths(store)) == 3
+    shutil.rmtree(logs / "run")
+    (logs / "events").unlink()
+    assert paths(store) == []
+    assert (list(store._directories), store._last_seen, store._vetted) == ([""], {}, {})

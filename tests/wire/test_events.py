@@ -21,7 +21,7 @@ def scan(content: bytes) -> tuple[dict[str, list[tuple[int, float, float]]], eve
     scanner = events.EventScanner()
     assert scanner.scan(memoryview(content), 0) == (len(content), events.NEEDS_BYTES)
     points = {
-        scanner.tracks[number][0].decode(): list(zip(rows[0].tolist(), *rows[1:3].view(float).tolist(), strict=True))
+        scanner.names(number)[0].decode(): list(zip(rows[0].tolist(), *rows[1:3].view(float).tolist(), strict=True))
         for number, rows, _, _ in scanner.drain()
     }
     return points, scanner
@@ -75,6 +75,23 @@ def test_a_scalar_of_any_real_type_keeps_its_value(dtype, array):
     assert scan(content * 3)[0] == {"x": [(1, 5, float(array))] * 3}
 
 
+@pytest.mark.parametrize("hint", [0, 0.3, 1, 50], ids="a file size of {} times the truth".format)
+@pytest.mark.parametrize("by_turns", [True, False])
+def test_long_tracks_are_whole_however_their_length_was_guessed(hint, by_turns):
+    written = [(step, tag) for step in (*range(1500), 7) for tag in "abc"]
+    content = b"".join(scalar(step, step / 2, tag, at=step + 1) for step, tag in written if by_turns) or b"".join(
+        scalar(step, step / 2, tag, at=step + 1) for step, tag in sorted(written, key=lambda point: point[1])
+    )
+    scanner = events.EventScanner()
+    scanner.scan(memoryview(content), 0, int(hint * len(content)))
+    drained = scanner.drain()
+    del scanner
+    steps = np.array([*range(1500), 7])
+    assert [(number, ascending, top) for number, _, ascending, top in drained] == [(n, False, 1499) for n in range(3)]
+    for _, rows, _, _ in drained:
+        assert [rows[0].tolist(), *rows[1:].view(float).tolist()] == np.array([steps, steps + 1, steps / 2]).tolist()
+
+
 def test_a_step_written_after_the_summary_is_not_taken_for_a_repeat():
     summary = Event(wall_time=1, summary={"value": [{"tag": "x", "simple_value": 2}]}).SerializeToString()
     content = record(summary + Event(step=7).SerializeToString())
@@ -91,7 +108,9 @@ def test_every_flipped_bit_is_noticed():
     for bit in range(8 * len(good)):
         damaged = bytearray(good)
         damaged[bit // 8] ^= 1 << bit % 8
-        assert events.EventScanner().scan(memoryview(good + good + damaged), 0) == (2 * len(good), events.DAMAGED)
+        # With records on both sides, it meets the short cut for events like those before it.
+        content = memoryview(good * 4 + damaged + good)
+        assert events.EventScanner().scan(content, 0) == (4 * len(good), events.DAMAGED)
 
 
 @quick

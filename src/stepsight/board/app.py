@@ -4,39 +4,49 @@ from importlib import import_module
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
-from starlette.routing import BaseRoute, Mount, Route
+from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepsight.board.guard import PAGE_POLICY, Guard
 from stepsight.board.state import Board
 
-# Modules of this package, each with a RouteGroup called `routes`. All load at start: import heavy things lazily.
-ROUTE_GROUPS = (
-    "overview",
-    "scalars",
-    "media",
-    "tensorboard",
-    "hparams",
-    "table",
-    "curves",
-    "health",
-    "profile",
-    "profile_timeline",
-)
+# Modules of this package, each with a RouteGroup called `routes`, and how its paths begin. The first match counts.
+ROUTE_GROUPS = {
+    "hparams": "/data/plugin/hparams/",
+    "tensorboard": "/data/",
+    **dict.fromkeys(("profile", "profile_timeline"), "/_api/profile/"),
+    **dict.fromkeys(("overview", "scalars", "media", "table", "curves", "health"), "/_api/"),
+}
 STATIC = Path(__file__).with_name("static")
 
 
 def build_app(board: Board, *, on_loopback: bool) -> ASGIApp:
     routes: list[BaseRoute] = [Route("/", _page), Mount("/_static", StaticFiles(directory=STATIC, check_dir=False))]
-    for name in ROUTE_GROUPS:
-        routes += import_module(f"stepsight.board.{name}").routes.routes
+    routes += [Route(start + "{rest:path}", _LazyRouter(start)) for start in dict.fromkeys(ROUTE_GROUPS.values())]
     app = Starlette(routes=routes)
     app.router.redirect_slashes = False
     app.state.board = board
     return Guard(app, board.settings, on_loopback=on_loopback)
+
+
+class _LazyRouter:
+    """Imports its modules for their first request. Importing all of them takes as long as reading 5 million points."""
+
+    def __init__(self, start: str) -> None:
+        self._names = [name for name in ROUTE_GROUPS if ROUTE_GROUPS[name] == start]
+        self._router: Router | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._router = self._router or await run_in_threadpool(self._load)
+        await self._router(scope, receive, send)
+
+    def _load(self) -> Router:
+        groups = [import_module(f"stepsight.board.{name}").routes for name in self._names]
+        return Router([route for group in groups for route in group.routes], redirect_slashes=False)
 
 
 async def _page(request: Request) -> Response:

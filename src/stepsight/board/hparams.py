@@ -1,277 +1,83 @@
-"""TensorBoard's hparams routes. Requests and replies are the JSON forms of its api.proto."""
+"""TensorBoard's hparams routes."""
 
-import math
-import re
-import time
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Callable
 
 import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
 
-from stepsight.board.hparams_experiment import Json, describe_experiment, enum_name, fits_json, json_number
-from stepsight.board.routing import BadRequestError, RouteGroup
+from stepsight.board.hparams_download import Format, table_response
+from stepsight.board.hparams_experiment import Json, describe_experiment
+from stepsight.board.hparams_groups import metric_run, session_groups
+from stepsight.board.hparams_requests import EvalsRequest, ExperimentRequest, GroupsRequest, parse_request
+from stepsight.board.routing import BadRequestError, RouteGroup, parse_query, read_body, reply
 from stepsight.board.state import Board
 from stepsight.board.tensorboard import PLUGIN, catch_up, scalar_points
-from stepsight.runs.hparams import Logged, Setting, logged_by
-from stepsight.runs.messages import text
-from stepsight.runs.run import Run
-from stepsight.runs.tracks import SCALARS, Key
+from stepsight.runs.hparams import logged_by
+from stepsight.runs.tracks import SCALARS
 
 routes = RouteGroup(before=catch_up)
-
-MATCHING_S, MOST_REPEATS = 2.0, 100_000
-STATUSES = ("STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING")
-ORDERS = ("ORDER_UNSPECIFIED", "ORDER_ASC", "ORDER_DESC")
-AGGREGATIONS = ("AGGREGATION_UNSET", "AGGREGATION_AVG", "AGGREGATION_MEDIAN", "AGGREGATION_MIN", "AGGREGATION_MAX")
-
-Count = Annotated[int, msgspec.Meta(ge=0)]
-Bound = float | Literal["Infinity", "-Infinity"]
-
-
-class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
-    pass
-
-
-class MetricName(Message, frozen=True):
-    group: str = ""
-    tag: str = ""
-
-
-class Interval(Message, frozen=True):
-    min_value: Bound = 0
-    max_value: Bound = 0
-
-
-class Column(Message, frozen=True):
-    metric: MetricName | None = None
-    hparam: str | None = None
-    order: str | int = 0
-    missing_values_first: bool = False
-    filter_regexp: Annotated[str, msgspec.Meta(max_length=1000)] | None = None
-    filter_interval: Interval | None = None
-    filter_discrete: list[Setting] | None = None
-    exclude_missing_values: bool = False
-    include_in_result: bool | None = None
-
-
-class ExperimentRequest(Message, frozen=True):
-    experiment_name: str = ""
-    include_metrics: bool = True
-    hparams_limit: Count = 0
-
-
-class GroupsRequest(Message, frozen=True):
-    experiment_name: str = ""
-    allowed_statuses: list[str | int] = []
-    col_params: Annotated[list[Column], msgspec.Meta(max_length=10_000)] = []
-    aggregation_type: str | int = 0
-    aggregation_metric: MetricName = MetricName()
-    start_index: Count = 0
-    slice_size: Count = 0
-    include_metrics: bool = True
-
-
-class EvalsRequest(Message, frozen=True):
-    experiment_name: str = ""
-    session_name: str = ""
-    metric_name: MetricName = MetricName()
 
 
 class InQuery(msgspec.Struct):
     request: str
 
 
-Asked = TypeVar("Asked", bound=Message)
+class DownloadQuery(msgspec.Struct, rename="camel"):
+    format: Format
+    columns_visibility: str
 
 
-def _route(name: str, kind: type[Asked]) -> Callable[[Callable[[Board, Asked], object]], None]:
-    """The request is a POST's body, or a GET's `request` argument."""
+Answer = Callable[[Board, str | bytes, Request], object]
 
-    def register(handler: Callable[[Board, Asked], object]) -> None:
-        @routes.post(f"{PLUGIN}/hparams/{name}")
-        def posted(board: Board, body: dict[str, Any]) -> object:
-            try:
-                request = msgspec.convert(_camel_case(body), kind)
-            except (msgspec.ValidationError, RecursionError) as error:
-                raise BadRequestError(f"Bad request: {error}.") from None
-            return handler(board, request)
 
+def _route(name: str) -> Callable[[Answer], Answer]:
+    """The message is a POST's body, or a GET's `request` argument."""
+
+    def register(answer: Answer) -> Answer:
         @routes.get(f"{PLUGIN}/hparams/{name}")
-        def got(board: Board, query: InQuery) -> object:
-            try:
-                body = msgspec.json.decode(query.request, type=dict[str, Any])
-            except (msgspec.DecodeError, RecursionError) as error:
-                raise BadRequestError(f"Bad request: {error}.") from None
-            return posted(board, body)
+        @routes.post(f"{PLUGIN}/hparams/{name}")
+        async def handle(board: Board, request: Request) -> object:
+            message = await read_body(request) if request.method == "POST" else parse_query(request, InQuery).request
+            return await run_in_threadpool(lambda: reply(answer(board, message, request)))
+
+        return answer
 
     return register
 
 
-def _camel_case(value: Any) -> Any:
-    """Protobuf's JSON also takes `slice_size` for `sliceSize`, and null for a default."""
-    if isinstance(value, dict):
-        renamed = ((re.sub("_(.)", lambda match: match[1].upper(), name), inner) for name, inner in value.items())
-        return {name: _camel_case(inner) for name, inner in renamed if inner is not None}
-    return [_camel_case(inner) for inner in value] if isinstance(value, list) else value
+@_route("experiment")
+def experiment(board: Board, message: str | bytes, _: Request) -> object:
+    return _experiment(board, parse_request(message, ExperimentRequest))
 
 
-@_route("experiment", ExperimentRequest)
-def experiment(board: Board, request: ExperimentRequest) -> Json:
+@_route("session_groups")
+def groups(board: Board, message: str | bytes, _: Request) -> object:
+    return session_groups(board, parse_request(message, GroupsRequest))
+
+
+@_route("metric_evals")
+def metric_evals(board: Board, message: str | bytes, _: Request) -> object:
+    asked = parse_request(message, EvalsRequest)
+    run = metric_run(asked.session_name, asked.metric_name)
+    return scalar_points(board.points(SCALARS, run, asked.metric_name.tag)[1])
+
+
+@_route("download_data")
+def download_data(board: Board, message: str | bytes, request: Request) -> object:
+    asked, query = parse_request(message, GroupsRequest), parse_query(request, DownloadQuery)
+    try:
+        visible = msgspec.json.decode(query.columns_visibility, type=list[bool], strict=False)
+    except msgspec.DecodeError:
+        raise BadRequestError("columnsVisibility must be a JSON list with true or false for each column.") from None
+    described = _experiment(board, ExperimentRequest(include_metrics=asked.include_metrics))
+    return table_response(described, session_groups(board, asked)["sessionGroups"], visible, query.format)
+
+
+def _experiment(board: Board, asked: ExperimentRequest) -> Json:
     runs = sorted(board.runs, key=lambda run: run.name)
     described = describe_experiment(runs, logged_by(runs))
     return described | {
-        "hparamInfos": described["hparamInfos"][: request.hparams_limit or None],
-        "metricInfos": described["metricInfos"] if request.include_metrics else [],
+        "hparamInfos": described["hparamInfos"][: asked.hparams_limit or None],
+        "metricInfos": described["metricInfos"] if asked.include_metrics else [],
     }
-
-
-@_route("metric_evals", EvalsRequest)
-def metric_evals(board: Board, request: EvalsRequest) -> object:
-    name = request.metric_name
-    return scalar_points(board.points(SCALARS, _run_name(request.session_name, name), name.tag)[1])
-
-
-@_route("session_groups", GroupsRequest)
-def session_groups(board: Board, request: GroupsRequest) -> Json:
-    runs = {run.name: run for run in sorted(board.runs, key=lambda run: run.name)}
-    logged = logged_by(runs.values())
-    infos = describe_experiment(runs.values(), logged)["metricInfos"] if request.include_metrics else []
-    metrics = [MetricName(**info["name"]) for info in infos]
-    allowed = {_enum(STATUSES, status) for status in request.allowed_statuses}
-    by_name: dict[str, Json] = {}
-    for name, about in logged.items():
-        if about.start is not None and (session := _session(name, about, runs, metrics))["status"] in allowed:
-            group_name = text(about.start.group) or name
-            hparams = {name: value for name, value in about.values.items() if fits_json(value)}
-            new = {"name": group_name, "hparams": hparams, "sessions": [], "monitorUrl": session["monitorUrl"]}
-            by_name.setdefault(group_name, new)["sessions"].append(session)
-    groups = [by_name[name] for name in sorted(by_name)]
-    for group in groups:
-        group["metricValues"] = _aggregate(group["sessions"], request)
-    for column in reversed(request.col_params):
-        groups = _in_order(_filtered(groups, column), column)
-    if any(column.include_in_result is not None for column in request.col_params):
-        wanted = {column.hparam for column in request.col_params if column.include_in_result is not False}
-        for group in groups:
-            group["hparams"] = {name: value for name, value in group["hparams"].items() if name in wanted}
-    return {"sessionGroups": groups[request.start_index :][: request.slice_size], "totalSize": len(groups)}
-
-
-def _enum(names: tuple[str, ...], given: str | int) -> str:
-    if given not in (*names, *range(len(names))):
-        raise BadRequestError(f"{given!r} is none of {', '.join(names)}.")
-    return given if isinstance(given, str) else names[given]
-
-
-def _run_name(session: str, metric: MetricName) -> str:
-    return "/".join(part for part in (session, metric.group) if part not in ("", ".")) or "."
-
-
-def _session(name: str, logged: Logged, runs: Mapping[str, Run], metrics: list[MetricName]) -> Json:
-    values = []
-    for metric in metrics:
-        run = runs.get(_run_name(name, metric))
-        if run and Key(SCALARS, metric.tag) in run.keys and len(series := run.series(metric.tag)):
-            last = (float(series.values[-1]), int(series.steps[-1]), float(series.wall_times[-1]))
-            values.append(_metric_value(metric, *last))
-    return {
-        "name": name,
-        "startTimeSecs": json_number(logged.start.time),
-        "endTimeSecs": json_number(logged.end.time if logged.end else 0.0),
-        "status": enum_name(STATUSES, logged.end.status if logged.end else 0),
-        "modelUri": text(logged.start.model_uri),
-        "metricValues": values,
-        "monitorUrl": text(logged.start.monitor_url),
-    }
-
-
-def _metric_value(name: MetricName, value: float, step: int, wall_time: float) -> Json:
-    return {"name": name, "value": json_number(value), "trainingStep": step, "wallTimeSecs": json_number(wall_time)}
-
-
-def _aggregate(sessions: list[Json], request: GroupsRequest) -> list[Json]:
-    """The mean of each metric, or all metrics of the session that is the lowest, median or highest in one."""
-    kind = _enum(AGGREGATIONS, request.aggregation_type)
-    if kind in AGGREGATIONS[:2]:
-        by_metric: dict[MetricName, list[Json]] = {}
-        for value in (value for session in sessions for value in session["metricValues"]):
-            by_metric.setdefault(value["name"], []).append(value)
-        return [
-            _metric_value(
-                name,
-                sum(float(value["value"]) for value in values) / len(values),
-                sum(value["trainingStep"] for value in values) // len(values),
-                sum(float(value["wallTimeSecs"]) for value in values) / len(values),
-            )
-            for name, values in by_metric.items()
-        ]
-    column = Column(metric=request.aggregation_metric, order="ORDER_DESC" if kind == "AGGREGATION_MAX" else "ORDER_ASC")
-    ranked = _in_order([session for session in sessions if _is_comparable(_value(session, column))], column)
-    return list(ranked[(len(ranked) - 1) // 2 if kind == "AGGREGATION_MEDIAN" else 0]["metricValues"]) if ranked else []
-
-
-def _value(holder: Json, column: Column) -> Setting | None:
-    if column.metric is not None:
-        return next((float(one["value"]) for one in holder["metricValues"] if one["name"] == column.metric), None)
-    if column.hparam is None:
-        raise BadRequestError("Each of colParams needs a `metric` or an `hparam`.")
-    value: Setting | None = holder["hparams"].get(column.hparam)
-    return value
-
-
-def _is_comparable(value: Setting | None) -> bool:
-    return value is not None and not (isinstance(value, float) and math.isnan(value))
-
-
-def _matcher(expression: str) -> Callable[[str], bool]:
-    """A pattern can backtrack for ever, and `re` would hold every other request up meanwhile."""
-    import regex
-
-    try:
-        re.compile(expression)
-        # `regex` unrolls counted repeats, so a few nested ones could fill the memory.
-        if math.prod(int(count) + 1 for count in re.findall(r"\{(\d+)", expression)) > MOST_REPEATS:
-            raise BadRequestError(f"filterRegexp's repeat counts multiply to more than {MOST_REPEATS:,}.")
-        pattern = regex.compile(expression)
-    except (re.error, regex.error, OverflowError, RecursionError) as error:
-        raise BadRequestError(f"filterRegexp is no regular expression: {error}.") from None
-    deadline = time.monotonic() + MATCHING_S
-
-    def matches(value: str) -> bool:
-        try:
-            return bool(pattern.search(value, concurrent=True, timeout=max(deadline - time.monotonic(), 0.001)))
-        except TimeoutError:
-            raise BadRequestError(f"filterRegexp took more than {MATCHING_S:g} s to match. Simplify it.") from None
-
-    return matches
-
-
-def _filtered(groups: list[Json], column: Column) -> list[Json]:
-    matches = None if column.filter_regexp is None else _matcher(column.filter_regexp)
-
-    def passes(value: Setting | None) -> bool:
-        if value is None:
-            return not column.exclude_missing_values
-        if matches:
-            if not isinstance(value, str):
-                raise BadRequestError(f"filterRegexp needs text, and a run has the value {value!r}.")
-            return matches(value)
-        if interval := column.filter_interval:
-            if isinstance(value, str):
-                raise BadRequestError(f"filterInterval needs numbers, and a run has the value {value!r}.")
-            return float(interval.min_value) <= value <= float(interval.max_value)
-        return column.filter_discrete is None or value in column.filter_discrete
-
-    return [group for group in groups if passes(_value(group, column))]
-
-
-def _in_order(holders: list[Json], column: Column) -> list[Json]:
-    """NaN goes with the missing values, and text after numbers."""
-    if (order := _enum(ORDERS, column.order)) == "ORDER_UNSPECIFIED":
-        return holders
-    valued = [(_value(holder, column), holder) for holder in holders]
-    missing = [holder for value, holder in valued if not _is_comparable(value)]
-    present = [pair for pair in valued if _is_comparable(pair[0])]
-    present.sort(key=lambda pair: (isinstance(pair[0], str), pair[0]), reverse=order == "ORDER_DESC")
-    ranked = [holder for _, holder in present]
-    return missing + ranked if column.missing_values_first else ranked + missing

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stepsight.runs.exporting import NON_FINITE
 from stepsight.runs.hparams import Logged, Setting, setting
+from stepsight.runs.json_numbers import json_number
 from stepsight.runs.messages import text
 from stepsight.runs.run import Run
 from stepsight.runs.tracks import SCALARS
@@ -44,10 +44,6 @@ def describe_experiment(runs: Iterable[Run], logged: Mapping[str, Logged]) -> Js
         "hparamInfos": sorted(hparam_infos, key=lambda info: (not info["differs"], info["name"])),
         "metricInfos": metric_infos,
     }
-
-
-def json_number(number: float) -> float | str:
-    return number if math.isfinite(number) else NON_FINITE[repr(number)]
 
 
 def fits_json(value: Setting | None) -> bool:

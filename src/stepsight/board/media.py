@@ -95,12 +95,19 @@ def text(board: Board, query: TextQuery) -> dict[str, object]:
     repeats = [] if query.step is None else np.flatnonzero(rows[STEP] == int(query.step)).tolist()
     index = repeats[min(query.repeat, len(repeats) - 1)] if repeats else rows.shape[1] - 1
     rank, cells = next(map(media.text_table, fetch(run, rows[:, index : index + 1])), (0, []))
-    kept, room = [], LONGEST_TEXT
-    for row in cells[: max(1, MOST_CELLS // len(cells[0]))] if cells else []:
-        if room > 0:
-            kept.append([cell[: max(room // len(row), 100)] for cell in row[:MOST_CELLS]])
-            room -= sum(map(len, row))
+    kept = _shortened(cells)
     return {**_times(rows), "rank": rank, "cells": kept, "shortened": kept != cells}
+
+
+def _shortened(cells: list[list[str]]) -> list[list[str]]:
+    kept, room = [], LONGEST_TEXT
+    for whole in cells[: max(1, MOST_CELLS // len(cells[0]))] if cells else []:
+        row = whole[:MOST_CELLS]
+        if sum(map(len, row)) > room:
+            return [*kept, [cell[: room // len(row)] for cell in row]]
+        kept.append(row)
+        room -= sum(map(len, row))
+    return kept
 
 
 @routes.post("/_api/pr_curves")

@@ -27,6 +27,7 @@ from stepsight.storage.store import StoreError, readable
 LONGEST_BODY = 16 << 20
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+Query = TypeVar("Query")
 
 
 class BadRequestError(StepsightError):
@@ -62,8 +63,8 @@ class RouteGroup:
                 if self._before:
                     await self._before(board)
                 if inspect.iscoroutinefunction(handler):
-                    return _reply(await handler(board, *arguments))
-                return await run_in_threadpool(lambda: _reply(handler(board, *arguments)))
+                    return reply(await handler(board, *arguments))
+                return await run_in_threadpool(lambda: reply(handler(board, *arguments)))
             except StepsightError as error:
                 status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
                 return PlainTextResponse(readable(str(error)), status)
@@ -84,18 +85,25 @@ async def read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def _argument(request: Request, kind: Any) -> Any:
-    if kind is Request:
-        return request
+def parse_query(request: Request, kind: type[Query]) -> Query:
     try:
-        if request.method == "POST":
-            return msgspec.json.decode(await read_body(request), type=kind)
         return msgspec.convert(dict(request.query_params), kind, strict=False)
-    except (msgspec.DecodeError, msgspec.ValidationError, UnicodeError, RecursionError) as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise BadRequestError(f"Bad request: {error}.") from None
 
 
-def _reply(result: object) -> Response:
+async def _argument(request: Request, kind: Any) -> Any:
+    if kind is Request:
+        return request
+    if request.method != "POST":
+        return parse_query(request, kind)
+    try:
+        return msgspec.json.decode(await read_body(request), type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadRequestError(f"Bad request: {error}.") from None
+
+
+def reply(result: object) -> Response:
     if isinstance(result, Response):
         return result
     return Response(msgspec.json.encode(result), media_type="application/json")

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-from importlib.metadata import version
 from types import FrameType
 from urllib.parse import quote
 
@@ -41,6 +40,8 @@ def _end_with_stdin() -> None:
 
 
 def _announce(settings: Settings, listener: Listener, print_token: bool) -> None:
+    from importlib.metadata import version
+
     if listener.exposed and settings.secret is None:
         _warn("Anyone who can reach this machine can read these logs. Add --token to require a secret link.")
     elif listener.exposed:

@@ -8,8 +8,9 @@ import msgspec
 
 from stepsight.board.routing import RouteGroup, TooLargeError
 from stepsight.board.state import Board
-from stepsight.runs.exporting import NON_FINITE
+from stepsight.runs.catalog import Snapshot
 from stepsight.runs.hparams import Setting
+from stepsight.runs.json_numbers import json_number
 from stepsight.runs.outcomes import Outcome, outcome
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.trials import Trial, gather
@@ -19,7 +20,7 @@ routes = RouteGroup()
 MOST_METRICS = 200
 
 # JSON has no non-finite numbers, and a hyperparameter may be the text "NaN", so those numbers travel in a list.
-Cell = Setting | list[str]
+Cell = Setting | list[float | str]
 
 
 class Wanted(msgspec.Struct):
@@ -30,6 +31,7 @@ class Row(msgspec.Struct):
     name: str
     members: list[tuple[str, str]]
     """Each run's part and name."""
+    step: int | None
     duration: float | None
     hparams: list[tuple[str, Cell]]
     outcomes: list[list[tuple[Cell, str]] | None]
@@ -44,20 +46,20 @@ class Table(msgspec.Struct):
 
 
 class _Memory:
-    """A live page asks again whenever any run grows, and most runs have not."""
+    """A live page asks again whenever any run grows, and most runs have not. Weak keys keep no old points alive."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._gathered: tuple[object, list[Trial], list[str]] = (None, [], [])
+        self._gathered: WeakKeyDictionary[Snapshot, tuple[list[Trial], list[str]]] = WeakKeyDictionary()
         self._outcomes: WeakKeyDictionary[Run, dict[str, Outcome | None]] = WeakKeyDictionary()
 
     def trials(self) -> tuple[list[Trial], list[str]]:
-        runs = self._board.catalog.snapshot.runs
-        known, trials, metrics = self._gathered
-        if known is not runs or any(trial.problems for trial in trials):
-            trials = gather(listed.run for listed in runs.values())
+        snapshot = self._board.catalog.snapshot
+        trials, metrics = self._gathered.get(snapshot, ([], []))
+        if not trials or any(trial.problems for trial in trials):
+            trials = gather(listed.run for listed in snapshot.runs.values())
             metrics = sorted({name for trial in trials for name in trial.metrics}, key=natural_order)
-            self._gathered = (runs, trials, metrics)
+            self._gathered[snapshot] = (trials, metrics)
         return trials, metrics
 
     def outcome(self, sources: list[tuple[Run, str]]) -> Outcome | None:
@@ -82,6 +84,7 @@ def table(board: Board, wanted: Wanted) -> Table:
         return Row(
             trial.name,
             [(part, run.name) for part, run in trial.members],
+            trial.last_step,
             trial.duration,
             [(name, _cell(value)) for name, value in trial.hparams.items()],
             [[(_cell(value), str(step)) for value, step in found] if found else None for found in outcomes],
@@ -91,4 +94,4 @@ def table(board: Board, wanted: Wanted) -> Table:
 
 
 def _cell(value: Setting) -> Cell:
-    return [NON_FINITE[repr(value)]] if isinstance(value, float) and not math.isfinite(value) else value
+    return [json_number(value)] if isinstance(value, float) and not math.isfinite(value) else value

@@ -3,8 +3,6 @@
 import asyncio
 import csv
 import io
-from email import policy
-from email.parser import BytesParser
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlencode
@@ -19,8 +17,8 @@ from stepsight.board.routing import BadRequestError, RouteGroup, read_body
 from stepsight.board.samples import SampleQuery, SeriesQuery, point_names, sample_response
 from stepsight.board.state import Board
 from stepsight.runs import histograms, media
-from stepsight.runs.exporting import json_numbers
 from stepsight.runs.fetching import fetch
+from stepsight.runs.json_numbers import json_numbers
 from stepsight.runs.run import Run
 from stepsight.runs.tracks import (
     AUDIO,
@@ -220,6 +218,9 @@ def _sample_query(query: SamplesQuery, point: str) -> str:
 def _form_fields(content_type: str, body: bytes) -> list[tuple[str, str]]:
     if not content_type.startswith("multipart/"):
         return parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    from email import policy
+    from email.parser import BytesParser
+
     message = BytesParser(policy=policy.HTTP).parsebytes(f"Content-Type: {content_type}\r\n\r\n".encode() + body)
     fields = [(part.get_param("name", header="content-disposition"), part) for part in message.iter_parts()]
     contents = [(str(name), part.get_payload(decode=True)) for name, part in fields]

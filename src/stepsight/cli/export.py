@@ -50,7 +50,10 @@ def command(
     kind = kind or next((known for known in FORMATS if out and out.suffix.lower() == f".{known}"), "csv")
     if kind == "parquet" and out is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary: give --out FILE, or redirect the output.")
-    loaded = reading.load(logdir, chosen=runs)
+    try:
+        loaded = reading.load(logdir, chosen=runs)
+    except MemoryError:
+        raise StepsightError("There is not enough memory, at 24 bytes a point. Choose fewer with --runs.") from None
     for problem in loaded.problems:
         click.echo(f"stepsight: {printable(problem)}", err=True)
     pieces = exporting.pieces(loaded.runs, tags or (lambda _: True), superseded=superseded)

@@ -39,6 +39,8 @@ def find_restarts(files: Sequence[FileContent], key: Key) -> list[Restart]:
     top_step = None
     for number, file in enumerate(files):
         for marker in file.markers:
+            if key not in marker.written and len(tracks) == (number in tracks):
+                continue
             reach = {
                 other: track.size
                 for other, track in tracks.items()

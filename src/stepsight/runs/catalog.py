@@ -17,7 +17,7 @@ class Listed(NamedTuple):
     """The same, for its set of tags."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     version: int = 0
     runs: Mapping[str, Listed] = field(default_factory=dict)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.model.series import Series
-from stepsight.runs.downsampling import View, origin
-from stepsight.wire.envelope import envelope, smooth_at
+from stepsight.runs.downsampling import View, in_view, origin, visible
+from stepsight.wire.envelope import smooth_at
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -73,7 +73,7 @@ def along(series: Series, view: View, metric: Series | None) -> Curve:
 
 
 def reduced(curve: Curve, view: View) -> Drawn:
-    chosen, exact = _visible(curve.xs, [curve.values], view)
+    chosen, exact = visible(curve.xs, [curve.values], view)
     values, smoothed = curve.values[chosen], curve.smoothed[chosen]
     finite = np.isfinite(values).astype(np.float64)
     where = (curve.steps[chosen], curve.wall_times[chosen])
@@ -97,7 +97,7 @@ def mean(curves: Sequence[Curve], view: View, spread: Spread) -> Drawn:
         if view.smoothing:
             smooth.add(span, np.interp(grid[span], xs, smoothed))
     values, (lower, upper) = raw.means(), smooth.band(spread)
-    chosen, exact = _visible(grid, [values, lower, upper, np.where(left_out > 0, np.nan, raw.count)], view)
+    chosen, exact = visible(grid, [values, lower, upper, np.where(left_out > 0, np.nan, raw.count)], view)
     columns = [column[chosen] for column in (values, smooth.means(), grid, lower, upper, raw.count, left_out)]
     values, smoothed, xs, lower, upper, counts, left_out = columns
     where = (np.zeros(len(chosen), np.int64), np.full(len(chosen), np.nan))
@@ -140,13 +140,13 @@ def _grid(tables: list[tuple[Floats, Floats]], view: View) -> tuple[Floats, bool
     affordable = max(MOST_INTERPOLATIONS // len(tables), 64)
     first = tables[0][0]
     if all(np.array_equal(xs, first) for xs, _ in tables[1:]):
-        start, stop = _in_view(first, view)
+        start, stop = in_view(first, view)
         return first[max(start - 1, 0) : stop + 1], True
     # Each run's own extremes are among the positions, so that a spike in one of them still shows.
     each = view._replace(columns=max(view.columns, affordable // len(tables) // 2))
-    picks = [(xs, *_visible(xs, [values], each)) for xs, values in tables]
+    picks = [(xs, *visible(xs, [values], each)) for xs, values in tables]
     grid = np.unique(np.concatenate([xs[chosen] for xs, chosen, _ in picks]))
-    start, stop = _in_view(grid, view)
+    start, stop = in_view(grid, view)
     grid = grid[max(start - 1, 0) : stop + 1]
     if len(grid) <= affordable:
         return grid, all(exact for _, _, exact in picks)
@@ -171,20 +171,3 @@ def _once_each(xs: Floats, values: Floats) -> tuple[Floats, Floats]:
     starts = np.flatnonzero(np.append(True, new))
     with np.errstate(over="ignore", invalid="ignore"):
         return xs[starts], np.add.reduceat(values, starts) / np.diff(starts, append=len(xs))
-
-
-def _in_view(xs: Floats, view: View) -> tuple[int, int]:
-    if view.zoom is None:
-        return 0, len(xs)
-    return int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))
-
-
-def _visible(xs: Floats, columns: list[Floats], view: View) -> tuple[Indices, bool]:
-    """The points in view or each pixel column's extremes, with a neighbour on each side; and whether that is all."""
-    start, stop = _in_view(xs, view)
-    before, after = max(start - 1, 0), min(stop + 1, len(xs))
-    if stop - start <= 2 * view.columns:
-        return np.arange(before, after, dtype=np.int64), True
-    low, high = view.zoom or (xs[0], xs[-1])
-    extremes = [envelope(xs, values, start, stop, view.columns, low, high) for values in columns]
-    return np.unique(np.concatenate([[before, after - 1], *extremes])), False

@@ -48,18 +48,26 @@ def downsample(series: Series, view: View, origin_s: float) -> Line:
             steps, wall_times, values = steps[order], wall_times[order], values[order]
         xs = wall_times - origin_s if view.axis == "relative" else wall_times
 
-    start, stop = (
-        (int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))) if view.zoom else (0, len(xs))
-    )
-    exact = stop - start <= 2 * view.columns
-    if exact:
-        chosen = np.arange(start, stop, dtype=np.int64)
-    else:
-        low, high = view.zoom or (xs[0], xs[-1])
-        chosen = envelope(xs, values, start, stop, view.columns, low, high)
-    if start > 0 or stop < len(xs):
-        # One more point on each side lets the line run to the chart's edges.
-        chosen = np.concatenate([np.arange(max(start - 1, 0), start), chosen, np.arange(stop, min(stop + 1, len(xs)))])
+    chosen, exact = visible(xs, [values], view)
     raw = values[chosen]
     smoothed = smooth_at(values, chosen, view.smoothing) if view.smoothing else raw
     return Line(steps[chosen], wall_times[chosen], raw, smoothed, exact)
+
+
+def in_view(xs: NDArray[np.float64], view: View) -> tuple[int, int]:
+    if view.zoom is None:
+        return 0, len(xs)
+    return int(xs.searchsorted(view.zoom[0])), int(xs.searchsorted(view.zoom[1], "right"))
+
+
+def visible(xs: NDArray[np.float64], curves: list[NDArray[np.float64]], view: View) -> tuple[NDArray[np.int64], bool]:
+    """The points in view, or each pixel column's extremes in any of the curves; and whether that is all of them."""
+    start, stop = in_view(xs, view)
+    # One more point on each side lets the line run to the chart's edges.
+    before, after = max(start - 1, 0), min(stop + 1, len(xs))
+    if stop - start <= 2 * view.columns:
+        return np.arange(before, after, dtype=np.int64), True
+    low, high = view.zoom or (xs[0], xs[-1])
+    extremes = [envelope(xs, values, start, stop, view.columns, low, high) for values in curves]
+    chosen = extremes[0] if len(extremes) == 1 else np.unique(np.concatenate(extremes))
+    return np.concatenate([np.arange(before, start), chosen, np.arange(stop, after)]), False

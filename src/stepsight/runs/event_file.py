@@ -12,6 +12,11 @@ from stepsight.wire import events
 HEADER_SIZE = 12
 WITNESS_SIZE = 32
 WATCHED_GAPS = 16
+MOST_TRIES = 3
+# Each marker notes where every tag stood.
+MOST_MARKERS_TIMES_TAGS = 2_000_000
+# A header that is doubted has had its payload checksummed in vain. This many times the file's size may go on that.
+DOUBTED_SHARE = 8
 # A live writer is often caught in mid-record. That is worth a word only once it has gone quiet.
 UNFINISHED_AFTER_S = 5.0
 
@@ -47,7 +52,8 @@ class EventFile:
         self._offset = 0
         self._last_read = Witness(0, b"")
         self._gaps: list[Witness] = []
-        self._gap_count = self._gap_bytes = self._first_gap = 0
+        self._gap_count = self._gap_bytes = self._first_gap = self._doubted_bytes = 0
+        self._marker_cost = self._ignored_markers = 0
         self._tail: Notice | None = None
         self._tail_witnesses: list[Witness] = []
         self._failure: Notice | None = None
@@ -61,13 +67,27 @@ class EventFile:
 
     def update(self, entry: Entry) -> bool:
         """Read what is new, and say whether `content` changed."""
+        try:
+            return self._update(entry)
+        except MemoryError:
+            # The scanner may have stopped within a piece, whose points it would then take in twice.
+            self._start_over()
+            self.entry, self.content = None, self._snapshot()
+            raise
+
+    def release(self) -> None:
+        self._reserve(-self._reserved)
+        self._reserved = 0
+
+    def _update(self, entry: Entry) -> bool:
         before = self.content
         try:
             if entry != self.entry or self._failure or (self._has_blanks and self._gaps_changed()):
                 self._failure = None
                 self._read(entry)
         except FileNotFoundError:
-            pass  # The next listing will not have it.
+            # A board's next listing will not have it, but a script must learn that it got only a part.
+            self._failure = Notice("warning", f"{self._name} was deleted while it was being read.")
         except StoreError as error:
             self._failure = Notice("error", str(error))
         self._awaits_quiet = self._tail is not None and 0 <= time.time() - entry.modified < UNFINISHED_AFTER_S
@@ -78,19 +98,25 @@ class EventFile:
         self.content = after
         return True
 
-    def release(self) -> None:
-        self._reserve(-self._reserved)
-        self._reserved = 0
-
     def _read(self, entry: Entry) -> None:
+        for _ in range(MOST_TRIES):
+            if self._read_one_version(entry):
+                self._has_blanks = any(witness.is_blank for witness in self._gaps + self._tail_witnesses)
+                self.entry = entry
+                return
+            self._start_over()
+        raise StoreError(f"{self._name} was replaced each time that it was being read.")
+
+    def _read_one_version(self, entry: Entry) -> bool:
+        """False if the file was replaced between two pieces: a rerun's records line up with the old ones."""
         window = Window(self._store, self._path, entry.size)
         if self._offset and self._was_rewritten(entry, window):
             self._start_over()
         self._tail, self._tail_witnesses = None, []
+        earliest = self._last_read
         while self._offset < window.size and self._read_chunk(window):
-            pass
-        self._has_blanks = any(witness.is_blank for witness in self._gaps + self._tail_witnesses)
-        self.entry = entry
+            earliest = earliest if earliest.content else self._last_read
+        return window.fetches < 2 or not earliest.content or self._holds(earliest)
 
     def _was_rewritten(self, entry: Entry, window: Window) -> bool:
         """A longer copy of the same file, as rsync and bucket uploads make, is no rewrite."""
@@ -120,7 +146,7 @@ class EventFile:
             abandoned = _next_header(window, self._offset + 1) is not None
             return self._skip_damage(window) if abandoned else self._stop_at_tail(window, damaged=False)
         data = window.at(self._offset, max(size, HEADER_SIZE))
-        used, stop = self._scanner.scan(data, self._offset)
+        used, stop = self._scanner.scan(data, self._offset, window.size)
         if used:
             kept = min(used, WITNESS_SIZE)
             self._offset += used
@@ -136,6 +162,9 @@ class EventFile:
         size = events.record_size(window.at(start, HEADER_SIZE))
         # An intact header is believed only if another follows: a killed writer leaves one that promises too much.
         believed = size > 0 and events.record_size(window.at(start + size, HEADER_SIZE)) > 0
+        if not believed and 0 < size <= window.size - start:
+            self._doubted_bytes += size
+            believed = self._doubted_bytes > DOUBTED_SHARE * window.size and start + size < window.size
         resume = start + size if believed else _next_header(window, start + 1)
         if resume is None:
             last_byte = start + (size if size > 0 else HEADER_SIZE) - 1
@@ -165,6 +194,10 @@ class EventFile:
         return False
 
     def _mark_restart(self) -> None:
+        self._marker_cost += self._scanner.track_count
+        if self._marker_cost > MOST_MARKERS_TIMES_TAGS:
+            self._ignored_markers += 1
+            return
         self._drain()
         step = self._scanner.restart_step
         written = {key: track.size for key, track in self._tracks.items() if track.top_step >= step}
@@ -174,7 +207,7 @@ class EventFile:
         drained = self._scanner.drain()
         if not drained:
             return
-        self._keys += map(_describe, self._scanner.tracks[len(self._keys) :])
+        self._keys += map(_describe, map(self._scanner.names, range(len(self._keys), self._scanner.track_count)))
         tracks = dict(self._tracks)
         for number, rows, ascending, top_step in drained:
             key, about = self._keys[number]
@@ -191,6 +224,7 @@ class EventFile:
             f"{scanner.foreign_records:,} record(s) are not events": scanner.foreign_records,
             f"{scanner.unreadable_scalars:,} scalar(s) do not hold one real number": scanner.unreadable_scalars,
             f"only its first {events.MOST_TRACKS:,} tags were read": scanner.dropped_values,
+            f"only its first {len(self._markers):,} restart markers were followed": self._ignored_markers,
         }
         notices = [Notice("warning", f"{name}: {text}.") for text, count in counted.items() if count]
         if self._tail and not (self._awaits_quiet and self._tail.level == "info"):

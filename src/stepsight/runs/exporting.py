@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stepsight.model.errors import import_extra
 from stepsight.model.series import Series
+from stepsight.runs.json_numbers import json_numbers
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.tracks import SCALARS
 
@@ -18,7 +19,6 @@ COLUMNS = ("run", "tag", "step", "wall_time", "value", "attempt")
 PIECE_SIZE = 65_536
 ROW_GROUP_SIZE = 1 << 20
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class Piece(NamedTuple):
@@ -51,7 +51,7 @@ def csv_chunks(table: Iterable[Piece]) -> Iterator[bytes]:
     yield ",".join(COLUMNS).encode() + b"\n"
     for piece in table:
         names = io.StringIO()
-        csv.writer(names).writerow([_as_text(piece.run), _as_text(piece.tag)])
+        csv.writer(names).writerow([as_text(piece.run), as_text(piece.tag)])
         before, after = names.getvalue().removesuffix("\r\n").encode() + b",", b",%d\n" % piece.attempt
         # msgspec prints numbers several times faster than Python, and a JSON array of numbers is nearly a CSV row.
         rows = msgspec.json.encode(list(_points(piece))).replace(b'"', b"")
@@ -84,14 +84,6 @@ def write_parquet(table: Iterable[Piece], out: BinaryIO) -> None:
             writer.write_table(arrow.Table.from_batches(batches))
 
 
-def json_numbers(numbers: NDArray[np.floating]) -> list[float | str]:
-    """JSON has no non-finite numbers, so they become the strings that TensorBoard uses."""
-    result: list[float | str] = list(numbers.tolist())
-    for index in np.flatnonzero(~np.isfinite(numbers)).tolist():
-        result[index] = NON_FINITE[repr(result[index])]
-    return result
-
-
 class _Line(msgspec.Struct, gc=False):
     run: str
     tag: str
@@ -105,6 +97,6 @@ def _points(piece: Piece) -> Iterator[tuple[int, float | str, float | str]]:
     return zip(piece.steps.tolist(), json_numbers(piece.wall_times), json_numbers(piece.values), strict=True)
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{name}" if name.startswith(FORMULA_STARTS) or name.lstrip().startswith(FORMULA_STARTS) else name

@@ -18,6 +18,7 @@ NEAR_ON_DISK = 16 << 10
 NEAR_IN_BUCKET = 1 << 20
 LONGEST_READ = 8 << 20
 REMEMBERED_BYTES = 64 << 20
+BYTES_PER_PLACE = 300
 
 
 class _Place(NamedTuple):
@@ -46,10 +47,10 @@ class _Remembered:
 
     def keep(self, place: _Place, value: bytes) -> None:
         with self._lock:
-            self._size += 0 if place in self._values else len(value)
+            self._size += 0 if place in self._values else len(value) + BYTES_PER_PLACE
             self._values[place] = value
             while self._size > REMEMBERED_BYTES:
-                self._size -= len(self._values.popitem(last=False)[1])
+                self._size -= len(self._values.popitem(last=False)[1]) + BYTES_PER_PLACE
 
 
 _remembered = _Remembered()

@@ -117,17 +117,23 @@ class LogFolder:
         unread = Counter(entry.folder for _, entry in stale)
         ready = {folder for folder in changed if not unread[folder]}
         published = time.monotonic()
-        for folder, file_changed in self._update_all(stale):
-            unread[folder] -= 1
-            if file_changed:
-                changed.add(folder)
-            if not unread[folder] and folder in changed:
-                ready.add(folder)
-            if ready and time.monotonic() - published > PUBLISH_EVERY_S:
+        try:
+            for folder, file_changed in self._update_all(stale):
+                unread[folder] -= 1
+                if file_changed:
+                    changed.add(folder)
+                if not unread[folder] and folder in changed:
+                    ready.add(folder)
+                if ready and time.monotonic() - published > PUBLISH_EVERY_S:
+                    self._publish(ready)
+                    ready, published = set(), time.monotonic()
+        except Exception:
+            # The files that were read will not be stale next time.
+            ready = changed | unread.keys()
+            raise
+        finally:
+            if ready:
                 self._publish(ready)
-                ready, published = set(), time.monotonic()
-        if ready:
-            self._publish(ready)
         return bool(changed)
 
     def _update_all(self, stale: list[tuple[EventFile, Entry]]) -> Iterable[tuple[str, bool]]:

@@ -80,6 +80,8 @@ class Follower:
             result = self._folder.refresh(None if searching else glanced)
         except StoreError as error:
             self._fail(f"{error} Trying again.")
+        except MemoryError:
+            self._fail("There is not enough memory for these logs, at 24 bytes a point. Open fewer runs at once.")
         except Exception as error:
             if self._stopped:
                 return

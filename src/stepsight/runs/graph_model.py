@@ -2,7 +2,12 @@
 
 import msgspec
 
+from stepsight.runs.messages import UnreadableValueError
+
 LONGEST_ATTRIBUTE = 300
+MOST_NODES = 200_000
+# Each of a scope's nodes repeats its name.
+LONGEST_SCOPE = 1000
 
 
 class Node(msgspec.Struct, omit_defaults=True):
@@ -14,6 +19,13 @@ class Node(msgspec.Struct, omit_defaults=True):
     """Nodes that must run first, though they pass no data."""
     shape: str = ""
     attributes: dict[str, str] = {}
+
+
+def check_size(nodes: int, scope: str = "") -> None:
+    if nodes > MOST_NODES:
+        raise UnreadableValueError(f"This graph has more than {MOST_NODES:,} nodes, which is the most that are drawn.")
+    if len(scope) > LONGEST_SCOPE:
+        raise UnreadableValueError(f"A scope of this graph has a name of more than {LONGEST_SCOPE:,} characters.")
 
 
 def shortened(text: str) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stepsight.runs import media
-from stepsight.runs.graph_model import Node, shape_text, shortened
+from stepsight.runs.graph_model import Node, check_size, shape_text, shortened
 from stepsight.runs.keras_graphs import keras_nodes
-from stepsight.runs.messages import UnreadableValueError, parse, text
+from stepsight.runs.messages import parse, text
 
-MOST_NODES = 200_000
 DTYPES = {
     1: "float32",
     2: "float64",
@@ -39,15 +38,14 @@ def graph_nodes(plugin: str, data: memoryview) -> list[Node]:
     else:
         traced = parse("RunMetadata", media.first_string(data))
         graphs = [function.before_optimization for function in traced.functions] or list(traced.partitions)
-    count = sum(len(part.nodes) for graph in graphs for part in (graph, *graph.library.functions))
-    if count > MOST_NODES:
-        raise UnreadableValueError(f"This graph has {count:,} nodes; at most {MOST_NODES:,} can be drawn.")
+    check_size(sum(len(part.nodes) for graph in graphs for part in (graph, *graph.library.functions)))
     nodes: list[Node] = []
     for number, graph in enumerate(graphs, 1):
         scope = f"graph_{number}/" if len(graphs) > 1 else ""
         nodes += _convert(graph.nodes, scope)
         for function in graph.library.functions:
             inside = f"{scope}functions/{text(function.signature.name)}/"
+            check_size(len(nodes) + len(function.signature.arguments), inside)
             nodes += (Node(inside + text(argument.name), "Argument") for argument in function.signature.arguments)
             nodes += _convert(function.nodes, inside)
     return nodes

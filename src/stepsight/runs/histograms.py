@@ -9,6 +9,8 @@ Floats = NDArray[np.float64]
 
 # In hundredths of a percent: the extremes, the median, and a normal distribution's 0.5, 1 and 1.5 deviations.
 BASIS_POINTS = (0, 668, 1587, 3085, 5000, 6915, 8413, 9332, 10000)
+# Each is held against every edge.
+BUCKETS_AT_ONCE = 4096
 
 
 def quantiles(buckets: Floats) -> Floats:
@@ -39,6 +41,9 @@ def on_one_grid(histograms: Sequence[Floats], bins: int) -> tuple[Floats, list[F
 
 
 def _spread(buckets: Floats, edges: Floats) -> Floats:
+    if len(buckets) > BUCKETS_AT_ONCE:
+        starts = range(0, len(buckets), BUCKETS_AT_ONCE)
+        return np.asarray(sum(_spread(buckets[start : start + BUCKETS_AT_ONCE], edges) for start in starts))
     lefts, rights, counts = buckets.T
     with np.errstate(all="ignore"):
         below = (edges[:, None] - lefts) / (rights - lefts)

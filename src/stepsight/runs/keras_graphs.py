@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from stepsight.runs.graph_model import Node, shape_text, shortened
+from stepsight.runs.graph_model import Node, check_size, shape_text, shortened
 from stepsight.runs.messages import UnreadableValueError
 
 
@@ -19,6 +19,7 @@ def keras_nodes(description: bytes) -> list[Node]:
 
 def _add(layer: dict[str, Any], scope: str, inputs: list[str], nodes: list[Node]) -> list[str]:
     """Add a layer or a whole model, and return the nodes that its outputs come from."""
+    check_size(len(nodes) + 1, scope)
     config = layer["config"]
     if isinstance(config, list):  # a Sequential before Keras 2.2.3
         config = {"layers": config}
@@ -45,8 +46,9 @@ def _add_functional(config: dict[str, Any], scope: str, inputs: list[str], nodes
         outputs[scope + _name(layer)] = _add(layer, scope, sources or fed.get(_name(layer), []), nodes)
     # Only now is it known where each nested model ends: a shared layer may take input from one listed after it.
     for node in nodes[first_added:]:
-        node.inputs = [end for source in node.inputs for end in outputs.get(source, [source])]
-    return [end for name in _references(config["output_layers"]) for end in outputs.get(scope + name, [])]
+        node.inputs = list(dict.fromkeys(end for source in node.inputs for end in outputs.get(source, [source])))
+    ends = (end for name in _references(config["output_layers"]) for end in outputs.get(scope + name, []))
+    return list(dict.fromkeys(ends))
 
 
 def _references(value: Any) -> Iterator[str]:

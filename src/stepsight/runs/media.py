@@ -11,6 +11,9 @@ from stepsight.runs.tracks import AUDIO, STRINGS, Rows
 
 NUMBER_TYPES = {1: ("<f4", "floats"), 2: ("<f8", "doubles"), 3: ("<i4", "ints"), 9: ("<i8", "int64s")}
 MOST_ELEMENTS = 10_000_000
+MOST_DIMENSIONS = 32
+# A list that stops early stands for its last element repeated. Without a limit, twenty bytes would stand for millions.
+MOST_IMPLIED = 2000
 
 
 class TextTable(NamedTuple):
@@ -74,8 +77,7 @@ def text_table(data: memoryview) -> TextTable:
     tensor = parse("Value", data).tensor
     shape, strings = _shape(tensor), [text(raw) for raw in tensor.strings]
     height, width = (shape[-2:] if len(shape) >= 2 else [*shape, 1, 1][:2]) if strings else (0, 0)
-    if 0 < len(strings) < height * width:
-        strings += strings[-1:] * (height * width - len(strings))
+    strings += strings[-1:] * _implied(len(strings), height * width, sum(map(len, strings[-1:])))
     return TextTable(len(shape), [strings[row * width : (row + 1) * width] for row in range(height if width else 0)])
 
 
@@ -93,16 +95,23 @@ def numbers(tensor: Any) -> NDArray[np.float64]:
     shape = _shape(tensor)
     try:
         flat = np.frombuffer(tensor.content, layout) if tensor.content else np.array(getattr(tensor, field), float)
-        if not tensor.content and len(flat) < math.prod(shape):
-            # A list that stops early stands for its last element repeated.
-            flat = np.append(flat, np.full(math.prod(shape) - len(flat), flat[-1] if len(flat) else 0))
+        if not tensor.content:
+            flat = np.append(flat, np.full(_implied(len(flat), math.prod(shape)), flat[-1] if len(flat) else 0))
         return flat.astype(np.float64).reshape(shape)
     except ValueError:
         raise UnreadableValueError(f"A tensor's content does not fit its shape {tuple(shape)}.") from None
 
 
+def _implied(listed: int, wanted: int, size_of_last: int = 1) -> int:
+    if (wanted - listed) * max(size_of_last // 100, 1) > MOST_IMPLIED:
+        raise UnreadableValueError(f"A tensor lists only {listed:,} of its {wanted:,} elements.")
+    return max(wanted - listed, 0)
+
+
 def _shape(tensor: Any) -> list[int]:
     shape = [dimension.size for dimension in tensor.shape.dimensions]
+    if len(shape) > MOST_DIMENSIONS:
+        raise UnreadableValueError(f"A tensor has {len(shape):,} dimensions; at most {MOST_DIMENSIONS} are read.")
     if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) > MOST_ELEMENTS:
         raise UnreadableValueError(f"A tensor's shape {tuple(shape)} is invalid, or above {MOST_ELEMENTS:,} elements.")
     return shape

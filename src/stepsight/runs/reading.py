@@ -13,8 +13,10 @@ from stepsight.model.text import printable
 from stepsight.runs.catalog import Catalog
 from stepsight.runs.exporting import COLUMNS, numbered_attempts
 from stepsight.runs.folder import LogFolder
+from stepsight.runs.hparams import Setting
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.tracks import SCALARS
+from stepsight.runs.trials import gather
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Mount
 
@@ -30,6 +32,9 @@ class Loaded(NamedTuple):
 
 class Scalars(dict[str, dict[str, Series]]):
     """`{run: {tag: series}}`."""
+
+    hparams: dict[str, dict[str, Setting]]
+    """`{run: {name: value}}` for every run: those of the training that it is a part of."""
 
     def to_pandas(self, *, superseded: bool = False) -> "pandas.DataFrame":
         """A row for each point, with the columns of `stepsight export`. `run` and `tag` are categorical."""
@@ -61,16 +66,20 @@ class Scalars(dict[str, dict[str, Series]]):
 
 
 def read(logdir: str | os.PathLike[str]) -> Scalars:
-    """Every scalar under `logdir`, as `{run: {tag: series}}`, with a method `to_pandas()`.
+    """Every scalar under `logdir`, as `{run: {tag: series}}`, with `.hparams` and a method `to_pandas()`.
 
     `logdir` is a folder, one event file, or a bucket's URL. A series has the NumPy arrays `steps`, `values` and
     `wall_times`; `superseded` holds the points that restarts replaced. Damage is skipped, with a warning.
     Raises StepsightError if there are no event files to read.
     """
     runs, problems = load(logdir)
-    for problem in problems:
+    trials = gather(runs)
+    for problem in problems + [f"Run {problem}" for trial in trials for problem in trial.problems]:
         warnings.warn(printable(problem), stacklevel=2)
-    return Scalars({run.name: {tag: run.series(tag) for tag in run.tags(SCALARS)} for run in runs})
+    scalars = Scalars({run.name: {tag: run.series(tag) for tag in run.tags(SCALARS)} for run in runs})
+    settings = {run.name: trial.hparams for trial in trials for _, run in trial.members}
+    scalars.hparams = {name: dict(settings.get(name, {})) for name in scalars}
+    return scalars
 
 
 def load(logdir: str | os.PathLike[str], *, chosen: Callable[[str], bool] | None = None) -> Loaded:

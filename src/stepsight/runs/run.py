@@ -35,6 +35,15 @@ class Run:
     def last_written(self) -> float:
         return max((file.last_wall_time for file in self.files), default=float("-inf"))
 
+    @cached_property
+    def last_step(self) -> int | None:
+        """The highest of any scalar, in the current attempt."""
+        if self._restart_notices:
+            ends = [step for tag in self.tags(SCALARS) for step in self.series(tag).steps[-1:].tolist()]
+        else:
+            ends = [track.top_step for file in self.files for key, track in file.tracks.items() if key.kind == SCALARS]
+        return max(ends, default=None)
+
     def tags(self, kind: str) -> dict[str, About]:
         return {key.tag: about for key, about in self.keys.items() if key.kind == kind}
 
@@ -48,11 +57,12 @@ class Run:
 
     @cached_property
     def notices(self) -> list[Notice]:
-        notices = [notice for file in self.files for notice in file.notices] + self._restart_notices()
+        notices = [notice for file in self.files for notice in file.notices] + self._restart_notices
         if len(notices) <= MOST_NOTICES:
             return notices
         return [*notices[:MOST_NOTICES], Notice("info", f"And {len(notices) - MOST_NOTICES:,} more.")]
 
+    @cached_property
     def _restart_notices(self) -> list[Notice]:
         if len(self.files) == 1 and not self.files[0].markers:
             return []

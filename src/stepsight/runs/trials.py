@@ -47,6 +47,10 @@ class Trial:
         return found
 
     @property
+    def last_step(self) -> int | None:
+        return max((run.last_step for _, run in self.members if run.last_step is not None), default=None)
+
+    @property
     def duration(self) -> float | None:
         """Seconds from the first event to the last, pauses between restarts included."""
         runs = [run for _, run in self.members]

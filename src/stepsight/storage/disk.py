@@ -38,6 +38,9 @@ class _Directory:
         return self.matches[wanted]
 
 
+_EMPTY = _Directory((0, 0), 0)
+
+
 class DiskStore(Store):
     remote = False
 
@@ -119,7 +122,7 @@ class DiskStore(Store):
                 return known
             directory = self._directories[folder] = _read_directory(self._prefix + folder, status)
         except (FileNotFoundError, NotADirectoryError):
-            self._directories.pop(folder, None)
+            self._forget(folder, self._directories.pop(folder, _EMPTY), keeping=_EMPTY)
             if not folder:
                 listing.problems.append(f"{self.location} does not exist.")
             return None
@@ -127,7 +130,22 @@ class DiskStore(Store):
             # A network file system that hiccups must not look like runs being deleted.
             listing.problems.append(f"Cannot list {readable(folder) or self.location}: {error.strerror}.")
             return known
+        if known:
+            self._forget(folder, known, keeping=directory)
         return directory
+
+    def _forget(self, folder: str, known: _Directory, keeping: _Directory) -> None:
+        """Sweeps delete runs all day, and no listing comes back to a deleted one."""
+        waiting = [(folder, known, keeping)]
+        while waiting:
+            folder, known, keeping = waiting.pop()
+            inside = f"{folder}/" if folder else ""
+            for name in set(known.files).difference(keeping.files):
+                self._last_seen.pop(inside + name, None)
+                self._vetted.pop(inside + name, None)
+            for name in {*known.folders, *known.links}.difference(keeping.folders, keeping.links):
+                if gone := self._directories.pop(inside + name, None):
+                    waiting.append((inside + name, gone, _EMPTY))
 
     def _add_file(self, path: str, listing: Listing) -> None:
         known = self._last_seen.get(path)

@@ -4,23 +4,36 @@
 #include <string.h>
 
 #if defined(__x86_64__) && defined(__GNUC__)
-#include <nmmintrin.h>
-#define CRC_TARGET __attribute__((target("sse4.2")))
+/* Assembly, since the intrinsics need a target attribute that would keep them from being inlined. */
 #define CRC_SUPPORTED __builtin_cpu_supports("sse4.2")
-#define CRC_WORD _mm_crc32_u64
-#define CRC_BYTE _mm_crc32_u8
-#elif defined(__aarch64__) && defined(__ARM_FEATURE_CRC32)
+#define CRC_8(crc, word) __asm__ volatile("crc32q %1, %0" : "+r"(crc) : "r"(word))
+#elif defined(__AARCH64EL__) && defined(__ARM_FEATURE_CRC32)
 #include <arm_acle.h>
-#define CRC_TARGET
 #define CRC_SUPPORTED 1
-#define CRC_WORD __crc32cd
-#define CRC_BYTE __crc32cb
+#define CRC_8(crc, word) crc = __crc32cd((uint32_t)crc, word)
 #endif
+
+static inline uint32_t word_at(const unsigned char *four) {
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+    uint32_t word;
+    memcpy(&word, four, 4);
+    return word;
+#else
+    return four[0] | (uint32_t)four[1] << 8 | (uint32_t)four[2] << 16 | (uint32_t)four[3] << 24;
+#endif
+}
 
 /* crc_tables[k][b] is the CRC of byte b followed by k zero bytes. */
 static uint32_t crc_tables[8][256];
+/* crc_before_zeros[k] is the state that k zero bytes turn into the usual first one. */
+static uint32_t crc_before_zeros[8];
 
 static void crc32c_prepare(void) {
+    uint32_t state = 0xFFFFFFFFu;
+    for (int bit = 0; bit < 64; bit++) {
+        if (bit % 8 == 0) crc_before_zeros[bit / 8] = state;
+        state = state >> 31 ? (state ^ 0x82F63B78u) << 1 | 1 : state << 1;
+    }
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
         for (int bit = 0; bit < 64; bit++) {
@@ -41,21 +54,20 @@ static uint32_t crc32c_portable(const unsigned char *data, size_t size) {
     return ~crc;
 }
 
-#ifdef CRC_WORD
-CRC_TARGET static uint32_t crc32c_native(const unsigned char *data, size_t size) {
-    uint64_t crc = 0xFFFFFFFFu, word;
-    for (; size >= 8; size -= 8, data += 8) {
-        memcpy(&word, data, 8);
-        crc = CRC_WORD(crc, word);
-    }
-    while (size--) crc = CRC_BYTE((uint32_t)crc, *data++);
-    return ~(uint32_t)crc;
-}
-#endif
-
 static inline uint32_t crc32c(const unsigned char *data, size_t size) {
-#ifdef CRC_WORD
-    if (CRC_SUPPORTED) return crc32c_native(data, size);
+#ifdef CRC_SUPPORTED
+    if (CRC_SUPPORTED && size >= 8) {
+        /* The odd bytes come first, padded in front with zeros. A loop over them would be mispredicted too often. */
+        size_t padding = -size % 8;
+        uint64_t crc = crc_before_zeros[padding], word;
+        memcpy(&word, data, 8);
+        CRC_8(crc, word << 8 * padding);
+        for (size_t at = 8 - padding; at < size; at += 8) {
+            memcpy(&word, data + at, 8);
+            CRC_8(crc, word);
+        }
+        return ~(uint32_t)crc;
+    }
 #endif
     return crc32c_portable(data, size);
 }

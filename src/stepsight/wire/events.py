@@ -1,6 +1,6 @@
 """Sorts the events of one file into tracks (tensorflow/core/util/event.proto). Compiled; runs without the GIL.
 
-A track is the points of one tag and plugin. Each point is a few 64-bit words:
+A track is the points of one tag and plugin. Each point is a few 64-bit words, kept in a row for each:
 
     a scalar        step, wall time, value
     anything else   step, wall time, offset in the file, length, how many strings its tensor holds
@@ -11,9 +11,8 @@ Log messages and tagged run metadata are skipped.
 import cython
 import numpy as np
 from cython.cimports.libc.math import INFINITY, isfinite
-from cython.cimports.libc.stdint import int64_t
+from cython.cimports.libc.stdint import INT64_MIN, int64_t
 from cython.cimports.libc.stdlib import calloc, free
-from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.stepsight.wire.cursor import (
     DONE,
     FIXED64,
@@ -38,7 +37,7 @@ from cython.cimports.stepsight.wire.framing import (
     span,
     word_at,
 )
-from cython.cimports.stepsight.wire.mould import Mould, fits_mould, read_stamp, take_mould
+from cython.cimports.stepsight.wire.mould import STRIDE, Mould, fits_mould, read_stamp, take_mould
 from cython.cimports.stepsight.wire.summary import (
     AUDIO,
     HISTOGRAM,
@@ -51,7 +50,19 @@ from cython.cimports.stepsight.wire.summary import (
     read_value,
     span_of,
 )
-from cython.cimports.stepsight.wire.track import Name, Track, accepts, literal, new_point, resized, same
+from cython.cimports.stepsight.wire.track import (
+    Name,
+    Track,
+    accepts,
+    add_scalar,
+    begin_track,
+    copy_rows,
+    grow,
+    literal,
+    new_point,
+    resized,
+    same,
+)
 
 Bytes = cython.typedef(cython.const[cython.uchar][::1])
 Text = cython.typedef(cython.pointer[cython.const[cython.uchar]])
@@ -60,6 +71,8 @@ Size = cython.typedef(cython.Py_ssize_t)
 # Why a scan stopped.
 NEEDS_BYTES, DAMAGED, RESTARTED = range(3)
 MOST_TRACKS = 200_000
+# From this many points on, a track's share of the file says how many more are to come.
+ENOUGH_TO_PROJECT = cython.declare(Size, 200)
 
 crc32c_prepare()
 
@@ -72,7 +85,7 @@ def checksum(data: Bytes, *, portable: bool) -> int:
 
 def record_size(data: Bytes) -> int:
     """The whole length of the record that `data` starts with, or -1 if its header is short or damaged."""
-    size: Size = payload_size(data, 0) if data.shape[0] >= HEADER_SIZE else BAD_HEADER
+    size: Size = payload_size(span(data, 0, HEADER_SIZE)) if data.shape[0] >= HEADER_SIZE else BAD_HEADER
     return -1 if size == BAD_HEADER else size + HEADER_SIZE + FOOTER_SIZE
 
 
@@ -82,7 +95,7 @@ def find_header(data: Bytes) -> int:
     found: Size = -1
     with cython.nogil:
         for start in range(data.shape[0] - HEADER_SIZE + 1):
-            if payload_size(data, start) != BAD_HEADER:
+            if payload_size(span(data, start, start + HEADER_SIZE)) != BAD_HEADER:
                 found = start
                 break
     return found
@@ -99,11 +112,46 @@ def is_only_field(sized: Cursor, start: Size, end: Size) -> cython.bint:
 
 @cython.final
 @cython.cclass
+class Block:
+    """Owns a track's words, and lends them to NumPy."""
+
+    words: cython.pointer[int64_t]
+    shape: tuple
+
+    def __dealloc__(self):
+        free(self.words)
+
+    @property
+    def __array_interface__(self):
+        address = cython.cast(cython.size_t, self.words)
+        return {"version": 3, "shape": self.shape, "typestr": np.dtype(np.int64).str, "data": (address, False)}
+
+
+@cython.cfunc
+def take_rows(track: cython.pointer[Track]):
+    """A block that is nearly full changes hands, and any other is copied."""
+    rows: int64_t[:, ::1]
+    if track.count > ENOUGH_TO_PROJECT and track.capacity - track.count <= track.count // 8:
+        block: Block = Block()
+        block.shape = (track.width, track.capacity)
+        block.words, track.words = track.words, cython.NULL
+        array = np.asarray(block)[:, : track.count]
+    else:
+        array = np.empty((track.width, track.count), np.int64)
+        rows = array
+        copy_rows(track, cython.address(rows[0, 0]), track.count)
+        free(track.words)
+    track.words = cython.NULL
+    track.count = track.capacity = 0
+    return array
+
+
+@cython.final
+@cython.cclass
 class EventScanner:
     """For one thread at a time."""
 
-    # (tag, plugin, display name, description) of each track. `_tracks` points into these bytes.
-    tracks = cython.declare(list, visibility="readonly")
+    track_count = cython.declare(Size, visibility="readonly")
     first_wall_time = cython.declare(cython.double, visibility="readonly")
     first_data_wall_time = cython.declare(cython.double, visibility="readonly")
     last_wall_time = cython.declare(cython.double, visibility="readonly")
@@ -115,21 +163,22 @@ class EventScanner:
     held_bytes = cython.declare(Size, visibility="readonly")
 
     _tracks: cython.pointer[Track]
-    _track_count: Size
     _most_tracks: Size
     # An open-addressed table of track numbers plus one, twice as long as `_tracks` has room for.
     _slots: cython.pointer[Size]
     _slot_count: Size
     _previous: Size
+    _file_size: int64_t
+    _projected_bytes: Size
     # Of the event being read.
     _step: int64_t
     _wall_time: cython.double
     _file_offset: int64_t
+    _record_at: int64_t
     # Where its float32 lies, if its summary is that one scalar; otherwise -1.
     _lone_float_at: Size
 
     def __cinit__(self):
-        self.tracks = []
         self.first_wall_time = self.first_data_wall_time = INFINITY
         self.last_wall_time = -INFINITY
         self._most_tracks = MOST_TRACKS
@@ -137,80 +186,119 @@ class EventScanner:
 
     def __dealloc__(self):
         index: Size
-        for index in range(self._track_count):
+        for index in range(self.track_count):
             free(self._tracks[index].words)
+            free(self._tracks[index].names)
         free(self._tracks)
         free(self._slots)
 
-    def scan(self, data: Bytes, file_offset: int64_t):
-        """Read whole records, and return how many bytes they took and why the scan stopped there."""
+    def scan(self, data: Bytes, file_offset: int64_t, file_size: int64_t = 0):
+        """Read whole records, and return how many bytes they took and why it stopped. `file_size` is only a hint."""
         at: Size = 0
         size: Size
         damaged: cython.bint = False
         restarted: cython.bint = False
-        self._file_offset = file_offset
+        self._file_offset, self._file_size = file_offset, file_size
+        end: Size = data.shape[0]
         with cython.nogil:
-            while data.shape[0] - at >= HEADER_SIZE and not restarted:
-                size = payload_size(data, at)
-                if size != BAD_HEADER and data.shape[0] - at - HEADER_SIZE - FOOTER_SIZE < size:
+            while not restarted:
+                at += self._read_moulded(span(data, at, end), end - at)
+                if end - at < HEADER_SIZE:
                     break
-                if size == BAD_HEADER or not checksum_follows(data, at + HEADER_SIZE, size):
+                start: Size = at + HEADER_SIZE
+                size = payload_size(span(data, at, start))
+                if size != BAD_HEADER and end - start - FOOTER_SIZE < size:
+                    break
+                if size == BAD_HEADER or not checksum_follows(span(data, start, start + size + FOOTER_SIZE), size):
                     damaged = True
                     break
-                restarted = self._read_record(data, at + HEADER_SIZE, at + HEADER_SIZE + size)
-                at += HEADER_SIZE + size + FOOTER_SIZE
+                self._record_at = file_offset + at
+                restarted = self._read_event(data, start, start + size)
+                at = start + size + FOOTER_SIZE
         return at, DAMAGED if damaged else RESTARTED if restarted else NEEDS_BYTES
+
+    def names(self, number: Size):
+        """A track's tag, plugin, display name and description."""
+        if not 0 <= number < self.track_count:
+            raise IndexError(number)
+        track: cython.pointer[Track] = cython.address(self._tracks[number])
+        return as_bytes(track.tag), as_bytes(track.plugin), as_bytes(track.display_name), as_bytes(track.description)
 
     def drain(self):
         """Hand over the new points: (track number, a row per word, whether steps never fall, the highest step)."""
         index: Size
-        point: Size
-        word: Size
-        rows: int64_t[:, ::1]
-        drained = []
-        for index in range(self._track_count):
-            track: cython.pointer[Track] = cython.address(self._tracks[index])
-            if track.count == 0:
-                continue
-            array = np.empty((track.width, track.count), np.int64)
-            rows = array
-            ascending: cython.bint = True
-            top_step: int64_t = track.words[0]
-            for point in range(track.count):
-                for word in range(track.width):
-                    rows[word, point] = track.words[point * track.width + word]
-                ascending = ascending and rows[0, point] >= top_step
-                top_step = max(top_step, rows[0, point])
-            free(track.words)
-            track.words = cython.NULL
-            track.count = track.capacity = 0
-            drained.append((index, array, ascending, top_step))
-        return drained
+        self._projected_bytes = 0
+        return [
+            (index, take_rows(self._tracks + index), self._tracks[index].ascending, self._tracks[index].top_step)
+            for index in range(self.track_count)
+            if self._tracks[index].count
+        ]
 
     @cython.cfunc
-    @cython.inline
     @cython.nogil
     @cython.exceptval(-9, check=False)
-    def _read_record(self, data: Bytes, start: Size, end: Size) -> cython.int:
+    def _make_room(self, track: cython.pointer[Track]) -> cython.int:
+        """For the rest of the file if possible, so that points are written once, where they stay."""
+        capacity: Size = 2 * track.capacity + 1
+        if track.count == 0:
+            track.began_at, track.ascending, track.top_step = self._record_at, True, INT64_MIN
+        elif track.count >= ENOUGH_TO_PROJECT and track.began_at < self._record_at < self._file_size:
+            rate: cython.double = cython.cast(cython.double, track.count) / (self._record_at - track.began_at)
+            projected: cython.double = max(1.01 * rate * (self._file_size - track.began_at), 1.125 * track.count)
+            # Tags that are written one after another would each lay claim to all the rest.
+            if self._projected_bytes + 8 * track.width * projected < self._file_size:
+                capacity = cython.cast(Size, projected) + 1
+                self._projected_bytes += 8 * track.width * capacity
+        return grow(track, capacity)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _read_moulded(self, records: Text, room: Size) -> Size:
+        """Takes in records while each fits the mould of the track that is expected next. Returns their bytes.
+
+        Nearly all of a large file passes through this loop, which alone reads bytes without a memoryview's checks.
+        It keeps its state in locals, since reloading it from `self` after each point costs as much as all the rest.
+        """
+        if not self.track_count or self.first_data_wall_time == INFINITY:
+            return 0
+        tracks: cython.pointer[Track] = self._tracks
+        previous: cython.pointer[Track] = tracks + self._previous
+        last_wall_time: cython.double = self.last_wall_time
+        wall_time: cython.double = 0
+        step: int64_t = 0
+        at: Size = 0
+        points: Size = 0
+        while room - at >= HEADER_SIZE:
+            track: cython.pointer[Track] = tracks + previous.followed_by
+            size: Size = payload_size(records + at)
+            event: Text = records + at + HEADER_SIZE
+            if size == BAD_HEADER or room - at - HEADER_SIZE - STRIDE < size or track.count == track.capacity:
+                break
+            stamp: Size = read_stamp(event, size, cython.address(wall_time), cython.address(step))
+            if stamp < 0 or not fits_mould(cython.address(track.mould), event + stamp, size - stamp):
+                break
+            if not checksum_follows(event, size):
+                break
+            add_scalar(track, step, wall_time, as_float(word_at(event + stamp + track.mould.hole)))
+            if isfinite(wall_time):
+                last_wall_time = max(last_wall_time, wall_time)
+            previous = track
+            points += 1
+            at += HEADER_SIZE + size + FOOTER_SIZE
+        self._previous, self.last_wall_time = previous - tracks, last_wall_time
+        self.held_bytes += 24 * points
+        return at
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-9, check=False)
+    def _read_event(self, data: Bytes, start: Size, end: Size) -> cython.int:
         """Returns whether it marks a restart."""
-        rest: Size = read_stamp(data, start, end, cython.address(self._wall_time), cython.address(self._step))
-        if rest >= 0 and self._track_count:
-            index: Size = self._tracks[self._previous].followed_by
-            track: cython.pointer[Track] = cython.address(self._tracks[index])
-            content: Text = span(data, rest, end)
-            if fits_mould(cython.address(track.mould), content, end - rest):
-                number: cython.double = as_float(word_at(content + track.mould.hole))
-                memcpy(new_point(track, self._step, self._wall_time) + 2, cython.address(number), 8)
-                self.held_bytes += 8 * track.width
-                self._note_wall_time(True)
-                self._previous = index
-                return False
-        return self._read_event(data, start, rest, end)
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-9, check=False)
-    def _read_event(self, data: Bytes, start: Size, after_stamp: Size, end: Size) -> cython.int:
+        stamp: Size = read_stamp(
+            span(data, start, end), end - start, cython.address(self._wall_time), cython.address(self._step)
+        )
+        after_stamp: Size = start + stamp
         field: Cursor = cursor_over(start, end)
         content: Cursor = cursor_over(start, start)
         self._step = 0
@@ -230,7 +318,7 @@ class EventScanner:
         if content.number == 5:
             self._lone_float_at = -1
             self.foreign_records += self._read_summary(data, span_of(cython.address(content))) != DONE
-            if self._lone_float_at >= 0 and after_stamp >= 0 and is_only_field(content, after_stamp, end):
+            if self._lone_float_at >= 0 and stamp >= 0 and is_only_field(content, after_stamp, end):
                 mould: cython.pointer[Mould] = cython.address(self._tracks[self._previous].mould)
                 take_mould(mould, span(data, after_stamp, end), end - after_stamp, self._lone_float_at - after_stamp)
         elif content.number == 4 or content.number == 9:
@@ -269,8 +357,8 @@ class EventScanner:
             elif value.form == AUDIO:
                 plugin = literal(b"audio")
             else:
-                plugin = Name(span(data, value.plugin.start, value.plugin.end), value.plugin.end - value.plugin.start)
-            tag: Name = Name(span(data, value.tag.start, value.tag.end), value.tag.end - value.tag.start)
+                plugin = name_at(data, value.plugin)
+            tag: Name = name_at(data, value.tag)
             filed: cython.bint = self._file(data, cython.address(value), tag, plugin, span_of(cython.address(field)))
             if filed and same(plugin, literal(b"scalars")) and is_only_field(field, summary.start, summary.end):
                 self._lone_float_at = value.float_at
@@ -296,18 +384,17 @@ class EventScanner:
     @cython.exceptval(-9, check=False)
     def _file(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name, place: Span) -> cython.int:
         """Append one point to its track, and say whether that could be done."""
-        index: Size = self._tracks[self._previous].followed_by if self._track_count else -1
+        index: Size = self._tracks[self._previous].followed_by if self.track_count else -1
         if index < 0 or plugin.size == 0 or not accepts(cython.address(self._tracks[index]), tag, plugin):
             index = self._find_track(tag, plugin)
             if index < 0 and plugin.size == 0:
                 plugin = literal(b"scalars") if value.is_number else literal(b"tensors")
                 index = self._find_track(tag, plugin)
             if index < 0:
-                if self._track_count >= self._most_tracks:
+                if self.track_count >= self._most_tracks:
                     self.dropped_values += 1
                     return 0
-                with cython.gil:
-                    index = self._add_track(data, value, tag, plugin)
+                index = self._add_track(data, value, tag, plugin)
             self._tracks[self._previous].followed_by = index
         self._previous = index
         track: cython.pointer[Track] = cython.address(self._tracks[index])
@@ -315,14 +402,16 @@ class EventScanner:
         if track.width == 3 and not value.is_number:
             self.unreadable_scalars += 1
             return 0
-        point: cython.pointer[int64_t] = new_point(track, self._step, self._wall_time)
+        if track.count == track.capacity:
+            self._make_room(track)
         self.held_bytes += 8 * track.width
         if track.width == 3:
-            memcpy(point + 2, cython.address(value.number), 8)
+            add_scalar(track, self._step, self._wall_time, value.number)
         else:
-            point[2] = self._file_offset + place.start
-            point[3] = place.end - place.start
-            point[4] = value.strings
+            point: cython.pointer[int64_t] = new_point(track, self._step, self._wall_time)
+            point[2 * track.capacity] = self._file_offset + place.start
+            point[3 * track.capacity] = place.end - place.start
+            point[4 * track.capacity] = value.strings
         return 1
 
     @cython.cfunc
@@ -337,22 +426,18 @@ class EventScanner:
         return -1
 
     @cython.cfunc
+    @cython.nogil
     @cython.exceptval(-9, check=False)
     def _add_track(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name) -> Size:
-        if 2 * self._track_count >= self._slot_count:
-            self._grow_table()
-        kept_tag: bytes = tag.text[: tag.size]
-        kept_plugin: bytes = plugin.text[: plugin.size]
-        self.tracks.append((kept_tag, kept_plugin, copy(data, value.display_name), copy(data, value.description)))
-        track: cython.pointer[Track] = cython.address(self._tracks[self._track_count])
-        memset(track, 0, cython.sizeof(Track))
-        track.tag = Name(kept_tag, tag.size)
-        track.plugin = Name(kept_plugin, plugin.size)
+        if 2 * self.track_count >= self._slot_count:
+            with cython.gil:
+                self._grow_table()
+        track: cython.pointer[Track] = cython.address(self._tracks[self.track_count])
+        begin_track(track, tag, plugin, name_at(data, value.display_name), name_at(data, value.description))
         track.tag_hash = crc32c(tag.text, tag.size)
-        track.width = 3 if same(plugin, literal(b"scalars")) else 5
-        self._occupy_slot(self._track_count)
-        self._track_count += 1
-        return self._track_count - 1
+        self._occupy_slot(self.track_count)
+        self.track_count += 1
+        return self.track_count - 1
 
     @cython.cfunc
     def _grow_table(self):
@@ -364,11 +449,13 @@ class EventScanner:
             raise MemoryError
         free(self._slots)
         self._slots, self._slot_count = slots, slot_count
-        for index in range(self._track_count):
+        for index in range(self.track_count):
             self._occupy_slot(index)
 
     @cython.cfunc
-    def _occupy_slot(self, index: Size):
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _occupy_slot(self, index: Size) -> cython.void:
         slot: Size = self._tracks[index].tag_hash % self._slot_count
         while self._slots[slot]:
             slot = (slot + 1) % self._slot_count
@@ -376,5 +463,13 @@ class EventScanner:
 
 
 @cython.cfunc
-def copy(data: Bytes, place: Span) -> bytes:
-    return span(data, place.start, place.end)[: place.end - place.start]
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def name_at(data: Bytes, place: Span) -> Name:
+    return Name(span(data, place.start, place.end), place.end - place.start)
+
+
+@cython.cfunc
+def as_bytes(name: Name) -> bytes:
+    return name.text[: name.size]
