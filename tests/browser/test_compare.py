@@ -8,8 +8,7 @@ import pytest
 from board.launching import STEPSIGHT, eventually, running
 from browser.looking import card, drawn, point_at, tooltip_rows
 from playwright.sync_api import expect
-from runs.events import scalar, scalars, write
-from runs.sweeps import hparams
+from runs.events import hparams, scalar, scalars, write
 
 MARKUP = "<img src=x onerror=alert(1)>"
 # Each run's hyperparameters and validation losses.
@@ -17,7 +16,7 @@ RUNS = {
     "a": ({"lr": 0.001, "optimizer": "adam", "bn": True, "batch size": 32, "seed": 16777217}, [0.9, 0.1, 0.2]),
     "b": ({"lr": "1e-3", "optimizer": "adamw", "bn": 1, "batch size": 32, "seed": 16777216}, [0.8, 0.5, 0.3]),
     "c": ({"lr": 0.1, "optimizer": MARKUP, "bn": False, "batch size": 32}, [0.7, 0.05, math.nan]),
-    "d": ({"lr": "auto", "batch size": 32}, [0.6, 0.5, 0.4]),
+    "d": ({"lr": "auto", "batch size": 32, "a`b": 1}, [0.6, 0.5, 0.4]),
     "e": ({}, []),
 }
 
@@ -60,7 +59,7 @@ def cells(page, name):
 def test_the_table_unites_hyperparameters_and_sorts_mixed_values(page, sweep):
     page.goto(f"{sweep.url}#hparams")
     expect(names(page)).to_have_text(list("abcde"))
-    wanted = {"lr": "0.1", "optimizer": MARKUP, "seed": "\N{EN DASH}", "duration": "4m 30s"}
+    wanted = {"step": "270", "lr": "0.1", "optimizer": MARKUP, "seed": "\N{EN DASH}", "duration": "4m 30s"}
     assert cells(page, "c").items() >= (wanted | {"last(val/loss)": "NaN", "min(val/loss)": "0.05"}).items()
     for title, order in (("last(val/loss)", "abdce"), ("last(val/loss)", "dbace"), ("lr", "abcde"), ("lr", "cabde")):
         page.get_by_role("button", name=title, exact=True).click()
@@ -95,7 +94,9 @@ def test_the_filter_language(page, sweep):
         "optimizer ~ ADAM": "ab",
         "run == e or run == a and lr > 1": "e",
         "not has(optimizer)": "de",
+        "`a``b` == 1": "d",
         "duration > 4m": "abcd",
+        "step < 270": "e",
     }
     # Neighbours differ, so that no filter passes on the rows that the one before it left.
     assert all(first != second for first, second in pairwise(matches.values()))

@@ -33,6 +33,11 @@ def test_a_finding_appears_while_the_run_is_live(page, serve, tmp_path):
     finding.get_by_role("link", name="Show the chart").click()
     expect(mark).to_be_visible()
 
+    page.get_by_label("Group by").select_option(label="Name pattern")
+    page.get_by_role("textbox", name="Name pattern").fill("(s)")
+    expect(card(page, "loss")).to_contain_text("Mean, ")
+    expect(mark).to_be_visible()
+
 
 def test_a_loss_with_another_name_can_be_named(page, serve, tmp_path):
     write(tmp_path / "run", b"".join(scalar(step, 1.5**step, "J") for step in range(30)))

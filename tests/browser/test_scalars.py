@@ -120,6 +120,15 @@ def test_the_keyboard_does_what_the_pointer_does(page, sweep):
     expect(page.get_by_role("dialog")).to_contain_text("Search tags")
 
 
+def test_home_and_end_reach_the_outermost_points_however_close_the_next(page, serve, tmp_path):
+    write(tmp_path, b"".join(scalar(step, {0: 0, 200: 2}.get(step, 1)) for step in range(201)))
+    page.goto(serve("--logdir", tmp_path).url)
+    drawn(card(page, "loss"))
+    for key, cells in (("End", ["2", "200"]), ("Home", ["0", "0"])):
+        page.get_by_role("application").press(key)
+        eventually(lambda: tooltip_rows(page)[0][2:4], cells)
+
+
 def test_empty_pages_say_why_and_offer_the_way_out(page, sweep):
     page.goto(f"{sweep.url}#scalars&tags=nothing(&runs=absent")
     page.get_by_role("button", name="Show all runs").click()

@@ -15,6 +15,7 @@ const SHORTCUTS = [
   ["t", "Light or dark"],
   ["Tab", "Move to a chart, slider or button"],
   ["← → ↑ ↓", "In a chart: move the cursor"],
+  ["Home End", "In a chart: the first or last point"],
   ["+ -", "In a chart: zoom at the cursor, as dragging does"],
   ["Shift ← →", "In a chart: pan"],
   ["0", "In a chart: zoom out, as a double click does"],

@@ -32,7 +32,7 @@ hp.hparams({"lr": 0.01})                           # TensorFlow`,
 };
 const FILTER_HELP = `Compare with < <= > >= == != and ~ (contains), or with in (a, b). Join with and, or, not.
 A metric's name is its last value; there are also min(…), max(…), best(…) and has(…).
-Other names: run, health, duration. Put a name with spaces in \`backticks\`.`;
+Other names: run, health, step, duration. Put a name with spaces in \`backticks\`.`;
 
 export function ComparePage() {
   const [choosing, setChoosing] = useState(false);

@@ -3,8 +3,8 @@ import { runsByName } from "../board/logs";
 import { colourOf, tickRuns } from "../board/selection";
 import { HealthBadge } from "../health/HealthBadge";
 import { IconButton } from "../shared/controls";
-import { formatInteger, formatNumber } from "../shared/format";
-import { bestOf, type Column, DURATION, HEALTH, isMetric, RUN, titleOf } from "./columns";
+import { formatInteger, formatNumber, formatSigned } from "../shared/format";
+import { bestOf, type Column, DURATION, HEALTH, isMetric, RUN, STEP, titleOf } from "./columns";
 import type { Statistic, Trial } from "./table";
 import { asNumber, settingText } from "./values";
 import { baseline, baselineName, differs, isChosen, isLoaded, rows, shownColumns, sortBy } from "./view";
@@ -25,7 +25,7 @@ export function trialColour(trial: Trial): string {
 export function RunsTable() {
   const [topRow, setTopRow] = useState(0);
   const all = rows.value;
-  const columns = [HEALTH, DURATION, ...shownColumns.value];
+  const columns = [HEALTH, STEP, DURATION, ...shownColumns.value];
   const pinned = baseline.value ? 1 : 0;
   const first = Math.max(pinned, Math.min(topRow - ROWS_ABOVE, all.length - ROWS_DRAWN));
   const drawn = all.slice(first, first + ROWS_DRAWN);
@@ -153,9 +153,7 @@ function Cell({ trial, column }: { trial: Trial; column: Column }) {
   return (
     <td class={`number ${lacking}`} title={step && `${formatNumber(Number(value), 7)} at step ${formatInteger(step)}`}>
       {text}
-      {baseline.value && <small class={verdict}>{Number.isFinite(change) && ` ${signed(change)}`}</small>}
+      {baseline.value && <small class={verdict}>{Number.isFinite(change) && ` ${formatSigned(change)}`}</small>}
     </td>
   );
 }
-
-export const signed = (change: number) => `${change < 0 ? "−" : "+"}${formatNumber(Math.abs(change), 3)}`;

@@ -1,6 +1,6 @@
 // What can be shown, sorted, filtered and plotted of a trial.
 import { findingsByRun, gravestFirst, health } from "../health/findings";
-import { formatDuration, formatNumber } from "../shared/format";
+import { formatDuration, formatInteger, formatNumber } from "../shared/format";
 import type { Statistic, Trial, Value } from "./table";
 import { settingText } from "./values";
 
@@ -36,7 +36,12 @@ export const DURATION = own(
   (trial) => trial.duration ?? undefined,
   (seconds) => formatDuration(Number(seconds)),
 );
-export const OWN_COLUMNS = [RUN, HEALTH, DURATION];
+export const STEP = own(
+  "step",
+  (trial) => trial.step ?? undefined,
+  (step) => formatInteger(Number(step)),
+);
+export const OWN_COLUMNS = [RUN, HEALTH, STEP, DURATION];
 
 export const hparamColumn = (name: string): Column => ({
   id: `hparam:${name}`,

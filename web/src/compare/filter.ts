@@ -6,7 +6,7 @@
 //     comparison = operand sign operand {sign operand} | operand ["not"] "in" "(" value {"," value} ")"
 //
 // As in SQL, a comparison with a value that a trial lacks is unknown, and so is its negation. Only true matches.
-import { bestOf, type Column, hparamColumn, metricColumn, OWN_COLUMNS } from "./columns";
+import { bestOf, type Column, hparamColumn, metricColumn, OWN_COLUMNS, STEP } from "./columns";
 import type { Trial, Value } from "./table";
 import { FilterError, quotedName, type Token, tokenize } from "./tokens";
 import { asNumber, identity, settingText } from "./values";
@@ -169,7 +169,8 @@ function compared(left: Operand, sign: string, right: Operand): Test {
     const [, amount, unit] = (isDuration && /^([\d.]+)([smhd])$/i.exec(String(side.value))) || [];
     const value = unit ? Number(amount) * SECONDS[unit.toLowerCase() as "s"] : side.value;
     const column = left.column ?? right.column;
-    const needsNumber = sign !== "~" && column?.kind !== "hparam" && (column?.kind !== "own" || isDuration);
+    const needsNumber =
+      sign !== "~" && column?.kind !== "hparam" && (column?.kind !== "own" || column === STEP || isDuration);
     if ((ORDERINGS.includes(sign) || needsNumber) && asNumber(value) === undefined)
       throw new FilterError(`${value} is not a number.`);
     return () => value;

@@ -11,6 +11,7 @@ export interface Trial {
   name: string;
   /** A part is what a run is to its trial, such as `validation`. That of the trial's own folder is empty. */
   members: [part: string, run: string][];
+  step: number | null;
   duration: number | null;
   hparams: Map<string, Value>;
   outcomes: Map<string, Outcome>;

@@ -3,7 +3,7 @@
 export class FilterError extends Error {}
 
 export interface Token {
-  /** A name is what stands in backticks. */
+  /** A name is what stands in backticks, where two of them stand for one. */
   kind: "word" | "text" | "name" | "sign" | "end";
   text: string;
 }
@@ -15,7 +15,7 @@ const SPELLINGS = new Map(
 );
 const WORDS = new Map(Object.entries({ "&&": "and", "&": "and", "||": "or", "|": "or", "!": "not" }));
 const TOKEN =
-  /\s*(?:["“„]([^"“”]*)["”“]|['‘]([^'‘’]*)['’]|`([^`]*)`|(<=|>=|<>|!=|===?|&&|\|\||[<>=≤≥≠~!&|(),[\]])|([^\s"“”„'‘’`<>=≤≥≠~!&|(),[\]]+))/y;
+  /\s*(?:["“„]([^"“”]*)["”“]|['‘]([^'‘’]*)['’]|`((?:[^`]|``)*)`|(<=|>=|<>|!=|===?|&&|\|\||[<>=≤≥≠~!&|(),[\]])|([^\s"“”„'‘’`<>=≤≥≠~!&|(),[\]]+))/y;
 
 export function tokenize(filter: string): Token[] {
   if (filter.length > LONGEST_FILTER) throw new FilterError(`A filter may have at most ${LONGEST_FILTER} characters.`);
@@ -28,13 +28,15 @@ export function tokenize(filter: string): Token[] {
     const [, double, single, name, sign, word] = match;
     if (sign && !WORDS.has(sign)) tokens.push({ kind: "sign", text: SPELLINGS.get(sign) ?? sign });
     else if (sign || word) tokens.push({ kind: "word", text: WORDS.get(sign) ?? word });
-    else tokens.push(name === undefined ? { kind: "text", text: double ?? single } : { kind: "name", text: name });
+    else if (name === undefined) tokens.push({ kind: "text", text: double ?? single });
+    else tokens.push({ kind: "name", text: name.replaceAll("``", "`") });
   }
   return [...tokens, { kind: "end", text: "" }];
 }
 
 /** How a name must be written in a filter. */
 export const quotedName = (name: string) =>
-  /^[\p{L}_][\p{L}\p{N}_./:-]*$/u.test(name) && !/^(and|or|not|in|nan|inf|infinity|true|false)$/i.test(name)
+  /^[\p{L}_][\p{L}\p{N}_./:-]*$/u.test(name) &&
+  !/^(and|or|not|in|nan|inf|infinity|true|false)$/i.test(name.normalize("NFKC"))
     ? name
-    : `\`${name}\``;
+    : `\`${name.replaceAll("`", "``")}\``;

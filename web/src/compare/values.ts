@@ -2,7 +2,7 @@
 import { naturalOrder } from "../shared/format";
 import type { Value } from "./table";
 
-const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+const DECIMAL = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
 
 /** PyTorch logs True as 1, and YAML hands `1e-3` over as text. */
 export function asNumber(value: Value | undefined): number | undefined {

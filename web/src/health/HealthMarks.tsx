@@ -1,26 +1,30 @@
 import "./health.css";
 import { colourOf } from "../board/selection";
-import { type Line, nearestIndex } from "../scalars/lines";
+import { type Line, type LineQuery, nearestIndex } from "../scalars/lines";
 import type { Frame } from "../shared/plot/axes";
 import { linkTo } from "../shared/url";
-import { findingsByRun, gravestFirst } from "./findings";
+import { type Finding, findingsByRun, gravestFirst } from "./findings";
 
 const MOST_MARKS = 12;
 const MOST_LABELS = 4;
 const LABEL_HEIGHT = 19;
 
-/** A flag on a chart where each finding about one of its lines begins. */
-export function HealthMarks({ lines, frame, byStep }: { lines: Line[]; frame: Frame; byStep: boolean }) {
-  const marks = lines
-    .filter((line) => !line.superseded && line.xs.length)
-    .flatMap((line) =>
-      (findingsByRun.value.get(line.run) ?? []).flatMap((finding) => {
-        if (finding.tag !== line.tag || !finding.step_range) return [];
-        const [step] = finding.step_range;
-        const x = frame.x(byStep ? step : xOfStep(line, step));
-        return x >= frame.left - 1 && x <= frame.right + 1 ? [{ finding, x }] : [];
-      }),
-    )
+/** A flag on a chart where each finding about one of its lines, or about a run in one of its means, begins. */
+export function HealthMarks({ lines, query, frame }: { lines: Line[]; query: LineQuery; frame: Frame }) {
+  const groups = new Map(query.groups);
+  const places = new Map<Finding, number>();
+  for (const line of lines.filter(({ superseded, xs }) => !superseded && xs.length)) {
+    // A mean has no steps of its own, so on any other axis there is no telling where one lies.
+    const runs = !line.group ? [line.run] : query.axis === "step" ? (groups.get(line.run) ?? []) : [];
+    for (const finding of runs.flatMap((run) => findingsByRun.value.get(run) ?? [])) {
+      if (finding.tag !== line.tag || !finding.step_range) continue;
+      const [step] = finding.step_range;
+      places.set(finding, frame.x(query.axis === "step" ? step : xOfStep(line, step)));
+    }
+  }
+  const marks = [...places]
+    .map(([finding, x]) => ({ finding, x }))
+    .filter(({ x }) => x >= frame.left - 1 && x <= frame.right + 1)
     .sort((a, b) => gravestFirst(a.finding, b.finding))
     .slice(0, MOST_MARKS);
   const labelled = marks.length <= MOST_LABELS;

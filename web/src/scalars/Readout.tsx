@@ -1,10 +1,9 @@
 // What lies over a chart: the shared cursor, the line brought forward, and the tooltip that ranks the runs.
 import { useEffect, useMemo } from "preact/hooks";
 import { pointedRun } from "../board/selection";
-import { signed } from "../compare/RunsTable";
 import { useLoaded } from "../shared/api";
 import { Swatch } from "../shared/controls";
-import { formatDuration, formatInteger, formatNumber, formatTime } from "../shared/format";
+import { formatDuration, formatInteger, formatNumber, formatSigned, formatTime } from "../shared/format";
 import type { Frame } from "../shared/plot/axes";
 import { Marks, type Pointer } from "../shared/plot/Plot";
 import { Tooltip } from "../shared/plot/Tooltip";
@@ -92,7 +91,7 @@ function nearestPoint(lines: Line[], frame: Frame, pointer: Pointer): Point | nu
       const rise = Math.min(
         ...[values[index], smoothed[index]].map((value) => Math.abs(heightOf(value, frame) - pointer.y)),
       );
-      const distance = Math.hypot(3 * (x - pointer.x), rise);
+      const distance = pointer.atEnd ? 1e12 * Math.abs(x - pointer.x) + rise : Math.hypot(3 * (x - pointer.x), rise);
       if (distance < least) [best, least] = [{ line, index }, distance];
     }
   }
@@ -141,7 +140,7 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
     const [base, another] = baselines.filter((other) => other.line.tag === line.tag);
     if (!base || another || base.line === line || base.line.xs[base.index] !== line.xs[index]) return "";
     const difference = line.smoothed[index] - base.line.smoothed[base.index];
-    return Number.isFinite(difference) ? signed(difference) : "";
+    return Number.isFinite(difference) ? formatSigned(difference) : "";
   };
   return (
     <>

@@ -183,7 +183,7 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
             {!extent.pointsInView && (
               <p class="plot-note">{query.zoom ? "No points in the zoomed range" : "No points"}</p>
             )}
-            <HealthMarks lines={lines.filter((line) => !line.group)} frame={frame} byStep={query.axis === "step"} />
+            <HealthMarks lines={lines} query={query} frame={frame} />
             <Readout
               query={{ ...query, tags: chart.tags }}
               lines={lines}

@@ -1,6 +1,6 @@
 // The points of a chart, as the server reduces them.
-import { post } from "../shared/api";
 import type { Range } from "../shared/url";
+import { fetchColumns } from "./columns";
 import { fetchCurves } from "./curves";
 import type { XAxis } from "./view";
 
@@ -43,35 +43,17 @@ type Header = [run: string, tag: string, superseded: boolean, size: number, exac
 
 export async function fetchLines(query: LineQuery): Promise<Line[]> {
   if (query.groups || query.axis === "metric") return fetchCurves(query);
-  const buffer = await (await post("_api/scalars", query)).arrayBuffer();
-  const headerSize = new DataView(buffer).getUint32(0, true);
-  const headers: Header[] = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, headerSize)));
-  const columnBytes = (buffer.byteLength - 8 - headerSize) / 4;
-  let next = 8 + headerSize;
+  const { headers, take } = await fetchColumns<Header>("_api/scalars", query, 4);
   return headers.map(([run, tag, superseded, size, exact, origin]) => {
-    const start = next;
-    next += 8 * size;
-    const [wallTimes, values, smoothed] = [1, 2, 3].map(
-      (column) => new Float64Array(buffer, start + column * columnBytes, size),
-    );
+    const { steps, doubles } = take(size);
+    const [wallTimes, values, smoothed] = doubles;
     const xs =
       query.axis === "step"
-        ? stepsAsNumbers(new Int32Array(buffer, start, 2 * size))
+        ? stepsAsNumbers(new Int32Array(steps.buffer, steps.byteOffset, 2 * size))
         : query.axis === "wall"
           ? wallTimes
           : wallTimes.map((time) => time - origin);
-    return {
-      run,
-      tag,
-      superseded,
-      exact,
-      origin,
-      xs,
-      steps: new BigInt64Array(buffer, start, size),
-      wallTimes,
-      values,
-      smoothed,
-    };
+    return { run, tag, superseded, exact, origin, xs, steps, wallTimes, values, smoothed };
   });
 }
 

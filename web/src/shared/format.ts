@@ -54,3 +54,5 @@ export function matcher(search: string): { matches: (name: string) => boolean; i
     return { matches: (name) => name.toLowerCase().includes(search.toLowerCase()), isRegex: false };
   }
 }
+
+export const formatSigned = (change: number) => `${change < 0 ? "−" : "+"}${formatNumber(Math.abs(change), 3)}`;

@@ -12,6 +12,8 @@ import { schedulePainting } from "./painter";
 export interface Pointer {
   x: number;
   y: number;
+  /** Put there by Home or End, which mean the outermost point and not the nearest. */
+  atEnd?: boolean;
 }
 
 export interface Scene {
@@ -76,9 +78,11 @@ export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
     const rise = { ArrowUp: -1, ArrowDown: 1 }[event.key];
     const factor = { "+": 1 / KEY_ZOOM, "=": 1 / KEY_ZOOM, "-": KEY_ZOOM }[event.key];
     if (side && event.shiftKey) zoomTo(left + (side * (right - left)) / 4, right + (side * (right - left)) / 4);
-    else if (side || rise) setPointer(inFrame(x + (side ?? 0) * 6, y + (rise ?? 0) * 6));
+    else if (side) setPointer(inFrame(x + side * 6, y));
+    else if (rise) setPointer({ ...pointer, ...inFrame(x, y + rise * 6) });
     else if (factor) zoomTo(x + (left - x) * factor, x + (right - x) * factor);
-    else if (event.key === "Home" || event.key === "End") setPointer({ x: event.key === "Home" ? left : right, y });
+    else if (event.key === "Home") setPointer({ x: left, y, atEnd: true });
+    else if (event.key === "End") setPointer({ x: right, y, atEnd: true });
     else if (event.key === "0") onZoom?.(null);
     else if (event.key === "Escape") setPointer(null);
     else return;
