@@ -6,129 +6,26 @@ Exits with 1 if a target is missed. `scale` writes 7 GB to the temporary folder.
 """
 
 import argparse
-import http.client
 import json
 import os
 import random
-import shutil
-import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlencode
 
 from dashboard_logs import FILE, TAGS, record, scalar_event, write_sweep
+from dashboard_server import CHARTS_DRAWN, SCALARS, STEPSIGHT, Server, chromium_page, report, timed, wait_for
 
-STEPSIGHT = str(Path(sys.executable).with_name("stepsight"))
-SCALARS = "/data/plugin/scalars"
 ROUNDS = 3
 
-# Resolves once a frame shows a painted chart in every card that is on the screen.
-CHARTS_DRAWN = """() => new Promise(done => {
-    const look = () => {
-        const cards = [...document.querySelectorAll("article")]
-            .filter(card => card.getBoundingClientRect().top < innerHeight);
-        const drawn = cards.filter(card => card.querySelector("canvas") && !card.querySelector('[aria-busy="true"]'));
-        if (drawn.length) window.firstDrawn ??= performance.now();
-        if (cards.length && drawn.length === cards.length) done([window.firstDrawn, performance.now(), cards.length]);
-        else requestAnimationFrame(look);
-    };
-    requestAnimationFrame(look);
-})"""
 WATCH_TASKS = """window.longestTask = 0;
 new PerformanceObserver(tasks => {
     for (const task of tasks.getEntries()) longestTask = Math.max(longestTask, task.duration);
 }).observe({ type: "longtask", buffered: true });"""
-
-
-class Server:
-    def __init__(self, program: str, logdir: Path) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.started = time.perf_counter()
-        command = [program, f"--logdir={logdir}", "--host=127.0.0.1", f"--port={self.port}"]
-        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-    def __enter__(self) -> "Server":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._process.terminate()
-        self._process.wait()
-
-    def ask(self, path: str, body: str | None = None, kind: str = "application/json") -> bytes | None:
-        if self._process.poll() is not None:
-            sys.exit(f"{self._process.args} ended with status {self._process.returncode}")
-        connection = http.client.HTTPConnection("127.0.0.1", self.port)
-        try:
-            connection.request("GET" if body is None else "POST", path, body, {"Content-Type": kind})
-            response = connection.getresponse()
-            return response.read() if response.status == 200 else None
-        except ConnectionError:
-            return None
-        finally:
-            connection.close()
-
-    def points(self, run: str) -> list[list[float]]:
-        return json.loads(self.ask(f"{SCALARS}/scalars?{urlencode({'run': run, 'tag': TAGS[-1]})}") or "[]")
-
-    def load_seconds(self, runs: list[str], steps: int) -> float:
-        """Until every run serves its last step, less what those requests take once all is loaded."""
-
-        def ask_all() -> None:
-            for run in runs:
-                wait_for(lambda run=run: [point[1] for point in self.points(run)[-1:]] == [steps - 1])
-
-        wait_for(lambda: len(json.loads(self.ask(f"{SCALARS}/tags") or "{}")) == len(runs), pause=0.1)
-        listed = time.perf_counter()
-        ask_all()
-        served = time.perf_counter()
-        return max(listed, served - timed(ask_all)) - self.started
-
-    def peak_mb(self) -> float:
-        statuses = (Path(f"/proc/{pid}/status").read_text() for pid in self._family())
-        return sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 1024
-
-    def cpu_seconds(self) -> float:
-        fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self._family())
-        return sum(int(values[11]) + int(values[12]) for values in fields) / os.sysconf("SC_CLK_TCK")
-
-    def _family(self) -> list[str]:
-        lists = Path(f"/proc/{self._process.pid}/task").glob("*/children")
-        return [str(self._process.pid), *(pid for path in lists for pid in path.read_text().split())]
-
-
-def wait_for(condition: Callable[[], bool], pause: float = 0.02) -> None:
-    deadline = time.monotonic() + 300
-    while not condition():
-        if time.monotonic() > deadline:
-            sys.exit("A server did not answer within five minutes.")
-        time.sleep(pause)
-
-
-def timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def report(text: str, met: bool) -> bool:
-    print(f"{'ok    ' if met else 'MISSED'} {text}", flush=True)
-    return met
-
-
-@contextmanager
-def chromium_page() -> Iterator:
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield lambda: browser.new_page(viewport={"width": 1440, "height": 900})
 
 
 def load(folder: Path, tensorboard: str) -> Iterator[bool]:
@@ -143,7 +40,7 @@ def load(folder: Path, tensorboard: str) -> Iterator[bool]:
 
     def measure(program: str) -> tuple[float, ...]:
         with Server(program, folder) as server:
-            seconds, peak = server.load_seconds(runs, 10_000), server.peak_mb()
+            seconds, peak = server.load_seconds(runs, 10_000), server.memory_mb()
             assert server.ask(*requests[program])
             chart_ms = 1000 * median(timed(lambda: server.ask(*requests[program])) for _ in range(9))
             return seconds, peak, len(server.points(runs[0])) / 10_000, chart_ms
@@ -153,7 +50,7 @@ def load(folder: Path, tensorboard: str) -> Iterator[bool]:
     ratio = median(peer[0] / own[0] for own, peer in rounds)
     describe = "{:.2f} s, {:.0f} MB, {:.0%} of points".format
     text = f"10M points: {ratio:.1f}x; {describe(*ours)}; TensorBoard {describe(*theirs)}"
-    yield report(text, ratio >= 5 and ours[1] <= 450 and ours[2] == 1)
+    yield report(text, ratio >= 10 and ours[1] <= 450 and ours[2] == 1)
     yield report(f"chart of 50 runs: {ours[3]:.1f} ms; TensorBoard {theirs[3]:.0f} ms", ours[3] < 50)
 
 
@@ -163,8 +60,8 @@ def scale(folder: Path, tensorboard: str) -> Iterator[bool]:
         runs = write_sweep(folder / str(steps), runs=50, steps=steps, distinct=2)
         os.sync()
         with Server(STEPSIGHT, folder / str(steps)) as server:
-            wait_for(lambda: json.loads(server.ask("/_api/status") or "{}").get("ready", False))
-            measured.append((time.perf_counter() - server.started, server.peak_mb()))
+            wait_for(lambda: server.status().get("ready", False))
+            measured.append((time.perf_counter() - server.started, server.memory_mb()))
             assert len(server.points(runs[-1])) == steps
     (small_s, _), (large_s, peak) = measured
     text = f"100M points: {large_s:.1f} s, {large_s / small_s:.1f} times as long as 10M; {peak:.0f} MB"

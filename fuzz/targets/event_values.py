@@ -1,0 +1,84 @@
+"""What events hold, through the board's routes: histograms, media, text, graphs, layouts, hyperparameters, health."""
+
+import contextlib
+from types import SimpleNamespace
+
+from event_logs import Folder, actions_of, changed, scalar_seeds, value_seeds
+
+from stepsight.board import curves, health, hparams, media, overview, scalars, table, tensorboard
+from stepsight.board.hparams_download import table_response
+from stepsight.board.routing import reply
+from stepsight.board.samples import SeriesQuery, point_names
+from stepsight.board.settings import MountSettings, Settings
+from stepsight.board.state import Board
+from stepsight.model.errors import StepsightError
+from stepsight.runs import exporting
+from stepsight.runs.folder import LogFolder
+from stepsight.storage.store import Mount
+
+REQUEST = SimpleNamespace(headers={"range": "bytes=1-"}, query_params={})
+ALL_GROUPS = '{"allowedStatuses": [0, 1, 2, 3], "sliceSize": 9}'
+MOST_TAGS = 12
+
+mutate = changed
+
+
+def seeds():
+    yield from scalar_seeds()
+    yield from value_seeds()
+
+
+def check(data):
+    folder, board = Folder(), Board(Settings(mounts=[MountSettings("unused")]))
+    for action in actions_of(data):
+        folder.apply(*action)
+    LogFolder(Mount("", folder), board.catalog).refresh()
+    for route, *arguments in _requests(board):
+        with contextlib.suppress(StepsightError):
+            reply(route(board, *arguments))
+
+
+def _requests(board):
+    run = board.run(".")
+    yield overview._news_since, -1
+    yield table.table, table.Wanted(list(run.tags("scalars"))[:MOST_TAGS])
+    yield health.health, health.Query()
+    yield (scalars.layout,)
+    if run.tags("hparams"):
+        yield (_hparams,)
+    for kind, tag in list(run.keys)[:MOST_TAGS]:
+        series = SeriesQuery(".", tag)
+        yield lambda _, kind: tensorboard._describe_tags(run, kind), kind
+        if kind == "scalars":
+            for axis in ("step", "relative"):
+                yield scalars.chart, scalars.ChartQuery(["."], [tag], axis, 2, 0.5)
+            against = next(iter(run.tags(kind)))
+            yield curves.chart, curves.CurvesQuery(["."], [tag], columns=2, groups=[("g", ["."])], against=against)
+            yield _export, tag
+        elif kind == "histograms":
+            for route in (media.histogram_counts, media.histogram_quantiles):
+                yield route, media.HistogramQuery(".", tag, 3)
+            yield tensorboard.histogram_series, series
+        elif kind in ("images", "audio"):
+            yield media.steps, media.StepsQuery(".", tag, kind)
+            for point in point_names(board.points(kind, ".", tag)[1])[:2]:
+                yield media.sample, media.ShownSampleQuery(".", tag, point, kind=kind), REQUEST
+        elif kind == "text":
+            yield media.text, media.TextQuery(".", tag)
+            yield tensorboard.text, series, REQUEST
+        elif kind == "pr_curves":
+            yield media.pr_curves, media.CurvesQuery(["."], tag)
+        elif kind == "graphs":
+            yield media.graph, series
+
+
+def _hparams(board):
+    experiment, groups = hparams.experiment(board, "{}", REQUEST), hparams.groups(board, ALL_GROUPS, REQUEST)
+    for form in ("json", "csv", "latex"):
+        table_response(experiment, groups["sessionGroups"], [True] * 99, form)
+    return experiment, groups
+
+
+def _export(board, tag):
+    pieces = list(exporting.pieces(board.runs, tag.__eq__, superseded=True))
+    return [len(chunk) for chunks in (exporting.csv_chunks, exporting.jsonl_chunks) for chunk in chunks(pieces)]
