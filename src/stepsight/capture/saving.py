@@ -8,6 +8,7 @@ import itertools
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +16,9 @@ import msgspec
 
 from stepsight.model import notes
 from stepsight.model.errors import StepsightError
-
-XPLANE = ".xplane.pb"
+from stepsight.model.notes import XPLANE
+from stepsight.model.text import printable
+from stepsight.model.units import counted, file_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,13 @@ class CaptureResult:
     path: Path
     """The trace file."""
     bytes: int
+
+
+def announcement(result: CaptureResult) -> str:
+    path = result.path
+    with suppress(ValueError, OSError):
+        path = path.relative_to(Path.cwd())
+    return f"stepsight: captured {counted(result.steps, 'step')} to {printable(str(path))} ({file_size(result.bytes)})"
 
 
 def checked_folder(logdir: str | os.PathLike[str]) -> Path:

@@ -2,9 +2,7 @@
 
 import atexit
 import os
-import signal
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,13 +12,13 @@ from typing import ClassVar
 
 from stepsight.capture import saving, sources
 from stepsight.capture.activity import Activity
+from stepsight.capture.interrupts import interrupts_deferred
 from stepsight.capture.loader_pace import LoaderPace
 from stepsight.capture.recorders import RECORDERS, Recorder, already_running
 from stepsight.capture.saving import CaptureResult
 from stepsight.model import notes
 from stepsight.model.errors import StepsightError
-from stepsight.model.text import printable
-from stepsight.model.units import counted, file_size
+from stepsight.model.units import counted
 
 ADVISED_STEPS = 10
 NOTED_FETCHES = 20
@@ -146,7 +144,7 @@ class Session:
         self.finished, self.in_step = True, False
         atexit.unregister(self._close_at_exit)
         try:
-            with _interrupts_deferred():
+            with interrupts_deferred():
                 self._save(ending)
         except StepsightError as error:
             self._fail(error, may_raise=may_raise)
@@ -186,7 +184,7 @@ class Session:
                 raise StepsightError("There is nothing to profile with: import TensorFlow, JAX or PyTorch first.")
             recorder = RECORDERS[framework]()
             self._staging = staging = saving.make_staging(self.logdir)
-            with _interrupts_deferred():
+            with interrupts_deferred():
                 recorder.start(staging)
                 self._recorder, Session.recording_now = recorder, self
                 atexit.register(self._close_at_exit)
@@ -241,33 +239,9 @@ def _explained(verb: str, error: Exception) -> StepsightError:
     return explained
 
 
-def announcement(result: CaptureResult) -> str:
-    path = result.path
-    with suppress(ValueError, OSError):
-        path = path.relative_to(Path.cwd())
-    return f"stepsight: captured {counted(result.steps, 'step')} to {printable(str(path))} ({file_size(result.bytes)})"
-
-
 def _announce(result: CaptureResult) -> None:
-    print(announcement(result), file=sys.stderr)
+    print(saving.announcement(result), file=sys.stderr)
 
 
 def _warn(message: str) -> None:
     warnings.warn(f"stepsight: {message}", stacklevel=2)
-
-
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """A Ctrl-C in the middle of starting or stopping would leave the profiler on, or half a file."""
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield
-        return
-    interrupts = []
-    signal.signal(signal.SIGINT, lambda *_: interrupts.append(True))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        if interrupts:
-            previous(signal.SIGINT, None)

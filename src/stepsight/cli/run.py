@@ -31,8 +31,8 @@ def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> No
     error when the script ends. SCRIPT may also be `-m MODULE`, or a launcher such as `torchrun`.
     """
     from stepsight.capture.launcher import launch
-    from stepsight.capture.saving import CaptureResult
-    from stepsight.capture.session import announcement, many_steps_note
+    from stepsight.capture.saving import CaptureResult, announcement
+    from stepsight.capture.session import many_steps_note
 
     if note := many_steps_note(steps):
         _say(note)

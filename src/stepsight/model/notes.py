@@ -6,6 +6,7 @@ Files that a release wrote must open in every later one: add fields with default
 import msgspec
 
 SUFFIX = ".stepsight.json"
+XPLANE = ".xplane.pb"
 FORMAT = 1
 MAX_STAGES = 300
 # A capture is written in a folder named like this, and then moved.

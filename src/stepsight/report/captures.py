@@ -16,7 +16,7 @@ from stepsight.model.trace import Trace
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.traces.discovery import Capture, Finder, ProfileFile
-from stepsight.traces.files import read_notes, read_trace
+from stepsight.traces.files import base_name, read_notes, read_trace
 from stepsight.traces.limits import UnreadableError, out_of_memory
 
 # Takes a file's path and how much of it is done, from 0 to 1.
@@ -31,6 +31,8 @@ class Source:
     store: Store
     captures: list[Capture]
     problems: list[Problem]
+    only_file: str | None = None
+    """Its name, if the path is a file."""
 
 
 def open_source(path: str | os.PathLike[str]) -> Source:
@@ -56,7 +58,7 @@ def _one_file(file: Path) -> Source:
     store = open_store(file.parent)
     beside = file.with_name(file.name + notes.SUFFIX)
     only = ProfileFile(entry(file), entry(beside) if beside.is_file() else None)
-    return Source(store, [Finder(store, file.parent.as_posix()).single(only)], [])
+    return Source(store, [Finder(store, file.parent.as_posix()).single(only)], [], file.name)
 
 
 def problem_with(path: str, error: Exception) -> Problem:
@@ -117,7 +119,7 @@ def _analysed(trace: Trace, noted: notes.CaptureNotes | None) -> Analysis:
 def _told_apart(hosts: list[Analysis], files: list[str]) -> list[Analysis]:
     """Processes on one machine share its name."""
     counts = Counter(host.host for host in hosts)
-    names = [file.rpartition("/")[2].removesuffix(".xplane.pb") for file in files]
+    names = [base_name(file).removesuffix(notes.XPLANE) for file in files]
     names = names if len(set(names)) == len(names) else files
     return [
         replace(host, host=name) if counts[host.host] > 1 else host for host, name in zip(hosts, names, strict=True)

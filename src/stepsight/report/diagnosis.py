@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from stepsight.bottlenecks.summary import Summary
@@ -48,12 +47,11 @@ def diagnose_source(
     from stepsight.health.names import checked_overrides
 
     overrides = checked_overrides(tags)
-    file = Path(os.fspath(path).removeprefix("file://")).expanduser()
-    if file.is_file() and not _is_event_file(file.name):
+    if source.only_file and not _is_event_file(source.only_file):
         return Diagnosis(report_on(source, progress), 0, 0)
     from stepsight.report.health import health_under
 
-    report = report_on(replace(source, captures=[]) if file.is_file() else source, progress)
+    report = report_on(replace(source, captures=[]) if source.only_file else source, progress)
     trainings, problems = health_under(path, overrides)
     report.findings.extend(finding for training in trainings for finding in training.findings)
     report.skipped_rules.extend(skipped for training in trainings for skipped in training.skipped_rules)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from stepsight.model import notes
+from stepsight.model.notes import XPLANE
 from stepsight.storage.store import Entry, Store, StoreError, readable
-from stepsight.traces.files import XPLANE, base_name
+from stepsight.traces.files import bare_name, base_name
 from stepsight.traces.peeking import Peek, peek
 
 SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)")
@@ -154,4 +155,4 @@ def _name_from_file(group: list[_Candidate]) -> str:
     name = base_name(first.file.trace.path)
     if (len(group) > 1 or re.search(r"\.\d{10,}\.", name)) and 1e9 < (first.peek.began or 0) < 1e10:
         return datetime.fromtimestamp(first.peek.began or 0, UTC).strftime("%Y_%m_%d_%H_%M_%S")
-    return re.sub(r"\.xplane\.pb$|(\.pt)?(\.trace)?\.json(\.gz)?$", "", name) or name
+    return bare_name(name) or name

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import msgspec
 
 from stepsight.model import notes
+from stepsight.model.notes import XPLANE
 from stepsight.model.trace import Trace
 from stepsight.storage.store import Entry, Store
 from stepsight.traces import limits
 from stepsight.traces.limits import UnreadableError
 
-XPLANE = ".xplane.pb"
 GZIP_MAGIC = b"\x1f\x8b"
 PIECE = 2**16
 
@@ -23,9 +23,14 @@ def base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def bare_name(path: str) -> str:
+    """Without the endings that say what kind of trace it is."""
+    return re.sub(r"\.xplane\.pb$|(\.pt)?(\.trace)?\.json(\.gz)?$", "", base_name(path))
+
+
 def worker_of(path: str) -> str:
     """The host in a file's name: `worker0.xplane.pb`, or `worker0.1623143089861.pt.trace.json`."""
-    bare = re.sub(r"\.xplane\.pb$|(\.\d{10,})?(\.pt)?(\.trace)?\.json(\.gz)?$", "", base_name(path))
+    bare = bare_name(path) if path.endswith(XPLANE) else re.sub(r"\.\d{10,}$", "", bare_name(path))
     return bare.encode(errors="replace").decode() or "host"
 
 

@@ -3,53 +3,21 @@
 Spans (`X`) and instants are kept. Flows are skipped, since correlation ids say the same more completely.
 """
 
-import json
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from stepsight.model.trace import Indices, MemoryCurve, Role, Times, Trace, Track
-from stepsight.traces import columns, kineto_roles, limits
+from stepsight.traces import columns, kineto_json, kineto_roles, limits
 from stepsight.traces.columns import Names
+from stepsight.traces.kineto_json import Arguments, Event
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
-from stepsight.wire.json_items import separators
 
-# Decoded events take ten times their text, so only this much is decoded at once.
-CHUNK_BYTES = 2**20
-KEY = re.compile(rb'\s*"(\w+)"\s*:\s*')
 EPOCH_2001_US = 10**15
-# A whole escape, or else a backslash that begins none. Half a surrogate pair is none, since it could not be printed.
-ESCAPE = re.compile(
-    rb'(?i:(\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}))|(\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[\da-fA-F]{4})|\\'
-)
-
-
-class _Arguments(msgspec.Struct, gc=False):
-    correlation: Any = None
-    name: Any = None
-    change: Any = msgspec.field(default=None, name="Bytes")
-    total: Any = msgspec.field(default=None, name="Total Allocated")
-    device_type: Any = msgspec.field(default=None, name="Device Type")
-    device_id: Any = msgspec.field(default=None, name="Device Id")
-
-
-class _Event(msgspec.Struct, gc=False):
-    ph: str = ""
-    cat: str = ""
-    name: str = ""
-    pid: int | str = 0
-    tid: int | str = 0
-    ts: float = 0.0
-    dur: float = 0.0
-    args: _Arguments | None = None
-
-
-_DECODER = msgspec.json.Decoder(list[_Event], strict=False)
 
 
 @dataclass
@@ -64,7 +32,7 @@ class _Collected:
     allocations: dict[tuple[str, bool], "array[float]"] = field(default_factory=dict)
     """Times and sizes in turn, by device and by whether the sizes are totals or changes."""
 
-    def add(self, first: int, events: list[_Event]) -> None:
+    def add(self, first: int, events: list[Event]) -> None:
         kinds, threads, numbers, times = self.kinds, self.threads, self.numbers, self.times
         for place, event in enumerate(events, first):
             arguments = event.args
@@ -72,7 +40,7 @@ class _Collected:
                 if event.name == "thread_name" and arguments:
                     self.thread_names[str(event.pid), str(event.tid)] = str(arguments.name)
             elif event.name == "[memory]":
-                self._add_allocation(event.ts, arguments or _Arguments())
+                self._add_allocation(event.ts, arguments or Arguments())
             # These two cover the capture itself, and are not work.
             elif event.cat != "Trace" and event.pid not in ("Traces", ""):
                 correlation = arguments.correlation if arguments else None
@@ -86,7 +54,7 @@ class _Collected:
                 )
                 times.extend((event.ts, event.dur))
 
-    def _add_allocation(self, time: float, arguments: _Arguments) -> None:
+    def _add_allocation(self, time: float, arguments: Arguments) -> None:
         is_total = arguments.total is not None
         size = arguments.total if is_total else arguments.change
         if type(size) is int and abs(size) < 2**53:
@@ -95,78 +63,17 @@ class _Collected:
 
 
 def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], None]) -> Trace:
-    header, commas = _outline(data)
+    header, commas = kineto_json.outline(data)
     collected = _Collected()
-    first = 0
-    while first < len(commas) - 1:
-        last = min(int(np.searchsorted(commas, commas[first] + CHUNK_BYTES)), len(commas) - 1)
-        limits.check_count(int(commas[last] - commas[last - 1]), limits.MAX_EVENT_BYTES, "bytes in one event")
-        collected.add(first, _decode(data, int(commas[first]) + 1, int(commas[last])))
+    for first, events in kineto_json.chunks(data, commas):
+        collected.add(first, events)
         limits.check_count(len(collected.threads), limits.MAX_TRACKS, limits.TRACKS)
-        progress(last / len(commas))
-        first = last
+        progress((first + len(events)) / len(commas))
     if not collected.kinds:
         raise no_events()
     if not any(kineto_roles.is_pytorch(*kind) for kind in collected.kinds):
         raise UnreadableError("is a Chrome trace, but not one from PyTorch's profiler.")
     return _trace(data, commas, collected, header, file_host)
-
-
-def _outline(data: memoryview) -> tuple[dict[str, Any], Times]:
-    """The small top-level members, and the separators of the events."""
-    opening = re.match(rb"(?:\xef\xbb\xbf)?\s*([\[{])", bytes(data[:4096]))
-    if not opening:
-        raise UnreadableError("is not a PyTorch trace: it is not JSON.")
-    members = _separators(data, opening.start(1))
-    if opening[1] == b"[":
-        return {}, members
-    header, commas = {}, None
-    for key, start, end in _members(data, members):
-        if key == "traceEvents" and data[start] == ord("["):
-            commas = _separators(data, start)
-        elif key in ("distributedInfo", "baseTimeNanoseconds") and end - start <= limits.MAX_EVENT_BYTES:
-            header[key] = _lenient(bytes(data[start:end]), start)
-    if commas is None:
-        raise UnreadableError("is not a PyTorch trace: it has no traceEvents.")
-    return header, commas
-
-
-def _separators(data: memoryview, opening: int) -> Times:
-    most = limits.most_records(len(data))
-    found = separators(data, opening, most)
-    if found is None:
-        raise UnreadableError("is cut off: its JSON never closes.")
-    if len(found) > most:
-        raise limits.empty_records()
-    return found
-
-
-def _members(data: memoryview, commas: Times) -> Iterator[tuple[str, int, int]]:
-    for low, high in zip(commas[:1000].tolist(), commas[1:1001].tolist(), strict=False):
-        if key := KEY.match(data, low + 1, high):
-            yield key[1].decode(), key.end(), high
-
-
-def _decode(data: memoryview, start: int, end: int) -> list[_Event]:
-    text = b"".join((b"[", data[start:end], b"]"))
-    try:
-        return _DECODER.decode(text)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        pass
-    try:
-        return msgspec.convert(_lenient(text, start), list[_Event], strict=False)
-    except msgspec.ValidationError as error:
-        cause = str(error).partition(" - at ")[0]
-        raise UnreadableError(f"is damaged or not a PyTorch trace: an event after byte {start}: {cause}.") from None
-
-
-def _lenient(text: bytes, at: int) -> Any:
-    """Kineto copies names and paths unescaped, so real traces hold control characters and stray backslashes."""
-    mended = ESCAPE.sub(lambda match: match[0] if match.lastindex else b"/", text)
-    try:
-        return json.loads(re.sub(r",\s*\]$", "]", mended.decode(errors="replace")), strict=False)
-    except (ValueError, RecursionError) as error:
-        raise UnreadableError(f"is damaged: its JSON breaks near byte {at + getattr(error, 'pos', 0)}.") from None
 
 
 def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[str, Any], file_host: str) -> Trace:
@@ -202,14 +109,15 @@ def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[
         end=end,
         role=np.array([kineto_roles.role_of(*kind) for kind in collected.kinds], np.uint8)[kinds],
         parent=columns.parents(start, end, offsets),
-        details=lambda event: _details(data, int(commas[places[event]]) + 1, int(commas[places[event] + 1])),
+        details=lambda event: kineto_json.details(data, commas, int(places[event])),
         memory=[_curve(*key, values, origin_us) for key, values in collected.allocations.items()],
         source_bytes=len(data),
     )
     written = [name for _, name in collected.kinds]
     for marker in trace.with_role(Role.STEP).tolist():
         trace.step_numbers[marker] = int(written[kinds[marker]].rpartition("#")[2])
-    _link(trace, correlations)
+    correlated = np.flatnonzero(correlations > 0)
+    trace.link_from, trace.link_to = columns.launches(trace, correlated, correlations[correlated])
     kineto_roles.refine_roles(trace)
     return trace
 
@@ -251,20 +159,9 @@ def _tracks(collected: _Collected, kinds: Indices, threads: Indices) -> tuple[li
     return tracks, np.array(track_of_pair)[inverse]
 
 
-def _link(trace: Trace, correlations: Indices) -> None:
-    events = np.flatnonzero(correlations > 0)
-    trace.link_from, trace.link_to = columns.launches(trace, events, correlations[events])
-
-
 def _curve(device: str, is_total: bool, values: "array[float]", origin_us: float) -> MemoryCurve:
     stamps, sizes = np.frombuffer(values).reshape(-1, 2).T
     order = np.argsort(stamps, kind="stable")
     times = _picoseconds(np.nan_to_num(stamps[order] - origin_us).clip(0, MAX_DURATION_PS / 1e6))
     in_use = sizes[order] if is_total else np.cumsum(sizes[order])
     return MemoryCurve(device if is_total else f"{device}, since the capture began", times, in_use.astype(np.int64))
-
-
-def _details(data: memoryview, start: int, end: int) -> dict[str, str]:
-    event = _lenient(bytes(data[start:end]), start)
-    arguments = {"category": event.get("cat", "")} | (event.get("args") or {})
-    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}

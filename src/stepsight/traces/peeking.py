@@ -4,10 +4,11 @@ import re
 import zlib
 from dataclasses import dataclass
 
+from stepsight.model.notes import XPLANE
 from stepsight.storage.store import Entry, Store
 from stepsight.traces import xspace
 from stepsight.traces.columns import Names
-from stepsight.traces.files import GZIP_MAGIC, XPLANE, worker_of
+from stepsight.traces.files import GZIP_MAGIC, worker_of
 from stepsight.traces.limits import UnreadableError
 from stepsight.wire import xplane
 
