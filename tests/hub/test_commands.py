@@ -11,7 +11,7 @@ import pytest
 from board.launching import STEPSIGHT
 from hub.hubs import PASSWORD
 from hub.terminals import Terminal
-from runs.events import FILE, scalars
+from runs.events import FILE, scalars, write
 
 from stepsight.cli.hub import command
 from stepsight.hub.app import build_app
@@ -158,3 +158,19 @@ def test_the_manuals_configs_are_valid(tmp_path):
 
     assert config_in("hub.md").networks[0].security_groups[0].allow[0].ports == [9000]
     assert [config_in("hub-sign-in.md").oidc.admits([group]) for group in ("vision", "other")] == [True, False]
+
+
+def test_the_manual_sets_up_two_teams_and_shares_a_board(own_hub, tmp_path):
+    logs = tmp_path / "logs"
+    write(logs / "speech/train", scalars(range(3)))
+    hub = own_hub(f'mount_roots = ["{logs}/{{workspace}}"]')
+    admin = Terminal(tmp_path, STEPSIGHT_HUB_URL=hub.url, STEPSIGHT_HUB_TOKEN=hub.admin.token)
+    lead = Terminal(tmp_path, STEPSIGHT_HUB_URL=hub.url)
+    scripts = re.findall(r"```sh\n(.*?)```", (DOCS / "hub.md").read_text().replace("/data/logs", str(logs)), re.S)
+    for terminal, script in zip((admin, lead), scripts, strict=True):
+        said = [terminal(line.removeprefix("stepsight hub"), typed=PASSWORD) for line in script.splitlines()]
+    assert hub.stranger.get(said[-1].strip().removeprefix(hub.url) + "data/runs") == ["train"]
+    lead("login --user vision-lead", typed=PASSWORD)
+    assert [one["name"] for one in lead("instance list -w speech --json")] == ["asr"]
+    lead("dataset create theirs -w vision", logs / "speech", status=2)
+    assert "outside the admin's mount roots" in lead.stderr

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import random
 import signal
 import sys
 import threading
@@ -10,18 +9,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
-import httpx
+import psutil
 import pytest
 from board.launching import eventually
 from hub.hubs import PASSWORD, Caller, RunningHub, Space, boards_of
+from hub.load import CONFIG, SMALL, kill_under_load, leads
 from hub.postgres import DATABASE_PASSWORD
 
-CONFIG = """
-    free = { vcpus = 1, memory_gib = 2 }
-    pools = [{ name = "lab", vcpus = 2, memory_gib = 8, users = ["admin"] }]
-"""
-PAID, POOLED = {"type": "pay_as_you_go", "instance_type": "small"}, {"type": "quota", "pool": "lab"}
-HOLDERS = "SELECT count(*) FROM instances WHERE resource_type = :type AND status IN "
 WRITERS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted"
 
 
@@ -30,8 +24,10 @@ def altered(statement):
     return (sys.executable, "-c", f"import socket, time; {statement}; from stepsight.cli.main import main; main()")
 
 
-def leads(hub):
-    return hub.metrics()["leader"] == 1
+def signal_all(processes, number):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +62,7 @@ def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair
     assert other.admin.get("audit", action="create_user", target="admin")["total"] == 1
     assert not (other.data / "secret.key").exists()
     space = Space(other)
-    instance = space.run(auto_stop={"idle_seconds": 600})
+    instance = space.run(resources=SMALL, auto_stop={"idle_seconds": 600})
     for key in ("created_at", "started_at"):
         assert datetime.fromisoformat(instance[key]).timestamp() == pytest.approx(time.time(), abs=120)
     assert space.steps() == list(range(10))
@@ -110,12 +106,15 @@ def test_what_must_stay_single_or_must_remain_does_so_across_replicas(pair):
 
     admin = pair[0].admin
     assert race(*[(admin, "POST", "users", {"name": "one"})] * 8) == [201] + [409] * 7
-    assert race(*[(admin, "POST", space.instances, space.body(f"b{n}")) for n in range(12)]) == [201] + [409] * 11
+    assert (
+        race(*[(admin, "POST", space.instances, space.body(f"b{n}", resources=SMALL)) for n in range(12)])
+        == [201] + [409] * 11
+    )
     space.clear()
     for number in range(4):
         dataset, mounts = f"d{number}", [{"type": "dataset", "dataset": f"d{number}"}]
         admin.do("POST", f"{space.path}/datasets", {"name": dataset, "uri": str(space.folder)})
-        mounting = (admin, "POST", space.instances, space.body(mounts=mounts))
+        mounting = (admin, "POST", space.instances, space.body(mounts=mounts, resources=SMALL))
         assert race(mounting, (admin, "DELETE", f"{space.path}/datasets/{dataset}")) in ([201, 409], [204, 422])
         space.clear()
     users = [admin, pair[0].user()]
@@ -130,70 +129,16 @@ def test_what_must_stay_single_or_must_remain_does_so_across_replicas(pair):
 
 
 def test_the_leader_is_killed_under_load_and_nothing_is_exceeded_doubled_or_lost(pair):
-    leader, other = pair
-    space, done = Space(other), threading.Event()
-    paid = space.run("paid", resources=PAID)
-    # By name: whether it should be on, or None if the last request for it went unanswered.
-    wanted, known, answers = {}, {"paid": paid}, []
-
-    def keep_busy(number):
-        chance, resources = random.Random(number), POOLED if number % 2 else {"type": "free"}
-        while not done.wait(chance.choice((0.02, 0.1, 0.6))):
-            hub, name, turn_on = chance.choice(pair), f"b{number}-{chance.randrange(2)}", chance.random() < 0.6
-            before, wanted[name] = wanted.get(name), None
-            with contextlib.suppress(httpx.TransportError):
-                reply = hub.admin.send("POST", f"{space.instances}/{name}/{'start' if turn_on else 'stop'}")
-                if reply.status_code == 404:
-                    reply, turn_on = (
-                        hub.admin.send("POST", space.instances, space.body(name, resources=resources)),
-                        True,
-                    )
-                answers.append(reply.status_code)
-                if reply.is_success:
-                    known[name] = reply.json()
-                wanted[name] = turn_on if reply.is_success else before
-
-    def watch():
-        most = {"quota": 0, "free": 0, "boards": 0}
-        with other.database() as sql:
-            while not done.wait(0.02):
-                seen = {
-                    "quota": sql(HOLDERS + "('starting', 'running', 'stopping')", type="quota")[0][0],
-                    "free": sql(HOLDERS + "('starting', 'running')", type="free")[0][0],
-                    "boards": len(boards_of(random.choice(list(known.values())))),
-                }
-                most = {key: max(most[key], seen[key]) for key in most}
-        return most
-
-    with ThreadPoolExecutor(7) as pool:
-        workers, watching = [pool.submit(keep_busy, number) for number in range(6)], pool.submit(watch)
-        try:
-            eventually(lambda: len(answers) > 60, True)
-            leader.kill()
-            killed_at, answered = time.time(), len(answers)
-            eventually(lambda: leads(other), True)
-            taken_over_at = time.time()
-            assert len(answers) > answered + 10
-            eventually(lambda: other.admin.send("GET", f"{paid['url']}data/runs").status_code, 200, 60)
-        finally:
-            done.set()
-    assert [worker.result() for worker in workers] == [None] * 6
-    assert watching.result() == {"quota": 2, "free": 1, "boards": 1}
-    assert set(answers) == {200, 201, 409}
-    eventually(lambda: set(space.statuses().values()) <= {"running", "queued", "stopped"}, True, 60)
-    statuses = space.statuses()
-    for name, instance in known.items():
-        assert wanted.get(name) in (None, statuses[name] != "stopped"), name
-        assert len(boards_of(instance)) == (statuses[name] == "running"), name
-    with other.database() as sql:
+    killed_at = kill_under_load(*pair)
+    with pair[1].database() as sql:
         before, after = sql("SELECT since, until FROM usage WHERE instance = 'paid' ORDER BY since")
-    assert before[1] <= killed_at < taken_over_at - 5 < after[0]
+    assert before[1] <= killed_at < after[0] - 5
 
 
 def test_a_leader_paused_in_the_middle_of_a_write_holds_nobody_up_and_acts_no_more(pair):
     leader, other = pair
     space = Space(other)
-    instance = space.run()
+    instance = space.run(resources=SMALL)
     (old_board,) = boards_of(instance)
     with other.database() as sql:
         # Only the leader reads this table. Its next pass gets stuck there, and is let go once it cannot go on.
@@ -213,9 +158,16 @@ def test_a_leader_paused_in_the_middle_of_a_write_holds_nobody_up_and_acts_no_mo
     assert leader.admin.get(f"{instance['url']}data/runs") == ["train"]
 
 
-def test_a_crash_of_the_database_is_said_plainly_and_restarts_no_board(pair, postgres):
+def test_a_database_that_hangs_or_crashes_is_said_plainly_and_restarts_no_board(pair, postgres):
     space = Space(pair[1])
-    boards = boards_of(instance := space.run())
+    boards = boards_of(instance := space.run(resources=SMALL))
+    frozen = [server := psutil.Process(postgres.process.pid), *server.children()]
+    try:
+        signal_all(frozen, signal.SIGSTOP)
+        assert "cannot be used" in pair[0].stranger.refused(503, "GET", "/readyz")
+        assert pair[0].stranger.get("/livez") == {"status": "ok"}
+    finally:
+        signal_all(frozen, signal.SIGCONT)
     postgres.stop()
     try:
         for hub in pair:

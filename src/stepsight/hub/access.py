@@ -4,25 +4,22 @@ What a caller may not see is "not found", as if it did not exist; what they see 
 An admin counts as an owner of every workspace.
 """
 
-import hmac
 import re
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
-from urllib.parse import urlsplit
 
 from sqlalchemy import ColumnElement, bindparam, select, true
 from sqlalchemy.orm import Session
 from starlette.requests import Request
-from starlette.responses import Response
 
-from stepsight.hub import clock
-from stepsight.hub.errors import ForbiddenError, NotFoundError, NotSignedInError
+from stepsight.hub import callers, clock
+from stepsight.hub.errors import ForbiddenError, NotFoundError
 from stepsight.hub.state import Hub
 from stepsight.hub.tables import Dataset, Instance, Job, Member, Share, Token, User, Workspace
 from stepsight.hub.vault import digest
 
-SAFE_METHODS = ("GET", "HEAD")
+SAFE_METHODS = callers.SAFE_METHODS
 WORKING_ROLES = ("owner", "developer")
 
 
@@ -54,7 +51,6 @@ class Grant:
 
 
 # Built once: these run for every request that the proxy passes on.
-_CALLER = select(Token, User).join(User).where(Token.digest == bindparam("digest"), ~Token.revoked, ~User.disabled)
 _WORKSPACE = (
     select(Workspace, Member.role)
     .outerjoin(Member, (Member.workspace_id == Workspace.id) & (Member.user_id == bindparam("user")))
@@ -74,10 +70,15 @@ def authorise(hub: Hub, session: Session, request: Request, need: Need, grant: G
     """Fill in `grant`, or raise."""
     named = request.path_params
     if need is Need.NOTHING:
-        return _check_origin(hub, request)
+        return callers.check_origin(hub, request)
     if need is Need.SHARE:
         return _open_share(hub, session, named["link"], grant)
-    _identify(hub, session, request, need, grant)
+    grant.token, grant.user = callers.identify(hub, session, request)
+    if grant.token.kind == "session":
+        callers.check_origin(hub, request)
+        # A board's page knows nothing of the hub, and its POSTs are queries that change nothing.
+        if need is not Need.BOARD:
+            callers.check_csrf_token(hub, request, grant.token)
     if need is Need.ADMIN and not grant.user.admin:
         raise ForbiddenError("Only an admin may do this.")
     if need is Need.SELF:
@@ -121,70 +122,12 @@ def role_of(session: Session, user: User, workspace_id: str) -> str | None:
 def find_user(session: Session, name: str) -> User:
     if user := session.scalar(select(User).where(User.name == as_key(name))):
         return user
-    raise NotFoundError(f"There is no user {name[:130]!r}.")
+    raise NotFoundError(f"There is no user {name[:130]!r}. An admin creates accounts.")
 
 
 def as_key(text: str) -> str:
     """What a path holds may be anything, and not every database takes that."""
     return text if re.fullmatch(r"[!-~]{1,200}", text) else ""
-
-
-def is_secure(hub: Hub, request: Request) -> bool:
-    return request.scope["scheme"] == "https" or (hub.config.public_url or "").startswith("https:")
-
-
-def cookie_name(hub: Hub, request: Request) -> str:
-    """Browsers share cookies between ports, so each hub has its own name. The prefix keeps sibling domains out."""
-    return f"{'__Host-' * is_secure(hub, request)}stepsight-hub-{hub.vault.fingerprint[:6]}"
-
-
-def set_cookie(hub: Hub, request: Request, response: Response, value: str, seconds: int, suffix: str = "") -> None:
-    name, secure = cookie_name(hub, request) + suffix, is_secure(hub, request)
-    response.set_cookie(name, value, max_age=seconds, httponly=True, samesite="lax", secure=secure)
-
-
-def _is_vouched_for(hub: Hub, user: User) -> bool:
-    """The provider does not tell us when someone leaves, so its word lasts only so long."""
-    if not user.sso:
-        return True
-    oidc = hub.config.oidc
-    if oidc is None or (user.vouched_at or 0) + oidc.token_days * 86400 <= clock.now():
-        return False
-    return oidc.allowed_groups is None or user.groups is None or oidc.admits(user.groups)
-
-
-def _identify(hub: Hub, session: Session, request: Request, need: Need, grant: Grant) -> None:
-    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    by_cookie = scheme.lower() != "bearer"
-    secret = request.cookies.get(cookie_name(hub, request), "") if by_cookie else secret.strip()
-    if not secret:
-        raise NotSignedInError("Sign in, or send `Authorization: Bearer TOKEN`.")
-    token, user = session.execute(_CALLER, {"digest": digest(secret)}).first() or (None, None)
-    if not token or not user or (token.kind == "session") != by_cookie or (token.expires_at or 1e18) <= clock.now():
-        raise NotSignedInError(
-            "Your session has ended. Sign in again." if by_cookie else "The token is wrong, expired or revoked."
-        )
-    if not _is_vouched_for(hub, user):
-        raise NotSignedInError("Sign in to the hub's console with single sign-on. Your tokens then work again.")
-    grant.token, grant.user = token, user
-    if by_cookie and request.method not in SAFE_METHODS:
-        _check_origin(hub, request)
-        # A board's page knows nothing of the hub, and its POSTs are queries that change nothing.
-        offered = request.headers.get("x-csrf-token", "").encode()
-        if need is not Need.BOARD and not hmac.compare_digest(offered, hub.vault.csrf_token(token.id).encode()):
-            raise ForbiddenError("The X-CSRF-Token header is missing or wrong. Reload the page.")
-
-
-def _check_origin(hub: Hub, request: Request) -> None:
-    if request.method in SAFE_METHODS:
-        return
-    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    try:
-        is_own = origin in (None, hub.config.public_url) or urlsplit(origin).netloc == request.headers.get("host")
-    except ValueError:
-        is_own = False
-    if not (site == "same-origin" if site else is_own):
-        raise ForbiddenError("This request came from another site. If that is your own proxy, set public_url.")
 
 
 def _enter_workspace(session: Session, name: str, grant: Grant) -> None:
@@ -206,7 +149,7 @@ def _find_thing(session: Session, noun: str, key: str, grant: Grant) -> Any:
 def _open_share(hub: Hub, session: Session, link: str, grant: Grant) -> None:
     """A link lends its maker's authority, and so lasts no longer than that does."""
     share = session.scalar(select(Share).where(Share.digest == digest(link), Share.expires_at > clock.now()))
-    if share and share.instance.name is not None and _is_vouched_for(hub, share.owner):
+    if share and share.instance.name is not None and callers.is_vouched_for(hub, share.owner):
         maker = Grant()
         maker.user, maker.role = share.owner, role_of(session, share.owner, share.instance.workspace_id) or ""
         if may_manage(maker, share.instance):

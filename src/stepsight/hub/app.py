@@ -1,23 +1,19 @@
-"""Puts the API, the console and the proxy together, and turns refusals into replies."""
+"""Puts the API, the console and the proxy together."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import quote
 
 from fastapi import FastAPI
-from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepsight.hub import monitoring, pages, sso
+from stepsight.hub import monitoring, pages, refusals, sso
 from stepsight.hub.access import Need
 from stepsight.hub.api import datasets, instances, jobs, offer, reports, sessions, shares, tokens, users, workspaces
 from stepsight.hub.api.routing import PREFIX, guarded
-from stepsight.hub.errors import HubError, NotSignedInError, UnavailableError, explain_invalid
 from stepsight.hub.proxy import Proxy
 from stepsight.hub.state import Hub
 
@@ -55,8 +51,8 @@ def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastA
     app.state.hub, app.state.probes = hub, probes
     app.add_middleware(_ProtectiveHeaders)
     app.add_middleware(monitoring.RecordRequests)
-    for kind in (HubError, RequestValidationError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, _refuse)
+    for kind in refusals.KINDS:
+        app.add_exception_handler(kind, refusals.reply_to)
 
     def add(path: str, need: Need, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
         app.router.add_api_route(
@@ -93,38 +89,6 @@ def _description(app: FastAPI) -> dict[str, Any]:
     description = app.openapi()
     description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return description
-
-
-async def _refuse(request: Request, error: Exception) -> Response:
-    status, headers, message = 400, {}, "The request was cut off."
-    if isinstance(error, HubError):
-        status, headers, message = error.status, error.headers, str(error)
-    elif isinstance(error, HTTPException):
-        status, headers, message = error.status_code, dict(error.headers or {}), error.detail
-    elif isinstance(error, RequestValidationError):
-        status, message = 422, _explain(request, error)
-    message = message.encode(errors="backslashreplace").decode()
-    if request.scope["path"] in (sso.START, sso.CALLBACK):
-        return pages.sign_in_page(message, status)
-    if not request.scope["path"].startswith(("/w/", "/s/")):
-        return JSONResponse({"detail": message}, status, headers)
-    # A dashboard's page shows plain text. A person who has followed a link is better served by the console.
-    named = request.path_params
-    if "workspace" in named and not named.get("path") and "text/html" in request.headers.get("accept", ""):
-        if isinstance(error, NotSignedInError):
-            return RedirectResponse(f"/?next={quote(request.scope['path'], errors='replace')}", 303)
-        if isinstance(error, UnavailableError):
-            return RedirectResponse(f"/#/{named['workspace']}/instances/{named['instance']}", 303)
-    return PlainTextResponse(message, status, headers)
-
-
-def _explain(request: Request, error: RequestValidationError) -> str:
-    errors = error.errors()
-    if errors[0]["type"] == "json_invalid":
-        return f"The body is not valid JSON: {errors[0]['ctx']['error']}."
-    if tuple(errors[0]["loc"]) == ("body",) and "json" not in request.headers.get("content-type", ""):
-        return "Send a JSON body, with `Content-Type: application/json`."
-    return explain_invalid({**problem, "loc": problem["loc"][1:] or problem["loc"]} for problem in errors)
 
 
 class _ProtectiveHeaders:

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from stepsight.hub import accounts, audit, clock, roles
-from stepsight.hub.access import cookie_name, set_cookie
+from stepsight.hub.callers import cookie_name, set_cookie
 from stepsight.hub.config import Oidc
 from stepsight.hub.errors import ForbiddenError, HubError, NotFoundError
 from stepsight.hub.state import Hub

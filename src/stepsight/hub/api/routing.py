@@ -22,8 +22,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepsight.hub import audit
-from stepsight.hub.access import SAFE_METHODS, Grant, Need, as_key, authorise
+from stepsight.hub.access import Grant, Need, as_key, authorise
 from stepsight.hub.api.shapes import Problem
+from stepsight.hub.callers import SAFE_METHODS
 from stepsight.hub.errors import ForbiddenError
 from stepsight.hub.state import Hub
 

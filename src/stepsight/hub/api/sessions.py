@@ -3,15 +3,17 @@
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from stepsight.hub import accounts, sso
-from stepsight.hub.access import Need, as_key, set_cookie
+from stepsight.hub import accounts, passwords, sso
+from stepsight.hub.access import Need, as_key
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.users import Guessed, UserView, user_view
+from stepsight.hub.callers import set_cookie
 from stepsight.hub.errors import NotSignedInError
 from stepsight.hub.tables import User
 from stepsight.hub.words import Strict
 
 routes = RouteGroup("accounts")
+SESSION_S = 14 * 24 * 3600
 
 
 class SignIn(Strict):
@@ -45,14 +47,14 @@ def get_sign_in_ways(call: Call) -> SignInWays:
 def sign_in(call: Call, body: SignIn) -> SessionView:
     """Sign in with a password, for a browser: sets the session cookie."""
     name = as_key(body.name.strip().lower())
-    matched = accounts.check_password(call.hub.database, name, body.password, call.address)
+    matched = passwords.check_password(call.hub.database, name, body.password, call.address)
     call.begin_writing()
     user = call.session.scalar(select(User).where(User.name == name, ~User.disabled))
     if not matched or not user or user.password_hash != matched:
         raise NotSignedInError("The name or the password is wrong.")
     call.user, call.target = user, name
-    call.token, secret = accounts.issue_token(call.session, user, "session", "", accounts.SESSION_S)
-    set_cookie(call.hub, call.request, call.response, secret, accounts.SESSION_S)
+    call.token, secret = accounts.issue_token(call.session, user, "session", "", SESSION_S)
+    set_cookie(call.hub, call.request, call.response, secret, SESSION_S)
     return get_session(call)
 
 

@@ -7,7 +7,7 @@ from fastapi import Query
 from pydantic import BaseModel, Field, StrictBool
 from sqlalchemy import delete, func, select
 
-from stepsight.hub import accounts, clock, lifecycle, roles
+from stepsight.hub import accounts, clock, lifecycle, passwords, roles
 from stepsight.hub.access import Need
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Page, Search, containing, moment, paged
@@ -19,7 +19,7 @@ routes = RouteGroup("accounts")
 
 SSO = "The account goes to the first to bring its name through single sign-on, and has no password"
 Guessed = Annotated[str, Field(max_length=1024)]
-Password = Annotated[str, Field(min_length=accounts.SHORTEST_PASSWORD, max_length=1024)]
+Password = Annotated[str, Field(min_length=passwords.SHORTEST_PASSWORD, max_length=1024)]
 
 
 class NewUser(Strict):
@@ -55,7 +55,7 @@ def list_users(call: Call, query: Annotated[Search, Query()]) -> Page[UserView]:
 
 @routes.post("/users", Need.ADMIN, slow=True)
 def create_user(call: Call, body: NewUser) -> UserView:
-    password_hash = body.password and accounts.hash_password(body.password)
+    password_hash = body.password and passwords.hash_password(body.password)
     call.begin_writing()
     if call.session.scalar(select(User.id).where(User.name == body.name)):
         raise ConflictError(f"There is already a user {body.name!r}.")
@@ -93,9 +93,9 @@ def _new_password_hash(call: Call, password: str, current: str | None) -> str:
     if not is_reset and call.account.password_hash:
         if current is None:
             raise ForbiddenError("Give your current password to change it.")
-        if not accounts.check_password(call.hub.database, call.account.name, current, call.address):
+        if not passwords.check_password(call.hub.database, call.account.name, current, call.address):
             raise ForbiddenError("The current password is wrong.")
-    return accounts.hash_password(password)
+    return passwords.hash_password(password)
 
 
 def _set_password(user: User, password_hash: str | None) -> None:
