@@ -1,6 +1,7 @@
 """Two replicas on real PostgreSQL. One is killed, paused or set to another time; or the database goes away."""
 
 import contextlib
+import http.client
 import itertools
 import signal
 import sys
@@ -77,6 +78,15 @@ def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair
     guesses = [hub.stranger.send("POST", "session", {"name": user.name, "password": "x"}) for hub in pair * 3]
     assert [reply.status_code for reply in guesses] == [401] * 5 + [429]
 
+    news = other.admin.get(path := f"{instance['url']}_api/news")
+    with contextlib.closing(http.client.HTTPConnection(other.url.removeprefix("http://"), timeout=60)) as page:
+        path += f"?epoch={news['epoch']}&version={news['version']}&wait=30"
+        page.request("GET", path, headers={"Authorization": f"Bearer {other.admin.token}"})
+        space.runs()
+        other.stop()
+        assert page.getresponse().status in (200, 503)
+    assert leader.admin.get(f"{instance['url']}data/runs") == ["train"]
+    other.start()
     leader.stop()
     with other.database() as sql:
         assert sql("SELECT 1 FROM facts WHERE until IS NOT NULL AND value LIKE :own", own=f"%{leader.data}#%") == []

@@ -19,7 +19,6 @@ from stepsight.hub.state import Hub
 from stepsight.hub.tables import Dataset, Instance, Job, Member, Share, Token, User, Workspace
 from stepsight.hub.vault import digest
 
-SAFE_METHODS = callers.SAFE_METHODS
 WORKING_ROLES = ("owner", "developer")
 
 

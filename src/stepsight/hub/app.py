@@ -48,7 +48,7 @@ def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastA
         # A share link's path is a secret, and a trace would carry it away.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.hub, app.state.probes = hub, probes
+    app.state.hub, app.state.probes, app.state.proxy = hub, probes, proxy
     app.add_middleware(_ProtectiveHeaders)
     app.add_middleware(monitoring.RecordRequests)
     for kind in refusals.KINDS:

@@ -52,9 +52,9 @@ def serve(
     The data is kept in the data folder, unless STEPSIGHT_HUB_DATABASE_URL names a PostgreSQL database.
     """
     _require_extra()
-    from stepsight.hub import server
+    from stepsight.hub import flags, server
 
-    server.serve(server.Flags(data_dir, host, port, config, mount_root, allow_endpoint, log_format, metrics_port))
+    server.serve(flags.Flags(data_dir, host, port, config, mount_root, allow_endpoint, log_format, metrics_port))
 
 
 @click.command()

@@ -1,0 +1,65 @@
+"""The hub's sockets, and the HTTP server on them."""
+
+import asyncio
+import contextlib
+import resource
+import socket
+from collections.abc import Callable
+
+import uvicorn
+from fastapi import FastAPI
+
+from stepsight.hub.config import Config
+from stepsight.model.errors import StepsightError
+
+MOST_OPEN_FILES = 65_536
+BOARDS_ANSWER_WITHIN_S, REQUESTS_END_WITHIN_S = 2, 5
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, config: Config, step_down: Callable[[], None]) -> None:
+        settings = uvicorn.Config(
+            app,
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            ws="none",
+            proxy_headers=bool(config.trusted_proxies),
+            forwarded_allow_ips=[str(network) for network in config.trusted_proxies],
+            server_header=False,
+            timeout_keep_alive=65,
+            timeout_graceful_shutdown=REQUESTS_END_WITHIN_S,
+        )
+        super().__init__(settings)
+        self._proxy, self._step_down = app.state.proxy, step_down
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._step_down()
+        hanging_up = asyncio.create_task(self._hang_up_on_boards())
+        await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _hang_up_on_boards(self) -> None:
+        """Open pages wait for news from boards that outlive this replica. Told 503, they ask another."""
+        await asyncio.sleep(BOARDS_ANSWER_WITHIN_S)
+        await self._proxy.close()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM))
+        listener = socket.create_server(address, family=family, backlog=1024)
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise StepsightError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+    # Connections inherit it. Without it, a small reply waits 40 ms for the acknowledgement of its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def allow_more_open_files() -> None:
+    """Each board takes a few and each open page two, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        wanted = MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
