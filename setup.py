@@ -17,7 +17,7 @@ WEB = Path("web")
 STATIC = Path("src/stepsight/board/static")
 # A source distribution carries the bundle, so installing from one needs no Node.
 NEEDS_BUNDLING = not (Path("PKG-INFO").exists() and STATIC.exists())
-OLDEST_NODE = 18
+OLDEST_NODE = 20
 # A cursor stays in registers only if every call on it is inlined, and compilers think the bounds checks too long.
 ALWAYS_INLINE = ("CYTHON_INLINE", "inline __attribute__((always_inline))")
 

@@ -64,8 +64,8 @@ def against_xprof(folder: Path) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         peer_seconds, peer_memory, _ = measure("-c", XPROF_OVERVIEW, shutil.copy(trace, scratch))
     print(f"XProf: {peer_seconds:.2f} s, {peer_memory:.0f} MB")
-    print(f"  {peer_seconds / seconds:.1f}x as fast (target 10), in 1/{peer_memory / memory:.1f} the memory (1/4)")
-    return peer_seconds / seconds >= 10 and peer_memory / memory >= 4
+    print(f"  {peer_seconds / seconds:.1f}x as fast (target 20), in 1/{peer_memory / memory:.1f} the memory (1/4)")
+    return peer_seconds / seconds >= 20 and peer_memory / memory >= 4
 
 
 def torch_memory(folder: Path) -> bool:

@@ -165,9 +165,11 @@ def test_a_whole_dataset_shuffle_hides_its_map_but_the_fill_is_reported(tmp_path
     assert fill.max_saving_ms >= 2 * 512 / 32
 
 
-def test_a_fill_from_a_cache_is_paid_once(tmp_path):
-    report, _, _ = capture(tmp_path, rows().map(sleeping(0.002)).cache().shuffle(256).batch(16))
-    assert "buffer-fill" in rules(report, "info")
+@pytest.mark.parametrize(("calls", "advice"), [(None, ") parallel."), (2, "a smaller shuffle buffer")])
+def test_a_fill_from_a_cache_is_paid_once(tmp_path, calls, advice):
+    report, _, _ = capture(tmp_path, rows().map(sleeping(0.003), calls).cache().shuffle(256).batch(16))
+    (fill,) = (finding for finding in report.findings if finding.rule == "buffer-fill")
+    assert (fill.severity, advice in fill.advice) == ("info", True)
 
 
 def test_steps_that_live_off_a_prefetch_buffer_are_not_called_healthy(tmp_path):
@@ -272,6 +274,7 @@ def test_keras_fit(tmp_path, batches, options, step_ms):
     assert 0.7 * step_ms < profile.step_ms < 2 * step_ms
 
 
+@pytest.mark.filterwarnings("ignore:`shuffle=True` was passed")
 def test_the_manuals_code(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
