@@ -15,8 +15,8 @@ from starlette.responses import RedirectResponse, Response, StreamingResponse
 from yarl import URL
 
 from stepsight.hub import pages
-from stepsight.hub.access import SAFE_METHODS
 from stepsight.hub.api.routing import admit
+from stepsight.hub.callers import SAFE_METHODS
 from stepsight.hub.errors import BadUpstreamError, UnavailableError
 from stepsight.hub.tables import Instance
 

@@ -12,6 +12,10 @@ from stepsight.hub.config import SecurityGroup
 from stepsight.hub.errors import HubError, listed
 from stepsight.hub.words import USUAL_PORTS
 
+LONGEST_PATH = 4095
+# Where a node, or a pod, puts a volume.
+LONGEST_MOUNT_POINT = 400
+
 
 def relative_path(path: str, what: str = "The path") -> str:
     if path.startswith("/") or re.match(r"\w+://", path):
@@ -53,6 +57,7 @@ class Folder:
             raise HubError(f"{self.root} lies outside the admin's mount roots: {listed(self.mount_roots)}.")
         if real == self.data_dir or real.is_relative_to(self.data_dir / "run"):
             raise HubError(f"{self.root} is the hub's own data folder.")
+        _check_length(str(real), self.path)
         if not _real(f"{real}/{self.path}").is_relative_to(real):
             raise HubError(f"The path {self.path!r} leads out of {self.root} by a symbolic link.")
         try:
@@ -103,9 +108,15 @@ class Claim:
 
     def check(self) -> None:
         """Only a pod can look into a volume."""
+        _check_length(" " * LONGEST_MOUNT_POINT, self.sub_path, self.path)
 
 
 Source = Folder | Bucket | Claim
+
+
+def _check_length(*parts: str) -> None:
+    if len(os.fsencode(joined(*parts))) > LONGEST_PATH:
+        raise HubError(f"The folder and the path together are too long: the system takes {LONGEST_PATH:,} bytes.")
 
 
 def _real(path: str) -> Path:
