@@ -6,6 +6,7 @@ from made_traces import event, kineto, span, stepsight_command, torch_steps, wri
 
 import stepsight
 from stepsight.traces import limits
+from stepsight.traces.kineto import read_kineto
 
 GOOD = kineto(torch_steps([10, 10, 10]))
 XPLANE = xspace({"/host:CPU": {"python": [event("train", 10 * step, 9, step_num=step) for step in range(50)]}})
@@ -59,8 +60,27 @@ def test_names_that_kineto_left_unescaped_are_read(tmp_path):
     assert stepsight.diagnose(write(tmp_path / "trace.json", data)).profiles[0].ops[0].name.startswith("aten::mm C:")
 
 
+def test_arguments_that_are_not_an_object_give_no_details():
+    trace = read_kineto(memoryview(GOOD.replace(b'"args": {}', b'"args": "null"')), "vm", lambda _done: None)
+    assert trace.details(0) == {"category": "user_annotation"}
+
+
+def test_half_a_surrogate_pair_is_read_as_text(tmp_path):
+    data = GOOD.replace(b"aten::mm", rb"aten::mm \ud83d\ude00 \ud800").replace(b'"tid": 1', rb'"tid": "\udc00"')
+    assert stepsight.diagnose(write(tmp_path / "trace.json", data)).profiles[0].ops[0].name == "aten::mm 😀 /ud800"
+
+
 @pytest.mark.parametrize(
-    "notes", [b"{", b'{"format": 99}', b'{"format": 1, "stages": [{"kind": "Map", "inputs": [0]}]}']
+    "notes",
+    [
+        b"{",
+        b'{"format": 99}',
+        b'{"format": 1, "stages": [{"kind": "Map", "inputs": [0]}]}',
+        b'{"format": 1, "stages": [{"kind": "Map", "parallelism": %d}]}' % 10**400,
+        b'{"format": 1, "steps": -1}',
+        b'{"format": 1, "warmup_fetch_ms": [1e308, 0]}',
+    ],
+    ids=range(6),
 )
 def test_bad_notes_cost_only_the_notes(tmp_path, notes):
     write(tmp_path / "trace.json", GOOD)

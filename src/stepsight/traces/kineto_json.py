@@ -77,7 +77,7 @@ def chunks(data: memoryview, commas: Times) -> Iterator[tuple[int, list[Event]]]
 def details(data: memoryview, commas: Times, place: int) -> dict[str, str]:
     start, end = int(commas[place]) + 1, int(commas[place + 1])
     event = _lenient(bytes(data[start:end]), start)
-    arguments = {"category": event.get("cat", "")} | (event.get("args") or {})
+    arguments = {"category": event.get("cat", "")} | (given if isinstance(given := event.get("args"), dict) else {})
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}
 
 
