@@ -2,17 +2,25 @@
 
     python benchmarks/dashboard_memory.py [--seconds 90]
 
+Twenty tabs would take the cores and leave the board idle. So Chromium opens each view once, and then twenty threads
+repeat its requests as the page does: whenever the board has news, with the page's pause in between.
+
 Exits with 1 if the board's memory does not follow its data: up as runs grow, and down again as they are deleted.
 """
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 from dashboard_logs import FILE, START, TAGS, record, scalar_event
@@ -27,7 +35,7 @@ VIEWS = (
     *("scalars", "scalars&smoothing=0.9&x=relative", "scalars&group=hparam:width", "scalars&x=wall"),
     *("hparams", "health", "histograms", "distributions", "images", "text"),
 )
-# Arrays grow by a quarter at a time. The rest is for requests in flight.
+# Arrays grow by up to a quarter at a time. The rest is for requests in flight.
 GROWTH, SPARE_MB = 1.25, 40
 PICTURE = b"<svg xmlns='http://www.w3.org/2000/svg' width='9' height='9'>" + b" " * 5000 + b"</svg>"
 
@@ -59,16 +67,42 @@ def append(run: Path, content: bytes) -> None:
         file.write(content)
 
 
-def replay(folder: Path, seconds: float, new_page: Callable) -> Iterator[bool]:
+def requests_of_views(server: Server) -> list[list[tuple[str, str | None]]]:
+    """The paths and bodies that each view asks for, apart from the news."""
+    with chromium_page() as new_page:
+        tab, asked, views = new_page(), {}, []
+        tab.on("request", lambda request: asked.setdefault((request.url, request.post_data)))
+        for view in VIEWS:
+            tab.goto("about:blank")
+            asked.clear()
+            with tab.expect_response("**/_api/health*"):
+                tab.goto(f"http://127.0.0.1:{server.port}/#{view}")
+            tab.locator("main").locator("canvas, img, table, h2, .markdown").first.wait_for()
+            tab.wait_for_timeout(500)
+            paths = [(url.partition(urlsplit(url).netloc)[2], body) for url, body in asked if "/_api/" in url]
+            views.append([(path, body) for path, body in paths if not path.startswith("/_api/news")])
+    return views
+
+
+def keep_page_open(server: Server, requests: list[tuple[str, str | None]], closed: threading.Event) -> int:
+    """Returns how many requests were answered."""
+    news, answered = {"epoch": "", "version": 0}, 0
+    while not closed.wait(0.15):
+        news = json.loads(server.ask(f"/_api/news?epoch={news['epoch']}&version={news['version']}&wait=1"))
+        answered += sum(server.ask(*request) is not None for request in requests)
+    return answered
+
+
+def replay(folder: Path, seconds: float) -> Iterator[bool]:
     hour, runs = list(flushes()), [folder / f"run{number}" for number in range(RUNS)]
     for number, run in enumerate(runs):
         summary = Summary.FromString(hparams_pb({"width": number % 4}).SerializeToString())
         append(run, record(Event(wall_time=START, summary=summary).SerializeToString()) + hour[0])
-    with Server(STEPSIGHT, folder) as server:
+    with Server(STEPSIGHT, folder) as server, ThreadPoolExecutor(PAGES) as pool, ExitStack() as at_end:
         wait_for(lambda: server.status().get("ready", False))
-        tabs = [new_page() for _ in range(PAGES)]
-        for tab, view in zip(tabs, islice(cycle(VIEWS), PAGES), strict=True):
-            tab.goto(f"http://127.0.0.1:{server.port}/#{view}")
+        closed, views = threading.Event(), islice(cycle(requests_of_views(server)), PAGES)
+        at_end.callback(closed.set)
+        pages = [pool.submit(keep_page_open, server, requests, closed) for requests in views]
         time.sleep(5)
         start_mb = server.memory_mb("VmRSS")
 
@@ -87,14 +121,13 @@ def replay(folder: Path, seconds: float, new_page: Callable) -> Iterator[bool]:
             if number % (FLUSHES // 12) == 0:
                 excess.append(unexplained_mb(f"after {number // 12} minutes"))
         assert len(server.points(runs[0].name)) > 0.9 * FLUSHES * STEPS_PER_FLUSH
-        live = sum(tab.locator(".status").get_attribute("data-status") == "Live" for tab in tabs)
-        text = f"an hour in {time.monotonic() - began:.0f} s, {live} pages live: peak {server.memory_mb():.0f} MB"
+        closed.set()
+        answered = sum(page.result() for page in pages)
+        text = f"an hour in {time.monotonic() - began:.0f} s, {answered:,} requests: peak {server.memory_mb():.0f} MB"
         text += f", at most {max(excess):.0f} MB beyond its start and {GROWTH} times its points"
-        yield report(text, live == PAGES and max(excess) <= SPARE_MB)
+        yield report(text, max(excess) <= SPARE_MB)
 
         # Without the pages, no later request can flush out what they left behind.
-        for tab in tabs:
-            tab.close()
         for run in folder.iterdir():
             shutil.rmtree(run)
         wait_for(lambda: server.status()["runs"] == 0)
@@ -107,8 +140,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=90, help="how long the hour is to take")
     seconds = parser.parse_args().seconds
-    with tempfile.TemporaryDirectory() as folder, chromium_page() as new_page:
-        met = list(replay(Path(folder), seconds, new_page))
+    with tempfile.TemporaryDirectory() as folder:
+        met = list(replay(Path(folder), seconds))
     sys.exit(0 if all(met) else 1)
 
 

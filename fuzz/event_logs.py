@@ -181,7 +181,7 @@ def scalar_seeds():
     yield message(*plain(range(4)), (NEW_FILE, 0), *plain(range(1, 4), 60))
     yield message(*raw, *typed, event(3, {1: "a", 8: {1: 1, 5: 2.0}}, {7: "old", 2: 1.0}))
     yield message(*plain([0]), (CUT, 9), (LOOK, 0), *plain([1]), (RAW, bytes(40)), (LOOK, 0), *plain([2]), (CUT, 60))
-    yield message(*(event(step, {1: "a", 2: 1.0}) for step in range(290)))
+    yield message(*(event(step, {1: "a", 2: 1.0}) for step in range(140)))
     yield message(*(event(1, {1: f"tag{number}", 2: 1.0}) for number in range(40)))
 
 

@@ -2,17 +2,19 @@
 
 import contextlib
 import struct
+import zlib
 from unittest.mock import patch
 
-from event_logs import EVENT, LOOK, NEW_FILE, Folder, actions_of, changed, scalar_seeds, value_seeds
+from event_logs import EVENT, LOOK, NEW_FILE, Folder, actions_of, changed, record, scalar_seeds, value_seeds
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from stepsight.runs import window
 from stepsight.runs.catalog import Catalog
 from stepsight.runs.folder import LogFolder
-from stepsight.runs.tracks import SCALARS, Key
+from stepsight.runs.tracks import SCALARS
 from stepsight.storage.store import Mount
+from stepsight.wire import events
 
 mutate = changed
 
@@ -24,11 +26,30 @@ def seeds():
 
 def check(data):
     actions = actions_of(data)
+    _check_scanner([value for action, value in actions if action == EVENT and isinstance(value, bytes)], len(data))
+    # The reader takes ten times as long, so it gets a share of the inputs.
+    if zlib.crc32(data) % 10 == 0:
+        _check_reader(actions, chunk=16 + len(data) % 200)
+
+
+def _check_scanner(payloads, size):
+    """With the right guess at the file's size or a wrong one, it takes in every record."""
+    content, scanner = b"".join(map(record, payloads)) * (1 + size % 3), events.EventScanner()
+    at, guess = 0, len(content) * (size % 7) // 3
+    while at < len(content):
+        used, stop = scanner.scan(memoryview(content)[at:], at, guess)
+        assert used and stop != events.DAMAGED
+        at += used
+    scalars = [(scanner.names(number)[0], rows) for number, rows, _, _ in scanner.drain() if len(rows) == 3]
+    _check_against_protobuf(set(payloads), {(tag, *point) for tag, rows in scalars for point in rows.T.tolist()})
+
+
+def _check_reader(actions, chunk):
     folder = Folder()
     live, at_once = Catalog([""]), Catalog([""])
     following = LogFolder(Mount("", folder), live)
     # Small pieces put their edges inside records.
-    with patch.object(window, "DISK_CHUNK", 16 + len(data) % 200):
+    with patch.object(window, "DISK_CHUNK", chunk):
         for action, value in actions:
             following.refresh() if action == LOOK else folder.apply(action, value)
         following.refresh()
@@ -41,7 +62,6 @@ def check(data):
         assert sum(rows.shape[1] for rows in (current, *superseded)) == written
     if all(action in (EVENT, LOOK, NEW_FILE) for action, _ in actions):
         assert _scalars(followed) == _scalars(run)
-        _check_against_protobuf([value for action, value in actions if action == EVENT], _scalars(run))
 
 
 def _scalars(run):
@@ -52,11 +72,11 @@ def _scalars(run):
 
 def _check_against_protobuf(payloads, points):
     """Each plain value is there, bit for bit, if its event is just as protobuf itself would write it."""
-    for payload in (payload for payload in payloads if isinstance(payload, bytes)):
+    for payload in payloads:
         with contextlib.suppress(DecodeError):
             event = Event.FromString(payload)
             event.DiscardUnknownFields()
             values = event.summary.value if event.SerializeToString() == payload else []
             for value in (value for value in values if value.HasField("simple_value") and value.tag):
                 bits = struct.unpack("<2q", struct.pack("<2d", event.wall_time, value.simple_value))
-                assert (Key(SCALARS, value.tag), event.step, *bits) in points
+                assert (value.tag.encode(), event.step, *bits) in points

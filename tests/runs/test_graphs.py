@@ -26,3 +26,22 @@ def test_keras_2_names_inputs_in_plain_lists():
 def test_anything_else_is_refused_by_name(description):
     with pytest.raises(UnreadableValueError, match="Keras model"):
         keras_nodes(description)
+
+
+def test_half_a_surrogate_pair_spoils_only_its_name():
+    assert [node.name for node in keras_nodes(json.dumps(layer("a\ud800")).encode())] == ["a?"]
+
+
+def test_outputs_that_repeat_do_not_multiply_with_depth():
+    model = layer("m")
+    for _ in range(40):
+        config = {"name": "m", "layers": [model], "input_layers": [], "output_layers": [["m", 0, 0]] * 9}
+        model = {"class_name": "Functional", "config": config}
+    stack = {"class_name": "Sequential", "config": {"name": "net", "layers": [model, layer("last")]}}
+    assert keras_nodes(json.dumps(stack).encode())[-1].inputs == ["net" + "/m" * 41]
+
+
+def test_a_scope_with_an_endless_name_is_refused():
+    model = {"class_name": "Sequential", "config": {"name": "n" * 1000, "layers": [layer("x")]}}
+    with pytest.raises(UnreadableValueError, match="more than 1,000 characters"):
+        keras_nodes(json.dumps(model).encode())

@@ -8,6 +8,7 @@ import threading
 from types import FrameType
 from urllib.parse import quote
 
+from stepsight.board.heap import trim_after_changes
 from stepsight.board.listening import Listener, listen
 from stepsight.board.settings import Settings
 from stepsight.board.state import Board
@@ -19,6 +20,7 @@ def serve(settings: Settings, *, print_token: bool = False) -> None:
     board = Board(settings)
     listener = listen(settings)
     board.catalog.listeners.append(_NoticePrinter(board.catalog))
+    trim_after_changes(board.catalog)
     # The compiled reader needs the GIL only briefly, but often. By default each time costs it 5 ms of waiting.
     sys.setswitchinterval(0.0005)
     # Files load on other threads while this one imports the web stack.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.model.series import Series
-from stepsight.runs.downsampling import View, in_view, origin, visible
+from stepsight.runs.downsampling import View, in_view, origin, since, visible
 from stepsight.wire.envelope import smooth_at
 
 Floats = NDArray[np.float64]
@@ -59,7 +59,7 @@ def along(series: Series, view: View, metric: Series | None) -> Curve:
     elif view.axis == "step":
         xs = steps.astype(np.float64)
     else:
-        xs = wall_times - origin(series) if view.axis == "relative" else wall_times
+        xs = since(wall_times, origin(series)) if view.axis == "relative" else wall_times
     smoothed = smooth_at(values, np.arange(len(values), dtype=np.int64), view.smoothing) if view.smoothing else values
     columns = (xs, steps, wall_times, values, smoothed)
     if (finite := np.isfinite(xs)).all() and (xs[1:] >= xs[:-1]).all():

@@ -37,16 +37,21 @@ def origin(series: Series) -> float:
     return min(filter(math.isfinite, starts), default=0.0)
 
 
+def since(wall_times: NDArray[np.float64], origin_s: float) -> NDArray[np.float64]:
+    with np.errstate(all="ignore"):
+        return wall_times - origin_s
+
+
 def downsample(series: Series, view: View, origin_s: float) -> Line:
     steps, wall_times, values = series.steps, series.wall_times, series.values
     if view.axis == "step":
         xs = steps.astype(np.float64)
     else:
-        if not ((wall_times[1:] >= wall_times[:-1]).all() and np.isfinite(wall_times[[0, -1][: len(series)]]).all()):
-            order = np.argsort(wall_times, kind="stable")
-            order = order[np.isfinite(wall_times[order])]
-            steps, wall_times, values = steps[order], wall_times[order], values[order]
-        xs = wall_times - origin_s if view.axis == "relative" else wall_times
+        xs = since(wall_times, origin_s) if view.axis == "relative" else wall_times
+        if not ((xs[1:] >= xs[:-1]).all() and np.isfinite(xs[[0, -1][: len(xs)]]).all()):
+            order = np.argsort(xs, kind="stable")
+            order = order[np.isfinite(xs[order])]
+            xs, steps, wall_times, values = xs[order], steps[order], wall_times[order], values[order]
 
     chosen, exact = visible(xs, [values], view)
     raw = values[chosen]

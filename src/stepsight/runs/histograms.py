@@ -1,5 +1,6 @@
 """Views of histograms whose buckets differ from step to step. A bucket's values are taken to be spread evenly."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ Floats = NDArray[np.float64]
 BASIS_POINTS = (0, 668, 1587, 3085, 5000, 6915, 8413, 9332, 10000)
 # Each is held against every edge.
 BUCKETS_AT_ONCE = 4096
+LARGEST = sys.float_info.max
 
 
 def quantiles(buckets: Floats) -> Floats:
@@ -34,10 +36,11 @@ def on_one_grid(histograms: Sequence[Floats], bins: int) -> tuple[Floats, list[F
     low = min((buckets[:, 0].min() for buckets in histograms if len(buckets)), default=0.0)
     high = max((buckets[:, 1].max() for buckets in histograms if len(buckets)), default=0.0)
     if high <= low:
-        margin = abs(low) / 10 or 1.0
-        low, high = low - margin, low + margin
+        margin = abs(float(low)) / 10 or 1.0
+        low, high = max(float(low) - margin, -LARGEST), min(float(low) + margin, LARGEST)
     edges = 2 * np.linspace(low / 2, high / 2, bins + 1)
-    return edges, [_spread(buckets, edges) for buckets in histograms]
+    with np.errstate(all="ignore"):
+        return edges, [np.nan_to_num(_spread(buckets, edges)) for buckets in histograms]
 
 
 def _spread(buckets: Floats, edges: Floats) -> Floats:
@@ -45,8 +48,7 @@ def _spread(buckets: Floats, edges: Floats) -> Floats:
         starts = range(0, len(buckets), BUCKETS_AT_ONCE)
         return np.asarray(sum(_spread(buckets[start : start + BUCKETS_AT_ONCE], edges) for start in starts))
     lefts, rights, counts = buckets.T
-    with np.errstate(all="ignore"):
-        below = (edges[:, None] - lefts) / (rights - lefts)
+    below = (edges[:, None] - lefts) / (rights - lefts)
     # A bucket without width lies wholly on one side of an edge.
     below = np.where(rights > lefts, np.nan_to_num(below).clip(0, 1), edges[:, None] > lefts)
     below[0], below[-1] = 0, 1

@@ -11,7 +11,9 @@ from stepsight.runs.messages import UnreadableValueError
 def keras_nodes(description: bytes) -> list[Node]:
     nodes: list[Node] = []
     try:
-        _add(json.loads(description), "", [], nodes)
+        # JSON can spell half of a surrogate pair, which no reply could carry.
+        model = json.dumps(json.loads(description), ensure_ascii=False).encode(errors="replace")
+        _add(json.loads(model), "", [], nodes)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise UnreadableValueError("The logged Keras model is not a description that Stepsight knows.") from None
     return nodes

@@ -97,7 +97,8 @@ def numbers(tensor: Any) -> NDArray[np.float64]:
         flat = np.frombuffer(tensor.content, layout) if tensor.content else np.array(getattr(tensor, field), float)
         if not tensor.content:
             flat = np.append(flat, np.full(_implied(len(flat), math.prod(shape)), flat[-1] if len(flat) else 0))
-        return flat.astype(np.float64).reshape(shape)
+        with np.errstate(invalid="ignore"):  # A signalling NaN is a NaN like any other.
+            return flat.astype(np.float64).reshape(shape)
     except ValueError:
         raise UnreadableValueError(f"A tensor's content does not fit its shape {tuple(shape)}.") from None
 

@@ -6,6 +6,7 @@ order they were written. *Rows* hold points column by column: one row for the st
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ GRAPH_PLUGINS = (
     "graph_run_metadata",
     "graph_run_metadata_graph",
 )
+# A full track grows by one such part. If all grew alike, all would be copied at once and take twice the memory.
+_SPARE_SHARES = cycle(range(4, 11))
 
 
 class Key(NamedTuple):
@@ -61,7 +64,7 @@ class Track(NamedTuple):
     def extended(self, more: "Track") -> "Track":
         size, buffer = self.size + more.size, self.buffer
         if size > buffer.shape[1]:
-            buffer = np.empty((len(buffer), size + size // 4), np.int64)
+            buffer = np.empty((len(buffer), size + size // next(_SPARE_SHARES)), np.int64)
             buffer[:, : self.size] = self.rows
         buffer[:, self.size : size] = more.rows
         ascending = self.ascending and more.ascending and int(more.buffer[STEP, 0]) >= self.top_step

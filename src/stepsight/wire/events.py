@@ -226,7 +226,6 @@ class EventScanner:
 
     def drain(self):
         """Hand over the new points: (track number, a row per word, whether steps never fall, the highest step)."""
-        index: Size
         self._projected_bytes = 0
         return [
             (index, take_rows(self._tracks + index), self._tracks[index].ascending, self._tracks[index].top_step)

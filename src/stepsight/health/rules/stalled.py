@@ -16,7 +16,9 @@ def patience_s(runs: list[Logged]) -> float | None:
     longest = max((series for logged in runs for series in logged.scalars.values()), key=len, default=None)
     if longest is None or len(longest) < FEWEST_POINTS:
         return None
-    return max(SHORTEST_SILENCE_S, LONGEST_PAUSES * float(np.diff(longest.wall_times).max()))
+    with np.errstate(all="ignore"):
+        pauses = np.diff(longest.wall_times)
+    return max(SHORTEST_SILENCE_S, LONGEST_PAUSES * float(pauses[np.isfinite(pauses)].max(initial=0)))
 
 
 def check(run: str, quiet_s: float, patience: float | None) -> list[Finding]:

@@ -1,0 +1,38 @@
+"""Gives freed memory back to the system, which glibc does not do by itself.
+
+A growing series moves to ever larger arrays, and each move leaves a hole that is too small for the next. Left alone,
+those holes stay resident, and so do the points of deleted runs.
+"""
+
+import ctypes
+import threading
+import time
+
+from stepsight.runs.catalog import Catalog
+
+M_ARENA_MAX = -8
+# Long enough for the requests that still hold the old arrays to end.
+PAUSE_S = 1.0
+SHARE_OF_A_CORE = 0.02
+
+
+def trim_after_changes(catalog: Catalog) -> None:
+    """Call it before other threads start. With another C library it does nothing."""
+    library = ctypes.CDLL(None)
+    if not hasattr(library, "gnu_get_libc_version"):
+        return
+    # A thread's own arena keeps the free space at its end, whatever is asked of it.
+    library.mallopt(M_ARENA_MAX, 1)
+    changed = threading.Event()
+
+    def trim() -> None:
+        cost_s = 0.0
+        while changed.wait():
+            changed.clear()
+            time.sleep(max(PAUSE_S, cost_s / SHARE_OF_A_CORE))
+            started = time.thread_time()
+            library.malloc_trim(0)
+            cost_s = time.thread_time() - started
+
+    catalog.listeners.append(changed.set)
+    threading.Thread(target=trim, name="stepsight-trim", daemon=True).start()
