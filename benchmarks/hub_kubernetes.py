@@ -57,7 +57,7 @@ async def stand_in(admin: AsyncClient) -> None:
 
     await (runner := web.ServerRunner(web.Server(status, access_log=None))).setup()
     await web.TCPSite(runner, "127.0.0.1", 6006, backlog=2048).start()
-    async for event, pod in admin.watch(Pod, namespace="*"):
+    async for event, pod in admin.watch(Pod, namespace="*", resource_version="0"):
         if event == "ADDED" and pod.metadata.namespace in WORKSPACES:
             where = {"namespace": pod.metadata.namespace, "patch_type": PatchType.MERGE}
             await admin.patch(Pod.Status, pod.metadata.name, RUNNING, **where)
@@ -102,7 +102,7 @@ class Bench:
             self.hub.admin.do(method, instances + path.format(name=f"b{number}"), body(f"b{number}"))
 
     def wait(self, name: str, value: int) -> None:
-        self.cluster.wait(lambda: self.hub.metrics()[name] == value, f"{name} at {value}", 900)
+        self.cluster.wait(lambda: self.hub.metrics()[name] == value, f"{name} at {value}", 300)
 
     def create(self, numbers: range) -> None:
         self.each(numbers, "POST", "", lambda name: {"name": name, **BODY})
@@ -111,6 +111,12 @@ class Bench:
     def stop(self, count: int) -> None:
         self.each(range(count), "POST", "/{name}/stop")
         self.wait('instances{status="stopped"}', count)
+
+    def start_at_once(self, count: int) -> None:
+        """Behind the API's back, so that the time is the reconciler's alone."""
+        with self.hub.database() as sql:
+            sql("UPDATE instances SET status = 'starting'")
+        self.wait('instances{status="running"}', count)
 
     def restart(self, *, hurried: bool) -> None:
         """Until it drives every namespace again, which it shows by applying the policies."""
@@ -132,7 +138,9 @@ class Bench:
         calls = self.measure(
             f"{count:,} at rest, with five minutes cut to {REST_S // 2} s", lambda: time.sleep(REST_S)
         )[1]
-        print(f"  The hub used {process.cpu_percent():.0f}% of a core, and {process.memory_info().rss >> 20} MiB")
+        used, metrics = f"{process.cpu_percent():.0f}% of a core", self.hub.metrics()
+        pass_ms = metrics["reconcile_seconds_sum"] / metrics["reconcile_seconds_count"] * 1000
+        print(f"  The hub used {used} and {process.memory_info().rss >> 20} MiB; a pass took {pass_ms:.0f} ms")
         return calls
 
     def run(self, count: int) -> tuple[float, bool]:
@@ -144,14 +152,15 @@ class Bench:
         self.restart(hurried=True)
         few = self.rest(FEW)
         self.restart(hurried=False)
-        seconds, _ = self.measure(f"From {FEW} to {count:,} running", lambda: self.create(range(FEW, count)))
+        self.measure(f"Creating the other {count - FEW:,}, request by request", lambda: self.create(range(FEW, count)))
         made = self.pods()
         self.measure("A restart of the hub", lambda: self.restart(hurried=True))
         many = self.rest(count)
         assert (len(made), self.pods()) == (count, made), "Pods were doubled or replaced"
         self.restart(hurried=False)
-        self.measure("Stopping them all", lambda: self.stop(count))
+        self.measure("Stopping them, request by request", lambda: self.stop(count))
         assert not self.pods()
+        seconds, _ = self.measure(f"Starting {count:,} at once", lambda: self.start_at_once(count))
         return seconds, many <= few * 1.25  # The pauses are spread at random.
 
     def pods(self) -> list[str]:
@@ -161,9 +170,11 @@ class Bench:
 async def measure(cluster: Cluster, hub: ClusterHub, count: int) -> bool:
     async with AsyncClient(KubeConfig.from_file(cluster.admin_config), trust_env=False) as admin:
         kubelets = asyncio.create_task(stand_in(admin))
+        kubelets.add_done_callback(lambda task: task.cancelled() or task.result())  # Logs a failure at once.
         seconds, is_flat = await asyncio.to_thread(Bench(cluster, hub).run, count)
         kubelets.cancel()
-        floor = await bare_client(cluster, admin, count - FEW)
+        hub.stop()
+        floor = await bare_client(cluster, admin, count)
     print(
         f"A bare client creates those pods and Secrets in {floor:.1f} s; the hub took {seconds / floor:.1f} times that"
     )

@@ -17,6 +17,7 @@ from hub.cluster.failures import *
 from hub.cluster.faults import open_to_pods
 from hub.cluster.hubs import ClusterHub, kubernetes_table
 from hub.cluster.objects import *
+from hub.cluster.replicas import *
 from hub.cluster.resilience import *
 from hub.test_lifecycle import *
 

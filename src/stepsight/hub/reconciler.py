@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sqlalchemy import select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from stepsight.hub import admission, audit, clock, lifecycle, metering, metrics
 from stepsight.hub.backends.base import LONGEST_LOG, Key, Launch, Observation, Overseer, Site, Trouble, log_line
@@ -29,6 +29,8 @@ from stepsight.model.errors import StepsightError
 TICK_S = 1.0
 # Lets the wake-ups of a burst of requests share one pass.
 SHORTEST_PAUSE_S = 0.02
+# A pass holds the database's lock, and takes longer with more instances. Requests get the rest of the time.
+PAUSE_PER_PASS = 4
 STOPS_WITHIN_S = 10
 MOST_CRASHES = 5
 STEADY_AFTER_S = 300.0
@@ -93,6 +95,7 @@ class Reconciler:
         while not self._stopping:
             self._hub.changed.wait(TICK_S)
             self._hub.changed.clear()
+            began = time.monotonic()
             try:
                 self.reconcile()
                 if not self.healthy:
@@ -105,7 +108,8 @@ class Reconciler:
                     logger.error("Instances cannot be started or stopped just now. %s", error, exc_info=is_bug)
                 self.healthy = False
                 metrics.reconcile_failures.inc()
-            time.sleep(SHORTEST_PAUSE_S if self._leading else TICK_S / 2)
+            pause = min(max(SHORTEST_PAUSE_S, (time.monotonic() - began) * PAUSE_PER_PASS), TICK_S)
+            time.sleep(pause if self._leading else TICK_S / 2)
 
     def reconcile(self) -> None:
         if not self._leading:
@@ -141,7 +145,9 @@ class Reconciler:
 
     def _decide(self, work: _Pass, config: Config) -> None:
         session = work.session
-        instances = session.scalars(select(Instance).where(Instance.status.in_(ACTIVE))).all()
+        # A new config is checked against every mount.
+        loading = [] if config is self._checked else [selectinload(Instance.mounts)]
+        instances = session.scalars(select(Instance).where(Instance.status.in_(ACTIVE)).options(*loading)).all()
         running = {key.instance_id for key, board in work.boards.items() if board.phase == "running"}
         metering.extend(session, running, work.now)
         if config is not self._checked:
@@ -213,12 +219,14 @@ class Reconciler:
                 instance.status, instance.reason, instance.address = "running", None, board.address
                 instance.started_at = instance.started_at or work.now
                 metering.begin(work.session, instance, work.now)
-            instance.warning = board.reason
+            # Even setting a column to the value that it has makes the session look through the whole row.
+            if instance.warning != board.reason:
+                instance.warning = board.reason
             if board.active_at and before and board.active_at != before.active_at:
                 instance.active_at = work.now  # The board's clock may be set differently.
             elif board.active_at and not before:
                 instance.active_at = max(instance.active_at or 0, min(board.active_at, work.now))
-            if work.now - (instance.launched_at or 0) > STEADY_AFTER_S:
+            if instance.crashes and work.now - (instance.launched_at or 0) > STEADY_AFTER_S:
                 instance.crashes = 0
         elif instance.status == "running":
             instance.warning = board.reason  # It answered the replica before, and has yet to answer this one.

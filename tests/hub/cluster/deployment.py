@@ -26,7 +26,7 @@ def blocks(language: str) -> list[str]:
     return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.S)
 
 
-def test_the_manual_leads_to_two_replicas_and_killing_the_leader_loses_no_board(cluster, tmp_path):
+def test_the_manual_leads_to_two_replicas_and_a_board_outlives_the_leaders_pod(cluster, tmp_path):
     shutil.copytree(PROJECT / "deploy", tmp_path / "deploy")
     (overlay := tmp_path / "my-hub").mkdir()
     image, tag = IMAGE.split(":")
@@ -64,12 +64,8 @@ def test_the_manual_leads_to_two_replicas_and_killing_the_leader_loses_no_board(
                 instance = "/api/v1/workspaces/vision/instances/resnet"
                 (board,) = cluster.processes("stepsight.board")
                 assert "The pod stepsight-board-" in client.get(f"{instance}/logs").json()["text"]
-                (process,) = (
-                    one for one in cluster.processes("serve") if one.environ()["HOSTNAME"] == replicas[leader]
-                )
                 cluster.kubectl("cordon", "node")  # So that no successor competes for the lease, or for the cores.
-                process.kill()
-                cluster.kubectl("delete", "pod", "-n", "stepsight", replicas[leader], "--force")
+                cluster.kubectl("delete", "pod", "-n", "stepsight", replicas[leader], "--wait=false")
 
                 def has_taken_over():
                     assert client.get("/w/vision/resnet/data/runs").json() == ["train"]

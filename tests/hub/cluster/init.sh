@@ -51,7 +51,8 @@ done &
 until kubectl --kubeconfig=admin.json get --raw /readyz >/dev/null 2>&1; do sleep 0.3; done
 kube-controller-manager --kubeconfig=admin.json --secure-port=0 --leader-elect=false \
   --controllers=garbagecollector,job,deployment,replicaset,resourcequota,serviceaccount,namespace,persistentvolume-binder,root-ca-cert-publisher \
-  --flex-volume-plugin-dir=/run/flex --root-ca-file=certs/apiserver.crt >controllers.log 2>&1 &
+  --pvclaimbinder-sync-period=1s --flex-volume-plugin-dir=/run/flex \
+  --root-ca-file=certs/apiserver.crt >controllers.log 2>&1 &
 
 if [ "$2" = node ]; then
   kube-scheduler --kubeconfig=admin.json --secure-port=0 --leader-elect=false >scheduler.log 2>&1 &

@@ -64,7 +64,7 @@ def get_info(call: Call) -> Offer:
         version=VERSION,
         backend="kubernetes" if config.kubernetes else "local",
         currency=config.currency,
-        mount_roots=config.mount_roots,
+        mount_roots=[] if config.kubernetes else config.mount_roots,
         free=FreeView(largest=_amount(admission.LARGEST_FREE), total=_amount(config.free.size), used=_amount(used)),
         instance_types=config.instance_types,
         pools=[_pool_view(call, pool) for pool in config.pools if user.admin or user.name in pool.users],

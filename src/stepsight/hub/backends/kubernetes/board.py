@@ -116,7 +116,7 @@ class PodBoard:
             await place.ensure_class(pods.priority_class(launch, self._commons.owner))
             await place.write(self._create, unless=EXISTS)
             self._known_since = self._known_since or (time.monotonic() if self._may_exist else None)
-        if self._pod is None or self._has_secret or self._stopped or reasons.state(self._pod).running:
+        if self._pod is None or self._has_secret or self._stopped or (not launch and reasons.state(self._pod).running):
             return None
         if (secret := pods.secret(self._pod, launch, self._commons.owner)) is None:
             return Ending("Its pod was replaced by one that the hub did not make.", disrupted=True)
