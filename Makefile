@@ -31,7 +31,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.tools: $(BUILT_FROM) requirements-dev.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[tensorflow,s3,parquet,hub]' --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --editable '.[tensorflow,s3,parquet,kubernetes]' --requirement requirements-dev.txt
 	touch $@ .venv/.package
 
 $(OLDEST_TENSORFLOW)/.ready: .venv/.tools
