@@ -5,6 +5,8 @@ from hub.hubs import PASSWORD, Space
 
 from stepsight.hub.app import build_app
 
+pytestmark = pytest.mark.both_databases
+
 OWNERS = {"admin", "owner"}
 MANAGERS = OWNERS | {"creator"}
 WORKERS = MANAGERS | {"developer"}

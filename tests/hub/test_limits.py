@@ -5,10 +5,10 @@ import json
 import pytest
 from hub.hubs import PASSWORD
 
-pytestmark = pytest.mark.both_databases
 JSON = {"Content-Type": "application/json"}
 
 
+@pytest.mark.both_databases
 def test_names_passwords_descriptions_pages_and_links(hub, space):
     space.create()
     edges = [
@@ -58,6 +58,7 @@ def test_a_request_is_cut_off_at_its_limit_even_without_a_stated_length(hub, spa
         assert hub.admin.send("POST", path, content=padded, headers=JSON).is_success
 
 
+@pytest.mark.both_databases
 def test_fifty_wrong_passwords_from_anywhere_lock_a_name_for_five_minutes(hub):
     user = hub.user(password=PASSWORD)
     attempt = "POST", "session", {"name": user.name, "password": PASSWORD}

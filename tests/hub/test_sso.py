@@ -268,9 +268,9 @@ def test_a_provider_that_fails_or_is_set_up_wrongly_is_named(scene):
     assert "no single sign-on" in problem(scene.hub.stranger.send("GET", "/sso/start"))
 
 
-def test_a_public_client_on_sqlite_gets_its_claims_from_userinfo(tmp_path):
+def test_claims_from_userinfo_a_public_client_and_a_secret_in_the_body_on_sqlite(tmp_path):
     port = free_port()
-    with running_provider(tmp_path, url := f"http://127.0.0.1:{port}", "--bare-id-tokens") as provider:
+    with running_provider(tmp_path, url := f"http://127.0.0.1:{port}", "--frugal") as provider:
         scene = Scene(url, provider)
         with RunningHub(tmp_path, scene.config(client_id="public")) as scene.hub:
             scene.hub.flags = [f"--port={port}"]
@@ -279,3 +279,7 @@ def test_a_public_client_on_sqlite_gets_its_claims_from_userinfo(tmp_path):
             assert roles_of(scene.sign_in("plain", "vision-team")) == {"vision": "developer"}
             scene.hub.reconfigure(scene.config())
             assert "invalid_client" in scene.refused("plain", status=502)
+            scene.hub.stop()
+            scene.hub.env["STEPSIGHT_HUB_OIDC_CLIENT_SECRET"] = CLIENT_SECRET
+            scene.hub.start()
+            assert roles_of(scene.sign_in("plain", "vision-leads")) == {"vision": "owner"}

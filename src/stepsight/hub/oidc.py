@@ -15,6 +15,9 @@ from stepsight.hub.errors import BadUpstreamError
 
 ANSWERS_WITHIN_S = 10
 LONGEST_SUBJECT = 255
+# Authlib meets a reply of the wrong shape with whichever built-in error comes first.
+MALFORMED = (ValueError, RuntimeError, AttributeError, TypeError, KeyError)
+FAULTS = (httpx2.HTTPError, httpx2.InvalidURL, AuthlibBaseError, JoseError, OSError, *MALFORMED)
 
 logger = logging.getLogger("stepsight")
 
@@ -74,11 +77,13 @@ class Provider:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except (httpx2.HTTPError, httpx2.InvalidURL, AuthlibBaseError, JoseError, ValueError, RuntimeError) as error:
+        except FAULTS as error:
             if isinstance(error, httpx2.TransportError):
                 problem = f"cannot be reached from the hub: {str(error) or 'it does not answer'}"
             elif isinstance(error, httpx2.HTTPStatusError):
                 problem = f"answered with status {error.response.status_code} at {error.request.url.path}"
+            elif isinstance(error, OSError):
+                problem = f"was not asked, since the certificates of SSL_CERT_FILE cannot be read: {error}"
             else:
                 problem = f"did not complete the sign-in: {error}"
             message = f"The identity provider at {self._settings.issuer} {problem[:500].rstrip('.')}."

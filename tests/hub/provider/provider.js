@@ -3,7 +3,10 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import Provider from "oidc-provider";
 
-const [folder] = process.argv.slice(2);
+const [folder, flag] = process.argv.slice(2);
+// Then it gives claims only from the userinfo endpoint, and takes a client's secret only in the body.
+const isFrugal = flag === "--frugal";
+const secretMethod = isFrugal ? "client_secret_post" : "client_secret_basic";
 const read = (name) => JSON.parse(readFileSync(`${folder}/${name}.json`, "utf8"));
 const server = createServer().listen(0, "127.0.0.1", () => {
   // Another site than the hub's 127.0.0.1, so that browsers treat cookies as they would for real.
@@ -13,8 +16,9 @@ const server = createServer().listen(0, "127.0.0.1", () => {
     claims: { profile: ["preferred_username", "groups", "realm_access"], email: ["email", "email_verified"] },
     findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, ...read("people")[sub] }) }),
     pkce: { required: () => true },
-    // With `true` the claims come only from the userinfo endpoint.
-    conformIdTokenClaims: process.argv.includes("--bare-id-tokens"),
+    conformIdTokenClaims: isFrugal,
+    clientAuthMethods: [secretMethod, "none"],
+    clientDefaults: { token_endpoint_auth_method: secretMethod },
   });
   provider.use(async (context, next) => {
     await next();
