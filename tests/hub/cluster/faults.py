@@ -21,6 +21,8 @@ class Middle:
         self.mode, self.refused = "open", 0
         self.lose_answers_to: set[str] = set()
         """The next POST of each of these kinds is carried out, but not answered."""
+        self.failing: set[str] = set()
+        """Every POST of these kinds gets a 500."""
         self._trust = ssl.create_default_context(cafile=cluster.folder / "certs/apiserver.crt")
 
     async def start(self) -> None:
@@ -42,10 +44,13 @@ class Middle:
             if self.mode == "throttling":
                 return web.Response(status=429, text="Too many requests", headers={"Retry-After": "2"})
             return _hang_up(request)
+        kind = request.path.rpartition("/")[2] if request.method == "POST" else None
+        if kind in self.failing:
+            return web.Response(status=500, text=f"No {kind} today")
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
         body = await request.read()
         async with self._session.request(request.method, request.path_qs, headers=headers, data=body) as reply:
-            if request.method == "POST" and (kind := request.path.rpartition("/")[2]) in self.lose_answers_to:
+            if kind in self.lose_answers_to:
                 self.lose_answers_to.remove(kind)
                 return _hang_up(request)
             if "watch" not in request.query or reply.status != 200:

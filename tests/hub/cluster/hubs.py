@@ -12,12 +12,12 @@ from hub.hubs import RunningHub
 SMALL = {"type": "free", "vcpus": 0.5, "memory_gib": 0.25}
 
 
-def kubernetes_table(kubeconfig: Path, image: str = IMAGE, more: str = "") -> str:
+def kubernetes_table(kubeconfig: Path, other_clusters: str = "") -> str:
     return f"""
 [kubernetes]
-image = "{image}"
+image = "{IMAGE}"
 image_pull_policy = "Never"
-clusters = [{{ region = "local", kubeconfig = "{kubeconfig}" }}, {more}]
+clusters = [{{ region = "local", kubeconfig = "{kubeconfig}" }}, {other_clusters}]
 """
 
 

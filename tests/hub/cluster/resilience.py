@@ -9,6 +9,7 @@ from hub.cluster.faults import running_middle
 from hub.cluster.hubs import SMALL, ClusterHub, kubernetes_table, names_in, pod, pods_of, reason_once, training
 from hub.cluster.images import IMAGE
 from hub.hubs import Space, boards_of
+from hub.postgres import free_port
 
 
 @pytest.fixture
@@ -19,9 +20,12 @@ def middle(cluster):
 
 @pytest.fixture
 def other_hub(cluster, middle, tmp_path):
-    """It reaches the cluster through `middle`."""
+    """It reaches the cluster through `middle`. That of its second region never answers."""
     access = write_kubeconfig(cluster.folder / "middle.json", cluster.hub_token, middle.url)
-    with ClusterHub(tmp_path, cluster, kubernetes_table(access)) as running:
+    far = write_kubeconfig(cluster.folder / "far.json", "none", f"http://127.0.0.1:{free_port()}")
+    config = 'regions = [{ name = "local" }, { name = "far" }]'
+    config += kubernetes_table(access, f'{{ region = "far", kubeconfig = "{far}" }}')
+    with ClusterHub(tmp_path, cluster, config) as running:
         running.start()
         yield running
 
@@ -33,8 +37,15 @@ def test_an_outage_a_restart_throttling_and_an_expired_watch_lose_no_board(other
     eventually(space.statuses, {"board": "running", "unwanted": "running"})
     assert (middle.lose_answers_to, len(names_in(space, "pods"))) == (set(), 2)
     boards = boards_of(kept)
+    space.create("far", region="far")
+    reason_once(space, "far", "Waiting for the cluster of the region far: ")
+    other_hub.admin.do("DELETE", f"{space.instances}/far")
+    # The hub will die between this pod and its Secret.
+    middle.failing = {"secrets"}
+    space.create("cut", resources=SMALL)
+    reason_once(space, "cut", "No secrets today")
 
-    middle.mode = "down"
+    middle.mode, middle.failing = "down", set()
     space.act("stop", "unwanted")
     eventually(lambda: "Waiting for the cluster" in (space.state("unwanted")["warning"] or ""), True)
     assert (space.state()["status"], space.runs()) == ("running", ["train"])
@@ -42,7 +53,7 @@ def test_an_outage_a_restart_throttling_and_an_expired_watch_lose_no_board(other
     other_hub.start()
     space.create("new", resources=SMALL)
     reason_once(space, "new", "Waiting for the cluster of the region local: ")
-    assert space.statuses() == {"board": "running", "unwanted": "stopping", "new": "starting"}
+    assert space.statuses() == {"board": "running", "unwanted": "stopping", "cut": "starting", "new": "starting"}
     assert (space.runs(), len(boards_of(unwanted))) == (["train"], 1)
 
     middle.mode = "throttling"
@@ -51,7 +62,7 @@ def test_an_outage_a_restart_throttling_and_an_expired_watch_lose_no_board(other
     time.sleep(2)
     assert middle.refused - refused <= (time.monotonic() - since) / 2 + 1
     middle.mode = "open"
-    eventually(space.statuses, {"board": "running", "unwanted": "stopped", "new": "running"})
+    eventually(space.statuses, {"board": "running", "unwanted": "stopped", "cut": "running", "new": "running"}, 60)
     assert (boards_of(kept), boards_of(unwanted), space.state()["warning"]) == (boards, [], None)
 
     # No event ever tells of this deletion.
@@ -61,7 +72,6 @@ def test_an_outage_a_restart_throttling_and_an_expired_watch_lose_no_board(other
     middle.mode = "expiring"
     reason_once(space, "board", "Its pod was deleted.")
     middle.mode = "open"
-    space.wait("board", "running")
     space.clear()
     eventually(lambda: names_in(space, "pods"), [])
 

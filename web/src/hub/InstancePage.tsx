@@ -92,9 +92,12 @@ function Configuration({ instance }: { instance: Instance }) {
     Network: network ? `${network.name}, subnet ${network.subnet}, security group ${network.security_group}` : "None",
     "Auto-stop": capitalised(describeAutoStop(instance.auto_stop)),
     "Will stop": when(instance.stops_at),
-    Limits: loose.length
-      ? `Not fully enforced here: ${loose.map(({ name }) => name).join(", ")}`
-      : offer && "All enforced",
+    Limits:
+      offer?.backend === "kubernetes"
+        ? "Enforced; network rules only if the cluster's plugin does"
+        : loose.length
+          ? `Not fully enforced here: ${loose.map(({ name }) => name).join(", ")}`
+          : offer && "All enforced",
   };
   return (
     <Panel title="Configuration">

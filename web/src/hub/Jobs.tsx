@@ -78,7 +78,9 @@ export function JobPage({ workspace, id }: { workspace: Workspace; id: string })
             parent={["Jobs", link([workspace.name, "jobs"])]}
             badge={<Badge status={job.state} />}
           >
-            {job.can_manage && <Button onClick={remove}>Delete</Button>}
+            {job.can_manage && !(job.from_cluster && ["pending", "running"].includes(job.state)) && (
+              <Button onClick={remove}>Delete</Button>
+            )}
             {!job.dashboards_off && job.mounts.length > 0 && (
               <NewInstanceLink workspace={workspace} on={{ job: id, path: job.mounts[0].path }} />
             )}

@@ -13,7 +13,7 @@ from stepsight.hub.backends.status import LONGEST_REASON, explain_exit, out_of_m
 from stepsight.hub.words import Size
 from stepsight.model.text import printable
 
-FOLDER_REPLACED = 3
+FOLDER_REPLACED = 3  # The exit status that board/pod.py gives.
 DISRUPTIONS = {
     "PreemptionByScheduler": "It was preempted, to make room for a pod of higher priority.",
     "EvictionByEvictionAPI": "It was evicted, as happens when its node is drained.",
