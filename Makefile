@@ -34,7 +34,11 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable '.[tensorflow,s3,parquet,kubernetes]' --requirement requirements-dev.txt
 	touch $@ .venv/.package
 
-$(OLDEST_TENSORFLOW)/.ready: .venv/.tools
+$(OLDEST_TENSORFLOW)/.framework: | $(BIN)/pip
 	$(PYTHON) -m venv $(OLDEST_TENSORFLOW)
-	$(OLDEST_TENSORFLOW)/bin/pip install --quiet . 'tensorflow-cpu==2.21.*' pytest pytest-xdist hypothesis
+	$(OLDEST_TENSORFLOW)/bin/pip install --quiet 'tensorflow-cpu==2.21.*' pytest pytest-xdist hypothesis
+	touch $@
+
+$(OLDEST_TENSORFLOW)/.ready: .venv/.tools $(OLDEST_TENSORFLOW)/.framework
+	$(OLDEST_TENSORFLOW)/bin/pip install --quiet .
 	touch $@
