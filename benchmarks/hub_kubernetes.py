@@ -161,7 +161,7 @@ class Bench:
         self.measure("Stopping them, request by request", lambda: self.stop(count))
         assert not self.pods()
         seconds, _ = self.measure(f"Starting {count:,} at once", lambda: self.start_at_once(count))
-        return seconds, many <= few * 1.25  # The pauses are spread at random.
+        return seconds, many <= few * 1.5  # A rest may catch one round more or less.
 
     def pods(self) -> list[str]:
         return self.cluster.kubectl("get", "pods", "-A", "-o", "name").split()

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from hub.cluster.images import BUSYBOX, PROJECT, write_images
@@ -121,13 +120,6 @@ class Cluster:
         """Every request of the hub's account, as the API server itself recorded it."""
         whole_lines = (self.folder / "audit.log").read_text().rpartition("\n")[0]
         return [json.loads(line) for line in whole_lines.splitlines()[skipping:]]
-
-    def processes(self, word: str) -> list[psutil.Process]:
-        found = []
-        for process in psutil.Process(self._process.pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                found += [process] * (word in process.cmdline())
-        return found
 
     def wait(self, done, what: str, seconds: float = 180) -> None:
         deadline = time.monotonic() + seconds

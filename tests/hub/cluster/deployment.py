@@ -13,7 +13,7 @@ from hub.cluster.cluster import NODE_ADDRESS, TOOLS
 from hub.cluster.faults import open_to_pods
 from hub.cluster.hubs import claim, new_volume
 from hub.cluster.images import IMAGE, PROJECT
-from hub.hubs import PASSWORD, own_environment
+from hub.hubs import PASSWORD, boards_of, own_environment
 from hub.postgres import running_postgres
 from hub.test_console import expect_last_step, expect_status, fill, press, sign_in, view
 from playwright.sync_api import expect
@@ -62,7 +62,7 @@ def test_the_manual_leads_to_two_replicas_and_a_board_outlives_the_leaders_pod(c
             token = {"Authorization": f"Bearer {shell('stepsight hub token create').strip()}"}
             with httpx.Client(base_url=f"http://{follower}:6100", headers=token, trust_env=False) as client:
                 instance = "/api/v1/workspaces/vision/instances/resnet"
-                (board,) = cluster.processes("stepsight.board")
+                (board,) = boards_of(client.get(instance).json())
                 assert "The pod stepsight-board-" in client.get(f"{instance}/logs").json()["text"]
                 cluster.kubectl("cordon", "node")  # So that no successor competes for the lease, or for the cores.
                 cluster.kubectl("delete", "pod", "-n", "stepsight", replicas[leader], "--wait=false")

@@ -38,7 +38,7 @@ done </proc/self/cgroup
 mount --make-rshared /
 
 etcd --data-dir /run/etcd --unsafe-no-fsync >etcd.log 2>&1 &
-# A test may kill it, to see a real outage.
+# It gives up if etcd is slow to start.
 while true; do
   kube-apiserver --etcd-servers=http://127.0.0.1:2379 --secure-port=443 --advertise-address=10.77.0.1 \
     --endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC \
