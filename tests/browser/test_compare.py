@@ -188,6 +188,13 @@ def test_groups_give_a_mean_and_a_band_where_steps_differ(page, seeds, by):
     assert 0.12 < max(band) - min(band) < 0.17
 
 
+def test_runs_that_hold_only_hyperparameters_stay_out_of_the_run_list(page, seeds):
+    page.goto(f"{seeds.url}#scalars")
+    expect(page.get_by_label("Run list")).to_contain_text("12 of 12")
+    page.get_by_role("link", name="Compare").click()
+    expect(names(page)).to_have_count(6)
+
+
 def test_overlaid_tags_and_a_metric_as_the_axis(page, seeds):
     page.goto(f"{seeds.url}#scalars&runs=deep_seed0&tags=loss")
     loss = card(page, "loss")
@@ -216,5 +223,9 @@ def test_a_thousand_runs_sort_scroll_and_follow_training(page, serve, tmp_path):
     expect(names(page).first).to_have_text("run5")
     page.locator(".runs-table").evaluate("table => table.scrollTo(0, 1e6)")
     expect(page.get_by_role("checkbox", name="run0", exact=True)).to_be_in_viewport()
+    page.get_by_role("button", name="Top 5").click()
     page.get_by_label("Filter by values").fill("width >= 998")
     eventually(lambda: names(page).all_inner_texts(), ["run999", "run998"])
+    page.get_by_label("Filter by values").fill("")
+    page.get_by_role("link", name="Chart the ticked runs").click()
+    expect(card(page, "loss").locator(".legend .clipped")).to_have_text([f"run{n}" for n in (5, 996, 997, 998, 999)])

@@ -3,9 +3,19 @@ import { Button, SearchBox } from "../shared/controls";
 import { formatInteger, formatTime } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { VirtualList } from "../shared/lists";
-import { type Run, runs } from "./logs";
+import type { Run } from "./logs";
 import { gravest } from "./Notices";
-import { colourOf, isTicked, listedRuns, pointedRun, runFilter, shownRuns, showOnly, toggleRun } from "./selection";
+import {
+  colourOf,
+  isTicked,
+  listedRuns,
+  pointedRun,
+  runFilter,
+  showableRuns,
+  shownRuns,
+  showOnly,
+  toggleRun,
+} from "./selection";
 
 const ROW_HEIGHT = 28;
 // The names of a sweep differ at their ends, so a long one loses its middle.
@@ -17,7 +27,7 @@ export function RunList() {
       <header>
         <h2>Runs</h2>
         <span class="muted spacer">
-          {formatInteger(shownRuns.value.length)} of {formatInteger(runs.value.length)}
+          {formatInteger(shownRuns.value.length)} of {formatInteger(showableRuns.value.length)}
         </span>
         <Button kind="quiet" onClick={() => showOnly(null)}>
           All
@@ -27,7 +37,7 @@ export function RunList() {
         </Button>
       </header>
       <SearchBox state={runFilter} label="Filter runs (regex)" shortcut="r" />
-      {runs.value.length > 0 && !listedRuns.value.length && <p class="muted">No run matches.</p>}
+      {showableRuns.value.length > 0 && !listedRuns.value.length && <p class="muted">No run matches.</p>}
       <VirtualList items={listedRuns.value} rowHeight={ROW_HEIGHT} label="Runs">
         {(run) => <RunRow key={run.name} run={run} />}
       </VirtualList>

@@ -41,12 +41,17 @@ export const allowedRuns = signal<ReadonlySet<string> | null>(null);
 /** Gives the colours of runs while they are grouped. */
 export const recolour = signal<(name: string) => string | undefined>(() => undefined);
 
+/** Each call of PyTorch's `add_hparams` makes a run. Without metrics it has nothing to show outside the table. */
+export const showableRuns = computed(() =>
+  runs.value.filter(({ tags, notices }) => !(tags.size === 1 && tags.has("hparams")) || notices.length > 0),
+);
+
 export const listedByName = computed(() => {
   const { matches } = matcher(runFilter.value);
   return new Set(runs.value.map((run) => run.name).filter(matches));
 });
 export const listedRuns = computed(() =>
-  runs.value.filter(({ name }) => listedByName.value.has(name) && (allowedRuns.value?.has(name) ?? true)),
+  showableRuns.value.filter(({ name }) => listedByName.value.has(name) && (allowedRuns.value?.has(name) ?? true)),
 );
 export const shownRuns = computed(() => listedRuns.value.filter((run) => isTicked(run.name)));
 
@@ -57,7 +62,7 @@ export function shownRunsWith(kind: string, tags: string[]): Run[] {
 /** Colours go round in the order in which runs began, so a new run changes none. A few shown runs never share one. */
 const colourNumbers = computed(() => {
   const began = (run: Run) => run.started ?? Number.MAX_VALUE;
-  const inOrder = [...runs.value].sort((a, b) => began(a) - began(b));
+  const inOrder = [...showableRuns.value].sort((a, b) => began(a) - began(b));
   const colours = shownRuns.value.length > HUES ? SERIES_COLOURS : HUES;
   const numbers = new Map(inOrder.map((run, index) => [run.name, index % colours]));
   if (shownRuns.value.length > colours) return numbers;

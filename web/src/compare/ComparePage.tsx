@@ -1,5 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
-import { runFilter } from "../board/selection";
+import { runFilter, showOnly } from "../board/selection";
 import { type Kind, NothingToShow } from "../board/TagPage";
 import { Workspace } from "../board/Workspace";
 import { Button, SearchBox, Toggle } from "../shared/controls";
@@ -10,8 +10,9 @@ import { titleOf } from "./columns";
 import { Chooser, ComparisonNotices } from "./controls";
 import { ParallelCoordinates, Scatter } from "./plots";
 import { RunsTable } from "./RunsTable";
-import { hparamNames, table, trials } from "./table";
+import { hparamNames, runsOf, table, trials } from "./table";
 import {
+  baseline,
   differencesOnly,
   filter,
   flippedColumns,
@@ -33,6 +34,9 @@ hp.hparams({"lr": 0.01})                           # TensorFlow`,
 const FILTER_HELP = `Compare with < <= > >= == != and ~ (contains), or with in (a, b). Join with and, or, not.
 A metric's name is its last value; there are also min(…), max(…), best(…) and has(…).
 Other names: run, health, step, duration. Put a name with spaces in \`backticks\`.`;
+const TOP = 5;
+
+const tickTop = () => showOnly(runsOf(rows.value.filter((trial) => trial !== baseline.value).slice(0, TOP)));
 
 export function ComparePage() {
   const [choosing, setChoosing] = useState(false);
@@ -58,6 +62,9 @@ export function ComparePage() {
       <SearchBox state={runFilter} label="Filter runs (regex)" shortcut="r" />
       <Toggle state={differencesOnly} label="Differences only" title="Hide hyperparameters that all rows share" />
       <Button onClick={() => setChoosing(true)}>Columns</Button>
+      <Button title={`Tick the first ${TOP} rows, and no others`} onClick={tickTop}>
+        Top {TOP}
+      </Button>
       <a class="button primary" href={linkTo("scalars")}>
         Chart the ticked runs
       </a>

@@ -5,15 +5,13 @@ import { HealthBadge } from "../health/HealthBadge";
 import { IconButton } from "../shared/controls";
 import { formatInteger, formatNumber, formatSigned } from "../shared/format";
 import { bestOf, type Column, DURATION, HEALTH, isMetric, RUN, STEP, titleOf } from "./columns";
-import type { Statistic, Trial } from "./table";
+import { runsOf, type Statistic, type Trial } from "./table";
 import { asNumber, settingText } from "./values";
 import { baseline, baselineName, differs, isChosen, isLoaded, rows, shownColumns, sortBy } from "./view";
 
 const ROW_HEIGHT = 30;
 const ROWS_DRAWN = 60;
 const ROWS_ABOVE = 15;
-
-const runsOf = (some: Trial[]) => some.flatMap(({ members }) => members.map(([, run]) => run));
 
 /** That of its first line in the charts. */
 export function trialColour(trial: Trial): string {

@@ -44,6 +44,8 @@ export const hparamNames = computed(() => {
   return new Set([...names].sort(naturalOrder));
 });
 
+export const runsOf = (some: Trial[]) => some.flatMap(({ members }) => members.map(([, run]) => run));
+
 const decoded = (cell: Cell) => (Array.isArray(cell) ? Number(cell[0]) : cell);
 
 export async function loadTable(wanted: string[]): Promise<void> {

@@ -5,7 +5,17 @@ import { allowedRuns, isTicked, listedByName } from "../board/selection";
 import { choiceParam, flagParam, setParam, textParam } from "../shared/url";
 import { bestOf, type Column, columnById, hparamColumn, isMetric, metricColumn, RUN, sortKey } from "./columns";
 import { parseFilter, type Test } from "./filter";
-import { hparamNames, loadTable, metricNames, type Trial, table, tableFailure, trials, type Value } from "./table";
+import {
+  hparamNames,
+  loadTable,
+  metricNames,
+  runsOf,
+  type Trial,
+  table,
+  tableFailure,
+  trials,
+  type Value,
+} from "./table";
 import { FilterError } from "./tokens";
 import { identity, order } from "./values";
 
@@ -140,8 +150,6 @@ export function followTable(): void {
       });
   });
   effect(() => {
-    allowedRuns.value = where.value.trim()
-      ? new Set(matching.value?.flatMap(({ members }) => members.map(([, run]) => run)))
-      : null;
+    allowedRuns.value = where.value.trim() ? new Set(runsOf(matching.value ?? [])) : null;
   });
 }
