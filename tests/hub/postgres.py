@@ -16,6 +16,7 @@ import pytest
 from board.launching import eventually
 
 DATABASE_PASSWORD = "the-database-password"
+MEMORY = Path("/dev/shm")
 # PostgreSQL refuses to run as root.
 AS_USER = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
 
@@ -76,8 +77,9 @@ def running_postgres() -> Iterator[Postgres]:
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if not found:
         pytest.skip("needs PostgreSQL; .ci/services installs it")
-    # Not under pytest's folder, which is closed to the server's user.
-    with tempfile.TemporaryDirectory() as folder:
+    # Not under pytest's folder, which is closed to the server's user. Each database is 300 files, so memory is faster.
+    has_room = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 2 << 30
+    with tempfile.TemporaryDirectory(dir=MEMORY if has_room else None) as folder:
         server = Postgres(Path(found).resolve().parent, Path(folder))
         try:
             server.start()

@@ -5,8 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hub.hubs import ADMIN_TOKEN, PASSWORD, Caller
 
-pytestmark = pytest.mark.both_databases
-
 
 @pytest.fixture(scope="module")
 def config():
@@ -34,6 +32,7 @@ def test_the_first_admins_secrets_are_printed_once(own_hub):
     assert {path.stat().st_mode & 0o077 for path in [*hub.data.glob("hub.db*"), hub.data / "secret.key"]} == {0}
 
 
+@pytest.mark.both_databases
 def test_a_revoked_token_in_the_environment_stays_revoked_and_a_new_one_lets_the_admin_back_in(own_hub):
     hub = own_hub()
     assert ADMIN_TOKEN not in hub.printed + hub.stderr
@@ -49,6 +48,7 @@ def test_a_revoked_token_in_the_environment_stays_revoked_and_a_new_one_lets_the
     assert sign_in(hub, "admin").status_code == 201
 
 
+@pytest.mark.both_databases
 def test_tokens_expire_and_can_be_revoked(hub):
     user = hub.user()
     brief, lasting = (user.do("POST", f"users/{user.name}/tokens", {"expires_in_seconds": n}) for n in (1, 3600))
@@ -89,6 +89,7 @@ def test_a_cookie_alone_changes_nothing(hub):
     assert sign_in(hub, user.name, Origin="http://elsewhere.test").status_code == 403
 
 
+@pytest.mark.both_databases
 def test_guessing_is_throttled_even_in_parallel_and_locks_nobody_else_out(hub):
     user, guesser = hub.user(password=PASSWORD), {"X-Forwarded-For": "192.0.2.1"}
     with ThreadPoolExecutor(12) as pool:
@@ -105,6 +106,7 @@ def test_spraying_names_from_one_network_is_throttled(hub):
     assert statuses == [401] * 30 + [429]
 
 
+@pytest.mark.both_databases
 def test_an_unknown_name_looks_like_a_wrong_password_and_is_not_logged(hub):
     user = hub.user(password=PASSWORD)
     assert sign_in(hub, "typed-my-password").json() == sign_in(hub, user.name, "wrong").json()
@@ -112,6 +114,7 @@ def test_an_unknown_name_looks_like_a_wrong_password_and_is_not_logged(hub):
     assert [event["target"] for event in failures] == [user.name, "(unknown user)"]
 
 
+@pytest.mark.both_databases
 def test_a_new_password_needs_the_old_and_signs_other_browsers_out(hub):
     user = hub.user(password=PASSWORD)
     elsewhere, path = browser_headers(sign_in(hub, user.name)), f"users/{user.name}"
@@ -123,6 +126,7 @@ def test_a_new_password_needs_the_old_and_signs_other_browsers_out(hub):
     assert sign_in(hub, user.name, "mot de passe e\u0301").status_code == 201
 
 
+@pytest.mark.both_databases
 def test_the_last_admin_and_the_last_owner_stay(hub, space):
     for change in ({"admin": False}, {"disabled": True}):
         assert "only admin" in hub.admin.refused(409, "PATCH", "users/admin", change)
@@ -131,6 +135,7 @@ def test_the_last_admin_and_the_last_owner_stay(hub, space):
 
 
 @pytest.mark.parametrize("how", ["removed", "demoted", "disabled"])
+@pytest.mark.both_databases
 def test_losing_access_stops_instances_and_ends_links(hub, space, how):
     user = space.member("developer")
     space.run(by=user)
@@ -148,6 +153,7 @@ def test_losing_access_stops_instances_and_ends_links(hub, space, how):
     hub.admin.refused(409, "POST", f"{space.instances}/board/start")
 
 
+@pytest.mark.both_databases
 def test_the_audit_log_has_changes_and_refusals(hub, space):
     viewer, developer = space.member("viewer"), space.member("developer")
     space.create(by=developer, visibility="workspace")

@@ -6,8 +6,6 @@ import pytest
 from board.launching import eventually
 from hub.hubs import Space, boards_of
 
-pytestmark = pytest.mark.both_databases
-
 CONFIG = """
     currency = "EUR"
     free = { vcpus = 3, memory_gib = 6 }
@@ -31,6 +29,7 @@ def test_a_free_instance_is_small(space):
         assert "at most 2 vCPUs and 4 GiB" in space.refused(422, resources={"type": "free", **size})
 
 
+@pytest.mark.both_databases
 def test_a_used_up_allowance_names_the_instances_to_stop(hub, space):
     user, elsewhere = space.member("developer"), Space(hub)
     hub.admin.do("PUT", f"{elsewhere.path}/members/{user.name}", {"role": "developer"})
@@ -45,6 +44,7 @@ def test_a_used_up_allowance_names_the_instances_to_stop(hub, space):
     assert hub.admin.get("info")["free"]["used"] == {"vcpus": 1, "memory_gib": 2}
 
 
+@pytest.mark.both_databases
 def test_fifty_creations_at_once_keep_within_the_free_allowance(space):
     user = space.member("developer")
     with ThreadPoolExecutor(50) as pool:
@@ -53,6 +53,7 @@ def test_fifty_creations_at_once_keep_within_the_free_allowance(space):
     assert len(space.statuses()) == 3
 
 
+@pytest.mark.both_databases
 def test_fifty_creations_at_once_never_exceed_a_quota(hub, space):
     def most_held(done):
         with hub.database() as sql:
@@ -79,6 +80,7 @@ def test_fifty_creations_at_once_never_exceed_a_quota(hub, space):
         assert watching.result() == 3
 
 
+@pytest.mark.both_databases
 def test_one_name_is_created_once(space):
     with ThreadPoolExecutor(8) as pool:
         replies = pool.map(lambda _: space.hub.admin.send("POST", space.instances, space.body()), range(8))
@@ -93,6 +95,7 @@ def test_a_pool_is_for_its_list_and_for_what_can_fit(space):
     assert space.create(by=space.member("developer", "listed"), resources=quota())["resources"]["pool"] == "lab"
 
 
+@pytest.mark.both_databases
 def test_the_queue_goes_by_priority_and_then_age(space):
     space.run("holder", resources=quota(2))
     first = space.create("old", resources=quota(3, priority=5))
@@ -110,6 +113,7 @@ def test_the_queue_goes_by_priority_and_then_age(space):
         assert [space.state(later)["status"] for later in order[index + 2 :]] == ["queued"] * (3 - index)
 
 
+@pytest.mark.both_databases
 def test_a_shrunken_pool_is_not_exceeded(hub, space):
     for name, priority in (("lesser", 1), ("greater", 9)):
         space.run(name, resources=quota(priority=priority))
@@ -129,6 +133,7 @@ def test_resources_change_only_while_stopped(space):
     assert space.change(resources=PAID)["resources"]["price_per_hour"] == 3600
 
 
+@pytest.mark.both_databases
 def test_pay_as_you_go_is_metered_only_while_running_and_reminds(hub, space):
     assert "The admin offers: dear" in space.refused(422, resources={**PAID, "instance_type": "cheap"})
     assert "3600 EUR an hour" in space.run(resources=PAID)["reminder"]

@@ -35,7 +35,7 @@ class Scene:
 
     def arrive(self, login, start=""):
         """The hub's answer to the provider's redirect, and the browser's session."""
-        with httpx.Client(trust_env=False, timeout=60) as browser:
+        with new_browser() as browser:
             back = self.provider.send_back(browser, f"{self.url}/sso/start{start}", login)
             return browser.get(back), browser.get(f"{self.url}/api/v1/session")
 
@@ -54,6 +54,11 @@ class Scene:
         reply, session = self.arrive(login)
         assert (reply.status_code, session.status_code) == (status, 401)
         return problem(reply)
+
+
+def new_browser():
+    """All is plain HTTP, and loading certificates takes longer than a sign-in."""
+    return httpx.Client(trust_env=False, verify=False, timeout=60)
 
 
 def problem(reply):
@@ -121,7 +126,7 @@ def test_a_browser_follows_a_link_through_the_provider_to_a_board_and_gets_a_tok
 
 def test_one_replica_finishes_what_another_began_and_only_once_in_one_browser(scene):
     scene.provider.describe("roaming", "vision-team")
-    with scene.hub.replica() as other, httpx.Client(trust_env=False, timeout=60) as browser:
+    with scene.hub.replica() as other, new_browser() as browser:
         other.flags.append("--log-format=json")
         other.start()
         asked = parse_qs(urlsplit(browser.get(f"{scene.url}/sso/start").headers["location"]).query)
@@ -249,7 +254,7 @@ def test_a_sign_in_leads_only_to_the_console(scene, place):
 
 
 def test_a_provider_that_fails_or_is_set_up_wrongly_is_named(scene):
-    with httpx.Client(trust_env=False, timeout=60) as browser:
+    with new_browser() as browser:
         state = parse_qs(urlsplit(browser.get(f"{scene.url}/sso/start").headers["location"]).query)["state"][0]
         denied = browser.get(f"{scene.url}/sso/callback", params={"state": state, "error": "access_denied"})
         assert "did not sign you in: access_denied" in problem(denied)

@@ -1,7 +1,9 @@
 """The talk with an OpenID Connect provider: the authorisation code flow, with PKCE. Authlib checks the ID token."""
 
 import contextlib
+import functools
 import logging
+import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -36,6 +38,8 @@ class Provider:
 
     def __init__(self, settings: Oidc, client_secret: str, redirect_uri: str) -> None:
         self._settings, self._redirect_uri = settings, redirect_uri
+        with self._explaining():
+            trust = _trusted_authorities()
         self._client = OAuth().register(
             "provider",
             client_id=settings.client_id,
@@ -45,6 +49,7 @@ class Provider:
             client_kwargs={
                 "scope": " ".join(dict.fromkeys(["openid", *settings.scopes])),
                 "code_challenge_method": "S256",
+                "verify": trust,
                 "timeout": ANSWERS_WITHIN_S,
                 "trust_env": settings.issuer.startswith("https:"),  # No proxy lies between us and localhost.
             },
@@ -89,6 +94,12 @@ class Provider:
             message = f"The identity provider at {self._settings.issuer} {problem[:500].rstrip('.')}."
             logger.warning("%s", message)
             raise BadUpstreamError(f"{message} If this goes on, tell the hub's admin.") from None
+
+
+@functools.cache
+def _trusted_authorities() -> ssl.SSLContext:
+    """Authlib makes a client for each request, and each would read the certificates again on the event loop."""
+    return httpx2.create_ssl_context()
 
 
 def _person(settings: Oidc, claims: Mapping[str, Any]) -> Person:
