@@ -1,6 +1,6 @@
 import pytest
 
-from stepsight.board.hparams import _matcher
+from stepsight.board.hparams_groups import _matcher
 from stepsight.board.routing import BadRequestError
 from stepsight.runs.run import natural_order
 

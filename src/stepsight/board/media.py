@@ -100,7 +100,8 @@ def text(board: Board, query: TextQuery) -> dict[str, object]:
 
 
 def _shortened(cells: list[list[str]]) -> list[list[str]]:
-    kept, room = [], LONGEST_TEXT
+    kept: list[list[str]] = []
+    room = LONGEST_TEXT
     for whole in cells[: max(1, MOST_CELLS // len(cells[0]))] if cells else []:
         row = whole[:MOST_CELLS]
         if sum(map(len, row)) > room:
