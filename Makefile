@@ -10,8 +10,9 @@ OLDEST_TENSORFLOW := .venv/oldest-tensorflow
 demo: .venv/.package
 	$(BIN)/stepsight demo
 
+# More workers than CI has cores, since the hub's tests mostly wait.
 test: .venv/.tools
-	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-oldest-tensorflow: $(OLDEST_TENSORFLOW)/.ready
 	$(OLDEST_TENSORFLOW)/bin/pytest -n 2 --dist loadfile tests/tfgraph tests/data tests/capture/test_tensorflow.py $(PYTEST_ARGS)

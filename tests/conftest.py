@@ -3,6 +3,12 @@ import os
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# A worker takes whole files, so the longest must not come last.
+LONGEST_FILES = ("test_kubernetes.py", "test_replicas.py", "test_tutorial.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 def pytest_sessionfinish(session):
