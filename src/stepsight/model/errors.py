@@ -17,5 +17,6 @@ def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
             raise
         raise StepsightError(
             f"{needed_for} needs {error.name}, which is not installed. "
-            f"Install Stepsight's `{extra}` extra: pip install '.[{extra}]' in its source folder."
+            f"Install Stepsight's `{extra}` extra: pip install '.[{extra}]' in a clone, "
+            f"or pip install 'stepsight[{extra}] @ URL' with the git or file URL that you installed from."
         ) from None
