@@ -1,4 +1,4 @@
-"""Measures the dashboard, beside TensorBoard where it has a counterpart (Linux). See docs/figures-dashboard.md.
+"""Measures the dashboard, beside TensorBoard where it has a counterpart (Linux). See docs/figures.md.
 
     python benchmarks/dashboard.py [load] [scale] [page] [live] [--tensorboard PROGRAM]
 

@@ -1,4 +1,4 @@
-"""Replays an hour of live writes to a board with twenty open pages (Linux). See docs/figures-dashboard.md.
+"""Replays an hour of live writes to a board with twenty open pages (Linux). See docs/figures.md.
 
     python benchmarks/dashboard_memory.py [--seconds 90]
 

@@ -1,4 +1,4 @@
-"""Measures a real hub. See docs/figures-hub.md. Exits with 1 if a target is missed.
+"""Measures a real hub. See docs/figures.md. Exits with 1 if a target is missed.
 
 python benchmarks/hub.py
 """

@@ -1,4 +1,4 @@
-"""A real hub reconciles 1,000 instances against a real API server. See docs/figures-hub.md. Exits with 1 on a miss.
+"""A real hub reconciles 1,000 instances against a real API server. See docs/figures.md. Exits with 1 on a miss.
 
     python benchmarks/hub_kubernetes.py [INSTANCES]      # as root, after .ci/kubernetes
 
