@@ -5,6 +5,9 @@ BUILT_FROM := pyproject.toml setup.py $(shell find src/stepsight/wire web -name 
 	! -name '*.so' ! -name '*.pyc' -print)
 OLDEST_TENSORFLOW := .venv/oldest-tensorflow
 
+# The tests start hundreds of Python processes, and their installs leave compiling to the first import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-oldest-tensorflow lint
 
 demo: .venv/.package
@@ -32,12 +35,12 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.tools: $(BUILT_FROM) requirements-dev.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[tensorflow,s3,parquet,kubernetes]' --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile --editable '.[tensorflow,s3,parquet,kubernetes]' --requirement requirements-dev.txt
 	touch $@ .venv/.package
 
 $(OLDEST_TENSORFLOW)/.framework: | $(BIN)/pip
 	$(PYTHON) -m venv $(OLDEST_TENSORFLOW)
-	$(OLDEST_TENSORFLOW)/bin/pip install --quiet 'tensorflow-cpu==2.21.*' pytest pytest-xdist hypothesis
+	$(OLDEST_TENSORFLOW)/bin/pip install --quiet --no-compile 'tensorflow-cpu==2.21.*' pytest pytest-xdist hypothesis
 	touch $@
 
 $(OLDEST_TENSORFLOW)/.ready: .venv/.tools $(OLDEST_TENSORFLOW)/.framework
