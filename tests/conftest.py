@@ -1,10 +1,15 @@
 import os
+from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# Idle threads that spin would take the cores from the other workers.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("PYTHONPATH", str(Path(__file__).with_name("startup")))
 # A worker takes whole files, so the longest must not come last.
-LONGEST_FILES = ("test_kubernetes.py", "test_replicas.py", "test_tutorial.py")
+LONGEST_FILES = ("test_kubernetes.py", "test_run.py", "test_replicas.py")
 
 
 def pytest_collection_modifyitems(items):

@@ -11,6 +11,7 @@ from data.helpers import Dataset, calling, checked_plan, epochs, reasons, rewrit
 
 from stepsight import data
 from stepsight.data import sizing
+from stepsight.data.rewrites import one_thread
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -245,7 +246,9 @@ def test_a_chunked_generator_delivers_the_rows_before_its_error():
         next(iterator)
 
 
-def test_tokenising_runs_on_one_thread_and_float_arithmetic_does_not():
+def test_tokenising_runs_on_one_thread_and_float_arithmetic_does_not(monkeypatch):
+    monkeypatch.setattr(one_thread, "SMALL_OP_SECONDS", 1)
+
     def build():
         table = table_of({"a": 1, "b": 2})
         ids = Dataset.from_tensor_slices(["a b", "b", "c a a"] * 9).map(lambda s: table.lookup(tf.strings.split(s)))

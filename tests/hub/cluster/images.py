@@ -12,6 +12,7 @@ import sys
 import sysconfig
 import tarfile
 from importlib import metadata
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import certifi
@@ -79,6 +80,8 @@ def _write_python_layer(path: Path, installed: Path) -> None:
     for distribution in _dependencies(wheel, extras.split(","), {}).values():
         wanted = (file for file in distribution.files if file.parts[0] != ".." and "tests" not in file.parts)
         files |= {f"{SITE}/{file}": Path(file.locate()) for file in wanted}
+    # Bytecode that was written after the install is on no distribution's list.
+    files |= {cache_from_source(name): Path(cache_from_source(f)) for name, f in files.items() if name.endswith(".py")}
     files = {name: file for name, file in files.items() if file.is_file()}
     programs = [file for name, file in files.items() if name.endswith((".so", "bin/python"))]
     linked = subprocess.run(["ldd", *programs], capture_output=True, text=True, timeout=120).stdout
