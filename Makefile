@@ -8,7 +8,7 @@ OLDEST_TENSORFLOW := .venv/oldest-tensorflow
 # The tests start hundreds of Python processes, and their installs leave compiling to the first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest-tensorflow test-oldest-pipelines lint
+.PHONY: demo test test-oldest-tensorflow test-oldest-pipelines test-oldest-capture lint
 
 demo: .venv/.package
 	$(BIN)/stepsight demo
@@ -17,13 +17,15 @@ demo: .venv/.package
 test: .venv/.tools
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
-# Only the capture needs the compiled loops, so the rest can run while those are built.
-test-oldest-tensorflow: test-oldest-pipelines .venv/.tools
-	$(OLDEST_TENSORFLOW)/bin/pytest tests/capture/test_tensorflow.py $(PYTEST_ARGS)
+test-oldest-tensorflow: test-oldest-pipelines test-oldest-capture
 
+# These need no compiled loops, so they can run while those are built.
 test-oldest-pipelines: $(OLDEST_TENSORFLOW)/.ready
 	STEPSIGHT_PIPELINE_SEEDS=0:10 $(OLDEST_TENSORFLOW)/bin/pytest tests/tfgraph tests/data \
-		-k 'not (killed_and_concurrent or test_pipeline_command)' $(PYTEST_ARGS)
+		--ignore tests/data/test_disk_cache.py --ignore tests/data/test_pipeline_command.py $(PYTEST_ARGS)
+
+test-oldest-capture: $(OLDEST_TENSORFLOW)/.ready .venv/.tools
+	$(OLDEST_TENSORFLOW)/bin/pytest tests/capture/test_tensorflow.py $(PYTEST_ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

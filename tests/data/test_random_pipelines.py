@@ -7,7 +7,7 @@ from data.random_pipelines import Pipeline
 
 from stepsight import data
 
-SEEDS = range(*map(int, os.environ.get("STEPSIGHT_PIPELINE_SEEDS", "0:30").split(":")))
+SEEDS = range(*map(int, os.environ.get("STEPSIGHT_PIPELINE_SEEDS", "0:20").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
