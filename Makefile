@@ -48,6 +48,7 @@ $(BIN)/pip:
 $(OLDEST_TENSORFLOW)/.ready: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv $(OLDEST_TENSORFLOW)
 	$(PYTHON) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' > $@.txt
-	$(OLDEST_TENSORFLOW)/bin/pip install --quiet --no-compile -r $@.txt 'tensorflow-cpu==2.21.*' pytest hypothesis
+	$(OLDEST_TENSORFLOW)/bin/pip install --quiet --no-compile -r $@.txt 'tensorflow-cpu==2.21.*' pytest \
+		pytest-rerunfailures hypothesis
 	echo '$(CURDIR)/src' > "$$(echo $(OLDEST_TENSORFLOW)/lib/python*/site-packages)/stepsight.pth"
 	touch $@
