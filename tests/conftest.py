@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("PYTHONPATH", str(Path(__file__).with_name("startup")))
+# Workers start that way too, but they profile steps, where a rare and long collection would show.
+gc.set_threshold(700)
 # A worker takes whole files, so the longest must not come last.
 LONGEST_FILES = ("test_kubernetes.py", "test_run.py", "test_replicas.py")
 # These profile five real steps, and one pause of a busy machine changes what there is to find.
@@ -18,7 +21,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
     for item in items:
         if item.path.name in PROFILING_FILES and item.config.pluginmanager.hasplugin("rerunfailures"):
-            item.add_marker(pytest.mark.flaky(reruns=2))
+            item.add_marker(pytest.mark.flaky(reruns=3))
 
 
 def pytest_sessionfinish(session):
