@@ -119,7 +119,11 @@ def test_steps_that_live_off_a_data_loaders_prefetched_batches(tmp_path, delay, 
 
 def test_jax_work_that_was_queued_ahead_is_counted(tmp_path):
     report, _, _ = capture(tmp_path, arrays(0.005), jax_step(1024, wait=False))
-    assert (report.profiles[0].verdict, rules(report)) == ("compute", set())
+    (profile,) = report.profiles
+    assert (profile.verdict, rules(report)) == ("compute", set())
+    # Each step holds its own run of the program, though the loop asked for all five almost at once.
+    assert min(step.ms for step in profile.per_step) > 0.3 * profile.step_ms
+    assert profile.ops[0].calls == 1
 
 
 def test_jax_recompiling(tmp_path):

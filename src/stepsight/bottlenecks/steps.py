@@ -6,6 +6,7 @@ import numpy as np
 
 from stepsight.bottlenecks import repeats
 from stepsight.bottlenecks.loop import CALLS, WORK, busiest_device, loop_fetches
+from stepsight.bottlenecks.queued_work import edges_by_work
 from stepsight.model.notes import STEP_MARKER
 from stepsight.model.trace import Indices, Role, Times, Trace
 
@@ -24,13 +25,18 @@ class Steps:
     inferred: bool
     fetches: Indices
     """The loop's waits for a batch, by start."""
+    head_start: int = 0
+    """How long before the first edge the loop began that step, while earlier work still ran."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def holding(self, trace: Trace, events: Indices) -> Indices:
         """The events that start in some step."""
-        inside: Indices = events[(trace.start[events] >= self.edges[0]) & (trace.start[events] < self.edges[-1])]
+        first = self.edges[0]
+        if self.head_start:
+            first = first - self.head_start * ~np.isin(trace.role[events], WORK)
+        inside: Indices = events[(trace.start[events] >= first) & (trace.start[events] < self.edges[-1])]
         return inside
 
 
@@ -54,13 +60,15 @@ def _all_steps(trace: Trace, noted_count: int | None) -> Steps:
         if kept[-1] < len(markers) - 1:
             edges[-1] = max(edges[-1], _launched_until(trace, markers[kept[-1]]))
         numbers = [trace.step_numbers.get(marker, place) for place, marker in enumerate(markers[kept].tolist())]
-        return Steps(edges, numbers, False, fetches)
+        moved = edges_by_work(trace, edges)
+        return Steps(moved, numbers, False, fetches, int(moved[0] - edges[0]))
     fetches = loop_fetches(trace, trace.with_role(*CALLS, Role.UPDATE))
     device = busiest_device(trace)
     if device and len(markers := _markers(trace, device)):
         edges = np.append(trace.start[markers], trace.end[markers[-1]])
         return Steps(edges, list(range(len(markers))), False, fetches)
     edges = _inferred_edges(trace, fetches)
+    edges = edges_by_work(trace, edges) if len(edges) > 2 else edges
     return Steps(edges, list(range(len(edges) - 1)), True, fetches)
 
 

@@ -23,7 +23,7 @@ from stepsight.model.units import counted
 ADVISED_STEPS = 10
 NOTED_FETCHES = 20
 # Starting a profiler pauses the loop, and a prefetching pipeline gets ahead meanwhile. So where the warm-up can spare
-# its last step, the profiler starts before that one, and leaves it unmarked.
+# its last step, the profiler starts before that one, and does not count it.
 LEAD_IN_FROM_WARMUP = 3
 
 
@@ -97,7 +97,9 @@ class Session:
         if self._recorder and self.begun >= self.warmup:
             self._marker.enter_context(self._recorder.step(self.begun))
             self._captured += 1
-        elif not self._recorder:
+        elif self._recorder:
+            self._marker.enter_context(self._recorder.span(notes.LEAD_IN_MARKER))
+        else:
             self.activity.body_begins()
         self.begun += 1
         self.in_step = True

@@ -14,6 +14,7 @@ STAGING_PREFIX = ".stepsight-"
 # The names of our annotations inside traces.
 STEP_MARKER = "Stepsight step"
 FETCH_MARKER = "Stepsight fetch"
+LEAD_IN_MARKER = "Stepsight lead-in"
 # Followed by the milliseconds that a DataLoader's workers need for one step's batches.
 PACE_MARKER = "Stepsight loader pace "
 

@@ -10,13 +10,14 @@ import numpy as np
 from stepsight.model.trace import MemoryCurve, Times, Trace
 from stepsight.traces import columns, limits, xplane_roles, xspace
 from stepsight.traces.columns import look_up
+from stepsight.traces.jax_runs import link_runs
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 from stepsight.traces.tf_stages import STAGE_STATS, find_pipelines
 from stepsight.traces.xplane_lines import Collected, collect
 from stepsight.traces.xspace import NO_STAT, Plane, Stat
 from stepsight.wire import xplane
 
-LINK_STATS = ("_p", "_pt", "_c", "_ct", "correlation_id")
+LINK_STATS = ("_p", "_pt", "_c", "_ct", "correlation_id", "run_id")
 MEMORY_STATS = ("allocator_name", "bytes_allocated")
 WANTED_STATS = (*LINK_STATS, *MEMORY_STATS, *STAGE_STATS, *xplane_roles.ROLE_STATS)
 
@@ -90,6 +91,8 @@ def _trace(collected: Collected, facts: dict[str, str], host: str, file_bytes: i
     texts = collected.texts.texts
     _link(trace, stats)
     xplane_roles.assign_roles(trace, stats, texts, collected.categories)
+    if is_jax:
+        link_runs(trace, stats["run_id"].numbers())
     trace.pipelines = find_pipelines(trace, stats, texts)
     trace.memory = _memory(trace, stats, texts)
     return trace
