@@ -1,5 +1,6 @@
 """`stepsight hub ...`, as real processes."""
 
+import json
 import re
 import socket
 import subprocess
@@ -61,6 +62,24 @@ def test_a_new_member_signs_in_and_runs_an_instance(hub, space, admin, tmp_path)
     assert "Only an owner" in user.stderr
     user("logout")
     assert hub.admin.get("users/newcomer/tokens")["items"] == []
+
+
+def test_a_later_login_revokes_the_token_that_an_earlier_one_made(hub, tmp_path):
+    hub.admin.do("POST", "users", {"name": "returning", "password": PASSWORD})
+    pasted = hub.admin.do("POST", "users/returning/tokens", {"name": "for scripts"})
+    user, saved = Terminal(tmp_path, STEPSIGHT_HUB_URL=hub.url), tmp_path / "stepsight/hub.json"
+    saved.parent.mkdir()
+    saved.write_text("damaged")
+    user("login --with-token", typed=pasted["token"])
+    for _ in range(2):
+        user("login --user returning", typed=PASSWORD)
+        kept = json.loads(saved.read_text())
+        assert {one["id"] for one in hub.admin.get("users/returning/tokens")["items"]} == {
+            pasted["id"],
+            kept["token_id"],
+        }
+    user("login --with-token", typed=kept["token"])
+    assert len(user("token list --json")) == 2
 
 
 def test_a_failed_start_is_status_2_and_mends(admin, space, minio):

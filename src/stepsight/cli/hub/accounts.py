@@ -11,6 +11,9 @@ from stepsight.hub import client
 from stepsight.model.errors import StepsightError
 
 WHOSE = click.option("--user", "owner", metavar="NAME", help="Another user's, for an admin.")
+LOGIN_TOKEN = "login on "
+# The hub of an earlier login may be gone for good.
+EARLIER_HUB_TIMEOUT_S = 5
 
 
 @click.command()
@@ -24,8 +27,26 @@ def login(url: str, name: str | None, with_token: bool, as_json: bool) -> None:
         raise click.UsageError("A token already says whose it is. Leave out --user.")
     hub = client.Client(url)
     name, token, token_id = _ask_token(hub.url) if with_token else _trade_password(hub, name)
+    earlier: dict[str, str] = {}
+    with contextlib.suppress(StepsightError):  # Signing in is how a damaged file is mended.
+        earlier = client.saved_login()
     client.save_login({"url": hub.url, "user": name, "token": token, "token_id": token_id})
+    if earlier and earlier["token"] != token:
+        _revoke_replaced(earlier)
     Remote(hub, None, as_json).say({"url": hub.url, "user": name}, f"Signed in to {hub.url} as {name}.")
+
+
+def _revoke_replaced(saved: dict[str, str]) -> None:
+    """Only a token that `login` made, which nobody holds any more. A pasted one may be in use elsewhere."""
+    tokens = ("users", saved["user"], "tokens")
+    try:
+        hub = client.Client(saved["url"], saved["token"], timeout_s=EARLIER_HUB_TIMEOUT_S)
+        if any(one["id"] == saved["token_id"] and one["name"].startswith(LOGIN_TOKEN) for one in hub.every(*tokens)):
+            hub.call("DELETE", *tokens, saved["token_id"])
+    except client.UnreachableError as error:
+        tell(f"The earlier login's token, {saved['token_id']}, was not revoked. {error}")
+    except StepsightError:
+        pass  # The hub no longer accepts it.
 
 
 def _ask_token(url: str) -> tuple[str, str, str]:
@@ -44,7 +65,7 @@ def _trade_password(browser: client.Client, name: str | None) -> tuple[str, str,
         name = click.prompt("User", err=True)
     session = browser.call("POST", "session", body={"name": name, "password": ask_secret("Password")})
     browser.headers["X-CSRF-Token"] = session["csrf_token"]
-    purpose = {"name": f"login on {socket.gethostname()}"}
+    purpose = {"name": LOGIN_TOKEN + socket.gethostname()}
     issued = browser.call("POST", "users", session["user"]["name"], "tokens", body=purpose)
     browser.call("DELETE", "session")
     return session["user"]["name"], issued["token"], issued["id"]
