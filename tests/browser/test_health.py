@@ -3,6 +3,7 @@
 import math
 import time
 
+from board.launching import eventually
 from browser.looking import card
 from playwright.sync_api import expect
 from runs.events import scalar, write
@@ -37,6 +38,29 @@ def test_a_finding_appears_while_the_run_is_live(page, serve, tmp_path):
     page.get_by_role("textbox", name="Name pattern").fill("(s)")
     expect(card(page, "loss")).to_contain_text("Mean, ")
     expect(mark).to_be_visible()
+
+
+def test_a_mark_on_a_mean_follows_its_run_along_every_axis(page, serve, tmp_path):
+    """The sick run's NaNs begin a quarter of the way through the seconds, and three quarters up the falling metric."""
+    for name, steps, sick_from in (("sick", 200, 100), ("sound", 401, math.inf)):
+        losses = (scalar(step, 2 * 0.99**step if step < sick_from else math.nan) for step in range(steps))
+        write(tmp_path / name, b"".join(losses) + b"".join(scalar(step, 400 - step, "left") for step in range(steps)))
+    url = serve("--logdir", tmp_path).url
+    page.goto(f"{url}#scalars&tags=loss")
+    page.get_by_label("Group by").select_option(label="Name pattern")
+    page.get_by_role("textbox", name="Name pattern").fill("(s)")
+    loss = card(page, "loss")
+    expect(loss).to_contain_text("Mean, ")
+
+    def quarters_across():
+        line = loss.get_by_role("link", name="non-finite in sick").locator("..").bounding_box()
+        chart = loss.locator("canvas").bounding_box()
+        return line and round(4 * (line["x"] - chart["x"]) / chart["width"])
+
+    grouped = page.url
+    for axis, wanted in (("relative", 1), ("metric&against=left", 3), ("wall", 1)):
+        page.goto(f"{grouped}&x={axis}")
+        eventually(quarters_across, wanted)
 
 
 def test_a_loss_with_another_name_can_be_named(page, serve, tmp_path):

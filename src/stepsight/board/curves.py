@@ -1,15 +1,16 @@
-"""The lines of a chart whose runs are grouped, or whose horizontal axis is a metric."""
+"""The lines of a chart whose runs are grouped, or whose horizontal axis is a metric; and where steps lie on an axis."""
 
 from typing import Annotated
 
 import msgspec
+import numpy as np
 from starlette.responses import Response
 
 from stepsight.board.routing import RouteGroup
 from stepsight.board.scalars import ChartQuery, check_size, columns_response, one_chart_at_a_time
 from stepsight.board.state import Board
 from stepsight.runs.curves import Curve, Drawn, Spread, along, mean, reduced
-from stepsight.runs.downsampling import View, origin
+from stepsight.runs.downsampling import Axis, View, origin
 from stepsight.runs.run import Run
 from stepsight.runs.tracks import SCALARS, Key
 
@@ -49,14 +50,8 @@ def chart(board: Board, query: CurvesQuery) -> Response:
     lines: list[Drawn] = []
 
     def curves_of(names: list[str], tag: str) -> list[tuple[Run, Curve]]:
-        needed = {Key(SCALARS, name) for name in (tag, query.against) if name is not None}
         runs = [known[name].run for name in dict.fromkeys(names) if name in known]
-        curves = [
-            (run, along(run.series(tag), view, None if query.against is None else run.series(query.against)))
-            for run in runs
-            if needed <= run.keys.keys()
-        ]
-        return [(run, curve) for run, curve in curves if len(curve.xs)]
+        return [(run, curve) for run in runs if (curve := _curve(run, tag, view, query.against))]
 
     def add(name: str, tag: str, line: Drawn, start: float, members: int, doubles_back: bool) -> None:
         check_size(len(lines) + 1, query.columns)
@@ -75,3 +70,33 @@ def chart(board: Board, query: CurvesQuery) -> Response:
             for run, curve in curves_of(alone, tag):
                 add(run.name, tag, reduced(curve, view), origin(run.series(tag)), 0, curve.doubles_back)
     return columns_response(headers, [line[:-1] for line in lines])
+
+
+class PlacesQuery(msgspec.Struct):
+    steps: Annotated[list[tuple[str, str, float]], msgspec.Meta(max_length=100_000)]
+    """Each with its run and tag first."""
+    axis: Axis = "step"
+    against: str | None = None
+
+
+@routes.post("/_api/places")
+def places(board: Board, query: PlacesQuery) -> list[float | None]:
+    """The x of the point nearest to each step, or None if its line does not reach that step."""
+    view, known = View(query.axis, 1, 0, None), board.catalog.snapshot.runs
+
+    def place(name: str, tag: str, step: float) -> float | None:
+        curve = _curve(known[name].run, tag, view, query.against) if name in known else None
+        if curve is None or not curve.steps.min() <= step <= curve.steps.max():
+            return None
+        return float(curve.xs[np.abs(curve.steps - step).argmin()])
+
+    with one_chart_at_a_time:
+        return [place(*one) for one in query.steps]
+
+
+def _curve(run: Run, tag: str, view: View, against: str | None) -> Curve | None:
+    """None if the run has no point to draw."""
+    if any(Key(SCALARS, name) not in run.keys for name in (tag, against) if name is not None):
+        return None
+    curve = along(run.series(tag), view, None if against is None else run.series(against))
+    return curve if len(curve.xs) else None

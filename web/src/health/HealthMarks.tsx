@@ -1,6 +1,8 @@
 import "./health.css";
+import { runsByName, versionOf } from "../board/logs";
 import { colourOf } from "../board/selection";
-import { type Line, type LineQuery, nearestIndex } from "../scalars/lines";
+import type { Line, LineQuery } from "../scalars/lines";
+import { post, useLoaded } from "../shared/api";
 import type { Frame } from "../shared/plot/axes";
 import { linkTo } from "../shared/url";
 import { type Finding, findingsByRun, gravestFirst } from "./findings";
@@ -11,19 +13,10 @@ const LABEL_HEIGHT = 19;
 
 /** A flag on a chart where each finding about one of its lines, or about a run in one of its means, begins. */
 export function HealthMarks({ lines, query, frame }: { lines: Line[]; query: LineQuery; frame: Frame }) {
-  const groups = new Map(query.groups);
-  const places = new Map<Finding, number>();
-  for (const line of lines.filter(({ superseded, xs }) => !superseded && xs.length)) {
-    // A mean has no steps of its own, so on any other axis there is no telling where one lies.
-    const runs = !line.group ? [line.run] : query.axis === "step" ? (groups.get(line.run) ?? []) : [];
-    for (const finding of runs.flatMap((run) => findingsByRun.value.get(run) ?? [])) {
-      if (finding.tag !== line.tag || !finding.step_range) continue;
-      const [step] = finding.step_range;
-      places.set(finding, frame.x(query.axis === "step" ? step : xOfStep(line, step)));
-    }
-  }
-  const marks = [...places]
-    .map(([finding, x]) => ({ finding, x }))
+  const findings = findingsAbout(lines, query);
+  const places = usePlaces(findings, query);
+  const marks = findings
+    .map((finding) => ({ finding, x: frame.x(places(finding)) }))
     .filter(({ x }) => x >= frame.left - 1 && x <= frame.right + 1)
     .sort((a, b) => gravestFirst(a.finding, b.finding))
     .slice(0, MOST_MARKS);
@@ -52,7 +45,30 @@ export function HealthMarks({ lines, query, frame }: { lines: Line[]; query: Lin
   );
 }
 
-function xOfStep({ steps, xs }: Line, step: number): number {
-  const numbers = Array.from(steps, Number);
-  return step < numbers[0] || step > numbers[numbers.length - 1] ? Number.NaN : xs[nearestIndex(numbers, step)];
+function findingsAbout(lines: Line[], query: LineQuery): Finding[] {
+  const groups = new Map(query.groups);
+  const found = lines
+    .filter(({ superseded, xs }) => !superseded && xs.length)
+    .flatMap((line) =>
+      (line.group ? (groups.get(line.run) ?? []) : [line.run])
+        .flatMap((run) => findingsByRun.value.get(run) ?? [])
+        .filter(({ tag, step_range }) => tag === line.tag && step_range),
+    );
+  return [...new Set(found)];
+}
+
+const firstStep = ({ step_range }: Finding) => step_range?.[0] ?? Number.NaN;
+
+/** Where on the axis a finding begins. Only the server can tell: a mean has no steps, and a reduced line lacks most. */
+function usePlaces(findings: Finding[], { axis, against }: LineQuery): (finding: Finding) => number {
+  const start = (finding: Finding) => [finding.run, finding.tag, firstStep(finding)];
+  const keyOf = (finding: Finding) => JSON.stringify([axis, against, start(finding)]);
+  const runs = findings.flatMap(({ run }) => runsByName.value.get(run) ?? []);
+  const wanted = axis !== "step" && findings.length > 0;
+  const { data } = useLoaded(wanted ? JSON.stringify([versionOf(runs), findings.map(keyOf)]) : null, async () => {
+    const query = { steps: findings.map(start), ...(axis === "metric" ? { against } : { axis }) };
+    const xs: (number | null)[] = await (await post("_api/places", query)).json();
+    return new Map(findings.map((finding, index) => [keyOf(finding), xs[index]]));
+  });
+  return axis === "step" ? firstStep : (finding) => data?.get(keyOf(finding)) ?? Number.NaN;
 }
