@@ -103,6 +103,15 @@ def test_texts_that_share_a_step_can_each_be_reached(page, serve, tmp_path):
         expect(page.locator(".markdown")).to_have_text(earlier)
 
 
+def test_markdown_that_would_freeze_the_page_is_shown_plain(page, serve, tmp_path):
+    stuck = [b">" * 49_999 + b"a", b"- " * 24_999 + b"a", b"a|*" * 16_666]
+    cells = [b"> " * 10 + b"- " * 10 + b"**deep**", *stuck]
+    write(tmp_path, event(0, tensor_value("notes", "text", shape=[4], dtype="DT_STRING", string_val=cells)))
+    page.goto(f"{serve('--logdir', tmp_path).url}#text")
+    expect(page.locator(".markdown strong")).to_have_text("deep")
+    assert page.locator("pre.plain-text").all_text_contents() == [one.decode() for one in stuck]
+
+
 def test_pr_curves(page, real_board):
     page.goto(f"{real_board.url}#pr_curves&runs=^torch")
     curves = card(page, "spam")
