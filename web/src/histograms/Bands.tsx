@@ -1,12 +1,12 @@
 // A distribution over steps: its median, within bands that hold more and more of the values.
 import { useMemo } from "preact/hooks";
 import { nearestIndex } from "../scalars/lines";
-import { formatInteger, formatNumber, formatTime } from "../shared/format";
+import { formatNumber } from "../shared/format";
 import { type Frame, fitDomain } from "../shared/plot/axes";
 import { Marks, Plot, type Pointer, type Scene } from "../shared/plot/Plot";
-import { Tooltip } from "../shared/plot/Tooltip";
 import type { Range } from "../shared/url";
 import { type Distributions, stepRange } from "./data";
+import { StepTooltip } from "./StepTooltip";
 
 const QUANTILES = ["Min", "7%", "16%", "31%", "Median", "69%", "84%", "93%", "Max"];
 const MEDIAN = 4;
@@ -51,11 +51,7 @@ export function Bands({ data, colour, label }: { data: Distributions; colour: st
         <Marks>
           <line class="cursor" x1={x} x2={x} y1={frame.top} y2={frame.bottom} />
         </Marks>
-        <Tooltip>
-          <p>
-            <b>Step {formatInteger(data.steps[index])}</b>{" "}
-            <span class="muted">{formatTime(data.wallTimes[index])}</span>
-          </p>
+        <StepTooltip data={data} index={index}>
           <table>
             <tbody>
               {[...QUANTILES.entries()].reverse().map(([level, name]) => (
@@ -68,7 +64,7 @@ export function Bands({ data, colour, label }: { data: Distributions; colour: st
               ))}
             </tbody>
           </table>
-        </Tooltip>
+        </StepTooltip>
       </>
     );
   };

@@ -1,11 +1,11 @@
 // Histograms one behind the other, the latest in front.
 import { useMemo } from "preact/hooks";
 import { nearestIndex } from "../scalars/lines";
-import { formatInteger, formatNumber, formatTime } from "../shared/format";
+import { formatNumber } from "../shared/format";
 import { type Frame, fitDomain } from "../shared/plot/axes";
 import { Marks, Plot, type Pointer, type Scene } from "../shared/plot/Plot";
-import { Tooltip } from "../shared/plot/Tooltip";
 import type { Histograms } from "./data";
+import { StepTooltip } from "./StepTooltip";
 
 /** How much of the plot's height the tallest histogram takes. */
 const RIDGE_SHARE = 0.4;
@@ -83,16 +83,12 @@ export function Ridges({
           <path d={outline(frame, index)} stroke="var(--text)" stroke-width={1.5} />
           <circle cx={frame.x(middle(bin))} cy={heightAt(frame, index, counts[index][bin])} r={4} fill="var(--text)" />
         </Marks>
-        <Tooltip>
-          <p>
-            <b>Step {formatInteger(data.steps[index])}</b>{" "}
-            <span class="muted">{formatTime(data.wallTimes[index])}</span>
-          </p>
+        <StepTooltip data={data} index={index}>
           <p>
             About {formatNumber(counts[index][bin], 3)} between {formatNumber(edges[bin], 4)} and{" "}
             {formatNumber(edges[bin + 1], 4)}
           </p>
-        </Tooltip>
+        </StepTooltip>
       </>
     );
   };

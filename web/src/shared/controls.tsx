@@ -87,8 +87,17 @@ export function Select(props: {
   );
 }
 
-export function SearchBox(props: { state: Param<string>; label: string; shortcut?: string; onEnter?: () => void }) {
-  const { state, label, shortcut, onEnter } = props;
+interface SearchProps {
+  state: Param<string>;
+  label: string;
+  shortcut?: string;
+  /** Whether it is matched as plain text, and never as a regular expression. */
+  literal?: boolean;
+  onInput?: () => void;
+  onEnter?: (event: KeyboardEvent) => void;
+}
+
+export function SearchBox({ state, label, shortcut, literal, onInput, onEnter }: SearchProps) {
   const input = useRef<HTMLInputElement>(null);
   useShortcut(shortcut, () => input.current?.select());
   return (
@@ -103,10 +112,11 @@ export function SearchBox(props: { state: Param<string>; label: string; shortcut
         value={state.value}
         onInput={(event) => {
           state.value = event.currentTarget.value;
+          onInput?.();
         }}
-        onKeyDown={(event) => event.key === "Enter" && onEnter?.()}
+        onKeyDown={(event) => event.key === "Enter" && onEnter?.(event)}
       />
-      {!matcher(state.value).isRegex && (
+      {!literal && !matcher(state.value).isRegex && (
         <small title="This is no regular expression, so it is matched as plain text.">text</small>
       )}
       {shortcut && !state.value && <kbd>{shortcut}</kbd>}

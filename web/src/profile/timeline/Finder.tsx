@@ -1,9 +1,7 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { getJson, useLoaded } from "../../shared/api";
-import { IconButton } from "../../shared/controls";
+import { IconButton, SearchBox } from "../../shared/controls";
 import { formatInteger } from "../../shared/format";
-import { useShortcut } from "../../shared/hooks";
-import { Icon } from "../../shared/Icon";
 import { address, type Capture, keyOf } from "../captures";
 import { type HostLayout, type Located, searched, view } from "./model";
 
@@ -18,8 +16,6 @@ type Answer = { count: number; match: Located | null };
 /** Searches span names. Matches run in order of time, one host after another. */
 export function Finder({ capture, hosts, goTo }: Props) {
   const text = searched.value;
-  const input = useRef<HTMLInputElement>(null);
-  useShortcut("/", () => input.current?.select());
   // A link that names a span and no view asks for its first match.
   const [at, setAt] = useState<number | null>(text && !view.value ? 0 : null);
   const ask = (host: HostLayout, place: number) =>
@@ -39,23 +35,14 @@ export function Finder({ capture, hosts, goTo }: Props) {
   const step = (by: number) => setAt(at === null ? Math.min(by, 0) : at + by);
   return (
     <>
-      <label class="search">
-        <Icon name="search" />
-        <input
-          ref={input}
-          type="search"
-          placeholder="Find spans"
-          aria-label="Find spans"
-          spellcheck={false}
-          value={text}
-          onInput={(event) => {
-            searched.value = event.currentTarget.value;
-            setAt(null);
-          }}
-          onKeyDown={(event) => event.key === "Enter" && step(event.shiftKey ? -1 : 1)}
-        />
-        {!text && <kbd>/</kbd>}
-      </label>
+      <SearchBox
+        state={searched}
+        label="Find spans"
+        shortcut="/"
+        literal
+        onInput={() => setAt(null)}
+        onEnter={(event) => step(event.shiftKey ? -1 : 1)}
+      />
       <IconButton icon="back" label="Previous match" disabled={!text} onClick={() => step(-1)} />
       <IconButton icon="chevron" label="Next match" disabled={!text} onClick={() => step(1)} />
       <output class="muted" aria-busy={pending}>
