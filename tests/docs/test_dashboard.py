@@ -1,0 +1,58 @@
+"""The examples of dashboard.md, as they stand but for the port. board/test_notebook.py runs the magic."""
+
+import subprocess
+from urllib.parse import parse_qs, urlsplit
+
+import pyarrow.parquet
+import pytest
+from board.launching import eventually, running
+from manual import blocks, commands
+from runs.events import FILE, scalar, scalars, write
+from storage.conftest import minio
+
+__all__ = ["minio"]
+
+SERVE, SERVE_BUCKET, SHARE, EXPORT = commands("dashboard.md")
+LOSSES = [3, 1, 2]
+EVENTS = b"".join(scalar(step, loss, "epoch_loss") for step, loss in enumerate(LOSSES)) + scalars([0], "lr")
+
+
+@pytest.fixture(autouse=True)
+def _keras_logs(tmp_path, monkeypatch):
+    write(tmp_path / "logs/train", EVENTS)
+    monkeypatch.chdir(tmp_path)
+
+
+def assert_served(board):
+    eventually(lambda: board.steps("train", "epoch_loss"), [0, 1, 2])
+
+
+def test_a_folder():
+    with running(*SERVE, "--port=0") as board:
+        assert_served(board)
+
+
+def test_a_bucket(minio):
+    minio.bucket.put(f"experiments/train/{FILE}", EVENTS)
+    command = [word.replace("s3://bucket/", "s3://logs/") for word in SERVE_BUCKET]
+    with running(*command, "--port=0", env=minio.env) as board:
+        assert_served(board)
+
+
+def test_sharing_with_a_token():
+    with running(*SHARE, "--port=0") as board:
+        [token] = parse_qs(urlsplit(board.url).query)["token"]
+        assert board.request("data/runs").status == 401
+        assert board.request("data/runs", headers={"Authorization": f"Bearer {token}"}).status == 200
+
+
+def test_in_a_script(capsys):
+    [code], names = blocks("dashboard.md", "python"), {}
+    exec(code, names)
+    assert capsys.readouterr().out == "1\n"
+    assert names["frame"].query("tag == 'epoch_loss'")["value"].tolist() == LOSSES
+
+
+def test_export():
+    subprocess.run(EXPORT, check=True, timeout=60)
+    assert pyarrow.parquet.read_table("loss.parquet")["value"].to_pylist() == LOSSES
