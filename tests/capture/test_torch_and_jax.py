@@ -1,5 +1,6 @@
 """Real captures with planted causes, against times measured in the loop; and what every capture promises."""
 
+import json
 import time
 
 import jax
@@ -124,6 +125,13 @@ def test_jax_work_that_was_queued_ahead_is_counted(tmp_path):
     # Each step holds its own run of the program, though the loop asked for all five almost at once.
     assert min(step.ms for step in profile.per_step) > 0.3 * profile.step_ms
     assert profile.ops[0].calls == 1
+
+
+def test_the_last_step_before_the_profiler_is_timed_without_its_fetch(tmp_path):
+    step, pauses = torch_step(), iter([0.2, 0.02, *[0] * 6])
+    capture(tmp_path, arrays(0.08), lambda batch: (step(batch), time.sleep(next(pauses))))
+    (notes,) = tmp_path.glob("*.stepsight.json")
+    assert 20 <= json.loads(notes.read_text())["plain_body_ms"] < 80
 
 
 def test_jax_recompiling(tmp_path):

@@ -9,6 +9,7 @@ from stepsight.bottlenecks.breakdown import Breakdown, break_down
 from stepsight.bottlenecks.intervals import Intervals
 from stepsight.bottlenecks.ops import SmallOps, op_table, small_ops
 from stepsight.bottlenecks.pipeline import KnownStage, list_stages
+from stepsight.bottlenecks.profiler_cost import profiler_ms
 from stepsight.bottlenecks.steps import Steps, find_steps
 from stepsight.model.notes import CaptureNotes
 from stepsight.model.report import PARTS, Op, Stage
@@ -45,6 +46,8 @@ class Analysis:
     """Functions that were traced during the steps."""
     idle_in: tuple[str, float] | None
     """The Python call or named range that holds most of the `host` part, and its milliseconds per step."""
+    profiler_ms: float
+    """What recording adds to a step, where that is known and much."""
     notes: CaptureNotes | None
 
     @property
@@ -124,6 +127,7 @@ def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
         small_ops=small_ops(trace, steps, breakdown.devices, breakdown.idle),
         retraced=[trace.names[name] for name in np.argsort(-retraced)[:3].tolist() if retraced[name]],
         idle_in=_idle_in(trace, steps, breakdown),
+        profiler_ms=profiler_ms(trace, steps, breakdown, notes),
         notes=notes,
     )
 

@@ -43,6 +43,7 @@ def summarise(run: str, capture: str, hosts: list[Analysis], files: list[str]) -
         pipeline=whole.stages,
         ops=whole.ops[:LISTED_OPS],
         hosts=[_host(host, file) for host, file in zip(hosts, files, strict=True)],
+        profiler_ms=round(whole.profiler_ms, 3),
     )
     findings = [
         replace(finding, run=run, capture=capture, host=profile.straggler) for finding in rules.apply(whole, straggler)

@@ -70,6 +70,8 @@ class Session:
         self._captured = 0
         self._deferred: StepsightError | None = None
         self._fetch_ms: list[float] = []
+        self._body_began = 0.0
+        self._plain_body_ms: float | None = None
         self._recorder: Recorder | None = None
         self._marker = ExitStack()
         self._process = os.getpid()
@@ -101,6 +103,7 @@ class Session:
             self._marker.enter_context(self._recorder.span(notes.LEAD_IN_MARKER))
         else:
             self.activity.body_begins()
+            self._body_began = time.perf_counter()
         self.begun += 1
         self.in_step = True
 
@@ -111,6 +114,7 @@ class Session:
         self._marker.close()
         self.pace.step_ended()
         if not self._recorder:
+            self._plain_body_ms = round(1000 * (time.perf_counter() - self._body_began), 3)
             self.activity.body_ends()
         elif self._captured >= self.steps:
             self.close("")
@@ -135,6 +139,7 @@ class Session:
         self.activity.body_begins()
 
     def note_fetch(self, seconds: float) -> None:
+        self._body_began = min(self._body_began + seconds, time.perf_counter())
         if not self._recorder and len(self._fetch_ms) < NOTED_FETCHES:
             self._fetch_ms.append(round(seconds * 1000, 3))
 
@@ -212,7 +217,9 @@ class Session:
             if not self._captured:
                 raise StepsightError(self.too_few_steps(ending))
             stages, batches = sources.describe(self.source)
-            noted = notes.CaptureNotes(notes.FORMAT, self._captured, stages, self._fetch_ms, batches)
+            noted = notes.CaptureNotes(
+                notes.FORMAT, self._captured, stages, self._fetch_ms, batches, self._plain_body_ms
+            )
             path, self.files = saving.publish(self._staging, self.logdir, recorder.rank(), noted)
             self.result = CaptureResult(steps=self._captured, path=path, bytes=path.stat().st_size)
         except Exception as error:

@@ -82,6 +82,8 @@ class Profile:
     ops: list[Op]
     """The costliest, first."""
     hosts: list[Host]
+    profiler_ms: float = 0.0
+    """About how much of `step_ms` is the profiler's own cost; 0 if that is unknown, or under a tenth."""
 
 
 @dataclass(frozen=True, kw_only=True)

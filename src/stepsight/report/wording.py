@@ -29,9 +29,10 @@ def spread_line(profile: Profile) -> str:
     if profile.steps == 1:
         return "Nothing repeats, so the whole capture counts as one step." if profile.steps_inferred else "1 step"
     inferred = ", inferred from what repeats" if profile.steps_inferred else ""
+    recording = f"; the profiler adds about {duration(profile.profiler_ms)} to each" if profile.profiler_ms else ""
     return (
         f"{profile.steps} steps{inferred}: {duration(profile.step_ms)} ± {duration(profile.spread_ms)}, "
-        f"from {duration(min(lengths))} to {duration(max(lengths))}"
+        f"from {duration(min(lengths))} to {duration(max(lengths))}{recording}"
     )
 
 
@@ -43,11 +44,18 @@ def verdict_sentence(profile: Profile, findings: list[Finding]) -> str:
         if profile.verdict != "input":
             sentence += f", but {profile.percent['input']:.0f}% is spent waiting for data"
         sentence += f", from {located(stage, profile.pipeline)}"
+    if profile.verdict == "host" and (plain := _verdict_without_profiler(profile)) != "host":
+        sentence += f". But much of that is the profiler's own cost: without it, {plain} is the largest part"
     if profile.straggler:
         sentence += f". The other hosts wait for {profile.straggler}"
     if any((finding.rule, finding.severity) == ("buffer-fill", "warning") for finding in findings):
         sentence += ". But a buffer hides the cost of the input from these steps"
     return f"{sentence}."
+
+
+def _verdict_without_profiler(profile: Profile) -> str:
+    added = {"host": 100 * profile.profiler_ms / profile.step_ms if profile.devices else 0}
+    return max(profile.percent, key=lambda part: profile.percent[part] - added.get(part, 0))
 
 
 def change_sentence(difference: Difference) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepsight.bottlenecks.analysis import Analysis
-from stepsight.model.finding import Finding
+from stepsight.model.finding import Finding, Severity
 from stepsight.model.trace import Indices
 from stepsight.model.units import counted, duration
 
@@ -65,13 +65,16 @@ def host_bound(analysis: Analysis) -> Finding | None:
     evidence += " and no batch is awaited." if analysis.sees_fetches else "; this may include loading data."
     if analysis.idle_in:
         evidence += f" {duration(analysis.idle_in[1])} of it is in `{analysis.idle_in[0]}`."
+    # On a CPU, some of the profiler's cost falls inside the ops.
+    share = 1 if analysis.devices else analysis.ms("host") / (analysis.ms("host") + analysis.ms("compute"))
+    recording_ms = share * analysis.profiler_ms
     return Finding(
         rule="host-bound",
-        severity="warning" if usual_ms >= HOST_MS else "info",
-        evidence=evidence,
+        severity=_severity(analysis, usual_ms - recording_ms, HOST_PERCENT),
+        evidence=evidence + _about_profiler(recording_ms),
         advice="Take Python work out of the step: log and read values back only every so many steps, "
         f"put the rest under {COMPILE_STEP[analysis.framework]}, or use a larger batch.",
-        max_saving_ms=round(analysis.ms("host"), 3),
+        max_saving_ms=round(analysis.ms("host") - recording_ms, 3),
     )
 
 
@@ -80,12 +83,24 @@ def small_kernels(analysis: Analysis) -> Finding | None:
     is_costly = 100 * small.overhead_ms >= SMALL_OPS_PERCENT * analysis.step_ms
     if small.count < max(SMALL_OPS_PER_STEP, small.of / 2) or not is_costly:
         return None
+    recording_ms = min(analysis.profiler_ms, small.overhead_ms)
     return Finding(
         rule="small-kernels",
-        severity="warning" if small.overhead_ms >= HOST_MS else "info",
+        severity=_severity(analysis, small.overhead_ms - recording_ms, SMALL_OPS_PERCENT),
         evidence=f"{small.count:,.0f} of a step's {counted(small.of, 'kernel' if analysis.devices else 'op')} take "
-        f"under {small.limit_us:.0f} µs. With the gaps between launches they cost {duration(small.overhead_ms)}.",
+        f"under {small.limit_us:.0f} µs. With the gaps between launches they cost {duration(small.overhead_ms)}."
+        + _about_profiler(recording_ms),
         advice=f"Fuse them with {COMPILE_STEP[analysis.framework]}, replace Python loops by whole-tensor ops, "
         "or use a larger batch.",
-        max_saving_ms=round(small.overhead_ms, 3),
+        max_saving_ms=round(small.overhead_ms - recording_ms, 3),
     )
+
+
+def _severity(analysis: Analysis, plain_ms: float, least_percent: float) -> Severity:
+    """By what is left of a cost when nothing is recorded."""
+    is_share = not analysis.profiler_ms or 100 * plain_ms >= least_percent * (analysis.step_ms - analysis.profiler_ms)
+    return "warning" if plain_ms >= HOST_MS and is_share else "info"
+
+
+def _about_profiler(recording_ms: float) -> str:
+    return f" About {duration(recording_ms)} of that is the profiler's own cost." if recording_ms else ""
