@@ -2,25 +2,20 @@
 
     python benchmarks/dashboard_memory.py [--seconds 90]
 
-Twenty tabs would take the cores and leave the board idle. So Chromium opens each view once, and then twenty threads
-repeat its requests as the page does: whenever the board has news, with the page's pause in between.
+Each page is a visible window of Chromium with connections of its own, as on twenty people's screens.
 
-Exits with 1 if the board's memory does not follow its data: up as runs grow, and down again as they are deleted.
+Exits with 1 if a page stops asking, or if the board's memory does not follow its data: up as runs grow, and down again
+as they are deleted.
 """
 
 import argparse
-import json
 import shutil
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import numpy as np
 from dashboard_logs import FILE, START, TAGS, record, scalar_event
@@ -38,6 +33,14 @@ VIEWS = (
 # Arrays grow by up to a quarter at a time. The rest is for requests in flight.
 GROWTH, SPARE_MB = 1.25, 40
 PICTURE = b"<svg xmlns='http://www.w3.org/2000/svg' width='9' height='9'>" + b" " * 5000 + b"</svg>"
+# Counted in the page, since Playwright's events would cost more than the requests.
+COUNT_ANSWERS = """
+    window.answers = {news: 0, data: 0};
+    new PerformanceObserver(list => {
+        for (const {name, responseStatus} of list.getEntries())
+            if (responseStatus === 200 && name.includes("/_api/")) answers[name.includes("/news") ? "news" : "data"]++;
+    }).observe({type: "resource"});
+"""
 
 
 def flushes() -> Iterator[bytes]:
@@ -67,30 +70,16 @@ def append(run: Path, content: bytes) -> None:
         file.write(content)
 
 
-def requests_of_views(server: Server) -> list[list[tuple[str, str | None]]]:
-    """The paths and bodies that each view asks for, apart from the news."""
-    with chromium_page() as new_page:
-        tab, asked, views = new_page(), {}, []
-        tab.on("request", lambda request: asked.setdefault((request.url, request.post_data)))
-        for view in VIEWS:
-            tab.goto("about:blank")
-            asked.clear()
-            with tab.expect_response("**/_api/health*"):
-                tab.goto(f"http://127.0.0.1:{server.port}/#{view}")
-            tab.locator("main").locator("canvas, img, table, h2, .markdown").first.wait_for()
-            tab.wait_for_timeout(500)
-            paths = [(url.partition(urlsplit(url).netloc)[2], body) for url, body in asked if "/_api/" in url]
-            views.append([(path, body) for path, body in paths if not path.startswith("/_api/news")])
-    return views
+def opened(page, server: Server, view: str):
+    page.add_init_script(COUNT_ANSWERS)
+    page.goto(f"http://127.0.0.1:{server.port}/#{view}")
+    page.locator("main").locator("canvas, img, table, h2, .markdown").first.wait_for()
+    return page
 
 
-def keep_page_open(server: Server, requests: list[tuple[str, str | None]], closed: threading.Event) -> int:
-    """Returns how many requests were answered."""
-    news, answered = {"epoch": "", "version": 0}, 0
-    while not closed.wait(0.15):
-        news = json.loads(server.ask(f"/_api/news?epoch={news['epoch']}&version={news['version']}&wait=1"))
-        answered += sum(server.ask(*request) is not None for request in requests)
-    return answered
+def answers(pages: list) -> np.ndarray:
+    """For each page, how often it has had news, and how often data."""
+    return np.array([page.evaluate("[answers.news, answers.data]") for page in pages])
 
 
 def replay(folder: Path, seconds: float) -> Iterator[bool]:
@@ -98,11 +87,9 @@ def replay(folder: Path, seconds: float) -> Iterator[bool]:
     for number, run in enumerate(runs):
         summary = Summary.FromString(hparams_pb({"width": number % 4}).SerializeToString())
         append(run, record(Event(wall_time=START, summary=summary).SerializeToString()) + hour[0])
-    with Server(STEPSIGHT, folder) as server, ThreadPoolExecutor(PAGES) as pool, ExitStack() as at_end:
+    with Server(STEPSIGHT, folder) as server, chromium_page() as new_page:
         wait_for(lambda: server.status().get("ready", False))
-        closed, views = threading.Event(), islice(cycle(requests_of_views(server)), PAGES)
-        at_end.callback(closed.set)
-        pages = [pool.submit(keep_page_open, server, requests, closed) for requests in views]
+        pages = [opened(new_page(), server, view) for view in islice(cycle(VIEWS), PAGES)]
         time.sleep(5)
         start_mb = server.memory_mb("VmRSS")
 
@@ -111,7 +98,7 @@ def replay(folder: Path, seconds: float) -> Iterator[bool]:
             print(f"{when}: {data_mb:.0f} MB of points, {now_mb:.0f} MB resident", flush=True)
             return now_mb - start_mb - GROWTH * data_mb
 
-        excess, began = [unexplained_mb("at first")], time.monotonic()
+        excess, counts, began = [unexplained_mb("at first")], [answers(pages)], time.monotonic()
         for number, flush in enumerate(hour[1:], 2):
             # Beside the long runs, a short one comes and goes twice a minute.
             for run in (*runs, folder / f"short{number // 6}"):
@@ -120,14 +107,19 @@ def replay(folder: Path, seconds: float) -> Iterator[bool]:
             time.sleep(max(0, began + seconds * number / FLUSHES - time.monotonic()))
             if number % (FLUSHES // 12) == 0:
                 excess.append(unexplained_mb(f"after {number // 12} minutes"))
+            if number % (FLUSHES // 4) == 0:
+                counts.append(answers(pages))
         assert len(server.points(runs[0].name)) > 0.9 * FLUSHES * STEPS_PER_FLUSH
-        closed.set()
-        answered = sum(page.result() for page in pages)
-        text = f"an hour in {time.monotonic() - began:.0f} s, {answered:,} requests: peak {server.memory_mb():.0f} MB"
+        news, data = np.diff(counts, axis=0).min(axis=(0, 1))
+        text = f"{(counts[-1] - counts[0]).sum():,} requests; in each quarter of the hour, each page had"
+        yield report(f"{text} at least {news} replies with news and {data} with data", min(news, data) > 0)
+        text = f"an hour in {time.monotonic() - began:.0f} s: peak {server.memory_mb():.0f} MB"
         text += f", at most {max(excess):.0f} MB beyond its start and {GROWTH} times its points"
         yield report(text, max(excess) <= SPARE_MB)
 
         # Without the pages, no later request can flush out what they left behind.
+        for page in pages:
+            page.close()
         for run in folder.iterdir():
             shutil.rmtree(run)
         wait_for(lambda: server.status()["runs"] == 0)
