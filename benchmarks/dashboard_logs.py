@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
-from stepsight.wire.events import checksum
+from stepsight.wire.records import checksum
 
 TAGS = [f"{('train', 'eval', 'grad_norm', 'system')[number % 4]}/metric_{number}" for number in range(20)]
 FILE = "events.out.tfevents.1700000000.sweep"

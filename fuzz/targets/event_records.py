@@ -1,7 +1,9 @@
 """Event files as they grow, are damaged and are cut: the compiled scanner, and the reader around it."""
 
 import contextlib
+import os
 import struct
+import tempfile
 import zlib
 from unittest.mock import patch
 
@@ -15,6 +17,8 @@ from stepsight.runs.folder import LogFolder
 from stepsight.runs.tracks import SCALARS
 from stepsight.storage.store import Mount
 from stepsight.wire import events
+
+FILE = tempfile.TemporaryFile()  # noqa: SIM115 (it serves every input)
 
 mutate = changed
 
@@ -36,11 +40,14 @@ def _check_scanner(payloads, size):
     """With the right guess at the file's size or a wrong one, it takes in every record."""
     content, scanner = b"".join(map(record, payloads)) * (1 + size % 3), events.EventScanner()
     at, guess = 0, len(content) * (size % 7) // 3
+    os.ftruncate(FILE.fileno(), os.pwrite(FILE.fileno(), content, 0))
     while at < len(content):
+        if size % 2:
+            at += scanner.scan_file(FILE.fileno(), at, len(content) + size % 5, guess, 1 + size % 301)[0]
         used, stop = scanner.scan(memoryview(content)[at:], at, guess)
-        assert used and stop != events.DAMAGED
+        assert (used or at == len(content)) and stop != events.DAMAGED
         at += used
-    scalars = [(scanner.names(number)[0], rows) for number, rows, _, _ in scanner.drain() if len(rows) == 3]
+    scalars = [(scanner.table.names(number)[0], rows) for number, rows, _, _ in scanner.table.drain() if len(rows) == 3]
     _check_against_protobuf(set(payloads), {(tag, *point) for tag, rows in scalars for point in rows.T.tolist()})
 
 

@@ -9,7 +9,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
-from stepsight.wire.events import checksum
+from stepsight.wire.records import checksum
 
 FILE = "events.out.tfevents.1.host"
 START = 1_700_000_000.0

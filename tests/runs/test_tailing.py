@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from runs.events import FILE, START, restart, scalar, scalars, write
 
-from stepsight.runs import window
+from stepsight.runs import event_file, window
 from stepsight.runs.catalog import Catalog
 from stepsight.runs.folder import LogFolder, Pass
 from stepsight.runs.pace import choose_pace
@@ -49,6 +49,43 @@ class Watcher:
 
     def notices(self) -> str:
         return " ".join(notice.text for notice in self.look()["."].notices)
+
+
+@pytest.fixture(params=[False, True], ids=["in chunks", "also directly"])
+def small_pieces(request, monkeypatch):
+    monkeypatch.setattr(window, "DISK_CHUNK", 500)
+    if request.param:
+        monkeypatch.setattr(event_file, "DIRECT_PIECE", 150)
+        monkeypatch.setattr(event_file, "DIRECT_STRETCH", 400)
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_restarts_damage_and_long_records_may_lie_anywhere_among_the_pieces(tmp_path):
+    for count in range(10, 36):
+        pieces = [
+            scalars(range(count)),
+            restart(5, at=START + 50),
+            scalars(range(5, count), plus=100, later=60),
+            b"\xff" * 30,
+            scalars(range(count, 2 * count), plus=100, later=60),
+            scalar(0, 7, "long" * 100, at=START + 200),
+            scalars(range(2 * count, 3 * count), plus=100, later=200),
+        ]
+        write(tmp_path / str(count), b"".join(pieces))
+        watcher = Watcher(tmp_path / str(count))
+        assert watcher.values() == [*range(5), *range(105, 100 + 3 * count)]
+        assert watcher.look()["."].series("long" * 100).values.tolist() == [7]
+        assert f"30 bytes in all, were skipped; the first is at byte {sum(map(len, pieces[:3])):,}" in watcher.notices()
+
+
+def test_a_large_file_is_read_mostly_by_the_scanner_and_followed_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(window, "DISK_CHUNK", 500)
+    write(tmp_path, scalars(range(6000)))
+    watcher = Watcher(tmp_path)
+    assert watcher.values() == list(range(6000))
+    write(tmp_path, scalars([6000]))
+    assert watcher.values() == list(range(6001))
+    assert watcher.store.bytes_read < 1000
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -106,8 +143,8 @@ def test_a_replaced_file_shows_its_new_content(tmp_path, by_rename, count, plus)
 
 @pytest.mark.parametrize("count", [90, 60, 5, 0], ids=["longer", "as long", "shorter", "empty"])
 @pytest.mark.parametrize("reads", [1, 2, 3])
-def test_a_file_that_is_replaced_in_mid_read_is_never_mixed_with_its_successor(tmp_path, monkeypatch, count, reads):
-    monkeypatch.setattr(window, "DISK_CHUNK", 500)
+@pytest.mark.usefixtures("small_pieces")
+def test_a_file_that_is_replaced_in_mid_read_is_never_mixed_with_its_successor(tmp_path, count, reads):
     path = write(tmp_path, scalars(range(60)))
     watcher, left = Watcher(tmp_path), iter(range(reads - 1, -99, -1))
     watcher.store.after_read = lambda: next(left) or path.write_bytes(scalars(range(count), plus=100))
@@ -115,8 +152,8 @@ def test_a_file_that_is_replaced_in_mid_read_is_never_mixed_with_its_successor(t
     assert watcher.values() == list(range(100, 100 + count))
 
 
-def test_a_file_that_vanishes_in_mid_read_is_not_taken_for_a_short_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(window, "DISK_CHUNK", 500)
+@pytest.mark.usefixtures("small_pieces")
+def test_a_file_that_vanishes_in_mid_read_is_not_taken_for_a_short_one(tmp_path):
     path = write(tmp_path, scalars(range(60)))
     watcher = Watcher(tmp_path)
     watcher.store.after_read = path.unlink

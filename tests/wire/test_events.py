@@ -13,6 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import crc32c
 
 from stepsight.wire import events
+from stepsight.wire.records import checksum
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
@@ -21,8 +22,10 @@ def scan(content: bytes) -> tuple[dict[str, list[tuple[int, float, float]]], eve
     scanner = events.EventScanner()
     assert scanner.scan(memoryview(content), 0) == (len(content), events.NEEDS_BYTES)
     points = {
-        scanner.names(number)[0].decode(): list(zip(rows[0].tolist(), *rows[1:3].view(float).tolist(), strict=True))
-        for number, rows, _, _ in scanner.drain()
+        scanner.table.names(number)[0].decode(): list(
+            zip(rows[0].tolist(), *rows[1:3].view(float).tolist(), strict=True)
+        )
+        for number, rows, _, _ in scanner.table.drain()
     }
     return points, scanner
 
@@ -30,7 +33,7 @@ def scan(content: bytes) -> tuple[dict[str, list[tuple[int, float, float]]], eve
 @quick
 @given(st.binary(max_size=70))
 def test_both_checksums_agree_with_the_reference(data):
-    assert events.checksum(data, portable=True) == events.checksum(data, portable=False) == crc32c(data)
+    assert checksum(data, portable=True) == checksum(data, portable=False) == crc32c(data)
 
 
 FORMS = (
@@ -84,7 +87,7 @@ def test_long_tracks_are_whole_however_their_length_was_guessed(hint, by_turns):
     )
     scanner = events.EventScanner()
     scanner.scan(memoryview(content), 0, int(hint * len(content)))
-    drained = scanner.drain()
+    drained = scanner.table.drain()
     del scanner
     steps = np.array([*range(1500), 7])
     assert [(number, ascending, top) for number, _, ascending, top in drained] == [(n, False, 1499) for n in range(3)]
@@ -123,4 +126,16 @@ def test_a_mangled_event_with_a_good_checksum_spares_its_neighbours(form, edits)
     content = memoryview(scalar(1, 1) + record(bytes(payload)) * 3 + scalar(2, 2))
     while content:
         content = content[scanner.scan(content, 0)[0] :]
-    assert scanner.drain()[0][1][0].tolist() == [1, 2]
+    assert scanner.table.drain()[0][1][0].tolist() == [1, 2]
+
+
+def test_a_file_is_scanned_as_far_as_it_can_be_read(tmp_path):
+    whole = b"".join(scalar(step, step) for step in range(20))
+    (tmp_path / "events").write_bytes(whole + scalar(20, 20)[:-1])
+    scanner, promised = events.EventScanner(), 2 * len(whole)
+    with (tmp_path / "events").open("ab") as unreadable:
+        assert scanner.scan_file(unreadable.fileno(), 0, promised, promised, 100) == (0, events.NEEDS_BYTES, b"")
+    with (tmp_path / "events").open("rb") as file:
+        used, stop, last = scanner.scan_file(file.fileno(), 0, promised, promised, 100)
+    assert (used, stop, last) == (len(whole), events.NEEDS_BYTES, whole[-events.LAST_BYTES :])
+    assert scanner.table.drain()[0][1][0].tolist() == list(range(20))

@@ -6,11 +6,18 @@ from typing import NamedTuple
 
 from stepsight.runs.tracks import GRAPH_PLUGINS, GRAPHS, About, FileContent, Key, Marker, Notice, Track
 from stepsight.runs.window import Window
+from stepsight.storage.disk import DiskStore
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.wire import events
+from stepsight.wire.records import find_header, record_size
+from stepsight.wire.track_table import MOST_TRACKS
 
 HEADER_SIZE = 12
-WITNESS_SIZE = 32
+WITNESS_SIZE = events.LAST_BYTES
+# Of a file on disk, the scanner itself reads this much between two looks at the memory budget,
+DIRECT_STRETCH = 16 << 20
+# in pieces that stay in the CPU's cache.
+DIRECT_PIECE = 128 << 10
 WATCHED_GAPS = 16
 MOST_TRIES = 3
 # Each marker notes where every tag stood.
@@ -50,7 +57,7 @@ class EventFile:
         self._tracks: dict[Key, Track] = {}
         self._markers: list[Marker] = []
         self._offset = 0
-        self._last_read = Witness(0, b"")
+        self._last_read = self._earliest = Witness(0, b"")
         self._gaps: list[Witness] = []
         self._gap_count = self._gap_bytes = self._first_gap = self._doubted_bytes = 0
         self._marker_cost = self._ignored_markers = 0
@@ -113,10 +120,10 @@ class EventFile:
         if self._offset and self._was_rewritten(entry, window):
             self._start_over()
         self._tail, self._tail_witnesses = None, []
-        earliest = self._last_read
+        self._earliest = self._last_read
         while self._offset < window.size and self._read_chunk(window):
-            earliest = earliest if earliest.content else self._last_read
-        return window.fetches < 2 or not earliest.content or self._holds(earliest)
+            pass
+        return window.fetches < 2 or not self._earliest.content or self._holds(self._earliest)
 
     def _was_rewritten(self, entry: Entry, window: Window) -> bool:
         """A longer copy of the same file, as rsync and bucket uploads make, is no rewrite."""
@@ -140,28 +147,45 @@ class EventFile:
         if not self._reserve(0):
             self._failure = Notice("error", f"{self._name} was not read to its end: the memory budget is used up.")
             return False
-        size = events.record_size(window.at(self._offset, HEADER_SIZE))
+        size = record_size(window.at(self._offset, HEADER_SIZE))
         if self._offset + max(size, HEADER_SIZE) > window.size:
             # If records follow, this one will never be finished: a new writer has appended to a killed one's file.
             abandoned = _next_header(window, self._offset + 1) is not None
             return self._skip_damage(window) if abandoned else self._stop_at_tail(window, damaged=False)
         data = window.at(self._offset, max(size, HEADER_SIZE))
         used, stop = self._scanner.scan(data, self._offset, window.size)
-        if used:
-            kept = min(used, WITNESS_SIZE)
-            self._offset += used
-            self._last_read = Witness(self._offset - kept, bytes(data[used - kept : used]))
-            self._reserve(self._scanner.held_bytes - self._reserved)
-            self._reserved = self._scanner.held_bytes
+        self._advance(used, bytes(data[:used][-WITNESS_SIZE:]))
+        if stop == events.NEEDS_BYTES and window.size - self._offset > DIRECT_PIECE:
+            stop = self._scan_directly(window)
         if stop == events.RESTARTED:
             self._mark_restart()
         return stop != events.DAMAGED or self._skip_damage(window)
 
+    def _scan_directly(self, window: Window) -> int:
+        """A short cut without the GIL. Whatever it stops short at, such as a read error, the next chunk meets again."""
+        if not isinstance(self._store, DiskStore):
+            return events.NEEDS_BYTES
+        end = min(self._offset + DIRECT_STRETCH, window.size)
+        with self._store.opened(self._path) as descriptor:
+            used, stop, last = self._scanner.scan_file(descriptor, self._offset, end, window.size, DIRECT_PIECE)
+        window.fetches += 1
+        self._advance(used, last)
+        return stop
+
+    def _advance(self, used: int, last_bytes: bytes) -> None:
+        if not used:
+            return
+        self._offset += used
+        self._last_read = Witness(self._offset - len(last_bytes), last_bytes)
+        self._earliest = self._earliest if self._earliest.content else self._last_read
+        self._reserve(self._scanner.held_bytes - self._reserved)
+        self._reserved = self._scanner.held_bytes
+
     def _skip_damage(self, window: Window) -> bool:
         start = self._offset
-        size = events.record_size(window.at(start, HEADER_SIZE))
+        size = record_size(window.at(start, HEADER_SIZE))
         # An intact header is believed only if another follows: a killed writer leaves one that promises too much.
-        believed = size > 0 and events.record_size(window.at(start + size, HEADER_SIZE)) > 0
+        believed = size > 0 and record_size(window.at(start + size, HEADER_SIZE)) > 0
         if not believed and 0 < size <= window.size - start:
             self._doubted_bytes += size
             believed = self._doubted_bytes > DOUBTED_SHARE * window.size and start + size < window.size
@@ -182,7 +206,7 @@ class EventFile:
         size = window.size - self._offset
         if size <= 0:
             return False
-        record_end = self._offset + events.record_size(window.at(self._offset, HEADER_SIZE))
+        record_end = self._offset + record_size(window.at(self._offset, HEADER_SIZE))
         if not self._store.remote and record_end <= window.size:
             self._tail_witnesses = _witnesses(window, self._offset, max(record_end, self._offset + HEADER_SIZE))
         if damaged:
@@ -194,7 +218,7 @@ class EventFile:
         return False
 
     def _mark_restart(self) -> None:
-        self._marker_cost += self._scanner.track_count
+        self._marker_cost += self._scanner.table.count
         if self._marker_cost > MOST_MARKERS_TIMES_TAGS:
             self._ignored_markers += 1
             return
@@ -204,10 +228,11 @@ class EventFile:
         self._markers.append(Marker(step, self._scanner.restart_wall_time, written))
 
     def _drain(self) -> None:
-        drained = self._scanner.drain()
+        table = self._scanner.table
+        drained = table.drain()
         if not drained:
             return
-        self._keys += map(_describe, map(self._scanner.names, range(len(self._keys), self._scanner.track_count)))
+        self._keys += map(_describe, map(table.names, range(len(self._keys), table.count)))
         tracks = dict(self._tracks)
         for number, rows, ascending, top_step in drained:
             key, about = self._keys[number]
@@ -223,7 +248,7 @@ class EventFile:
             f"the first is at byte {self._first_gap:,}": self._gap_count,
             f"{scanner.foreign_records:,} record(s) are not events": scanner.foreign_records,
             f"{scanner.unreadable_scalars:,} scalar(s) do not hold one real number": scanner.unreadable_scalars,
-            f"only its first {events.MOST_TRACKS:,} tags were read": scanner.dropped_values,
+            f"only its first {MOST_TRACKS:,} tags were read": scanner.dropped_values,
             f"only its first {len(self._markers):,} restart markers were followed": self._ignored_markers,
         }
         notices = [Notice("warning", f"{name}: {text}.") for text, count in counted.items() if count]
@@ -246,7 +271,7 @@ def _describe(track: tuple[bytes, ...]) -> tuple[Key, About]:
 
 def _next_header(window: Window, start: int) -> int | None:
     while len(data := window.at(start, HEADER_SIZE)) >= HEADER_SIZE:
-        if (found := events.find_header(data)) >= 0:
+        if (found := find_header(data)) >= 0:
             return start + found
         start += len(data) - HEADER_SIZE + 1
     return None

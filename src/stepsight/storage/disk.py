@@ -8,7 +8,8 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -82,21 +83,27 @@ class DiskStore(Store):
         return listing
 
     def read(self, path: str, start: int, length: int) -> memoryview:
+        with self.opened(path) as descriptor:
+            data = os.pread(descriptor, length, start)
+            while len(data) < length and (more := os.pread(descriptor, length - len(data), start + len(data))):
+                data += more
+        return memoryview(data)
+
+    @contextmanager
+    def opened(self, path: str) -> Iterator[int]:
+        """A file descriptor. It fails as `read` does."""
         try:
             descriptor = os.open(self._prefix + path, READ_FLAGS)
             try:
                 if not self._is_allowed(path, os.fstat(descriptor)):
                     raise FileNotFoundError(path)
-                data = os.pread(descriptor, length, start)
-                while len(data) < length and (more := os.pread(descriptor, length - len(data), start + len(data))):
-                    data += more
+                yield descriptor
             finally:
                 os.close(descriptor)
         except FileNotFoundError:
             raise
         except OSError as error:
             raise StoreError(f"Cannot read {readable(path)}: {error.strerror}.") from None
-        return memoryview(data)
 
     def _has_moved(self, stamps: Iterable[tuple[str, tuple[int, int]]], entries: Iterable[Entry]) -> bool:
         look, prefix = os.stat, self._prefix

@@ -9,10 +9,10 @@ Log messages and tagged run metadata are skipped.
 """
 
 import cython
-import numpy as np
 from cython.cimports.libc.math import INFINITY, isfinite
-from cython.cimports.libc.stdint import INT64_MIN, int64_t
-from cython.cimports.libc.stdlib import calloc, free
+from cython.cimports.libc.stdint import int64_t
+from cython.cimports.libc.string import memcpy
+from cython.cimports.posix.unistd import pread
 from cython.cimports.stepsight.wire.cursor import (
     DONE,
     FIXED64,
@@ -30,8 +30,6 @@ from cython.cimports.stepsight.wire.framing import (
     FOOTER_SIZE,
     HEADER_SIZE,
     checksum_follows,
-    crc32c,
-    crc32c_portable,
     crc32c_prepare,
     payload_size,
     span,
@@ -50,19 +48,10 @@ from cython.cimports.stepsight.wire.summary import (
     read_value,
     span_of,
 )
-from cython.cimports.stepsight.wire.track import (
-    Name,
-    Track,
-    accepts,
-    add_scalar,
-    begin_track,
-    copy_rows,
-    grow,
-    literal,
-    new_point,
-    resized,
-    same,
-)
+from cython.cimports.stepsight.wire.track import Name, Track, accepts, add_scalar, literal, new_point, same
+from cython.cimports.stepsight.wire.track_table import TrackTable
+
+from stepsight.wire.records import checksum as checksum
 
 Bytes = cython.typedef(cython.const[cython.uchar][::1])
 Text = cython.typedef(cython.pointer[cython.const[cython.uchar]])
@@ -70,35 +59,9 @@ Size = cython.typedef(cython.Py_ssize_t)
 
 # Why a scan stopped.
 NEEDS_BYTES, DAMAGED, RESTARTED = range(3)
-MOST_TRACKS = 200_000
-# From this many points on, a track's share of the file says how many more are to come.
-ENOUGH_TO_PROJECT = cython.declare(Size, 200)
+LAST_BYTES = 32
 
 crc32c_prepare()
-
-
-def checksum(data: Bytes, *, portable: bool) -> int:
-    """CRC32C by either implementation, so that tests can hold both against a reference."""
-    content: Text = span(data, 0, len(data))
-    return crc32c_portable(content, len(data)) if portable else crc32c(content, len(data))
-
-
-def record_size(data: Bytes) -> int:
-    """The whole length of the record that `data` starts with, or -1 if its header is short or damaged."""
-    size: Size = payload_size(span(data, 0, HEADER_SIZE)) if data.shape[0] >= HEADER_SIZE else BAD_HEADER
-    return -1 if size == BAD_HEADER else size + HEADER_SIZE + FOOTER_SIZE
-
-
-def find_header(data: Bytes) -> int:
-    """Where the first intact header starts, or -1."""
-    start: Size
-    found: Size = -1
-    with cython.nogil:
-        for start in range(data.shape[0] - HEADER_SIZE + 1):
-            if payload_size(span(data, start, start + HEADER_SIZE)) != BAD_HEADER:
-                found = start
-                break
-    return found
 
 
 @cython.cfunc
@@ -112,46 +75,10 @@ def is_only_field(sized: Cursor, start: Size, end: Size) -> cython.bint:
 
 @cython.final
 @cython.cclass
-class Block:
-    """Owns a track's words, and lends them to NumPy."""
-
-    words: cython.pointer[int64_t]
-    shape: tuple
-
-    def __dealloc__(self):
-        free(self.words)
-
-    @property
-    def __array_interface__(self):
-        address = cython.cast(cython.size_t, self.words)
-        return {"version": 3, "shape": self.shape, "typestr": np.dtype(np.int64).str, "data": (address, False)}
-
-
-@cython.cfunc
-def take_rows(track: cython.pointer[Track]):
-    """A block that is nearly full changes hands, and any other is copied."""
-    rows: int64_t[:, ::1]
-    if track.count > ENOUGH_TO_PROJECT and track.capacity - track.count <= track.count // 8:
-        block: Block = Block()
-        block.shape = (track.width, track.capacity)
-        block.words, track.words = track.words, cython.NULL
-        array = np.asarray(block)[:, : track.count]
-    else:
-        array = np.empty((track.width, track.count), np.int64)
-        rows = array
-        copy_rows(track, cython.address(rows[0, 0]), track.count)
-        free(track.words)
-    track.words = cython.NULL
-    track.count = track.capacity = 0
-    return array
-
-
-@cython.final
-@cython.cclass
 class EventScanner:
     """For one thread at a time."""
 
-    track_count = cython.declare(Size, visibility="readonly")
+    table = cython.declare(TrackTable, visibility="readonly")
     first_wall_time = cython.declare(cython.double, visibility="readonly")
     first_data_wall_time = cython.declare(cython.double, visibility="readonly")
     last_wall_time = cython.declare(cython.double, visibility="readonly")
@@ -162,14 +89,10 @@ class EventScanner:
     dropped_values = cython.declare(Size, visibility="readonly")
     held_bytes = cython.declare(Size, visibility="readonly")
 
-    _tracks: cython.pointer[Track]
-    _most_tracks: Size
-    # An open-addressed table of track numbers plus one, twice as long as `_tracks` has room for.
-    _slots: cython.pointer[Size]
-    _slot_count: Size
     _previous: Size
+    _damaged: cython.bint
+    _restarted: cython.bint
     _file_size: int64_t
-    _projected_bytes: Size
     # Of the event being read.
     _step: int64_t
     _wall_time: cython.double
@@ -181,74 +104,64 @@ class EventScanner:
     def __cinit__(self):
         self.first_wall_time = self.first_data_wall_time = INFINITY
         self.last_wall_time = -INFINITY
-        self._most_tracks = MOST_TRACKS
-        self._grow_table()
-
-    def __dealloc__(self):
-        index: Size
-        for index in range(self.track_count):
-            free(self._tracks[index].words)
-            free(self._tracks[index].names)
-        free(self._tracks)
-        free(self._slots)
+        self.table = TrackTable()
 
     def scan(self, data: Bytes, file_offset: int64_t, file_size: int64_t = 0):
         """Read whole records, and return how many bytes they took and why it stopped. `file_size` is only a hint."""
-        at: Size = 0
-        size: Size
-        damaged: cython.bint = False
-        restarted: cython.bint = False
         self._file_offset, self._file_size = file_offset, file_size
-        end: Size = data.shape[0]
         with cython.nogil:
-            while not restarted:
-                at += self._read_moulded(span(data, at, end), end - at)
-                if end - at < HEADER_SIZE:
-                    break
-                start: Size = at + HEADER_SIZE
-                size = payload_size(span(data, at, start))
-                if size != BAD_HEADER and end - start - FOOTER_SIZE < size:
-                    break
-                if size == BAD_HEADER or not checksum_follows(span(data, start, start + size + FOOTER_SIZE), size):
-                    damaged = True
-                    break
-                self._record_at = file_offset + at
-                restarted = self._read_event(data, start, start + size)
-                at = start + size + FOOTER_SIZE
-        return at, DAMAGED if damaged else RESTARTED if restarted else NEEDS_BYTES
+            used: Size = self._read_records(data)
+        return used, self._why_stopped()
 
-    def names(self, number: Size):
-        """A track's tag, plugin, display name and description."""
-        if not 0 <= number < self.track_count:
-            raise IndexError(number)
-        track: cython.pointer[Track] = cython.address(self._tracks[number])
-        return as_bytes(track.tag), as_bytes(track.plugin), as_bytes(track.display_name), as_bytes(track.description)
+    def scan_file(self, descriptor: cython.int, start: int64_t, end: int64_t, file_size: int64_t, piece_size: Size):
+        """Like `scan` on each piece of file[start:end] in turn. Also returns the last bytes that it took.
 
-    def drain(self):
-        """Hand over the new points: (track number, a row per word, whether steps never fall, the highest step)."""
-        self._projected_bytes = 0
-        return [
-            (index, take_rows(self._tracks + index), self._tracks[index].ascending, self._tracks[index].top_step)
-            for index in range(self.track_count)
-            if self._tracks[index].count
-        ]
+        It stops short at a record that is longer than a piece, and where the file ends early or cannot be read.
+        """
+        piece: cython.uchar[::1] = bytearray(piece_size)
+        last: cython.uchar[::1] = bytearray(LAST_BYTES)
+        kept: Size = 0
+        self._file_offset, self._file_size = start, file_size
+        with cython.nogil:
+            while True:
+                wanted: Size = max(0, min(piece_size, end - self._file_offset))
+                size: Size = pread(descriptor, cython.address(piece[0]), wanted, self._file_offset)
+                used: Size = self._read_records(piece[: max(0, size)])
+                if used:
+                    kept = min(used, last.shape[0])
+                    memcpy(cython.address(last[0]), span(piece, used - kept, used), kept)
+                    self._file_offset += used
+                if not used or self._damaged or self._restarted:
+                    break
+        return self._file_offset - start, self._why_stopped(), bytes(last)[:kept]
+
+    @cython.cfunc
+    def _why_stopped(self):
+        return DAMAGED if self._damaged else RESTARTED if self._restarted else NEEDS_BYTES
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-9, check=False)
-    def _make_room(self, track: cython.pointer[Track]) -> cython.int:
-        """For the rest of the file if possible, so that points are written once, where they stay."""
-        capacity: Size = 2 * track.capacity + 1
-        if track.count == 0:
-            track.began_at, track.ascending, track.top_step = self._record_at, True, INT64_MIN
-        elif track.count >= ENOUGH_TO_PROJECT and track.began_at < self._record_at < self._file_size:
-            rate: cython.double = cython.cast(cython.double, track.count) / (self._record_at - track.began_at)
-            projected: cython.double = max(1.01 * rate * (self._file_size - track.began_at), 1.125 * track.count)
-            # Tags that are written one after another would each lay claim to all the rest.
-            if self._projected_bytes + 8 * track.width * projected < self._file_size:
-                capacity = cython.cast(Size, projected) + 1
-                self._projected_bytes += 8 * track.width * capacity
-        return grow(track, capacity)
+    def _read_records(self, data: Bytes) -> Size:
+        """Returns how many bytes they took."""
+        at: Size = 0
+        end: Size = data.shape[0]
+        self._damaged = self._restarted = False
+        while not self._restarted:
+            at += self._read_moulded(span(data, at, end), end - at)
+            if end - at < HEADER_SIZE:
+                break
+            start: Size = at + HEADER_SIZE
+            size: Size = payload_size(span(data, at, start))
+            if size != BAD_HEADER and end - start - FOOTER_SIZE < size:
+                break
+            if size == BAD_HEADER or not checksum_follows(span(data, start, start + size + FOOTER_SIZE), size):
+                self._damaged = True
+                break
+            self._record_at = self._file_offset + at
+            self._restarted = self._read_event(data, start, start + size)
+            at = start + size + FOOTER_SIZE
+        return at
 
     @cython.cfunc
     @cython.nogil
@@ -259,9 +172,9 @@ class EventScanner:
         Nearly all of a large file passes through this loop, which alone reads bytes without a memoryview's checks.
         It keeps its state in locals, since reloading it from `self` after each point costs as much as all the rest.
         """
-        if not self.track_count or self.first_data_wall_time == INFINITY:
+        if not self.table.count or self.first_data_wall_time == INFINITY:
             return 0
-        tracks: cython.pointer[Track] = self._tracks
+        tracks: cython.pointer[Track] = self.table.tracks
         previous: cython.pointer[Track] = tracks + self._previous
         last_wall_time: cython.double = self.last_wall_time
         wall_time: cython.double = 0
@@ -318,7 +231,7 @@ class EventScanner:
             self._lone_float_at = -1
             self.foreign_records += self._read_summary(data, span_of(cython.address(content))) != DONE
             if self._lone_float_at >= 0 and stamp >= 0 and is_only_field(content, after_stamp, end):
-                mould: cython.pointer[Mould] = cython.address(self._tracks[self._previous].mould)
+                mould: cython.pointer[Mould] = cython.address(self.table.tracks[self._previous].mould)
                 take_mould(mould, span(data, after_stamp, end), end - after_stamp, self._lone_float_at - after_stamp)
         elif content.number == 4 or content.number == 9:
             value: Value = empty_value()
@@ -383,26 +296,26 @@ class EventScanner:
     @cython.exceptval(-9, check=False)
     def _file(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name, place: Span) -> cython.int:
         """Append one point to its track, and say whether that could be done."""
-        index: Size = self._tracks[self._previous].followed_by if self.track_count else -1
-        if index < 0 or plugin.size == 0 or not accepts(cython.address(self._tracks[index]), tag, plugin):
-            index = self._find_track(tag, plugin)
+        index: Size = self.table.tracks[self._previous].followed_by if self.table.count else -1
+        if index < 0 or plugin.size == 0 or not accepts(self.table.tracks + index, tag, plugin):
+            index = self.table.find(tag, plugin)
             if index < 0 and plugin.size == 0:
                 plugin = literal(b"scalars") if value.is_number else literal(b"tensors")
-                index = self._find_track(tag, plugin)
+                index = self.table.find(tag, plugin)
             if index < 0:
-                if self.track_count >= self._most_tracks:
-                    self.dropped_values += 1
-                    return 0
-                index = self._add_track(data, value, tag, plugin)
-            self._tracks[self._previous].followed_by = index
+                index = self.table.add(tag, plugin, name_at(data, value.display_name), name_at(data, value.description))
+            if index < 0:
+                self.dropped_values += 1
+                return 0
+            self.table.tracks[self._previous].followed_by = index
         self._previous = index
-        track: cython.pointer[Track] = cython.address(self._tracks[index])
+        track: cython.pointer[Track] = self.table.tracks + index
         track.holds_tensors |= value.form == TENSOR
         if track.width == 3 and not value.is_number:
             self.unreadable_scalars += 1
             return 0
         if track.count == track.capacity:
-            self._make_room(track)
+            self.table.make_room(track, self._record_at, self._file_size)
         self.held_bytes += 8 * track.width
         if track.width == 3:
             add_scalar(track, self._step, self._wall_time, value.number)
@@ -413,53 +326,6 @@ class EventScanner:
             point[4 * track.capacity] = value.strings
         return 1
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def _find_track(self, tag: Name, plugin: Name) -> Size:
-        slot: Size = crc32c(tag.text, tag.size) % self._slot_count
-        while self._slots[slot]:
-            if accepts(cython.address(self._tracks[self._slots[slot] - 1]), tag, plugin):
-                return self._slots[slot] - 1
-            slot = (slot + 1) % self._slot_count
-        return -1
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-9, check=False)
-    def _add_track(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name) -> Size:
-        if 2 * self.track_count >= self._slot_count:
-            with cython.gil:
-                self._grow_table()
-        track: cython.pointer[Track] = cython.address(self._tracks[self.track_count])
-        begin_track(track, tag, plugin, name_at(data, value.display_name), name_at(data, value.description))
-        track.tag_hash = crc32c(tag.text, tag.size)
-        self._occupy_slot(self.track_count)
-        self.track_count += 1
-        return self.track_count - 1
-
-    @cython.cfunc
-    def _grow_table(self):
-        index: Size
-        slot_count: Size = max(32, 2 * self._slot_count)
-        self._tracks = cython.cast(cython.pointer[Track], resized(self._tracks, slot_count // 2 * cython.sizeof(Track)))
-        slots = cython.cast(cython.pointer[Size], calloc(slot_count, cython.sizeof(Size)))
-        if slots == cython.NULL:
-            raise MemoryError
-        free(self._slots)
-        self._slots, self._slot_count = slots, slot_count
-        for index in range(self.track_count):
-            self._occupy_slot(index)
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def _occupy_slot(self, index: Size) -> cython.void:
-        slot: Size = self._tracks[index].tag_hash % self._slot_count
-        while self._slots[slot]:
-            slot = (slot + 1) % self._slot_count
-        self._slots[slot] = index + 1
-
 
 @cython.cfunc
 @cython.inline
@@ -467,8 +333,3 @@ class EventScanner:
 @cython.exceptval(check=False)
 def name_at(data: Bytes, place: Span) -> Name:
     return Name(span(data, place.start, place.end), place.end - place.start)
-
-
-@cython.cfunc
-def as_bytes(name: Name) -> bytes:
-    return name.text[: name.size]

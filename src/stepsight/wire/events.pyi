@@ -1,17 +1,13 @@
-import numpy as np
-from numpy.typing import NDArray
+from stepsight.wire.records import checksum as checksum
+from stepsight.wire.track_table import TrackTable
 
 NEEDS_BYTES: int
 DAMAGED: int
 RESTARTED: int
-MOST_TRACKS: int
-
-def checksum(data: bytes, *, portable: bool) -> int: ...
-def record_size(data: memoryview) -> int: ...
-def find_header(data: memoryview) -> int: ...
+LAST_BYTES: int
 
 class EventScanner:
-    track_count: int
+    table: TrackTable
     first_wall_time: float
     first_data_wall_time: float
     last_wall_time: float
@@ -22,5 +18,6 @@ class EventScanner:
     dropped_values: int
     held_bytes: int
     def scan(self, data: memoryview, file_offset: int, file_size: int = 0) -> tuple[int, int]: ...
-    def names(self, number: int) -> tuple[bytes, bytes, bytes, bytes]: ...
-    def drain(self) -> list[tuple[int, NDArray[np.int64], bool, int]]: ...
+    def scan_file(
+        self, descriptor: int, start: int, end: int, file_size: int, piece_size: int
+    ) -> tuple[int, int, bytes]: ...
