@@ -10,7 +10,7 @@ import time
 
 from stepsight.runs.catalog import Catalog
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -2, -3, -8
 # Long enough for the requests that still hold the old arrays to end.
 PAUSE_S = 1.0
 SHARE_OF_A_CORE = 0.02
@@ -26,6 +26,8 @@ def trim_after_changes(catalog: Catalog) -> None:
     # Otherwise each piece of a file would be read into pages that were only just given back.
     library.mallopt(M_MMAP_THRESHOLD, 4 << 20)
     library.mallopt(M_TRIM_THRESHOLD, 16 << 20)
+    # Each growth of the heap holds up the other threads' page faults.
+    library.mallopt(M_TOP_PAD, 8 << 20)
     changed = threading.Event()
 
     def trim() -> None:

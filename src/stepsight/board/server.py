@@ -1,6 +1,7 @@
 """Runs a board until it is interrupted."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -73,6 +74,9 @@ def _run(board: Board, listener: Listener) -> None:
         timeout_keep_alive=65,
         timeout_graceful_shutdown=2,
     )
+    # What exists by now is nearly all modules. Searching those for cycles would stall every few large replies.
+    gc.freeze()
+    gc.enable()
     Server(config).run(listener.sockets)
 
 

@@ -1,5 +1,6 @@
 """`stepsight serve`: the dashboard, with TensorBoard's flags."""
 
+import gc
 import os
 import re
 import secrets
@@ -89,6 +90,8 @@ def command(**flags: Any) -> None:
     )
     # NumPy would start a spinning thread per core for linear algebra, of which a board does none.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage. `serve` turns it on again.
+    gc.disable()
     from stepsight.board.server import serve
 
     serve(settings, print_token=flags["token"] is not None or token == MAKE_TOKEN)
