@@ -10,9 +10,10 @@ import re
 import struct
 
 from mutations import EDGES, changed_json
+from varints import read_varint, varint
 
 from stepsight.storage.store import Entry, Listing, Store
-from stepsight.wire.events import checksum
+from stepsight.wire.records import checksum
 
 # Append a record; append bytes as they are; let the reader look; begin another file; cut bytes off the end.
 EVENT, RAW, LOOK, NEW_FILE, CUT = 1, 2, 3, 4, 5
@@ -29,11 +30,6 @@ WORDS = re.findall(
 
 class Double(float):
     """Encoded in eight bytes; a plain float takes four."""
-
-
-def varint(value):
-    value %= 2**64
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
 
 
 def message(*fields):
@@ -55,29 +51,22 @@ def message(*fields):
 
 def fields_of(data):
     """Raises ValueError if it is no message."""
-
-    def number():
-        nonlocal at
-        value = 0
-        for shift in range(0, 70, 7):
-            value, at = value | (data[at] & 127) << shift, at + 1
-            if data[at - 1] < 128:
-                return value
-        raise ValueError
-
     fields, at = [], 0
-    try:
-        while at < len(data):
-            field, kind = divmod(number(), 8)
-            size = number() if kind == 2 else {0: 0, 1: 8, 5: 4}[kind]
-            if not field or at + size > len(data):
+    while at < len(data):
+        key, at = read_varint(data, at)
+        field, kind = divmod(key, 8)
+        if not field or kind not in (0, 1, 2, 5):
+            raise ValueError
+        if kind == 0:
+            value, at = read_varint(data, at)
+        else:
+            size, at = read_varint(data, at) if kind == 2 else (8 if kind == 1 else 4, at)
+            value, at = data[at : at + size], at + size
+            if at > len(data):
                 raise ValueError
-            body, at = data[at : at + size], at + size
-            if kind in (1, 5):
-                body = Double(*struct.unpack("<d", body)) if kind == 1 else struct.unpack("<f", body)[0]
-            fields.append((field, number() if kind == 0 else body))
-    except LookupError:
-        raise ValueError from None
+            if kind != 2:
+                value = Double(*struct.unpack("<d", value)) if kind == 1 else struct.unpack("<f", value)[0]
+        fields.append((field, value))
     return fields
 
 

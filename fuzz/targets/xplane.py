@@ -4,6 +4,7 @@ import json
 
 from diagnosing import NOTES_MARK, diagnose
 from mutations import change, changed_capture
+from varints import read_varint, varint
 
 # A message is a list of fields, and a field is {number: value}. These are the fields that hold messages.
 _STAT = {}
@@ -39,37 +40,24 @@ NOTES = {
 }
 
 
-def _varint(value):
-    value %= 2**64
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
-
-
 def _encoded(message):
     pieces = []
     for number, value in (item for field in message for item in field.items()):
         if isinstance(value, int):
-            pieces += [_varint(number << 3), _varint(value)]
+            pieces += [varint(number << 3), varint(value)]
         else:
             body = value.encode(errors="surrogateescape") if isinstance(value, str) else _encoded(value)
-            pieces += [_varint(number << 3 | 2), _varint(len(body)), body]
+            pieces += [varint(number << 3 | 2), varint(len(body)), body]
     return b"".join(pieces)
 
 
 def _decoded(data, schema):
-    """Raises ValueError or IndexError on anything but varints and sized fields."""
-
-    def varint():
-        nonlocal at
-        value = 0
-        for shift in range(0, 70, 7):
-            value, at = value | (data[at] & 127) << shift, at + 1
-            if data[at - 1] < 128:
-                return value
-        raise ValueError
-
+    """Raises ValueError on anything but varints and sized fields."""
     message, at = [], 0
     while at < len(data):
-        (number, kind), value = divmod(varint(), 8), varint()
+        key, at = read_varint(data, at)
+        value, at = read_varint(data, at)
+        number, kind = divmod(key, 8)
         if kind == 2:
             body, at = data[at : at + value], at + value
             value = _decoded(body, schema[number]) if number in schema else body.decode(errors="surrogateescape")
@@ -151,7 +139,7 @@ def check(data):
 def _changed_space(data, chance, words):
     try:
         space = _decoded(data, SCHEMA)
-    except (ValueError, IndexError):
+    except ValueError:
         return None
     change(space, chance, words, typed=True)
     return _encoded(space)
