@@ -107,7 +107,8 @@ def real_board(real_logs) -> Iterator[Server]:
 
 
 def eventually(look: Callable[[], Result], wanted: Result, seconds: float = 30) -> None:
-    deadline = time.monotonic() + seconds
-    while (seen := look()) != wanted and time.monotonic() < deadline:
-        time.sleep(0.03)
+    began = time.monotonic()
+    while (seen := look()) != wanted and (waited := time.monotonic() - began) < seconds:
+        # Asking a hub every 30 ms takes a sixth of a core from the other workers, so a long wait asks less often.
+        time.sleep(min(0.03 + waited / 10, 0.15))
     assert seen == wanted

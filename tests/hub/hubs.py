@@ -124,7 +124,9 @@ class RunningHub:
             made.mkdir(parents=True, exist_ok=True)
         (self.data / "hub.toml").write_text(config)
         self.env = own_environment(**{"STEPSIGHT_HUB_ADMIN_TOKEN": ADMIN_TOKEN, **env})
-        self.http = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
+        # It speaks plain HTTP, and loading certificates would take 0.1 s.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(trust_env=False, verify=False, timeout=60, limits=limits)
         self.admin, self.stranger = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
         self.program, self.flags = STEPSIGHT, ["--port=0"]
         self.process: subprocess.Popen | None = None
