@@ -43,6 +43,15 @@ if "RANK" in os.environ:
     torch.distributed.destroy_process_group()
 sys.exit(3 if "fail" in sys.argv else 0)
 """
+ACCUMULATING = """
+import time, torch
+
+model, batches = torch.nn.Linear(8, 8), iter(torch.utils.data.DataLoader(torch.ones(200, 8)))
+for _ in range(12):
+    for batch in [next(batches) for _ in range(12)]:
+        model(batch).sum().backward()
+    time.sleep(0.05)
+"""
 TF_DATA = """
 import time, tensorflow as tf
 
@@ -97,6 +106,13 @@ def test_the_training_loop_is_captured_and_the_scripts_output_and_status_kept(tm
     assert "Could not" not in done.stderr
     profile = only_profile(tmp_path)
     assert (profile.steps, profile.bottleneck.source) == (4, "train.py:7")
+
+
+def test_batches_that_are_fetched_together_make_one_step(tmp_path):
+    assert run(tmp_path, ACCUMULATING).returncode == 0
+    profile = only_profile(tmp_path)
+    assert (profile.steps, profile.verdict, profile.pipeline[0].elements) == (5, "host", 12)
+    assert min(step.ms for step in profile.per_step) >= 50
 
 
 def test_a_loop_over_tf_data(tmp_path):

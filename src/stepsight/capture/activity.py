@@ -67,6 +67,13 @@ class Activity:
                 self._seen[framework] = max(strength, self._seen.get(framework, Strength.NONE))
         self._before = {}
 
+    def has_trained(self) -> bool:
+        """Since the body began. TensorFlow cannot tell: it counts gradients only while it traces."""
+        return any(
+            PROBES[place][0] != "tensorflow" and after != self._before.get(place, after)
+            for place, after in _readings().items()
+        )
+
     @property
     def strength(self) -> Strength:
         return max(self._seen.values(), default=Strength.NONE)

@@ -105,13 +105,15 @@ class _Automatic:
             raise
 
     def _step(self, source: object, iterator: object) -> Session | None:
-        """Each fetch from a source ends a step of the loop over it, and begins the next."""
+        """A fetch from a source ends a step of the loop over it, and begins the next, unless several go together."""
         session = self._loops.get(id(source))
         if session is None:
             session = self._loops[id(source)] = self._new_session()
             session.source = source
             for key in [key for key, old in self._loops.items() if not old.is_recording][:-WATCHED_LOOPS]:
                 del self._loops[key]
+        if session.fetch_joins_step():
+            return session
         session.end_step()
         if session.finished:
             # The same data may be read again, this time to train.
@@ -119,7 +121,7 @@ class _Automatic:
             return None
         rank = session.activity.strength
         if session.is_due:
-            if Session.recording_now or rank <= self._best_rank:
+            if Session.recording_now or rank <= self._best_rank or not session.bursts.is_settled:
                 session.postpone()
             self._ranks[session] = rank
         session.begin_step()

@@ -12,6 +12,7 @@ from typing import ClassVar
 
 from stepsight.capture import saving, sources
 from stepsight.capture.activity import Activity
+from stepsight.capture.bursts import Bursts
 from stepsight.capture.interrupts import interrupts_deferred
 from stepsight.capture.loader_pace import LoaderPace
 from stepsight.capture.recorders import RECORDERS, Recorder, already_running
@@ -56,6 +57,7 @@ class Session:
         self.warmup, self.steps, self.framework = int(warmup), int(steps), framework
         self.source: object = None
         self.activity = Activity()
+        self.bursts = Bursts()
         self.pace = LoaderPace()
         self.result: CaptureResult | None = None
         self.files: list[Path] = []
@@ -89,6 +91,12 @@ class Session:
 
     def postpone(self) -> None:
         self.warmup = self.begun + self._lead_in + 1
+
+    def fetch_joins_step(self) -> bool:
+        """For loops whose steps are known only by their fetches. Ask once before each."""
+        if self._recorder:
+            return self.bursts.joins_recorded_step() and self.in_step
+        return self.bursts.joins_warm_up_step(has_trained=self.activity.has_trained()) and self.in_step
 
     def begin_step(self) -> None:
         self.end_step()
@@ -217,6 +225,7 @@ class Session:
             if not self._captured:
                 raise StepsightError(self.too_few_steps(ending))
             stages, batches = sources.describe(self.source)
+            batches = batches and -(-batches // self.bursts.size)
             noted = notes.CaptureNotes(
                 notes.FORMAT, self._captured, stages, self._fetch_ms, batches, self._plain_body_ms
             )

@@ -47,5 +47,6 @@ class CaptureNotes(msgspec.Struct):
     warmup_fetch_ms: list[float] = []
     """The first includes making the iterator."""
     batches_per_epoch: int | None = None
+    """Batches that are fetched together for one step count as one."""
     plain_body_ms: float | None = None
     """The last step before the profiler started, without its fetch."""
