@@ -5,7 +5,8 @@ pytest.importorskip("tensorflow")
 import tensorflow as tf
 
 from stepsight.data import planning, probing
-from stepsight.data.rewrites import generators, parallel_maps, parallel_readers, vectorising
+from stepsight.data.draft import Draft
+from stepsight.data.rewrites import generators, lifting, parallel_maps, parallel_readers, vectorising
 
 
 @pytest.fixture(autouse=True)
@@ -16,14 +17,27 @@ def no_global_seed():
 
 
 @pytest.fixture
-def eager(monkeypatch):
+def eager(eager_with_gains, monkeypatch):
+    """Without the trials that only put figures into the plan."""
+    monkeypatch.setattr(Draft, "finish_measuring", lambda draft: None)
+
+
+@pytest.fixture
+def eager_with_gains(monkeypatch):
     """Take every rewrite that is safe, fast or not, so that what a test covers does not depend on the clock."""
     for module in (generators, vectorising):
         monkeypatch.setattr(module, "_LEAST_GAIN", 0)
-    for module in (parallel_maps, parallel_readers):
+    for module in (lifting, parallel_maps, parallel_readers):
         monkeypatch.setattr(module, "LEAST_GAIN", 0)
     monkeypatch.setattr(parallel_maps, "_is_better", lambda trial, best, sample: trial.seconds < float("inf"))
     monkeypatch.setattr(parallel_maps, "THREADS", (4,))
     monkeypatch.setattr(parallel_readers, "_CHEAP_ROW_SECONDS", 0)
     monkeypatch.setattr(probing, "TRIAL_SECONDS", 0.001)
+    monkeypatch.setattr(probing, "_SETTLING", 0)
     monkeypatch.setattr(planning, "MEASURING_SECONDS", 60)
+
+
+@pytest.fixture
+def maps_stay_inside(eager_with_gains, monkeypatch):
+    """Otherwise they are lifted out of an interleave, which then has nothing left to read in parallel."""
+    monkeypatch.setattr(lifting, "_is_safe", lambda draft, stage: False)

@@ -3,6 +3,8 @@
 import errno
 import functools
 import os
+import runpy
+import signal
 import subprocess
 import sys
 
@@ -142,7 +144,7 @@ def test_it_is_reused_until_a_dependency_changes(kind, tmp_path):
         plain, depends_on = built if isinstance(built, tuple) else (built, None)
         cached = plain.apply(data.cache(folder, depends_on=depends_on))
         assert (cached.element_spec, int(cached.cardinality())) == (plain.element_spec, int(plain.cardinality()))
-        assert epochs(cached, 2) == epochs(plain, 2)
+        assert epochs(cached, 2) == 2 * epochs(plain, 1)
         return files_in(folder)
 
     first = entries_after_reading(1)
@@ -239,47 +241,56 @@ def test_errors_reach_an_ignore_errors_downstream_one_by_one(tmp_path):
 
 
 WRITER = """
-import os, signal, sys, pathlib, time, tensorflow as tf
+import itertools, os, signal, tensorflow as tf
 from stepsight import data
 
 @data.pure
 def load(x):
-    if x == 700 and os.getenv("ROLE") == "killed":
-        os.kill(os.getpid(), signal.SIGKILL)
-    if x == 700 and os.getenv("ROLE") == "paused":
-        print("half way", flush=True)
-        input()
     if os.getenv("ROLE") == "reader":
         raise RuntimeError("the entry was not used")
     return x * len({"a", "b"})
 
-if os.getenv("ROLE") == "reader":
-    tf.data.Dataset.range(2).map(lambda x: tf.numpy_function(lambda y: y, [x], tf.int64))
-ds = tf.data.Dataset.range(1000).map(lambda x: tf.ensure_shape(tf.numpy_function(load, [x], tf.int64), []))
-assert list(ds.apply(data.cache(sys.argv[1], depends_on=[])).as_numpy_iterator()) == list(range(0, 2000, 2))
+def start():
+    ds = tf.data.Dataset.range(1000).map(lambda x: tf.ensure_shape(tf.numpy_function(load, [x], tf.int64), []))
+    no_read_ahead = tf.data.Options()
+    no_read_ahead.experimental_optimization.inject_prefetch = False
+    rows = ds.apply(data.cache(os.environ["FOLDER"], depends_on=[])).with_options(no_read_ahead).as_numpy_iterator()
+    return list(itertools.islice(rows, 500)), rows
+
+first, rest = start()
+if os.getenv("ROLE") == "killed":
+    never_finished = start()
+    print("half way", flush=True)
+    input()
+assert [*first, *rest] == list(range(0, 2000, 2))
+if os.getenv("ROLE") == "killed":
+    os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
-def test_killed_and_concurrent_writers(tmp_path):
+def test_killed_and_concurrent_writers(tmp_path, monkeypatch):
+    """TensorFlow is slow to start, so one other process holds two writers: it finishes one and dies with the other."""
     script, folder = write(tmp_path / "writer.py", WRITER), tmp_path / "cache"
+    monkeypatch.setenv("FOLDER", str(folder))
 
-    def start(role):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        return subprocess.Popen([sys.executable, script, folder], env={**os.environ, "ROLE": role}, text=True, **pipes)
+    def completeness():
+        return sorted(entry.complete for entry in data.cache_entries(folder))
 
-    with start("paused") as paused:
-        assert paused.stdout.readline() == "half way\n"
-        with start("killed") as killed:
-            assert killed.wait(120) == -9
-        assert [entry.complete for entry in data.cache_entries(folder)] == [False, False]
-        assert len(data.prune_cache(folder)) == 1
-        with start("plain") as plain:
-            assert plain.wait(120) == 0
-        paused.communicate("\n", timeout=120)
-        assert paused.returncode == 0
-    assert [entry.complete for entry in data.cache_entries(folder)] == [True]
-    with start("reader") as reader:
-        assert reader.wait(120) == 0
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, script], env={**os.environ, "ROLE": "killed"}, text=True, **pipes) as other:
+        assert other.stdout.readline() == "half way\n"
+        assert not data.prune_cache(folder)
+        assert completeness() == [False, False]
+        runpy.run_path(script, run_name="__main__")
+        assert completeness() == [False, False, True]
+        ours = files_in(folder)
+        other.communicate("\n", timeout=120)
+    assert other.returncode == -signal.SIGKILL
+    assert [entry.complete for entry in data.prune_cache(folder)] == [False]
+    ((name, inode),) = files_in(folder).items()
+    assert ours[name] != inode, "the other process should have replaced our entry with its own"
+    monkeypatch.setenv("ROLE", "reader")
+    runpy.run_path(script, run_name="__main__")
 
 
 VARIABLE = tf.Variable(1, dtype=tf.int64)

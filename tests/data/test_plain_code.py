@@ -58,8 +58,32 @@ def from_files():
     return files.interleave(tf.data.TextLineDataset).map(tf.strings.split).ragged_batch(16)
 
 
-@pytest.mark.parametrize("build", [chunked, vectorised, split, interleaved, joined, from_files])
-def test_pasted_code_yields_the_same(build, eager):
+def shuffled_into_ragged_batches():
+    return Dataset.range(9).map(tf.range).shuffle(9, seed=1).ragged_batch(4)
+
+
+def made_in_a_loop():
+    return Dataset.zip(tuple(Dataset.range(9).map(lambda x: x * k) for k in (2, 3)))  # noqa: B023
+
+
+def resampled():
+    ds = Dataset.range(40).map(lambda x: tf.cast(x % 4 == 0, tf.int32))
+    return ds.rejection_resample(lambda y: y, [0.4, 0.6], initial_dist=[0.6, 0.4], seed=1).batch(4)
+
+
+def from_a_csv_helper():
+    ds = tf.data.experimental.make_csv_dataset("rows.csv", 2, num_epochs=1, shuffle_seed=1)
+    return ds.map(lambda row: row["a"] * row["b"])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [chunked, vectorised, split, interleaved, joined, from_files, shuffled_into_ragged_batches, made_in_a_loop,
+     resampled, from_a_csv_helper],
+)  # fmt: skip
+def test_pasted_code_yields_the_same(build, eager, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows.csv").write_text("a,b\n1,2\n3,4\n5,6\n")
     plan = data.plan(build())
     assert plan.changes
     assert plan.code.splitlines()[-1] in str(plan)

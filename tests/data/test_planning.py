@@ -17,7 +17,7 @@ from stepsight import StepsightError, data
 from stepsight.data import planning, probing
 from stepsight.tfgraph import building, stacking
 
-pytestmark = pytest.mark.usefixtures("eager")
+pytestmark = pytest.mark.usefixtures("eager_with_gains")
 double = data.pure(lambda x: x * 2)
 
 

@@ -11,7 +11,10 @@ SEEDS = range(*map(int, os.environ.get("STEPSIGHT_PIPELINE_SEEDS", "0:20").split
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_optimised_equals_a_fresh_original_for_three_epochs(seed, eager, tmp_path):
+def test_optimised_equals_a_fresh_original_for_three_epochs(seed, request, tmp_path):
+    request.getfixturevalue("eager" if seed % 3 else "eager_with_gains")
+    if seed % 2:
+        request.getfixturevalue("maps_stay_inside")
     expected = Pipeline(seed).read()
     pipeline = Pipeline(seed)
     original = pipeline.dataset

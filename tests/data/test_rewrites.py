@@ -146,7 +146,7 @@ def test_py_function_and_results_of_varying_shape_run_in_parallel():
 
 @pytest.mark.parametrize("cycle", [None, 1, 3])
 @pytest.mark.parametrize("calls", [None, tf.data.AUTOTUNE])
-def test_an_interleave_keeps_its_order_though_the_default_cycle_differs_in_parallel(cycle, calls):
+def test_an_interleave_keeps_its_order_though_the_default_cycle_differs_in_parallel(cycle, calls, maps_stay_inside):
     def build():
         read = calling(data.pure(lambda x: time.sleep(0.001) or x))
         return Dataset.range(9).interleave(lambda k: Dataset.range(10 * k, 10 * k + k % 4).map(read), cycle, 2, calls)

@@ -8,7 +8,7 @@ from data.helpers import Dataset, calling, checked_plan, epochs, rewrites, value
 
 from stepsight import data
 from stepsight.tfgraph import describe, reading
-from stepsight.tfgraph.untuned import UntunedDataset
+from stepsight.tfgraph.untuned import UntunedDataset, options_without_tuner
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -68,7 +68,7 @@ def test_autotune_goes_beyond_tensorflows_first_guess_of_sixteen():
         return Dataset.range(24).map(calling(wait), num_parallel_calls=tf.data.AUTOTUNE)
 
     roomy = with_options(build, lambda options: setattr(options.threading, "private_threadpool_size", 32))()
-    assert values(UntunedDataset(roomy, 24)) == list(range(24))
+    assert values(UntunedDataset(roomy, options_without_tuner(24))) == list(range(24))
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,21 @@ def test_the_tuner_stays(build, options):
 def test_the_tuner_stays_for_rows_too_large_to_hold_one_for_each_core():
     huge = Dataset.range(2).map(lambda x: tf.fill([2**26], x), tf.data.AUTOTUNE).prefetch(1)
     assert "no-tuner" not in rewrites(data.plan(huge, epochs=1))
+
+
+@pytest.mark.parametrize(
+    ("build", "is_rewritten"),
+    [
+        (shuffled, False),
+        (lambda: Dataset.range(9).shuffle(9, seed=1).repeat(2).batch(4), True),
+        (lambda: Dataset.range(9).shuffle(9, seed=1).take(-1).repeat(2).batch(4), True),
+        (lambda: Dataset.range(9).map(tf.range, tf.data.AUTOTUNE).batch(1), True),
+    ],
+    ids=["plain", "shuffle-repeat", "fused-past-a-no-op", "map-batch"],
+)
+def test_tensorflows_own_rewrites_stay_where_they_fuse_stages(build, is_rewritten):
+    options = checked_plan(build, epochs=1).apply()._stepsight_untuned.options()
+    assert (options.experimental_optimization.apply_default_optimizations is not False) == is_rewritten
 
 
 def test_it_can_be_described_and_optimised_again():

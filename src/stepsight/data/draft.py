@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stepsight.data.effects import BARRIERS, Cause, Effect, Effects
@@ -11,6 +11,9 @@ from stepsight.data.flow import Flow
 from stepsight.data.probing import Probe
 from stepsight.data.sizing import Sizer
 from stepsight.tfgraph.stage import Stage
+
+Measure = Callable[[], float | str | None]
+"""Gives a gain, or else words for what it measured."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +25,9 @@ class Change:
     why: str
     source: str | None = None
     gain: float | None = None
-    """How many times faster that part ran on a sample; None if it was not measured."""
+    """How many times faster that part ran on a sample; None if it was not measured, or is no such factor."""
+    _instead_of_gain: str = field(default="", repr=False, compare=False)
+    """What was measured instead, or why nothing was."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +57,8 @@ class Draft:
         self.memory_left: float = terms.memory_budget
         self.changes: list[Change] = []
         self.declined: list[Declined] = []
-        self._unmeasured: dict[int, tuple[Change, Callable[[], float | None]]] = {}
+        self._unmeasured: dict[int, tuple[Change, Measure]] = {}
+        self._settled: set[object] = set()
 
     @property
     def root(self) -> Stage:
@@ -61,6 +67,12 @@ class Draft:
     @root.setter
     def root(self, root: Stage) -> None:
         self.flow.root = root
+
+    def part(self, root: Stage, *, after: Stage) -> Draft:
+        """For trying rewrites on the stages between these two. It does not see their readers, so no float may move."""
+        part = Draft(root, replace(self.terms, tolerance=0), self.effects, self.probe)
+        part._settled = {stage.identity for stage in after.walk()}
+        return part
 
     def replace(self, old: Stage, new: Stage) -> None:
         replaced = {old: new}
@@ -78,24 +90,33 @@ class Draft:
 
     def each(self, wanted: Callable[[Stage], bool]) -> Iterator[Stage]:
         """Open stages, sources first, each as it stands after the changes made on the way."""
-        for identity in [stage.identity for stage in self.root.walk()]:
+        for identity in [stage.identity for stage in self.root.walk() if stage.identity not in self._settled]:
             stage = self.find(identity)
             if stage is not None and not stage.sealed and wanted(stage) and self.is_open(stage):
                 yield stage
 
     def accept(self, rewrite: str, stage: Stage, what: str, why: str, gain: float | None = None) -> None:
-        self.changes.append(Change(rewrite=rewrite, what=what, why=why, source=stage.source, gain=gain))
+        change = Change(rewrite=rewrite, what=what, why=why, source=stage.source)
+        self.changes.append(self._with_gain(change, gain))
 
-    def measure_later(self, gain: Callable[[], float | None]) -> None:
+    def measure_later(self, gain: Measure) -> None:
         """For the last change: its gain decides nothing, so it gets what time the decisions leave."""
         self._unmeasured[id(self.changes[-1])] = self.changes[-1], gain
 
     def finish_measuring(self) -> None:
         for index, change in enumerate(self.changes):
             if id(change) in self._unmeasured:
-                self.changes[index] = replace(change, gain=self._unmeasured[id(change)][1]())
-        # These refer back to the draft, which would keep its sampled rows until the next garbage collection.
+                self.changes[index] = self._with_gain(change, self._unmeasured[id(change)][1]())
+
+    def forget_measures(self) -> None:
+        """They refer back to the draft, which would keep its sampled rows until the next garbage collection."""
         self._unmeasured.clear()
+
+    def _with_gain(self, change: Change, gain: float | str | None) -> Change:
+        if gain is None:
+            why = "checkpointable=True times nothing" if self.terms.checkpointable else self.why_unmeasured()
+            gain = f"not measured, as {why}"
+        return replace(change, _instead_of_gain=gain) if isinstance(gain, str) else replace(change, gain=gain)
 
     def decline(self, rewrite: str, stage: Stage, what: str, why: str) -> None:
         self.declined.append(Declined(rewrite=rewrite, what=what, why=why, source=stage.source))

@@ -90,6 +90,22 @@ def repeats(stage: Stage) -> bool:
     return stage.kind == "Repeat" and stage.setting("count") not in (0, 1)
 
 
+def unit(stage: Stage) -> str:
+    """What to call one of its elements."""
+    if "batch_size" in stage.settings or batches_groups(stage):
+        return "batch"
+    is_new = not stage.inputs or stage.kind in ("Unbatch", "FlatMap", "Interleave", "Window")
+    return "row" if is_new else unit(stage.inputs[-1])
+
+
+def batches_groups(stage: Stage) -> bool:
+    """Whether it does nothing to its groups of rows but batch them, as `bucket_by_sequence_length` does."""
+    if stage.kind != "GroupByWindow":
+        return False
+    made = {node.op for node in stage.functions[1].nodes if "Dataset" in node.op}
+    return bool(made) and made <= {"BatchDatasetV2", "PaddedBatchDatasetV2"}
+
+
 def does_work(stage: Stage) -> bool:
     """Whether it computes or reads something, rather than passing rows on."""
     return stage.kind in ("Files", "ParseExample") or any(not function.only_rearranges for function in stage.functions)

@@ -61,8 +61,14 @@ class _Listing:
         if sum(upstream is stage for other in self._root.walk() for upstream in other.inputs) > 1:
             name = self._fresh("shared")
         self._names[stage] = name
-        if (whole := self._as_source(stage)) is not None:
-            self._lines += [f"{name} = {whole}", *self._retuned_reader(stage, name)]
+        if (whole := loaders.as_whole(stage, self._root, self._quoter)) is not None:
+            method = whole.input and f"{self._emit(whole.input, name)}.{stage.loader}({_arguments(whole.call)})"
+            self._lines.append(f"{name} = {method or ast.unparse(whole.call)}")
+            self._lines += [
+                "# Stepsight also changes stages inside that call, which plain tf.data cannot."
+            ] * whole.is_changed
+        elif (source := self._as_source(stage)) is not None:
+            self._lines += [f"{name} = {source}", *self._retuned_reader(stage, name)]
         elif len(stage.inputs) > 1:
             self._lines.append(f"{name} = {self._joined(stage, name)}")
         else:
@@ -110,9 +116,10 @@ class _Listing:
     def _as_compound(self, stage: Stage) -> tuple[Stage, str] | None:
         """For the last stage that one of TensorFlow's own helpers made: that helper's input, and its call."""
         is_ours = stage.plain or stage.original is None
-        if stage.kind == "Batch" and stage.input.kind == "Restructure":
+        if stage.kind == "Batch" and stage.loader == "ragged_batch":
             call = self._quoter.call(stage, "ragged_batch")
-            return (stage.input.input.input, f"ragged_batch({_arguments(call)})") if call else None
+            settings = ", ".join([_value(stage, "batch_size"), *_keywords(stage)])
+            return stage.input, f"ragged_batch({_arguments(call) if call else settings})"
         if is_ours or stage.kind not in ("GroupByWindow", "StoredCache"):
             return None
         call = self._quoter.call(stage, *_COMPOUND)
@@ -134,9 +141,13 @@ class _Listing:
         )
 
     def _applied(self, stage: Stage, name: str) -> list[str]:
+        if stage.loader == "ragged_batch":
+            # Its batch stands for all of it, wherever its map has been moved.
+            return []
         if stage.plain:
-            functions = [self._function(part) for part in stage.parts or (stage,) if part.functions]
-            return [line.format(ds=name, functions=functions) for line in stage.plain]
+            parts = (stage.parts or (stage,)) if any("{functions" in line for line in stage.plain) else ()
+            functions = [self._function(part) for part in parts]
+            return [line.format(ds=name, functions=functions) for line in stage.plain if line]
         if stage.kind == "Options":
             settings = _options_set(stage.settings["options"])
             return ["options = tf.data.Options()", *settings, f"{name} = {name}.with_options(options)"]
@@ -163,16 +174,31 @@ class _Listing:
         function = stage.function
         if stage.label in ("head of map", "tail of map") or function.users_python is None:
             return self._written_out(stage)
+        if self._varies(stage):
+            return self._defined(stage)
         call = self._quoter.call(stage, stage.label, "flat_map")
         if call is not None and call.args:
             return ast.unparse(call.args[0])
         return (function.name == "<lambda>" and self._quoter.lambda_of(stage)) or str(function.name).strip("<>")
+
+    def _varies(self, stage: Stage) -> bool:
+        """Whether its text made another function elsewhere, as a lambda in a loop does, and it can be written out."""
+        code = getattr(stage.function.users_python, "__code__", None)
+        mapping = (part for other in self._root.walk() for part in other.parts or (other,) if len(part.functions) == 1)
+        twins = [part for part in mapping if code and getattr(part.function.users_python, "__code__", None) is code]
+        if len({id(twin.function.users_python) for twin in twins}) < 2:
+            return False
+        texts = [transcribing.as_python(twin.function, "f", twin.input.spec) for twin in twins]
+        return None not in texts and any(text != texts[0] for text in texts)
 
     def _written_out(self, stage: Stage) -> str:
         """For a function that the user never wrote: half of theirs, or one of a library's."""
         call = self._quoter.call(stage, stage.label)
         if call is not None and call.args:
             return ast.unparse(call.args[0])
+        return self._defined(stage)
+
+    def _defined(self, stage: Stage) -> str:
         half = stage.label.partition(" of ")[0] if " of " in stage.label else "step"
         name = self._fresh(f"{(stage.function.name or 'library').strip('<>')}_{half}")
         lines = transcribing.as_python(stage.function, name, stage.input.spec)

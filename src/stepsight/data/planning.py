@@ -21,6 +21,7 @@ from stepsight.data.rewrites import (
     caching,
     generators,
     hoisting,
+    lifting,
     parallel_maps,
     parallel_readers,
     prefetching,
@@ -42,12 +43,13 @@ _REWRITES: dict[str, Callable[[Draft], None]] = {
     "vectorise": vectorising.rewrite,
     "shorten": shortening.rewrite,
     "parallel-map": parallel_maps.rewrite,
+    "lift": lifting.rewrite,
     "parallel-read": parallel_readers.rewrite,
     "prefetch": prefetching.rewrite,
     "no-tuner": untuning.rewrite,
 }
 # After these, a bad row does not fail alone, or not at its own place.
-_GROUPING = ("cache", "move", "chunk", "vectorise")
+_GROUPING = ("cache", "move", "chunk", "vectorise", "lift")
 _INSIDES_DIFFER = (
     AttributeError,
     ImportError,
@@ -94,7 +96,8 @@ class Plan:
         if self.declined:
             lines += ["", "Declined:"]
         for why in dict.fromkeys(item.why for item in self.declined):
-            lines += _item("  - ", _sentence("; ".join(d.what for d in self.declined if d.why == why)), why)
+            whats = dict.fromkeys(item.what for item in self.declined if item.why == why)
+            lines += _item("  - ", _sentence("; ".join(whats)), why)
         if self.notes:
             lines += ["", "Notes:", *(line for note in self.notes for line in _item("  - ", note))]
         if self.changes:
@@ -106,7 +109,7 @@ class Plan:
 
 def _gain(change: Change) -> str:
     if change.gain is None:
-        return "allows the change that follows" if change.rewrite in ("split", "move") else "gain not measured"
+        return "allows the change that follows" if change.rewrite in ("split", "move") else change._instead_of_gain
     factor = "over 100x" if change.gain > 100 else f"{change.gain:.1f}x"
     return f"{factor} as fast on a sample" + (", from the second pass on" if change.rewrite == "cache" else "")
 
@@ -132,23 +135,42 @@ def plan(
 ) -> Plan:
     """Inspect and measure a pipeline for a few seconds, leaving it untouched. The options are those of `optimize`."""
     check_dataset(dataset, "plan")
+    terms = _terms(epochs, tolerance, memory_budget, cache_dir, checkpointable)
+    return _plan(dataset, terms, assume_pure=assume_pure, with_gains=True)
+
+
+def _terms(
+    epochs: int | None,
+    tolerance: float,
+    memory_budget: float | None,
+    cache_dir: str | os.PathLike[str] | None,
+    checkpointable: bool,
+) -> Terms:
     check_count(epochs, "epochs")
-    check_flag(assume_pure, "assume_pure")
     check_flag(checkpointable, "checkpointable")
     check_amount(tolerance, "tolerance")
     if memory_budget is not None:
         check_amount(memory_budget, "memory_budget", "a number of bytes")
     folder: Path | None = None if cache_dir is None else check_folder(cache_dir, "cache_dir")
+    return Terms(epochs=epochs, tolerance=tolerance, memory_budget=memory.budget(memory_budget), cache_dir=folder,
+                 checkpointable=checkpointable)  # fmt: skip
+
+
+def _plan(dataset: tf.data.Dataset, terms: Terms, *, assume_pure: bool, with_gains: bool) -> Plan:
+    """Without gains, it measures only what decides something."""
+    check_flag(assume_pure, "assume_pure")
     started = time.perf_counter()
     if obstacle := reading.obstacle_to_reading(dataset):
         return Plan(dataset, None, [f"the pipeline stays as it is: {obstacle}"], 0)
-    terms = Terms(epochs=epochs, tolerance=tolerance, memory_budget=memory.budget(memory_budget), cache_dir=folder,
-                  checkpointable=checkpointable)  # fmt: skip
     effects = Effects(assume_pure=assume_pure)
     try:
-        draft = Draft(reading.read(dataset), terms, effects, Probe(effects, 0 if checkpointable else MEASURING_SECONDS))
+        probe = Probe(effects, 0 if terms.checkpointable else MEASURING_SECONDS)
+        draft = Draft(reading.read(dataset), terms, effects, probe)
         with tf.device("CPU:0"):
             notes = _rewrite(draft, dataset)
+            if with_gains:
+                draft.finish_measuring()
+        draft.forget_measures()
     except _INSIDES_DIFFER as error:
         log.debug("planning failed", exc_info=True)
         return Plan(dataset, None, [f"the pipeline stays as it is: {_mismatch(error)}"], time.perf_counter() - started)
@@ -173,7 +195,6 @@ def _rewrite(draft: Draft, original: tf.data.Dataset) -> list[str]:
             notes.append(f"the {name} rewrite was left out: {_mismatch(error)}")
     if draft.probe.seconds_left <= 0 and not draft.terms.checkpointable:
         notes.append(f"measuring stopped after {MEASURING_SECONDS:g} s")
-    draft.finish_measuring()
     return notes
 
 
@@ -215,8 +236,8 @@ def optimize(
     if os.environ.get("STEPSIGHT_OPTIMIZE", "").strip().lower() in ("0", "false", "no", "off"):
         log.info("optimize is turned off by STEPSIGHT_OPTIMIZE")
         return dataset
-    chosen = plan(dataset, epochs=epochs, assume_pure=assume_pure, tolerance=tolerance, memory_budget=memory_budget,
-                  cache_dir=cache_dir, checkpointable=checkpointable)  # fmt: skip
+    terms = _terms(epochs, tolerance, memory_budget, cache_dir, checkpointable)
+    chosen = _plan(dataset, terms, assume_pure=assume_pure, with_gains=False)
     summary = "; ".join(change.what for change in chosen.changes) or "no changes"
     if chosen.declined or chosen.notes:
         summary += " (print stepsight.data.plan(ds) to see what was left, and why)"

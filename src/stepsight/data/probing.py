@@ -32,6 +32,7 @@ TRIAL_SECONDS = 0.04
 LONGEST_TRIAL_SECONDS = 0.5
 TRIAL_ROWS = 32768
 _GRACE_SECONDS = 0.5
+_SETTLING = 4
 _STEPPED_OVER = (*PASSING, *CACHES, "Shuffle", "Repeat")
 
 
@@ -154,11 +155,16 @@ class Probe:
             dataset = self.fed(stage) if sample and stage.kind not in _STEPPED_OVER else None
             if dataset is not None and stage.kind in ("Slices", "Tensors", "Range"):
                 dataset = dataset.repeat()
-            self._costs[key] = None if sample is None or dataset is None else self.time(dataset, sample)
+            # The first row of an inner dataset also waits for its functions to be set up.
+            settled = stage.kind in ("FlatMap", "Interleave")
+            self._costs[key] = self.time(dataset, sample, settled=settled) if sample and dataset is not None else None
         return self._costs[key]
 
-    def time(self, dataset: tf.data.Dataset, like: Sample, *, at_least: int = 2) -> float | None:
-        """Seconds for each row of a dataset whose rows are like these, as TensorFlow would run it."""
+    def time(self, dataset: tf.data.Dataset, like: Sample, *, at_least: int = 2, settled: bool = False) -> float | None:
+        """Seconds for each row of a dataset whose rows are like these, as TensorFlow would run it.
+
+        With `settled`, it goes on until the wait for the first rows is a small part of the whole.
+        """
         step = like.rows_per_step
 
         def read() -> float | None:
@@ -167,10 +173,13 @@ class Probe:
             options.experimental_optimization.inject_prefetch = False
             try:
                 windows = iter(elements.windows(dataset, step).with_options(options))
-                count, seconds, started = 0, 0.0, time.perf_counter()
+                count, seconds, enough, started = 0, 0.0, TRIAL_SECONDS, time.perf_counter()
                 for window in windows:
-                    count, seconds = count + elements.window_length(window), time.perf_counter() - started
-                    if seconds > (TRIAL_SECONDS if count >= at_least else LONGEST_TRIAL_SECONDS):
+                    seconds = time.perf_counter() - started
+                    if settled and not count:
+                        enough = max(enough, min(_SETTLING * seconds, LONGEST_TRIAL_SECONDS))
+                    count += elements.window_length(window)
+                    if seconds > (enough if count >= at_least else LONGEST_TRIAL_SECONDS):
                         break
             except tf.errors.OpError:
                 return None

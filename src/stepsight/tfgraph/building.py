@@ -84,9 +84,9 @@ def mapped(
     layout, settings = map_settings(calls, own_threads=own_threads, one_thread=function.is_light)
     if calls is None:
         settings["force_synchronous"] = True
-    spec = function.output_spec
+    spec, functions = function.output_spec, (function.direct if function.is_light else function,)
     return build_on(
-        Stage(kind="Map", label="map", layout=layout, spec=spec, settings=settings, functions=(function,)), dataset
+        Stage(kind="Map", label="map", layout=layout, spec=spec, settings=settings, functions=functions), dataset
     )
 
 
@@ -134,7 +134,7 @@ def counted_as(model: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Data
         return dataset
     # TensorFlow takes this tail for endless, and then the zip for as long as the range. The tail is in fact empty.
     rows = flattened(dataset)
-    padded = rows.concatenate(rows.take(0).filter(lambda *_: True).repeat())
+    padded = rows.concatenate(rows.take(0).filter(tf.autograph.experimental.do_not_convert(lambda *_: True)).repeat())
     zipped = tf.data.Dataset.zip((padded, tf.data.Dataset.range(count)))
     return mapped(zipped, trace(lambda *row: list(row[:-1]), zipped.element_spec, dataset.element_spec))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -84,6 +85,18 @@ class Function:
     def is_light(self) -> bool:
         """Whether it only checks and copies, which takes less than handing it to another thread."""
         return all(node.op in _LIGHT for node in self.nodes)
+
+    @cached_property
+    def direct(self) -> Function:
+        """The same ops, run as they were traced. Otherwise each new iterator simplifies them, for 2 to 20 ms.
+
+        That regroups float arithmetic, so only a function without any gives the same bits both ways.
+        """
+        # tf.data takes this attribute to mean a function for one device, which it neither places nor simplifies.
+        attributes = {**self.concrete._attrs, "experimental_ints_on_device": True}
+        twin = copy.copy(self)
+        twin.concrete = self.concrete.from_func_graph(self.graph, self.concrete.function_type, attributes)
+        return twin
 
     def captured(self, tensor: tf.Tensor) -> tf.Tensor | None:
         """The value from outside that a tensor of the graph stands for."""

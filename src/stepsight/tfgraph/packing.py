@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -27,23 +28,23 @@ def packed(rows: tf.data.Dataset, size: int) -> tf.data.Dataset:
     spec = rows.element_spec
     if elements.has_fixed_shapes(spec):
         chunks = elements.flattened(rows).batch(size)
-        return building.mapped(chunks, trace(lambda *columns: [_joined(columns)], chunks.element_spec, _TEXT))
-    texts = building.mapped(rows, trace(lambda *row: [_joined(_dense_parts(spec, row))], spec, _TEXT))
-    return texts.batch(size).map(tf.io.serialize_tensor)
+        return _mapped(chunks, lambda *columns: [_joined(columns)], _TEXT)
+    texts = _mapped(rows, lambda *row: [_joined(_dense_parts(spec, row))], _TEXT)
+    return _mapped(texts.batch(size), lambda batch: [tf.io.serialize_tensor(batch)], _TEXT)
 
 
 def unpacked(records: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
     if elements.has_fixed_shapes(spec):
         stacks = [tf.TensorSpec([None, *part.shape], part.dtype) for part in elements.flat_specs(spec)]
-        return building.unbatched(building.mapped(records, trace(lambda text: _split(text, stacks), _TEXT)), spec)
+        return building.unbatched(_mapped(records, lambda text: _split(text, stacks)), spec)
 
     def to_row(text: tf.Tensor) -> list[tf.Tensor]:
         leaves = elements.leaf_specs(spec)
         parts = _split(text, tf.nest.flatten(leaves, expand_composites=True))
         return elements.to_row(tuple(leaves), tuple(tf.nest.pack_sequence_as(leaves, parts, expand_composites=True)))
 
-    batches = records.map(lambda record: tf.ensure_shape(tf.io.parse_tensor(record, tf.string), [None]))
-    return building.mapped(building.unbatched(batches, _TEXT), trace(to_row, _TEXT, spec))
+    batches = _mapped(records, lambda record: [tf.ensure_shape(tf.io.parse_tensor(record, tf.string), [None])])
+    return _mapped(building.unbatched(batches, _TEXT), to_row, spec)
 
 
 def can_pack(spec: Any) -> bool:
@@ -52,6 +53,10 @@ def can_pack(spec: Any) -> bool:
     return bool(leaves) and all(
         isinstance(leaf, kinds) and leaf.dtype not in (tf.variant, tf.resource) for leaf in leaves
     )
+
+
+def _mapped(dataset: tf.data.Dataset, body: Callable[..., list[tf.Tensor]], spec: Any = None) -> tf.data.Dataset:
+    return building.mapped(dataset, trace(body, dataset.element_spec, spec).direct)
 
 
 def _dense_parts(spec: Any, row: Any) -> list[tf.Tensor]:

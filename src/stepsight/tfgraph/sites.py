@@ -9,6 +9,9 @@ from typing import Any
 _ATTRIBUTE = "_stepsight_site"
 _LOADER = "_stepsight_loader"
 _LIBRARIES = frozenset({"tensorflow", "keras", "tf_keras", "tensorflow_datasets", "stepsight", "runpy", "importlib"})
+_HELPERS = frozenset({"make_csv_dataset", "make_batched_features_dataset", "rejection_resample", "sample_from_datasets",
+                      "ragged_batch"})  # fmt: skip
+"""TensorFlow's functions that build several stages, none of which the user would know by its own name."""
 
 
 def install() -> None:
@@ -37,7 +40,7 @@ def site_of(dataset: object) -> str | None:
 
 
 def loader_of(dataset: object) -> str | None:
-    """The Keras function that built it, such as `image_dataset_from_directory`."""
+    """The library's function that built it, such as `image_dataset_from_directory`."""
     loader: str | None = vars(dataset).get(_LOADER)
     return loader
 
@@ -73,11 +76,13 @@ def _calling_line(frame: FrameType | None) -> str | None:
 
 
 def _calling_loader(frame: FrameType | None) -> str | None:
+    outermost = None
     while frame is not None and is_library(frame.f_globals.get("__name__")):
-        if "_dataset_from_" in frame.f_code.co_name and not frame.f_code.co_name.startswith("_"):
-            return frame.f_code.co_name
+        name = frame.f_code.co_name.removesuffix("_v2")
+        if name in _HELPERS or ("_dataset_from_" in name and not name.startswith("_")):
+            outermost = name
         frame = frame.f_back
-    return None
+    return outermost
 
 
 def _line_before_autograph(frame: FrameType) -> str | None:

@@ -31,7 +31,7 @@ class Stage:
     functions: tuple[Function, ...] = ()
     site: str | None = None
     loader: str | None = None
-    """The Keras function that built it for the user."""
+    """The function of Keras or TensorFlow that built it for the user."""
     original: Any = None
     """The user's dataset that it was read from."""
     sealed: bool = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepsight.data.effects import Effect
-from stepsight.data.flow import does_work, tensorflow_parallelises
+from stepsight.data.flow import does_work, tensorflow_parallelises, unit
 from stepsight.data.lints.subject import Subject, finding
 from stepsight.data.probing import calls_python
 from stepsight.model.finding import Finding, Severity
@@ -24,7 +24,7 @@ def maps(subject: Subject) -> Iterator[Finding]:
         if cause := subject.effects.own(stage, Effect.PYTHON):
             advice = f"If its Python is thread-safe, pass num_parallel_calls=tf.data.AUTOTUNE{_if_pure(cause.remedy)}"
         severity: Severity = "warning" if calls_python(stage) or subject.effects.own(stage, Effect.FILES) else "info"
-        evidence = f"{stage} handles one row at a time, and TensorFlow does not parallelise it by itself"
+        evidence = f"{stage} handles one {unit(stage)} at a time, and TensorFlow does not parallelise it by itself"
         yield finding("serial-map", severity, stage, evidence, advice)
 
 

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from stepsight.data import python_code
+from stepsight.data import python_code, rehearsing
 from stepsight.data.bounded_cache import stage_in_memory
 from stepsight.data.disk_cache import stage_on_disk
 from stepsight.data.draft import Draft, explain
 from stepsight.data.effects import BARRIERS, UNREPEATABLE
-from stepsight.data.flow import CACHES, PASSING, does_work, repeats
+from stepsight.data.flow import CACHES, PASSING, batches_groups, does_work, repeats, unit
 from stepsight.data.probing import calls_python
 from stepsight.data.rewrites import hoisting, splitting
-from stepsight.model.units import file_size
+from stepsight.model.units import file_size, seconds_text
 from stepsight.tfgraph import building, elements, packing
 from stepsight.tfgraph.stage import Stage
 
@@ -170,7 +170,9 @@ def _insert(draft: Draft, place: Stage, moved_shuffles: list[Stage], moves: list
     for move in moves:
         draft.accept(*move)
     draft.accept("cache", place, f"cache {where} after {place}", f"the work up to here is the same each epoch; {needs}")
-    if rows is not None and cache.kind != "StoredCache":
+    if rows is None or cache.kind == "StoredCache":
+        draft.measure_later(functools.partial(_time_spared, draft, place))
+    else:
         draft.measure_later(functools.partial(_gain, draft, place, rows))
     return None
 
@@ -213,8 +215,14 @@ def _may_be_written_to(draft: Draft, place: Stage) -> bool:
     """Whether the cache's own tensors could reach a callback, or leave the pipeline for code that we cannot see."""
     if all(part.dtype == tf.string for part in elements.flat_specs(place.spec)):
         return False
-    reached = [stage for stage in draft.flow.downstream(place, until=_COPYING) if stage.kind not in _COPYING]
-    return any(calls_python(stage) or stage is draft.root for stage in reached) or place is draft.root
+    return _hands_out(draft, place)
+
+
+def _hands_out(draft: Draft, stage: Stage) -> bool:
+    readers = (reader for reader in draft.flow.consumers(stage) if reader.kind not in _COPYING)
+    return stage is draft.root or any(
+        calls_python(reader) or (not batches_groups(reader) and _hands_out(draft, reader)) for reader in readers
+    )
 
 
 def _copied(cache: Stage) -> Stage:
@@ -229,20 +237,26 @@ def _copied(cache: Stage) -> Stage:
                  recipe=lambda rows: building.mapped(rows, function))  # fmt: skip
 
 
-def _gain(draft: Draft, place: Stage, rows: float) -> float | None:
+def _gain(draft: Draft, place: Stage, rows: float) -> float | str | None:
     """The cost of one pass over the stages that the cache stands in for, against a pass over stored rows."""
     total = 0.0
     for stage in dict.fromkeys(_since_last_cache(place)):
         if does_work(stage):
             cost, count = draft.probe.cost(stage), draft.sizer.rows(stage)
             if cost is None or count is None:
-                return None
+                return _time_spared(draft, place)
             total += cost * count
     sample, stored = draft.probe.sample(place), draft.probe.feed(place)
     if sample is None or stored is None:
         return None
     reading = draft.probe.time(stored, sample.taking(20e-6))
     return None if reading is None else total / (reading * rows)
+
+
+def _time_spared(draft: Draft, place: Stage) -> str | None:
+    if (times := rehearsing.row_seconds(draft.probe, place, tf.data.Options())) is None:
+        return None
+    return f"saves the {seconds_text(times[0])} that a {unit(place)} took on a sample, less the time to read it back"
 
 
 def _explain_barriers(draft: Draft) -> None:

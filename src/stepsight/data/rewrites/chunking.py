@@ -93,7 +93,7 @@ def chunk_rows(parts: AroundCallback, threads: int, row_seconds: float) -> int:
 
 
 def chunked(stage: Stage, parts: AroundCallback, threads: int, size: int, plain: tuple[str, ...]) -> Stage:
-    before, on_chunk, after = parts.before(), parts.on_chunk(CallPool(threads)), parts.after()
+    before, on_chunk, after = parts.before(), parts.on_chunk(CallPool(threads)).direct, parts.after()
     in_flight = CHUNKS_IN_FLIGHT if threads > 1 else None
 
     def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:

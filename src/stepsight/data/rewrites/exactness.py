@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from stepsight.tfgraph import callbacks, nodes
 from stepsight.tfgraph.cutting import row_dependent
 from stepsight.tfgraph.functions import Function
 
@@ -33,6 +34,11 @@ _FALLIBLE = frozenset({
     "TruncateDiv", "TruncateMod", "Div", "Mod", "DecodeRaw",
 })
 _EXACT_ON_INTEGERS = frozenset({"Sum", "Prod", "Max", "Min", "Maximum", "Minimum", "Sign", "Cumsum", "AddN", "Relu"})
+_HANDING_ON = frozenset({
+    "Placeholder", "Const", "GatherV2", "ParseExampleV2", "DecodeCSV", "DecodeRaw", "ParseTensor", "Cast",
+    "SparseToDense", "RaggedTensorToVariant", "LookupTableFindV2", "OneHot", "Less", "LessEqual", "Greater",
+    "GreaterEqual", "Equal", "NotEqual",
+})
 # A small error in their input stays a small error.
 _SMOOTH = frozenset({
     "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Softmax", "LogSoftmax", "Erf",
@@ -62,11 +68,22 @@ def first_unsafe_op(functions: Sequence[Function], *, allow_rounding: bool) -> t
     return None
 
 
-def only_moves_or_parses(op: str) -> bool:
-    readers = ("Placeholder", "Const", "GatherV2", "ParseExampleV2", "DecodeCSV", "DecodeRaw", "ParseTensor")
-    return (
-        op in _MOVING or op in readers or op in ("Cast", "SparseToDense", "RaggedTensorToVariant", "LookupTableFindV2")
-    )
+def computes_floats(function: Function) -> bool:
+    """If not, it gives the same bits whether or not TensorFlow simplifies it."""
+    return any(_computes_floats(node) for node in function.nodes)
+
+
+def _computes_floats(node: nodes.Node) -> bool:
+    if node.op in _MOVING or node.op in _HANDING_ON or node.op in callbacks.OPS or nodes.functions_called_by(node):
+        return False
+    types = (tf.as_dtype(kind) for value in node.attr.values() for kind in (value.type, *value.list.type) if kind)
+    return any(dtype.is_floating or dtype.is_complex for dtype in types)
+
+
+def quick_to_start(function: Function) -> Function:
+    """For a function that runs once a chunk, so that simplifying it would cost more than it saves."""
+    has_calls = any(nodes.functions_called_by(node) for node in function.nodes)
+    return function if has_calls or computes_floats(function) else function.direct
 
 
 def rounds(function: Function) -> bool:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from stepsight.data.draft import Draft
 from stepsight.data.effects import Effect
 from stepsight.data.rewrites import exactness
-from stepsight.tfgraph import building, nodes
+from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
 SMALL_OP_SECONDS = 25e-6
@@ -27,17 +27,11 @@ def variants(draft: Draft, stage: Stage) -> list[tuple[Stage, str]]:
     if draft.effects.own(stage, *(effect for effect in Effect if effect is not Effect.FILES)):
         return []
     # That executor has no branches or loops, once TensorFlow has lowered them.
-    if any(_computes_floats(node) or node.op.endswith(("If", "While", "Case")) for node in stage.function.nodes):
+    has_branches = any(node.op.endswith(("If", "While", "Case")) for node in stage.function.nodes)
+    if has_branches or exactness.computes_floats(stage.function):
         return []
     found = []
     for calls, how in ((None, "on one thread"), (tf.data.AUTOTUNE, "in parallel, each row on one thread")):
         layout, settings = building.map_settings(calls, one_thread=True)
         found.append((replace(stage, layout=layout, settings=settings, plain=_PLAIN), how))
     return found
-
-
-def _computes_floats(node: nodes.Node) -> bool:
-    if exactness.only_moves_or_parses(node.op) or nodes.functions_called_by(node):
-        return False
-    types = (tf.as_dtype(kind) for value in node.attr.values() for kind in (value.type, *value.list.type) if kind)
-    return any(dtype.is_floating or dtype.is_complex for dtype in types)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from stepsight.data.draft import Draft
 from stepsight.data.effects import Effect
-from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises
+from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises, unit
 from stepsight.data.probing import Sample, calls_python
 from stepsight.data.rewrites import chunking, one_thread
 from stepsight.data.verifying import gives_the_same
@@ -89,7 +89,9 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
             return _improve_unmeasured(draft, stage, sample, is_parallel)
         return None if is_parallel else "it ran no faster on a sample"
     draft.replace(stage, best.stage)
-    why = f"each row takes {seconds_text(before)}" + (", mostly waiting" if best.threads > 1 and sample.waits else "")
+    why = f"each {unit(stage)} takes {seconds_text(before)}"
+    why += ", mostly waiting" if best.threads > 1 and sample.waits else ""
+    why += ", which is enough to gain wherever cores are free" if before / best.seconds < LEAST_GAIN else ""
     draft.accept(best.rewrite, stage, f"run {stage} {best.how}", why, before / best.seconds)
     return None
 

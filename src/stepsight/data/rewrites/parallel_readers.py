@@ -78,18 +78,22 @@ def _reading_ahead(stage: Stage, cycle: int, sample: Sample) -> tuple[Stage, int
     parallel = _parallel(stage, cycle, cycle, buffered, opened - cycle)
     if not sample.waits:
         return parallel, opened
-    plain = (
-        f"{{ds}} = {{ds}}.interleave({{functions[0]}}, cycle_length={cycle}, "
-        f"block_length={parallel.setting('block_length')}, num_parallel_calls={cycle}, deterministic=True)",
-        "options = tf.data.Options()",
-        f"options.threading.private_threadpool_size = {opened}",
-        "{ds} = {ds}.with_options(options)",
-    )
+    plain = plain_on_threads(parallel, cycle, opened)
 
     def recipe(inputs: tf.data.Dataset) -> tf.data.Dataset:
         return building.on_own_threads(building.build_on(parallel, inputs), opened)
 
     return replace(parallel, layout=None, recipe=recipe, plain=plain, parts=(stage,)), opened
+
+
+def plain_on_threads(interleave: Stage, cycle: int, threads: int) -> tuple[str, ...]:
+    return (
+        f"{{ds}} = {{ds}}.interleave({{functions[0]}}, cycle_length={cycle}, "
+        f"block_length={interleave.setting('block_length')}, num_parallel_calls={cycle}, deterministic=True)",
+        "options = tf.data.Options()",
+        f"options.threading.private_threadpool_size = {threads}",
+        "{ds} = {ds}.with_options(options)",
+    )
 
 
 def _parallel(stage: Stage, cycle: int, calls: int, buffered: int, ahead: int) -> Stage:

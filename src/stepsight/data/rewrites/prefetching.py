@@ -1,10 +1,15 @@
 """Prepare the next batches while the model trains on this one. Safe where the whole pipeline may run ahead."""
 
+import functools
+
 import tensorflow as tf
 
+from stepsight.data import rehearsing
 from stepsight.data.draft import Draft
-from stepsight.data.flow import PASSING
+from stepsight.data.flow import CACHES, PASSING, unit
+from stepsight.model.units import seconds_text
 from stepsight.tfgraph.building import new_stage
+from stepsight.tfgraph.stage import Stage
 
 
 def rewrite(draft: Draft) -> None:
@@ -17,5 +22,15 @@ def rewrite(draft: Draft) -> None:
     if obstacle := draft.obstacle_to_running_ahead(draft.root):
         draft.decline("prefetch", draft.root, "prefetch at the end", obstacle)
         return
-    draft.accept("prefetch", draft.root, "prefetch at the end", "it overlaps the pipeline with the training step")
+    why = "it overlaps the pipeline with the training step; TensorFlow's tuner often does so too"
+    draft.accept("prefetch", draft.root, "prefetch at the end", why)
+    draft.measure_later(functools.partial(_time_to_hide, draft, draft.root))
     draft.root = new_stage("Prefetch", draft.root, buffer_size=tf.data.AUTOTUNE)
+
+
+def _time_to_hide(draft: Draft, root: Stage) -> str | None:
+    """How much of it is hidden depends on the training step, which planning does not see."""
+    if (times := rehearsing.row_seconds(draft.probe, root, tf.data.Options())) is None:
+        return None
+    when = ", once the cache is full" if any(stage.kind in CACHES for stage in root.walk()) else ""
+    return f"can hide the {seconds_text(times[0])} that a {unit(root)} took on a sample{when}"

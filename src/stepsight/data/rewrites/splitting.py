@@ -39,7 +39,7 @@ def split(draft: Draft, stage: Stage) -> Stage | None:
     first, second = cut.head(), cut.tail()
     layout, settings = building.map_settings(None)
     head = Stage(kind="Map", label="head of map", layout=layout, settings=settings, spec=first.output_spec,
-                 inputs=stage.inputs, functions=(first,), site=stage.site)  # fmt: skip
+                 inputs=stage.inputs, functions=(first,), site=stage.site, loader=stage.loader)  # fmt: skip
     tail = replace(stage, label="tail of map", inputs=(head,), functions=(second,), identity=object())
     if obstacle := _rounds_differently(draft, stage, head, tail):
         draft.decline("split", stage, f"split {stage}", obstacle)

@@ -7,17 +7,21 @@ only if we can do what else goes with the tuner: parallel maps, a last prefetch,
 
 from __future__ import annotations
 
+import functools
 import os
 
 import tensorflow as tf
 
+from stepsight.data import rehearsing
 from stepsight.data.draft import Draft
 from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises
 from stepsight.data.rewrites import parallel_maps
 from stepsight.tfgraph.stage import Stage
-from stepsight.tfgraph.untuned import UntunedDataset
+from stepsight.tfgraph.untuned import UntunedDataset, options_without_tuner
 
 MOST_CALLS = 256
+_PARALLEL_COPY_BYTES = 2**20
+"""From this size on, TensorFlow's rewrite of a batch copies its rows on several threads."""
 
 
 def rewrite(draft: Draft) -> None:
@@ -33,8 +37,10 @@ def rewrite(draft: Draft) -> None:
         return
     for stage in draft.each(lambda stage: _is_left_to_tensorflow(draft, stage)):
         draft.replace(stage, parallel_maps.autotuned(stage).stage)
-    why = "the tuner times each row at each stage, and can stall the end of an epoch; AUTOTUNE stages use every core"
+    options = options_without_tuner(calls, as_written=not _needs_tensorflows_rewrites(draft))
+    why = "the tuner times each row at each stage; it can also stall the end of an epoch, which a sample does not show"
     draft.accept("no-tuner", draft.root, "read it without TensorFlow's tuner", why)
+    draft.measure_later(functools.partial(_gain, draft, draft.root, options))
     plain = (
         "options = tf.data.Options()",
         "options.autotune.enabled = False",
@@ -42,7 +48,27 @@ def rewrite(draft: Draft) -> None:
         "{ds} = {ds}.with_options(options)",
     )
     draft.root = Stage(kind="Restructure", label="restructure", spec=draft.root.spec, inputs=(draft.root,), plain=plain,
-                       recipe=lambda rows: UntunedDataset(rows, calls))  # fmt: skip
+                       recipe=lambda rows: UntunedDataset(rows, options))  # fmt: skip
+
+
+def _gain(draft: Draft, root: Stage, options: tf.data.Options) -> float | None:
+    times = rehearsing.row_seconds(draft.probe, root, tf.data.Options(), options)
+    return None if times is None else times[0] / times[1]
+
+
+def _needs_tensorflows_rewrites(draft: Draft) -> bool:
+    """Fusing a shuffle with a repeat changes the seeds. The rest only speed up maps and batches."""
+    stages = list(draft.root.walk())
+    names = {stage.kind for stage in stages} | {node.op for s in stages for f in s.functions for node in f.nodes}
+    if all(any(name.startswith(kind) for name in names) for kind in ("Shuffle", "Repeat")):
+        return True
+    if any(stage.kind == "Options" or stage.label == "load" for stage in stages):
+        return True
+    for batch in (stage for stage in stages if "batch_size" in stage.settings):
+        size = draft.sizer.row_bytes(batch.input)
+        if batch.input.is_parallel or size is None or size * batch.setting("batch_size") >= _PARALLEL_COPY_BYTES:
+            return True
+    return False
 
 
 def _can_stand_in(draft: Draft) -> bool:

@@ -39,7 +39,7 @@ def rewrite(draft: Draft) -> None:
             continue
         run = _run_from(draft, first)
         taken |= {stage.identity for stage in run}
-        if not any(does_work(stage) for stage in run):
+        if not any(does_work(stage) for stage in run) or draft.flow.cardinality(first) in (0, 1):
             continue
         if obstacle := _obstacle(draft, run) or _replace(draft, run):
             draft.decline("vectorise", first, f"vectorise {_names(run)}", obstacle)
@@ -92,7 +92,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
     if (rows := min(CHUNK_ROWS, int(CHUNK_BYTES // row_bytes))) < _SMALLEST_CHUNK:
         return "its rows are too large to gain from it"
     try:
-        functions = [stacking.vectorised(stage.function.inlined) for stage in run]
+        functions = [exactness.quick_to_start(stacking.vectorised(stage.function.inlined)) for stage in run]
     except (ValueError, NotImplementedError, TypeError):
         return "TensorFlow has no batched form of one of its ops"
     batch = draft.flow.only_consumer(last)

@@ -1,0 +1,98 @@
+"""Lift the maps at the end of an interleave's or flat_map's function out of it, where they can be made faster.
+
+A map gives one row for each row, so the stream is the same on either side. Safe where the stage may handle rows in
+groups and draws nothing: a random op inside starts afresh for each input.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from stepsight.data.draft import Draft
+from stepsight.data.effects import RANDOM_OPS
+from stepsight.data.flow import does_work
+from stepsight.data.probing import Sample
+from stepsight.data.rewrites import parallel_maps, parallel_readers, shortening, vectorising
+from stepsight.data.verifying import gap_between
+from stepsight.tfgraph import building, elements, inner_maps, internals
+from stepsight.tfgraph.stage import Stage
+
+LEAST_GAIN = 1.5
+"""Reading the inputs side by side may gain about this much with the maps left inside."""
+MOST_CARRIED_BYTES = 4096
+"""What a map takes from around it, such as the file's name, travels with each row."""
+_ROWS_TO_CHECK = 16
+_ROWS_TO_TIME = 128
+_PLAIN = ("# Stepsight also lifts a map out of that function, to run it faster.",)
+
+
+def rewrite(draft: Draft) -> None:
+    for stage in draft.each(lambda stage: stage.layout in ("FlatMap", "Interleave", "ParallelInterleave")):
+        if not _is_safe(draft, stage) or (last := _lifted(draft, stage)) is None:
+            continue
+        opener = _opener(last)
+        part = draft.part(last, after=opener)
+        for improve in (vectorising.rewrite, shortening.rewrite, parallel_maps.rewrite):
+            improve(part)
+        if not part.changes or (gain := _gain(draft, stage, part.root)) is None or gain < LEAST_GAIN:
+            continue
+        draft.replace(stage, _listed_as_before(draft, part.root, opener, stage))
+        how = "; ".join(dict.fromkeys(change.what.replace(str(last), "it") for change in part.changes))
+        why = f"TensorFlow tunes nothing inside such a function, and outside it Stepsight can {how}"
+        draft.accept("lift", stage, f"lift the map out of {stage}", why, gain)
+
+
+def _is_safe(draft: Draft, stage: Stage) -> bool:
+    if stage.label == "from_generator" or stage.settings.get("deterministic") == "false":
+        return False
+    if not any("MapDataset" in op.type and op.type != "FlatMapDataset" for op in stage.function.ops):
+        return False
+    is_cut_short = draft.flow.stopper(stage) is not None
+    return not (is_cut_short or draft.effects.own(stage, *RANDOM_OPS) or draft.obstacle_to_grouping(stage))
+
+
+def _lifted(draft: Draft, stage: Stage) -> Stage | None:
+    """The stage without its last maps, and they after it; None if there are none that do work."""
+    if (halves := inner_maps.lifted(stage.function)) is None:
+        return None
+    opener = replace(stage, functions=(halves.opener,), spec=halves.opener.output_spec.element_spec, identity=object())
+    if halves.carried and not _carries_little(draft.probe.sample(opener), halves.carried):
+        return None
+    layout, settings = building.map_settings(None)
+    last = Stage(kind="Map", label=f"map in {stage.label}", layout=layout, settings=settings, spec=stage.spec,
+                 inputs=(_lifted(draft, opener) or opener,), functions=(halves.mapper,), site=stage.site,
+                 loader=stage.loader)  # fmt: skip
+    return last if does_work(last) or last.input is not opener else None
+
+
+def _carries_little(sample: Sample | None, carried: int) -> bool:
+    sizes = (elements.size_in_bytes(None, row[-carried:]) for row in (sample.rows if sample else ()))
+    return sample is not None and max(sizes) <= MOST_CARRIED_BYTES
+
+
+def _opener(stage: Stage) -> Stage:
+    return _opener(stage.input) if stage.kind == "Map" else stage
+
+
+def _gain(draft: Draft, old: Stage, new: Stage) -> float | None:
+    """None unless both give the same rows."""
+    probe = draft.probe
+    feed, sample, before = probe.feed(old.input, copied=True), probe.sample(old), probe.cost(old)
+    if feed is None or sample is None or before is None:
+        return None
+    lifted = building.build(new, {old.input: feed})
+    if gap_between(probe, building.build_on(old, feed), lifted, _ROWS_TO_CHECK) > 0:
+        return None
+    after = probe.time(lifted, sample, at_least=_ROWS_TO_TIME)
+    return before / after if after else None
+
+
+def _listed_as_before(draft: Draft, stage: Stage, opener: Stage, whole: Stage) -> Stage:
+    """Plain code quotes the user's function, which still holds the maps. It can at least wait in parallel."""
+    if stage is not opener:
+        upstream = _listed_as_before(draft, stage.input, opener, whole)
+        return replace(stage, inputs=(upstream,), plain=_PLAIN if stage.input is opener else ("",))
+    if whole.layout == "Interleave" and (sample := draft.probe.sample(whole)) and sample.waits:
+        cycle = internals.cycle_length(whole)
+        return replace(opener, plain=parallel_readers.plain_on_threads(whole, cycle, cycle))
+    return opener
