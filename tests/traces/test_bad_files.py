@@ -79,6 +79,7 @@ def test_half_a_surrogate_pair_is_read_as_text(tmp_path):
         b'{"format": 1, "stages": [{"kind": "Map", "parallelism": %d}]}' % 10**400,
         b'{"format": 1, "steps": -1}',
         b'{"format": 1, "warmup_fetch_ms": [1e308, 0]}',
+        b'{"format": 1, "plain_body_ms": -1}',
     ],
     ids=range(6),
 )

@@ -17,7 +17,7 @@ LEAST_SHARE = 0.1
 
 
 def profiler_ms(trace: Trace, steps: Steps, breakdown: Breakdown, notes: CaptureNotes | None) -> float:
-    if not notes or not notes.plain_body_ms or notes.plain_body_ms < 0:
+    if not notes or not notes.plain_body_ms:
         return 0.0
     parts, lengths = breakdown.parts_ms, np.diff(steps.edges) / PS_PER_MS
     slower = lengths - breakdown.waiting.per_bin(steps.edges) / PS_PER_MS - parts["compile"] - notes.plain_body_ms
