@@ -154,6 +154,18 @@ def test_a_plain_jax_trace_of_a_for_loop_shows_its_generator(tmp_path):
     assert (profile.steps, profile.steps_inferred, profile.verdict) == (5, True, "input")
 
 
+def test_a_plain_jax_trace_of_a_loop_that_never_waits_has_even_steps(tmp_path):
+    weights, update = jnp.eye(768), jax.jit(lambda w: w - jax.grad(lambda w: jnp.tanh(w @ w).mean())(w))
+    update(weights).block_until_ready()
+    with jax.profiler.trace(tmp_path):
+        for _ in range(5):
+            weights = update(weights)
+        weights.block_until_ready()
+    (profile,) = stepsight.diagnose(tmp_path).profiles
+    assert (profile.steps, profile.steps_inferred, profile.verdict) == (5, True, "compute")
+    assert min(step.ms for step in profile.per_step) > 0.3 * profile.step_ms
+
+
 def test_it_keeps_the_data_and_captures_once(tmp_path, capsys):
     source = loader(count=48)
     batches, step = stepsight.profile(source, tmp_path), torch_step()

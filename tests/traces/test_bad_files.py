@@ -81,7 +81,7 @@ def test_half_a_surrogate_pair_is_read_as_text(tmp_path):
         b'{"format": 1, "warmup_fetch_ms": [1e308, 0]}',
         b'{"format": 1, "plain_body_ms": -1}',
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_notes_cost_only_the_notes(tmp_path, notes):
     write(tmp_path / "trace.json", GOOD)

@@ -68,7 +68,6 @@ def _all_steps(trace: Trace, noted_count: int | None) -> Steps:
         edges = np.append(trace.start[markers], trace.end[markers[-1]])
         return Steps(edges, list(range(len(markers))), False, fetches)
     edges = _inferred_edges(trace, fetches)
-    edges = edges_by_work(trace, edges) if len(edges) > 2 else edges
     return Steps(edges, list(range(len(edges) - 1)), True, fetches)
 
 
@@ -163,7 +162,7 @@ def _inferred_edges(trace: Trace, fetches: Indices) -> Times:
         )
     else:
         starts = trace.start[repeats.once_per_cycle(trace, trace.outermost(trace.on_device(None, Role.OP)))]
-    return _closed(trace, starts) if len(starts) > 1 else _whole(trace)
+    return edges_by_work(trace, _closed(trace, starts)) if len(starts) > 1 else _whole(trace)
 
 
 def _closed(trace: Trace, starts: Times) -> Times:
