@@ -1,6 +1,7 @@
 """What events hold, through the board's routes: histograms, media, text, graphs, layouts, hyperparameters, health."""
 
 import contextlib
+import random
 from types import SimpleNamespace
 
 from event_logs import Folder, actions_of, changed, scalar_seeds, value_seeds
@@ -19,6 +20,8 @@ from stepsight.storage.store import Mount
 REQUEST = SimpleNamespace(headers={"range": "bytes=1-"}, query_params={})
 ALL_GROUPS = '{"allowedStatuses": [0, 1, 2, 3], "sliceSize": 9}'
 MOST_TAGS = 12
+# Asking for every tag's charts would repeat the same paths at several times the cost.
+TAGS_ASKED = 2
 
 mutate = changed
 
@@ -33,12 +36,12 @@ def check(data):
     for action in actions_of(data):
         folder.apply(*action)
     LogFolder(Mount("", folder), board.catalog).refresh()
-    for route, *arguments in _requests(board):
+    for route, *arguments in _requests(board, random.Random(data)):
         with contextlib.suppress(StepsightError):
             reply(route(board, *arguments))
 
 
-def _requests(board):
+def _requests(board, chance):
     run = board.run(".")
     yield overview._news_since, -1
     yield table.table, table.Wanted(list(run.tags("scalars"))[:MOST_TAGS])
@@ -46,7 +49,7 @@ def _requests(board):
     yield (scalars.layout,)
     if run.tags("hparams"):
         yield (_hparams,)
-    for kind, tag in list(run.keys)[:MOST_TAGS]:
+    for kind, tag in chance.sample(list(run.keys), min(len(run.keys), TAGS_ASKED)):
         series = SeriesQuery(".", tag)
         yield lambda _, kind: tensorboard._describe_tags(run, kind), kind
         if kind == "scalars":
