@@ -61,14 +61,23 @@ class Server:
             connection.close()
 
     def points(self, run: str) -> list[list[float]]:
-        return json.loads(self.ask(f"{SCALARS}/scalars?{urlencode({'run': run, 'tag': TAGS[-1]})}") or "[]")
+        return json.loads(self._series(run))
+
+    def last_step(self, run: str) -> int | None:
+        """Parses one point. Parsing all would take longer than loading them, and add its jitter to that figure."""
+        series = self._series(run)
+        last = json.loads(b"[" + series[series.rfind(b"[", 1) :])
+        return last[0][1] if last else None
+
+    def _series(self, run: str) -> bytes:
+        return self.ask(f"{SCALARS}/scalars?{urlencode({'run': run, 'tag': TAGS[-1]})}") or b"[]"
 
     def load_seconds(self, runs: list[str], steps: int) -> float:
         """Until every run serves its last step, less what those requests take once all is loaded."""
 
         def ask_all() -> None:
             for run in runs:
-                wait_for(lambda run=run: [point[1] for point in self.points(run)[-1:]] == [steps - 1])
+                wait_for(lambda run=run: self.last_step(run) == steps - 1)
 
         wait_for(lambda: len(json.loads(self.ask(f"{SCALARS}/tags") or "{}")) == len(runs), pause=0.1)
         listed = time.perf_counter()
