@@ -156,6 +156,13 @@ def test_a_long_flat_graph_with_a_cycle_is_laid_out(page, serve, tmp_path):
     expect(page.locator('[aria-label="n2999"]')).to_be_in_viewport()
 
 
+def test_a_tangle_of_edges_is_drawn_only_around_the_chosen_box(page, serve, tmp_path):
+    write(tmp_path, graph({f"n{number}": [f"n{before}" for before in range(number)] for number in range(101)}))
+    page.goto(f"{serve('--logdir', tmp_path).url}#graphs&node=n7")
+    expect(page.get_by_role("main")).to_contain_text("over 5,000 edges, only those of the chosen box are drawn")
+    expect(page.locator(".edge")).to_have_count(100)
+
+
 HOSTILE = """<img src=x onerror="alert(1)"><script>alert(2)</script>"""
 HOSTILE_TEXTS = [
     HOSTILE,

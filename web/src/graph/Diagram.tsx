@@ -2,12 +2,19 @@
 import { useSignal } from "@preact/signals";
 import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { IconButton } from "../shared/controls";
+import { formatInteger } from "../shared/format";
 import { useSize } from "../shared/hooks";
 import { type Box, caption, HEADER, insideCorner, type Layout, LONGEST_LABEL, locate, type Point } from "./layout";
 import { ancestry, type Item } from "./scopes";
 
 const MARGIN = 24;
 const SMALLEST_READABLE = 0.8;
+// More would be a solid blot, and make each drag take seconds.
+const MOST_EDGES = 5000;
+
+const isTangled = ({ routes }: Layout) => routes.length > MOST_EDGES;
+const holdsTangle = (layout: Layout): boolean =>
+  isTangled(layout) || layout.boxes.some(({ inside }) => inside && holdsTangle(inside));
 
 interface DiagramProps {
   layout: Layout;
@@ -88,6 +95,7 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
     else if (factor) zoom(factor);
     else fit(0);
   };
+  const tangled = useMemo(() => holdsTangle(layout), [layout]);
   const { x, y, scale } = camera.value;
   return (
     <div class="diagram" ref={box}>
@@ -120,6 +128,11 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
         </marker>
         <g transform={`translate(${x} ${y}) scale(${scale})`}>{drawing}</g>
       </svg>
+      {tangled && (
+        <p class="diagram-note caveat">
+          Where a scope has over {formatInteger(MOST_EDGES)} edges, only those of the chosen box are drawn.
+        </p>
+      )}
       <div class="diagram-buttons">
         <IconButton icon="plus" label="Zoom in" onClick={() => zoom(1.3)} />
         <IconButton icon="minus" label="Zoom out" onClick={() => zoom(1 / 1.3)} />
@@ -144,9 +157,13 @@ function curve(points: Point[]): string {
 }
 
 function Scope({ layout, selected, events }: { layout: Layout; selected?: Item; events: Events }) {
+  const chosen = new Set(selected && ancestry(selected));
+  const routes = isTangled(layout)
+    ? layout.routes.filter(({ edge }) => chosen.has(edge.from) || chosen.has(edge.to))
+    : layout.routes;
   return (
     <>
-      {layout.routes.map(({ edge: { from, to, control }, points }, index) => (
+      {routes.map(({ edge: { from, to, control }, points }, index) => (
         <path
           key={index}
           class={`edge${control ? " control" : ""}${from === selected || to === selected ? " selected" : ""}`}
