@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from types import FrameType
 from urllib.parse import quote
 
@@ -15,6 +16,8 @@ from stepsight.board.settings import Settings
 from stepsight.board.state import Board
 from stepsight.model.text import printable
 from stepsight.runs.catalog import Catalog
+
+LONGEST_HEAD_START_S = 0.03
 
 
 def serve(settings: Settings, *, print_token: bool = False) -> None:
@@ -30,10 +33,18 @@ def serve(settings: Settings, *, print_token: bool = False) -> None:
         threading.Thread(target=_end_with_stdin, daemon=True).start()
     try:
         with contextlib.suppress(KeyboardInterrupt):
+            _let_reading_begin(board.catalog)
             _announce(settings, listener, print_token)
             _run(board, listener)
     finally:
         board.stop()
+
+
+def _let_reading_begin(catalog: Catalog) -> None:
+    """A listing is many short system calls. Beside an import it would wait for the GIL after each, with a core idle."""
+    deadline = time.monotonic() + LONGEST_HEAD_START_S
+    while catalog.snapshot.loading and not catalog.held_bytes and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def _end_with_stdin() -> None:
