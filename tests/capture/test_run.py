@@ -33,7 +33,7 @@ if "RANK" in os.environ:
     model = torch.nn.parallel.DistributedDataParallel(model)
 for _ in torch.utils.data.DataLoader(range(99)):
     pass
-for number, batch in enumerate(torch.utils.data.DataLoader(Rows(), 8)):
+for number, batch in zip(torch.utils.data.DataLoader(range(99)), torch.utils.data.DataLoader(Rows(), 8)):
     model(batch).sum().backward()
     if number == 4 and "hang" in sys.argv:
         print("waiting", flush=True)

@@ -101,6 +101,32 @@ def test_a_data_loader_is_named_with_its_datasets_line(tmp_path, workers, advice
     assert advice in report.findings[0].advice
 
 
+class OtherRows(Rows):
+    pass
+
+
+@pytest.mark.parametrize("marking", ["profile", "Profiler"])
+@pytest.mark.parametrize("slow", ["Rows", "OtherRows"])
+def test_of_two_loaders_the_fast_one_is_never_blamed(tmp_path, slow, marking):
+    first, second = (
+        torch.utils.data.DataLoader(kind(0.01 * (kind.__name__ == slow), 40), 4) for kind in (Rows, OtherRows)
+    )
+    step = torch_step()
+    if marking == "profile":
+        for pair in zip(stepsight.profile(first, tmp_path), second, strict=True):
+            step(pair)
+    else:
+        with stepsight.Profiler(tmp_path) as profiler:
+            pairs = zip(first, second, strict=True)
+            for _ in range(8):
+                with profiler.step():
+                    step(next(pairs))
+    # `profile` did not see the second loader's iterator made, so it cannot name that one.
+    named = None if (marking, slow) == ("profile", "OtherRows") else slow
+    stage = stepsight.diagnose(tmp_path).profiles[0].bottleneck
+    assert (stage.kind, stage.name) == ("DataLoader", named)
+
+
 @pytest.mark.parametrize(("delay", "is_hidden"), [(0.1, True), (0.002, False)])
 def test_steps_that_live_off_a_data_loaders_prefetched_batches(tmp_path, delay, is_hidden):
     step = torch_step()

@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,6 +17,7 @@ from stepsight.capture.interrupts import interrupts_deferred
 from stepsight.capture.loader_pace import LoaderPace
 from stepsight.capture.recorders import RECORDERS, Recorder, already_running
 from stepsight.capture.saving import CaptureResult
+from stepsight.capture.source_waits import SourceWaits
 from stepsight.model import notes
 from stepsight.model.errors import StepsightError
 from stepsight.model.units import counted
@@ -75,6 +76,7 @@ class Session:
         self._body_began = 0.0
         self._plain_body_ms: float | None = None
         self._recorder: Recorder | None = None
+        self._waits = SourceWaits()
         self._marker = ExitStack()
         self._process = os.getpid()
         if Session.on_created:
@@ -137,11 +139,12 @@ class Session:
 
     @contextmanager
     def fetching(self, setup_s: float = 0.0) -> Iterator[None]:
-        started = time.perf_counter()
-        with self._recorder.span(notes.FETCH_MARKER) if self._recorder else nullcontext():
-            yield
         if self._recorder:
+            with self._waits.own_fetch(self.source), self._recorder.span(notes.FETCH_MARKER):
+                yield
             return
+        started = time.perf_counter()
+        yield
         self.note_fetch(time.perf_counter() - started + setup_s)
         # What the data source computes says nothing about who trains.
         self.activity.body_begins()
@@ -172,6 +175,8 @@ class Session:
         elif self._recorder and os.getpid() == self._process:
             recorder, self._recorder, Session.recording_now = self._recorder, None, None
             atexit.unregister(self._close_at_exit)
+            self._waits.stop()
+            self._waits = SourceWaits()
             with suppress(Exception):
                 recorder.stop()
             saving.discard(self._staging)
@@ -203,6 +208,7 @@ class Session:
                 recorder.start(staging)
                 self._recorder, Session.recording_now = recorder, self
                 atexit.register(self._close_at_exit)
+                self._waits.start()
         except Exception as error:
             self.finished = True
             if staging:
@@ -213,10 +219,12 @@ class Session:
         recorder, self._recorder = self._recorder, None
         if recorder is None:
             raise StepsightError(self.too_few_steps(ending))
+        self._waits.stop()
+        source, self._waits = self._waits.slowest(self.source), SourceWaits()
         try:
             try:
                 self._marker.close()
-                if self._captured >= self.steps and (supply_ms := self.pace.step_ms()):
+                if source is self.source and self._captured >= self.steps and (supply_ms := self.pace.step_ms()):
                     with recorder.span(f"{notes.PACE_MARKER}{supply_ms:.3f}"):
                         pass
             finally:
@@ -224,12 +232,7 @@ class Session:
                 recorder.stop()
             if not self._captured:
                 raise StepsightError(self.too_few_steps(ending))
-            stages, batches = sources.describe(self.source)
-            batches = batches and -(-batches // self.bursts.size)
-            noted = notes.CaptureNotes(
-                notes.FORMAT, self._captured, stages, self._fetch_ms, batches, self._plain_body_ms
-            )
-            path, self.files = saving.publish(self._staging, self.logdir, recorder.rank(), noted)
+            path, self.files = saving.publish(self._staging, self.logdir, recorder.rank(), self._notes(source))
             self.result = CaptureResult(steps=self._captured, path=path, bytes=path.stat().st_size)
         except Exception as error:
             raise _explained("save", error) from error.__cause__
@@ -238,6 +241,17 @@ class Session:
         self.on_saved(self.result)
         if self._captured < self.steps:
             self.on_trouble(f"{ending} early: only {self._captured} of {self.steps} steps were captured.")
+
+    def _notes(self, source: object) -> notes.CaptureNotes:
+        stages, batches = sources.describe(source)
+        return notes.CaptureNotes(
+            notes.FORMAT,
+            self._captured,
+            stages,
+            warmup_fetch_ms=self._fetch_ms if source is self.source else [],
+            batches_per_epoch=batches and -(-batches // self.bursts.size),
+            plain_body_ms=self._plain_body_ms,
+        )
 
     def _fail(self, error: StepsightError, *, may_raise: bool) -> None:
         if self._strict and may_raise:
