@@ -30,6 +30,7 @@ def eager_with_gains(monkeypatch):
     for module in (lifting, parallel_maps, parallel_readers):
         monkeypatch.setattr(module, "LEAST_GAIN", 0)
     monkeypatch.setattr(parallel_maps, "_is_better", lambda trial, best, sample: trial.seconds < float("inf"))
+    monkeypatch.setattr(parallel_maps, "_LEAST_GAIN_IF_HEAVY", 0)
     monkeypatch.setattr(parallel_maps, "THREADS", (4,))
     monkeypatch.setattr(parallel_readers, "_CHEAP_ROW_SECONDS", 0)
     monkeypatch.setattr(probing, "TRIAL_SECONDS", 0.001)

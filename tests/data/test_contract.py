@@ -69,6 +69,11 @@ def test_a_tolerance_does_not_reach_decisions_or_integers(finish):
     checked_plan(lambda: finish(Dataset.from_tensor_slices(rows).map(lambda x: tf.sigmoid(x))), tolerance=1e-3)
 
 
+def test_a_negated_comparison_treats_a_late_nan_as_the_original_does():
+    rows = np.r_[np.ones(999), np.nan].astype(np.float32)
+    checked_plan(lambda: Dataset.from_tensor_slices(rows).map(lambda x: tf.logical_not(x < 0)).batch(500), epochs=1)
+
+
 def test_an_explicitly_ordered_interleave_stays_so_under_loose_options():
     def build():
         options = tf.data.Options()

@@ -34,6 +34,7 @@ from stepsight.tfgraph import building, error_guard, reading
 from stepsight.tfgraph.stage import Stage
 
 MEASURING_SECONDS = 3.0
+_CLEAR_GAIN = 1.1
 
 # Caching settles the order of stages, so it comes first. Whatever was vectorised needs no threads.
 _REWRITES: dict[str, Callable[[Draft], None]] = {
@@ -110,6 +111,8 @@ class Plan:
 def _gain(change: Change) -> str:
     if change.gain is None:
         return "allows the change that follows" if change.rewrite in ("split", "move") else change._instead_of_gain
+    if change.gain < _CLEAR_GAIN:
+        return f"no clear gain on a sample ({change.gain:.1f}x)"
     factor = "over 100x" if change.gain > 100 else f"{change.gain:.1f}x"
     return f"{factor} as fast on a sample" + (", from the second pass on" if change.rewrite == "cache" else "")
 

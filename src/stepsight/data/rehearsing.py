@@ -30,12 +30,13 @@ def row_seconds(probe: Probe, root: Stage, *ways: tf.data.Options) -> list[float
     # The sample's own time is that of the last stage alone, so the first trial goes row by row.
     if (rough := timed(ways[0], _SLOW_ROW_SECONDS)) is None:
         return None
-    # Of a fast row's time, most was then Python's.
-    times = [
-        rough if rough > _SLOW_ROW_SECONDS / 2 else timed(ways[0], rough),
-        *(timed(way, rough) for way in ways[1:]),
-    ]
-    return [seconds for seconds in times if seconds] if all(times) else None
+    if rough > _SLOW_ROW_SECONDS / 2:
+        rounds = [[rough, *(timed(way, rough) for way in ways[1:])]]
+    else:
+        # Much of that may have been Python's time. A comparison gets two rounds, as short trials vary.
+        rounds = [[timed(way, rough) for way in ways] for _ in ways]
+    whole = [[seconds for seconds in times if seconds] for times in rounds if all(times)]
+    return [min(times) for times in zip(*whole, strict=True)] or None
 
 
 def _on_samples(probe: Probe, stage: Stage, *, copied: bool = False) -> tf.data.Dataset | None:

@@ -34,10 +34,10 @@ _FALLIBLE = frozenset({
     "TruncateDiv", "TruncateMod", "Div", "Mod", "DecodeRaw",
 })
 _EXACT_ON_INTEGERS = frozenset({"Sum", "Prod", "Max", "Min", "Maximum", "Minimum", "Sign", "Cumsum", "AddN", "Relu"})
+# Not comparisons: TensorFlow may turn `not x < y` into `x >= y`, which differs for NaN.
 _HANDING_ON = frozenset({
     "Placeholder", "Const", "GatherV2", "ParseExampleV2", "DecodeCSV", "DecodeRaw", "ParseTensor", "Cast",
-    "SparseToDense", "RaggedTensorToVariant", "LookupTableFindV2", "OneHot", "Less", "LessEqual", "Greater",
-    "GreaterEqual", "Equal", "NotEqual",
+    "SparseToDense", "RaggedTensorToVariant", "LookupTableFindV2", "OneHot",
 })
 # A small error in their input stays a small error.
 _SMOOTH = frozenset({

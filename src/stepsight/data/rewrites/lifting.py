@@ -6,6 +6,7 @@ groups and draws nothing: a random op inside starts afresh for each input.
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from stepsight.data.draft import Draft
@@ -34,10 +35,12 @@ def rewrite(draft: Draft) -> None:
         part = draft.part(last, after=opener)
         for improve in (vectorising.rewrite, shortening.rewrite, parallel_maps.rewrite):
             improve(part)
+        part.forget_measures()
         if not part.changes or (gain := _gain(draft, stage, part.root)) is None or gain < LEAST_GAIN:
             continue
         draft.replace(stage, _listed_as_before(draft, part.root, opener, stage))
-        how = "; ".join(dict.fromkeys(change.what.replace(str(last), "it") for change in part.changes))
+        names = re.compile(f"(?:(?:, )?{re.escape(str(last))})+")
+        how = " and ".join(dict.fromkeys(names.sub("it", change.what) for change in part.changes))
         why = f"TensorFlow tunes nothing inside such a function, and outside it Stepsight can {how}"
         draft.accept("lift", stage, f"lift the map out of {stage}", why, gain)
 

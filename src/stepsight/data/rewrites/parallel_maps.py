@@ -27,6 +27,7 @@ IN_FLIGHT_BYTES = 256 * 2**20
 LEAST_GAIN = 1.15
 _HEAVY_ROW_SECONDS = 50e-6
 """From here on, handing a row to another thread costs little beside the work."""
+_LEAST_GAIN_IF_HEAVY = 0.5
 _UNMEASURED_THREADS = 16
 
 
@@ -75,7 +76,7 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
         parallel = _timed(draft, autotuned(stage), sample, before)
         # A busy machine hides the gain on heavy rows, and the same code may train on many more cores.
         is_heavy = before > _HEAVY_ROW_SECONDS and not calls_python(stage)
-        if parallel.seconds * (0.5 if is_heavy else LEAST_GAIN) < before:
+        if parallel.seconds * (_LEAST_GAIN_IF_HEAVY if is_heavy else LEAST_GAIN) < before:
             best = parallel
     for variant, how in unscheduled if before < one_thread.SMALL_OP_SECONDS * len(stage.function.nodes) else ():
         trial = _timed(draft, Variant(variant, "one-thread", how), sample, best.seconds)
