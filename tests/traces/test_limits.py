@@ -42,6 +42,7 @@ def test_what_is_past_a_limit_is_refused(tmp_path):
     stages = {"format": 1, "stages": [{"kind": "Map"}] * 301}
     refused = {
         "bomb.pt.trace.json.gz": (gzip.compress(b" " * 2**24) * 1000, "expands more than 250 times"),
+        "long.pt.trace.json.gz": (gzip.compress(GOOD * 10**4, 1) * 2000, "more than 8 GiB"),
         "commas.trace.json": (b"[{}" + b"," * 2**25 + b"]", "full of empty records"),
         "event.trace.json": (kineto([span("cpu_op", "x" * 2**24, 0, 1)]), "bytes in one event"),
         "threads.trace.json": (f"[{threads}]".encode(), "50,000 threads"),
@@ -75,6 +76,17 @@ def zipped(count):
     return [event(FETCH, 0, 1), event("Iterator::Zip", 0, 1), *inputs]
 
 
+def chain(depth):
+    """The sixth stage from the end is slow."""
+    stages = [
+        event(
+            "Iterator" + "::Map" * (place + 1), place / 1000, (90 if place <= 5 else 10) - place / 500, name=f"m{place}"
+        )
+        for place in range(depth)
+    ]
+    return [event("train", 0, 100, step_num=0), event(FETCH, 0, 90), *stages]
+
+
 def test_odd_shapes_cost_no_more_than_their_size(tmp_path):
     deep = 40_000
     names = ["_" * 10**5, "prefetch" + "_" * 10**5, "queue.py" * 10**4 + " x", "Iterator" * 10**4]
@@ -85,6 +97,8 @@ def test_odd_shapes_cost_no_more_than_their_size(tmp_path):
         "steps": [event("train", at, 1, step_num=at) for at in range(100_001)],
         "names": [event(f"{kind}{name}>", 0, 1) for name in names for kind in ("$a.py:1 ", "op:")]
         + [event(f"op:{names[-1]}é", 0, 1), event("train", 0, 1, step_num=0), event("a:Mul", 0, 1)],
+        "long": chain(300),
+        "too long": chain(1000),
         "wide": zipped(1000),
         "too wide": zipped(10_000),
         "fused": [event(FETCH, 0, 10), event("Iterator::Map", 0, 10, name=fused)],
@@ -98,5 +112,6 @@ def test_odd_shapes_cost_no_more_than_their_size(tmp_path):
     assert problems == {"fused/vm.xplane.pb": "fused/vm.xplane.pb has a pipeline that is nested too deeply to follow."}
     assert (profiles["steps"]["steps"], profiles["deep"]["percent"]["input"]) == (100_000, 0)
     assert (profiles["too wide"]["verdict"], profiles["too wide"]["pipeline"]) == ("input", [])
+    assert [profiles[run]["bottleneck"]["name"] for run in ("long", "too long")] == ["m5", "m5"]
     assert len(profiles["wide"]["pipeline"]) == 1001
     assert (profiles["predicts"]["verdict"], profiles["names"]["verdict"]) == ("input", "compute")

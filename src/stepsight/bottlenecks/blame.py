@@ -113,7 +113,8 @@ class _Tracer:
 
     def _input_activity(self, stage: TracedStage) -> Intervals:
         if stage not in self._input_active:
-            self._input_active[stage] = Intervals.union(map(self._activity, stage.upstream()))
+            # Listed here, so that a deep pipeline's recursion does not also pass through `union`.
+            self._input_active[stage] = Intervals.union([*map(self._activity, stage.upstream())])
         return self._input_active[stage]
 
     def _busy(self, stage: TracedStage) -> float:

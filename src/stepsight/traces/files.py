@@ -84,10 +84,7 @@ def _inflate(data: memoryview, progress: Progress, admit: Callable[[int], None])
             except zlib.error as error:
                 raise UnreadableError(f"is damaged: gzip says {str(error).rpartition(': ')[2]}.") from None
             pending = stream.unused_data if stream.eof else stream.unconsumed_tail
-            if len(result) > limits.MAX_BYTES:
-                raise limits.too_large()
-            if len(result) > max(limits.EXPANSION_CHECKED_FROM, limits.MAX_EXPANSION * (at + PIECE)):
-                raise UnreadableError(f"expands more than {limits.MAX_EXPANSION} times, which no real trace does.")
+            limits.check_expansion(len(result), at + PIECE, len(data))
             admit(len(result))
         progress(at / len(data))
     result += stream.flush()

@@ -7,6 +7,8 @@ MAX_BYTES = 8 * 2**30
 # Real traces shrink 10 to 40 times.
 MAX_EXPANSION = 250
 EXPANSION_CHECKED_FROM = 128 * 2**20
+# A compressed trace is refused early if, at its rate so far, it will end this far past the limit.
+SURELY_PAST = 1.25
 # Tracks and devices cost time that their few bytes do not pay for.
 MAX_TRACKS = 50_000
 MAX_DEVICES = 1024
@@ -31,6 +33,17 @@ def too_large() -> UnreadableError:
 def check_count(count: int, most: int, things: str) -> None:
     if count > most:
         raise UnreadableError(f"has more than {most:,} {things}, the limit for one trace.")
+
+
+def check_expansion(expanded: int, read: int, compressed: int) -> None:
+    if expanded > MAX_BYTES:
+        raise too_large()
+    if expanded <= EXPANSION_CHECKED_FROM:
+        return
+    if expanded > MAX_EXPANSION * read:
+        raise UnreadableError(f"expands more than {MAX_EXPANSION} times, which no real trace does.")
+    if expanded / read * compressed > SURELY_PAST * MAX_BYTES:
+        raise too_large()
 
 
 def check_devices(tracks: list[Track]) -> None:
