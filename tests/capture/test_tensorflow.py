@@ -175,7 +175,7 @@ def test_a_fill_from_a_cache_is_paid_once(tmp_path, calls, advice):
 def test_steps_that_live_off_a_prefetch_buffer_are_not_called_healthy(tmp_path):
     pauses = iter([1.5] + [0.025] * 7)
     report, _, _ = capture(
-        tmp_path, rows().batch(3).map(sleeping(0.08)).prefetch(12), lambda _: time.sleep(next(pauses))
+        tmp_path, rows().batch(3).map(sleeping(0.08)).prefetch(12), lambda batch: (batch + 1, time.sleep(next(pauses)))
     )
     assert "input-wait" not in rules(report)
     assert "buffer-fill" in rules(report)

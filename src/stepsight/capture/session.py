@@ -18,12 +18,12 @@ from stepsight.capture.loader_pace import LoaderPace
 from stepsight.capture.recorders import RECORDERS, Recorder, already_running
 from stepsight.capture.saving import CaptureResult
 from stepsight.capture.source_waits import SourceWaits
+from stepsight.capture.warm_up_clock import WarmUpClock
 from stepsight.model import notes
 from stepsight.model.errors import StepsightError
 from stepsight.model.units import counted
 
 ADVISED_STEPS = 10
-NOTED_FETCHES = 20
 # Starting a profiler pauses the loop, and a prefetching pipeline gets ahead meanwhile. So where the warm-up can spare
 # its last step, the profiler starts before that one, and does not count it.
 LEAD_IN_FROM_WARMUP = 3
@@ -72,9 +72,7 @@ class Session:
         self._lead_in = int(warmup >= LEAD_IN_FROM_WARMUP)
         self._captured = 0
         self._deferred: StepsightError | None = None
-        self._fetch_ms: list[float] = []
-        self._body_began = 0.0
-        self._plain_body_ms: float | None = None
+        self._clock = WarmUpClock()
         self._recorder: Recorder | None = None
         self._waits = SourceWaits()
         self._marker = ExitStack()
@@ -113,7 +111,7 @@ class Session:
             self._marker.enter_context(self._recorder.span(notes.LEAD_IN_MARKER))
         else:
             self.activity.body_begins()
-            self._body_began = time.perf_counter()
+            self._clock.step_begins()
         self.begun += 1
         self.in_step = True
 
@@ -124,7 +122,7 @@ class Session:
         self._marker.close()
         self.pace.step_ended()
         if not self._recorder:
-            self._plain_body_ms = round(1000 * (time.perf_counter() - self._body_began), 3)
+            self._clock.step_ends()
             self.activity.body_ends()
         elif self._captured >= self.steps:
             self.close("")
@@ -150,9 +148,8 @@ class Session:
         self.activity.body_begins()
 
     def note_fetch(self, seconds: float) -> None:
-        self._body_began = min(self._body_began + seconds, time.perf_counter())
-        if not self._recorder and len(self._fetch_ms) < NOTED_FETCHES:
-            self._fetch_ms.append(round(seconds * 1000, 3))
+        if not self._recorder:
+            self._clock.fetched(seconds)
 
     def close(self, ending: str, *, may_raise: bool = True) -> None:
         """Stop, and save what there is. `ending` says what ended early, as in "The data ended"."""
@@ -248,9 +245,9 @@ class Session:
             notes.FORMAT,
             self._captured,
             stages,
-            warmup_fetch_ms=self._fetch_ms if source is self.source else [],
+            warmup_fetch_ms=self._clock.fetch_ms if source is self.source else [],
             batches_per_epoch=batches and -(-batches // self.bursts.size),
-            plain_body_ms=self._plain_body_ms,
+            plain_body_ms=self._clock.last_body_ms,
         )
 
     def _fail(self, error: StepsightError, *, may_raise: bool) -> None:

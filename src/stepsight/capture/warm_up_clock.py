@@ -1,0 +1,25 @@
+"""Times the steps before the profiler starts, of which the trace will say nothing."""
+
+import time
+
+NOTED_FETCHES = 20
+
+
+class WarmUpClock:
+    def __init__(self) -> None:
+        self.fetch_ms: list[float] = []
+        self.last_body_ms: float | None = None
+        """The latest step, without its fetches."""
+        self._body_began = 0.0
+
+    def step_begins(self) -> None:
+        self._body_began = time.perf_counter()
+
+    def fetched(self, seconds: float) -> None:
+        # A first fetch includes making the iterator, which may have been before the step.
+        self._body_began = min(self._body_began + seconds, time.perf_counter())
+        if len(self.fetch_ms) < NOTED_FETCHES:
+            self.fetch_ms.append(round(1000 * seconds, 3))
+
+    def step_ends(self) -> None:
+        self.last_body_ms = round(1000 * (time.perf_counter() - self._body_began), 3)
