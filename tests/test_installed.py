@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from stepsight.capture.event_writer import EventWriter
-from stepsight.wire.events import checksum
+from stepsight.wire.records import checksum
 
 STEP = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "dur": 5000}
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from stepsight.wire.events import checksum
+from stepsight.wire.records import checksum
 
 BINS = 30
 

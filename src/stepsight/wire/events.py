@@ -51,8 +51,6 @@ from cython.cimports.stepsight.wire.summary import (
 from cython.cimports.stepsight.wire.track import Name, Track, accepts, add_scalar, literal, new_point, same
 from cython.cimports.stepsight.wire.track_table import TrackTable
 
-from stepsight.wire.records import checksum as checksum
-
 Bytes = cython.typedef(cython.const[cython.uchar][::1])
 Text = cython.typedef(cython.pointer[cython.const[cython.uchar]])
 Size = cython.typedef(cython.Py_ssize_t)

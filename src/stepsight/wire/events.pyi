@@ -1,4 +1,3 @@
-from stepsight.wire.records import checksum as checksum
 from stepsight.wire.track_table import TrackTable
 
 NEEDS_BYTES: int
