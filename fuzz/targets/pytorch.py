@@ -24,6 +24,7 @@ NOTES = {
     "stages": [{"kind": "DataLoader", "function": "Photos", "source": "a.py:1", "parallelism": 2, "buffer_size": 4}],
     "warmup_fetch_ms": [2000.0, 0.1, 0.1],
     "batches_per_epoch": 100,
+    "plain_body_ms": 2.0,
 }
 
 

@@ -20,7 +20,7 @@ Map ParallelMapV2 MapAndBatch Batch Zip[1] Interleave[0] FlatMap[0] Generator TF
 ForeverRepeat[0] MemoryCacheImpl DirectedInterleave Filter fused(MapDataset:1,BatchDatasetV2:2) inject/prefetch
 device_prefetch MapDataset:3 a:MatMul a:PyFunc a:While a:_XlaRun all-reduce infeed outfeed while.1 MemcpyH2D
 PjitFunction(f) backend_compile Steps /host:CPU /device:GPU:1 /device:TPU:0 tf_data_iterator_get_next tf_Compute/1
-ThreadpoolListener::Stop
+ThreadpoolListener::Stop run_id
 """
 WORDS = [
     *NAMES.split(),
@@ -37,6 +37,7 @@ NOTES = {
     ],
     "warmup_fetch_ms": [900.0, 1.0, 1.0],
     "batches_per_epoch": 50,
+    "plain_body_ms": 0.5,
 }
 
 
@@ -114,7 +115,10 @@ def seeds():
     nested.append(_stage("MapAndBatch::Zip[1]::FlatMap[0]::TFRecord", 2, 2))
     jax = {
         "python": [("$builtins next", 0, 3, {}), ("PjitFunction(f)", 3, 1, {}), ("backend_compile", 3.1, 0.5, {})],
-        "tf_XLA": [("dot.1", 4, 2, {"hlo_op": "dot.1", "_p": None}), ("end: dot.1", 8, 0, {"_c": None})],
+        "tf_XLA": [
+            ("dot.1", 4, 2, {"hlo_op": "dot.1", "_p": None, "run_id": None}),
+            ("end: dot.1", 8, 0, {"_c": None}),
+        ],
     }
     launch = {"python": [marker, ("cuLaunchKernel", 1, 0.1, {"correlation_id": None})]}
     gpu = {"Stream #1": [("gemm", 2, 4, {"correlation_id": None}), ("MemcpyH2D", 7, 2, {})], "Steps": [marker]}
