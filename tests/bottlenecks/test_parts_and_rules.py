@@ -132,6 +132,12 @@ def test_a_fetch_before_the_marker_belongs_to_its_step(diagnose):
     assert (lengths(report), parts(report)["input"]) == ([50] * 3, 80)
 
 
+@pytest.mark.parametrize(("fetches", "length"), [([0], 100), ([0, 50], 50)], ids=["before", "inside"])
+def test_a_single_step_takes_the_fetch_before_it_only_if_it_holds_none(diagnose, fetches, length):
+    step = [span("user_annotation", "ProfilerStep#1", 50, 50), span("cpu_op", "aten::mm", 90, 10)]
+    assert lengths(diagnose([*step, *(span("user_annotation", LOADER, at, 40) for at in fetches)])) == [length]
+
+
 def test_a_fetch_on_a_background_thread_is_not_the_loops_wait(diagnose):
     loop = [one for n in range(3) for one in (event("train", 10 * n, 10, step_num=n), event("a:MatMul", 10 * n, 10))]
     assert parts(diagnose({"/host:CPU": {"python/1": loop, "python/2": [event(FETCH, 0, 30)]}})) == {"compute": 100}

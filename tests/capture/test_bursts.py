@@ -1,18 +1,20 @@
 """Which fetches of a warm-up go together."""
 
+from itertools import pairwise
+
 import pytest
 
 from stepsight.capture.bursts import LONGEST_BURST, Bursts
 
 
 def watched(loop):
-    """In `loop`, f is a fetch and T is training."""
-    bursts = Bursts()
-    joined = [
-        bursts.joins_warm_up_step(has_trained=before == "T")
-        for before, now in zip(f" {loop}", loop, strict=False)
-        if now == "f"
-    ]
+    """In `loop`, f is a fetch, T is training, and a dot says that the fetch before it found the data used up."""
+    bursts, joined = Bursts(), []
+    for before, now in pairwise(f" {loop}"):
+        if now == "f":
+            joined.append(bursts.joins_warm_up_step(has_trained=before == "T"))
+        elif now == ".":
+            bursts.data_ended()
     return bursts, joined
 
 
@@ -20,6 +22,8 @@ def watched(loop):
     ("loop", "settled", "size"),
     [
         pytest.param("fTfTf", True, 1, id="one batch a step"),
+        pytest.param("fTf.fTf.fTf.f", True, 1, id="one batch an epoch"),
+        pytest.param("fTf.TfTf.Tf", True, 1, id="work between epochs"),
         pytest.param("ffff", True, 1, id="only reading"),
         pytest.param("ffTfTf", True, 1, id="one batch ahead"),
         pytest.param("fTffTf", False, 1, id="a skipped batch"),

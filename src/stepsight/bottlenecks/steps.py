@@ -103,7 +103,7 @@ def _with_fetch_before(trace: Trace, anchors: Indices, fetches: Indices) -> Time
     after = np.searchsorted(fetch_starts, starts)
     in_gap = after - np.searchsorted(fetch_starts, np.append(np.iinfo(np.int64).min, trace.end[anchors[:-1]]))
     # More than the usual number are an evaluation's, or came before the loop.
-    usual = int(np.median(in_gap[1:])) if len(anchors) > 1 else 1
+    usual = int(np.median(in_gap[1:])) if len(anchors) > 1 else 0
     inside = np.searchsorted(fetch_starts, trace.end[anchors]) - after
     taken = np.clip(in_gap, 0, np.where(inside > 0, usual, max(usual, 1)))
     starts[taken > 0] = fetch_starts[(after - taken)[taken > 0]]

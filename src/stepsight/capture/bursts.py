@@ -27,12 +27,16 @@ class Bursts:
 
     def joins_warm_up_step(self, *, has_trained: bool) -> bool:
         """Call before each fetch. `has_trained` says whether the loop did so since its last one."""
-        if has_trained:
+        if has_trained and self._fetched:
             self._lengths = [*self._lengths[-MOST_BURSTS:], self._fetched]
             self._fetched = 0
         self._fetched += 1
         self._is_blind |= bool(self._lengths) and self._fetched > LONGEST_BURST
         return bool(self._lengths) and not has_trained and not self._is_blind
+
+    def data_ended(self) -> None:
+        """The last fetch got nothing, and the next begins an epoch."""
+        self._fetched = 0
 
     def joins_recorded_step(self) -> bool:
         """Likewise. It only counts, since looking for signs of training would slow the recorded steps."""

@@ -129,6 +129,7 @@ class Session:
 
     def cancel_step(self) -> None:
         """There was no batch for the step that has begun."""
+        self.bursts.data_ended()
         if self.in_step:
             self.in_step = False
             self._marker.close()
