@@ -105,13 +105,14 @@ class OtherRows(Rows):
     pass
 
 
+@pytest.mark.parametrize("make_step", [torch_step, jax_step])
 @pytest.mark.parametrize("marking", ["profile", "Profiler"])
 @pytest.mark.parametrize("slow", ["Rows", "OtherRows"])
-def test_of_two_loaders_the_fast_one_is_never_blamed(tmp_path, slow, marking):
+def test_of_two_loaders_the_fast_one_is_never_blamed(tmp_path, slow, marking, make_step):
     first, second = (
         torch.utils.data.DataLoader(kind(0.01 * (kind.__name__ == slow), 40), 4) for kind in (Rows, OtherRows)
     )
-    step = torch_step()
+    step, methods = make_step(), dict(vars(torch.utils.data.dataloader._BaseDataLoaderIter))
     if marking == "profile":
         for pair in zip(stepsight.profile(first, tmp_path), second, strict=True):
             step(pair)
@@ -123,8 +124,9 @@ def test_of_two_loaders_the_fast_one_is_never_blamed(tmp_path, slow, marking):
                     step(next(pairs))
     # `profile` did not see the second loader's iterator made, so it cannot name that one.
     named = None if (marking, slow) == ("profile", "OtherRows") else slow
-    stage = stepsight.diagnose(tmp_path).profiles[0].bottleneck
-    assert (stage.kind, stage.name) == ("DataLoader", named)
+    (profile,) = stepsight.diagnose(tmp_path).profiles
+    assert (profile.verdict, profile.bottleneck and profile.bottleneck.name) == ("input", named)
+    assert vars(torch.utils.data.dataloader._BaseDataLoaderIter) == methods
 
 
 @pytest.mark.parametrize(("delay", "is_hidden"), [(0.1, True), (0.002, False)])

@@ -4,6 +4,7 @@ import functools
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Protocol
@@ -21,6 +22,8 @@ MAKERS = (
     ("torch.utils.data.dataloader", "DataLoader", ("__iter__",)),
 )
 ORIGIN = "_stepsight_origin"
+# Our wrappers that were removed while another lay over them, and what each wraps.
+_left_behind: weakref.WeakKeyDictionary[object, object] = weakref.WeakKeyDictionary()
 
 
 class Listener(Protocol):
@@ -94,6 +97,10 @@ class FetchHooks:
 
 
 def _restore(owner: type, method: str, wrapper: object, original: object) -> None:
-    # If someone has wrapped it since, ours stays and does nothing.
+    while original in _left_behind:
+        original = _left_behind[original]
     if vars(owner).get(method) is wrapper:
         setattr(owner, method, original)
+    else:
+        # Someone has wrapped it since, so ours stays and does nothing.
+        _left_behind[wrapper] = original

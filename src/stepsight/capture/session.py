@@ -74,7 +74,6 @@ class Session:
         self._deferred: StepsightError | None = None
         self._clock = WarmUpClock()
         self._recorder: Recorder | None = None
-        self._waits = SourceWaits()
         self._marker = ExitStack()
         self._process = os.getpid()
         if Session.on_created:
@@ -139,7 +138,7 @@ class Session:
     @contextmanager
     def fetching(self, setup_s: float = 0.0) -> Iterator[None]:
         if self._recorder:
-            with self._waits.own_fetch(self.source), self._recorder.span(notes.FETCH_MARKER):
+            with self._waits.own_fetch(self.source):
                 yield
             return
         started = time.perf_counter()
@@ -174,7 +173,6 @@ class Session:
             recorder, self._recorder, Session.recording_now = self._recorder, None, None
             atexit.unregister(self._close_at_exit)
             self._waits.stop()
-            self._waits = SourceWaits()
             with suppress(Exception):
                 recorder.stop()
             saving.discard(self._staging)
@@ -204,9 +202,9 @@ class Session:
             self._staging = staging = saving.make_staging(self.logdir)
             with interrupts_deferred():
                 recorder.start(staging)
+                self._waits = SourceWaits(recorder)
                 self._recorder, Session.recording_now = recorder, self
                 atexit.register(self._close_at_exit)
-                self._waits.start()
         except Exception as error:
             self.finished = True
             if staging:
@@ -218,7 +216,9 @@ class Session:
         if recorder is None:
             raise StepsightError(self.too_few_steps(ending))
         self._waits.stop()
-        source, self._waits = self._waits.slowest(self.source), SourceWaits()
+        source = self._waits.slowest(self.source)
+        # It holds the sources, and with them perhaps a loader's workers.
+        del self._waits
         try:
             try:
                 self._marker.close()

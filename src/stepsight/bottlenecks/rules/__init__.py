@@ -28,7 +28,7 @@ def apply(analysis: Analysis, straggler: Straggler | None) -> list[Finding]:
 
 def lacking_data(analysis: Analysis) -> Iterator[tuple[str, str]]:
     if not analysis.sees_fetches:
-        yield "input-wait", "The trace shows no fetch, so any wait for data counts as host. Capture with Stepsight."
+        yield "input-wait", "No fetch was traced, so any wait for data counts as host. `stepsight.profile` marks them."
     if not (analysis.notes and analysis.notes.warmup_fetch_ms):
         yield "buffer-fill", "The first fetch was not timed. Capture with Stepsight."
     if len(analysis.numbers) < uneven_steps.MIN_STEPS:
