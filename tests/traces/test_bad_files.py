@@ -49,6 +49,14 @@ def test_a_bad_file_is_named_and_the_others_are_read(tmp_path, name, data, cause
         stepsight.diagnose(tmp_path / name)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("times", [[(0, 1), (1e308, 1e308)], [(-1e308, 1), (1e308, 1)], [(1e308, 1), (1.7e308, 1e308)]])
+def test_times_near_the_largest_float_are_refused_without_a_warning(tmp_path, times):
+    events = [{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "ts": start, "dur": length} for start, length in times]
+    with pytest.raises(stepsight.StepsightError, match="30 days apart"):
+        stepsight.diagnose(write(tmp_path / "trace.json", kineto(events)))
+
+
 def test_the_limit_holds_after_decompression(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", len(GOOD) - 1)
     with pytest.raises(stepsight.StepsightError, match="the limit for one trace"):

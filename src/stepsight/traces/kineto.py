@@ -18,6 +18,8 @@ from stepsight.traces.kineto_json import Arguments, Event
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 
 EPOCH_2001_US = 10**15
+# Times are cut to this, so that their sums cannot overflow.
+ABSURD_US = 1e30
 
 
 @dataclass
@@ -78,7 +80,7 @@ def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], No
 
 def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[str, Any], file_host: str) -> Trace:
     places, kinds, threads, correlations = np.frombuffer(collected.numbers, np.int64).reshape(-1, 4).T
-    stamps, lengths = np.frombuffer(collected.times).reshape(-1, 2).T
+    stamps, lengths = np.frombuffer(collected.times).clip(-ABSURD_US, ABSURD_US).reshape(-1, 2).T
     # A kernel whose time was lost is stamped zero.
     timed = stamps > 0 if np.median(stamps) > MAX_DURATION_PS / 1e6 else np.ones(len(stamps), bool)
     origin_us = float(stamps[timed].min())
