@@ -115,6 +115,8 @@ def live(folder: Path, tensorboard: str) -> Iterator[bool]:
         tab = new_page()
         tab.goto(f"http://127.0.0.1:{ours.port}/#scalars&runs=run000[0-5]&tags={TAGS[-1]}")
         tab.evaluate(CHARTS_DRAWN)
+        # The page has every run's health judged once, which is work and not idling.
+        assert ours.ask("/_api/health")
         before = [server.cpu_seconds() for server in (ours, theirs)]
         time.sleep(20)
         our_cpu, their_cpu = (ours.cpu_seconds() - before[0]) / 20, (theirs.cpu_seconds() - before[1]) / 20
