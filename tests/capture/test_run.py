@@ -70,6 +70,26 @@ model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 model.fit(rows, verbose=0)
 """
+KERAS_WITH_CALLBACKS = KERAS.replace(
+    "model.fit(rows, verbose=0)",
+    """
+import shutil, threading, stepsight
+
+class Watcher(keras.callbacks.Callback):
+    async_safe, threads = True, set()
+    def on_train_batch_begin(self, batch, logs=None):
+        self.model.stop_training = batch == last
+    def on_train_batch_end(self, batch, logs=None):
+        self.threads.add(threading.current_thread())
+
+last = None
+model.fit(rows, verbose=0, callbacks=[Watcher()])
+shutil.copytree("logs", "automatic")
+last = 7
+model.fit(rows, verbose=0, callbacks=(Watcher(), stepsight.keras.Profile("own"), stepsight.keras.Gradients("own")))
+print("the loop waited for a loss:", threading.main_thread() in Watcher.threads)
+""",
+)
 TF_LOOP = f"""{TF_DATA}
 weights = tf.Variable(tf.ones((8, 1)))
 
@@ -124,9 +144,10 @@ def test_a_loop_over_tf_data(tmp_path):
 
 @pytest.mark.parametrize(("backend", "framework"), [("jax", "jax"), ("torch", "pytorch")])
 def test_keras_on_other_backends(tmp_path, backend, framework):
-    done = run(tmp_path, KERAS, KERAS_BACKEND=backend)
-    profile = only_profile(tmp_path)
-    assert (done.returncode, profile.framework, profile.verdict, profile.bottleneck) == (0, framework, "input", None)
+    done = run(tmp_path, KERAS_WITH_CALLBACKS, "--logdir", "logs", "train.py", KERAS_BACKEND=backend)
+    assert (done.returncode, done.stdout) == (0, "the loop waited for a loss: False\n"), done.stderr
+    for profile in (only_profile(tmp_path / "automatic"), only_profile(tmp_path / "own")):
+        assert (profile.framework, profile.steps, profile.verdict, profile.bottleneck) == (framework, 5, "input", None)
 
 
 def follow(folder, command, script, **environment):

@@ -155,6 +155,8 @@ class _Automatic:
         return call
 
     def _with_callback(self, call: inspect.BoundArguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        from keras import tree
+
         from stepsight.capture.keras_fit import FitCallback
 
         self._end_loops()
@@ -163,7 +165,7 @@ class _Automatic:
         given = call.arguments.get("callbacks")
         if hasattr(given, "callbacks"):
             given = given.callbacks  # type: ignore[union-attr]
-        call.arguments["callbacks"] = [given, FitCallback(session)] if given else [FitCallback(session)]
+        call.arguments["callbacks"] = [*(tree.flatten(given) if given else []), FitCallback(session)]
         return call.args, call.kwargs
 
 

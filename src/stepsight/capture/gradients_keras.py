@@ -164,6 +164,10 @@ def _sample(tensor: Any) -> Any:
 class GradientsCallback(keras.callbacks.Callback):  # type: ignore[misc]
     """TensorFlow pays for a branch even when it is not taken, so there most batches run the model's own step."""
 
+    # Only TensorFlow has work after a batch, and there Keras never calls from another thread. Elsewhere, the loop
+    # need not wait for its device on our account.
+    async_safe = True
+
     def __init__(self, log: GradientLog) -> None:
         super().__init__()
         self._log = log

@@ -1,6 +1,7 @@
 """Drives a capture from inside Keras's `fit`."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import FrameType
@@ -15,11 +16,18 @@ from stepsight.capture.session import Session
 
 
 class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    # On JAX and PyTorch, Keras waits for each batch's loss on another thread, unless a callback needs it at once.
+    # Needing it would make the loop wait for its device after every batch, in the capture and ever after.
+    async_safe = True
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
         self._hooks: FetchHooks | None = None
         self._steps_per_call = 1
+        self._loop_thread = 0
+        self._began_at_fetch = False
+        self._has_batch = False
 
     @property
     def capture(self) -> CaptureResult | None:
@@ -52,11 +60,16 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
             session.warmup = max(session.warmup, session.begun + calls + (calls > session.steps))
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        if not self._session.in_step:
+        self._loop_thread = threading.get_ident()
+        if not self._began_at_fetch:
             self._begin_step()
+            self._has_batch = self._session.framework != "tensorflow"
+        self._began_at_fetch = False
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._session.end_step()
+        # Told on another thread, it is old news. The step then ends where the next begins.
+        if threading.get_ident() == self._loop_thread:
+            self._session.end_step()
 
     def on_test_begin(self, logs: Any = None) -> None:
         self._end_epoch()
@@ -71,7 +84,9 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     def _end_epoch(self) -> None:
         # With data of unknown length, the last step began and found no batch.
-        self._session.cancel_step()
+        if not self._has_batch:
+            self._session.cancel_step()
+        self._began_at_fetch = False
         self._stop_watching()
         self._session.pause("The epoch ended")
 
@@ -89,26 +104,31 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if session.finished:
             return advance()
         self._begin_step()
+        self._began_at_fetch, self._has_batch = True, False
         if session.framework == "torch":
-            with session.fetching():
-                return advance()
+            return self._fetch(advance)
         # The other trainers get an iterator here, and fetch from it within the batch. TensorFlow traces that itself.
         *numbers, batches = advance()
         is_python = session.framework == "jax" and isinstance(batches, Iterator)
-        return *numbers, _Timed(batches, session) if is_python else batches
+        return *numbers, _Timed(batches, self._fetch) if is_python else batches
+
+    def _fetch(self, advance: Callable[[], Any]) -> Any:
+        with self._session.fetching():
+            batch = advance()
+        self._has_batch = True
+        return batch
 
 
 class _Timed:
-    def __init__(self, batches: Iterator[Any], session: Session) -> None:
+    def __init__(self, batches: Iterator[Any], fetch: Callable[[Callable[[], Any]], Any]) -> None:
         self._batches = batches
-        self._session = session
+        self._fetch = fetch
 
     def __iter__(self) -> "_Timed":
         return self
 
     def __next__(self) -> Any:
-        with self._session.fetching():
-            return next(self._batches)
+        return self._fetch(self._batches.__next__)
 
 
 def _is_stream(data: object) -> bool:
