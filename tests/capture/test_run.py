@@ -52,6 +52,25 @@ for _ in range(12):
         model(batch).sum().backward()
     time.sleep(0.05)
 """
+JAX_WITH_ITS_PROFILER = """
+import time, jax, torch
+
+for number, batch in enumerate(torch.utils.data.DataLoader(torch.ones(12, 8))):
+    total = jax.numpy.sum(batch.numpy())
+    time.sleep(0.02)
+    if number == 5:
+        with jax.profiler.trace("theirs"):
+            total += 1
+"""
+LOADING_ONLY = """
+import gc, multiprocessing, torch
+
+loader = torch.utils.data.DataLoader(torch.ones(12, 8), num_workers=1, persistent_workers=True)
+batches = list(loader)
+del loader
+gc.collect()
+print(len(multiprocessing.active_children()), "workers")
+"""
 TF_DATA = """
 import time, tensorflow as tf
 
@@ -124,6 +143,7 @@ def test_the_training_loop_is_captured_and_the_scripts_output_and_status_kept(tm
     assert (done.returncode, done.stdout) == (3, "__main__ ['fail', '--steps', '--help']\n")
     assert "Input-bound" in done.stderr
     assert "Could not" not in done.stderr
+    assert "no sign of training" not in done.stderr
     profile = only_profile(tmp_path)
     assert (profile.steps, profile.bottleneck.source) == (4, "train.py:7")
 
@@ -133,6 +153,11 @@ def test_batches_that_are_fetched_together_make_one_step(tmp_path):
     profile = only_profile(tmp_path)
     assert (profile.steps, profile.verdict, profile.pipeline[0].elements) == (5, "host", 12)
     assert min(step.ms for step in profile.per_step) >= 50
+
+
+def test_a_loop_that_only_loads_is_not_passed_off_as_training_nor_kept_alive(tmp_path):
+    done = run(tmp_path, LOADING_ONLY)
+    assert (done.returncode, done.stdout, "no sign of training" in done.stderr) == (0, "0 workers\n", True), done.stderr
 
 
 def test_a_loop_over_tf_data(tmp_path):
@@ -157,7 +182,9 @@ def follow(folder, command, script, **environment):
 
 
 def test_the_manuals_first_command_on_keras_fit(tmp_path):
-    done = follow(tmp_path, ALONE, KERAS)
+    silent = "callbacks=keras.callbacks.CallbackList(add_history=True, model=model)"
+    done = follow(tmp_path, ALONE, KERAS.replace("verbose=0", silent))
+    assert done.stdout == ""
     assert "map decode (train.py:9)" in " ".join(done.stderr.split())
     assert only_profile(tmp_path / "logs/run1").steps == 5
 
@@ -203,10 +230,8 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path):
 
 
 def test_a_script_that_captures_by_itself_is_left_to(tmp_path):
-    script = TORCH.replace("enumerate(torch.utils.data.DataLoader(Rows(), 8))", "enumerate(batches)").replace(
-        "for number",
-        "import stepsight\nbatches = stepsight.profile(torch.utils.data.DataLoader(Rows(), 8), 'own')\nfor number",
-    )
+    loader = "torch.utils.data.DataLoader(Rows(), 8)"
+    script = "import stepsight" + TORCH.replace(loader, f"stepsight.profile({loader}, 'own')")
     done = run(tmp_path, script)
     assert (done.returncode, "Input-bound" in done.stderr, only_profile(tmp_path).run) == (0, True, "own")
 
@@ -219,8 +244,12 @@ def test_a_script_that_captures_by_itself_is_left_to(tmp_path):
         .replace("time.sleep(120)", "    model(batch)\n        assert theirs.key_averages()"),
         TF_LOOP.replace("for x, y in rows:", "for number, (x, y) in rows.enumerate():")
         + "    if number == 5:\n        with tf.profiler.experimental.Profile('theirs'):\n            step(x, y)",
+        TORCH.replace('if number == 4 and "hang" in sys.argv:', "with torch.autograd.profiler.emit_itt(number == 5):")
+        .replace('print("waiting", flush=True)', "model(batch)")
+        .replace("time.sleep(120)", "pass"),
+        JAX_WITH_ITS_PROFILER,
     ],
-    ids=["torch", "tensorflow"],
+    ids=["torch", "tensorflow", "torch's markers", "jax"],
 )
 def test_the_scripts_own_profiler_has_the_right_of_way(tmp_path, script):
     done = run(tmp_path, script)

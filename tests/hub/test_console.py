@@ -34,8 +34,8 @@ def sign_in(page, complaints, url, name):
 
 
 def forgive(complaints, status):
-    """Chromium logs every refused request."""
-    assert [str(status) in complaint for complaint in complaints] == [True]
+    """Chromium logs every refused request. A page's own refresh may be among them."""
+    assert {str(status) in complaint for complaint in complaints} == {True}
     complaints.clear()
 
 

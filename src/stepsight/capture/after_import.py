@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-FRAMEWORKS = ("tensorflow", "torch", "keras")
+FRAMEWORKS = ("tensorflow", "torch", "jax", "keras")
 
 
 class _Finder:

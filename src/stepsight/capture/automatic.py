@@ -16,10 +16,10 @@ from typing import Any
 from stepsight.capture import activity, job
 from stepsight.capture.activity import Strength
 from stepsight.capture.fetch_hooks import FetchHooks
+from stepsight.capture.right_of_way import give_way_to_profilers
 from stepsight.capture.session import Session
 
 WATCHED_LOOPS = 8
-TENSORFLOW_PROFILER = "tensorflow.python.profiler.profiler_v2"
 # What Keras's `fit` and a script's own capture rank as.
 CERTAIN = Strength.TRAINS + 1
 
@@ -73,7 +73,8 @@ class _Automatic:
                 self._best.files[0].parent.rmdir()
         self._best, self._best_rank = session if is_ours else None, self._ranks[session]
         assert session.result
-        self._receipt = job.Receipt(str(session.result.path), session.result.steps)
+        is_idle = self._best_rank == Strength.NONE
+        self._receipt = job.Receipt(str(session.result.path), session.result.steps, is_idle=is_idle)
         job.write_receipt(self._orders.receipts, self._receipt)
         if self._best_rank >= Strength.TRAINS:
             self.hooks.remove()
@@ -103,15 +104,20 @@ class _Automatic:
             if not session.finished and not self._best:
                 self._trouble(session.too_few_steps("The data ended"))
             raise
+        finally:
+            # A source that the script has dropped must go, with its memory and its workers.
+            if not session.is_recording:
+                session.source = None
 
     def _step(self, source: object, iterator: object) -> Session | None:
         """A fetch from a source ends a step of the loop over it, and begins the next, unless several go together."""
         session = self._loops.get(id(source))
         if session is None:
             session = self._loops[id(source)] = self._new_session()
-            session.source = source
+            weakref.finalize(source, self._loops.pop, id(source), None)
             for key in [key for key, old in self._loops.items() if not old.is_recording][:-WATCHED_LOOPS]:
                 del self._loops[key]
+        session.source = source
         if session.fetch_joins_step():
             return session
         session.end_step()
@@ -155,17 +161,21 @@ class _Automatic:
         return call
 
     def _with_callback(self, call: inspect.BoundArguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        from keras import tree
+        import keras
 
         from stepsight.capture.keras_fit import FitCallback
 
         self._end_loops()
         session = self._new_session()
         self._ranks[session] = CERTAIN
-        given = call.arguments.get("callbacks")
-        if hasattr(given, "callbacks"):
-            given = given.callbacks  # type: ignore[union-attr]
-        call.arguments["callbacks"] = [*(tree.flatten(given) if given else []), FitCallback(session)]
+        given, ours = call.arguments.get("callbacks"), FitCallback(session)
+        if isinstance(given, keras.callbacks.CallbackList):
+            # Keras takes such a list as it is: it adds no progress bar, and tells its members nothing.
+            ours.set_model(call.args[0])
+            ours.set_params(given.params or {})
+            given.callbacks.append(ours)
+        else:
+            call.arguments["callbacks"] = [*(keras.tree.flatten(given) if given else []), ours]
         return call.args, call.kwargs
 
 
@@ -181,34 +191,16 @@ def attach(framework: str) -> None:
         return
     with automatic.shielded():
         automatic.hooks.install()
+        give_way_to_profilers(framework)
         if framework == "tensorflow":
             from stepsight.tfgraph import sites
 
             sites.install()
             _count_gradients(sys.modules["tensorflow.python.eager.imperative_grad"])
-            for module in (sys.modules["tensorflow"].profiler.experimental, sys.modules[TENSORFLOW_PROFILER]):
-                _give_way_to(module, "start")
-        elif framework == "torch":
-            _give_way_to(sys.modules["torch.autograd.profiler"].profile, "_prepare_trace")
         elif framework == "keras":
             model = sys.modules["keras"].Model
             for name in ("fit", "evaluate", "predict"):
                 setattr(model, name, automatic.wrap_keras(getattr(model, name), captures=name == "fit"))
-
-
-def _give_way_to(owner: Any, name: str) -> None:
-    """Only one profiler can run, and the script's own must not fail because of ours."""
-    start = getattr(owner, name)
-
-    @functools.wraps(start)
-    def start_alone(*args: Any, **kwargs: Any) -> Any:
-        if Session.recording_now:
-            Session.recording_now.close(
-                "The script started a profiler of its own, and the capture ended", may_raise=False
-            )
-        return start(*args, **kwargs)
-
-    setattr(owner, name, start_alone)
 
 
 def _count_gradients(module: Any) -> None:

@@ -20,6 +20,8 @@ class Receipt(msgspec.Struct):
     trace: str | None = None
     steps: int = 0
     troubles: list[str] = []
+    is_idle: bool = False
+    """The captured loop was not seen to compute anything."""
 
 
 def orders() -> Orders | None:

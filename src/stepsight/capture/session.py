@@ -163,6 +163,9 @@ class Session:
                 self._save(ending)
         except StepsightError as error:
             self._fail(error, may_raise=may_raise)
+        finally:
+            # A DataLoader's persistent workers live as long as it does.
+            self.source = None
 
     def pause(self, ending: str) -> None:
         """The loop has ended, and another may follow: save what was captured, or else try again in that one."""

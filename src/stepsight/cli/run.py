@@ -14,8 +14,12 @@ from stepsight.model.text import printable
 
 WAIT_FOR_RANKS_S = 20.0
 NO_LOOP = (
-    "Nothing was captured: no Keras `fit`, and no long enough loop over a tf.data dataset or a DataLoader, was seen. "
-    "Wrap the loop's batches in `stepsight.profile(batches, logdir)`."
+    "Nothing was captured: no `fit` of Keras 3, and no long enough Python loop over a tf.data dataset or a DataLoader, "
+    "was seen on the main thread. Wrap the loop's batches in `stepsight.profile(batches, logdir)`."
+)
+NO_TRAINING = (
+    "The loop above showed no sign of training, so its figures may say nothing about the run. If another loop trains, "
+    "wrap that one's batches in `stepsight.profile(batches, logdir)`."
 )
 
 
@@ -49,6 +53,8 @@ def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> No
             _diagnose(list(traces))
         except StepsightError as error:
             _say(str(error))
+        if all(one.is_idle for one in receipts if one.trace):
+            _say(NO_TRAINING)
     sys.exit(status or (0 if traces else 2))
 
 
