@@ -18,13 +18,23 @@ class TorchTap:
         self._step: int | None = None
         self._before: dict[str, NDArray[np.float64]] | None = None
         self._measured: tuple[float, list[Layer]] | None = None
-        self._hooks = [optimizer.register_step_pre_hook(self._begin), optimizer.register_step_post_hook(self._end)]
+        self._in_step = False
+        # Accelerate and Lightning hand out a wrapper, whose own step runs no hooks.
+        while isinstance(getattr(optimizer, "optimizer", None), torch.optim.Optimizer):
+            optimizer = optimizer.optimizer
+        # Compiled, they would be compiled anew for each step's number.
+        begin, end = torch.compiler.disable(self._begin), torch.compiler.disable(self._end)
+        self._hooks = [optimizer.register_step_pre_hook(begin), optimizer.register_step_post_hook(end)]
 
     def close(self) -> None:
         for hook in self._hooks:
             hook.remove()
 
     def _begin(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        # Where an optimiser's step calls its base class's, the hooks run for both.
+        if self._in_step:
+            return
+        self._in_step = True
         # A resumed optimiser knows how far it got, if it is of a kind that counts.
         resumed = (int(state.get("step", 0)) for state in optimizer.state.values())
         self._step = max(resumed, default=0) if self._step is None else self._step + 1
@@ -37,6 +47,7 @@ class TorchTap:
         self._measured = None if has_closure else self._measure(optimizer, self._before)
 
     def _end(self, optimizer: Any, *_: Any) -> None:
+        self._in_step = False
         if self._before is None or self._step is None:
             return
         total, layers = self._measured or self._measure(optimizer, self._before)
@@ -47,7 +58,9 @@ class TorchTap:
     def _measure(self, optimizer: Any, before: dict[str, NDArray[np.float64]]) -> tuple[float, list[Layer]]:
         # Under mixed precision, a fused optimiser is handed gradients that are still scaled.
         scale = 1.0 if getattr(optimizer, "grad_scale", None) is None else float(optimizer.grad_scale)
-        with_units = {id(module.weight) for module in self._model.modules() if isinstance(module, WITH_UNITS)}
+        # Reading `module.weight` would run its parametrisation, and spectral normalisation changes state when it runs.
+        modules = (module for module in self._model.modules() if isinstance(module, WITH_UNITS))
+        with_units = {id(module._parameters.get("weight")) for module in modules}
         norms, layers = [], []
         for name, weight in self._model.named_parameters():
             if weight.grad is None or not weight.numel():
