@@ -43,6 +43,23 @@ if "RANK" in os.environ:
     torch.distributed.destroy_process_group()
 sys.exit(3 if "fail" in sys.argv else 0)
 """
+SPLIT = """
+import accelerate, stepsight, torch, warnings
+from torch.utils.data import DataLoader, DistributedSampler
+
+accelerator, rows = accelerate.Accelerator(cpu=True), range(20)
+watched = lambda loader: stepsight.profile(loader, "logs", framework="torch")
+for name, batches in {
+    "first": accelerator.prepare(watched(DataLoader(rows))),
+    "last": watched(accelerator.prepare(DataLoader(rows))),
+    "sampler": watched(DataLoader(rows, sampler=DistributedSampler(rows))),
+}.items():
+    with warnings.catch_warnings(record=True) as caught:
+        count = len(list(batches))
+    if accelerator.is_main_process:
+        print(name, count, any("all of the data" in str(warning.message) for warning in caught))
+torch.distributed.destroy_process_group()
+"""
 ACCUMULATING = """
 import time, torch
 
@@ -195,6 +212,12 @@ def test_under_torchrun_all_ranks_form_one_capture(tmp_path, command):
     profile = only_profile(tmp_path)
     assert ([host.host for host in profile.hosts], profile.straggler) == (["rank0", "rank1"], "rank1")
     assert done.stderr.count("Input-bound") == 1
+
+
+def test_a_loader_that_the_wrapper_keeps_from_being_split_gets_a_warning(tmp_path):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "train.py"]
+    done = follow(tmp_path, command, SPLIT, PET_MASTER_ADDR="127.0.0.1", PET_MASTER_PORT=str(free_port()))
+    assert done.stdout.splitlines() == ["first 20 True", "last 10 False", "sampler 10 False"]
 
 
 def test_ctrl_c_saves_what_was_captured(tmp_path):

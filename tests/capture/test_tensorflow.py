@@ -234,6 +234,33 @@ def test_explicit_steps_with_the_fetch_inside_a_function(tmp_path):
     assert (profile.steps, profile.verdict, profile.bottleneck.kind) == (5, "input", "Map")
 
 
+@pytest.mark.parametrize("source", [rows, lambda: iter(rows())], ids=["dataset", "iterator"])
+def test_a_loop_inside_a_function_is_refused(tmp_path, source):
+    batches = stepsight.profile(source(), tmp_path, strict=False)
+
+    @tf.function
+    def train():
+        for _ in zip(range(20), batches, strict=False):
+            pass
+
+    with pytest.raises(stepsight.StepsightError, match=r"inside a tf\.function"):
+        train()
+
+
+def test_a_loop_over_a_method_of_the_wrapper_is_told_that_nothing_was_captured(tmp_path):
+    with pytest.warns(UserWarning, match=r"Nothing was captured.*source\.take\("):
+        assert len(list(stepsight.profile(rows(), tmp_path).take(20))) == 20
+
+
+def test_a_look_at_the_data_before_the_loop_gets_no_warning(tmp_path, recwarn):
+    batches = stepsight.profile(rows(9), tmp_path, framework="tensorflow")
+    assert len(list(batches.take(1))) == 1
+    assert len(list(batches)) == 9
+    assert batches.cardinality() == 9 and batches.capture.steps == 5
+    del batches
+    assert not [warning for warning in recwarn if "stepsight:" in str(warning.message)]
+
+
 def test_a_running_profiler_is_named_and_left_alone(tmp_path):
     with (
         tf.profiler.experimental.Profile(str(tmp_path / "theirs")),

@@ -3,11 +3,13 @@
 import os
 import time
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Generic, Self, TypeVar
 
+from stepsight.capture import wrapping
 from stepsight.capture.fetch_hooks import FetchHooks
 from stepsight.capture.saving import CaptureResult
 from stepsight.capture.session import Session, many_steps_note
@@ -51,12 +53,20 @@ class _Profiled(Generic[Batch]):
     def __init__(self, iterable: Iterable[Batch], session: Session) -> None:
         self._iterable = iterable
         self._session = session
+        self._is_looped_over = False
+        self._bypass_warning: weakref.finalize[..., Any] | None = None
 
     @property
     def capture(self) -> CaptureResult | None:
         return self._session.result
 
     def __iter__(self) -> Iterator[Batch]:
+        wrapping.refuse_graph_loop(self._iterable)
+        if self._bypass_warning:
+            self._bypass_warning.detach()
+        if not self._is_looped_over and wrapping.is_left_unsplit(self._iterable):
+            self._session.on_trouble(wrapping.UNSPLIT_NOTE)
+        self._is_looped_over = True
         return iter(self._iterable) if self._session.finished or self._session.in_step else self._watched()
 
     def __len__(self) -> int:
@@ -68,7 +78,11 @@ class _Profiled(Generic[Batch]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._iterable, name)
+        value = getattr(self._iterable, name)
+        if callable(value) and not self._is_looped_over and not self._bypass_warning:
+            # A look at `take(1)` may still be followed by the real loop, so this waits until none can come.
+            self._bypass_warning = weakref.finalize(self, self._session.on_trouble, wrapping.bypassed_note(name))
+        return value
 
     def _watched(self) -> Iterator[Batch]:
         session = self._session
