@@ -93,7 +93,10 @@ def test_the_first_time_path(tmp_path, serve, page):
     page.get_by_role("button", name="Step 2").click()
     shown = re.search(r"Duration\s+([\d.]+) ms", details(page).inner_text())
     assert float(shown[1]) == pytest.approx(profile.per_step[2].ms, abs=0.001)
-    page.mouse.click(*point_in(page, "Training loop", 0.5))
+    # Reading ahead makes the first step's length vary, so no fixed share of the view is sure to be in this one.
+    step = page.get_by_role("button", name="Step 2").bounding_box()
+    _, y = point_in(page, "Training loop", 0)
+    page.mouse.click(step["x"] + step["width"] / 2, y)
     expect(details(page)).to_contain_text(re.compile(r"^train.*step_num2"))
 
 
