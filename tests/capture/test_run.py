@@ -51,14 +51,27 @@ accelerator, rows = accelerate.Accelerator(cpu=True), range(20)
 watched = lambda loader: stepsight.profile(loader, "logs", framework="torch")
 for name, batches in {
     "first": accelerator.prepare(watched(DataLoader(rows))),
+    "with a model": accelerator.prepare(torch.nn.Linear(1, 1), watched(DataLoader(rows)))[1],
+    "by itself": accelerator.prepare_data_loader(watched(DataLoader(rows)), False),
+    "never": watched(DataLoader(rows)),
     "last": watched(accelerator.prepare(DataLoader(rows))),
     "sampler": watched(DataLoader(rows, sampler=DistributedSampler(rows))),
 }.items():
     with warnings.catch_warnings(record=True) as caught:
         count = len(list(batches))
     if accelerator.is_main_process:
-        print(name, count, any("all of the data" in str(warning.message) for warning in caught))
+        print(name, count, batches.capture.steps, any("all of the data" in str(warning.message) for warning in caught))
 torch.distributed.destroy_process_group()
+"""
+SKIPPING = """
+import torch
+
+model, batches = torch.nn.Linear(8, 8), iter(torch.utils.data.DataLoader([torch.ones(8)] * 5 + [None, torch.ones(8)]))
+for _ in range(7):
+    try:
+        model(next(batches)).sum().backward()
+    except TypeError:
+        print("skipped")
 """
 ACCUMULATING = """
 import time, torch
@@ -214,10 +227,23 @@ def test_under_torchrun_all_ranks_form_one_capture(tmp_path, command):
     assert done.stderr.count("Input-bound") == 1
 
 
-def test_a_loader_that_the_wrapper_keeps_from_being_split_gets_a_warning(tmp_path):
+def test_a_wrapped_loader_is_split_between_processes_or_gets_a_warning(tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "train.py"]
     done = follow(tmp_path, command, SPLIT, PET_MASTER_ADDR="127.0.0.1", PET_MASTER_PORT=str(free_port()))
-    assert done.stdout.splitlines() == ["first 20 True", "last 10 False", "sampler 10 False"]
+    assert done.stdout.splitlines() == [
+        "first 10 5 False",
+        "with a model 10 5 False",
+        "by itself 10 5 False",
+        "never 20 5 True",
+        "last 10 5 False",
+        "sampler 10 5 False",
+    ]
+
+
+def test_a_bad_batch_that_the_script_skips_is_not_called_the_end_of_the_data(tmp_path):
+    done = run(tmp_path, SKIPPING)
+    assert (done.returncode, done.stdout) == (0, "skipped\n")
+    assert "The data source failed early: only 2 of 5" in " ".join(done.stderr.split())
 
 
 def test_ctrl_c_saves_what_was_captured(tmp_path):

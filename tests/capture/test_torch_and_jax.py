@@ -1,7 +1,9 @@
 """Real captures with planted causes, against times measured in the loop; and what every capture promises."""
 
+import contextlib
 import json
 import time
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -211,6 +213,30 @@ def test_a_break_leaves_the_users_generator_open(tmp_path):
         if number == 10:
             break
     assert next(numbers) == 11
+
+
+@pytest.mark.filterwarnings("ignore:stepsight. The data source failed early")
+@pytest.mark.parametrize(("bad", "steps"), [(0, 5), (2, 5), (5, 2), (9, 5)])
+@pytest.mark.parametrize("wrapping", ["loader", "iterator"])
+def test_a_loop_that_skips_a_bad_batch_gets_all_the_others(tmp_path, wrapping, bad, steps):
+    source = torch.utils.data.DataLoader([None if row == bad else row for row in range(12)])
+    watched = stepsight.profile(source if wrapping == "loader" else iter(source), tmp_path, framework="torch")
+    batches, seen = iter(watched) if wrapping == "loader" else watched, []
+    for _ in range(12):
+        with contextlib.suppress(TypeError):
+            seen.append(int(next(batches)))
+    assert (seen, next(batches, None)) == ([row for row in range(12) if row != bad], None)
+    assert (watched.capture.steps, is_torch_profiling()) == (steps, False)
+
+
+def test_it_is_an_iterator_only_if_the_source_is(tmp_path):
+    assert not isinstance(stepsight.profile(loader(), tmp_path), Iterator)
+    numbers = stepsight.profile(iter(range(21)), tmp_path, framework="torch")
+    assert [next(numbers), *((number, next(numbers)) for number in numbers)] == [
+        0,
+        *((number, number + 1) for number in range(1, 21, 2)),
+    ]
+    assert numbers.capture.steps == 5
 
 
 @pytest.mark.parametrize("leaving", [None, ValueError, KeyboardInterrupt])

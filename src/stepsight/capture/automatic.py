@@ -17,7 +17,7 @@ from stepsight.capture import activity, job
 from stepsight.capture.activity import Strength
 from stepsight.capture.fetch_hooks import FetchHooks
 from stepsight.capture.right_of_way import give_way_to_profilers
-from stepsight.capture.session import Session
+from stepsight.capture.session import SOURCE_FAILED, Session
 
 WATCHED_LOOPS = 8
 # What Keras's `fit` and a script's own capture rank as.
@@ -98,11 +98,12 @@ class _Automatic:
             with session.fetching(setup_s):
                 yield
             session.pace.watch(iterator)
-        except BaseException:
+        except BaseException as error:
+            ending = _ending(error)
             session.cancel_step()
-            session.pause("The data ended")
+            session.pause(ending)
             if not session.finished and not self._best:
-                self._trouble(session.too_few_steps("The data ended"))
+                self._trouble(session.too_few_steps(ending))
             raise
         finally:
             # A source that the script has dropped must go, with its memory and its workers.
@@ -177,6 +178,13 @@ class _Automatic:
         else:
             call.arguments["callbacks"] = [*(keras.tree.flatten(given) if given else []), ours]
         return call.args, call.kwargs
+
+
+def _ending(fetch_error: BaseException) -> str:
+    # tf.data's `get_next` ends with an error of its own.
+    if isinstance(fetch_error, StopIteration) or type(fetch_error).__name__ == "OutOfRangeError":
+        return "The data ended"
+    return SOURCE_FAILED if isinstance(fetch_error, Exception) else "The loop ended"
 
 
 @functools.cache

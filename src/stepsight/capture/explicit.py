@@ -3,14 +3,13 @@
 import os
 import time
 import warnings
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import Self, TypeVar
 
-from stepsight.capture import wrapping
 from stepsight.capture.fetch_hooks import FetchHooks
+from stepsight.capture.profiled import Profiled, wrap
 from stepsight.capture.saving import CaptureResult
 from stepsight.capture.session import Session, many_steps_note
 from stepsight.model.errors import StepsightError
@@ -26,7 +25,7 @@ def profile(
     steps: int = 5,
     strict: bool = True,
     framework: str | None = None,
-) -> "_Profiled[Batch]":
+) -> Profiled[Batch]:
     """Yield `iterable`'s batches, and capture `steps` steps of the loop over them, after `warmup` steps.
 
     It captures once, however often it is iterated. `len()` and other attributes are the iterable's own, and
@@ -35,9 +34,7 @@ def profile(
     """
     if not isinstance(iterable, Iterable) and not hasattr(iterable, "__getitem__"):
         raise StepsightError(f"profile() takes the batches first and the folder second; got {type(iterable).__name__}.")
-    session = open_session(logdir, warmup=warmup, steps=steps, strict=strict, framework=framework)
-    session.source = iterable
-    return _Profiled(iterable, session)
+    return wrap(iterable, open_session(logdir, warmup=warmup, steps=steps, strict=strict, framework=framework))
 
 
 def open_session(
@@ -47,78 +44,6 @@ def open_session(
     if note := many_steps_note(steps):
         warnings.warn(f"stepsight: {note}", stacklevel=3)
     return session
-
-
-class _Profiled(Generic[Batch]):
-    def __init__(self, iterable: Iterable[Batch], session: Session) -> None:
-        self._iterable = iterable
-        self._session = session
-        self._is_looped_over = False
-        self._bypass_warning: weakref.finalize[..., Any] | None = None
-
-    @property
-    def capture(self) -> CaptureResult | None:
-        return self._session.result
-
-    def __iter__(self) -> Iterator[Batch]:
-        wrapping.refuse_graph_loop(self._iterable)
-        if self._bypass_warning:
-            self._bypass_warning.detach()
-        if not self._is_looped_over and wrapping.is_left_unsplit(self._iterable):
-            self._session.on_trouble(wrapping.UNSPLIT_NOTE)
-        self._is_looped_over = True
-        return iter(self._iterable) if self._session.finished or self._session.in_step else self._watched()
-
-    def __len__(self) -> int:
-        return len(self._iterable)  # type: ignore[arg-type]
-
-    def __bool__(self) -> bool:
-        return bool(self._iterable)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        value = getattr(self._iterable, name)
-        if callable(value) and not self._is_looped_over and not self._bypass_warning:
-            # A look at `take(1)` may still be followed by the real loop, so this waits until none can come.
-            self._bypass_warning = weakref.finalize(self, self._session.on_trouble, wrapping.bypassed_note(name))
-        return value
-
-    def _watched(self) -> Iterator[Batch]:
-        session = self._session
-        iterator = None
-        try:
-            while True:
-                session.begin_step()
-                if session.finished:
-                    break
-                try:
-                    with session.fetching():
-                        iterator = iter(self._iterable) if iterator is None else iterator
-                        batch = [next(iterator)]
-                except StopIteration:
-                    session.cancel_step()
-                    break
-                session.pace.watch(iterator)
-                # Popped, so that we keep no batch alive beside the next.
-                yield batch.pop()
-        except BaseException:
-            # A `break` and an exception in the loop's body both arrive as GeneratorExit, where nothing can be raised.
-            # A look at the first batches, before the real loop, leaves the capture for that loop.
-            session.pause("The loop ended")
-            if not session.finished:
-                session.on_trouble(session.too_few_steps("The loop ended"))
-            raise
-        if not session.finished:
-            session.close("The data ended")
-            return
-        iterator = iter(self._iterable) if iterator is None else iterator
-        # Not `yield from`, which would close the user's generator at a `break`.
-        while True:
-            try:
-                yield next(iterator)
-            except StopIteration:
-                return
 
 
 class Profiler:

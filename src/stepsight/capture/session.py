@@ -27,6 +27,7 @@ ADVISED_STEPS = 10
 # Starting a profiler pauses the loop, and a prefetching pipeline gets ahead meanwhile. So where the warm-up can spare
 # its last step, the profiler starts before that one, and does not count it.
 LEAD_IN_FROM_WARMUP = 3
+SOURCE_FAILED = "The data source failed"
 
 
 def check_options(warmup: object, steps: object, framework: object = None) -> None:

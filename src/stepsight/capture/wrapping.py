@@ -5,11 +5,12 @@ from typing import Any
 
 from stepsight.model.errors import StepsightError
 
-# They split a loader between the processes only if it is a DataLoader itself.
+# They split a loader between the processes only if it is a DataLoader itself. Accelerate is let through the wrapper,
+# unless it was imported later.
 SPLITTERS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning")
 UNSPLIT_NOTE = (
-    "This DataLoader has no DistributedSampler, and Accelerate and Lightning cannot add one through profile(), so "
-    "every process may be reading all of the data. Wrap the loader that prepare() returns, or use `stepsight run`."
+    "This DataLoader has no DistributedSampler, and profile() may have kept one from being added, so that every "
+    "process reads all of the data. Wrap the loader after it has been split, or use `stepsight run`."
 )
 
 

@@ -1,0 +1,170 @@
+"""What `stepsight.profile` returns: the user's source, with each fetch marking a step."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+from stepsight.capture import wrapping
+from stepsight.capture.saving import CaptureResult
+from stepsight.capture.session import SOURCE_FAILED, Session
+
+Batch = TypeVar("Batch")
+
+
+def wrap(iterable: Iterable[Batch], session: Session) -> "Profiled[Batch]":
+    session.source = iterable
+    if accelerator := getattr(sys.modules.get("accelerate"), "Accelerator", None):
+        _let_accelerate_through(accelerator)
+    return (_ProfiledIterator if isinstance(iterable, Iterator) else Profiled)(iterable, session)
+
+
+class Profiled(Generic[Batch]):
+    def __init__(self, iterable: Iterable[Batch], session: Session) -> None:
+        self._iterable = iterable
+        self._session = session
+        self._is_looped_over = False
+        self._bypass_warning: weakref.finalize[..., Any] | None = None
+
+    @property
+    def capture(self) -> CaptureResult | None:
+        return self._session.result
+
+    def __iter__(self) -> Iterator[Batch]:
+        wrapping.refuse_graph_loop(self._iterable)
+        self._drop_bypass_warning()
+        if not self._is_looped_over and wrapping.is_left_unsplit(self._iterable):
+            self._session.on_trouble(wrapping.UNSPLIT_NOTE)
+        self._is_looped_over = True
+        if self._session.finished or self._session.in_step:
+            return iter(self._iterable)
+        return _Pass(self._iterable, self._session)
+
+    def __len__(self) -> int:
+        return len(self._iterable)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return bool(self._iterable)
+
+    def __repr__(self) -> str:
+        # Keras quotes this when it refuses the wrapper.
+        source = type(self._iterable).__name__
+        return f"<stepsight.profile({source}), for your own loop; under Keras's fit, use stepsight.keras.Profile>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._iterable, name)
+        if callable(value) and not self._is_looped_over and not self._bypass_warning:
+            # A look at `take(1)` may still be followed by the real loop, so this waits until none can come.
+            self._bypass_warning = weakref.finalize(self, self._session.on_trouble, wrapping.bypassed_note(name))
+        return value
+
+    def _drop_bypass_warning(self) -> None:
+        if self._bypass_warning:
+            self._bypass_warning.detach()
+
+    def _around(self, replacement: Iterable[Batch]) -> "Profiled[Batch]":
+        self._drop_bypass_warning()
+        return wrap(replacement, self._session)
+
+
+class _ProfiledIterator(Profiled[Batch]):
+    _begun: Iterator[Batch] | None = None
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A `for` takes over from calls of `next`, so that its `break` ends the capture.
+        begun, self._begun = self._begun, None
+        return super().__iter__() if begun is None else begun
+
+    def __next__(self) -> Batch:
+        if self._begun is None and self._session.in_step:
+            return next(iter(self._iterable))
+        self._begun = iter(self)
+        return next(self._begun)
+
+
+class _Pass(Generic[Batch]):
+    """A generator alone would end at the source's first error, where a DataLoader goes on to its next batch."""
+
+    def __init__(self, iterable: Iterable[Batch], session: Session) -> None:
+        self._resume = functools.partial(_watched, functools.cache(lambda: iter(iterable)), session)
+        self._batches: Generator[Batch, None, None] = self._resume()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        try:
+            return next(self._batches)
+        except StopIteration:
+            raise
+        except BaseException:
+            self._batches = self._resume()
+            raise
+
+    def close(self) -> None:
+        self._batches.close()
+
+
+def _watched(iterator: Callable[[], Iterator[Batch]], session: Session) -> Generator[Batch, None, None]:
+    ending = "The loop ended"
+    try:
+        while True:
+            session.begin_step()
+            if session.finished:
+                break
+            try:
+                with session.fetching():
+                    batch = [next(iterator())]
+            except StopIteration:
+                session.cancel_step()
+                break
+            except Exception:
+                session.cancel_step()
+                ending = SOURCE_FAILED
+                raise
+            session.pace.watch(iterator())
+            # Popped, so that we keep no batch alive beside the next.
+            yield batch.pop()
+    except BaseException:
+        # A `break` and an exception in the loop's body both arrive as GeneratorExit, where nothing can be raised.
+        # A look at the first batches, before the real loop, leaves the capture for that loop.
+        session.pause(ending)
+        if not session.finished and ending != SOURCE_FAILED:
+            session.on_trouble(session.too_few_steps(ending))
+        raise
+    if not session.finished:
+        session.close("The data ended")
+        return
+    # Not `yield from`, which would close the user's generator at a `break`.
+    while True:
+        try:
+            yield next(iterator())
+        except StopIteration:
+            return
+
+
+@functools.cache
+def _let_accelerate_through(accelerator: type) -> None:
+    """It passes over whatever is no DataLoader, and each process would then read all of the data."""
+    # In `prepare(profile(loader))`, the first `prepare` is looked up before this runs, but its helper after.
+    for name in ("prepare", "prepare_data_loader", "_prepare_one"):
+        if hasattr(accelerator, name):
+            setattr(accelerator, name, _inside_wrappers(getattr(accelerator, name)))
+
+
+def _inside_wrappers(prepare: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(prepare)
+    def call(accelerator: object, *given: Any, **options: Any) -> Any:
+        if not any(isinstance(one, Profiled) for one in given):
+            return prepare(accelerator, *given, **options)
+        bare = [one._iterable if isinstance(one, Profiled) else one for one in given]
+        result = prepare(accelerator, *bare, **options)
+        is_single = len(given) == 1 or prepare.__name__ != "prepare"
+        pairs = zip(given, [result] if is_single else result, strict=False)
+        wrapped = tuple(one._around(prepared) if isinstance(one, Profiled) else prepared for one, prepared in pairs)
+        return wrapped[0] if is_single else wrapped
+
+    return call
