@@ -187,6 +187,17 @@ def test_uneven_steps(diagnose, steps, warned, noted):
     assert (rules(report), rules(report, "info")) == (warned, noted)
 
 
+@pytest.mark.parametrize("sees_fetches", [True, False])
+def test_idle_time_that_may_be_loading_is_not_put_down_to_python(diagnose, sees_fetches):
+    def body(start, _):
+        fetches = [span("user_annotation", LOADER, start, 0.1)] * sees_fetches
+        return [*fetches, span("cpu_op", "aten::mm", start + 40, 10)]
+
+    (finding,) = diagnose(torch_steps([50] * 3, body)).findings
+    assert finding.rule == "host-bound"
+    assert finding.advice.startswith("Take Python work" if sees_fetches else "Capture with `stepsight.profile")
+
+
 @pytest.mark.parametrize(("kernel_ms", "warned"), [(0.003, {"small-kernels", "host-bound"}), (0.019, set())])
 def test_many_tiny_kernels(diagnose, kernel_ms, warned):
     def body(start, _):

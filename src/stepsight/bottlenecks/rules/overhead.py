@@ -13,6 +13,7 @@ RETRACING_PERCENT = 5.0
 HOST_PERCENT, HOST_MS = 35.0, 3.0
 SMALL_OPS_PER_STEP, SMALL_OPS_PERCENT = 200, 25.0
 
+TELL_LOADING_APART = "Capture with `stepsight.profile(batches, ...)`, which times the wait for any source."
 STOP_RETRACING = {
     "tensorflow": "Pass tensors, not Python numbers; keep shapes fixed or give an `input_signature`; "
     "and make the `tf.function` once, outside the loop.",
@@ -68,11 +69,12 @@ def host_bound(analysis: Analysis) -> Finding | None:
     # On a CPU, some of the profiler's cost falls inside the ops.
     share = 1 if analysis.devices else analysis.ms("host") / (analysis.ms("host") + analysis.ms("compute"))
     recording_ms = share * analysis.profiler_ms
+    first = "Take" if analysis.sees_fetches else f"{TELL_LOADING_APART} If it is not loading, take"
     return Finding(
         rule="host-bound",
         severity=_severity(analysis, usual_ms - recording_ms, HOST_PERCENT),
         evidence=evidence + _about_profiler(recording_ms),
-        advice="Take Python work out of the step: log and read values back only every so many steps, "
+        advice=f"{first} Python work out of the step: log and read values back only every so many steps, "
         f"put the rest under {COMPILE_STEP[analysis.framework]}, or use a larger batch.",
         max_saving_ms=round(analysis.ms("host") - recording_ms, 3),
     )
