@@ -139,6 +139,27 @@ model.fit(rows, verbose=0, callbacks=(Watcher(), stepsight.keras.Profile("own"),
 print("the loop waited for a loss:", threading.main_thread() in Watcher.threads)
 """,
 )
+KERAS_ON_TORCH = """
+import shutil, time, keras, stepsight, torch
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 12
+    def __getitem__(self, row):
+        time.sleep(0.05)
+        return torch.ones(8), torch.ones(1)
+
+def batches():
+    for row in range(12):
+        yield tuple(part[None] for part in Rows()[row])
+
+model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(batches(), verbose=0)
+shutil.copytree("logs", "automatic")
+model.fit(batches(), verbose=0, callbacks=[stepsight.keras.Profile("generator")])
+model.fit(torch.utils.data.DataLoader(Rows()), verbose=0, callbacks=[stepsight.keras.Profile("loader")])
+"""
 TF_LOOP = f"""{TF_DATA}
 weights = tf.Variable(tf.ones((8, 1)))
 
@@ -203,6 +224,14 @@ def test_keras_on_other_backends(tmp_path, backend, framework):
     assert (done.returncode, done.stdout) == (0, "the loop waited for a loss: False\n"), done.stderr
     for profile in (only_profile(tmp_path / "automatic"), only_profile(tmp_path / "own")):
         assert (profile.framework, profile.steps, profile.verdict, profile.bottleneck) == (framework, 5, "input", None)
+
+
+def test_the_loader_that_keras_puts_around_a_generator_is_not_blamed(tmp_path):
+    done = run(tmp_path, KERAS_ON_TORCH, "--logdir", "logs", "train.py", KERAS_BACKEND="torch")
+    assert done.returncode == 0, done.stderr
+    profiles = [only_profile(tmp_path / name) for name in ("automatic", "generator", "loader")]
+    assert [profile.verdict for profile in profiles] == ["input"] * 3
+    assert [profile.bottleneck and profile.bottleneck.kind for profile in profiles] == [None, None, "DataLoader"]
 
 
 def follow(folder, command, script, **environment):

@@ -5,6 +5,7 @@ import json
 import os
 import resource
 
+import pytest
 from made_traces import event, kineto, span, stepsight_command, torch_steps, write, xplane_pb2, xspace
 
 from stepsight.traces import limits
@@ -76,15 +77,24 @@ def zipped(count):
     return [event(FETCH, 0, 1), event("Iterator::Zip", 0, 1), *inputs]
 
 
-def chain(depth):
-    """The sixth stage from the end is slow."""
+def chain(depth, slow=5):
+    """Stages are counted from the loop's end."""
     stages = [
-        event(
-            "Iterator" + "::Map" * (place + 1), place / 1000, (90 if place <= 5 else 10) - place / 500, name=f"m{place}"
-        )
-        for place in range(depth)
+        event("Iterator" + "::Map" * (at + 1), at / 1000, (90 if at <= slow else 10) - at / 500, name=f"m{at}")
+        for at in range(depth)
     ]
     return [event("train", 0, 100, step_num=0), event(FETCH, 0, 90), *stages]
+
+
+@pytest.mark.parametrize(("slow", "blamed"), [(299, "m299"), (300, None), (350, None)])
+def test_the_last_stage_that_is_followed_takes_no_blame_for_earlier_ones(tmp_path, slow, blamed):
+    write(tmp_path / "run/vm.xplane.pb", on_host(chain(400, slow)))
+    profile = diagnose(tmp_path)[0]["run"]
+    earlier, last = profile["pipeline"][:2]
+    assert (profile["verdict"], profile["bottleneck"] and profile["bottleneck"]["name"]) == ("input", blamed)
+    assert (earlier["kind"], earlier["elements"], last["name"]) == ("EarlierStages", None, "m299")
+    for cost in ("wait_ms", "busy_ms"):
+        assert [earlier[cost], last[cost]] == pytest.approx([9.4, 80] if blamed else [89.4, 0], abs=0.1)
 
 
 def test_odd_shapes_cost_no_more_than_their_size(tmp_path):

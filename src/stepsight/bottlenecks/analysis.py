@@ -13,8 +13,8 @@ from stepsight.bottlenecks.profiler_cost import profiler_ms
 from stepsight.bottlenecks.steps import Steps, find_steps
 from stepsight.model.notes import CaptureNotes
 from stepsight.model.report import PARTS, Op, Stage
-from stepsight.model.stage_kinds import LOADERS
-from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace
+from stepsight.model.stage_kinds import EARLIER, LOADERS
+from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace, TracedStage
 
 INPUT_WAIT_PERCENT = 10.0
 STUB_MS = 0.5
@@ -87,14 +87,7 @@ def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
     steps = find_steps(trace, notes.steps if notes else None)
     breakdown = break_down(trace, steps)
     root, costs = blame_pipeline(trace, steps, breakdown.waiting) or (None, {})
-    # Keras wraps other data in a pipeline or a DataLoader of its own, which the user cannot change.
-    if (
-        root
-        and notes
-        and notes.stages
-        and root.kind != notes.stages[-1].kind
-        and LOADERS & {root.kind, notes.stages[-1].kind}
-    ):
+    if root and notes and _is_made_by_keras(root, notes):
         root, costs = None, {}
     waited = breakdown.waiting.total()
     is_explained = sum(cost.wait for cost in costs.values()) >= EXPLAINED_SHARE * waited > 0
@@ -106,6 +99,8 @@ def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
     slowest = max(timed, key=lambda known: known.stage.wait_ms or 0) if is_explained and timed else None
     if root is None and len(pipeline) == 1:
         slowest = pipeline[0]
+    elif slowest and slowest.stage.kind == EARLIER:
+        slowest = None
     traced_calls = steps.holding(trace, trace.with_role(Role.TRACED_CALL))
     compiling_calls = trace.enclosing(steps.holding(trace, trace.with_role(Role.COMPILE)), trace.with_role(Role.CALL))
     retraced = np.bincount(trace.name[np.append(traced_calls, compiling_calls[compiling_calls >= 0])])
@@ -130,6 +125,13 @@ def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
         profiler_ms=profiler_ms(trace, steps, breakdown, notes),
         notes=notes,
     )
+
+
+def _is_made_by_keras(root: TracedStage, notes: CaptureNotes) -> bool:
+    """It wraps other data in a pipeline or a DataLoader of its own, which the user cannot change."""
+    if not notes.stages:
+        return notes.keras_loader and root.kind == "DataLoader"
+    return root.kind != notes.stages[-1].kind and bool(LOADERS & {root.kind, notes.stages[-1].kind})
 
 
 def _idle_in(trace: Trace, steps: Steps, breakdown: Breakdown) -> tuple[str, float] | None:

@@ -12,6 +12,7 @@ import numpy as np
 from stepsight.bottlenecks.intervals import NEVER, Intervals
 from stepsight.bottlenecks.steps import Steps
 from stepsight.model.notes import PACE_MARKER
+from stepsight.model.stage_kinds import EARLIER
 from stepsight.model.trace import PS_PER_MS, Trace, TracedStage
 
 PACE = re.compile(PACE_MARKER + r"(\d{1,9}\.\d{3})")
@@ -24,7 +25,7 @@ class Cost:
     wait: float
     busy: float
     elements: int | None
-    """Unknown for a stage that was fused into the next."""
+    """Unknown for a stage that was fused into the next, or that stands for many."""
 
 
 def blame_pipeline(
@@ -92,7 +93,7 @@ class _Tracer:
         for upstream in inputs:
             # Inputs that work at the same time split what they explain.
             self.follow(upstream, waiting, weight * share * whole / sum(passed) if explained else 0.0)
-            if upstream.events is stage.events and stage.kind == "Batch":
+            if upstream.kind == EARLIER or (upstream.events is stage.events and stage.kind == "Batch"):
                 self.costs[upstream].elements = None
 
     def _unrecorded(self, stage: TracedStage, waiting: Intervals) -> int:
@@ -125,6 +126,9 @@ class _Tracer:
         if stage.kind == "Prefetch" or any(upstream.events is stage.events for upstream in stage.upstream()):
             return 0.0
         events = self._steps.holding(trace, stage.events)
+        if EARLIER in (stage.kind, *(upstream.kind for upstream in stage.upstream())):
+            # Its spans lie inside one another, so their lengths do not add up.
+            return (Intervals.of(trace, events) - self._input_activity(stage)).total()
         inner = np.concatenate([events[:0], *(upstream.events for upstream in stage.upstream())])
         nested = inner[trace.enclosing(inner, events) >= 0]
         if len(inner) and not len(nested):

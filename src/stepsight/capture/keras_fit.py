@@ -43,6 +43,8 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
         # Callbacks are told neither the data nor when it is fetched, nor of an exception. `fit`'s frame knows.
         arguments = _fit_locals(self.model)
         session.source = arguments.get("x") if _is_stream(arguments.get("x")) else None
+        if backend == "torch" and "x" in arguments:
+            session.keras_loader = not isinstance(arguments["x"], sys.modules["torch"].utils.data.DataLoader)
         if "epoch_iterator" in arguments:
             _watch(arguments["epoch_iterator"], self._next_batch, self._end_epoch)
 

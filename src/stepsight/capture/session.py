@@ -58,6 +58,7 @@ class Session:
         self.logdir = saving.checked_folder(logdir)
         self.warmup, self.steps, self.framework = int(warmup), int(steps), framework
         self.source: object = None
+        self.keras_loader = False
         self.activity = Activity()
         self.bursts = Bursts()
         self.pace = LoaderPace()
@@ -253,6 +254,7 @@ class Session:
             warmup_fetch_ms=self._clock.fetch_ms if source is self.source else [],
             batches_per_epoch=batches and -(-batches // self.bursts.size),
             plain_body_ms=self._clock.last_body_ms,
+            keras_loader=self.keras_loader,
         )
 
     def _fail(self, error: StepsightError, *, may_raise: bool) -> None:

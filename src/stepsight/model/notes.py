@@ -50,3 +50,5 @@ class CaptureNotes(msgspec.Struct):
     """Batches that are fetched together for one step count as one."""
     plain_body_ms: float | None = None
     """The last step before the profiler started, without its fetch."""
+    keras_loader: bool = False
+    """Keras's `fit` was given no DataLoader, so the one in the trace is its own."""

@@ -6,6 +6,8 @@ from stepsight.model.report import Stage
 
 LOADERS = frozenset({"DataLoader", "PyDataset"})
 READERS = frozenset({"TFRecord", "TextLine", "FixedLengthRecord", "Generator"})
+# Stands for all the stages that lie past the depth which is followed.
+EARLIER = "EarlierStages"
 
 _SAME_AS = {
     "ForeverRepeat": "Repeat",

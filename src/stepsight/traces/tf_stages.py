@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from stepsight.model.notes import MAX_STAGES
-from stepsight.model.stage_kinds import READERS, stage_kind
+from stepsight.model.stage_kinds import EARLIER, READERS, stage_kind
 from stepsight.model.trace import Indices, Role, Times, Trace, TracedStage, distinct
 from stepsight.traces.columns import groups, look_up
 from stepsight.traces.xplane_roles import FUNCTION_RUN, PYTHON_OPS
@@ -79,13 +79,14 @@ def _size(root: _Node, most: int) -> int:
 def _normal_path(name: str) -> tuple[str, ...]:
     """Instances of one input merge: `Interleave[3]` becomes `Interleave[]`, and `Repeat[3]` just `Repeat`."""
     parts = []
-    for part in name.split("::")[1 : MAX_STAGES + 1]:
+    given = name.split("::", MAX_STAGES + 1)[1:]
+    for part in given[:MAX_STAGES]:
         op, bracket, _ = part.partition("[")
         if bracket and MAKES_DATASETS.fullmatch(op):
             parts.append(f"{op}[]")
         else:
             parts.append(op.removesuffix("Impl") if not bracket or "Repeat" in op else part)
-    return tuple(parts)
+    return (*parts, EARLIER) if len(given) > MAX_STAGES else tuple(parts)
 
 
 def _group(trace: Trace, events: Indices, names: Indices, texts: list[str]) -> tuple[list[_Node], Indices]:
@@ -95,6 +96,7 @@ def _group(trace: Trace, events: Indices, names: Indices, texts: list[str]) -> t
     for pair, places in groups(trace.name[events].astype(np.int64) << 32 | (names + 1)):
         event_name, text = trace.names[pair >> 32], pair & 0xFFFFFFFF
         path, name = _normal_path(event_name), texts[text - 1] if text else ""
+        name = "" if path[-1:] == (EARLIER,) else name
         # Each dataset that an interleave makes has names of its own.
         is_inner = any(part.endswith("[]") for part in path)
         number = numbers.setdefault((path, "" if is_inner else name), len(nodes))
