@@ -25,7 +25,7 @@ from stepsight.hub.backends.base import Key, Launch
 from stepsight.hub.backends.kubernetes import pods
 from stepsight.hub.backends.kubernetes.api import CALLS_AT_ONCE
 from stepsight.hub.backends.kubernetes.names import Owner
-from stepsight.hub.backends.kubernetes.settings import Kubernetes
+from stepsight.hub.kubernetes_config import Kubernetes
 from stepsight.hub.sources import Claim
 from stepsight.hub.words import Size
 

@@ -14,10 +14,10 @@ from stepsight.report.captures import Source, readable_traces
 from stepsight.report.diagnosis import report_on
 from stepsight.report.html import html_report
 from stepsight.storage.store import Entry, Listing, Store
-from stepsight.traces.chrome import chrome_trace
 from stepsight.traces.discovery import Finder
-from stepsight.traces.totals import flame_graph, totals_by_name
-from stepsight.traces.zoom import ZoomIndex
+from stepsight.traces.views.chrome import chrome_trace
+from stepsight.traces.views.totals import flame_graph, totals_by_name
+from stepsight.traces.views.zoom import ZoomIndex
 
 # An input is a trace, and perhaps after this mark its capture's notes.
 NOTES_MARK = b"\0NOTES"

@@ -6,15 +6,16 @@ from types import SimpleNamespace
 
 from event_logs import Folder, actions_of, changed, scalar_seeds, value_seeds
 
-from stepsight.board import curves, health, hparams, media, overview, scalars, table, tensorboard
-from stepsight.board.hparams_download import table_response
+from stepsight.board.api import curves, health, media, overview, scalars, table
 from stepsight.board.routing import reply
 from stepsight.board.samples import SeriesQuery, point_names
 from stepsight.board.settings import MountSettings, Settings
 from stepsight.board.state import Board
+from stepsight.board.tensorboard import hparams, tensorboard
+from stepsight.board.tensorboard.hparams_download import table_response
 from stepsight.model.errors import StepsightError
-from stepsight.runs import exporting
 from stepsight.runs.folder import LogFolder
+from stepsight.runs.views import exporting
 from stepsight.storage.store import Mount
 
 REQUEST = SimpleNamespace(headers={"range": "bytes=1-"}, query_params={})

@@ -12,7 +12,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 import stepsight
 from stepsight.runs.reading import load
-from stepsight.runs.trials import gather
+from stepsight.runs.views.trials import gather
 
 __all__ = ["real_hparams"]
 

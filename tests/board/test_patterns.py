@@ -1,7 +1,7 @@
 import pytest
 
-from stepsight.board.hparams_groups import _matcher
 from stepsight.board.routing import BadRequestError
+from stepsight.board.tensorboard.hparams_groups import _matcher
 from stepsight.runs.run import natural_order
 
 

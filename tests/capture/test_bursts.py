@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from stepsight.capture.bursts import LONGEST_BURST, Bursts
+from stepsight.capture.steps.bursts import LONGEST_BURST, Bursts
 
 
 def watched(loop):

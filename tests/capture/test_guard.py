@@ -18,10 +18,10 @@ import tensorflow as tf
 import torch
 
 import stepsight
-from stepsight.capture import after_import, job
-from stepsight.capture.automatic import Automatic
 from stepsight.capture.guard import Guard
 from stepsight.capture.interrupts import interrupts_deferred
+from stepsight.capture.run import after_import, job
+from stepsight.capture.run.automatic import Automatic
 from stepsight.capture.session import Session
 
 PACKAGE = Path(stepsight.__file__).with_name("capture")
@@ -329,7 +329,7 @@ def test_a_look_at_a_few_batches_does_not_leave_the_profiler_on(tmp_path):
 
 
 def test_a_strict_capture_only_warns_of_a_fault_in_a_hook(tmp_path, monkeypatch):
-    monkeypatch.setattr("stepsight.capture.loader_pace.LoaderPace.watch", None)
+    monkeypatch.setattr("stepsight.capture.steps.loader_pace.LoaderPace.watch", None)
     with pytest.warns(UserWarning, match="training goes on.*TypeError"):
         assert list(stepsight.profile(range(9), tmp_path, framework="torch")) == list(range(9))
 

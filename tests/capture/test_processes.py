@@ -13,7 +13,7 @@ import pytest
 from made_traces import stepsight_command
 
 import stepsight
-from stepsight.capture.signal_relay import GRACE_S
+from stepsight.capture.run.signal_relay import GRACE_S
 
 SIGNALS = [
     signal.SIGTERM,

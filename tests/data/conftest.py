@@ -4,7 +4,8 @@ pytest.importorskip("tensorflow")
 
 import tensorflow as tf
 
-from stepsight.data import planning, probing
+from stepsight.data import planning
+from stepsight.data.analysis import probing
 from stepsight.data.draft import Draft
 from stepsight.data.rewrites import generators, lifting, parallel_maps, parallel_readers, row_caching, vectorising
 

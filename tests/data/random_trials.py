@@ -25,7 +25,8 @@ from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.data.ops import structured_function
 
 from stepsight import data
-from stepsight.data import planning, probing
+from stepsight.data import planning
+from stepsight.data.analysis import probing
 from stepsight.data.draft import Draft
 from stepsight.tfgraph import chunks, devices
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from data.helpers import Dataset, as_written, calling, frozen, rewrites
 
 from stepsight import data
-from stepsight.data import probing
+from stepsight.data.analysis import probing
 
 pytestmark = pytest.mark.usefixtures("eager")
 ROWS, BAD = 700, (449, 454, 699)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from data.helpers import Dataset, calling, epochs, reasons, rewrites, values
 
 from stepsight import data
-from stepsight.data import budget, memory
+from stepsight.data.caching import budget, memory
 from stepsight.tfgraph import hosting
 
 pytestmark = pytest.mark.usefixtures("eager")

@@ -14,7 +14,7 @@ import tensorflow as tf
 from data.helpers import Dataset, calling, epochs, table_of, values
 
 from stepsight import StepsightError, data
-from stepsight.data import entries
+from stepsight.data.caching import entries
 
 
 def write(path, text):

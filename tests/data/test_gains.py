@@ -7,7 +7,8 @@ import tensorflow as tf
 from data.helpers import Dataset, calling, values
 
 from stepsight import data
-from stepsight.data import planning, rehearsing
+from stepsight.data import planning
+from stepsight.data.analysis import rehearsing
 
 
 def text_of(plan):

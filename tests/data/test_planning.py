@@ -14,8 +14,10 @@ import tensorflow as tf
 from data.helpers import Dataset, as_written, calling, checked_plan, epochs, rewrites, table_of, values
 
 from stepsight import StepsightError, data
-from stepsight.data import planning, probing
-from stepsight.tfgraph import building, stacking
+from stepsight.data import planning
+from stepsight.data.analysis import probing
+from stepsight.tfgraph import building
+from stepsight.tfgraph.functions import stacking
 
 pytestmark = pytest.mark.usefixtures("eager_with_gains")
 double = data.pure(lambda x: x * 2)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from data.helpers import Dataset, calling, checked_plan, epochs, reasons, rewrites, table_of, values
 
 from stepsight import data
-from stepsight.data import sizing
+from stepsight.data.analysis import sizing
 from stepsight.data.rewrites import one_thread
 from stepsight.tfgraph import reading
 

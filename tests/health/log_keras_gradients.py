@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 import stepsight
-from stepsight.capture import event_writer, gradients_keras
+from stepsight.capture.gradients import event_writer, gradients_keras
 
 folder = Path(sys.argv[1])
 x, y = np.tile(np.float32([3, 4]), (7, 1)), np.zeros((7, 2), "float32")

@@ -20,7 +20,7 @@ from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import stepsight
-from stepsight.capture import gradient_ranks, gradients_torch
+from stepsight.capture.gradients import gradient_ranks, gradients_torch
 
 try:
     from torch.distributed.fsdp import fully_shard

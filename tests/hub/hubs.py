@@ -17,7 +17,7 @@ import sqlalchemy
 from board.launching import STEPSIGHT, eventually
 from runs.events import scalars, write
 
-from stepsight.hub.tables import Table
+from stepsight.hub.db.tables import Table
 
 ADMIN_TOKEN = "the-first-admins-token"
 PASSWORD = "correct horse battery"

@@ -3,7 +3,7 @@
 import pytest
 from hub.hubs import PASSWORD, Space
 
-from stepsight.hub.app import build_app
+from stepsight.hub.server.app import build_app
 
 pytestmark = pytest.mark.both_databases
 

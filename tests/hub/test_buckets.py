@@ -11,9 +11,9 @@ from runs.events import FILE, scalars
 
 from stepsight.hub.backends.relay import RuledBucket, relaying
 from stepsight.hub.config import Endpoint
-from stepsight.hub.mounts import _bucket_settings
+from stepsight.hub.db.tables import Dataset
+from stepsight.hub.instances.mounts import _bucket_settings
 from stepsight.hub.sources import Bucket
-from stepsight.hub.tables import Dataset
 from stepsight.runs import following
 from stepsight.runs.catalog import Catalog
 from stepsight.storage import relay

@@ -6,16 +6,17 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import select
 
-from stepsight.hub import clock, data_folder, lease, lifecycle
 from stepsight.hub.backends.base import Key, Observation
 from stepsight.hub.config import Config
-from stepsight.hub.database import fact
+from stepsight.hub.db import clock, data_folder, lease
+from stepsight.hub.db.database import fact
+from stepsight.hub.db.lease import Lease
+from stepsight.hub.db.tables import Instance, Usage, User, Workspace
 from stepsight.hub.environment import Secrets
 from stepsight.hub.errors import DatabaseDownError
-from stepsight.hub.lease import Lease
-from stepsight.hub.reconciler import Reconciler
+from stepsight.hub.instances import lifecycle
+from stepsight.hub.instances.reconciler import Reconciler
 from stepsight.hub.state import Hub
-from stepsight.hub.tables import Instance, Usage, User, Workspace
 
 pytestmark = pytest.mark.both_databases
 

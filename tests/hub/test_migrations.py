@@ -17,9 +17,9 @@ from hub.hubs import PASSWORD, running_hub
 from hub.write_released import KEY, KEYS, restored
 from sqlalchemy import MetaData, insert, select, text
 
-from stepsight.hub.database import MIGRATIONS, Sqlite
-from stepsight.hub.postgresql import Postgresql
-from stepsight.hub.tables import Job, Table
+from stepsight.hub.db.database import MIGRATIONS, Sqlite
+from stepsight.hub.db.postgresql import Postgresql
+from stepsight.hub.db.tables import Job, Table
 from stepsight.hub.vault import Vault
 from stepsight.model.errors import StepsightError
 

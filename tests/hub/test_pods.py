@@ -16,12 +16,12 @@ from stepsight.hub.backends.kubernetes import reasons
 from stepsight.hub.backends.kubernetes.api import read_access
 from stepsight.hub.backends.kubernetes.jobs import KEPT_FOR_S, describe_job, record_jobs
 from stepsight.hub.backends.kubernetes.names import Owner, namespace_of
-from stepsight.hub.backends.kubernetes.settings import DNS_LABEL, Cluster
 from stepsight.hub.config import load_config
-from stepsight.hub.database import Sqlite
+from stepsight.hub.db.database import Sqlite
+from stepsight.hub.db.tables import Job, Workspace
 from stepsight.hub.errors import HubError
-from stepsight.hub.mounts import clean_uri, job_mount_at
-from stepsight.hub.tables import Job, Workspace
+from stepsight.hub.instances.mounts import clean_uri, job_mount_at
+from stepsight.hub.kubernetes_config import DNS_LABEL, Cluster
 from stepsight.model.errors import StepsightError
 
 MANUAL = (Path(__file__).parents[2] / "docs/kubernetes.md").read_text()

@@ -12,7 +12,7 @@ from hub.hubs import PASSWORD, Space
 from runs.events import image, scalars, write
 
 from stepsight.board import guard
-from stepsight.hub import pages
+from stepsight.hub.server import pages
 
 
 def socket_of(hub, instance):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hub.hubs import PASSWORD, Space, running_hub
 
-from stepsight.hub.database import Sqlite
+from stepsight.hub.db.database import Sqlite
 
 RELEASED = Path(__file__).with_name("released")
 KEY = base64.urlsafe_b64encode(b"a key for these test files only.")

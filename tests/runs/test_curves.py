@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from stepsight.model.series import Series
-from stepsight.runs.curves import along, mean, reduced
-from stepsight.runs.downsampling import View
+from stepsight.runs.views.curves import along, mean, reduced
+from stepsight.runs.views.downsampling import View
 
 VIEW = View("step", 100, 0, None)
 NAN = math.nan

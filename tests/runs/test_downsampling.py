@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepsight.model.series import Series
-from stepsight.runs.downsampling import View, downsample, origin
-from stepsight.runs.histograms import on_one_grid
+from stepsight.runs.plugins.histograms import on_one_grid
+from stepsight.runs.views.downsampling import View, downsample, origin
 
 
 def series(values, wall_times=None) -> Series:

@@ -10,8 +10,9 @@ from runs.events import tensor_value
 from stepsight.health.rules.stalled import patience_s
 from stepsight.health.training import Logged
 from stepsight.model.series import Series
-from stepsight.runs import curves, histograms, media
-from stepsight.runs.downsampling import View, downsample, origin
+from stepsight.runs.plugins import histograms, media
+from stepsight.runs.views import curves
+from stepsight.runs.views.downsampling import View, downsample, origin
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

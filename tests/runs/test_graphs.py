@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from stepsight.runs.keras_graphs import keras_nodes
-from stepsight.runs.messages import UnreadableValueError
+from stepsight.runs.plugins.keras_graphs import keras_nodes
+from stepsight.runs.tfevents.messages import UnreadableValueError
 
 
 def layer(name, *sources):

@@ -8,8 +8,8 @@ from runs.events import FILE, histogram, scalars, text
 from stepsight.model.errors import StepsightError
 from stepsight.runs import following
 from stepsight.runs.catalog import Catalog
-from stepsight.runs.fetching import fetch
 from stepsight.runs.folder import LogFolder
+from stepsight.runs.plugins.fetching import fetch
 from stepsight.runs.tracks import Key
 from stepsight.storage.bucket import BucketStore
 from stepsight.storage.store import Mount, StoreRefusedError

@@ -8,8 +8,8 @@ import numpy as np
 from starlette.responses import Response
 
 from stepsight.board.state import Board, NotFoundError
-from stepsight.runs import media
-from stepsight.runs.fetching import FILE, fetch
+from stepsight.runs.plugins import media
+from stepsight.runs.plugins.fetching import FILE, fetch
 from stepsight.runs.tracks import OFFSET, WALL_TIME, Rows
 
 # The type is told from the bytes: what a log says of them is not to be trusted.

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Self, TypeVar
 
-from stepsight.capture.fetch_hooks import FetchHooks
 from stepsight.capture.guard import attempt
 from stepsight.capture.profiled import Profiled, wrap
 from stepsight.capture.saving import CaptureResult
 from stepsight.capture.session import Session, many_steps_note
+from stepsight.capture.steps.fetch_hooks import FetchHooks
 from stepsight.model.errors import StepsightError
 
 Batch = TypeVar("Batch")

@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from stepsight.capture import saving, sources
-from stepsight.capture.activity import Activity
-from stepsight.capture.bursts import Bursts
 from stepsight.capture.guard import Guard, attempt
 from stepsight.capture.interrupts import interrupts_deferred
-from stepsight.capture.loader_pace import LoaderPace
 from stepsight.capture.recorders import RECORDERS, Recorder, already_running
 from stepsight.capture.saving import CaptureResult
-from stepsight.capture.source_waits import SourceWaits
-from stepsight.capture.warm_up_clock import WarmUpClock
+from stepsight.capture.steps.activity import Activity
+from stepsight.capture.steps.bursts import Bursts
+from stepsight.capture.steps.loader_pace import LoaderPace
+from stepsight.capture.steps.source_waits import SourceWaits
+from stepsight.capture.steps.warm_up_clock import WarmUpClock
 from stepsight.model import notes
 from stepsight.model.errors import StepsightError
 from stepsight.model.units import counted

@@ -88,7 +88,7 @@ def command(
         _write(html, [html_report(report)], source)
     if chrome_trace:
         from stepsight.report.captures import readable_traces
-        from stepsight.traces.chrome import chrome_trace as exported
+        from stepsight.traces.views.chrome import chrome_trace as exported
 
         _write(chrome_trace, exported(readable_traces(source.store, source.captures[0])), source)
     failing = SEVERITIES[SEVERITIES.index(fail_on) :] if fail_on else ()

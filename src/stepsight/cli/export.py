@@ -47,7 +47,8 @@ def command(
     superseded: bool,
 ) -> None:
     """Write every scalar in LOGDIR as rows of run, tag, step, wall_time, value and attempt."""
-    from stepsight.runs import exporting, reading
+    from stepsight.runs import reading
+    from stepsight.runs.views import exporting
 
     kind = kind or next((known for known in FORMATS if out and out.suffix.lower() == f".{known}"), "csv")
     if kind == "parquet" and out is None and sys.stdout.isatty():

@@ -15,7 +15,7 @@ from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 
 if TYPE_CHECKING:
-    from stepsight.capture.job import Receipt
+    from stepsight.capture.run.job import Receipt
 
 WAIT_FOR_RANKS_S = 20.0
 NO_LOOP = (
@@ -39,9 +39,9 @@ def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> No
     It finds Keras's `fit`, or a loop over a tf.data dataset or a DataLoader, and prints the diagnosis on standard
     error when the script ends. SCRIPT may also be `-m MODULE`, or a launcher such as `torchrun`.
     """
-    from stepsight.capture.launcher import exit_like_script, launch
+    from stepsight.capture.run.launcher import exit_like_script, launch
+    from stepsight.capture.run.signal_relay import Interrupted, SignalRelay
     from stepsight.capture.session import many_steps_note
-    from stepsight.capture.signal_relay import Interrupted, SignalRelay
 
     if note := many_steps_note(steps):
         _say(note)

@@ -10,12 +10,13 @@ from typing import cast
 
 import tensorflow as tf
 
-from stepsight.data import failures, row_cache, serving, watching
-from stepsight.data.budget import Account, Budget
-from stepsight.data.flow import Flow, since_last_cache, tensorflow_parallelises
+from stepsight.data import failures, serving
+from stepsight.data.analysis.flow import Flow, since_last_cache, tensorflow_parallelises
+from stepsight.data.caching import row_cache, watching
+from stepsight.data.caching.budget import Account, Budget
+from stepsight.data.caching.stream_cache import Part, StreamCache
+from stepsight.data.caching.watching import Watch
 from stepsight.data.marks import ENDING, GROUPS, THREADS, RowMark, StreamMark, mark_of, without_ending
-from stepsight.data.stream_cache import Part, StreamCache
-from stepsight.data.watching import Watch
 from stepsight.tfgraph import building, chunks, flattening, origins
 from stepsight.tfgraph.endings import EndedDataset
 from stepsight.tfgraph.stage import Stage

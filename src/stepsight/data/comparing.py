@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from stepsight.data.analysis.flow import Flow
 from stepsight.data.arguments import check_amount, check_count, check_dataset, check_flag
-from stepsight.data.flow import Flow
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 from stepsight.tfgraph.reading import read

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stepsight.data import failures
-from stepsight.data.budget import Budget
+from stepsight.data.analysis.effects import BARRIERS, UNREPEATABLE, Cause, Effect, Effects
+from stepsight.data.analysis.flow import Flow, does_work, repeats, since_last_cache, tensorflow_prefetches
+from stepsight.data.analysis.probing import Probe
+from stepsight.data.analysis.sizing import Sizer
+from stepsight.data.caching.budget import Budget
 from stepsight.data.distribution import distribution_of
-from stepsight.data.effects import BARRIERS, UNREPEATABLE, Cause, Effect, Effects
-from stepsight.data.flow import Flow, does_work, repeats, since_last_cache, tensorflow_prefetches
 from stepsight.data.marks import failing_in_groups
-from stepsight.data.probing import Probe
-from stepsight.data.sizing import Sizer
 from stepsight.tfgraph import chunks, packing
 from stepsight.tfgraph.stage import Stage
 

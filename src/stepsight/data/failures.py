@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.rewrites import exactness
-from stepsight.tfgraph import building, chunks, elements, nodes
-from stepsight.tfgraph.cutting import row_dependent
-from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph import building, chunks, elements
+from stepsight.tfgraph.functions import nodes
+from stepsight.tfgraph.functions.cutting import row_dependent
+from stepsight.tfgraph.functions.functions import Function
 from stepsight.tfgraph.layouts import LATER_SETTINGS
 from stepsight.tfgraph.stage import Stage
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from stepsight.data.analysis.effects import BARRIERS, NEW_ORDERS, RANDOM_OPS, Effect, is_seeded
+from stepsight.data.analysis.flow import PASSING
+from stepsight.data.analysis.probing import Sample, calls_python
+from stepsight.data.analysis.verifying import largest_gap
 from stepsight.data.draft import Draft
-from stepsight.data.effects import BARRIERS, NEW_ORDERS, RANDOM_OPS, Effect, is_seeded
-from stepsight.data.flow import PASSING
-from stepsight.data.probing import Sample, calls_python
-from stepsight.data.verifying import largest_gap
-from stepsight.tfgraph import building, callbacks, elements, internals
+from stepsight.tfgraph import building, elements, internals
+from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.stage import Stage
 
 _ROWS_TO_REPEAT = 8

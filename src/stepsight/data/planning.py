@@ -11,15 +11,15 @@ from pathlib import Path
 import tensorflow as tf
 
 from stepsight.data import guarding
+from stepsight.data.analysis.effects import Effects
+from stepsight.data.analysis.probing import Probe
 from stepsight.data.arguments import check_amount, check_count, check_dataset, check_flag, check_folder
 from stepsight.data.assembling import Blueprint, assemble
-from stepsight.data.budget import Budget
+from stepsight.data.caching.budget import Budget
+from stepsight.data.codegen.listing import plain_code
 from stepsight.data.draft import Change, Declined, Draft, Terms
-from stepsight.data.effects import Effects
-from stepsight.data.listing import plain_code
 from stepsight.data.logs import log
 from stepsight.data.marks import without_ending
-from stepsight.data.probing import Probe
 from stepsight.data.rewrites import (
     caching,
     generators,

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from stepsight.data import watching
-from stepsight.data.flow import PASSING, hands_out_slices
+from stepsight.data.analysis.flow import PASSING, hands_out_slices
+from stepsight.data.caching import watching
+from stepsight.data.caching.watching import Watch
 from stepsight.data.rewrites import exactness
-from stepsight.data.watching import Watch
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, undefer
 
-from stepsight.hub import audit, lifecycle
 from stepsight.hub.config import Oidc
-from stepsight.hub.tables import Member, Share, User, Workspace
+from stepsight.hub.db import audit
+from stepsight.hub.db.tables import Member, Share, User, Workspace
+from stepsight.hub.instances import lifecycle
 
 RANKS = (None, "viewer", "developer", "owner")
 

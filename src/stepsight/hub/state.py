@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stepsight.hub.backends.base import Backend
 from stepsight.hub.config import Config
-from stepsight.hub.database import Database
+from stepsight.hub.db.database import Database
 from stepsight.hub.environment import Secrets
 from stepsight.hub.vault import Vault
 

@@ -65,9 +65,9 @@ def logged(run: Run, problems: list[Problem]) -> Logged:
 
 
 def _some_histograms(run: Run, tag: str, problems: list[Problem]) -> list[Histogram]:
-    from stepsight.runs.fetching import fetch
-    from stepsight.runs.media import buckets
-    from stepsight.runs.messages import UnreadableValueError
+    from stepsight.runs.plugins.fetching import fetch
+    from stepsight.runs.plugins.media import buckets
+    from stepsight.runs.tfevents.messages import UnreadableValueError
 
     rows = run.attempts(Key(HISTOGRAMS, tag)).current
     if not rows.shape[1]:

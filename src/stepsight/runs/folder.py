@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
 from stepsight.runs.catalog import Catalog
-from stepsight.runs.event_file import EventFile
 from stepsight.runs.run import MOST_NOTICES, Run
+from stepsight.runs.tfevents.event_file import EventFile
 from stepsight.runs.tracks import Notice
 from stepsight.storage.store import Entry, Listing, Mount
 

@@ -11,12 +11,12 @@ from stepsight.model.errors import StepsightError, import_extra
 from stepsight.model.series import Series
 from stepsight.model.text import printable
 from stepsight.runs.catalog import Catalog
-from stepsight.runs.exporting import COLUMNS, LeftOut, numbered_attempts
 from stepsight.runs.folder import LogFolder
-from stepsight.runs.hparams import Setting
+from stepsight.runs.plugins.hparams import Setting
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.tracks import SCALARS
-from stepsight.runs.trials import gather
+from stepsight.runs.views.exporting import COLUMNS, LeftOut, numbered_attempts
+from stepsight.runs.views.trials import gather
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Mount
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph import nodes
 from stepsight.tfgraph.elements import size_in_bytes
+from stepsight.tfgraph.functions import nodes
 from stepsight.tfgraph.layouts import LAYOUTS
 from stepsight.tfgraph.reading import is_dataset, stages_behind
 from stepsight.tfgraph.stage import Stage

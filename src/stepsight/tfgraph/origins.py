@@ -18,7 +18,8 @@ from tensorflow.python.data.experimental.ops import data_service_ops, distribute
 from tensorflow.python.data.ops import iterator_ops
 
 from stepsight.model.errors import StepsightError
-from stepsight.tfgraph import building, reading, tables
+from stepsight.tfgraph import building, reading
+from stepsight.tfgraph.functions import tables
 
 _ORIGIN = "_stepsight_origin"
 _CHECKPOINT_ADVICE = (

@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph import building, callbacks, elements, nodes
-from stepsight.tfgraph.functions import Function, specs_of, trace
-from stepsight.tfgraph.replay import CALLS, Replay
+from stepsight.tfgraph import building, elements
+from stepsight.tfgraph.functions import callbacks, nodes
+from stepsight.tfgraph.functions.functions import Function, specs_of, trace
+from stepsight.tfgraph.functions.replay import CALLS, Replay
 
 # fmt: off
 READERS = frozenset({

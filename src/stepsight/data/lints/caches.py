@@ -6,14 +6,14 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from stepsight.data import memory
-from stepsight.data.effects import NEW_ORDERS
-from stepsight.data.flow import CACHES, does_work
+from stepsight.data.analysis.effects import NEW_ORDERS
+from stepsight.data.analysis.flow import CACHES, does_work
+from stepsight.data.analysis.probing import Probe
+from stepsight.data.analysis.sizing import MARGIN, Sizer
+from stepsight.data.caching import memory
 from stepsight.data.lints import lineage
 from stepsight.data.lints.demand import Demands
 from stepsight.data.lints.subject import Subject, draws_statelessly, finding, reshuffles
-from stepsight.data.probing import Probe
-from stepsight.data.sizing import MARGIN, Sizer
 from stepsight.model.finding import Finding
 from stepsight.model.units import file_size
 from stepsight.tfgraph.stage import Stage

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.lints.subject import ONE_FOR_ONE
-from stepsight.tfgraph import digests
 from stepsight.tfgraph.elements import flat_specs
-from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph.functions import digests
+from stepsight.tfgraph.functions.functions import Function
 from stepsight.tfgraph.stage import Stage
 
 _KEEPING_PARTS = (*ONE_FOR_ONE, "Shuffle", "Take", "Skip", "Shard", "Filter", "TakeWhile", "Batch", "Unbatch", "Repeat")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepsight.data.effects import is_seeded
-from stepsight.data.flow import CACHES
+from stepsight.data.analysis.effects import is_seeded
+from stepsight.data.analysis.flow import CACHES
 from stepsight.data.lints import lineage
 from stepsight.data.lints.subject import Subject, finding, reshuffles
 from stepsight.model.finding import Finding

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stepsight.data import python_code
-from stepsight.data.effects import RANDOM_OPS, Effect, Effects
-from stepsight.data.flow import CACHES, PASSING, Flow
+from stepsight.data.analysis import python_code
+from stepsight.data.analysis.effects import RANDOM_OPS, Effect, Effects
+from stepsight.data.analysis.flow import CACHES, PASSING, Flow
 from stepsight.model.finding import Finding, Severity
 from stepsight.tfgraph.reading import stages_behind
 from stepsight.tfgraph.stage import Stage

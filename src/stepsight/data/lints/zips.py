@@ -16,8 +16,8 @@ from pathlib import PurePosixPath
 import numpy as np
 import tensorflow as tf
 
-from stepsight.data.effects import is_seeded
-from stepsight.data.flow import CACHES
+from stepsight.data.analysis.effects import is_seeded
+from stepsight.data.analysis.flow import CACHES
 from stepsight.data.lints import lineage
 from stepsight.data.lints.subject import Subject, draws_statelessly, finding, reshuffles
 from stepsight.model.finding import SEVERITIES, Finding, Severity

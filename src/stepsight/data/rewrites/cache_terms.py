@@ -9,11 +9,12 @@ from typing import TypedDict
 
 import tensorflow as tf
 
-from stepsight.data import keys, rehearsing, watching
+from stepsight.data.analysis import rehearsing
+from stepsight.data.analysis.effects import Effect
+from stepsight.data.analysis.flow import CACHES, batches_groups, repeats, unit
+from stepsight.data.analysis.probing import calls_python
+from stepsight.data.caching import keys, watching
 from stepsight.data.draft import Draft
-from stepsight.data.effects import Effect
-from stepsight.data.flow import CACHES, batches_groups, repeats, unit
-from stepsight.data.probing import calls_python
 from stepsight.model.units import file_size, seconds_text
 from stepsight.tfgraph import building, elements, packing, paths
 from stepsight.tfgraph.stage import Stage

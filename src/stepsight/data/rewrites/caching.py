@@ -8,11 +8,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from stepsight.data import python_code
-from stepsight.data.disk_cache import stage_on_disk
+from stepsight.data.analysis import python_code
+from stepsight.data.analysis.effects import BARRIERS
+from stepsight.data.analysis.flow import CACHES, PASSING, does_work, since_last_cache
+from stepsight.data.caching.disk_cache import stage_on_disk
 from stepsight.data.draft import Draft, explain
-from stepsight.data.effects import BARRIERS
-from stepsight.data.flow import CACHES, PASSING, does_work, since_last_cache
 from stepsight.data.marks import StreamMark, cache_after
 from stepsight.data.rewrites import cache_terms, row_caching, splitting
 from stepsight.model.units import file_size

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from stepsight.data.analysis.effects import RANDOM_OPS
+from stepsight.data.analysis.flow import hands_out_slices
 from stepsight.data.draft import Draft
-from stepsight.data.effects import RANDOM_OPS
-from stepsight.data.flow import hands_out_slices
-from stepsight.tfgraph import building, callbacks, elements
-from stepsight.tfgraph.functions import Function
-from stepsight.tfgraph.stacking import AroundCallback, Call
+from stepsight.tfgraph import building, elements
+from stepsight.tfgraph.functions import callbacks
+from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.stacking import AroundCallback, Call
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_BYTES = 16 * 2**20

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from stepsight.tfgraph import callbacks, nodes
-from stepsight.tfgraph.cutting import row_dependent
-from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph.functions import callbacks, nodes
+from stepsight.tfgraph.functions.cutting import row_dependent
+from stepsight.tfgraph.functions.functions import Function
 
 # fmt: off
 _MOVING = frozenset({

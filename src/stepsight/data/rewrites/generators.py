@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from stepsight.data.analysis.verifying import gap_between
 from stepsight.data.draft import Draft
-from stepsight.data.verifying import gap_between
 from stepsight.model.units import seconds_text
-from stepsight.tfgraph import building, callbacks, elements, stacking
+from stepsight.tfgraph import building, elements
+from stepsight.tfgraph.functions import callbacks, stacking
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_ROWS = 256

@@ -9,14 +9,15 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from stepsight.data.analysis.effects import RANDOM_OPS
+from stepsight.data.analysis.flow import does_work
+from stepsight.data.analysis.probing import Sample
+from stepsight.data.analysis.verifying import gap_between
 from stepsight.data.draft import Draft
-from stepsight.data.effects import RANDOM_OPS
-from stepsight.data.flow import does_work
 from stepsight.data.marks import GROUPS
-from stepsight.data.probing import Sample
 from stepsight.data.rewrites import parallel_maps, parallel_readers, shortening, vectorising
-from stepsight.data.verifying import gap_between
-from stepsight.tfgraph import building, elements, inner_maps, internals
+from stepsight.tfgraph import building, elements, internals
+from stepsight.tfgraph.functions import inner_maps
 from stepsight.tfgraph.stage import Stage
 
 LEAST_GAIN = 1.5

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from stepsight.data.analysis.effects import Effect
 from stepsight.data.draft import Draft
-from stepsight.data.effects import Effect
 from stepsight.data.rewrites import exactness
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage

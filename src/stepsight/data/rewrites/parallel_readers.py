@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from stepsight.data.analysis.effects import Effect
+from stepsight.data.analysis.probing import Sample
 from stepsight.data.draft import Draft
-from stepsight.data.effects import Effect
-from stepsight.data.probing import Sample
 from stepsight.data.rewrites.parallel_maps import IN_FLIGHT_BYTES, LEAST_GAIN, plain_pool
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, elements, internals
-from stepsight.tfgraph.functions import specs_of, trace
+from stepsight.tfgraph.functions.functions import specs_of, trace
 from stepsight.tfgraph.stage import Stage
 
 MOST_OPEN = 32

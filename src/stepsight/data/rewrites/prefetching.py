@@ -4,9 +4,9 @@ import functools
 
 import tensorflow as tf
 
-from stepsight.data import rehearsing
+from stepsight.data.analysis import rehearsing
+from stepsight.data.analysis.flow import CACHES, PASSING, unit
 from stepsight.data.draft import Draft
-from stepsight.data.flow import CACHES, PASSING, unit
 from stepsight.data.marks import ENDING
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph.building import new_stage

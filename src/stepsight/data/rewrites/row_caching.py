@@ -12,14 +12,14 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from stepsight.data import row_cache
-from stepsight.data.budget import Account, Budget
+from stepsight.data.analysis.effects import BARRIERS, RANDOM_OPS, UNREPEATABLE, Effect
+from stepsight.data.analysis.flow import CACHES, PASSING, does_work, repeats
+from stepsight.data.analysis.verifying import gap_between
+from stepsight.data.caching import row_cache
+from stepsight.data.caching.budget import Account, Budget
 from stepsight.data.draft import Draft
-from stepsight.data.effects import BARRIERS, RANDOM_OPS, UNREPEATABLE, Effect
-from stepsight.data.flow import CACHES, PASSING, does_work, repeats
 from stepsight.data.marks import RowMark, cache_after
 from stepsight.data.rewrites import cache_terms, exactness, splitting
-from stepsight.data.verifying import gap_between
 from stepsight.model.units import file_size
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage

@@ -8,10 +8,10 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
+from stepsight.data.analysis.effects import Effect
+from stepsight.data.analysis.verifying import gives_the_same
 from stepsight.data.draft import Draft
-from stepsight.data.effects import Effect
-from stepsight.data.verifying import gives_the_same
-from stepsight.tfgraph import idioms
+from stepsight.tfgraph.functions import idioms
 from stepsight.tfgraph.stage import Stage
 
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
+from stepsight.data.analysis.effects import BARRIERS, UNREPEATABLE, Effect
+from stepsight.data.analysis.verifying import gap_between
 from stepsight.data.draft import Draft
-from stepsight.data.effects import BARRIERS, UNREPEATABLE, Effect
-from stepsight.data.verifying import gap_between
 from stepsight.tfgraph import building
-from stepsight.tfgraph.cutting import Cut, row_dependent
-from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph.functions.cutting import Cut, row_dependent
+from stepsight.tfgraph.functions.functions import Function
 from stepsight.tfgraph.stage import Stage
 
 # A head of these alone saves nothing.

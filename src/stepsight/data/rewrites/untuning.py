@@ -12,9 +12,9 @@ import os
 
 import tensorflow as tf
 
-from stepsight.data import rehearsing
+from stepsight.data.analysis import rehearsing
+from stepsight.data.analysis.flow import PASSING, does_work, tensorflow_parallelises
 from stepsight.data.draft import Draft
-from stepsight.data.flow import PASSING, does_work, tensorflow_parallelises
 from stepsight.data.marks import ENDING
 from stepsight.data.rewrites import parallel_maps
 from stepsight.tfgraph.endings import options_without_tuner

@@ -12,15 +12,16 @@ from typing import Any
 import tensorflow as tf
 
 from stepsight.data import failures
+from stepsight.data.analysis.effects import Effect
+from stepsight.data.analysis.flow import CACHES, does_work, hands_out_slices
+from stepsight.data.analysis.verifying import gap_between
 from stepsight.data.draft import Draft
-from stepsight.data.effects import Effect
-from stepsight.data.flow import CACHES, does_work, hands_out_slices
 from stepsight.data.marks import StreamMark, mark_of
 from stepsight.data.rewrites import exactness
-from stepsight.data.verifying import gap_between
 from stepsight.model.units import seconds_text
-from stepsight.tfgraph import building, elements, stacking
-from stepsight.tfgraph.functions import Function
+from stepsight.tfgraph import building, elements
+from stepsight.tfgraph.functions import stacking
+from stepsight.tfgraph.functions.functions import Function
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_ROWS = 256

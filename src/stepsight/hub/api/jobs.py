@@ -9,14 +9,14 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import or_, select
 
-from stepsight.hub import clock
-from stepsight.hub.access import Need, may_manage
 from stepsight.hub.api.datasets import refuse_if_mounted
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Link, Page, Search, Seconds, containing, moment, moment_or_none, paged
+from stepsight.hub.auth.access import Need, may_manage
+from stepsight.hub.db import clock
+from stepsight.hub.db.tables import Dataset, InstanceMount, Job
 from stepsight.hub.errors import ConflictError, HubError
-from stepsight.hub.log_paths import named_log_paths
-from stepsight.hub.mounts import (
+from stepsight.hub.instances.mounts import (
     clean_uri,
     dataset_obstacle,
     find_dataset,
@@ -26,8 +26,8 @@ from stepsight.hub.mounts import (
     reachable_mounts,
     volume_source,
 )
+from stepsight.hub.log_paths import named_log_paths
 from stepsight.hub.sources import absolute_path, relative_path
-from stepsight.hub.tables import Dataset, InstanceMount, Job
 from stepsight.hub.words import ENDED, JobState, Line, Name, Strict
 
 routes = RouteGroup("jobs")

@@ -7,10 +7,10 @@ from sqlalchemy import select
 from stepsight.hub.api.mount_shapes import DatasetMount, JobLogMount, Mount, MountView, ObjectStoreMount
 from stepsight.hub.api.places import locate
 from stepsight.hub.api.routing import Call
+from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job
 from stepsight.hub.errors import HubError
-from stepsight.hub.mounts import dataset_obstacle, find_dataset, is_volume, job_mount_at
+from stepsight.hub.instances.mounts import dataset_obstacle, find_dataset, is_volume, job_mount_at
 from stepsight.hub.sources import absolute_path, relative_path
-from stepsight.hub.tables import Dataset, Instance, InstanceMount, Job
 
 Rows = tuple[InstanceMount, ...]
 

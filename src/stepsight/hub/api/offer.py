@@ -6,11 +6,11 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from stepsight.hub import admission
-from stepsight.hub.access import Need
 from stepsight.hub.api.routing import Call, RouteGroup
+from stepsight.hub.auth.access import Need
 from stepsight.hub.config import Endpoint, InstanceType, Network, Pool, Region
-from stepsight.hub.tables import Instance, Member
+from stepsight.hub.db.tables import Instance, Member
+from stepsight.hub.instances import admission
 from stepsight.hub.words import Size
 
 routes = RouteGroup("hub")

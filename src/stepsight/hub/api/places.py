@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import Field
 
 from stepsight.hub.api.routing import Call
+from stepsight.hub.db.tables import Located
 from stepsight.hub.errors import HubError
-from stepsight.hub.mounts import LOCATIONS, allowed_endpoint, check_identity, clean_uri, is_volume
-from stepsight.hub.tables import Located
+from stepsight.hub.instances.mounts import LOCATIONS, allowed_endpoint, check_identity, clean_uri, is_volume
 from stepsight.hub.words import Line, Name, Origin, Strict, shaped
 
 # They go into HTTP headers. Pasting often brings a space or a line break along.

@@ -7,12 +7,13 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, select, true
 
-from stepsight.hub import clock, metering
-from stepsight.hub.access import Need
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import Page, Paging, Time, moment, paged
+from stepsight.hub.auth.access import Need
+from stepsight.hub.db import clock
+from stepsight.hub.db.tables import AuditEvent, Usage
 from stepsight.hub.errors import HubError
-from stepsight.hub.tables import AuditEvent, Usage
+from stepsight.hub.instances import metering
 from stepsight.hub.words import Line, Size, Strict
 
 routes = RouteGroup("reports")

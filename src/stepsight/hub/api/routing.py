@@ -21,10 +21,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepsight.hub import audit
-from stepsight.hub.access import Grant, Need, as_key, authorise
 from stepsight.hub.api.shapes import Problem
-from stepsight.hub.callers import SAFE_METHODS
+from stepsight.hub.auth.access import Grant, Need, as_key, authorise
+from stepsight.hub.auth.callers import SAFE_METHODS
+from stepsight.hub.db import audit
 from stepsight.hub.errors import ForbiddenError
 from stepsight.hub.state import Hub
 

@@ -3,13 +3,14 @@
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from stepsight.hub import accounts, passwords, sso
-from stepsight.hub.access import Need, as_key
+from stepsight.hub import sso
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.users import Guessed, UserView, user_view
-from stepsight.hub.callers import set_cookie
+from stepsight.hub.auth import accounts, passwords
+from stepsight.hub.auth.access import Need, as_key
+from stepsight.hub.auth.callers import set_cookie
+from stepsight.hub.db.tables import User
 from stepsight.hub.errors import NotSignedInError
-from stepsight.hub.tables import User
 from stepsight.hub.words import Strict
 
 routes = RouteGroup("accounts")

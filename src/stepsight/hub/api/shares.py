@@ -7,12 +7,12 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from stepsight.hub import clock
-from stepsight.hub.access import Need, as_key
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.shapes import YEAR_S, Link, Page, Paging, moment, paged
+from stepsight.hub.auth.access import Need, as_key
+from stepsight.hub.db import clock
+from stepsight.hub.db.tables import Share
 from stepsight.hub.errors import NotFoundError
-from stepsight.hub.tables import Share
 from stepsight.hub.vault import digest, new_secret
 from stepsight.hub.words import Strict
 

@@ -23,8 +23,8 @@ from stepsight.hub.backends.kubernetes.place import Commons, Place
 from stepsight.hub.backends.kubernetes.policies import policies
 from stepsight.hub.backends.status import STATUS_WITHIN_S
 from stepsight.hub.config import Config
-from stepsight.hub.database import Database, fact
-from stepsight.hub.tables import Instance, Workspace
+from stepsight.hub.db.database import Database, fact
+from stepsight.hub.db.tables import Instance, Workspace
 from stepsight.hub.vault import Vault
 from stepsight.hub.words import HOLDING
 from stepsight.model.errors import StepsightError

@@ -12,9 +12,9 @@ from lightkube.resources.batch_v1 import Job as KubernetesJob
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from stepsight.hub import clock
+from stepsight.hub.db import clock
+from stepsight.hub.db.tables import InstanceMount, Job
 from stepsight.hub.sources import joined
-from stepsight.hub.tables import InstanceMount, Job
 from stepsight.hub.words import ENDED, JobState
 
 # A CronJob makes them without end.

@@ -14,8 +14,8 @@ from lightkube.resources.scheduling_v1 import PriorityClass
 from stepsight.hub.backends.base import Launch
 from stepsight.hub.backends.kubernetes import names
 from stepsight.hub.backends.kubernetes.policies import PORT, TO_BUCKETS
-from stepsight.hub.backends.kubernetes.settings import Kubernetes
 from stepsight.hub.backends.status import BOARD_MODULE, ENVIRONMENT, STATUS_WITHIN_S, launch_file
+from stepsight.hub.kubernetes_config import Kubernetes
 from stepsight.hub.sources import Bucket, Claim, Source, joined
 
 CONTAINER, PROBE_PATH = "board", "/_alive"

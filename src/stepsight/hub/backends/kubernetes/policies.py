@@ -12,8 +12,8 @@ from lightkube.resources.networking_v1 import NetworkPolicy
 from pydantic import IPvAnyNetwork
 
 from stepsight.hub.backends.kubernetes import names
-from stepsight.hub.backends.kubernetes.settings import Kubernetes
 from stepsight.hub.config import Config, Endpoint, Pool, Rule
+from stepsight.hub.kubernetes_config import Kubernetes
 from stepsight.hub.words import USUAL_PORTS
 
 Policy = ResourceQuota | NetworkPolicy

@@ -1,0 +1,1 @@
+"""The routes under `/_api/` that the dashboard's own pages call."""

@@ -1,0 +1,136 @@
+"""Health findings for the pages. A training is examined again only when one of its runs has changed."""
+
+import math
+import threading
+import time
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from stepsight.board.routing import RouteGroup
+from stepsight.board.state import Board
+from stepsight.model.finding import Finding
+from stepsight.model.report import Problem
+from stepsight.runs.plugins.hparams import END
+from stepsight.runs.run import Run, natural_order
+from stepsight.runs.tracks import WALL_TIME, floats
+from stepsight.runs.views.trials import gather
+
+if TYPE_CHECKING:
+    from stepsight.health.examination import Examination
+
+routes = RouteGroup()
+
+
+class Query(msgspec.Struct):
+    roles: str = ""
+    """As in `loss=objective, ignore=aux/*`."""
+
+
+class Skipped(msgspec.Struct):
+    rule: str
+    reason: str
+    runs: list[str]
+
+
+class Health(msgspec.Struct):
+    findings: list[Finding]
+    silent: list[Finding]
+    """Apart from the findings, since a run that has finished may look the same."""
+    skipped: list[Skipped]
+    unjudged: list[str]
+    problems: list[str]
+
+
+class _Examined(NamedTuple):
+    versions: list[int]
+    overrides: dict[str, str]
+    examination: "Examination"
+    problems: list[Problem]
+    patience_s: float | None
+
+
+class Examiner:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._lock = threading.Lock()
+        self._known: dict[tuple[str, ...], _Examined] = {}
+        self._began = time.time()
+
+    def health(self, overrides: dict[str, str]) -> Health:
+        from stepsight.health.training import trainings_among
+
+        with self._lock:
+            listed = self._board.catalog.snapshot.runs
+            health, known = Health([], [], [], [], []), {}
+            skipped: dict[tuple[str, str], list[str]] = defaultdict(list)
+            for group in map(tuple, trainings_among(sorted(listed, key=natural_order))):
+                runs, versions = [listed[name].run for name in group], [listed[name].version for name in group]
+                examined = self._known.get(group)
+                if not examined or (examined.versions, examined.overrides) != (versions, overrides):
+                    examined = _examine(runs, versions, overrides)
+                known[group] = examined
+                health.findings += examined.examination.findings
+                health.unjudged += [] if examined.examination.judged else group
+                health.problems += [problem.message for problem in examined.problems]
+                for one in examined.examination.skipped_rules:
+                    skipped[one.rule, one.reason].append(one.run)
+            self._known = known
+            health.silent = self._silent({name: one.run for name, one in listed.items()})
+        health.skipped = [Skipped(rule, reason, names) for (rule, reason), names in skipped.items()]
+        return health
+
+    def _silent(self, runs: dict[str, Run]) -> list[Finding]:
+        """The trainings that went quiet while somebody looked, and show no sign of having finished."""
+        from stepsight.health.rules import stalled
+
+        if self._board.settings.reload_interval == 0:
+            return []
+        now = time.time()
+        quiet = {
+            group: (written, patience)
+            for group, examined in self._known.items()
+            if (patience := examined.patience_s) is not None
+            and now - (written := max(runs[name].last_written for name in group)) > patience
+        }
+        watched = {group: times for group, times in quiet.items() if sum(times) > self._began}
+        if not watched:
+            return []
+        last_steps = Counter(runs[group[0]].last_step for group in quiet)
+        ends = _session_ends(runs)
+        return [
+            finding
+            for group, (written, patience) in watched.items()
+            if last_steps[runs[group[0]].last_step] < stalled.ALIKE_WHEN_FINISHED
+            and max(ends.get(name, -math.inf) for name in group) < written - stalled.WINDING_UP_S
+            for finding in stalled.check(group[0], now - written, patience)
+        ]
+
+
+def _session_ends(runs: dict[str, Run]) -> dict[str, float]:
+    """When the hyperparameters of each run's training last said that it was over."""
+    ends: dict[str, float] = {}
+    for trial in gather(runs.values()):
+        tracks = (file.tracks[END] for _, run in trial.members for file in run.files if END in file.tracks)
+        if times := [float(floats(track.rows[WALL_TIME])[-1]) for track in tracks]:
+            ends |= {run.name: max(times) for _, run in trial.members}
+    return ends
+
+
+def _examine(runs: list[Run], versions: list[int], overrides: dict[str, str]) -> _Examined:
+    from stepsight.health.examination import examine
+    from stepsight.health.rules.stalled import patience_s
+    from stepsight.report.health import logged
+
+    problems: list[Problem] = []
+    group = [logged(run, problems) for run in runs]
+    return _Examined(versions, overrides, examine(group, overrides), problems, patience_s(group))
+
+
+@routes.get("/_api/health")
+def health(board: Board, query: Query) -> Health:
+    from stepsight.health.names import parsed_overrides
+
+    pairs = [pair.strip() for pair in query.roles.split(",") if pair.strip()]
+    return board.service(Examiner).health(parsed_overrides(pairs))

@@ -1,0 +1,185 @@
+"""The routes of the profile pages, apart from the timeline's. Their figures are those of `diagnose` and `diff`."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+import msgspec
+import numpy as np
+from starlette.responses import Response, StreamingResponse
+
+from stepsight.board.api.profile_shelf import CaptureQuery, OpenTrace, Shelf
+from stepsight.board.routing import RouteGroup
+from stepsight.board.state import Board
+from stepsight.bottlenecks.ops import ops_of
+from stepsight.bottlenecks.steps import find_steps
+from stepsight.bottlenecks.summary import Summary
+from stepsight.model.errors import StepsightError
+from stepsight.model.report import Problem, Report
+from stepsight.model.stage_kinds import stage_label
+from stepsight.model.trace import PS_PER_MS, Indices, MemoryCurve, Trace
+from stepsight.report import wording
+from stepsight.report.difference import compare
+from stepsight.report.html import html_report
+from stepsight.storage.store import readable
+from stepsight.traces.files import worker_of
+from stepsight.traces.views.chrome import chrome_trace
+from stepsight.traces.views.totals import flame_graph, totals_by_name
+
+MOST_NAMES = 20_000
+MEMORY_BINS = 1000
+
+# `ops` are the model's ops on the host; the others are every span of that group of tracks.
+Subject = Literal["ops", "device", "host", "input"]
+
+routes = RouteGroup()
+
+
+class OpsQuery(CaptureQuery, kw_only=True, frozen=True):
+    of: Subject
+
+
+class DiffQuery(msgspec.Struct):
+    before: CaptureQuery
+    after: CaptureQuery
+
+
+@routes.get("/_api/profile/captures")
+def captures(board: Board) -> object:
+    shelf = board.service(Shelf)
+    found, problems = shelf.captures()
+    listed = [
+        {
+            "run": one.run,
+            "name": one.capture.name,
+            "hosts": [worker_of(file.trace.path) for file in one.capture.files],
+            "files": [readable(file.trace.path) for file in one.capture.files],
+            "began": one.capture.began,
+            "modified": max(file.trace.modified for file in one.capture.files),
+            "version": zlib.crc32(ascii(one.capture).encode()),
+        }
+        for one in found
+    ]
+    return {"captures": listed, "problems": problems, "everyS": shelf.search_every_s}
+
+
+def summary_of(board: Board, query: CaptureQuery) -> tuple[Summary, list[Problem]]:
+    shelf = board.service(Shelf)
+    found, problems = shelf.summary(shelf.find(query))
+    if found is None:
+        raise StepsightError(" ".join(problem.message for problem in problems))
+    return found, problems
+
+
+def _judged(board: Board, query: CaptureQuery) -> tuple[Summary | None, list[Problem]]:
+    """A host is judged among the others, since its own file cannot show that it waits for one of them."""
+    shelf = board.service(Shelf)
+    found, problems = shelf.summary(shelf.find(msgspec.structs.replace(query, host=None)))
+    if found is None or query.host is None:
+        return found, problems
+    file = readable(shelf.find(query).capture.files[0].trace.path)
+    return found.of_host(file) if file in found.job.files else None, problems
+
+
+@routes.get("/_api/profile/summary")
+def summary(board: Board, query: CaptureQuery) -> object:
+    """A capture that cannot be read is an answer, not a failed request."""
+    found, problems = _judged(board, query)
+    messages = [problem.message for problem in problems]
+    if found is None:
+        return {"profile": None, "problems": messages}
+    profile = found.profile
+    return {
+        "profile": profile,
+        "findings": found.findings,
+        "skipped": found.skipped_rules,
+        "problems": messages,
+        "setting": wording.setting_line(profile),
+        "verdict": wording.verdict_sentence(profile, found.findings),
+        "spread": wording.spread_line(profile),
+        "stageLabels": [stage_label(stage.kind, stage.name) for stage in profile.pipeline],
+        "unexplainedMs": wording.unexplained_ms(profile),
+    }
+
+
+@routes.get("/_api/profile/report")
+def report(board: Board, query: CaptureQuery) -> Response:
+    found, problems = _judged(board, query)
+    if found is None:
+        raise StepsightError(" ".join(problem.message for problem in problems))
+    page = html_report(
+        Report(profiles=[found.profile], findings=found.findings, problems=problems, skipped_rules=found.skipped_rules)
+    )
+    return Response(
+        page.encode(errors="replace"), media_type="text/html", headers={"Content-Disposition": "attachment"}
+    )
+
+
+@routes.post("/_api/profile/diff")
+def diff(board: Board, query: DiffQuery) -> object:
+    try:
+        (before, old_problems), (after, new_problems) = summary_of(board, query.before), summary_of(board, query.after)
+    except StepsightError as error:
+        return {"difference": None, "sentence": str(error)}
+    difference = replace(compare(before, after), problems=old_problems + new_problems)
+    return {"difference": difference, "sentence": wording.change_sentence(difference)}
+
+
+def events_of(board: Board, query: CaptureQuery, of: Subject) -> tuple[Trace, Indices, int]:
+    """Those within the steps, and what to divide by for figures per step and device."""
+    trace = board.service(Shelf).open(query).trace
+    profile = summary_of(board, query)[0].profile
+    steps = find_steps(trace, profile.steps if trace.step_numbers and not profile.steps_inferred else None)
+    if of in ("ops", "device"):
+        events = ops_of(trace, profile.devices if of == "device" else [])
+    else:
+        events = trace.on_tracks(np.flatnonzero(trace.end > trace.start), lambda track: track.group == of)
+    return (
+        trace,
+        steps.holding(trace, events),
+        len(steps) * (max(len(profile.devices), 1) if of == "device" else 1),
+    )
+
+
+@routes.get("/_api/profile/ops")
+def ops(board: Board, query: OpsQuery) -> object:
+    trace, events, divisor = events_of(board, query, query.of)
+    totals = totals_by_name(trace, events)
+    return {"rows": totals[:MOST_NAMES], "names": len(totals), "divisor": divisor, "flame": flame_graph(trace, events)}
+
+
+@routes.get("/_api/profile/memory")
+def memory(board: Board, query: CaptureQuery) -> object:
+    return [_thinned(curve) for curve in board.service(Shelf).open(query).trace.memory]
+
+
+def _thinned(curve: MemoryCurve) -> object:
+    """Each bin keeps its lowest, highest and last point, so no peak is lost."""
+    sizes = curve.bytes_in_use
+    bins = np.array_split(np.arange(len(sizes)), min(MEMORY_BINS, len(sizes)))
+    kept = sorted({int(some[place]) for some in bins for place in (sizes[some].argmin(), sizes[some].argmax(), -1)})
+    peak = int(sizes.argmax())
+    return {
+        "name": curve.name,
+        "ms": (curve.times[kept] / PS_PER_MS).tolist(),
+        "bytes": sizes[kept].tolist(),
+        "peakMs": float(curve.times[peak] / PS_PER_MS),
+        "peakBytes": int(sizes[peak]),
+    }
+
+
+@routes.get("/_api/profile/chrome-trace")
+def export(board: Board, query: CaptureQuery) -> Response:
+    shelf = board.service(Shelf)
+    places = range(len(shelf.find(query).capture.files)) if query.host is None else [query.host]
+
+    def opened() -> Iterator[OpenTrace]:
+        for place in places:
+            # The page names the files that cannot be read.
+            with suppress(StepsightError):
+                yield shelf.open(msgspec.structs.replace(query, host=place))
+
+    pieces = chrome_trace(one.trace for one in opened())
+    return StreamingResponse(pieces, media_type="application/json", headers={"Content-Disposition": "attachment"})

@@ -1,0 +1,168 @@
+"""The captures that a board offers, and the traces that it keeps open."""
+
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import msgspec
+
+from stepsight.board.state import Board, NotFoundError
+from stepsight.bottlenecks.summary import Summary
+from stepsight.model.errors import StepsightError
+from stepsight.model.report import Problem
+from stepsight.model.trace import Trace
+from stepsight.report.captures import UNREADABLE, problem_with, summarise_capture
+from stepsight.storage.store import Entry, Store, StoreError
+from stepsight.traces.discovery import Capture, Finder
+from stepsight.traces.files import read_trace
+from stepsight.traces.limits import UnreadableError
+from stepsight.traces.views import zoom
+
+DEFAULT_BUDGET = 2 * 2**30
+BYTES_PER_EVENT = 37 + zoom.BYTES_PER_EVENT
+# Reading a file takes up to this many times its size.
+READING_COST = 4
+KEPT_SUMMARIES = 64
+DISK_SEARCH_S, BUCKET_SEARCH_S = 1.5, 30.0
+# The share of the time that searching may take.
+SEARCH_SHARE = 0.02
+
+
+class CaptureQuery(msgspec.Struct, kw_only=True, frozen=True):
+    run: str
+    capture: str
+    host: int | None = None
+    """A place among the capture's files."""
+
+
+@dataclass(frozen=True)
+class Shelved:
+    run: str
+    store: Store
+    capture: Capture
+
+
+class OpenTrace:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.size = trace.source_bytes + BYTES_PER_EVENT * len(trace.start)
+
+    @cached_property
+    def index(self) -> zoom.ZoomIndex:
+        return zoom.ZoomIndex(self.trace)
+
+
+class Shelf:
+    def __init__(self, board: Board) -> None:
+        self._finders = [(mount, Finder(mount.store)) for mount in board.mounts]
+        self._limit = board.settings.memory_budget
+        self._budget = self._limit // 2 if self._limit else DEFAULT_BUDGET
+        self._reload_interval = board.settings.reload_interval
+        self.search_every_s = DISK_SEARCH_S
+        self._searched_at: float | None = None
+        self._found: dict[tuple[str, str], Shelved] = {}
+        self._problems: list[str] = []
+        self._open: OrderedDict[tuple[Store, Entry], OpenTrace] = OrderedDict()
+        self._summaries: OrderedDict[Shelved, tuple[Summary | None, list[Problem]]] = OrderedDict()
+        # One file is read at a time, to bound memory. `_reading` is taken before `_keeping`, which is held briefly.
+        self._searching, self._reading, self._keeping = threading.Lock(), threading.RLock(), threading.Lock()
+
+    def captures(self) -> tuple[list[Shelved], list[str]]:
+        with self._searching:
+            now = time.monotonic()
+            if self._searched_at is None or (
+                self._reload_interval != 0 and now > self._searched_at + self.search_every_s
+            ):
+                self._search()
+                self._searched_at = time.monotonic()
+                least = BUCKET_SEARCH_S if any(mount.store.remote for mount, _ in self._finders) else DISK_SEARCH_S
+                cost = min((self._searched_at - now) / SEARCH_SHARE, BUCKET_SEARCH_S)
+                self.search_every_s = max(least, cost, min(self._reload_interval or 0, 3600))
+            return list(self._found.values()), self._problems
+
+    def _search(self) -> None:
+        found: dict[tuple[str, str], Shelved] = {}
+        problems = []
+        for mount, finder in self._finders:
+            try:
+                captures, _ = finder.captures()
+            except StoreError as error:
+                problems.append(str(error))
+                found |= {key: old for key, old in self._found.items() if old.store is mount.store}
+                continue
+            for capture in captures:
+                run = mount.run_name(capture.folder)
+                found[run, capture.name] = Shelved(run, mount.store, capture)
+        self._found, self._problems = found, problems
+
+    def find(self, query: CaptureQuery) -> Shelved:
+        """With only that host's file, if the query names one."""
+        if (query.run, query.capture) not in self._found:
+            self.captures()
+        shelved = self._found.get((query.run, query.capture))
+        if shelved is None:
+            raise NotFoundError(f"The run {query.run!r} has no capture {query.capture!r}.")
+        if query.host is None:
+            return shelved
+        if not 0 <= query.host < len(shelved.capture.files):
+            raise NotFoundError(f"The capture {query.capture!r} has no host {query.host}.")
+        return replace(shelved, capture=replace(shelved.capture, files=(shelved.capture.files[query.host],)))
+
+    def summary(self, shelved: Shelved) -> tuple[Summary | None, list[Problem]]:
+        if known := self._summaries.get(shelved):
+            return known
+        with self._reading:
+            if known := self._summaries.get(shelved):
+                return known
+            store = shelved.store
+            result = summarise_capture(
+                store, shelved.capture, shelved.run, load=lambda one: self._load(store, one).trace
+            )
+            # A problem may pass, as a bucket's outage does.
+            if not result[1]:
+                self._summaries[shelved] = result
+            while len(self._summaries) > KEPT_SUMMARIES:
+                self._summaries.popitem(last=False)
+            return result
+
+    def open(self, query: CaptureQuery) -> OpenTrace:
+        shelved = self.find(query)
+        entry = shelved.capture.files[0].trace
+        try:
+            return self._load(shelved.store, entry)
+        except UNREADABLE as error:
+            raise StepsightError(problem_with(entry.path, error).message) from None
+
+    def open_bytes(self) -> int:
+        with self._keeping:
+            return sum(one.size for one in self._open.values())
+
+    def _load(self, store: Store, entry: Entry) -> OpenTrace:
+        if opened := self._kept((store, entry)):
+            return opened
+        with self._reading:
+            if opened := self._kept((store, entry)):
+                return opened
+            opened = OpenTrace(read_trace(store, entry, admit=self._admit))
+            self._make_room(opened.size)
+            with self._keeping:
+                self._open[store, entry] = opened
+            return opened
+
+    def _admit(self, file_bytes: int) -> None:
+        if self._limit and READING_COST * file_bytes > self._limit:
+            raise UnreadableError("is too large for this board's memory. Use `stepsight diagnose`, or a larger board.")
+        self._make_room(READING_COST * file_bytes)
+
+    def _kept(self, key: tuple[Store, Entry]) -> OpenTrace | None:
+        with self._keeping:
+            if key in self._open:
+                self._open.move_to_end(key)
+            return self._open.get(key)
+
+    def _make_room(self, size: int) -> None:
+        while self._open and self.open_bytes() + size > self._budget:
+            with self._keeping:
+                self._open.popitem(last=False)

@@ -1,0 +1,1 @@
+"""TensorBoard's data routes, for scripts that were written against it."""

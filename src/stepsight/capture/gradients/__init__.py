@@ -1,0 +1,1 @@
+"""Logs each layer's gradients as standard event files."""

@@ -1,0 +1,34 @@
+"""`stepsight.log_gradients`."""
+
+import os
+import sys
+from typing import Any, Protocol
+
+from stepsight.capture.gradients.gradient_log import DEFAULT_EVERY, GradientLog
+from stepsight.model.errors import StepsightError
+
+
+class Tap(Protocol):
+    def close(self) -> None:
+        """Stop logging."""
+
+
+def log_gradients(model: Any, optimizer: Any, logdir: str | os.PathLike[str], *, every: int = DEFAULT_EVERY) -> Tap:
+    """From now on, log each layer's gradient norm, histogram, update ratio and dead units `every` optimiser steps.
+
+    Call it once, before the loop, and on every rank of a sharded model. `optimizer` is PyTorch's or Keras 3's. For
+    `model.fit`, use `stepsight.keras.Gradients`.
+    """
+    log = GradientLog(logdir, every)
+    torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
+    if torch and isinstance(optimizer, torch.optim.Optimizer):
+        from stepsight.capture.gradients.gradients_torch import TorchTap
+
+        if not isinstance(model, torch.nn.Module):
+            raise StepsightError(f"`model` must be a torch.nn.Module, not {type(model).__name__}.")
+        return TorchTap(model, optimizer, log)
+    if keras and isinstance(optimizer, keras.optimizers.Optimizer) and hasattr(optimizer, "apply"):
+        from stepsight.capture.gradients.gradients_keras import KerasTap
+
+        return KerasTap(optimizer, log)
+    raise StepsightError(f"`optimizer` must be a PyTorch or Keras 3 optimiser, not {type(optimizer).__name__}.")

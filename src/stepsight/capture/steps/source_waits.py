@@ -1,0 +1,59 @@
+"""Marks the fetches of the recorded steps, and finds the source that they waited for longest.
+
+A loop may read several, as in `zip(labelled, unlabelled)`. The notes name one, and it must be the slow one.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stepsight.capture.guard import Guard
+from stepsight.capture.recorders import Recorder
+from stepsight.capture.steps.fetch_hooks import FetchHooks
+from stepsight.model.notes import FETCH_MARKER
+
+
+class SourceWaits:
+    def __init__(self, recorder: Recorder, guard: Guard) -> None:
+        self._recorder = recorder
+        self._sources: dict[int, object] = {}
+        self._seconds: dict[int, float] = {}
+        self._in_fetch = False
+        self._own: object = None
+        self._hooks = FetchHooks(self._around_any_fetch, guard)
+
+    def start(self) -> None:
+        self._hooks.install()
+
+    def stop(self) -> None:
+        self._hooks.remove()
+
+    @contextmanager
+    def own_fetch(self, source: object) -> Iterator[None]:
+        """From the source that the capture was handed. Whatever that reads from in turn is part of it."""
+        self._own = source
+        with self._fetch(source):
+            yield
+
+    def slowest(self, own: object) -> object:
+        """The loop's own source stands if its fetches were not seen, as when a graph makes them."""
+        return self._sources[max(self._seconds, key=self._seconds.__getitem__)] if id(own) in self._seconds else own
+
+    @contextmanager
+    def _around_any_fetch(self, source: object, iterator: object, setup_s: float) -> Iterator[None]:
+        if self._in_fetch or source is self._own:
+            yield
+        else:
+            with self._fetch(source):
+                yield
+
+    @contextmanager
+    def _fetch(self, source: object) -> Iterator[None]:
+        started, self._in_fetch = time.perf_counter(), True
+        try:
+            with self._recorder.span(FETCH_MARKER):
+                yield
+        finally:
+            self._in_fetch = False
+        self._sources[id(source)] = source
+        self._seconds[id(source)] = self._seconds.get(id(source), 0.0) + time.perf_counter() - started

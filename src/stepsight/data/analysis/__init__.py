@@ -1,0 +1,1 @@
+"""What a pipeline does and costs: side effects, sizes, purity and timings."""

@@ -1,0 +1,175 @@
+"""How many rows a stage yields in one pass, and how much memory they would take. Doubt rounds up."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import tensorflow as tf
+
+from stepsight.data.analysis.flow import CACHES, PASSING, Flow
+from stepsight.data.analysis.probing import Probe, Sample
+from stepsight.tfgraph import building, elements
+from stepsight.tfgraph.chunks import TENSOR_OVERHEAD
+from stepsight.tfgraph.functions import callbacks
+from stepsight.tfgraph.stage import Stage
+
+MARGIN = 1.5
+"""For sizes that a sample gave, where rows differ."""
+COUNTING_SECONDS = 0.4
+_AT_MOST_ITS_INPUT = (*PASSING, *CACHES, "Map", "Shuffle", "Filter", "TakeWhile", "Unique", "IgnoreErrors", "Skip")
+_READERS = frozenset({"TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDatasetV2"})
+
+
+class Sizer:
+    def __init__(self, flow: Flow, probe: Probe) -> None:
+        self._flow, self._probe = flow, probe
+        self._counted: dict[object, float | None] = {}
+
+    def row_bytes(self, stage: Stage) -> float | None:
+        parts = elements.flat_specs(stage.spec)
+        overhead = TENSOR_OVERHEAD * len(parts)
+        if elements.has_fixed_shapes(stage.spec) and all(part.dtype != tf.string for part in parts):
+            return float(sum(part.shape.num_elements() * part.dtype.size for part in parts) + overhead)
+        if elements.holds_datasets(stage.spec):
+            return None
+        if stage.layout in ("Batch", "ParallelBatch") and (each := self.row_bytes(stage.input)) is not None:
+            rows = min(stage.setting("batch_size"), self.rows(stage.input) or math.inf)
+            return float((each - overhead) * rows + overhead)
+        if (sample := self._probe.sample(stage)) is None:
+            return None
+        is_certain = sample.is_complete or len(set(sample.sizes)) == 1 < len(sample.sizes)
+        return sample.row_bytes * (1 if is_certain else MARGIN) + overhead
+
+    def is_exact(self, stage: Stage) -> bool:
+        """Whether its size follows from its spec and cardinality, rather than from samples."""
+        if stage.layout in ("Batch", "ParallelBatch"):
+            return self.is_exact(stage.input)
+        has_strings = any(part.dtype == tf.string for part in elements.flat_specs(stage.spec))
+        return elements.has_fixed_shapes(stage.spec) and not has_strings and self._flow.cardinality(stage) >= 0
+
+    def total_bytes(self, stage: Stage) -> float | None:
+        rows = self.rows(stage)
+        each = None if rows is None else self.row_bytes(stage)
+        return None if rows is None or each is None else rows * each
+
+    def rows(self, stage: Stage) -> float | None:
+        """None if it is endless, or might be."""
+        if self._flow.is_endless(stage):
+            return None
+        if (count := self._flow.cardinality(stage)) >= 0:
+            return count
+        if stage.kind in ("FlatMap", "Interleave", "Files", "Unknown"):
+            if stage.identity not in self._counted:
+                self._counted[stage.identity] = self._count(stage)
+            return self._counted[stage.identity]
+        inputs = [self.rows(upstream) for upstream in stage.inputs]
+        known = [rows for rows in inputs if rows is not None]
+        if stage.kind == "Take" and stage.setting("count") >= 0:
+            return float(min([*known, stage.setting("count")]))
+        if stage.kind == "Zip":
+            return min(known, default=None)
+        if stage.kind == "Choose":
+            return sum(known) if inputs[0] is None and len(known) == len(inputs) - 1 else inputs[0]
+        return None if len(known) < len(inputs) else self._from_input(stage, sum(known))
+
+    def _from_input(self, stage: Stage, rows: float) -> float | None:
+        divisors = {"Batch": "batch_size", "Shard": "num_shards", "Window": "shift"}
+        if stage.kind in divisors:
+            return float(math.ceil(rows / stage.setting(divisors[stage.kind])))
+        if stage.kind == "Repeat":
+            return float(rows * stage.setting("count"))
+        if stage.kind == "Unbatch" and (sample := self._probe.sample(stage.input)):
+            return float(rows * max(len(elements.to_arrays(stage.input.spec, row)[0]) for row in sample.rows))
+        return rows if stage.kind in (*_AT_MOST_ITS_INPUT, "Scan", "Concatenate", "ParseExample") else None
+
+    def _count(self, stage: Stage) -> float | None:
+        if (sample := self._probe.sample(stage)) is None:
+            return None
+        if sample.is_complete:
+            return len(sample.rows)
+        deadline = time.perf_counter() + COUNTING_SECONDS
+        if not stage.inputs:
+            return self._length(building.build_on(stage), sample, deadline)
+        if stage.label == "from_generator" and (rows := callbacks.generator_rows(stage.function)):
+            return self._probe.bounded(lambda: _length_in_python(rows(), deadline))
+        return self._count_expansion(stage, sample, deadline)
+
+    def _count_expansion(self, stage: Stage, sample: Sample, deadline: float) -> float | None:
+        """Count what some of the input rows expand to, and scale that up to all of them."""
+        parents, parent_count = self._probe.sample(stage.input), self.rows(stage.input)
+        if parents is None or parent_count is None:
+            return None
+        if (estimate := _by_file_size(stage, sample, parents)) is not None:
+            return estimate * parent_count / len(parents.rows)
+        lengths: list[int] = []
+        for row in parents.rows[:3]:
+            one = building.from_rows([row], stage.input.spec)
+            one = building.copies_of(one)
+            if (length := self._length(building.build_on(stage, one), sample, deadline)) is None:
+                break
+            lengths.append(length)
+        if len(lengths) == parent_count:
+            return sum(lengths)
+        # Shards are often uneven; where the rows name files, those tell by how much.
+        sizes = [_file_bytes(row) for row in parents.rows]
+        if lengths and all(sizes):
+            return MARGIN * sum(lengths) / sum(sizes[: len(lengths)]) * sum(sizes) / len(sizes) * parent_count
+        return MARGIN * max(lengths) * parent_count if len(lengths) > 1 and max(lengths) else None
+
+    def _length(self, dataset: tf.data.Dataset, like: Sample, deadline: float) -> int | None:
+        step = like.rows_per_step
+
+        def count() -> int | None:
+            length = 0
+            with suppress(tf.errors.OpError):
+                for window in elements.unoptimised(elements.windows(dataset, step)):
+                    length += (last := elements.window_length(window))
+                    if last == step and time.perf_counter() > deadline:
+                        return None
+                return length
+            return None
+
+        return self._probe.bounded(count) if time.perf_counter() < deadline else None
+
+
+def _length_in_python(rows: Iterable[object], deadline: float) -> int | None:
+    length = 0
+    # Whatever the generator raises, it will raise again in training, where it belongs.
+    with suppress(Exception):
+        for _ in rows:
+            length += 1
+            if time.perf_counter() > deadline:
+                return None
+        return length
+    return None
+
+
+def _by_file_size(stage: Stage, records: Sample, files: Sample) -> float | None:
+    """For a stage that does nothing but read uncompressed records: how many these files hold."""
+    if not _only_reads_plain_files(stage):
+        return None
+    sizes = [_file_bytes(row) for row in files.rows]
+    lengths = [len(row[0].numpy()) + 1 for row in records.rows]
+    return sum(sizes) / (sum(lengths) / len(lengths)) * 1.1 if all(sizes) else None
+
+
+def _only_reads_plain_files(stage: Stage) -> bool:
+    found = stage.function.nodes
+    datasets = {node.op for node in found if "Dataset" in node.op}
+    texts = {text for node in found if node.op == "Const" for text in node.attr["value"].tensor.string_val}
+    texts |= {c.numpy() for c in stage.function.captures if c.dtype == tf.string and c.shape.rank == 0}
+    is_reader = bool(datasets & _READERS) and datasets <= _READERS | {"TensorSliceDataset", "FlatMapDataset"}
+    return is_reader and not texts & {b"GZIP", b"ZLIB", b"SNAPPY"}
+
+
+def _file_bytes(row: elements.Row) -> int:
+    """The size of the file that a row names, or 0."""
+    for tensor in row:
+        if tensor.dtype == tf.string and tensor.shape.rank == 0 and len(name := tensor.numpy()) < 4096:
+            with suppress(tf.errors.OpError, ValueError):
+                return int(tf.io.gfile.stat(os.fsdecode(name)).length)
+    return 0

@@ -1,0 +1,1 @@
+"""The caches that `optimize` adds, their keys, and their shared memory budget."""

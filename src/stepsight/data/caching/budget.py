@@ -1,0 +1,88 @@
+"""One budget for all the caches of a process, counted in the bytes that they really hold."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import weakref
+from contextlib import suppress
+
+from stepsight.data.caching import memory
+
+# The model and the framework need the rest.
+DEFAULT_SHARE = 0.25
+RESERVED_SHARE = 0.5
+"""By default no cache grows once less than this is left of what was free, which bounds ranks that we cannot count."""
+_RESERVED_IF_STATED = 0.05
+_BYTES_BETWEEN_LOOKS = 32 * 2**20
+_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "HOROVOD_LOCAL_SIZE")
+
+_lock = threading.RLock()
+_accounts: weakref.WeakSet[Account] = weakref.WeakSet()
+_free_at_first = 0
+
+
+class Budget:
+    """What one call of `optimize` may use: the bytes that it states, or else what is left of the process's share."""
+
+    def __init__(self, stated: float | None) -> None:
+        global _free_at_first
+        free = memory.available_bytes()
+        with _lock:
+            _free_at_first = _free_at_first if _accounts else free
+            self.share = _free_at_first * DEFAULT_SHARE / local_ranks() if stated is None else None
+            self.reserve = _free_at_first * RESERVED_SHARE if stated is None else free * _RESERVED_IF_STATED
+            promised = sum(max(account.expected, account.held) for account in _accounts)
+        self.bytes = int(max(0, min(free, (self.share or 0) - promised if stated is None else stated)))
+
+
+class Account:
+    """The bytes of one cache. They return to the budget when it is emptied or collected."""
+
+    def __init__(self, budget: Budget, expected: float) -> None:
+        self.budget, self.expected, self.held = budget, expected, 0
+        self._unseen = 0
+        with _lock:
+            _accounts.add(self)
+
+    def take(self, count: int) -> bool:
+        with _lock:
+            memory.give_back_holes(sum(account.held for account in _accounts))
+            if count > self.room():
+                return False
+            self._unseen += count
+            if self._unseen >= _BYTES_BETWEEN_LOOKS:
+                if memory.available_bytes() < self.budget.reserve:
+                    return False
+                self._unseen = 0
+            self.held += count
+            return True
+
+    def room(self) -> float:
+        with _lock:
+            room: float = self.budget.bytes - sum(other.held for other in _accounts if other.budget is self.budget)
+            if self.budget.share is None:
+                return room
+            return min(room, self.budget.share - sum(other.held for other in _accounts))
+
+    def release(self, *, for_good: bool = False) -> None:
+        self.held = 0
+        self.expected = 0 if for_good else self.expected
+
+
+def local_ranks() -> int:
+    """How many processes of this job share the machine, as far as its launcher tells."""
+    counts = [os.environ.get(name, "") for name in _LOCAL_RANKS]
+    # Slurm writes "4(x2),3" for three nodes. The first has the most.
+    counts.append(os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").replace(",", "(").partition("(")[0])
+    return max(1, _tensorflow_tasks_here(), *(int(count) for count in counts if count.isdecimal()))
+
+
+def _tensorflow_tasks_here() -> int:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        config = json.loads(os.environ["TF_CONFIG"])
+        own = config["cluster"][config["task"]["type"]][int(config["task"]["index"])]
+        hosts = [address.rpartition(":")[0] for addresses in config["cluster"].values() for address in addresses]
+        return hosts.count(own.rpartition(":")[0])
+    return 1

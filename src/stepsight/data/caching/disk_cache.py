@@ -1,0 +1,212 @@
+"""A cache on disk that is used only while everything that its rows depend on is unchanged.
+
+Each pass looks up its key afresh. A miss streams rows from upstream and writes them on the way; whatever goes wrong
+with the file, the rows still come, from upstream.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from stepsight.data.analysis.effects import NEW_ORDERS, RANDOM_OPS, Effect, Effects
+from stepsight.data.analysis.flow import CACHES, Flow
+from stepsight.data.arguments import check_dataset, check_folder
+from stepsight.data.caching.entries import DamagedError, Reader, Writer
+from stepsight.data.caching.keys import Key, SourceFiles
+from stepsight.data.caching.records import Compute, through
+from stepsight.data.logs import log
+from stepsight.model.errors import StepsightError
+from stepsight.tfgraph import building, packing, reading
+from stepsight.tfgraph.stage import Stage
+
+
+def cache(
+    folder: str | os.PathLike[str], *, depends_on: Sequence[Any] | None = None
+) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
+    """For `ds.apply(...)`: keep the rows in `folder`, across epochs and runs, until what they rest on changes.
+
+    `depends_on` lists what Python callbacks use besides their arguments: files, folders and values. It is needed
+    whenever there is a callback, even if it is empty.
+    """
+    place = check_folder(folder, "folder")
+    if depends_on is not None and not isinstance(depends_on, list | tuple):
+        raise StepsightError(f"`depends_on` must be a list, as in depends_on=[{depends_on!r}]")
+
+    def apply(dataset: tf.data.Dataset) -> tf.data.Dataset:
+        check_dataset(dataset, "cache")
+        if obstacle := reading.obstacle_to_reading(dataset):
+            raise StepsightError(f"cannot cache this dataset: {obstacle}")
+        root, effects = reading.read(dataset), Effects()
+        _check_cachable(root, effects, depends_on)
+        inherited = [item for stage in root.walk() for item in _declared_at(stage)]
+        declared = [*(depends_on or ()), *inherited] if inherited else depends_on
+        fresh = _without_caches(root)
+        key = Key(fresh, effects, declared, place)
+        cached = _cached(building.build(fresh), dataset, _Passes(key, place, root.source))
+        vars(cached)["_stepsight_depends_on"] = depends_on
+        return building.copy_loader_attributes(dataset, cached)
+
+    return apply
+
+
+def stage_on_disk(upstream: Stage, folder: Path, effects: Effects) -> Stage:
+    """For `optimize`. What cannot be keyed, such as a callback without `depends_on`, is kept for one run."""
+    key = None
+    if not effects.up_to(upstream, Effect.PURE_PYTHON) and not any(stage.kind in CACHES for stage in upstream.walk()):
+        with suppress(StepsightError):
+            key = Key(upstream, effects, None, folder)
+
+    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
+        return _cached(rows, rows, _Passes(key or _OneRunKey(upstream, effects, folder), folder, upstream.source))
+
+    path = repr(str(folder / "rows")).replace("{", "{{").replace("}", "}}")
+    plain = (f"{{ds}} = {{ds}}.cache({path})  # delete these files whenever anything above changes",)
+    return Stage(kind="StoredCache", label="cache", spec=upstream.spec, inputs=(upstream,), recipe=recipe, plain=plain)
+
+
+def _declared_at(stage: Stage) -> Sequence[Any]:
+    return vars(stage.original).get("_stepsight_depends_on") or ()
+
+
+def _check_cachable(root: Stage, effects: Effects, depends_on: Sequence[Any] | None) -> None:
+    if cause := effects.up_to(root, *RANDOM_OPS, *NEW_ORDERS):
+        fix = "Put the cache before it"
+        if cause.stage.kind == "Shuffle":
+            fix += "; if it is list_files that shuffles, pass shuffle=False"
+        raise StepsightError(f"cannot cache: {cause}, and every epoch would get the first one's. {fix}")
+    if cause := effects.up_to(root, Effect.PYTHON):
+        fix = "Put the cache before it"
+        if cause.remedy:
+            fix = (
+                f"If `{cause.remedy}` depends only on its arguments and on files, put @stepsight.data.pure on it, "
+                "and list those files and any settings that it reads in depends_on=[...]"
+            )
+        raise StepsightError(f"cannot cache: {cause}. {fix}")
+    if cause := effects.up_to(root, Effect.STATE, Effect.OPAQUE):
+        raise StepsightError(f"cannot cache: {cause}, which may change unnoticed. Put the cache before it")
+    uncovered = (effects.own(stage, Effect.PURE_PYTHON) for stage in root.walk())
+    if depends_on is None and (cause := next(filter(None, uncovered), None)):
+        raise StepsightError(
+            f"cannot cache: {cause}, and Stepsight cannot see all that it reads. List its files, folders and "
+            "settings in depends_on=[...], or pass depends_on=[] if it uses nothing but its arguments"
+        )
+    if Flow(root, as_built=True).is_endless(root):
+        raise StepsightError("cannot cache an endless dataset: it would fill the disk. Put the cache before repeat()")
+    if not packing.can_pack(root.spec):
+        raise StepsightError("cannot cache these elements: only dense, ragged and sparse tensors can be stored")
+
+
+def _without_caches(root: Stage) -> Stage:
+    """A rebuilt entry must come from today's files, not from rows that an earlier cache still holds."""
+    fresh: dict[Stage, Stage] = {}
+    for stage in root.walk():
+        is_skipped = stage.kind in ("StoredCache", "ThreadPool") or (
+            stage.kind == "Cache" and not stage.setting("filename")
+        )
+        fresh[stage] = fresh[stage.input] if is_skipped else stage.on(*(fresh[up] for up in stage.inputs))
+    return fresh[root]
+
+
+def _cached(rows: tf.data.Dataset, like: tf.data.Dataset, passes: _Passes) -> tf.data.Dataset:
+    return building.standing_for(like, "StoredCache", "cache", through(passes.run, rows, like))
+
+
+class _Passes:
+    def __init__(self, key: Key | _OneRunKey, folder: Path, source: str | None) -> None:
+        self._key, self._folder, self._source = key, folder, source
+
+    def run(self, compute: Compute) -> Iterator[bytes]:
+        recipe, given = self._key.recipe(), 0
+        if (reader := self._find(recipe)) is not None:
+            with closing(reader):
+                try:
+                    for record in reader.records():
+                        yield record
+                        given += 1
+                    return
+                except (DamagedError, OSError) as error:
+                    self._drop(reader.path, error)
+        yield from itertools.islice(self._write_through(recipe, compute), given, None)
+
+    def _find(self, recipe: str) -> Reader | None:
+        states: dict[tuple[str, ...], str] = {}
+        for path in sorted(self._folder.glob(f"{recipe}-*.rows")):
+            try:
+                reader = Reader(path)
+            except DamagedError as error:
+                self._drop(path, error)
+                continue
+            except OSError:
+                continue
+            # If the files that it lists are unchanged, so are any names that were read from them.
+            names = tuple(reader.description["files"])
+            if names not in states:
+                states[names] = self._key.state_of(names)
+            if path.name == f"{recipe}-{states[names]}.rows" and self._key.covers(names):
+                return reader
+            reader.close()
+        return None
+
+    def _drop(self, path: Path, error: Exception) -> None:
+        log.warning("cache entry %s is damaged (%s); making it again", path, error)
+        with suppress(OSError):
+            path.unlink()
+
+    def _write_through(self, recipe: str, compute: Compute) -> Iterator[bytes]:
+        names = self._key.files()
+        state, writer = self._key.state_of(names), None
+        try:
+            writer = Writer(self._folder, recipe, {"source": self._source, "files": names})
+        except OSError as error:
+            self._give_up(error)
+        try:
+            for record in compute():
+                try:
+                    if writer is not None:
+                        writer.add(record)
+                except OSError as error:
+                    writer = self._give_up(error, writer)
+                yield record
+            if writer is not None and self._key.state_of(names) != state:
+                log.warning("source files changed while the cache in %s was written; it is not kept", self._folder)
+            elif writer is not None:
+                try:
+                    writer.publish(state)
+                except OSError as error:
+                    self._give_up(error)
+        finally:
+            if writer is not None:
+                writer.discard()
+
+    def _give_up(self, error: OSError, writer: Writer | None = None) -> Writer | None:
+        log.warning("cannot write the cache in %s (%s); going on without it", self._folder, error.strerror or error)
+        if writer is not None:
+            writer.discard()
+        return None
+
+
+class _OneRunKey(SourceFiles):
+    """A key that no other dataset has. Its entries are removed along with it."""
+
+    def __init__(self, root: Stage, effects: Effects, folder: Path) -> None:
+        super().__init__(root, effects, None, folder)
+        self._recipe = uuid.uuid4().hex[:24]
+        weakref.finalize(self, _remove_entries, folder, self._recipe, os.getpid())
+
+    def recipe(self) -> str:
+        return self._recipe
+
+
+def _remove_entries(folder: Path, recipe: str, owner: int) -> None:
+    for path in folder.glob(f"{recipe}-*") if os.getpid() == owner else ():
+        with suppress(OSError):
+            path.unlink()

@@ -1,0 +1,152 @@
+"""Serves a part of a pipeline that yields the same rows on every pass, chunk by chunk, and keeps them if it may.
+
+Since every pass is the same, any row can be made again. So the cache can give up at the budget or when a file changes,
+and after a bad row, which takes its whole chunk with it, the user's own stages go on from the last good chunk.
+"""
+
+from __future__ import annotations
+
+import collections
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from stepsight.data.caching.budget import Account
+from stepsight.data.caching.watching import Watch
+from stepsight.data.logs import log
+from stepsight.model.units import file_size
+from stepsight.tfgraph import chunks
+from stepsight.tfgraph.chunks import REST, Chunk, ChunkReader
+
+_IDLE_CURSORS = 2
+"""Nothing tells us that a pass was abandoned. One that loses its cursor and does go on gets a new one."""
+_SHRINKING = 16
+
+
+@dataclass
+class _Cursor:
+    reader: ChunkReader
+    offset: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    fast: tf.data.Dataset
+    options: tf.data.Options
+    """For reading `fast`."""
+    as_written: Callable[[int], tf.data.Dataset]
+    """The same rows from an offset on, made by the user's own stages."""
+    chunk_length: int
+    owns_rows: bool
+    """Whether the rows keep no other memory alive, as a slice keeps the whole tensor that it was cut from."""
+
+
+class StreamCache:
+    """What `chunks.served` calls. Without an account, it keeps nothing."""
+
+    def __init__(self, part: Part, account: Account | None, watch: Watch | None) -> None:
+        self._part, self._account, self._watch = part, account, watch
+        self._length = part.chunk_length
+        self._count = count if (count := int(part.fast.cardinality())) >= 0 else None
+        self._whole = self._chunks(0, self._length, is_checked=True)
+        self._lock = threading.Lock()
+        self.shelf = chunks.Shelf()
+        self._kept = self.shelf.chunks
+        self._cursors: list[_Cursor] = []
+        self._unopened: collections.deque[tuple[int, Chunk]] = collections.deque(maxlen=2 * _IDLE_CURSORS)
+        self._kept_rows, self._is_whole, self._has_failed = 0, False, False
+
+    def length_at(self, offset: int) -> int:
+        with self._lock:
+            if offset == 0:
+                self._start_pass()
+            if offset == self._count or (self._is_whole and offset == self._kept_rows):
+                return 0
+            if offset in self._kept:
+                return self._kept[offset].length
+            try:
+                return REST if self._has_failed else self._advance(int(offset))
+            except tf.errors.OpError as error:
+                log.warning(
+                    "a row failed with %s; to lose no other, that part now runs as you wrote it", type(error).__name__
+                )
+                self._forget()
+                self._has_failed = True
+                return REST
+
+    def rows_at(self, offset: int, length: int) -> tf.Tensor:
+        with self._lock:
+            if length == REST:
+                return chunks.as_tensorflow_would_run(self._part.as_written(int(offset)))
+            if offset in self._kept and self._kept[offset].length == length:
+                return self._kept[offset].rows
+            for index, (start, chunk) in enumerate(self._unopened):
+                if (start, chunk.length) == (offset, length):
+                    del self._unopened[index]
+                    return chunk.rows
+            # The iterator was restored from a checkpoint, or another pass has emptied the cache.
+            self._cursors.insert(0, cursor := self._cursor_at(int(offset), int(length), is_checked=False))
+            found = cursor.reader.next()
+            cursor.offset += int(length)
+            return tf.data.Dataset.range(0)._variant_tensor if found is None else found.rows
+
+    def _start_pass(self) -> None:
+        del self._cursors[_IDLE_CURSORS:]
+        if self._account is not None and self._watch is not None and self._watch.has_changed():
+            log.info("a source file has changed, so its cache is filled again")
+            self._forget()
+            self._has_failed = False
+
+    def _advance(self, offset: int) -> int:
+        chunk = self._read(offset)
+        is_next = self._account is not None and offset == self._kept_rows
+        if chunk is None:
+            self._is_whole = is_next
+            return 0
+        if is_next and self._has_room_for(chunk):
+            self.shelf.put(offset, chunk)
+            self._kept_rows += chunk.length
+        else:
+            self._unopened.appendleft((offset, chunk))
+        return chunk.length
+
+    def _read(self, offset: int) -> Chunk | None:
+        cursor = next((one for one in self._cursors if one.offset == offset), None)
+        self._cursors = [other for other in self._cursors if other is not cursor]
+        while True:
+            cursor = cursor or self._cursor_at(offset, self._length)
+            try:
+                chunk = cursor.reader.next()
+                break
+            except chunks.OversizeError:
+                cursor, self._length = None, max(1, self._length // _SHRINKING)
+        if chunk is not None and offset + chunk.length != self._count:
+            self._cursors.insert(0, _Cursor(cursor.reader, offset + chunk.length))
+        return chunk
+
+    def _cursor_at(self, offset: int, length: int, *, is_checked: bool = True) -> _Cursor:
+        is_usual = (offset, length, is_checked) == (0, self._part.chunk_length, True)
+        return _Cursor(ChunkReader(self._whole if is_usual else self._chunks(offset, length, is_checked)), offset)
+
+    def _chunks(self, offset: int, length: int, is_checked: bool) -> tf.data.Dataset:
+        rows = self._part.fast.skip(offset) if offset else self._part.fast
+        made = chunks.in_chunks(rows, length, is_checked=is_checked, is_copied=not self._part.owns_rows)
+        return made.with_options(self._part.options)
+
+    def _has_room_for(self, chunk: Chunk) -> bool:
+        if self._account is not None and not self._account.take(chunk.bytes):
+            log.warning("the memory budget is used up at %s; going on without a cache", file_size(self._account.held))
+            self.shelf.clear()
+            self._account.release(for_good=True)
+            self._account = None
+        return self._account is not None
+
+    def _forget(self) -> None:
+        self.shelf.clear()
+        self._cursors.clear()
+        self._unopened.clear()
+        self._kept_rows, self._is_whole = 0, False
+        if self._account is not None:
+            self._account.release()

@@ -1,0 +1,1 @@
+"""Writes a plan out as plain tf.data code."""

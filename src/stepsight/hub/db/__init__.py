@@ -1,0 +1,1 @@
+"""The hub's database: its tables, transactions, migrations and backups."""

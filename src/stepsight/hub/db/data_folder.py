@@ -1,0 +1,139 @@
+"""The hub's folder: one hub at a time, its key, and its database unless that is on PostgreSQL."""
+
+import base64
+import fcntl
+import hashlib
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from cryptography.fernet import Fernet
+from sqlalchemy import select
+
+from stepsight.hub.db.database import Database, Sqlite, fact
+from stepsight.hub.db.tables import User
+from stepsight.hub.environment import DATABASE_URL, SECRET_KEY, Secrets
+from stepsight.hub.vault import Vault
+from stepsight.model.errors import StepsightError
+
+DATABASE, KEY, CONFIG, LOCK, ELSEWHERE = "hub.db", "secret.key", "hub.toml", "hub.lock", "uses-postgresql"
+PREDECESSOR_ENDS_WITHIN_S = 2
+SHORTEST_KEY = 32
+
+
+@contextmanager
+def opened(folder: Path, secrets: Secrets) -> Iterator[tuple[Database, Vault]]:
+    with held(folder), closing(_database(folder, secrets)) as database:
+        database.migrate()
+        if secrets.database_url and (folder / DATABASE).exists() and is_empty(database):
+            raise StepsightError(
+                f"{folder} has a database of its own, and {database.name} is empty. "
+                f"Copy it there with `stepsight hub import {folder}`, or serve another folder."
+            )
+        vault = open_vault(folder / KEY, secrets, database)
+        if secrets.database_url:
+            (folder / ELSEWHERE).touch()
+        yield database, vault
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(folder / LOCK, os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise StepsightError(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
+    try:
+        _take(lock, folder)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _take(lock: int, folder: Path) -> None:
+    deadline = time.monotonic() + PREDECESSOR_ENDS_WITHIN_S
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise StepsightError(f"Another hub is already serving {folder}.") from None
+            time.sleep(0.05)
+
+
+def _database(folder: Path, secrets: Secrets) -> Database:
+    if secrets.database_url:
+        return postgresql(secrets.database_url)
+    refuse_if_moved(folder)
+    try:
+        if not (folder / DATABASE).exists():
+            (folder / DATABASE).touch(mode=0o600)
+    except OSError as error:
+        raise StepsightError(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
+    return Sqlite(folder / DATABASE)
+
+
+def postgresql(url: str) -> Database:
+    from stepsight.hub.db.postgresql import Postgresql
+
+    return Postgresql(url)
+
+
+def refuse_if_moved(folder: Path) -> None:
+    """A forgotten variable must not bring back an empty hub, or the one from before the move."""
+    if os.path.lexists(folder / ELSEWHERE):
+        raise StepsightError(
+            f"The hub of {folder} keeps its data in PostgreSQL. Set {DATABASE_URL}; "
+            f"or, to do without that data, delete {folder / ELSEWHERE}."
+        )
+
+
+def is_empty(database: Database) -> bool:
+    with database.read() as session:
+        return session.scalar(select(User.id).limit(1)) is None
+
+
+def open_vault(path: Path, secrets: Secrets, database: Database) -> Vault:
+    """The key is the variable's, or else the file's. A new database adopts it; any other must already have it."""
+    advice = "The database's bucket keys are sealed with it: restore it from the same backup as the database."
+    if secrets.database_url:
+        advice = f"Every replica needs the key that the first one had: copy its {KEY}, or set {SECRET_KEY} as there."
+    with database.write() as session:
+        fingerprint = fact(session, "key")
+        try:
+            if not secrets.key and not path.exists() and not fingerprint.value:
+                write_whole(path, Fernet.generate_key())
+            vault = Vault(key_of(path, secrets))
+        except OSError as error:
+            raise StepsightError(f"Cannot read {path}: {error.strerror}. {advice}") from None
+        except ValueError:
+            raise StepsightError(f"{path} is damaged. {advice}") from None
+        if fingerprint.value not in ("", vault.fingerprint):
+            raise StepsightError(
+                f"{SECRET_KEY if secrets.key else path} is another hub's key, not this one's. {advice}"
+            )
+        fingerprint.value = vault.fingerprint
+    return vault
+
+
+def key_of(path: Path, secrets: Secrets) -> bytes:
+    """A variable that holds a key file's text is taken as it is, so that a key can be moved there."""
+    if not (text := secrets.key):
+        return path.read_bytes().strip()
+    if len(text) < SHORTEST_KEY:
+        raise StepsightError(f"{SECRET_KEY} needs {SHORTEST_KEY} or more random characters: `openssl rand -hex 32`.")
+    if re.fullmatch(r"[\w-]{43}=", text, re.A):
+        return text.encode()
+    return base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(text)).digest())
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    Path(file.name).replace(path)

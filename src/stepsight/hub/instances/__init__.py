@@ -1,0 +1,1 @@
+"""The life of a dashboard instance: admission, mounts, reconciling and metering."""

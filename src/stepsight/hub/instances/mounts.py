@@ -1,0 +1,214 @@
+"""From an instance's mounts to sources, by the database and the config alone.
+
+It is done again at every launch, so that what an admin has since forbidden stays forbidden.
+"""
+
+import ipaddress
+import os
+import re
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from stepsight.hub.config import Config, Endpoint, SecurityGroup, pick
+from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job, Located
+from stepsight.hub.errors import HubError, listed
+from stepsight.hub.kubernetes_config import OBJECT_NAME
+from stepsight.hub.sources import Bucket, Claim, Folder, Source, absolute_path, joined, relative_path
+from stepsight.hub.state import Hub
+
+LOCATIONS = "file:///folder, pvc://claim/folder, s3://bucket/prefix or oss://bucket/prefix"
+KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# obstore consults these only when it is given no keys.
+ROLE_VARIABLES = ("AWS_WEB_IDENTITY_", "AWS_ROLE_", "AWS_CONTAINER_")
+
+
+def take_ambient_keys() -> dict[str, str]:
+    """obstore merges AWS_ variables into every client, which would lend members the hub's own settings."""
+    keys = {name.removeprefix("AWS_").lower(): os.environ[name] for name in KEY_VARIABLES if os.environ.get(name)}
+    for name in list(os.environ):
+        if name.upper().startswith("AWS_") and not name.startswith((*ROLE_VARIABLES, "AWS_CA_BUNDLE")):
+            del os.environ[name]
+    return keys
+
+
+def clean_uri(uri: str) -> str:
+    scheme, separator, rest = uri.partition("://")
+    if uri.startswith("/"):
+        return "file://" + absolute_path(uri, "The folder")
+    if separator and scheme == "file":
+        # As Path.as_uri() spells it, or as a person does.
+        return "file://" + absolute_path(_unquoted(rest.removeprefix("localhost")), "The folder")
+    if not separator or scheme not in ("pvc", "s3", "oss"):
+        raise HubError(f"A location must look like {LOCATIONS}.")
+    bucket, _, prefix = rest.partition("/")
+    if scheme == "pvc":
+        if not re.fullmatch(OBJECT_NAME, bucket):
+            raise HubError("That is not a volume claim's name, which has lower-case letters, digits, dashes and dots.")
+        return joined(f"pvc://{bucket}", relative_path(prefix.lstrip("/"), "The sub-path"))
+    # OSS puts the bucket into the host name.
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]{1,62}" if scheme == "oss" else r"[A-Za-z0-9][\w.-]{1,254}", bucket, re.A):
+        raise HubError(f"That is not a bucket's name. Expected {scheme}://bucket/prefix, with no keys in it.")
+    return joined(f"{scheme}://{bucket}", relative_path(prefix.lstrip("/"), "The prefix"))
+
+
+def _unquoted(path: str) -> str:
+    plain = unquote(path)
+    if re.search(r"[\x00-\x1f\x7f]", plain):
+        raise HubError("A folder's name must not contain control characters.")
+    return plain
+
+
+def is_volume(uri: str | None) -> bool:
+    """A folder or a volume claim, as opposed to a bucket."""
+    return (uri or "").startswith(("file://", "pvc://"))
+
+
+def allowed_endpoint(config: Config, url: str | None) -> Endpoint:
+    if url is None and len(config.endpoints) == 1:
+        return config.endpoints[0]
+    for endpoint in config.endpoints:
+        if endpoint.url == url:
+            return endpoint
+    problem = f"An admin has not allowed the endpoint {url}" if url else "A bucket needs an endpoint"
+    if not config.endpoints:
+        raise HubError(f"{problem}, and this hub allows none. An admin adds one with --allow-endpoint.")
+    raise HubError(f"{problem}. Choose from: {listed(endpoint.url for endpoint in config.endpoints)}.")
+
+
+def check_identity(config: Config, endpoint: Endpoint, place: Located) -> None:
+    if place.sealed_keys is None and config.kubernetes:
+        raise HubError(f"Give credentials for {place.uri}: a pod is never given the hub's own identity.")
+    if place.sealed_keys is None and not endpoint.hub_identity:
+        raise HubError(
+            f"Give credentials for {place.uri}: an admin has not allowed the hub's own identity at {endpoint.url}."
+        )
+
+
+def find_dataset(session: Session, workspace_id: str, name: str) -> Dataset:
+    if dataset := session.scalar(select(Dataset).where(Dataset.workspace_id == workspace_id, Dataset.name == name)):
+        return dataset
+    raise HubError(f"There is no dataset {name!r} in this workspace. Register it first.")
+
+
+def dataset_obstacle(job: Job, name: str, dataset: Dataset | None) -> str | None:
+    """Why `dataset`, which has that name now, does not hold the job's files."""
+    place = job.dataset_places.get(name)
+    if dataset and dataset.place == place:
+        return None
+    fate = "was deleted, and the one of that name now lies elsewhere" if dataset else "was deleted"
+    return f"The dataset {name!r} that this job wrote to {fate}." + (f" The job's was {place}." if place else "")
+
+
+def reachable_mounts(job: Job) -> list[dict[str, Any]]:
+    return [mount for mount in job.mounts if "obstacle" not in mount]
+
+
+def job_mount_at(job: Job, log_path: str) -> tuple[dict[str, Any], str]:
+    """The innermost of the job's mounts that holds the path, and the path within that mount's source."""
+    path = PurePosixPath(log_path)
+    holding = [mount for mount in job.mounts if path.is_relative_to(mount["path"])]
+    if not holding:
+        raise HubError(
+            f"The log path {log_path} is in none of the mounts of {job.id}, so its files are out of the hub's reach. "
+            f"The job's mounts: {listed(mount['path'] for mount in reachable_mounts(job))}."
+        )
+    mount = max(holding, key=lambda mount: len(mount["path"]))
+    if obstacle := mount.get("obstacle"):
+        raise HubError(f"The log path {log_path} is out of the hub's reach: it lies in {obstacle}.")
+    return mount, joined(mount["sub_path"], *path.relative_to(mount["path"]).parts)
+
+
+def volume_source(hub: Hub, workspace: str, uri: str, path: str = "", name: str = "") -> Folder | Claim:
+    if uri.startswith("pvc://"):
+        if not hub.config.kubernetes:
+            raise HubError(f"{uri} is a volume claim, and this hub does not run its dashboards on Kubernetes.")
+        claim, _, sub_path = uri.removeprefix("pvc://").partition("/")
+        return Claim(name, claim, sub_path, path)
+    if hub.config.kubernetes:
+        raise HubError(
+            f"This hub runs its dashboards on Kubernetes, where no pod can see {uri}. "
+            "Name a volume claim, as pvc://CLAIM/FOLDER, or a bucket."
+        )
+    return Folder(name, uri.removeprefix("file://"), path, hub.config.roots_of(workspace), hub.data_dir)
+
+
+def sources_of(hub: Hub, instance: Instance, workspace: str) -> list[Source]:
+    group = security_group_of(hub.config, instance)
+    return [_source(hub, instance, workspace, mount, group) for mount in instance.mounts]
+
+
+def security_group_of(config: Config, instance: Instance) -> SecurityGroup | None:
+    if instance.network is None:
+        return None
+    if instance.resource_type != "pay_as_you_go":
+        raise HubError("Only a pay-as-you-go instance can join a network.")
+    network = pick(config.networks, instance.network, "network")
+    if network.region != instance.region:
+        raise HubError(f"The network {network.name!r} is in {network.region}, and the instance in {instance.region}.")
+    pick(network.subnets, instance.subnet, "subnet")
+    return pick(network.security_groups, instance.security_group, "security group")
+
+
+def _source(hub: Hub, instance: Instance, workspace: str, mount: InstanceMount, group: SecurityGroup | None) -> Source:
+    place: Located = mount.dataset or mount
+    path, name = mount.path, mount.name if len(instance.mounts) > 1 else ""
+    if mount.job:
+        _check_job_region(hub.config, mount.job, instance)
+        path = job_mount_at(mount.job, mount.path)[1]
+        if mount.dataset and (obstacle := dataset_obstacle(mount.job, mount.dataset.name, mount.dataset)):
+            raise HubError(obstacle)
+    if mount.dataset and mount.dataset.network not in (None, instance.network):
+        raise HubError(
+            f"The dataset {mount.dataset.name!r} lives in the network {mount.dataset.network!r}. "
+            "To mount it, use pay-as-you-go resources and choose that network."
+        )
+    if is_volume(place.uri):
+        return volume_source(hub, workspace, str(place.uri), path, name)
+    endpoint = allowed_endpoint(hub.config, place.endpoint)
+    if group is None and not endpoint.everyone:
+        raise HubError(
+            f"The endpoint {endpoint.url} can be reached only from a network. "
+            "Use pay-as-you-go resources, and choose a network whose security group allows it."
+        )
+    check_identity(hub.config, endpoint, place)
+    keys = hub.vault.unseal(place.sealed_keys) if place.sealed_keys else hub.ambient_keys
+    return Bucket(name, joined(str(place.uri), path), {**keys, **_bucket_settings(place, endpoint)}, group)
+
+
+def job_obstacle(config: Config, job: Job) -> str | None:
+    if any(region.name == job.region and region.job_dashboards for region in config.regions):
+        return None
+    return f"An admin has switched dashboards off for jobs in the region {job.region}."
+
+
+def _check_job_region(config: Config, job: Job, instance: Instance) -> None:
+    if obstacle := job_obstacle(config, job):
+        raise HubError(obstacle)
+    if job.region != instance.region:
+        raise HubError(f"The job {job.id} is in the region {job.region}, and the instance in {instance.region}.")
+
+
+def _bucket_settings(place: Located, endpoint: Endpoint) -> dict[str, str]:
+    uri, address = urlsplit(str(place.uri)), urlsplit(endpoint.url)
+    host, region = str(address.hostname), place.bucket_region or endpoint.region
+    if uri.scheme == "s3" or _is_address(host):
+        amazon = re.fullmatch(r"s3[.-]([a-z0-9-]+)\.amazonaws\.com(\.cn)?", host)
+        return {"endpoint": endpoint.url, "region": region or (amazon[1] if amazon else "us-east-1")}
+    return {
+        "endpoint": f"{address.scheme}://{uri.netloc}.{address.netloc}",
+        "virtual_hosted_style_request": "true",
+        "region": region or host.partition(".")[0].removesuffix("-internal"),
+    }
+
+
+def _is_address(host: str) -> bool:
+    """Such a host has no subdomains to put a bucket in."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return True

@@ -1,0 +1,107 @@
+"""Puts the API, the console and the proxy together."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stepsight.hub import sso
+from stepsight.hub.api import datasets, instances, jobs, offer, reports, sessions, shares, tokens, users, workspaces
+from stepsight.hub.api.routing import PREFIX, guarded
+from stepsight.hub.auth.access import Need
+from stepsight.hub.server import monitoring, pages, refusals
+from stepsight.hub.server.proxy import Proxy
+from stepsight.hub.state import Hub
+
+LONGEST_BODY = 1 << 20
+LONGEST_BOARD_QUERY = 16 << 20
+HEADERS = {
+    # Pages set their own. Anything else may hold bytes from a log, and someone may open it in a tab.
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastAPI:
+    """Without a hub it can only describe itself."""
+    proxy = Proxy()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await proxy.close()
+
+    app = FastAPI(
+        title="Stepsight hub",
+        version=offer.VERSION,
+        openapi_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        max_body_size=LONGEST_BODY,
+        # A share link's path is a secret, and a trace would carry it away.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.hub, app.state.probes, app.state.proxy = hub, probes, proxy
+    app.add_middleware(_ProtectiveHeaders)
+    app.add_middleware(monitoring.RecordRequests)
+    for kind in refusals.KINDS:
+        app.add_exception_handler(kind, refusals.reply_to)
+
+    def add(path: str, need: Need, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
+        app.router.add_api_route(
+            path,
+            endpoint,
+            methods=list(methods),
+            include_in_schema=False,
+            route_class_override=guarded(need),
+            **options,
+        )
+
+    # First, since routes are tried in order and these are the busiest.
+    for root, need in (("/w/{workspace}/{instance}", Need.BOARD), ("/s/{link}", Need.SHARE)):
+        add(root + "/{path:path}", need, proxy.serve, "GET", "HEAD", "POST", max_body_size=LONGEST_BOARD_QUERY)
+        add(root, need, proxy.add_slash, "GET")
+    for group in (sessions, users, tokens, offer, workspaces, datasets, jobs, instances, shares, reports):
+        group.routes.add_to(app)
+    add(f"{PREFIX}/openapi.json", Need.NOTHING, lambda: JSONResponse(_description(app)), "GET")
+    for path, probe in (("/livez", monitoring.live), ("/readyz", monitoring.ready), ("/healthz", monitoring.healthy)):
+        add(path, Need.NOTHING, probe, "GET", "HEAD")
+    add("/metrics", Need.ADMIN, monitoring.get_metrics, "GET")
+    add(sso.START, Need.NOTHING, sso.start, "GET")
+    add(sso.CALLBACK, Need.NOTHING, sso.finish, "GET")
+    add("/", Need.NOTHING, _console, "GET", "HEAD")
+    add("/_static/{name}", Need.NOTHING, pages.asset, "GET")
+    return app
+
+
+async def _console(request: Request) -> Response:
+    return await pages.page(request, "hub.html")
+
+
+def _description(app: FastAPI) -> dict[str, Any]:
+    description = app.openapi()
+    description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return description
+
+
+class _ProtectiveHeaders:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await self._app(scope, receive, send_protected)

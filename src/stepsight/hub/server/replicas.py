@@ -1,0 +1,52 @@
+"""Telling replicas apart, and what several of them must mind when boards are processes.
+
+Such a board lives and ends with the replica that started it, and listens on a unix socket. So the replicas have to
+share a machine, and each change of the one that reconciles starts the boards afresh.
+"""
+
+import contextlib
+import hashlib
+import socket
+import time
+from pathlib import Path
+
+from stepsight.hub.db import clock, lease
+from stepsight.hub.db.data_folder import LOCK
+from stepsight.hub.db.database import Database, fact
+from stepsight.model.errors import StepsightError
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+def name_of(data_dir: Path) -> str:
+    """The folder's lock admits one hub at a time, so whoever has this name may carry on its lease at once."""
+    status, boot = (data_dir / LOCK).stat(), ""
+    with contextlib.suppress(OSError):
+        boot = BOOT_ID.read_text()
+    tag = hashlib.sha256(f"{boot} {status.st_uid} {status.st_dev} {status.st_ino}".encode()).hexdigest()[:12]
+    return f"{socket.gethostname()}:{data_dir}#{tag}"
+
+
+def folder_here(name: str) -> Path | None:
+    """That replica's data folder, if it is on this machine and open to this user."""
+    folder = Path(name.partition(":")[2].rpartition("#")[0])
+    try:
+        return folder if name_of(folder) == name else None
+    except OSError:
+        return None
+
+
+def refuse_if_boards_are_elsewhere(database: Database) -> None:
+    """Waits for the lease of a replica on another machine to be renewed, or to run out."""
+    first_seen = None
+    while True:
+        with database.write() as session:
+            row = fact(session, lease.NAME)
+        if (row.until or 0) <= clock.now() or folder_here(row.value):
+            return
+        if row.until != (first_seen := first_seen or row.until):
+            raise StepsightError(
+                f"The hub at {row.value.rpartition('#')[0]} runs the dashboards of {database.name} as processes, "
+                "which this replica cannot reach. Run all replicas on one machine as one user, or use Kubernetes."
+            )
+        time.sleep(0.25)

@@ -1,0 +1,85 @@
+"""Runs a hub until it is told to end."""
+
+import contextlib
+import ipaddress
+import logging
+import signal
+import socket
+import threading
+
+from prometheus_client import start_http_server
+
+from stepsight.hub import logs, metrics, roles
+from stepsight.hub.api.offer import VERSION
+from stepsight.hub.auth import accounts
+from stepsight.hub.db import data_folder
+from stepsight.hub.db.lease import Lease
+from stepsight.hub.environment import take_secrets
+from stepsight.hub.server import listening, monitoring, replicas
+from stepsight.hub.server.app import build_app
+from stepsight.hub.server.assembly import assemble
+from stepsight.hub.server.flags import Flags, reload
+from stepsight.hub.state import Hub
+from stepsight.model.errors import import_extra
+
+logger = logging.getLogger("stepsight")
+
+
+def serve(flags: Flags) -> None:
+    logs.set_up(flags.log_format)
+    config, secrets, data_dir = flags.load_config(), take_secrets(), flags.data_dir.resolve()
+    if config.kubernetes:
+        import_extra("lightkube", extra="kubernetes", needed_for="Running dashboards on Kubernetes")
+    listening.allow_more_open_files()
+    # SIGTERM, too, should run the clean-up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
+        database, vault = cleanup.enter_context(data_folder.opened(data_dir, secrets))
+        listeners = cleanup.enter_context(listening.listen(flags.host, flags.port))
+        # A shutdown closes it before it waits for the open requests.
+        stepping_down = cleanup.enter_context(contextlib.ExitStack())
+        hub, lease, reconciler = assemble(config, data_dir, database, vault, secrets, stepping_down)
+        _offer_metrics(hub, lease, flags)
+        accounts.ensure_admin(database, secrets.admin_token, secrets.admin_password, _announce_secret)
+        with database.write() as session:
+            roles.apply_groups_of_all(session, config.oidc)
+        server = listening.Server(build_app(hub, monitoring.Probes(hub, reconciler)), config, stepping_down.close)
+        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload, args=(hub, flags)).start())
+        reconciler.start()
+        stepping_down.callback(reconciler.stop)
+        if secrets.database_url and not config.kubernetes:
+            # Only now has one of two replicas that start together got the lease.
+            replicas.refuse_if_boards_are_elsewhere(database)
+        # Until uvicorn has its own handlers, a signal must not interrupt the making of its event loop.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        _announce(hub, listeners[0])
+        server.run(listeners)
+
+
+def _offer_metrics(hub: Hub, lease: Lease, flags: Flags) -> None:
+    metrics.leader.set_function(lambda: lease.held)
+    metrics.registry.register(monitoring.StateMetrics(hub))
+    if flags.metrics_port is not None:
+        with listening.listen(flags.host, flags.metrics_port) as probes:
+            # Bound to `::`, this server takes IPv4 too.
+            host, port = probes[-1].getsockname()[:2]
+        start_http_server(port, host, metrics.registry)
+        logger.info("Metrics are on port %d.", port)
+
+
+def _announce_secret(kind: str, secret: str) -> None:
+    print(f"The {kind} of the user {accounts.FIRST_ADMIN}, shown only this once: {secret}", flush=True)
+
+
+def _announce(hub: Hub, listener: socket.socket) -> None:
+    for limit in hub.backend.limits:
+        logger.info("%s: %s. %s", *limit)
+    host, port = listener.getsockname()[:2]
+    address = ipaddress.ip_address(host)
+    if not address.is_loopback and not (hub.config.public_url or "").startswith("https:"):
+        logger.warning("Other machines can connect, and passwords travel unencrypted. Put an HTTPS proxy in front.")
+    if not (hub.config.mount_roots or hub.config.endpoints or hub.config.kubernetes):
+        logger.warning("Nothing can be mounted yet. Add --mount-root DIR or --allow-endpoint URL.")
+    name = socket.gethostname() if address.is_unspecified else f"[{host}]" if address.version == 6 else host
+    print(f"Stepsight hub {VERSION} at http://{name}:{port}/ (Press CTRL+C to quit)", flush=True)

@@ -1,0 +1,1 @@
+"""What TensorBoard's plugins log besides scalars: media, histograms, graphs and hyperparameters."""

@@ -1,0 +1,1 @@
+"""Reads TensorBoard's event files."""

@@ -1,0 +1,1 @@
+"""What is derived from a trace for the timeline, totals and export."""

@@ -1,0 +1,1 @@
+"""Reads the `*.xplane.pb` traces of TensorFlow and JAX."""

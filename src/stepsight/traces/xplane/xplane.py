@@ -1,0 +1,146 @@
+"""Imports `*.xplane.pb`, which TensorFlow and JAX write."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepsight.model.trace import MemoryCurve, Times, Trace
+from stepsight.traces import columns, limits
+from stepsight.traces.columns import look_up
+from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
+from stepsight.traces.xplane import xplane_roles, xspace
+from stepsight.traces.xplane.jax_runs import link_runs
+from stepsight.traces.xplane.tf_stages import STAGE_STATS, find_pipelines
+from stepsight.traces.xplane.xplane_lines import Collected, collect
+from stepsight.traces.xplane.xspace import NO_STAT, Plane, Stat
+from stepsight.wire import xplane
+
+LINK_STATS = ("_p", "_pt", "_c", "_ct", "correlation_id", "run_id")
+MEMORY_STATS = ("allocator_name", "bytes_allocated")
+WANTED_STATS = (*LINK_STATS, *MEMORY_STATS, *STAGE_STATS, *xplane_roles.ROLE_STATS)
+
+
+def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], None], *, whole: bool = True) -> Trace:
+    """Unless `whole`, it leaves out what only a timeline shows: details, and thread pools' bookkeeping.
+
+    It then releases `data` as soon as it can, which takes a third off the peak of memory.
+    """
+    collected = Collected(whole)
+    try:
+        planes = xspace.planes(data, collected.texts)
+    except xplane.WireError as error:
+        # An XSpace opens with a plane, and a plane with its id or name.
+        if not re.match(rb"\n[\x80-\xff]{0,4}[\x00-\x7f](?:[\x08\x12]|$)", bytes(data[:8])):
+            raise UnreadableError("is not an XSpace profile.") from None
+        cause = "is cut off: it ends inside a record" if error.cut_off else f"is damaged at byte {error.at}"
+        raise UnreadableError(f"{cause}.") from None
+    if not planes:
+        raise UnreadableError("is not an XSpace profile.")
+    facts: dict[str, str] = {}
+    lines = 0
+    try:
+        for plane in planes:
+            limits.check_count(lines := lines + len(plane.line_ranges), limits.MAX_TRACKS, limits.TRACKS)
+            if plane.line_ranges:
+                collect(plane, WANTED_STATS, collected, lambda at: progress(0.7 * at / len(data)))
+            else:
+                facts |= plane.own_stats()
+        host, file_bytes = xspace.hostname(data) or file_host, len(data)
+    except xplane.WireError as error:
+        raise UnreadableError(f"is damaged at byte {error.at}.") from None
+    if not whole:
+        data.release()
+    return _trace(collected, facts, host, file_bytes)
+
+
+def _trace(collected: Collected, facts: dict[str, str], host: str, file_bytes: int) -> Trace:
+    if not collected.tracks:
+        raise no_events()
+    limits.check_devices(collected.tracks)
+    origin_ns = collected.align()
+    began, stopped = (_number(facts.get(f"profile_{edge}_time")) for edge in ("start", "stop"))
+    start, end, offsets = collected.column("start"), collected.column("end"), np.array(collected.offsets)
+    if int(end.max()) - min(int(start.min()), 0) > MAX_DURATION_PS:
+        raise impossible_times()
+    recorded = (stopped - began) * 1000 if began and stopped and not origin_ns else 0
+    is_jax = "jax_version" in facts or any(name.startswith("PjitFunction") for name in collected.names.texts)
+    trace = Trace(
+        host=host,
+        framework="jax" if is_jax else "tensorflow",
+        epoch_ns=origin_ns or began,
+        duration=max(int(end.max()), recorded if recorded < MAX_DURATION_PS else 0),
+        tracks=collected.tracks,
+        track_offsets=offsets,
+        names=collected.names.texts,
+        name=collected.column("name").astype(np.int32, copy=False),
+        start=start,
+        end=end,
+        role=np.zeros(len(start), np.uint8),
+        parent=columns.parents(start, end, offsets),
+        details=_Details(collected.planes, offsets, collected.column("at"), collected.column("size"))
+        if collected.whole
+        else lambda _: {},
+        asynchronous_ops=is_jax,
+        source_bytes=file_bytes if collected.whole else 0,
+    )
+    stats = defaultdict(
+        lambda: NO_STAT, {name: xspace.joined(collected.stats.pop(name)) for name in [*collected.stats]}
+    )
+    texts = collected.texts.texts
+    _link(trace, stats)
+    xplane_roles.assign_roles(trace, stats, texts, collected.categories)
+    if is_jax:
+        link_runs(trace, stats["run_id"].numbers())
+    trace.pipelines = find_pipelines(trace, stats, texts)
+    trace.memory = _memory(trace, stats, texts)
+    return trace
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 20 else None
+
+
+def _link(trace: Trace, stats: dict[str, Stat]) -> None:
+    def keys(stat: Stat, kind: Stat) -> Times:
+        # Ids are unique only within a type of link. The product may wrap around, as a hash does.
+        return stat.values ^ (kind.of(stat.owners, 0) * 0x1E3779B97F4A7C15)
+
+    producers, consumers = stats["_p"], stats["_c"]
+    sources = look_up(keys(producers, stats["_pt"]), producers.owners, keys(consumers, stats["_ct"]))
+    correlated = stats["correlation_id"]
+    launches, kernels = columns.launches(trace, correlated.owners, correlated.values)
+    trace.link_from = np.append(sources[sources >= 0], launches)
+    trace.link_to = np.append(consumers.owners[sources >= 0], kernels)
+
+
+def _memory(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> list[MemoryCurve]:
+    in_use = stats["bytes_allocated"].numbers()
+    order = np.argsort(trace.start[in_use.owners], kind="stable")
+    events, sizes = in_use.owners[order], in_use.values[order]
+    allocators = stats["allocator_name"].texts().of(events)
+    return [
+        MemoryCurve(texts[text], trace.start[events[places]], sizes[places])
+        for text, places in columns.groups(allocators)
+        if text >= 0
+    ]
+
+
+@dataclass
+class _Details:
+    planes: list[Plane]
+    track_offsets: Times
+    at: Times
+    size: Times
+
+    def __call__(self, event: int) -> dict[str, str]:
+        plane = self.planes[int(np.searchsorted(self.track_offsets, event, side="right")) - 1]
+        start, end = int(self.at[event]), int(self.at[event]) + int(self.size[event])
+        kind = xplane.field(plane.data, np.array([start]), np.array([end]), 1, False)[0][0]
+        ids, starts, ends = plane.event_types
+        shared: dict[str, str] = {}
+        for place in np.flatnonzero(ids == kind)[:1]:
+            shared = plane.stats_as_text(int(starts[place]), int(ends[place]), xspace.METADATA_STATS)
+        return shared | plane.stats_as_text(start, end, xspace.EVENT_STATS)
