@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 from event_logs import Folder, actions_of, changed, scalar_seeds, value_seeds
 
-from stepsight.board.api import curves, health, media, overview, scalars, table
+from stepsight.board.api import grouped_scalars, health, media, overview, scalars, table
 from stepsight.board.routing import reply
 from stepsight.board.samples import SeriesQuery, point_names
 from stepsight.board.settings import MountSettings, Settings
 from stepsight.board.state import Board
-from stepsight.board.tensorboard import hparams, tensorboard
+from stepsight.board.tensorboard import hparams, routes
 from stepsight.board.tensorboard.hparams_download import table_response
 from stepsight.model.errors import StepsightError
 from stepsight.runs.folder import LogFolder
@@ -52,24 +52,27 @@ def _requests(board, chance):
         yield (_hparams,)
     for kind, tag in chance.sample(list(run.keys), min(len(run.keys), TAGS_ASKED)):
         series = SeriesQuery(".", tag)
-        yield lambda _, kind: tensorboard._describe_tags(run, kind), kind
+        yield lambda _, kind: routes._describe_tags(run, kind), kind
         if kind == "scalars":
             for axis in ("step", "relative"):
                 yield scalars.chart, scalars.ChartQuery(["."], [tag], axis, 2, 0.5)
             against = next(iter(run.tags(kind)))
-            yield curves.chart, curves.CurvesQuery(["."], [tag], columns=2, groups=[("g", ["."])], against=against)
+            yield (
+                grouped_scalars.chart,
+                grouped_scalars.CurvesQuery(["."], [tag], columns=2, groups=[("g", ["."])], against=against),
+            )
             yield _export, tag
         elif kind == "histograms":
             for route in (media.histogram_counts, media.histogram_quantiles):
                 yield route, media.HistogramQuery(".", tag, 3)
-            yield tensorboard.histogram_series, series
+            yield routes.histogram_series, series
         elif kind in ("images", "audio"):
             yield media.steps, media.StepsQuery(".", tag, kind)
             for point in point_names(board.points(kind, ".", tag)[1])[:2]:
                 yield media.sample, media.ShownSampleQuery(".", tag, point, kind=kind), REQUEST
         elif kind == "text":
             yield media.text, media.TextQuery(".", tag)
-            yield tensorboard.text, series, REQUEST
+            yield routes.text, series, REQUEST
         elif kind == "pr_curves":
             yield media.pr_curves, media.CurvesQuery(["."], tag)
         elif kind == "graphs":

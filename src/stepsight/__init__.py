@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from stepsight.capture.explicit import Profiler, profile
-    from stepsight.capture.gradients.gradients import log_gradients
+    from stepsight.capture.gradients.log_gradients import log_gradients
     from stepsight.model.errors import StepsightError
     from stepsight.model.finding import Finding
     from stepsight.report.diagnosis import diagnose
@@ -22,7 +22,7 @@ _HOMES = {
     "StepsightError": "model.errors",
     "Profiler": "capture.explicit",
     "profile": "capture.explicit",
-    "log_gradients": "capture.gradients.gradients",
+    "log_gradients": "capture.gradients.log_gradients",
     "diagnose": "report.diagnosis",
     "read": "runs.reading",
     "load_ipython_extension": "board.notebook",

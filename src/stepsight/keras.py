@@ -9,13 +9,13 @@ from stepsight.model.versions import release as _release
 _keras = _import_framework("keras", needed_for="stepsight.keras")
 
 from stepsight.capture.explicit import open_session as _open_session  # noqa: E402
-from stepsight.capture.gradients.gradient_log import DEFAULT_EVERY as _DEFAULT_EVERY  # noqa: E402
-from stepsight.capture.gradients.gradient_log import GradientLog as _GradientLog  # noqa: E402
+from stepsight.capture.gradients.log import DEFAULT_EVERY as _DEFAULT_EVERY  # noqa: E402
+from stepsight.capture.gradients.log import GradientLog as _GradientLog  # noqa: E402
 from stepsight.capture.keras_fit import FitCallback as _FitCallback  # noqa: E402
 from stepsight.capture.session import warn as _warn  # noqa: E402
 
 if _TYPE_CHECKING or _release(_keras.__version__) >= (3,):
-    from stepsight.capture.gradients.gradients_keras import GradientsCallback as _GradientsCallback
+    from stepsight.capture.gradients.keras_optimizer import GradientsCallback as _GradientsCallback
 else:
 
     class _GradientsCallback(_keras.callbacks.Callback):  # type: ignore[no-redef, name-defined, misc]

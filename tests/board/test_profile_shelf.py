@@ -2,7 +2,7 @@ import pytest
 from made_traces import kineto, torch_steps, write
 
 from stepsight import StepsightError
-from stepsight.board.api.profile_shelf import CaptureQuery, Shelf
+from stepsight.board.api.trace_cache import CaptureQuery, Shelf
 from stepsight.board.settings import MountSettings, Settings
 from stepsight.board.state import Board
 

@@ -8,7 +8,7 @@ from data.helpers import Dataset, calling, values
 
 from stepsight import data
 from stepsight.data import planning
-from stepsight.data.analysis import rehearsing
+from stepsight.data.analysis import timing
 
 
 def text_of(plan):
@@ -63,7 +63,7 @@ def test_timing_the_whole_leaves_shuffles_and_sources_alone(eager_with_gains):
 
 def test_optimize_spends_no_time_on_figures_that_it_does_not_print(eager_with_gains, monkeypatch):
     timed = []
-    monkeypatch.setattr(rehearsing, "row_seconds", lambda *arguments: timed.append(None))
+    monkeypatch.setattr(timing, "row_seconds", lambda *arguments: timed.append(None))
     data.optimize(Dataset.range(9).batch(2))
     assert not timed
     data.plan(Dataset.range(9).batch(2))

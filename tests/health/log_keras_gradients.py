@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 import stepsight
-from stepsight.capture.gradients import event_writer, gradients_keras
+from stepsight.capture.gradients import event_writer, keras_optimizer
 
 folder = Path(sys.argv[1])
 x, y = np.tile(np.float32([3, 4]), (7, 1)), np.zeros((7, 2), "float32")
@@ -71,7 +71,7 @@ def fail(*_):
 
 # A failure while the step is traced, and one while it runs, with warnings as errors.
 warnings.filterwarnings("error", "Stepsight")
-for module, name in ((event_writer, "_record"), (gradients_keras, "_norm"), (gradients_keras, "_sample")):
+for module, name in ((event_writer, "_record"), (keras_optimizer, "_norm"), (keras_optimizer, "_sample")):
     setattr(module, name, fail)
     model, optimizer = made()
     model.compile(optimizer, loss)

@@ -125,7 +125,7 @@ def test_a_failure_is_told_once_and_training_goes_on(torch, tmp_path, monkeypatc
 
 WRITING = """
 import os, resource, sys
-from stepsight.capture.gradients.gradient_log import GradientLog
+from stepsight.capture.gradients.log import GradientLog
 
 log = GradientLog(sys.argv[1], 1)
 

@@ -20,7 +20,7 @@ from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import stepsight
-from stepsight.capture.gradients import gradient_ranks, gradients_torch
+from stepsight.capture.gradients import ranks, torch_optimizer
 
 try:
     from torch.distributed.fsdp import fully_shard
@@ -200,7 +200,7 @@ def unsummed(name):
 
 @case
 def unsummed_and_large(name):
-    size = gradients_torch.MAX_TERMS
+    size = torch_optimizer.MAX_TERMS
     by_hand(name, Replicate(), DTensor.from_local(torch.ones(size, 4), mesh(RANKS), [Partial()], run_check=False), size)
 
 
@@ -219,9 +219,9 @@ def one_rank_stops_logging(name):
     train(model, optimizer, steps=1)
     if dist.get_rank() == 2:
         tap.close()
-    patience, gradient_ranks.MESSAGE_SECONDS = gradient_ranks.MESSAGE_SECONDS, 0.1
+    patience, ranks.MESSAGE_SECONDS = ranks.MESSAGE_SECONDS, 0.1
     train(model, optimizer)
-    gradient_ranks.MESSAGE_SECONDS = patience
+    ranks.MESSAGE_SECONDS = patience
 
 
 @case
@@ -266,5 +266,5 @@ if __name__ == "__main__":
     os.environ.pop("RANK", None)
     torch.set_num_threads(1)
     # On a busy machine a rank may be late.
-    gradient_ranks.MESSAGE_SECONDS = 100
+    ranks.MESSAGE_SECONDS = 100
     torch.multiprocessing.start_processes(run_rank, nprocs=RANKS, start_method="fork")

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from stepsight.model.series import Series
-from stepsight.runs.views.curves import along, mean, reduced
+from stepsight.runs.views.derived_series import along, mean, reduced
 from stepsight.runs.views.downsampling import View
 
 VIEW = View("step", 100, 0, None)

@@ -10,7 +10,7 @@ from made_traces import event, kineto, span, stepsight_command, torch_steps, wri
 
 from stepsight.traces.views.totals import flame_graph, totals_by_name
 from stepsight.traces.views.zoom import NARROW_PX, ZoomIndex
-from stepsight.traces.xplane.xplane import read_xplane
+from stepsight.traces.xplane.reader import read_xplane
 
 
 def trace_of(events):

@@ -77,7 +77,7 @@ def _own_name() -> str:
 
 
 def _train(model: Any, dataset: Any, logdir: Path) -> Path:
-    from stepsight.demo.curves import Curves
+    from stepsight.demo.metrics_logger import Curves
     from stepsight.keras import Profile
 
     profile = Profile(logdir, warmup=WARMUP, steps=STEPS)

@@ -13,7 +13,7 @@ from stepsight.data.rewrites import exactness
 from stepsight.tfgraph import building, chunks, elements
 from stepsight.tfgraph.functions import nodes
 from stepsight.tfgraph.functions.cutting import row_dependent
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.layouts import LATER_SETTINGS
 from stepsight.tfgraph.stage import Stage
 

@@ -22,6 +22,7 @@ from stepsight.data.logs import log
 from stepsight.data.marks import without_ending
 from stepsight.data.rewrites import (
     caching,
+    disable_autotune,
     generators,
     hoisting,
     lifting,
@@ -29,7 +30,6 @@ from stepsight.data.rewrites import (
     parallel_readers,
     prefetching,
     shortening,
-    untuning,
     vectorising,
 )
 from stepsight.model.text import printable
@@ -50,7 +50,7 @@ _SPEEDING_UP: dict[str, Callable[[Draft], None]] = {
     "lift": lifting.rewrite,
     "parallel-read": parallel_readers.rewrite,
     "prefetch": prefetching.rewrite,
-    "no-tuner": untuning.rewrite,
+    "no-tuner": disable_autotune.rewrite,
 }
 _INSIDES_DIFFER = (
     AttributeError,

@@ -1,7 +1,7 @@
 """What else happened just before a fault."""
 
 from stepsight.health import names
-from stepsight.health.curves import Curve, median
+from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepsight.health import names
-from stepsight.health.curves import Curve
+from stepsight.health.robust_statistics import Curve
 from stepsight.health.training import Training
 from stepsight.model.series import Series
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.health import names
-from stepsight.health.curves import Curve
 from stepsight.health.names import Name
+from stepsight.health.robust_statistics import Curve
 from stepsight.model.series import Series
 
 Histogram = tuple[int, NDArray[np.float64]]

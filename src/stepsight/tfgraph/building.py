@@ -17,7 +17,7 @@ from tensorflow.python.data.util import nest
 from tensorflow.python.framework import op_def_registry
 
 from stepsight.tfgraph.elements import flat_specs, flattened, from_variant, leaf_specs, to_element, to_row
-from stepsight.tfgraph.functions.functions import TRACES_KEPT, Function, identity, trace
+from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, identity, trace
 from stepsight.tfgraph.layouts import FUSED_BATCH, LAYOUTS, Layout
 from stepsight.tfgraph.reading import SITE, STANDS_FOR
 from stepsight.tfgraph.sites import set_loader

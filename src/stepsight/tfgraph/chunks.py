@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.tfgraph import building, elements, hosting
-from stepsight.tfgraph.functions.functions import TRACES_KEPT, Function, trace
+from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, trace
 from stepsight.tfgraph.stage import Stage
 
 REST = -1

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from stepsight.model.notes import MAX_STAGES, NotedStage
 from stepsight.model.stage_kinds import OUR_CACHE, READERS, stage_kind
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.reading import SITE, STANDS_FOR
 from stepsight.tfgraph.sites import loader_of, short_site, site_of
 

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepsight.tfgraph import elements
-from stepsight.tfgraph.functions.functions import TRACES_KEPT, Function, trace
+from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, trace
 
 _MOST_ROW_BYTES = 4096
 """Beyond this, the two extra copies cost more than is saved."""

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepsight.tfgraph.functions.functions import Function, trace
+from stepsight.tfgraph.functions.traced_function import Function, trace
 
 HANDLE = tf.TensorSpec([1], tf.int64)
 _ALIGNMENT = 64

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepsight.tfgraph import building, elements
-from stepsight.tfgraph.functions.functions import trace
+from stepsight.tfgraph.functions.traced_function import trace
 
 RECORD_BYTES = 2**20
 _ASSUMED_ROW_BYTES = 2**16

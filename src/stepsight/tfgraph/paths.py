@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from stepsight.tfgraph import building, elements
 from stepsight.tfgraph.functions import callbacks, nodes
-from stepsight.tfgraph.functions.functions import Function, specs_of, trace
 from stepsight.tfgraph.functions.replay import CALLS, Replay
+from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
 # fmt: off
 READERS = frozenset({

@@ -10,7 +10,7 @@ from tensorflow.python.data.ops import dataset_ops, debug_mode
 
 from stepsight.model import versions
 from stepsight.tfgraph.functions import nodes
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.layouts import LATER_SETTINGS, LAYOUTS, READERS, SOURCES
 from stepsight.tfgraph.sites import loader_of, site_of
 from stepsight.tfgraph.stage import Stage

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.sites import short_site
 
 

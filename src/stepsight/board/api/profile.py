@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from starlette.responses import Response, StreamingResponse
 
-from stepsight.board.api.profile_shelf import CaptureQuery, OpenTrace, Shelf
+from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, Shelf
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
 from stepsight.bottlenecks.ops import ops_of

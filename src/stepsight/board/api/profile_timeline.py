@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from stepsight.board.api.profile import Subject, events_of, summary_of
-from stepsight.board.api.profile_shelf import CaptureQuery, OpenTrace, Shelf
+from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, Shelf
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board, NotFoundError
 from stepsight.bottlenecks.intervals import Intervals

@@ -12,7 +12,7 @@ from stepsight.board.tensorboard.hparams_download import Format, table_response
 from stepsight.board.tensorboard.hparams_experiment import Json, describe_experiment
 from stepsight.board.tensorboard.hparams_groups import metric_run, session_groups
 from stepsight.board.tensorboard.hparams_requests import EvalsRequest, ExperimentRequest, GroupsRequest, parse_request
-from stepsight.board.tensorboard.tensorboard import PLUGIN, catch_up, scalar_points
+from stepsight.board.tensorboard.routes import PLUGIN, catch_up, scalar_points
 from stepsight.runs.plugins.hparams import logged_by
 from stepsight.runs.tracks import SCALARS
 

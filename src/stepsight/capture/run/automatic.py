@@ -15,7 +15,7 @@ from typing import Any
 
 from stepsight.capture.guard import Call, Guard, Hook, attempt
 from stepsight.capture.run import job
-from stepsight.capture.run.right_of_way import give_way_to_profilers
+from stepsight.capture.run.profiler_conflicts import give_way_to_profilers
 from stepsight.capture.session import SOURCE_FAILED, Session, failure_note, unsupported_note
 from stepsight.capture.steps import activity
 from stepsight.capture.steps.activity import Strength

@@ -13,7 +13,7 @@ from stepsight.data.analysis import python_code
 from stepsight.data.analysis.purity import is_declared_pure
 from stepsight.tfgraph import internals, paths
 from stepsight.tfgraph.functions import callbacks, nodes, tables
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 

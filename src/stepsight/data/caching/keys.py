@@ -16,7 +16,7 @@ from stepsight.data.caching.python_keys import PythonKey
 from stepsight.model.errors import StepsightError
 from stepsight.tfgraph import building, elements, internals, paths
 from stepsight.tfgraph.functions import digests, tables
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 FORMAT = 1

@@ -25,7 +25,7 @@ from stepsight.data.logs import log
 from stepsight.model.units import file_size
 from stepsight.tfgraph import building, chunks, elements, hosting, packing
 from stepsight.tfgraph.elements import Row
-from stepsight.tfgraph.functions.functions import Function, specs_of, trace
+from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
 _ROWS_PER_GRANT = 32
 """Python is asked for the budget once for about so many rows."""

@@ -20,7 +20,7 @@ from stepsight.data.caching import keys
 from stepsight.data.caching.python_keys import PythonKey
 from stepsight.tfgraph import building, paths
 from stepsight.tfgraph.functions import nodes
-from stepsight.tfgraph.functions.functions import Function, specs_of, trace
+from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 from stepsight.tfgraph.stage import Stage
 
 _CLOCK_LAG_NANOSECONDS = 20_000_000

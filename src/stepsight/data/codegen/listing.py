@@ -13,7 +13,7 @@ from stepsight.data.codegen import loaders
 from stepsight.data.codegen.quoting import Quoter, UnwritableError
 from stepsight.data.codegen.scopes import Scope
 from stepsight.tfgraph.functions import transcribing
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 _POSITIONAL = {

@@ -10,7 +10,7 @@ import tensorflow as tf
 from stepsight.data.lints.subject import ONE_FOR_ONE
 from stepsight.tfgraph.elements import flat_specs
 from stepsight.tfgraph.functions import digests
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 _KEEPING_PARTS = (*ONE_FOR_ONE, "Shuffle", "Take", "Skip", "Shard", "Filter", "TakeWhile", "Batch", "Unbatch", "Repeat")

@@ -9,7 +9,7 @@ from typing import TypedDict
 
 import tensorflow as tf
 
-from stepsight.data.analysis import rehearsing
+from stepsight.data.analysis import timing
 from stepsight.data.analysis.effects import Effect
 from stepsight.data.analysis.flow import CACHES, batches_groups, repeats, unit
 from stepsight.data.analysis.probing import calls_python
@@ -106,6 +106,6 @@ def _hands_out(draft: Draft, stage: Stage) -> bool:
 
 
 def time_spared(draft: Draft, place: Stage) -> str | None:
-    if (times := rehearsing.row_seconds(draft.probe, place, tf.data.Options())) is None:
+    if (times := timing.row_seconds(draft.probe, place, tf.data.Options())) is None:
         return None
     return f"saves the {seconds_text(times[0])} that a {unit(place)} took on a sample, less the time to read it back"

@@ -20,8 +20,8 @@ from stepsight.data.analysis.flow import hands_out_slices
 from stepsight.data.draft import Draft
 from stepsight.tfgraph import building, elements
 from stepsight.tfgraph.functions import callbacks
-from stepsight.tfgraph.functions.functions import Function
 from stepsight.tfgraph.functions.stacking import AroundCallback, Call
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_BYTES = 16 * 2**20

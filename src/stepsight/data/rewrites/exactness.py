@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from stepsight.tfgraph.functions import callbacks, nodes
 from stepsight.tfgraph.functions.cutting import row_dependent
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 
 # fmt: off
 _MOVING = frozenset({

@@ -18,7 +18,7 @@ from stepsight.data.draft import Draft
 from stepsight.data.rewrites.parallel_maps import IN_FLIGHT_BYTES, LEAST_GAIN, plain_pool
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, elements, internals
-from stepsight.tfgraph.functions.functions import specs_of, trace
+from stepsight.tfgraph.functions.traced_function import specs_of, trace
 from stepsight.tfgraph.stage import Stage
 
 MOST_OPEN = 32

@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from stepsight.data.analysis import rehearsing
+from stepsight.data.analysis import timing
 from stepsight.data.analysis.flow import CACHES, PASSING, unit
 from stepsight.data.draft import Draft
 from stepsight.data.marks import ENDING
@@ -30,7 +30,7 @@ def rewrite(draft: Draft) -> None:
 
 def _time_to_hide(draft: Draft, root: Stage) -> str | None:
     """How much of it is hidden depends on the training step, which planning does not see."""
-    if (times := rehearsing.row_seconds(draft.probe, root, tf.data.Options())) is None:
+    if (times := timing.row_seconds(draft.probe, root, tf.data.Options())) is None:
         return None
     when = ", once the cache is full" if any(stage.kind in CACHES for stage in root.walk()) else ""
     return f"can hide the {seconds_text(times[0])} that a {unit(root)} took on a sample{when}"

@@ -15,7 +15,7 @@ from stepsight.data.analysis.verifying import gap_between
 from stepsight.data.draft import Draft
 from stepsight.tfgraph import building
 from stepsight.tfgraph.functions.cutting import Cut, row_dependent
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 # A head of these alone saves nothing.

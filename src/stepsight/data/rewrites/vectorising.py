@@ -21,7 +21,7 @@ from stepsight.data.rewrites import exactness
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, elements
 from stepsight.tfgraph.functions import stacking
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_ROWS = 256

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from stepsight.health import names
 from stepsight.health.causes import is_fitted, rate_rise
-from stepsight.health.curves import Curve, median
 from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import LacksDataError, Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed
 from stepsight.model.finding import Finding

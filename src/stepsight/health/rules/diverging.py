@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health.causes import rate_rise
-from stepsight.health.curves import Curve, error_of_median, median
+from stepsight.health.robust_statistics import Curve, error_of_median, median
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding

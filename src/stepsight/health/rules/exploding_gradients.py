@@ -6,8 +6,8 @@ import numpy as np
 
 from stepsight.health import names
 from stepsight.health.causes import rate_rise
-from stepsight.health.curves import Curve, median
 from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import LacksDataError, Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding

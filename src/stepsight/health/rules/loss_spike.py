@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health.causes import rate_rise
-from stepsight.health.curves import Curve, median, noise_of
+from stepsight.health.robust_statistics import Curve, median, noise_of
 from stepsight.health.rules.diverging import rise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from stepsight.health import names
 from stepsight.health.causes import rate_rise
-from stepsight.health.curves import Curve, median
+from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import LacksDataError, Training
 from stepsight.health.wording import listed, number
 from stepsight.model.finding import Finding, Severity

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health import names
-from stepsight.health.curves import Curve, error_of_median, median, noise_of
+from stepsight.health.robust_statistics import Curve, error_of_median, median, noise_of
 from stepsight.health.training import LacksDataError, Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health import names
-from stepsight.health.curves import Curve, Floats, error_of_median, median, noise_of
+from stepsight.health.robust_statistics import Curve, Floats, error_of_median, median, noise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding, Severity

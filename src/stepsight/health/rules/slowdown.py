@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.health import names
-from stepsight.health.curves import Curve, Floats, median
+from stepsight.health.robust_statistics import Curve, Floats, median
 from stepsight.health.training import LacksDataError, Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from stepsight.tfgraph.functions.functions import Function, specs_of, trace
+from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
 
 @dataclass(frozen=True)

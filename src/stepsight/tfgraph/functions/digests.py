@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.tfgraph.functions import callbacks, nodes
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 
 
 def of_parts(parts: Iterable[Any]) -> bytes:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from stepsight.tfgraph.functions.functions import Function, specs_of, trace
 from stepsight.tfgraph.functions.replay import ancestors
+from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
 _SPLIT = "StringSplitV2"
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from stepsight.tfgraph.elements import from_variant
-from stepsight.tfgraph.functions.functions import Function, specs_of, trace
 from stepsight.tfgraph.functions.replay import Replay
+from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
 _MAPS = ("MapDataset", "ParallelMapDatasetV2")
 

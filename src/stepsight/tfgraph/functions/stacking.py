@@ -12,8 +12,8 @@ from tensorflow.python.ops.parallel_for import pfor
 
 from stepsight.tfgraph.elements import flat_specs
 from stepsight.tfgraph.functions import callbacks
-from stepsight.tfgraph.functions.functions import Function, specs_of, trace
 from stepsight.tfgraph.functions.replay import ancestors, create_like
+from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
 Call = Callable[..., list[Any]]
 CallEach = Callable[[Call, Sequence[Any], Sequence[tf.TensorSpec]], list[np.ndarray[Any, Any]]]

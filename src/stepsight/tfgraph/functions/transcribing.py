@@ -14,7 +14,7 @@ from tensorflow.python.framework import op_def_registry
 
 from stepsight.tfgraph.elements import leaf_specs
 from stepsight.tfgraph.functions import callbacks, nodes
-from stepsight.tfgraph.functions.functions import Function
+from stepsight.tfgraph.functions.traced_function import Function
 
 _MOST_VALUES_IN_A_CONSTANT = 256
 _MOST_OPS = 400

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stepsight.capture.gradients import gradient_pieces
-from stepsight.capture.gradients.gradient_log import SAMPLE_SIZE, GradientLog, sample_stride
-from stepsight.capture.gradients.gradient_pieces import Piece
-from stepsight.capture.gradients.gradient_ranks import WRITER, Mailbox, current_rank, process_group
-from stepsight.capture.gradients.gradient_shards import Shard, UnmeasurableError, Weight, Weights
+from stepsight.capture.gradients import shard_statistics
+from stepsight.capture.gradients.log import SAMPLE_SIZE, GradientLog, sample_stride
+from stepsight.capture.gradients.ranks import WRITER, Mailbox, current_rank, process_group
+from stepsight.capture.gradients.shard_statistics import Piece
+from stepsight.capture.gradients.sharding import Shard, UnmeasurableError, Weight, Weights
 
 # These bound what a layer sends through the job's store. The second has room for a normalisation layer's weights,
 # whose gradients sequence parallelism leaves unsummed.
@@ -126,7 +126,7 @@ class TorchTap:
         if self._rank == WRITER:
             self._write(measurement, pieces)
         elif self._rank in measurement.ranks:
-            self._mailbox.post(measurement.step, gradient_pieces.encode(pieces))
+            self._mailbox.post(measurement.step, shard_statistics.encode(pieces))
 
     def _measure(self, optimizer: Any, measurement: Measurement) -> dict[str, Piece]:
         # Under mixed precision, a fused optimiser is handed gradients that are still scaled.
@@ -148,7 +148,7 @@ class TorchTap:
     def _write(self, measurement: Measurement, own: dict[str, Piece]) -> None:
         others = sorted(measurement.ranks - {WRITER})
         messages = self._mailbox.collect(measurement.step, others)
-        reports = [own, *map(gradient_pieces.decode, messages.values())]
+        reports = [own, *map(shard_statistics.decode, messages.values())]
         why_incomplete = next(
             (
                 f"rank {r} holds a shard and sent nothing. Call log_gradients on every rank"
@@ -160,7 +160,7 @@ class TorchTap:
         layers, norms, left_out = [], [], {}
         for weight in measurement.weights:
             pieces = [report[weight.name] for report in reports if weight.name in report]
-            layer = gradient_pieces.combine(weight.name, weight.shape, pieces, has_units=weight.has_units)
+            layer = shard_statistics.combine(weight.name, weight.shape, pieces, has_units=weight.has_units)
             if layer is None or weight.name in measurement.obstacles:
                 left_out[weight.name] = measurement.obstacles.get(weight.name, why_incomplete)
             elif any(piece.norm is not None for piece in pieces):

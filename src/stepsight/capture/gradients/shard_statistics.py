@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from stepsight.capture.gradients.gradient_log import Layer
-from stepsight.capture.gradients.gradient_ranks import MAX_MESSAGE_BYTES
+from stepsight.capture.gradients.log import Layer
+from stepsight.capture.gradients.ranks import MAX_MESSAGE_BYTES
 
 
 class Piece(msgspec.Struct, array_like=True):

@@ -13,8 +13,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from stepsight.capture.gradients.gradient_log import GradientLog, Layer, sample_stride
-from stepsight.capture.gradients.gradient_ranks import WRITER, current_rank
+from stepsight.capture.gradients.log import GradientLog, Layer, sample_stride
+from stepsight.capture.gradients.ranks import WRITER, current_rank
 
 HALF = 1 << 20
 

@@ -11,7 +11,7 @@ from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
 from stepsight.runs.run import Run
 from stepsight.runs.tracks import SCALARS, Key
-from stepsight.runs.views.curves import Curve, Drawn, Spread, along, mean, reduced
+from stepsight.runs.views.derived_series import Curve, Drawn, Spread, along, mean, reduced
 from stepsight.runs.views.downsampling import Axis, View, origin
 
 routes = RouteGroup()

@@ -12,7 +12,7 @@ import os
 
 import tensorflow as tf
 
-from stepsight.data.analysis import rehearsing
+from stepsight.data.analysis import timing
 from stepsight.data.analysis.flow import PASSING, does_work, tensorflow_parallelises
 from stepsight.data.draft import Draft
 from stepsight.data.marks import ENDING
@@ -56,7 +56,7 @@ def rewrite(draft: Draft) -> None:
 
 
 def _gain(draft: Draft, root: Stage, options: tf.data.Options) -> float | None:
-    times = rehearsing.row_seconds(draft.probe, root, tf.data.Options(), options)
+    times = timing.row_seconds(draft.probe, root, tf.data.Options(), options)
     return None if times is None else times[0] / times[1]
 
 

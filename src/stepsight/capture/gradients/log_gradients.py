@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any, Protocol
 
-from stepsight.capture.gradients.gradient_log import DEFAULT_EVERY, GradientLog
+from stepsight.capture.gradients.log import DEFAULT_EVERY, GradientLog
 from stepsight.model.errors import StepsightError
 
 
@@ -22,13 +22,13 @@ def log_gradients(model: Any, optimizer: Any, logdir: str | os.PathLike[str], *,
     log = GradientLog(logdir, every)
     torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
     if torch and isinstance(optimizer, torch.optim.Optimizer):
-        from stepsight.capture.gradients.gradients_torch import TorchTap
+        from stepsight.capture.gradients.torch_optimizer import TorchTap
 
         if not isinstance(model, torch.nn.Module):
             raise StepsightError(f"`model` must be a torch.nn.Module, not {type(model).__name__}.")
         return TorchTap(model, optimizer, log)
     if keras and isinstance(optimizer, keras.optimizers.Optimizer) and hasattr(optimizer, "apply"):
-        from stepsight.capture.gradients.gradients_keras import KerasTap
+        from stepsight.capture.gradients.keras_optimizer import KerasTap
 
         return KerasTap(optimizer, log)
     raise StepsightError(f"`optimizer` must be a PyTorch or Keras 3 optimiser, not {type(optimizer).__name__}.")

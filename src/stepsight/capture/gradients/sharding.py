@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepsight.capture.gradients.gradient_ranks import WRITER, current_rank
+from stepsight.capture.gradients.ranks import WRITER, current_rank
 
 # The first axis of these layers' weights counts their output units.
 WITH_UNITS = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
