@@ -11,10 +11,15 @@ OLDEST_PIPELINE_TESTS := bad_rows caches contract lifting lint random_pipelines 
 # The tests start hundreds of Python processes, and their installs leave compiling to the first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest-tensorflow test-oldest-pipelines test-oldest-capture lint
+.PHONY: demo check test test-oldest-tensorflow test-oldest-pipelines test-oldest-capture lint
 
 demo: .venv/.package
 	$(BIN)/stepsight demo
+
+# The short loop: the linters, and the tests that need no service, browser or fresh framework process.
+check: lint
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m 'not (service or browser or framework_process)' \
+		$(PYTEST_ARGS)
 
 # More workers than CI has cores, since the hub's tests mostly wait.
 test: .venv/.tools
