@@ -14,12 +14,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stepsight.board.guard import PAGE_POLICY, Guard
 from stepsight.board.state import Board
 
-# Modules of this package, each with a RouteGroup called `routes`, and how its paths begin. The first match counts.
+# Each module that has a RouteGroup called `routes`, with the prefix of its paths. The first prefix that matches wins.
 ROUTE_GROUPS = {
-    "hparams": "/data/plugin/hparams/",
-    "tensorboard": "/data/",
-    **dict.fromkeys(("profile", "profile_timeline"), "/_api/profile/"),
-    **dict.fromkeys(("overview", "scalars", "media", "table", "curves", "health"), "/_api/"),
+    "tensorboard.hparams": "/data/plugin/hparams/",
+    "tensorboard.routes": "/data/",
+    "api.profile": "/_api/profile/",
+    "api.profile_timeline": "/_api/profile/",
+    **{f"api.{name}": "/_api/" for name in ("overview", "scalars", "media", "table", "grouped_scalars", "health")},
 }
 STATIC = Path(__file__).with_name("static")
 
