@@ -14,7 +14,19 @@ from pathlib import Path
 from health_runs import recipe, train_keras, train_torch
 
 import stepsight
-from stepsight.health.examination import RULES
+
+# The faults that are planted, each named after the rule that should find it. Their order fixes the seeds.
+FAULTS = (
+    "non-finite",
+    "diverging",
+    "exploding-gradients",
+    "vanishing-gradients",
+    "dead-units",
+    "plateau",
+    "loss-spike",
+    "overfitting",
+    "slowdown",
+)
 
 # The first seed, and by framework the healthy runs and the runs for each fault.
 SEEDS = {
@@ -28,7 +40,7 @@ def cases(seeds: str) -> list[tuple[str, str | None, int]]:
     listed = []
     for framework, (healthy, each) in counts.items():
         # Keras's callback stamps its events with the real clock, and these runs are over in seconds.
-        faults = [fault for fault in RULES if (framework, fault) != ("keras", "slowdown")]
+        faults = [fault for fault in FAULTS if (framework, fault) != ("keras", "slowdown")]
         listed += [(framework, fault) for fault in faults * each + [None] * healthy]
     return [(framework, fault, seed) for seed, (framework, fault) in enumerate(listed, first)]
 
@@ -56,7 +68,7 @@ def score(runs: list[tuple[str | None, Path]], verbose: bool) -> bool:
             print(run.name, "missed" if fault and fault not in raised else "", sorted(raised - {fault}))
     print(f"| Rule | Found | Warned of {planted[None]} healthy runs | Raised beside another fault |")
     print("| --- | --- | --- | --- |")
-    for rule in RULES:
+    for rule in FAULTS:
         print(f"| `{rule}` | {found[rule]} of {planted[rule]} | {alarms[rule]} | {beside[rule]} |")
     hits, faulty = found.total(), len(runs) - planted[None]
     print(f"\nFound {hits} of {faulty} ({hits / faulty:.1%}); warned {warned} of {planted[None]} healthy runs.")

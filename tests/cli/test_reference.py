@@ -8,7 +8,7 @@ import pytest
 
 from stepsight.cli import demo, diagnose, diff, run
 from stepsight.model import report
-from stepsight.model.finding import PROFILE_RULES, Finding
+from stepsight.model.finding import Finding
 from stepsight.report.difference import Change, Difference
 
 ROOT = Path(__file__).parents[2]
@@ -29,9 +29,3 @@ def test_every_flag_is_listed(module):
 def test_every_field_is_listed(kind):
     row = re.search(rf"^\| {kind.__name__} \|.*", REFERENCE, re.MULTILINE)[0]
     assert [field.name for field in dataclasses.fields(kind) if f"`{field.name}`" not in row] == []
-
-
-def test_every_profile_rule_is_explained():
-    assert (
-        tuple(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/diagnose.md").read_text(), re.MULTILINE)) == PROFILE_RULES
-    )

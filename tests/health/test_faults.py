@@ -108,8 +108,8 @@ def test_slowdown_by_wall_times_or_by_throughput():
 
 def test_silence_is_judged_by_the_runs_own_pauses():
     hourly = stalled.patience_s([Logged(run="run", scalars={"loss": series(np.ones(9), every=3600)})])
-    assert stalled.check("run", 7200, hourly) == []
-    assert [found.severity for found in stalled.check("run", 12_000, hourly)] == ["info"]
+    assert list(stalled.check(stalled.Silence("run", 7200, hourly))) == []
+    assert [found.severity for found in stalled.check(stalled.Silence("run", 12_000, hourly))] == ["info"]
 
 
 def test_a_fault_that_a_restart_replaced_is_info():

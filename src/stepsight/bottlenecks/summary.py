@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepsight.bottlenecks import rules
 from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
 from stepsight.bottlenecks.hosts import Job, find_straggler
 from stepsight.bottlenecks.pipeline import KnownStage
+from stepsight.bottlenecks.profile_rule import ProfileContext, check_profile
 from stepsight.model.finding import Finding
 from stepsight.model.report import PARTS, Host, Op, Profile, SkippedRule, Step
 
@@ -55,11 +55,10 @@ def summarise(run: str, capture: str, job: Job, chosen: Analysis | None = None) 
         host=single.host if single else None,
         unexplained_wait_ms=round(max(0.0, whole.ms("input") - sum(one.wait_ms or 0 for one in whole.stages)), 3),
     )
-    findings = [
-        replace(finding, run=run, capture=capture, host=profile.host) for finding in rules.apply(whole, job, straggler)
-    ]
+    results = check_profile(ProfileContext(whole, job, straggler))
+    findings = [replace(finding, run=run, capture=capture, host=profile.host) for finding in results.findings]
     skipped = [
-        SkippedRule(rule=rule, run=run, capture=capture, reason=why) for rule, why in rules.lacking_data(whole, job)
+        SkippedRule(rule=rule, run=run, capture=capture, reason=why) for rule, why in results.missing_data.items()
     ]
     return Summary(profile, findings, skipped, whole.ops, job)
 

@@ -10,19 +10,23 @@ import click
 
 from stepsight.cli import terminal
 from stepsight.model.errors import StepsightError
-from stepsight.model.finding import HEALTH_RULES, PROFILE_RULES, SEVERITIES
+from stepsight.model.finding import SEVERITIES
 from stepsight.model.paths import expand_home
 
 if TYPE_CHECKING:
     from stepsight.report.captures import Source
 
-RULES = PROFILE_RULES + HEALTH_RULES
-
 
 def _known_rules(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> set[str]:
     rules = {rule.strip() for value in values for rule in value.split(",")}
-    if unknown := sorted(rules - set(RULES)):
-        raise click.BadParameter(f"there is no rule {unknown[0]!r}. The rules are {', '.join(RULES)}.")
+    if not rules:
+        return rules
+    from stepsight.report.rules import all_rules
+
+    titles = {rule.id: rule.title for rule in all_rules()}
+    if unknown := sorted(rules - titles.keys()):
+        listing = "".join(f"\n  {rule:<22}{title}" for rule, title in titles.items())
+        raise click.BadParameter(f"there is no rule {unknown[0]!r}. The rules are:{listing}")
     return rules
 
 

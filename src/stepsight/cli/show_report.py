@@ -6,6 +6,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from stepsight.bottlenecks.profile_rule import profile_rule
 from stepsight.model.finding import Finding
 from stepsight.model.report import PARTS, Profile, Report, Stage
 from stepsight.model.stage_kinds import NO_STAGE, stage_label
@@ -23,6 +24,8 @@ PART_LOOKS = {
     "collective": ("▓", "cyan"),
 }
 SEVERITY_STYLES = {"info": "cyan", "warning": "bold yellow", "error": "bold red"}
+# A part this large may hide time that a rule could not see for lack of data.
+LARGE_PART_PERCENT = 10
 SHOWN_OPS, SHOWN_HOSTS, SHOWN_STAGES = 3, 6, 12
 
 
@@ -36,12 +39,12 @@ def show_report(report: Report, console: Console) -> None:
         console.print()
         show_findings(own, console)
         for skipped in report.skipped_rules:
-            may_hide_input = skipped.rule == "input-wait" and profile.percent["host"] >= 10
             if (skipped.run, skipped.capture) != (profile.run, profile.capture):
                 continue
-            if skipped.rule == "straggler":
+            rule = profile_rule(skipped.rule)
+            if rule.warn_if_skipped:
                 console.print(plain(skipped.reason, "yellow"))
-            elif may_hide_input:
+            elif rule.untraced_part and profile.percent[rule.untraced_part] >= LARGE_PART_PERCENT:
                 console.print(plain(skipped.reason, "dim"))
 
 

@@ -1,40 +1,18 @@
 """Runs every rule over one training."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from stepsight.health.rules import (
-    dead_units,
-    diverging,
-    exploding_gradients,
-    loss_spike,
-    non_finite,
-    overfitting,
-    plateau,
-    slowdown,
-    vanishing_gradients,
-)
-from stepsight.health.training import LacksDataError, Logged, Training
+from stepsight.health.health_rule import health_rules
+from stepsight.health.training import Logged, Training
 from stepsight.model.finding import SEVERITIES, Finding
 from stepsight.model.report import SkippedRule
+from stepsight.model.rule import run_rules
 from stepsight.model.series import Series
 
-RULES: dict[str, Callable[[Training], Iterable[Finding]]] = {
-    "non-finite": non_finite.check,
-    "diverging": diverging.check,
-    "exploding-gradients": exploding_gradients.check,
-    "vanishing-gradients": vanishing_gradients.check,
-    "dead-units": dead_units.check,
-    "plateau": plateau.check,
-    "loss-spike": loss_spike.check,
-    "overfitting": overfitting.check,
-    "slowdown": slowdown.check,
-}
-# The faults that make people restart from a checkpoint.
-FOR_EARLIER_ATTEMPTS = ("non-finite", "diverging", "exploding-gradients", "loss-spike")
 MOST_EARLIER_ATTEMPTS = 3
 
 
@@ -50,33 +28,25 @@ def examine(runs: list[Logged], overrides: Mapping[str, str]) -> Examination:
     """`runs` are one group of `trainings_among`."""
     # A sick run's numbers overflow.
     with np.errstate(all="ignore"):
-        findings, skipped = _apply(RULES, Training(runs, overrides))
+        findings, missing_data = run_rules(health_rules(), Training(runs, overrides))
         findings += _earlier_faults(runs, overrides, findings)
     findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
-    return Examination(findings, skipped, not {"diverging", "exploding-gradients"} <= {one.rule for one in skipped})
-
-
-def _apply(rules: Iterable[str], training: Training) -> tuple[list[Finding], list[SkippedRule]]:
-    findings: list[Finding] = []
-    skipped = []
-    for rule in rules:
-        try:
-            findings += RULES[rule](training)
-        except LacksDataError as lack:
-            skipped.append(SkippedRule(rule=rule, run=training.runs[0].run, reason=str(lack)))
-    return findings, skipped
+    skipped = [SkippedRule(rule=rule, run=runs[0].run, reason=reason) for rule, reason in missing_data.items()]
+    judged = any(rule.vouches_for_health and rule.id not in missing_data for rule in health_rules())
+    return Examination(findings, skipped, judged)
 
 
 def _earlier_faults(runs: list[Logged], overrides: Mapping[str, str], current: list[Finding]) -> list[Finding]:
     restarts = max((len(series.superseded) for logged in runs for series in logged.scalars.values()), default=0)
     known = {(finding.rule, finding.step_range and finding.step_range[0]) for finding in current}
+    rules = [rule for rule in health_rules() if rule.checks_earlier_attempts]
     found: dict[str, Finding] = {}
     for back in range(1, min(restarts, MOST_EARLIER_ATTEMPTS) + 1):
         earlier = [
             Logged(run=logged.run, scalars={tag: _before(series, back) for tag, series in logged.scalars.items()})
             for logged in runs
         ]
-        for finding in _apply(FOR_EARLIER_ATTEMPTS, Training(earlier, overrides))[0]:
+        for finding in run_rules(rules, Training(earlier, overrides)).findings:
             if (finding.rule, finding.step_range and finding.step_range[0]) not in known:
                 evidence = f"In an earlier attempt, which a restart replaced: {finding.evidence}"
                 found.setdefault(finding.rule, replace(finding, severity="info", evidence=evidence))

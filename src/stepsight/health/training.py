@@ -17,10 +17,6 @@ Histogram = tuple[int, NDArray[np.float64]]
 """A step, and rows of left edge, right edge and count."""
 
 
-class LacksDataError(Exception):
-    """A rule cannot judge this training. The message says what to log, and how."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Logged:
     """What one run logged."""
@@ -104,22 +100,23 @@ class Training:
         tags = {curve.tag for curve in self.losses}
         return sorted(twins, key=lambda curve: (-len(curve), curve.tag not in tags))
 
-    def loss(self, fewest_points: int) -> Curve:
+    def missing_loss(self, fewest_points: int) -> str | None:
+        """Why there is no training loss with this many points, and what to log; None if there is one."""
         if self.losses and len(self.losses[0]) >= fewest_points:
-            return self.losses[0]
+            return None
         if self.losses:
-            raise LacksDataError(f"Needs {fewest_points} points of the training loss. Log it more often.")
+            return f"Needs {fewest_points} points of the training loss. Log it more often."
         if self.having(names.FREE_LOSS):
-            raise LacksDataError(
+            return (
                 "This looks like reinforcement learning or a GAN, whose losses need not fall. "
                 "If one should, name it with `--tag loss=TAG`."
             )
         if self.having(names.LOSS):
-            raise LacksDataError(
+            return (
                 "No one curve is clearly the training loss. Log the total as `train/loss` against a step that only "
                 "rises, or name it with `--tag loss=TAG`."
             )
-        raise LacksDataError("Needs a training loss. Log it as `train/loss`, or name yours with `--tag loss=TAG`.")
+        return "Needs a training loss. Log it as `train/loss`, or name yours with `--tag loss=TAG`."
 
     @cached_property
     def layer_norms(self) -> list[Curve]:

@@ -5,30 +5,6 @@ from typing import Literal
 
 Severity = Literal["info", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
-PROFILE_RULES = (
-    "input-wait",
-    "buffer-fill",
-    "retracing",
-    "host-bound",
-    "small-kernels",
-    "transfer",
-    "collective",
-    "straggler",
-    "step-outlier",
-    "warm-up",
-)
-HEALTH_RULES = (
-    "non-finite",
-    "diverging",
-    "plateau",
-    "loss-spike",
-    "overfitting",
-    "vanishing-gradients",
-    "exploding-gradients",
-    "dead-units",
-    "slowdown",
-    "stalled",
-)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from stepsight.model.finding import Finding
 from stepsight.model.report import PARTS, Profile, Report, SkippedRule
 from stepsight.model.stage_kinds import NO_STAGE, stage_label
 from stepsight.model.units import duration
+from stepsight.report.rules import rule_named
 from stepsight.report.wording import setting_line, spread_line, unexplained_ms, verdict_sentence
 
 SHOWN_STEPS, SHOWN_OPS, NAMED_RUNS = 60, 15, 4
@@ -118,7 +119,13 @@ def _finding(finding: Finding) -> Markup:
     where = " · ".join(filter(None, [None if finding.capture else finding.run, finding.tag, saving]))
     return tag(
         "article",
-        tag("h3", tag("span", finding.severity, class_="severity"), finding.rule, tag("span", where, class_="muted")),
+        tag(
+            "h3",
+            tag("span", finding.severity, class_="severity"),
+            finding.rule,
+            tag("span", where, class_="muted"),
+            title=rule_named(finding.rule).title,
+        ),
         tag("p", _with_code(finding.evidence)),
         tag("p", tag("b", "Fix: "), _with_code(finding.advice)),
         class_=finding.severity,

@@ -1,5 +1,6 @@
 """The sentences that the terminal and the pages share."""
 
+from stepsight.bottlenecks.profile_rule import profile_rule
 from stepsight.model.finding import Finding
 from stepsight.model.report import Profile
 from stepsight.model.stage_kinds import located
@@ -59,8 +60,9 @@ def verdict_sentence(profile: Profile, findings: list[Finding]) -> str:
         sentence += f". The other hosts wait for {profile.straggler}"
     elif profile.straggler:
         sentence += f". {profile.host} waits for {profile.straggler}, the straggler"
-    if any((finding.rule, finding.severity) == ("buffer-fill", "warning") for finding in findings):
-        sentence += ". But a buffer hides the cost of the input from these steps"
+    for finding in findings:
+        if finding.severity != "info" and (caveat := profile_rule(finding.rule).verdict_caveat):
+            sentence += f". {caveat}"
     return f"{sentence}."
 
 

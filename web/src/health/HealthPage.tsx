@@ -132,7 +132,7 @@ function FindingCard({ finding, asked }: { finding: Finding; asked?: boolean }) 
     <article class={`health-finding ${severity}`} aria-label={`${rule} in ${run}`} aria-current={asked || undefined}>
       <header>
         <Icon name={severity} />
-        <h3>{rule}</h3>
+        <h3 title={health.value?.rules[rule].title}>{rule}</h3>
         <span class="severity">{severity}</span>
         <span class="run named" title={run} style={{ "--colour": colourOf(run) }}>
           <RunName name={run} />

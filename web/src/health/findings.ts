@@ -2,6 +2,7 @@
 import { computed, effect, signal } from "@preact/signals";
 import { logs } from "../board/logs";
 import { getJson } from "../shared/api";
+import type { RuleInfo } from "../shared/rules";
 import { textParam } from "../shared/url";
 
 export type Severity = "info" | "warning" | "error";
@@ -31,6 +32,8 @@ interface Health {
   /** Runs in which no rule found anything to judge. */
   unjudged: string[];
   problems: string[];
+  /** By id, for every rule in `findings` and `silent`. */
+  rules: Record<string, RuleInfo>;
 }
 
 const RANK = { info: 0, warning: 1, error: 2 };

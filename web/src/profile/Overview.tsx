@@ -5,24 +5,15 @@ import { Icon } from "../shared/Icon";
 import { Banner, Card } from "../shared/surfaces";
 import { address, type Capture, linkInto, TIMELINE_RESET, timelineLink } from "./captures";
 import { describeParts, Legend, PartsBar, Prose } from "./parts";
-import { type Finding, PARTS, type Part, type Step, type Summary } from "./types";
+import { type Finding, PARTS, type Step, type Summary } from "./types";
 import { formatMs } from "./units";
 
-/** The part of a step in which each rule's cost lies. */
-const PART_OF_RULE: Record<string, Part> = {
-  "input-wait": "input",
-  retracing: "compile",
-  "host-bound": "host",
-  "small-kernels": "host",
-  transfer: "transfer",
-  collective: "collective",
-};
 const MOST_COLUMNS = 400;
 // The width that a column needs to have a gap, its number and its duration.
 const [GAP_PX, NUMBER_PX, DURATION_PX] = [16, 36, 50];
 
 export function Overview({ capture, summary, host }: { capture: Capture; summary: Summary; host: number }) {
-  const { profile, findings } = summary;
+  const { profile, findings, rules } = summary;
   // The figures may be a mean over hosts; places on a timeline are one host's.
   const own = profile.hosts.find(({ file }) => file === capture.files[host])?.per_step ?? profile.per_step;
   const linkToSteps = (first: Step, last = first) => {
@@ -35,16 +26,20 @@ export function Overview({ capture, summary, host }: { capture: Capture; summary
   };
   const numbered = (number: number) => own.find((step) => step.number === number) ?? own[0];
   const placeOf = ({ rule, step_range: range }: Finding) => {
-    if (rule === "straggler") return linkInto(capture, "trace", { ...TIMELINE_RESET, host: "all" });
+    const { part, timeline } = rules[rule];
+    if (timeline === "all-hosts") return linkInto(capture, "trace", { ...TIMELINE_RESET, host: "all" });
     if (range) return linkToSteps(numbered(range[0]), numbered(range[1]));
-    const part = PART_OF_RULE[rule];
-    if (!part) return linkToSteps(own[0], own.at(-1));
+    if (!part || timeline === "all-steps") return linkToSteps(own[0], own.at(-1));
     return linkToSteps(own.reduce((worst, step) => (step.parts_ms[part] > worst.parts_ms[part] ? step : worst)));
   };
-  const doubt = summary.skipped.find(({ rule }) => rule === "straggler");
+  const warnings = summary.skipped.filter(({ rule }) => rules[rule].warnIfSkipped);
   return (
     <div class="profile-column">
-      {doubt && <Banner level="warning">{doubt.reason}</Banner>}
+      {warnings.map(({ rule, reason }) => (
+        <Banner key={rule} level="warning">
+          {reason}
+        </Banner>
+      ))}
       <section class="card verdict" aria-label="Verdict">
         <p class="setting">
           <span class="muted">{summary.setting}</span>
@@ -63,14 +58,14 @@ export function Overview({ capture, summary, host }: { capture: Capture; summary
       <Card title="Findings" subtitle={findings.length > 1 && "The one that could save most comes first."}>
         {findings.map((finding) => (
           <section key={finding.rule} class={`profile-finding ${finding.severity}`} aria-label={finding.rule}>
-            <h4>
+            <h4 title={rules[finding.rule].title}>
               <Icon name={finding.severity} />
               {finding.rule}
               {!!finding.max_saving_ms && (
                 <span class="muted">saves up to {formatMs(finding.max_saving_ms)} a step</span>
               )}
               <span class="spacer" />
-              {["input-wait", "buffer-fill"].includes(finding.rule) && profile.pipeline.length > 0 && (
+              {rules[finding.rule].part === "input" && profile.pipeline.length > 0 && (
                 <a href={linkInto(capture, "pipeline")}>Show the pipeline</a>
               )}
               <a href={placeOf(finding)}>Show on the timeline</a>
@@ -86,7 +81,7 @@ export function Overview({ capture, summary, host }: { capture: Capture; summary
         ))}
         {!findings.length && <p>No findings: nothing in these steps is worth changing by our rules.</p>}
         {summary.skipped
-          .filter((skipped) => skipped !== doubt)
+          .filter((skipped) => !warnings.includes(skipped))
           .map(({ rule, reason }) => (
             <p key={rule} class="muted unchecked">
               Not checked: {rule}. <Prose text={reason} />

@@ -14,7 +14,7 @@ export function Pipeline({ summary }: { summary: Summary }) {
       </Empty>
     );
   }
-  const findings = summary.findings.filter(({ rule }) => rule === "input-wait" || rule === "buffer-fill");
+  const findings = summary.findings.filter(({ rule }) => summary.rules[rule].part === "input");
   return (
     <div class="profile-column">
       {findings.map(({ rule, severity, evidence, advice }) => (

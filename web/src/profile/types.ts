@@ -1,4 +1,6 @@
-// The report's shapes, as `stepsight diagnose --json` and `stepsight diff --json` give them.
+// The report's types, as `stepsight diagnose --json` and `stepsight diff --json` give them.
+import type { RuleInfo } from "../shared/rules";
+
 export const PARTS = ["input", "host", "compile", "compute", "transfer", "collective"] as const;
 export type Part = (typeof PARTS)[number];
 export type Parts = Record<Part, number>;
@@ -54,10 +56,17 @@ export interface Finding {
   max_saving_ms: number | null;
 }
 
+export interface ProfileRuleInfo extends RuleInfo<Part> {
+  timeline: "worst-step" | "all-steps" | "all-hosts";
+  warnIfSkipped: boolean;
+}
+
 export interface Summary {
   profile: Profile;
   findings: Finding[];
   skipped: { rule: string; reason: string }[];
+  /** By id, for every rule in `findings` and `skipped`. */
+  rules: Record<string, ProfileRuleInfo>;
   problems: string[];
   setting: string;
   verdict: string;

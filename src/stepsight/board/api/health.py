@@ -41,6 +41,7 @@ class Health(msgspec.Struct):
     skipped: list[Skipped]
     unjudged: list[str]
     problems: list[str]
+    rules: dict[str, dict[str, object]] = {}
 
 
 class _Examined(NamedTuple):
@@ -60,6 +61,7 @@ class Examiner:
 
     def health(self, overrides: dict[str, str]) -> Health:
         from stepsight.health.training import trainings_among
+        from stepsight.report.rules import describe_rules
 
         with self._lock:
             listed = self._board.catalog.snapshot.runs
@@ -79,6 +81,7 @@ class Examiner:
             self._known = known
             health.silent = self._silent({name: one.run for name, one in listed.items()})
         health.skipped = [Skipped(rule, reason, names) for (rule, reason), names in skipped.items()]
+        health.rules = describe_rules(finding.rule for finding in health.findings + health.silent)
         return health
 
     def _silent(self, runs: dict[str, Run]) -> list[Finding]:
@@ -104,7 +107,7 @@ class Examiner:
             for group, (written, patience) in watched.items()
             if last_steps[runs[group[0]].last_step] < stalled.ALIKE_WHEN_FINISHED
             and max(ends.get(name, -math.inf) for name in group) < written - stalled.WINDING_UP_S
-            for finding in stalled.check(group[0], now - written, patience)
+            for finding in stalled.RULE.check(stalled.Silence(group[0], now - written, patience))
         ]
 
 

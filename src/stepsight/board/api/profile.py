@@ -23,6 +23,7 @@ from stepsight.model.trace import PS_PER_MS, Indices, MemoryCurve, Trace
 from stepsight.report import wording
 from stepsight.report.difference import compare
 from stepsight.report.html import html_report
+from stepsight.report.rules import describe_rules
 from stepsight.storage.store import readable
 from stepsight.traces.files import worker_of
 from stepsight.traces.views.chrome import chrome_trace
@@ -95,6 +96,7 @@ def summary(board: Board, query: CaptureQuery) -> object:
         "profile": profile,
         "findings": found.findings,
         "skipped": found.skipped_rules,
+        "rules": describe_rules([one.rule for one in found.findings] + [one.rule for one in found.skipped_rules]),
         "problems": messages,
         "setting": wording.setting_line(profile),
         "verdict": wording.verdict_sentence(profile, found.findings),

@@ -1,10 +1,13 @@
-"""`buffer-fill`: a cost that a full buffer hides from a short window of steps."""
+"""A shuffle or prefetch buffer filled before the capture, and hides the cost of the input from the captured steps."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from stepsight.bottlenecks.analysis import Analysis
+from stepsight.bottlenecks.input_advice import IF_UNCHANGING, more_workers
 from stepsight.bottlenecks.pipeline import KnownStage
-from stepsight.bottlenecks.rules.input_wait import IF_UNCHANGING, more_workers
+from stepsight.bottlenecks.profile_rule import ProfileContext, ProfileRule
 from stepsight.model.finding import Finding
 from stepsight.model.report import Stage
 from stepsight.model.stage_kinds import READERS, located
@@ -18,11 +21,18 @@ DRAIN_RATIO, DRAIN_MS = 2.0, 5.0
 WORKING_KINDS = READERS | {"Map", "Filter", "Interleave", "FlatMap", "CSV"}
 
 
-def buffer_fill(analysis: Analysis) -> Finding | None:
+def needs(context: ProfileContext) -> str | None:
+    notes = context.analysis.notes
+    return None if notes and notes.warmup_fetch_ms else "The first fetch was not timed. Capture with Stepsight."
+
+
+def check(context: ProfileContext) -> Iterator[Finding]:
+    analysis = context.analysis
     fill, drain = _first_fetch(analysis), _draining_prefetch(analysis)
     # Slow workers also make the first fetch slow, and their start is then not the cause.
     is_loader = any(stage.kind == "DataLoader" for stage in analysis.stages)
-    return (drain or fill) if is_loader else (fill or drain)
+    if finding := (drain or fill) if is_loader else (fill or drain):
+        yield finding
 
 
 def _draining_prefetch(analysis: Analysis) -> Finding | None:
@@ -43,7 +53,7 @@ def _draining_prefetch(analysis: Analysis) -> Finding | None:
         cause = f"The busiest stage is {located(busiest, stages)}."
         advice = "Speed up that stage, or capture with a `warmup` well above the buffer's size to see the steady state."
     return Finding(
-        rule="buffer-fill",
+        rule=RULE.id,
         severity="warning",
         evidence=f"These steps live off a prefetch buffer that filled earlier. The pipeline needs {duration(supply)} "
         f"for a step of {duration(analysis.step_ms)}, so the loop will wait once the buffer is empty. {cause}",
@@ -78,7 +88,7 @@ def _first_fetch(analysis: Analysis) -> Finding | None:
     if recurs and batches and share:
         cost += f", {share:.0%} of an epoch of {counted(batches, 'step')}"
     return Finding(
-        rule="buffer-fill",
+        rule=RULE.id,
         severity="warning" if recurs and (share is None or share >= WARNING_SHARE) else "info",
         evidence=f"{evidence} {cause} {cost}, outside the captured steps.",
         advice=advice,
@@ -133,3 +143,16 @@ def _about_start(analysis: Analysis) -> tuple[str, str, bool]:
         return "The DataLoader starts its workers then.", advice, not loader.persistent
     advice = "If every epoch starts this slowly, do the set-up once, outside the iterator."
     return "The data source sets itself up then.", advice, False
+
+
+RULE = ProfileRule(
+    id="buffer-fill",
+    title="A buffer hides the cost of the input",
+    part="input",
+    needs=needs,
+    runs_on_partial_data=True,
+    check=check,
+    order=20,
+    timeline="all-steps",
+    verdict_caveat="But a buffer hides the cost of the input from these steps",
+)

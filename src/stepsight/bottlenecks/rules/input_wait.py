@@ -1,51 +1,42 @@
-"""`input-wait`: the loop waits for batches."""
+"""The training loop waits for its batches."""
 
-from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
-from stepsight.bottlenecks.pipeline import KnownStage
+from collections.abc import Iterator
+
+from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT
+from stepsight.bottlenecks.input_advice import advice_without_stage, explain_stage
+from stepsight.bottlenecks.profile_rule import ProfileContext, ProfileRule
 from stepsight.model.finding import Finding
-from stepsight.model.stage_kinds import LOADERS, OUR_CACHE, READERS, located
-from stepsight.model.units import counted, duration
+from stepsight.model.units import duration
 
-OPTIMIZE = "`stepsight.data.optimize(dataset)` makes such changes where the data stays the same."
-AUTOTUNE = "num_parallel_calls=tf.data.AUTOTUNE"
-POOL_SIZE = "`threading.private_threadpool_size` in `tf.data.Options`"
-PAST_THE_CORES = f"To run more calls than there are cores, also raise {POOL_SIZE}."
-CHEAPER = "make it cheaper: cache what does not change between epochs, or map batches"
-# Advice that could change the data says on what condition it does not.
-IF_REPEATABLE = "if nothing before it is random or shuffled"
-SPLIT_STREAM = (
-    "Every worker reads all of an IterableDataset, which repeats its data, unless its `__iter__` splits it by "
-    "`torch.utils.data.get_worker_info()`."
-)
-WORKER_COPIES = "Each worker has a copy of the dataset, so open files and seed your own random generators per worker."
-IF_UNCHANGING = "unless you change the dataset between epochs, which such workers would not see"
-_FILLING = (
-    "If the data fits, later epochs will not wait: capture one of those, with a longer warm-up. "
-    "To see which stage is slow, capture once with `STEPSIGHT_OPTIMIZE=0`."
-)
 # Handing a ready batch over takes a few tenths of a millisecond, which is a large share of a tiny step.
 WARNING_MS = 1.0
-# Prefetching is worth a mention if it would hide this much of the wait.
-WORTH_PREFETCHING = 0.2
 
 
-def input_wait(analysis: Analysis) -> Finding | None:
-    if analysis.percent("input") < INPUT_WAIT_PERCENT:
+def needs(context: ProfileContext) -> str | None:
+    if context.analysis.sees_fetches:
         return None
+    return "No fetch was traced, so any wait for data counts as host. `stepsight.profile` marks them."
+
+
+def check(context: ProfileContext) -> Iterator[Finding]:
+    analysis = context.analysis
+    if analysis.percent("input") < INPUT_WAIT_PERCENT:
+        return
     wait_ms, slow = analysis.ms("input"), analysis.bottleneck
     evidence = f"The loop waits {duration(wait_ms)} a step for its batch ({analysis.percent('input'):.0f}%)."
     exposed_ms = wait_ms - analysis.covered_input_ms
     if 100 * exposed_ms < INPUT_WAIT_PERCENT / 2 * analysis.step_ms:
-        return Finding(
-            rule="input-wait",
+        yield Finding(
+            rule=RULE.id,
             severity="info",
             evidence=f"{evidence} Earlier steps are still computing meanwhile, so little is lost.",
             advice="Nothing to change until the model gets faster.",
             max_saving_ms=round(exposed_ms, 3),
         )
-    cause, advice = _about_stage(analysis, slow) if slow else ("", _without_stage(analysis))
-    return Finding(
-        rule="input-wait",
+        return
+    cause, advice = explain_stage(analysis, slow) if slow else ("", advice_without_stage(analysis))
+    yield Finding(
+        rule=RULE.id,
         severity="warning" if wait_ms >= WARNING_MS or analysis.verdict == "input" else "info",
         evidence=f"{evidence} {cause}".strip(),
         advice=advice,
@@ -54,119 +45,12 @@ def input_wait(analysis: Analysis) -> Finding | None:
     )
 
 
-def _without_stage(analysis: Analysis) -> str:
-    if analysis.pipeline:
-        return "No tf.data stage in this trace accounts for the wait. Time them with `stepsight.data.benchmark`."
-    return (
-        "Load the next batch while this one trains: in a background thread or worker processes, "
-        "or with a loader that does so (tf.data, Grain, a DataLoader). Give each worker its own share of the data."
-    )
-
-
-def _about_stage(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
-    stage = slow.stage
-    if stage.kind in LOADERS:
-        return _about_loader(slow)
-    label = located(stage, analysis.stages)
-    cause = f"{duration(stage.wait_ms)} of it is {label}" if stage.wait_ms else f"It comes from {label}"
-    if stage.name == OUR_CACHE:
-        return f"{cause}, which waits for the stages before it.", _FILLING
-    how, advice = _about_map(slow) if stage.kind == "Map" else _about_other(analysis, slow)
-    if slow.traced and slow.traced.fused_with_next:
-        how += " (tf.data fused it with the next stage, which may be the slow one)"
-    is_prefetched = any(known.stage.kind == "Prefetch" for known in analysis.pipeline[analysis.pipeline.index(slow) :])
-    if not is_prefetched and analysis.step_ms - analysis.ms("input") > WORTH_PREFETCHING * analysis.ms("input"):
-        advice += " End the pipeline with `.prefetch(tf.data.AUTOTUNE)`."
-    return f"{cause}{how}.", f"{advice} {OPTIMIZE}"
-
-
-def _about_map(slow: KnownStage) -> tuple[str, str]:
-    stage, traced = slow.stage, slow.traced
-    calls = stage.parallelism or 1
-    calling = ", which calls Python" if stage.python else ", which runs"
-    python = " Threads help Python only while it waits or is in native code; else use TensorFlow ops." * stage.python
-    python += " The function must be safe to call from several threads." * stage.python
-    if not slow.is_parallel and calls <= 1:
-        return f"{calling} on one element at a time", f"Give this map `{AUTOTUNE}`.{python}"
-    how = f"{calling} on {'one element' if round(calls) == 1 else f'{calls:.0f} elements'} at a time"
-    if slow.pool_threads:
-        return (
-            f"{calling} on {counted(slow.pool_threads, 'element')} at a time: it asks for {calls:.0f}, "
-            "but tf.data has no more threads",
-            f"If it mostly waits, as for a disk or the network, set {POOL_SIZE} to {calls:.0f} too, and apply it with "
-            f"`dataset.with_options(options)`. If it computes, {CHEAPER}.{python}",
-        )
-    if slow.is_parallel and not (traced and traced.autotuned):
-        return how, f"Raise its `num_parallel_calls`, or pass `tf.data.AUTOTUNE`. {PAST_THE_CORES}{python}"
-    if stage.python:
-        return (
-            how,
-            "AUTOTUNE stops at the number of cores: if it mostly waits, set both `num_parallel_calls` and "
-            f"{POOL_SIZE} higher.{python}",
-        )
-    return how, f"It is parallel already, so {CHEAPER}."
-
-
-def _about_other(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
-    kind = slow.stage.kind
-    if kind == "Generator":
-        return (
-            ", which runs Python on one element at a time",
-            f"Let the generator yield only paths or indices, and load them in a map with `{AUTOTUNE}`.",
-        )
-    if kind in READERS or kind == "CSV":
-        place = analysis.pipeline.index(slow)
-        readers = max(
-            [
-                known.stage.parallelism or 1
-                for known in analysis.pipeline[place:]
-                if known.stage.kind in (kind, "Interleave")
-            ]
-        )
-        return (
-            f", which reads {'one file' if readers < 1.5 else f'{readers:.0f} files'} at a time",
-            f"Read more files at once, with `num_parallel_reads` or an interleave with `{AUTOTUNE}`, "
-            "which changes the records' order. Or add a cache, if they fit and the files are not shuffled. "
-            "Compression and remote storage both slow a reader.",
-        )
-    advice = {
-        "Filter": f"A filter is serial: compute its condition in a map with `{AUTOTUNE}`, "
-        f"or cache after it {IF_REPEATABLE}.",
-        "Interleave": f"Give it `{AUTOTUNE}`, with a fixed `cycle_length` to keep the order, and keep its function "
-        "cheap: it runs for every input element.",
-        "FlatMap": f"Use `interleave` with `{AUTOTUNE}` instead; `cycle_length=1` keeps the order.",
-        "Batch": f"Copying elements into batches is the cost: give `batch` `{AUTOTUNE}`, "
-        "or use smaller dtypes where the values fit.",
-        "Shuffle": "Shuffle file names or indices before loading them. A smaller buffer is faster too, but mixes less.",
-        "Cache": "The cache itself is slow: keep it in memory or on a faster disk, or cache smaller elements.",
-    }
-    fixed_cost = f"Each element costs a fixed time here, so batch earlier, or add a cache after it {IF_REPEATABLE}."
-    return "", advice.get(kind, fixed_cost)
-
-
-def _about_loader(slow: KnownStage) -> tuple[str, str]:
-    stage = slow.stage
-    label = located(stage, [])
-    if not (stage.parallelism or slow.is_parallel):
-        return f"With no workers, {label} loads each batch inside the step.", more_workers(slow)
-    workers = counted(stage.parallelism, "worker").removeprefix("1 ") if stage.parallelism else "workers"
-    return f"The {workers} of {label} cannot keep up.", more_workers(slow)
-
-
-def more_workers(loader: KnownStage) -> str:
-    has_some = loader.stage.parallelism or loader.is_parallel
-    cheaper = "cheaper: decode and resize once, beforehand."
-    if loader.stage.kind != "DataLoader":
-        if has_some:
-            return f"Raise `workers` if cores are free, or make `__getitem__` {cheaper}"
-        return "Give it `workers` (try the number of cores), if `__getitem__` is safe to call from several threads."
-    # A capture notes a length only for a dataset that is read by index, and whose indices the loader deals out.
-    if not (loader.noted and loader.noted.elements):
-        change = "raise `num_workers`" if has_some else "give it `num_workers`"
-        return f"{SPLIT_STREAM} If yours does, or is read by index, {change}. Or make loading {cheaper}"
-    if has_some:
-        return f"Raise `num_workers` if cores are free, or make `__getitem__` {cheaper}"
-    return (
-        f"Give it `num_workers` (try the number of cores). {WORKER_COPIES} "
-        f"Add `persistent_workers=True`, {IF_UNCHANGING}."
-    )
+RULE = ProfileRule(
+    id="input-wait",
+    title="The loop waits for data",
+    part="input",
+    needs=needs,
+    check=check,
+    order=10,
+    untraced_part="host",
+)

@@ -1,1 +1,1 @@
-"""One rule a module. Each `check` yields findings, or raises LacksDataError."""
+"""The health rules. Each module declares one rule, as `RULE`, and is discovered automatically."""

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from stepsight.health import names
 from stepsight.health.causes import is_fitted, rate_rise
 from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median
-from stepsight.health.training import LacksDataError, Training
+from stepsight.health.training import Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed
 from stepsight.model.finding import Finding
 from stepsight.model.series import Series
@@ -22,12 +23,21 @@ ACTIVATIONS = frozenset({"activation", "activations", "act", "acts", "relu"})
 ZERO_WIDTH = 1e-9
 
 
-def check(training: Training) -> Iterator[Finding]:
+def _signals(training: Training) -> tuple[list[Curve], list[Curve], list[Curve]]:
+    """Logged shares of dead units; without those, shares of zero activations, and gradient norms."""
     shares = [curve for curve in training.having(names.DEAD_SHARE) if _is_share(curve)]
     activations = [] if shares else _zero_shares(training)
     norms = [] if shares else layer_sizes(training) or training.having(names.GRADIENT_NORM)
-    if not any(len(curve) >= FEWEST_POINTS for curve in (*shares, *activations, *norms)):
-        raise LacksDataError(NEEDS_GRADIENTS)
+    return shares, activations, norms
+
+
+def needs(training: Training) -> str | None:
+    has_enough = any(len(curve) >= FEWEST_POINTS for curves in _signals(training) for curve in curves)
+    return None if has_enough else NEEDS_GRADIENTS
+
+
+def check(training: Training) -> Iterator[Finding]:
+    shares, activations, norms = _signals(training)
     # A layer that never had a gradient is frozen.
     silent = [_with_values(norm, (norm.values == 0).astype(float)) for norm in norms if norm.values.any()]
     kinds = [
@@ -52,7 +62,7 @@ def _finding(training: Training, dead: list[Curve], limit: float, meaning: str) 
     onset = min(int(np.flatnonzero(worst.values < limit).max(initial=-1)) + 1, len(worst) - 1)
     fitted = is_fitted(training)
     return Finding(
-        rule="dead-units",
+        rule=RULE.id,
         severity="info" if fitted else "warning",
         run=worst.run,
         tag=worst.tag,
@@ -89,3 +99,13 @@ def _zero_share(buckets: NDArray[np.float64]) -> float:
     """A wide bucket that holds zero holds small values too, so only narrow ones count."""
     at_zero = np.abs(buckets[:, :2]).max(axis=1) < ZERO_WIDTH
     return float(buckets[at_zero, 2].sum() / buckets[:, 2].sum())
+
+
+RULE = HealthRule(
+    id="dead-units",
+    title="Most units of a layer are dead",
+    part="gradients",
+    needs=needs,
+    check=check,
+    order=50,
+)

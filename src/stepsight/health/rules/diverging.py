@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health.causes import rate_rise
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, error_of_median, median
 from stepsight.health.training import Training
 from stepsight.health.wording import number
@@ -18,7 +19,7 @@ RUNAWAY = 100
 
 
 def check(training: Training) -> Iterator[Finding]:
-    loss = training.loss(FEWEST_POINTS)
+    loss = training.losses[0]
     if (rise := rise_of(loss)) is None:
         return
     lowest, low, now = rise
@@ -28,7 +29,7 @@ def check(training: Training) -> Iterator[Finding]:
     if rose and _is_routine_restart(loss, onset, now):
         return
     yield Finding(
-        rule="diverging",
+        rule=RULE.id,
         severity="error" if now > 2 * abs(median(loss.values[:3])) else "warning",
         run=loss.run,
         tag=loss.tag,
@@ -77,3 +78,15 @@ def _is_routine_restart(loss: Curve, onset: int, now: float) -> bool:
     levels = loss.levels[: max(1, onset // loss.block)]
     lowest_yet = np.minimum.accumulate(levels)
     return bool(np.any((levels - lowest_yet > 0.7 * (now - lowest_yet)) & (levels > 1.25 * lowest_yet)))
+
+
+RULE = HealthRule(
+    id="diverging",
+    title="The loss is diverging",
+    part="loss",
+    needs=lambda training: training.missing_loss(FEWEST_POINTS),
+    check=check,
+    order=20,
+    checks_earlier_attempts=True,
+    vouches_for_health=True,
+)

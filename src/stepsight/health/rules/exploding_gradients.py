@@ -7,8 +7,9 @@ import numpy as np
 from stepsight.health import names
 from stepsight.health.causes import rate_rise
 from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median
-from stepsight.health.training import LacksDataError, Training
+from stepsight.health.training import Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding
 
@@ -18,12 +19,19 @@ GROWTH = 50
 GROWTH_BEFORE_NAN = 1000
 
 
-def check(training: Training) -> Iterator[Finding]:
+def _norms(training: Training) -> tuple[list[Curve], list[Curve]]:
+    """The whole model's gradient norms, and each layer's."""
     wholes = [curve for curve in training.having(names.GRADIENT_NORM) if not training.name_of[curve].subject]
     wholes = [curve for curve in wholes if len(curve.series) >= FEWEST_POINTS]
-    layers = [curve for curve in layer_sizes(training) if len(curve.series) >= FEWEST_POINTS]
-    if not wholes and not layers:
-        raise LacksDataError(NEEDS_GRADIENTS)
+    return wholes, [curve for curve in layer_sizes(training) if len(curve.series) >= FEWEST_POINTS]
+
+
+def needs(training: Training) -> str | None:
+    return None if any(_norms(training)) else NEEDS_GRADIENTS
+
+
+def check(training: Training) -> Iterator[Finding]:
+    wholes, layers = _norms(training)
     # A layer that starts near zero, as behind a zeroed one, grows a lot only to catch up with the rest.
     largest_usual = max((_usual(curve) for curve in layers), default=0.0)
     grown_layers = {curve: growth for curve in layers if (growth := _growth(curve, largest_usual))}
@@ -41,7 +49,7 @@ def check(training: Training) -> Iterator[Finding]:
     loss = training.losses[0] if training.losses else None
     learning = loss is not None and loss.all_finite and _improved_since(loss, loss.index_at(curve, onset))
     yield Finding(
-        rule="exploding-gradients",
+        rule=RULE.id,
         severity="info" if learning or (training.losses_are_free and now < GROWTH_BEFORE_NAN * usual) else "warning",
         run=curve.run,
         tag=curve.tag,
@@ -74,3 +82,15 @@ def _growth(curve: Curve, floor: float) -> tuple[float, float] | None:
 
 def _improved_since(loss: Curve, index: int) -> bool:
     return median(loss.last(0.05)) < 0.95 * median(loss.values[index * 3 // 4 : index + 1])
+
+
+RULE = HealthRule(
+    id="exploding-gradients",
+    title="Gradients are exploding",
+    part="gradients",
+    needs=needs,
+    check=check,
+    order=30,
+    checks_earlier_attempts=True,
+    vouches_for_health=True,
+)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health.causes import rate_rise
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median, noise_of
 from stepsight.health.rules.diverging import rise_of
 from stepsight.health.training import Training
@@ -22,7 +23,7 @@ MOST_SPIKES = 8
 
 
 def check(training: Training) -> Iterator[Finding]:
-    loss = training.loss(FEWEST_POINTS)
+    loss = training.losses[0]
     spikes = _spikes(loss)
     if not spikes or len(spikes) > MOST_SPIKES or rise_of(loss):
         return
@@ -34,7 +35,7 @@ def check(training: Training) -> Iterator[Finding]:
     # One hard batch, no worse than the untrained model, that left no trace.
     harmless = end - start == 1 and loss.values[peak] < 2 * median(loss.values[:3]) and _every_step(loss)
     yield Finding(
-        rule="loss-spike",
+        rule=RULE.id,
         severity="info" if harmless else "warning",
         run=loss.run,
         tag=loss.tag,
@@ -94,3 +95,14 @@ def _spike_at(loss: Curve, peak: int, gained: float) -> tuple[int, int, int, flo
         if np.log(values[peak]) - middle < 3.5 * (upper - lower):
             return None
     return start, peak, end, usual
+
+
+RULE = HealthRule(
+    id="loss-spike",
+    title="The loss spiked",
+    part="loss",
+    needs=lambda training: training.missing_loss(FEWEST_POINTS),
+    check=check,
+    order=70,
+    checks_earlier_attempts=True,
+)

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from stepsight.health import names
 from stepsight.health.causes import rate_rise
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median
-from stepsight.health.training import LacksDataError, Training
+from stepsight.health.training import Training
 from stepsight.health.wording import listed, number
 from stepsight.model.finding import Finding, Severity
 
@@ -18,9 +19,11 @@ VITAL = (names.LOSS, names.FREE_LOSS, names.VALIDATION_LOSS, names.GRADIENT_NORM
 ROUTINE_OVERFLOWS = 0.1
 
 
+def needs(training: Training) -> str | None:
+    return None if training.curves else "Needs scalars. Log the loss as `train/loss`."
+
+
 def check(training: Training) -> Iterator[Finding]:
-    if not training.curves:
-        raise LacksDataError("Needs scalars. Log the loss as `train/loss`.")
     hit = [curve for curve in training.curves if not curve.all_finite]
     graded = {curve: _severity(curve, training.name_of[curve].role, training) for curve in hit}
     gravest = next((level for level in ("error", "warning", "info") if level in graded.values()), None)
@@ -41,7 +44,7 @@ def check(training: Training) -> Iterator[Finding]:
         evidence += f" Also not finite: {listed(others)}."
     cause, advice = _explain(training, curve, int(bad[0]), graded[curve])
     yield Finding(
-        rule="non-finite",
+        rule=RULE.id,
         severity=graded[curve],
         run=curve.run,
         tag=curve.tag,
@@ -90,3 +93,14 @@ def _explain(training: Training, curve: Curve, index: int, severity: Severity) -
         f"{resume}Check that step's inputs and labels for NaN, and guard `log`, `sqrt` and divisions. "
         "Under float16, use loss scaling or bfloat16. If all is well there, lower the learning rate.",
     )
+
+
+RULE = HealthRule(
+    id="non-finite",
+    title="NaN or infinity",
+    part=None,
+    needs=needs,
+    check=check,
+    order=10,
+    checks_earlier_attempts=True,
+)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health import names
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, error_of_median, median, noise_of
-from stepsight.health.training import LacksDataError, Training
+from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
 
@@ -16,13 +17,19 @@ SIGNIFICANT = 4
 """Standard errors."""
 
 
+def needs(training: Training) -> str | None:
+    if reason := training.missing_loss(FEWEST_POINTS):
+        return reason
+    if training.validation_losses and len(training.validation_losses[0]) >= FEWEST_POINTS:
+        return None
+    return (
+        f"Needs {FEWEST_POINTS} points of a validation loss. Pass `validation_data` to `fit`, log `val/loss`, or "
+        "name yours with `--tag validation-loss=TAG`."
+    )
+
+
 def check(training: Training) -> Iterator[Finding]:
-    loss = training.loss(FEWEST_POINTS)
-    if not training.validation_losses or len(validation := training.validation_losses[0]) < FEWEST_POINTS:
-        raise LacksDataError(
-            f"Needs {FEWEST_POINTS} points of a validation loss. Pass `validation_data` to `fit`, log `val/loss`, or "
-            "name yours with `--tag validation-loss=TAG`."
-        )
+    loss, validation = training.losses[0], training.validation_losses[0]
     values = validation.values
     width = max(1, len(values) // 20) | 1 if len(values) >= 12 else 1
     smooth = np.convolve(values, np.full(width, 1 / width), "valid") if width < 200 else values
@@ -48,7 +55,7 @@ def check(training: Training) -> Iterator[Finding]:
     best = int(values.argmin())
     better = _improving_accuracy(training, validation, turn)
     yield Finding(
-        rule="overfitting",
+        rule=RULE.id,
         severity="info" if better else "warning",
         run=validation.run,
         tag=validation.tag,
@@ -70,3 +77,13 @@ def _improving_accuracy(training: Training, validation: Curve, turn: int) -> Cur
             if median(accuracy.last(0.15)) > 1.02 * best_then + 2 * noise_of(accuracy.values):
                 return accuracy
     return None
+
+
+RULE = HealthRule(
+    id="overfitting",
+    title="The model is overfitting",
+    part="loss",
+    needs=needs,
+    check=check,
+    order=80,
+)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepsight.health import names
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, Floats, error_of_median, median, noise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number
@@ -23,7 +24,7 @@ SMALL_UPDATE = 1e-4
 
 
 def check(training: Training) -> Iterator[Finding]:
-    loss = training.loss(FEWEST_POINTS)
+    loss = training.losses[0]
     if loss.step(-1) - loss.step(0) < FEWEST_BATCHES - 1 and not _counts_epochs(training, loss):
         return
     if _is_resumed(loss) or _is_warming_up(training) or _is_accurate(training):
@@ -57,7 +58,7 @@ def check(training: Training) -> Iterator[Finding]:
         evidence += f" That is the cross-entropy of guessing among {chance} classes."
     cause, advice = _explain(training)
     yield Finding(
-        rule="plateau",
+        rule=RULE.id,
         severity=severity,
         run=loss.run,
         tag=loss.tag,
@@ -161,3 +162,13 @@ def _explain(training: Training) -> tuple[str, str]:
         "Try learning rates 10 and 100 times higher and lower. Check that labels match their inputs, that gradients "
         "reach every layer and that the optimiser holds the model's weights. It should be able to memorise one batch."
     )
+
+
+RULE = HealthRule(
+    id="plateau",
+    title="The loss is not falling",
+    part="loss",
+    needs=lambda training: training.missing_loss(FEWEST_POINTS),
+    check=check,
+    order=60,
+)

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.health import names
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, Floats, median
-from stepsight.health.training import LacksDataError, Training
+from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
 
@@ -20,14 +21,22 @@ MUCH_SLOWER = 1.8
 LEAST_LOST_S = 10
 
 
-def check(training: Training) -> Iterator[Finding]:
+def _signals(training: Training) -> tuple[list[Curve], list[Curve]]:
+    """The logged throughputs, and the loss, whose timestamps can stand in for one."""
     logged = [curve for curve in training.having(names.THROUGHPUT) if len(curve) >= FEWEST_POINTS]
     # Elsewhere a step may be an episode, and those grow longer as the agent improves.
     timed = [curve for curve in training.losses[:1] if len(curve) >= FEWEST_POINTS]
-    if not logged and not timed:
-        raise LacksDataError(
-            f"Needs {FEWEST_POINTS} points of the training loss, or of a throughput such as `samples_per_second`."
-        )
+    return logged, timed
+
+
+def needs(training: Training) -> str | None:
+    if any(_signals(training)):
+        return None
+    return f"Needs {FEWEST_POINTS} points of the training loss, or of a throughput such as `samples_per_second`."
+
+
+def check(training: Training) -> Iterator[Finding]:
+    logged, timed = _signals(training)
     # "Speed" may be seconds a step, or a simulated agent's.
     if timed or training.losses_are_free:
         logged = [curve for curve in logged if "speed" not in names.words_of(curve.tag)]
@@ -46,7 +55,7 @@ def check(training: Training) -> Iterator[Finding]:
             return
         what = f"`{curve.tag}`" if logged else f"By the times of `{curve.tag}`, steps per second"
         yield Finding(
-            rule="slowdown",
+            rule=RULE.id,
             severity="warning" if before > MUCH_SLOWER * now else "info",
             run=curve.run,
             tag=curve.tag,
@@ -65,3 +74,13 @@ def _steps_per_second(curve: Curve) -> tuple[NDArray[np.intp], Floats]:
     steps, seconds = np.diff(curve.steps[places].astype(float)), np.diff(curve.wall_times[places])
     timed = (steps > 0) & (seconds > 0)
     return places[:-1][timed], steps[timed] / seconds[timed]
+
+
+RULE = HealthRule(
+    id="slowdown",
+    title="Training has slowed down",
+    part="speed",
+    needs=needs,
+    check=check,
+    order=90,
+)

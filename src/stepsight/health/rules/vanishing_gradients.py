@@ -7,8 +7,9 @@ import numpy as np
 from stepsight.health import names
 from stepsight.health.causes import is_fitted
 from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median
-from stepsight.health.training import LacksDataError, Training
+from stepsight.health.training import Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding
 
@@ -19,10 +20,16 @@ STARVED = 1e-3
 MOVING = 1e-4
 
 
+def _layers(training: Training) -> list[Curve]:
+    return [curve for curve in layer_sizes(training) if len(curve) >= FEWEST_POINTS]
+
+
+def needs(training: Training) -> str | None:
+    return None if len(_layers(training)) >= 2 else NEEDS_GRADIENTS
+
+
 def check(training: Training) -> Iterator[Finding]:
-    layers = [curve for curve in layer_sizes(training) if len(curve) >= FEWEST_POINTS]
-    if len(layers) < 2:
-        raise LacksDataError(NEEDS_GRADIENTS)
+    layers = _layers(training)
     # Exactly zero is a frozen layer, or a dead one.
     sizes = {curve: size for curve in layers if (size := median(curve.last(0.3))) > 0}
     if len(sizes) < 2 or is_fitted(training):
@@ -43,7 +50,7 @@ def check(training: Training) -> Iterator[Finding]:
     since = min(int(above.max(initial=-1)) + 1, len(weakest) - FEWEST_POINTS)
     learning = bool(training.losses) and _is_learning(training.losses[0], training.validation_losses)
     yield Finding(
-        rule="vanishing-gradients",
+        rule=RULE.id,
         severity="warning" if hopeless or (severe and not learning) else "info",
         run=weakest.run,
         tag=weakest.tag,
@@ -64,3 +71,13 @@ def _is_learning(loss: Curve, validation: list[Curve]) -> bool:
             if np.quantile(late, 0.75) < np.quantile(early, 0.25) and median(late) < 0.9 * median(early):
                 return True
     return False
+
+
+RULE = HealthRule(
+    id="vanishing-gradients",
+    title="Gradients are vanishing",
+    part="gradients",
+    needs=needs,
+    check=check,
+    order=40,
+)

@@ -1,0 +1,51 @@
+"""Much of a step goes to Python and other host work: neither waiting for data nor running the model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepsight.bottlenecks.overhead import COMPILE_STEP, overhead_severity, profiler_note
+from stepsight.bottlenecks.profile_rule import ProfileContext, ProfileRule
+from stepsight.model.finding import Finding
+from stepsight.model.units import duration
+
+# A judgement: it separates a loop that Python holds back from one with the usual overhead between ops.
+HOST_PERCENT = 35.0
+
+TELL_LOADING_APART = "Capture with `stepsight.profile(batches, ...)`, which times the wait for any source."
+
+
+def check(context: ProfileContext) -> Iterator[Finding]:
+    analysis = context.analysis
+    # One slow step is an outlier, not a habit.
+    usual_ms = float(np.median(analysis.parts_ms["host"]))
+    is_usual = 100 * usual_ms >= HOST_PERCENT * np.median(analysis.steps_ms)
+    if analysis.percent("host") < HOST_PERCENT or not is_usual:
+        return
+    idle = "the accelerator idles" if analysis.devices else "no op runs"
+    evidence = f"For {duration(analysis.ms('host'))} a step ({analysis.percent('host'):.0f}%) {idle}"
+    evidence += " and no batch is awaited." if analysis.sees_fetches else "; this may include loading data."
+    if analysis.idle_in:
+        evidence += f" {duration(analysis.idle_in[1])} of it is in `{analysis.idle_in[0]}`."
+    # On a CPU, some of the profiler's cost falls inside the ops.
+    share = 1 if analysis.devices else analysis.ms("host") / (analysis.ms("host") + analysis.ms("compute"))
+    recording_ms = share * analysis.profiler_ms
+    first = "Take" if analysis.sees_fetches else f"{TELL_LOADING_APART} If it is not loading, take"
+    yield Finding(
+        rule=RULE.id,
+        severity=overhead_severity(analysis, usual_ms - recording_ms, HOST_PERCENT),
+        evidence=evidence + profiler_note(recording_ms),
+        advice=f"{first} Python work out of the step: log and read values back only every so many steps, "
+        f"put the rest under {COMPILE_STEP[analysis.framework]}, or use a larger batch.",
+        max_saving_ms=round(analysis.ms("host") - recording_ms, 3),
+    )
+
+
+RULE = ProfileRule(
+    id="host-bound",
+    title="Host work dominates the step",
+    part="host",
+    check=check,
+    order=40,
+    confused_by_straggler=True,
+)
