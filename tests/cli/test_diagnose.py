@@ -82,7 +82,7 @@ def test_names_in_a_trace_cannot_drive_the_terminal(tmp_path):
         ([20, 110, 30, 100, 40], "No clear change", 0),
         ([60, 400, 70, 300, 65], "Steps vary widely", 1),
         ([60, 400, 70], "No clear change", 0),
-        ([75], "no spread to judge", 1),
+        ([75], "no telling whether that is noise", 1),
     ],
 )
 def test_diff(slow, tmp_path, after, sentence, status):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepsight.health.examination import examine
-from stepsight.health.training import Logged
+from stepsight.health.training import RunLogs
 from stepsight.model.series import Series
 
 
@@ -23,7 +23,7 @@ def falling(count=500, *, start=2.0, floor=0.2, speed=6.0):
 
 def examined(scalars, *, histograms=None, overrides=None):
     scalars = {tag: values if isinstance(values, Series) else series(values) for tag, values in scalars.items()}
-    return examine([Logged(run="run", scalars=scalars, histograms=histograms or {})], overrides or {})
+    return examine([RunLogs(run="run", scalars=scalars, histograms=histograms or {})], overrides or {})
 
 
 def alarms(scalars, **options):

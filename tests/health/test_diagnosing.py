@@ -48,7 +48,7 @@ def test_the_override_and_its_mistakes(tmp_path):
     write(tmp_path, curve(FALLING[::-1], "J"))
     assert "diverging" in diagnose(tmp_path, "--tag", "loss=J").stdout
     assert "is not ROLE=TAG" in diagnose(tmp_path, "--tag", "J").stderr
-    for tags, cause in (({"J": "lost"}, "is no role"), ({"K": "loss"}, "matches 'K'")):
+    for tags, cause in (({"J": "lost"}, "is not a role"), ({"K": "loss"}, "matches 'K'")):
         with pytest.raises(stepsight.StepsightError, match=cause):
             stepsight.diagnose(tmp_path, tags=tags)
 

@@ -5,7 +5,7 @@ import pytest
 from health.made_curves import alarms, examined, falling, noisy, series
 
 from stepsight.health.rules import stalled
-from stepsight.health.training import Logged
+from stepsight.health.training import RunLogs
 
 STEPS = np.arange(500)
 BLOW_UP = falling() * np.exp(np.maximum(STEPS - 300, 0) / 40)
@@ -107,7 +107,7 @@ def test_slowdown_by_wall_times_or_by_throughput():
 
 
 def test_silence_is_judged_by_the_runs_own_pauses():
-    hourly = stalled.patience_s([Logged(run="run", scalars={"loss": series(np.ones(9), every=3600)})])
+    hourly = stalled.patience_s([RunLogs(run="run", scalars={"loss": series(np.ones(9), every=3600)})])
     assert list(stalled.check(stalled.Silence("run", 7200, hourly))) == []
     assert [found.severity for found in stalled.check(stalled.Silence("run", 12_000, hourly))] == ["info"]
 

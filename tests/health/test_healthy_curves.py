@@ -5,7 +5,7 @@ import pytest
 from health.made_curves import alarms, falling, noisy, series
 
 from stepsight.health.examination import examine
-from stepsight.health.training import Logged
+from stepsight.health.training import RunLogs
 from stepsight.model.series import Series
 
 
@@ -91,5 +91,5 @@ def test_a_step_counter_that_starts_over_each_epoch_is_no_plateau(epochs):
 
 def test_a_player_of_a_gan_in_a_run_of_its_own():
     rising = {"loss": series(noisy(np.linspace(0.5, 5, 500)))}
-    assert not examine([Logged(run="exp/loss_G", scalars=rising)], {}).findings
-    assert examine([Logged(run="exp/loss_train", scalars=rising)], {}).findings
+    assert not examine([RunLogs(run="exp/loss_G", scalars=rising)], {}).findings
+    assert examine([RunLogs(run="exp/loss_train", scalars=rising)], {}).findings

@@ -8,7 +8,7 @@ import pytest
 from runs.events import tensor_value
 
 from stepsight.health.rules.stalled import patience_s
-from stepsight.health.training import Logged
+from stepsight.health.training import RunLogs
 from stepsight.model.series import Series
 from stepsight.runs.plugins import histograms, media
 from stepsight.runs.views import derived_series
@@ -32,7 +32,7 @@ def test_a_point_whose_relative_time_overflows_is_left_off_that_axis():
 
 def test_times_that_are_not_finite_do_not_count_as_pauses():
     series = written_at(0, 1000, math.inf, math.inf, math.nan, -LARGEST, LARGEST)
-    assert patience_s([Logged(run="a", scalars={"loss": series})]) == 3000
+    assert patience_s([RunLogs(run="a", scalars={"loss": series})]) == 3000
 
 
 @pytest.mark.parametrize("edge", [LARGEST, -LARGEST, 0])

@@ -1,1 +1,1 @@
-"""From a Trace to steps, their parts, the slow stage and findings. Functions of columns: no files, no frameworks."""
+"""Explains why a step is slow: splits a Trace into steps and parts, finds the slow stage, and runs the rules."""

@@ -1,8 +1,8 @@
-"""Shares the loop's wait among the stages of a pipeline.
+"""Attributes the loop's wait to the stages of an input pipeline.
 
-The wait is followed upstream. What falls while a stage's input is at work passes on to that input; the rest is the
-stage's own doing. This holds across threads, so a prefetch that merely waits is never blamed. A wait for
-a free thread goes to the stages that hold the threads.
+A stage is charged for the loop's wait, except while it is itself waiting for its input: that time is passed upstream.
+This works across threads, so a prefetch that only waits is never blamed. Time spent waiting for a free thread is
+charged to the stages that occupy the threads.
 """
 
 import re
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepsight.bottlenecks.intervals import NEVER, Intervals
+from stepsight.bottlenecks.intervals import EMPTY, Intervals
 from stepsight.bottlenecks.steps import Steps
 from stepsight.bottlenecks.thread_pool import ThreadPool
 from stepsight.model.notes import PACE_MARKER
@@ -23,14 +23,14 @@ PACE = re.compile(PACE_MARKER + r"(\d{1,9}\.\d{3})")
 
 @dataclass
 class Cost:
-    """Over all steps, in picoseconds."""
+    """One stage's totals over all steps. Times are in picoseconds."""
 
     wait: float
     busy: float
     elements: int | None
-    """Unknown for a stage that was fused into the next, or that stands for many."""
+    """None for a stage that was fused into the next one, or that stands in for several."""
     pool_threads: int | None = None
-    """The size of the thread pool, if that holds the stage back and not its own parallelism."""
+    """The thread pool's size, if the pool limits the stage more than its own parallelism does."""
 
 
 def blame_pipeline(
@@ -41,7 +41,7 @@ def blame_pipeline(
     options = []
     # Behind a distribution strategy or a Python queue, the pipeline runs on threads of its own.
     for root in fetched or trace.pipelines:
-        options.append((root, _Tracer(trace, steps, root).share_out(waiting)))
+        options.append((root, _WaitAttribution(trace, steps, root).attribute(waiting)))
     return max(options, key=lambda option: sum(cost.wait for cost in option[1].values()), default=None)
 
 
@@ -52,24 +52,24 @@ def supply_ms(trace: Trace, steps: Steps, root: TracedStage | None) -> float | N
 
 
 def _prefetch_supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | None:
-    """What the input of the last prefetch needs for the elements that a step takes, if it hardly ever rests."""
+    """How long the last prefetch's input takes to make one step's elements. None unless it is busy nearly always."""
     while stage and stage.kind != "Prefetch":
         stage = stage.inputs.get(0)
-    if not stage or 0 not in stage.inputs or not len(made := stage.inputs[0].events):
+    if not stage or 0 not in stage.inputs or not len(produced := stage.inputs[0].events):
         return None
-    # Its first answers may come from a buffer of its own.
-    later = trace.by_start(made)[2 * len(made) // 3 :]
+    # Use only the last third: the first elements may come from a buffer further upstream.
+    later = trace.by_start(produced)[2 * len(produced) // 3 :]
     is_saturated = trace.lengths(later).sum() >= 0.9 * (trace.end[later[-1]] - trace.start[later[0]])
-    if not is_saturated or len(made) >= len(stage.events) - 1:
+    if not is_saturated or len(produced) >= len(stage.events) - 1:
         return None
-    return float(trace.lengths(later).mean()) * len(steps.holding(trace, stage.events)) / len(steps) / PS_PER_MS
+    return float(trace.lengths(later).mean()) * len(steps.select(trace, stage.events)) / len(steps) / PS_PER_MS
 
 
 def _is_fetched(trace: Trace, root: TracedStage, steps: Steps) -> bool:
     return bool((trace.enclosing(root.events, steps.fetches) >= 0).any() or np.isin(root.events, steps.fetches).any())
 
 
-class _Tracer:
+class _WaitAttribution:
     def __init__(self, trace: Trace, steps: Steps, root: TracedStage) -> None:
         self._trace = trace
         self._steps = steps
@@ -79,63 +79,65 @@ class _Tracer:
         self._active: dict[TracedStage, Intervals] = {}
         self._input_active: dict[TracedStage, Intervals] = {}
         self._costs: dict[TracedStage, Cost] = {}
-        self._for_holding_threads: defaultdict[TracedStage, float] = defaultdict(float)
+        self._thread_wait_caused: defaultdict[TracedStage, float] = defaultdict(float)
 
-    def share_out(self, waiting: Intervals) -> dict[TracedStage, Cost]:
+    def attribute(self, waiting: Intervals) -> dict[TracedStage, Cost]:
         self._follow(self._root, waiting, 1.0)
-        for stage, held in self._for_holding_threads.items():
+        for stage, held in self._thread_wait_caused.items():
             cost = self._costs[stage]
             if held > cost.wait and (stage.parallelism or 0) > self._pool.threads:
                 cost.pool_threads = self._pool.threads
             cost.wait += held
-        # Spans that were open at the capture's edges are missing, and handing an element over leaves none. While
-        # that is the lesser part, the rest shows what the pipeline was doing then.
-        known, whole = sum(cost.wait for cost in self._costs.values()), (waiting & self._at_work()).total()
-        if whole / 2 < known < whole:
+        # The trace lacks spans that were open at the capture's start or end, and has none for handing an element
+        # over. If that leaves less than half of the wait unexplained, share it out in the same proportions as the rest.
+        explained, total = sum(cost.wait for cost in self._costs.values()), (waiting & self._root_activity()).total()
+        if total / 2 < explained < total:
             for cost in self._costs.values():
-                cost.wait *= whole / known
+                cost.wait *= total / explained
         return self._costs
 
-    def _at_work(self) -> Intervals:
-        """When the last stage was asked for an element, with room at each end for a span that is missing."""
+    def _root_activity(self) -> Intervals:
+        """When the last stage was producing an element, padded at both ends for spans that the capture cut off."""
         active = self._activity(self._root)
         if not len(active.start):
             return active
-        first, last, room = active.start[0], active.end[-1], 2 * (active.end - active.start).max()
-        return Intervals.union([Intervals.between(first - room, first), active, Intervals.between(last, last + room)])
+        first, last, padding = active.start[0], active.end[-1], 2 * (active.end - active.start).max()
+        return Intervals.union(
+            [Intervals.between(first - padding, first), active, Intervals.between(last, last + padding)]
+        )
 
     def _follow(self, stage: TracedStage, waiting: Intervals, weight: float) -> None:
         waiting &= self._activity(stage)
         inputs = stage.upstream()
         passed = [(waiting & self._activity(upstream)).total() for upstream in inputs]
-        suspect = waiting - self._input_activity(stage)
-        whole = waiting.total()
-        share = 1 - suspect.total() / whole if whole else 0.0
+        own_wait = waiting - self._input_activity(stage)
+        total = waiting.total()
+        share = 1 - own_wait.total() / total if total else 0.0
         if stage.function_ps and stage.parallelism and stage.parallelism > 1:
-            # While both the function and the input are busy, the one that can deliver less sets the pace.
+            # When the map function and its input are both busy, the slower of the two limits throughput.
             at_once = min(stage.parallelism, self._pool.threads or stage.parallelism)
             function, supply = stage.function_ps / at_once, self._input_activity(stage).total()
             if function > supply and share > supply / (function + supply):
-                share, suspect = supply / (function + supply), waiting
-        own = whole * (1 - share)
-        if own and (blocked := suspect & self._pool.blocked(stage)).total():
-            queued = own * blocked.total() / suspect.total()
+                share, own_wait = supply / (function + supply), waiting
+        own = total * (1 - share)
+        if own and (blocked := own_wait & self._pool.blocked(stage)).total():
+            queued = own * blocked.total() / own_wait.total()
             for holder, held in self._pool.holders(blocked).items():
-                self._for_holding_threads[holder] += weight * queued * held
+                self._thread_wait_caused[holder] += weight * queued * held
             own -= queued
         own = 0.0 if stage.kind == "Prefetch" else max(0.0, own - self._unrecorded(stage, waiting))
         if stage.function_ps and stage.kind == "Map":
-            # Beyond that, it waited for calls that were made before the capture began.
+            # Any more wait was for calls that started before the capture did.
             own = min(own, stage.function_ps)
-        self._costs[stage] = Cost(own * weight, self._busy(stage), len(self._steps.holding(self._trace, stage.events)))
+        self._costs[stage] = Cost(own * weight, self._busy(stage), len(self._steps.select(self._trace, stage.events)))
         for upstream in inputs:
-            # Inputs that work at the same time split what they explain.
-            self._follow(upstream, waiting, weight * share * whole / sum(passed) if any(passed) else 0.0)
+            # Inputs that run at the same time split the wait between them.
+            self._follow(upstream, waiting, weight * share * total / sum(passed) if any(passed) else 0.0)
             if upstream.kind == EARLIER or (upstream.events is stage.events and stage.kind == "Batch"):
                 self._costs[upstream].elements = None
 
     def _unrecorded(self, stage: TracedStage, waiting: Intervals) -> int:
-        """The wait at the capture's edges, where an input on another thread was probably at work in a missing span."""
+        """The wait at the capture's start and end, when an input on another thread probably ran without a span."""
         supply = self._input_activity(stage)
         if not len(supply.start) or not stage.parallelism:
             return 0
@@ -146,13 +148,13 @@ class _Tracer:
         if stage not in self._active:
             own = Intervals.of(self._trace, stage.events)
             # A span that was open when the capture began or ended is missing, though its inputs' spans are there.
-            recorded = Intervals.between(own.start[0], own.end[-1]) if len(own.start) else NEVER
+            recorded = Intervals.between(own.start[0], own.end[-1]) if len(own.start) else EMPTY
             self._active[stage] = own | (self._input_activity(stage) - recorded)
         return self._active[stage]
 
     def _input_activity(self, stage: TracedStage) -> Intervals:
         if stage not in self._input_active:
-            # Listed here, so that a deep pipeline's recursion does not also pass through `union`.
+            # Build the list first, so that `union` adds no stack frames to the recursion through a deep pipeline.
             self._input_active[stage] = Intervals.union([*map(self._activity, stage.upstream())])
         return self._input_active[stage]
 
@@ -166,9 +168,9 @@ class _Tracer:
             return int((end - start).sum())
         if stage.kind == "Prefetch" or any(upstream.events is stage.events for upstream in stage.upstream()):
             return 0.0
-        events = self._steps.holding(trace, stage.events)
+        events = self._steps.select(trace, stage.events)
         if EARLIER in (stage.kind, *(upstream.kind for upstream in stage.upstream())):
-            # Its spans lie inside one another, so their lengths do not add up.
+            # These spans are nested, so adding up their lengths would count time twice.
             return (Intervals.of(trace, events) - self._input_activity(stage)).total()
         inner = np.concatenate([events[:0], *(upstream.events for upstream in stage.upstream())])
         nested = inner[trace.enclosing(inner, events) >= 0]

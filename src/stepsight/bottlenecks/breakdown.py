@@ -1,10 +1,10 @@
-"""Gives every instant of every step to one part."""
+"""Splits each step's time into parts: input, compute, host and so on."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from stepsight.bottlenecks.intervals import NEVER, Intervals
+from stepsight.bottlenecks.intervals import EMPTY, Intervals
 from stepsight.bottlenecks.steps import Steps
 from stepsight.model.report import PARTS
 from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace
@@ -13,14 +13,14 @@ from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace
 @dataclass(frozen=True)
 class Breakdown:
     parts_ms: dict[str, Floats]
-    """For each step; the mean over the devices that worked."""
+    """Each part's length in each step, averaged over the devices that did any work."""
     devices: list[str]
     waiting: Intervals
-    """The loop waits for a batch, whether or not a device is busy meanwhile."""
+    """When the loop waits for a batch, whether or not a device is busy."""
     idle: Intervals
-    """The `host` part, of the first device where there are several."""
-    covered_input_ms: float
-    """Per step: the wait that falls while host ops which were launched earlier still run."""
+    """The intervals of the `host` part. With several devices, these are the first device's."""
+    overlapped_input_ms: float
+    """Per step, how much of the wait for input overlaps host ops that were launched earlier."""
 
 
 def break_down(trace: Trace, steps: Steps) -> Breakdown:
@@ -30,11 +30,13 @@ def break_down(trace: Trace, steps: Steps) -> Breakdown:
     window = Intervals.between(steps.edges[0], steps.edges[-1])
     waiting = Intervals.of(trace, steps.fetches) & window
     compiling = during(None, Role.COMPILE)
-    # A call that traces goes on to optimise its graph, which leaves no event; what it then runs is still compute.
+    # After tracing, a call optimises its graph without leaving an event, so the whole call counts as compile time,
+    # apart from the ops that it runs.
     tracing = during(None, Role.TRACED_CALL)
     devices = [
         name for name in trace.devices if (during(name, Role.OP, Role.PROGRAM, Role.COLLECTIVE) & window).total()
     ]
+    # Each instant goes to the first part in the list that covers it.
     covered = 0
     if devices:
         precedences = [
@@ -64,7 +66,7 @@ def break_down(trace: Trace, steps: Steps) -> Breakdown:
     parts = {part: np.zeros(len(steps)) for part in PARTS}
     idle: list[Intervals] = []
     for precedence in precedences:
-        taken, before = NEVER, np.zeros(len(steps), np.int64)
+        taken, before = EMPTY, np.zeros(len(steps), np.int64)
         for part, instants in [*precedence, ("host", window)]:
             if part == "host" and not idle:
                 idle.append(window - taken)

@@ -1,4 +1,4 @@
-"""Hosts of one capture, side by side."""
+"""Compares the hosts of one capture, to find a straggler."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ import numpy as np
 from stepsight.bottlenecks.analysis import Analysis
 from stepsight.model.report import PARTS
 
-# Hosts that wait for each other take equally long over a step.
+# These are judgements. Hosts that wait for each other have equal step times, give or take this share.
 LOCKSTEP_TOLERANCE = 0.2
-# The others must wait this share of a step. Where the wait has no name in the trace, more is asked for.
+# The other hosts must wait this share of a step. A wait outside a collective could be anything, so it must be longer.
 WAIT_IN_COLLECTIVES = 0.15
-UNNAMED_WAIT = 0.25
+WAIT_ELSEWHERE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +20,9 @@ class Job:
     files: list[str]
     """One for each host."""
     unread: list[str]
-    """The names of the capture's other files."""
+    """The names of the files that could not be read."""
     size: int
-    """How many hosts it is known to have had."""
+    """How many hosts the job had, as far as is known."""
     apart_s: float
     """How long after the first host the last one began, by their clocks."""
 
@@ -38,12 +38,12 @@ class Straggler:
     waiting_part: str
     """The part in which the others wait."""
     cause: str
-    """The part in which it loses most against the others."""
+    """The part in which the straggler is furthest behind the others."""
     cause_ms: float
     others_cause_ms: float
 
     def wait_ms(self, other: Analysis) -> float:
-        """How long that host waits for this one in a usual step."""
+        """How long `other` waits for the straggler in a typical step."""
         waits = [float(np.median(host.parts_ms[self.waiting_part])) for host in (other, self.analysis)]
         return max(0.0, waits[0] - waits[1])
 
@@ -51,7 +51,7 @@ class Straggler:
 def find_straggler(hosts: list[Analysis]) -> Straggler | None:
     """The host that waits least, if the others wait clearly more.
 
-    Medians over steps are compared, since a host that starts its profiler late holds the others up once.
+    This compares medians over the steps, because a host whose profiler starts late delays the others only once.
     """
     if len(hosts) < 2:
         return None
@@ -60,12 +60,12 @@ def find_straggler(hosts: list[Analysis]) -> Straggler | None:
     if np.ptp(steps_ms) > LOCKSTEP_TOLERANCE * steps_ms.max():
         return None
     typical = {part: np.array([np.median(host.parts_ms[part]) for host in hosts]) for part in PARTS}
-    is_named = typical["collective"].max() >= WAIT_IN_COLLECTIVES * step_ms
-    waiting_part = "collective" if is_named else "host"
+    waits_in_collectives = typical["collective"].max() >= WAIT_IN_COLLECTIVES * step_ms
+    waiting_part = "collective" if waits_in_collectives else "host"
     late = int(typical[waiting_part].argmin())
     others = {part: float(np.median(np.delete(values, late))) for part, values in typical.items()}
     wait_ms = others[waiting_part] - float(typical[waiting_part][late])
-    if wait_ms < (WAIT_IN_COLLECTIVES if is_named else UNNAMED_WAIT) * step_ms:
+    if wait_ms < (WAIT_IN_COLLECTIVES if waits_in_collectives else WAIT_ELSEWHERE) * step_ms:
         return None
     cause = max((part for part in PARTS if part != waiting_part), key=lambda part: typical[part][late] - others[part])
     return Straggler(hosts[late], wait_ms, waiting_part, cause, float(typical[cause][late]), others[cause])

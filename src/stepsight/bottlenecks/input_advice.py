@@ -1,16 +1,16 @@
 """Explains why a pipeline stage or a data loader is slow, and what to change."""
 
 from stepsight.bottlenecks.analysis import Analysis
-from stepsight.bottlenecks.pipeline import KnownStage
+from stepsight.bottlenecks.pipeline import MatchedStage
 from stepsight.model.stage_kinds import LOADERS, OUR_CACHE, READERS, located
 from stepsight.model.units import counted, duration
 
 OPTIMIZE = "`stepsight.data.optimize(dataset)` makes such changes where the data stays the same."
 AUTOTUNE = "num_parallel_calls=tf.data.AUTOTUNE"
 POOL_SIZE = "`threading.private_threadpool_size` in `tf.data.Options`"
-PAST_THE_CORES = f"To run more calls than there are cores, also raise {POOL_SIZE}."
+BEYOND_CORE_COUNT = f"To run more calls than there are cores, also raise {POOL_SIZE}."
 CHEAPER = "make it cheaper: cache what does not change between epochs, or map batches"
-# Advice that could change the data says on what condition it does not.
+# Advice that could change the data must state the condition under which it is safe.
 IF_REPEATABLE = "if nothing before it is random or shuffled"
 SPLIT_STREAM = (
     "Every worker reads all of an IterableDataset, which repeats its data, unless its `__iter__` splits it by "
@@ -18,11 +18,11 @@ SPLIT_STREAM = (
 )
 WORKER_COPIES = "Each worker has a copy of the dataset, so open files and seed your own random generators per worker."
 IF_UNCHANGING = "unless you change the dataset between epochs, which such workers would not see"
-_FILLING = (
+CACHE_STILL_FILLING = (
     "If the data fits, later epochs will not wait: capture one of those, with a longer warm-up. "
     "To see which stage is slow, capture once with `STEPSIGHT_OPTIMIZE=0`."
 )
-# Prefetching is worth a mention if it would hide this much of the wait.
+# A judgement: suggest prefetching only if it would hide at least this share of the wait.
 WORTH_PREFETCHING = 0.2
 
 
@@ -35,24 +35,26 @@ def advice_without_stage(analysis: Analysis) -> str:
     )
 
 
-def explain_stage(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
+def explain_stage(analysis: Analysis, slow: MatchedStage) -> tuple[str, str]:
     stage = slow.stage
     if stage.kind in LOADERS:
-        return _about_loader(slow)
+        return _explain_loader(slow)
     label = located(stage, analysis.stages)
     cause = f"{duration(stage.wait_ms)} of it is {label}" if stage.wait_ms else f"It comes from {label}"
     if stage.name == OUR_CACHE:
-        return f"{cause}, which waits for the stages before it.", _FILLING
-    how, advice = _about_map(slow) if stage.kind == "Map" else _about_other(analysis, slow)
+        return f"{cause}, which waits for the stages before it.", CACHE_STILL_FILLING
+    how, advice = _explain_map(slow) if stage.kind == "Map" else _explain_other(analysis, slow)
     if slow.traced and slow.traced.fused_with_next:
         how += " (tf.data fused it with the next stage, which may be the slow one)"
-    is_prefetched = any(known.stage.kind == "Prefetch" for known in analysis.pipeline[analysis.pipeline.index(slow) :])
+    is_prefetched = any(
+        matched.stage.kind == "Prefetch" for matched in analysis.pipeline[analysis.pipeline.index(slow) :]
+    )
     if not is_prefetched and analysis.step_ms - analysis.ms("input") > WORTH_PREFETCHING * analysis.ms("input"):
         advice += " End the pipeline with `.prefetch(tf.data.AUTOTUNE)`."
     return f"{cause}{how}.", f"{advice} {OPTIMIZE}"
 
 
-def _about_map(slow: KnownStage) -> tuple[str, str]:
+def _explain_map(slow: MatchedStage) -> tuple[str, str]:
     stage, traced = slow.stage, slow.traced
     calls = stage.parallelism or 1
     calling = ", which calls Python" if stage.python else ", which runs"
@@ -69,7 +71,7 @@ def _about_map(slow: KnownStage) -> tuple[str, str]:
             f"`dataset.with_options(options)`. If it computes, {CHEAPER}.{python}",
         )
     if slow.is_parallel and not (traced and traced.autotuned):
-        return how, f"Raise its `num_parallel_calls`, or pass `tf.data.AUTOTUNE`. {PAST_THE_CORES}{python}"
+        return how, f"Raise its `num_parallel_calls`, or pass `tf.data.AUTOTUNE`. {BEYOND_CORE_COUNT}{python}"
     if stage.python:
         return (
             how,
@@ -79,7 +81,7 @@ def _about_map(slow: KnownStage) -> tuple[str, str]:
     return how, f"It is parallel already, so {CHEAPER}."
 
 
-def _about_other(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
+def _explain_other(analysis: Analysis, slow: MatchedStage) -> tuple[str, str]:
     kind = slow.stage.kind
     if kind == "Generator":
         return (
@@ -87,12 +89,12 @@ def _about_other(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
             f"Let the generator yield only paths or indices, and load them in a map with `{AUTOTUNE}`.",
         )
     if kind in READERS or kind == "CSV":
-        place = analysis.pipeline.index(slow)
+        index = analysis.pipeline.index(slow)
         readers = max(
             [
-                known.stage.parallelism or 1
-                for known in analysis.pipeline[place:]
-                if known.stage.kind in (kind, "Interleave")
+                matched.stage.parallelism or 1
+                for matched in analysis.pipeline[index:]
+                if matched.stage.kind in (kind, "Interleave")
             ]
         )
         return (
@@ -116,7 +118,7 @@ def _about_other(analysis: Analysis, slow: KnownStage) -> tuple[str, str]:
     return "", advice.get(kind, fixed_cost)
 
 
-def _about_loader(slow: KnownStage) -> tuple[str, str]:
+def _explain_loader(slow: MatchedStage) -> tuple[str, str]:
     stage = slow.stage
     label = located(stage, [])
     if not (stage.parallelism or slow.is_parallel):
@@ -125,18 +127,18 @@ def _about_loader(slow: KnownStage) -> tuple[str, str]:
     return f"The {workers} of {label} cannot keep up.", more_workers(slow)
 
 
-def more_workers(loader: KnownStage) -> str:
-    has_some = loader.stage.parallelism or loader.is_parallel
+def more_workers(loader: MatchedStage) -> str:
+    has_workers = loader.stage.parallelism or loader.is_parallel
     cheaper = "cheaper: decode and resize once, beforehand."
     if loader.stage.kind != "DataLoader":
-        if has_some:
+        if has_workers:
             return f"Raise `workers` if cores are free, or make `__getitem__` {cheaper}"
         return "Give it `workers` (try the number of cores), if `__getitem__` is safe to call from several threads."
     # A capture notes a length only for a dataset that is read by index, and whose indices the loader deals out.
     if not (loader.noted and loader.noted.elements):
-        change = "raise `num_workers`" if has_some else "give it `num_workers`"
+        change = "raise `num_workers`" if has_workers else "give it `num_workers`"
         return f"{SPLIT_STREAM} If yours does, or is read by index, {change}. Or make loading {cheaper}"
-    if has_some:
+    if has_workers:
         return f"Raise `num_workers` if cores are free, or make `__getitem__` {cheaper}"
     return (
         f"Give it `num_workers` (try the number of cores). {WORKER_COPIES} "

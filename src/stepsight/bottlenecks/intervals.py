@@ -1,4 +1,4 @@
-"""Sets of instants."""
+"""Sets of time intervals, with union, intersection and difference."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,23 +10,23 @@ from stepsight.model.trace import Indices, Times, Trace
 
 @dataclass(frozen=True)
 class Intervals:
-    """Sorted, and none touches another."""
+    """The intervals are sorted, and neither overlap nor touch."""
 
     start: Times
     end: Times
 
     @staticmethod
     def covering(start: Times, end: Times) -> "Intervals":
-        if not (filled := end > start).all():
-            start, end = start[filled], end[filled]
+        if not (non_empty := end > start).all():
+            start, end = start[non_empty], end[non_empty]
         if not len(start):
             return Intervals(start, end)
         if (start[1:] < start[:-1]).any():
             order = np.argsort(start, kind="stable")
             start, end = start[order], end[order]
-        reach = np.maximum.accumulate(end)
-        breaks = start[1:] > reach[:-1]
-        return Intervals(start[np.append(True, breaks)], reach[np.append(breaks, True)])
+        latest_end = np.maximum.accumulate(end)
+        breaks = start[1:] > latest_end[:-1]
+        return Intervals(start[np.append(True, breaks)], latest_end[np.append(breaks, True)])
 
     @staticmethod
     def of(trace: Trace, events: Indices) -> "Intervals":
@@ -37,11 +37,11 @@ class Intervals:
         return Intervals.covering(np.array([start], np.int64), np.array([end], np.int64))
 
     @staticmethod
-    def union(some: Iterable["Intervals"]) -> "Intervals":
-        filled = [one for one in some if len(one.start)]
-        if len(filled) < 2:
-            return filled[0] if filled else NEVER
-        starts, ends = [one.start for one in filled], [one.end for one in filled]
+    def union(sets: Iterable["Intervals"]) -> "Intervals":
+        non_empty = [one for one in sets if len(one.start)]
+        if len(non_empty) < 2:
+            return non_empty[0] if non_empty else EMPTY
+        starts, ends = [one.start for one in non_empty], [one.end for one in non_empty]
         return Intervals.covering(np.concatenate(starts), np.concatenate(ends))
 
     def __or__(self, other: "Intervals") -> "Intervals":
@@ -55,10 +55,10 @@ class Intervals:
         few, many = sorted((self, other), key=lambda one: len(one.start))
         first = np.searchsorted(many.end, few.start, side="right")
         counts = np.searchsorted(many.start, few.end) - first
-        met = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        overlapping = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
         return Intervals(
-            np.maximum(many.start[met], np.repeat(few.start, counts)),
-            np.minimum(many.end[met], np.repeat(few.end, counts)),
+            np.maximum(many.start[overlapping], np.repeat(few.start, counts)),
+            np.minimum(many.end[overlapping], np.repeat(few.end, counts)),
         )
 
     def __sub__(self, other: "Intervals") -> "Intervals":
@@ -68,11 +68,11 @@ class Intervals:
         return int((self.end - self.start).sum())
 
     def per_bin(self, edges: Times) -> Times:
-        """How much lies between each edge and the next."""
+        """The time covered between each edge and the next."""
         return np.diff(self._before(edges))
 
     def within(self, start: Times, end: Times) -> Times:
-        """How much lies in each of these spans."""
+        """The time covered within each of these spans."""
         return self._before(end) - self._before(start)
 
     def _before(self, times: Times) -> Times:
@@ -84,4 +84,4 @@ class Intervals:
         return covered
 
 
-NEVER = Intervals.between(0, 0)
+EMPTY = Intervals.between(0, 0)

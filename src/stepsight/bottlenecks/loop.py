@@ -1,4 +1,4 @@
-"""Which events are the training loop's own."""
+"""Tells the training loop's events from those of other threads."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ WORK = (Role.OP, Role.COLLECTIVE, Role.TRANSFER, Role.PROGRAM)
 
 
 def loop_fetches(trace: Trace, loop_events: Indices) -> Indices:
-    """A fetch on another Python thread fills a queue; the loop does not wait for it."""
+    """The fetches that the loop waits for. A fetch on another Python thread only fills a queue."""
     fetches = trace.with_role(Role.FETCH)
     if not len(loop_events):
         loop_events = trace.on_device(None, Role.OP)

@@ -1,4 +1,4 @@
-"""Time by op."""
+"""Totals the time of each op, and measures the overhead of very short ones."""
 
 from dataclasses import dataclass
 
@@ -9,24 +9,24 @@ from stepsight.bottlenecks.steps import Steps
 from stepsight.model.report import Op
 from stepsight.model.trace import PS_PER_MS, PS_PER_US, Indices, Role, Trace
 
-# Launching an op costs some microseconds, so one this short is mostly overhead, and so is a gap this short after it.
+# A launch costs a few microseconds, so ops and idle gaps below these limits are taken to be launch overhead.
 SMALL_OP_PS = {"device": 10 * PS_PER_US, "host": 20 * PS_PER_US}
 LAUNCH_GAP_PS = 200 * PS_PER_US
 
 
 @dataclass(frozen=True)
 class SmallOps:
-    """Per step."""
+    """How many of a step's ops are shorter than `limit_us`, and what they cost."""
 
     count: float
-    of: float
+    all_ops: float
     limit_us: float
     overhead_ms: float
-    """Their time, and the short idle gaps between ops."""
+    """The time of the small ops, plus the short idle gaps between ops."""
 
 
 def ops_of(trace: Trace, devices: list[str]) -> Indices:
-    """Those of the devices, or without any the host's; sorted."""
+    """The sorted ops of these devices, or the host's if there are no devices."""
     roles = (Role.OP, Role.COLLECTIVE, Role.TRANSFER)
     if not devices:
         return trace.on_device(None, *roles)
@@ -35,10 +35,10 @@ def ops_of(trace: Trace, devices: list[str]) -> Indices:
 
 def op_table(trace: Trace, steps: Steps, devices: list[str]) -> list[Op]:
     """Kernels where there is an accelerator, else the host's ops; the costliest first."""
-    events = steps.holding(trace, ops_of(trace, devices))
+    events = steps.select(trace, ops_of(trace, devices))
     names = trace.name[events]
-    share = len(steps) * max(1, len(devices))
-    calls, totals = np.bincount(names) / share, np.bincount(names, trace.self_times(events)) / share / PS_PER_MS
+    divisor = len(steps) * max(1, len(devices))
+    calls, totals = np.bincount(names) / divisor, np.bincount(names, trace.self_times(events)) / divisor / PS_PER_MS
     return [
         Op(name=trace.names[name], calls=round(float(calls[name]), 2), self_ms=round(float(totals[name]), 4))
         for name in np.argsort(-totals, kind="stable")[: np.count_nonzero(calls)].tolist()
@@ -48,7 +48,7 @@ def op_table(trace: Trace, steps: Steps, devices: list[str]) -> list[Op]:
 
 def small_ops(trace: Trace, steps: Steps, devices: list[str], idle: Intervals) -> SmallOps:
     device = devices[0] if devices else None
-    ops = steps.holding(trace, trace.on_device(device, Role.OP))
+    ops = steps.select(trace, trace.on_device(device, Role.OP))
     # PyTorch wraps ops in ops, so count those that Python or autograd asked for.
     ops = trace.outermost(ops)
     limit = SMALL_OP_PS["device" if device else "host"]

@@ -22,5 +22,5 @@ def overhead_severity(analysis: Analysis, unprofiled_ms: float, min_percent: flo
     return "warning" if unprofiled_ms >= MIN_WARNING_MS and is_large_share else "info"
 
 
-def profiler_note(recording_ms: float) -> str:
-    return f" About {duration(recording_ms)} of that is the profiler's own cost." if recording_ms else ""
+def profiler_note(profiler_ms: float) -> str:
+    return f" About {duration(profiler_ms)} of that is the profiler's own cost." if profiler_ms else ""

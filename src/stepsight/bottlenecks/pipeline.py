@@ -1,4 +1,4 @@
-"""One list of a pipeline's stages, from those in the trace and those that the capture noted."""
+"""Merges the pipeline stages seen in the trace with those recorded in the capture notes."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from stepsight.model.report import Stage
 from stepsight.model.stage_kinds import OUR_CACHE
 from stepsight.model.trace import PS_PER_MS, TracedStage
 
-# Strategies and Keras add these to what the user wrote.
+# Distribution strategies and Keras add these stages to the user's pipeline.
 ADDED_ANYWHERE = frozenset({"Prefetch", "Rebatch", "Shard"})
 ADDED_AT_END = frozenset({"Map", "Take", "Repeat"})
 
@@ -18,86 +18,86 @@ Pairs = tuple[tuple[int, TracedStage], ...]
 
 
 @dataclass(frozen=True)
-class KnownStage:
-    """A stage of the report, with what it was made from."""
+class MatchedStage:
+    """A stage of the report, with its counterparts in the trace and in the capture notes."""
 
     stage: Stage
     traced: TracedStage | None
     noted: NotedStage | None
     pool_threads: int | None = None
-    """The size of tf.data's thread pool, if that holds the stage back and not its own parallelism."""
+    """The size of tf.data's thread pool, if the pool limits the stage more than its own parallelism does."""
 
-    def with_wait(self, wait_ms: float) -> "KnownStage":
+    def with_wait(self, wait_ms: float) -> "MatchedStage":
         return replace(self, stage=replace(self.stage, wait_ms=round(wait_ms, 3)))
 
     @property
     def is_parallel(self) -> bool:
-        """As written."""
+        """Whether the user asked for parallel calls."""
         return bool((self.traced and self.traced.parallel) or (self.noted and self.noted.parallelism))
 
 
 def list_stages(
     root: TracedStage | None, costs: dict[TracedStage, Cost], noted: list[NotedStage], step_count: int
-) -> list[KnownStage]:
-    """Source first. Notes that do not fit the trace describe some other pipeline, and are left out."""
-    lister = _Lister(costs, step_count)
+) -> list[MatchedStage]:
+    """Lists the stages, source first. Notes that do not match the trace are of another pipeline, and are ignored."""
+    builder = _StageListBuilder(costs, step_count)
     pairs = _align(root, noted) if root and noted else ()
     if noted and pairs is not None:
-        lister.add_noted(len(noted) - 1, noted, dict(pairs))
+        builder.add_noted(len(noted) - 1, noted, dict(pairs))
     elif root:
-        lister.add_traced(root)
-    return lister.stages
+        builder.add_traced(root)
+    return builder.stages
 
 
 def _align(root: TracedStage, noted: list[NotedStage]) -> Pairs | None:
-    """Pairs noted stages with traced ones, from the loop's end, leaving out as few as can be. None if they differ."""
+    """Pairs noted and traced stages, last stage first, skipping as few as possible. None if they cannot be matched."""
 
     @cache
-    def best(traced: TracedStage, place: int, at_end: bool) -> tuple[int, Pairs] | None:
-        note = noted[place]
+    def best(traced: TracedStage, index: int, at_end: bool) -> tuple[int, Pairs] | None:
+        note = noted[index]
         options = []
         if note.kind == traced.kind and note.name == traced.name:
-            options.append(paired(traced, place))
+            options.append(paired(traced, index))
         elif not note.inputs and (not at_end or note.function == OUR_CACHE):
-            # A source that Python wraps, as `enumerate` does its range: the trace knows it better.
-            options.append((1, ((place, traced),)))
+            # Python wraps some sources, as `enumerate` wraps a range. The trace describes those better.
+            options.append((1, ((index, traced),)))
         if note.removable and len(note.inputs) == 1 and (rest := best(traced, note.inputs[0], at_end)):
-            # tf.data does leave these out, so prefer that to pairing one.
+            # tf.data's optimiser does remove such stages, so prefer skipping one to pairing it.
             options.insert(0, rest)
         is_added = traced.kind in ADDED_ANYWHERE or (at_end and traced.kind in ADDED_AT_END)
-        if is_added and 0 in traced.inputs and (rest := best(traced.inputs[0], place, at_end)):
+        if is_added and 0 in traced.inputs and (rest := best(traced.inputs[0], index, at_end)):
             options.append((rest[0] + 1, rest[1]))
         return min((option for option in options if option), key=lambda option: option[0], default=None)
 
-    def paired(traced: TracedStage, place: int) -> tuple[int, Pairs] | None:
-        inputs = noted[place].inputs
-        misfit = int(traced.kind == "Map" and traced.parallel != bool(noted[place].parallelism))
-        found: Pairs = ((place, traced),)
-        # A source that we noted without inputs may have some of TensorFlow's making.
+    def paired(traced: TracedStage, index: int) -> tuple[int, Pairs] | None:
+        inputs = noted[index].inputs
+        mismatches = int(traced.kind == "Map" and traced.parallel != bool(noted[index].parallelism))
+        found: Pairs = ((index, traced),)
+        # TensorFlow may give inputs to a stage that the notes list as a source.
         for slot, upstream in traced.inputs.items() if inputs else ():
             rest = best(upstream, inputs[slot], False) if slot < len(inputs) else None
             if rest is None:
                 return None
-            misfit, found = misfit + rest[0], found + rest[1]
-        return misfit, found
+            mismatches, found = mismatches + rest[0], found + rest[1]
+        return mismatches, found
 
     result = best(root, len(noted) - 1, True)
     return result[1] if result else None
 
 
-class _Lister:
+class _StageListBuilder:
     def __init__(self, costs: dict[TracedStage, Cost], step_count: int) -> None:
         self._costs = costs
         self._step_count = step_count
         self._positions: Counter[str] = Counter()
-        self.stages: list[KnownStage] = []
+        self.stages: list[MatchedStage] = []
 
     def add_traced(self, traced: TracedStage, source: str | None = None) -> int:
         inputs = [self.add_traced(upstream, source) for upstream in traced.upstream()]
         return self._add(traced.kind, inputs, traced, None, source)
 
-    def add_noted(self, place: int, noted: list[NotedStage], pairs: dict[int, TracedStage]) -> int:
-        note, traced = noted[place], pairs.get(place)
+    def add_noted(self, index: int, noted: list[NotedStage], pairs: dict[int, TracedStage]) -> int:
+        note, traced = noted[index], pairs.get(index)
         if traced and note.function == OUR_CACHE:
             self._costs = self._costs | {traced: self._cost_with_upstream(traced)}
             return self._add(note.kind, [], traced, note, note.source)
@@ -120,7 +120,7 @@ class _Lister:
     ) -> int:
         cost = self._costs.get(traced) if traced else None
         per_step = PS_PER_MS * self._step_count
-        stated = note.parallelism if note and (note.parallelism or 0) > 0 else None
+        requested = note.parallelism if note and (note.parallelism or 0) > 0 else None
         stage = Stage(
             kind=kind,
             position=self._positions[kind],
@@ -130,13 +130,13 @@ class _Lister:
             wait_ms=round(cost.wait / per_step, 3) if cost else None,
             busy_ms=round(cost.busy / per_step, 3) if cost else None,
             elements=round(cost.elements / self._step_count, 2) if cost and cost.elements is not None else None,
-            parallelism=_rounded(traced.parallelism if traced else None) or stated,
+            parallelism=_rounded(traced.parallelism if traced else None) or requested,
             buffered=_rounded(traced.buffered if traced else None),
             buffer_size=_rounded(traced.buffer_limit if traced else None) or (note.buffer_size if note else None),
             python=bool((traced and traced.python) or (note and note.python)),
         )
         self._positions[kind] += 1
-        self.stages.append(KnownStage(stage, traced, note, cost.pool_threads if cost else None))
+        self.stages.append(MatchedStage(stage, traced, note, cost.pool_threads if cost else None))
         return len(self.stages) - 1
 
 

@@ -1,6 +1,6 @@
-"""How much longer a step takes because it is being recorded.
+"""Estimates the profiler's own overhead per step.
 
-The capture timed the loop's body once before the profiler started. Every doubt lowers the estimate.
+A capture times the loop's body once before the profiler starts. When uncertain, the estimate errs low.
 """
 
 import numpy as np
@@ -10,10 +10,10 @@ from stepsight.bottlenecks.steps import Steps
 from stepsight.model.notes import CaptureNotes
 from stepsight.model.trace import PS_PER_MS, Trace
 
-# A profiler pays by the event, and none takes this long over one. Whatever else changed is the loop's own doing.
-MOST_MS_PER_EVENT = 0.01
-# One step differs from the next by this much for other reasons.
-LEAST_SHARE = 0.1
+# A generous upper bound on a profiler's cost per event. Any slowdown beyond that comes from the loop itself.
+MAX_MS_PER_EVENT = 0.01
+# A judgement: steps vary by about this much anyway, so a smaller difference is ignored.
+MIN_SHARE = 0.1
 
 
 def profiler_ms(trace: Trace, steps: Steps, breakdown: Breakdown, notes: CaptureNotes | None) -> float:
@@ -21,9 +21,9 @@ def profiler_ms(trace: Trace, steps: Steps, breakdown: Breakdown, notes: Capture
         return 0.0
     parts, lengths = breakdown.parts_ms, np.diff(steps.edges) / PS_PER_MS
     slower = lengths - breakdown.waiting.per_bin(steps.edges) / PS_PER_MS - parts["compile"] - notes.plain_body_ms
-    # Work that was queued takes as long either way.
+    # The profiler does not slow down queued work, so only the host part can be overhead.
     if breakdown.devices or trace.asynchronous_ops:
         slower = np.minimum(slower, parts["host"])
     events = np.count_nonzero((trace.start >= steps.edges[0]) & (trace.start < steps.edges[-1])) / len(steps)
-    cost = min(float(slower.min()), events * MOST_MS_PER_EVENT)
-    return cost if cost >= LEAST_SHARE * lengths.mean() else 0.0
+    cost = min(float(slower.min()), events * MAX_MS_PER_EVENT)
+    return cost if cost >= MIN_SHARE * lengths.mean() else 0.0

@@ -1,6 +1,6 @@
-"""Steps of a loop that queues its work and goes on.
+"""Corrects the step boundaries of a loop that queues work without waiting for it.
 
-By its markers, such a loop takes no time over its first steps, and the last one holds all that was queued.
+Going by the step markers, the first steps of such a loop take no time, and the last one includes all the queued work.
 """
 
 import numpy as np
@@ -10,15 +10,15 @@ from stepsight.model.notes import FETCH_MARKER, LEAD_IN_MARKER, STEP_MARKER
 from stepsight.model.trace import Times, Trace
 
 OUR_MARKERS = {STEP_MARKER, FETCH_MARKER, LEAD_IN_MARKER}
-# A first launch that waits for less than this share of a step found the queue empty.
+# If the first launch waits for less than this share of a step, the queue is taken to have been empty.
 EMPTY_QUEUE = 0.1
 
 
 def edges_by_work(trace: Trace, edges: Times) -> Times:
     """Each step's start, moved to where the work that was launched before it ends.
 
-    Our own captures record the step before the first, so their first edge can move too. In others it stays, and so do
-    the rest unless the queue was empty then and most steps wait in it.
+    Stepsight's captures also record the step before the first, so their first boundary can move too. In other traces it
+    stays put, and the rest move only if the queue was empty at the start and most steps wait in it.
     """
     is_work = np.isin(trace.role[trace.link_to], WORK)
     launches, work = trace.link_from[is_work], trace.link_to[is_work]
@@ -38,5 +38,5 @@ def edges_by_work(trace: Trace, edges: Times) -> Times:
         if 2 * waits[1:].sum() <= len(waits[1:]) or backlog > EMPTY_QUEUE * np.diff(edges).mean():
             return edges
         moved[0] = edges[0]
-    # Work that outlasts a whole step, such as a long copy on a stream of its own, does not set the pace.
+    # Work that outlasts a whole step, such as a long copy on its own stream, says nothing about step boundaries.
     return moved if (np.diff(moved) > 0).all() else edges

@@ -1,16 +1,18 @@
-"""What repeats in a trace without step markers."""
+"""Finds repeating events, from which steps are inferred when a trace has no step markers."""
 
 import numpy as np
 
 from stepsight.model.trace import Indices, Times, Trace
 
+# Judgements that separate a training loop from chance repetition: enough cycles, which cover most of the op time, and
+# whose lengths have a standard deviation of at most half their mean.
 MIN_CYCLES = 3
 CYCLE_SHARE = 0.8
 MAX_IRREGULARITY = 0.5
 
 
 def costliest_kind(trace: Trace, events: Indices) -> Indices:
-    """The events of the name that takes most time, among names that repeat; by start."""
+    """Of the names that occur more than once, picks the one with most time, and returns its events in time order."""
     if not len(events):
         return events
     names = trace.name[events]
@@ -19,14 +21,14 @@ def costliest_kind(trace: Trace, events: Indices) -> Indices:
 
 
 def fetch_bursts(trace: Trace, fetches: Indices, work_starts: Times) -> Indices:
-    """The first of each run of fetches with no work between them: a loop may draw on several iterators."""
+    """The first fetch of each burst, meaning fetches with no work between them. A loop may read several iterators."""
     work_before = np.searchsorted(work_starts, trace.start[fetches])
     first: Indices = fetches[np.diff(work_before, prepend=-1) > 0]
     return first
 
 
 def once_per_cycle(trace: Trace, ops: Indices) -> Indices:
-    """In n equal cycles every op runs a multiple of n times. Gives the earliest op that runs just n times."""
+    """The calls of the earliest op that runs once per cycle. In n equal cycles, each op runs a multiple of n times."""
     ops = trace.by_start(ops)
     names = trace.name[ops]
     counts, totals = np.bincount(names), np.bincount(names, trace.lengths(ops))

@@ -1,4 +1,4 @@
-"""Where each step begins and ends."""
+"""Finds where each step begins and ends, from step markers or else from what repeats."""
 
 from dataclasses import dataclass, replace
 
@@ -10,10 +10,11 @@ from stepsight.bottlenecks.queued_work import edges_by_work
 from stepsight.model.notes import STEP_MARKER
 from stepsight.model.trace import Indices, Role, Times, Trace
 
-# A step with no work in it is a stub below this share of the others, and a last step with work below the second.
+# Profilers leave stubs: markers that are no real step. A step without work is a stub below this share of the median.
 EMPTY_STUB = 0.1
+# The last step is a stub, even with work, below this share of the shortest other step.
 LAST_STUB = 0.02
-# Each is listed in the report.
+# The report lists every step, so this bounds its size.
 MAX_STEPS = 100_000
 
 
@@ -24,15 +25,15 @@ class Steps:
     numbers: list[int]
     inferred: bool
     fetches: Indices
-    """The loop's waits for a batch, by start."""
+    """The events in which the loop waits for a batch, in time order."""
     head_start: int = 0
-    """How long before the first edge the loop began that step, while earlier work still ran."""
+    """How long before `edges[0]` the loop began the first step, while earlier work was still running."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def holding(self, trace: Trace, events: Indices) -> Indices:
-        """The events that start in some step."""
+    def select(self, trace: Trace, events: Indices) -> Indices:
+        """Keeps the events that start inside a step."""
         first = self.edges[0]
         if self.head_start:
             first = first - self.head_start * ~np.isin(trace.role[events], WORK)
@@ -41,7 +42,7 @@ class Steps:
 
 
 def find_steps(trace: Trace, noted_count: int | None = None) -> Steps:
-    """At least one, and together they take some time."""
+    """Always gives at least one step, and a total length above zero."""
     steps = _all_steps(trace, noted_count)
     edges = steps.edges[: MAX_STEPS + 1]
     if edges[-1] <= edges[0]:
@@ -59,7 +60,7 @@ def _all_steps(trace: Trace, noted_count: int | None) -> Steps:
         edges = np.append(edges[kept], edges[kept[-1] + 1])
         if kept[-1] < len(markers) - 1:
             edges[-1] = max(edges[-1], _launched_until(trace, markers[kept[-1]]))
-        numbers = [trace.step_numbers.get(marker, place) for place, marker in enumerate(markers[kept].tolist())]
+        numbers = [trace.step_numbers.get(marker, index) for index, marker in enumerate(markers[kept].tolist())]
         moved = edges_by_work(trace, edges)
         return Steps(moved, numbers, False, fetches, int(moved[0] - edges[0]))
     fetches = loop_fetches(trace, trace.with_role(*CALLS, Role.UPDATE))
@@ -72,7 +73,7 @@ def _all_steps(trace: Trace, noted_count: int | None) -> Steps:
 
 
 def _markers(trace: Trace, device: str | None) -> Indices:
-    """Of several kinds of marker: ours, or else the one that covers most time without holding another kind."""
+    """The step markers. Of several kinds, prefers Stepsight's, then the one with most time that encloses no other."""
     markers = trace.on_device(device, Role.STEP)
     if not len(markers):
         return markers
@@ -86,23 +87,23 @@ def _markers(trace: Trace, device: str | None) -> Indices:
     kinds = np.array([label_numbers[labels[name]] for name in trace.name[markers].tolist()])
     kinds = np.unique(kinds * len(trace.tracks) + trace.track_of(markers), return_inverse=True)[1]
     counts, totals = np.bincount(kinds), np.bincount(kinds, trace.lengths(markers)) + 1
-    around = trace.enclosing(markers, markers)
-    inner, outer = kinds[around >= 0], kinds[np.searchsorted(markers, around[around >= 0])]
+    parents = trace.enclosing(markers, markers)
+    inner, outer = kinds[parents >= 0], kinds[np.searchsorted(markers, parents[parents >= 0])]
     totals[outer[counts[inner] > counts[outer]]] = 0
     chosen = markers[kinds == totals.argmax()]
-    # Within one kind, a marker around several others is an epoch; around one, a duplicate.
-    held = np.bincount(
+    # Within one kind, a marker that encloses several others is an epoch. One that encloses just one is a duplicate.
+    enclosed = np.bincount(
         np.searchsorted(chosen, trace.enclosing(chosen, chosen), side="right"), minlength=len(chosen) + 1
     )
-    return trace.outermost(chosen[held[1:] < 2])
+    return trace.outermost(chosen[enclosed[1:] < 2])
 
 
 def _with_fetch_before(trace: Trace, anchors: Indices, fetches: Indices) -> Times:
-    """Anchors' starts, moved back over the fetches that lie between each and the one before."""
+    """Moves each anchor's start back to include the fetches since the previous anchor."""
     starts, fetch_starts = trace.start[anchors], trace.start[fetches]
     after = np.searchsorted(fetch_starts, starts)
     in_gap = after - np.searchsorted(fetch_starts, np.append(np.iinfo(np.int64).min, trace.end[anchors[:-1]]))
-    # More than the usual number are an evaluation's, or came before the loop.
+    # Fetches beyond the usual number belong to an evaluation, or came before the loop.
     usual = int(np.median(in_gap[1:])) if len(anchors) > 1 else 0
     inside = np.searchsorted(fetch_starts, trace.end[anchors]) - after
     taken = np.clip(in_gap, 0, np.where(inside > 0, usual, max(usual, 1)))
@@ -111,11 +112,11 @@ def _with_fetch_before(trace: Trace, anchors: Indices, fetches: Indices) -> Time
 
 
 def _launched_until(trace: Trace, last: int) -> int:
-    """When an event and the work that it set going have ended."""
+    """The time by which the event, and all the work that it launched, have ended."""
     end = int(trace.end[last])
     launched = trace.link_to[(trace.start[trace.link_from] <= end) & np.isin(trace.role[trace.link_to], WORK)]
     running = [launched[trace.is_on_device(launched)]]
-    # XLA's runtime launches from threads of its own, later. All that it does before the next call is the loop's.
+    # XLA launches later, from its own threads, with no link. Count everything that it starts before the next call.
     calls = trace.start[trace.with_role(*CALLS)]
     unlinked = trace.with_role(Role.PROGRAM)
     if trace.asynchronous_ops:
@@ -133,7 +134,7 @@ def _without_stubs(edges: Times, work: Times) -> Indices:
     has_work = np.diff(np.searchsorted(work, edges)) > 0
     usual = np.median(lengths[has_work] if has_work.any() else lengths)
     keep = has_work | (lengths >= EMPTY_STUB * usual)
-    # The last marker may hold only the fetch that found the data used up, or nothing at all.
+    # The last marker may be empty, or contain only the fetch that hit the end of the data.
     if len(lengths) > 1 and (
         lengths[-1] < LAST_STUB * lengths[:-1].min() or (has_work[:-1].all() and not has_work[-1])
     ):
@@ -152,7 +153,7 @@ def _inferred_edges(trace: Trace, fetches: Indices) -> Times:
     bursts = repeats.fetch_bursts(trace, fetches, work)
     if len(calls) > 1 and not 1 < len(bursts) < 0.75 * len(calls):
         starts = _with_fetch_before(trace, calls, fetches)
-    # With several fetches to an update, as when gradients are accumulated, the update makes the step.
+    # With several fetches per update, as in gradient accumulation, each update ends a step.
     elif len(bursts) > 1 and (len(updates) < 2 or len(bursts) <= len(updates) + 1):
         starts = trace.start[bursts]
     elif len(updates) > 1 and len(work):
@@ -162,26 +163,27 @@ def _inferred_edges(trace: Trace, fetches: Indices) -> Times:
         )
     else:
         starts = trace.start[repeats.once_per_cycle(trace, trace.outermost(trace.on_device(None, Role.OP)))]
-    return edges_by_work(trace, _closed(trace, starts)) if len(starts) > 1 else _whole(trace)
+    return edges_by_work(trace, _with_last_edge(trace, starts)) if len(starts) > 1 else _whole_trace(trace)
 
 
-def _closed(trace: Trace, starts: Times) -> Times:
-    """Nothing marks the end of the last inferred step: it gets its work, and the pause that others had after theirs."""
+def _with_last_edge(trace: Trace, starts: Times) -> Times:
+    """Adds an end for the last inferred step: the end of its work, plus the idle time that other steps have."""
     events = trace.by_start(trace.with_role(*WORK, *CALLS, Role.UPDATE))
     if not len(events):
         return starts
-    reach = np.maximum.accumulate(trace.end[events])
-    work_ends = reach[np.maximum(np.searchsorted(trace.start[events], starts[1:]) - 1, 0)]
+    latest_end = np.maximum.accumulate(trace.end[events])
+    work_ends = latest_end[np.maximum(np.searchsorted(trace.start[events], starts[1:]) - 1, 0)]
     pause = int(np.median(np.maximum(starts[1:] - work_ends, 0)))
-    end = min(int(reach[-1]) + pause, trace.duration)
+    end = min(int(latest_end[-1]) + pause, trace.duration)
     lengths = np.diff(starts)
-    # Much shorter, it was cut off. Much longer, it holds whatever followed the loop, unless that is its queue draining.
+    # Drop the last step if it is much shorter than the others: it was cut off. Also drop it if it is much longer, since
+    # it then includes what ran after the loop, unless a queue of work is draining.
     is_long = end - starts[-1] > 2 * lengths.max() and not (trace.asynchronous_ops or trace.devices)
     return starts if is_long or end - starts[-1] < 0.5 * lengths.min() else np.append(starts, end)
 
 
-def _whole(trace: Trace) -> Times:
-    # Python's own spans would add the profiler's start and stop.
+def _whole_trace(trace: Trace) -> Times:
+    # Leave out Python spans, which include starting and stopping the profiler.
     events = np.flatnonzero((trace.role != Role.OTHER) & (trace.role != Role.PYTHON))
     if not len(events):
         events = np.arange(len(trace.role))

@@ -1,4 +1,4 @@
-"""From the analyses of a capture's hosts to its entry in the report."""
+"""Combines the analyses of a capture's hosts into its entry in the report."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
 from stepsight.bottlenecks.hosts import Job, find_straggler
-from stepsight.bottlenecks.pipeline import KnownStage
+from stepsight.bottlenecks.pipeline import MatchedStage
 from stepsight.bottlenecks.profile_rule import ProfileContext, check_profile
 from stepsight.model.finding import Finding
 from stepsight.model.report import PARTS, Host, Op, Profile, SkippedRule, Step
@@ -24,43 +24,43 @@ class Summary:
     job: Job
 
     def of_host(self, file: str) -> "Summary":
-        """With the figures of the host that wrote this file, judged in the light of the others."""
+        """The summary for the host that wrote this file. The rules still take the other hosts into account."""
         return summarise(self.profile.run, self.profile.capture, self.job, self.job.hosts[self.job.files.index(file)])
 
 
 def summarise(run: str, capture: str, job: Job, chosen: Analysis | None = None) -> Summary:
     straggler = find_straggler(job.hosts)
     single = chosen or (straggler.analysis if straggler else None)
-    whole = single or _mean(job.hosts)
-    own = _host(whole, "")
+    overall = single or _mean(job.hosts)
+    figures = _host(overall, "")
     profile = Profile(
         run=run,
         capture=capture,
-        framework=whole.framework,
-        devices=whole.devices,
-        steps=own.steps,
-        steps_inferred=whole.inferred,
-        step_ms=own.step_ms,
-        spread_ms=round(float(whole.steps_ms.std(ddof=1)), 3) if own.steps > 1 else 0.0,
-        percent=own.percent,
-        verdict=own.verdict,
+        framework=overall.framework,
+        devices=overall.devices,
+        steps=figures.steps,
+        steps_inferred=overall.inferred,
+        step_ms=figures.step_ms,
+        spread_ms=round(float(overall.steps_ms.std(ddof=1)), 3) if figures.steps > 1 else 0.0,
+        percent=figures.percent,
+        verdict=figures.verdict,
         straggler=straggler.analysis.host if straggler else None,
-        bottleneck=own.bottleneck,
-        per_step=own.per_step,
-        pipeline=whole.stages,
-        ops=whole.ops[:LISTED_OPS],
+        bottleneck=figures.bottleneck,
+        per_step=figures.per_step,
+        pipeline=overall.stages,
+        ops=overall.ops[:LISTED_OPS],
         hosts=[_host(host, file) for host, file in zip(job.hosts, job.files, strict=True)],
-        profiler_ms=round(whole.profiler_ms, 3),
+        profiler_ms=round(overall.profiler_ms, 3),
         missing_hosts=job.missing,
         host=single.host if single else None,
-        unexplained_wait_ms=round(max(0.0, whole.ms("input") - sum(one.wait_ms or 0 for one in whole.stages)), 3),
+        unexplained_wait_ms=round(max(0.0, overall.ms("input") - sum(one.wait_ms or 0 for one in overall.stages)), 3),
     )
-    results = check_profile(ProfileContext(whole, job, straggler))
+    results = check_profile(ProfileContext(overall, job, straggler))
     findings = [replace(finding, run=run, capture=capture, host=profile.host) for finding in results.findings]
     skipped = [
         SkippedRule(rule=rule, run=run, capture=capture, reason=why) for rule, why in results.missing_data.items()
     ]
-    return Summary(profile, findings, skipped, whole.ops, job)
+    return Summary(profile, findings, skipped, overall.ops, job)
 
 
 def _host(analysis: Analysis, file: str) -> Host:
@@ -82,24 +82,24 @@ def _host(analysis: Analysis, file: str) -> Host:
 
 
 def _percentages(analysis: Analysis) -> dict[str, float]:
-    """To a tenth, and summing to 100."""
+    """Rounded to one decimal, and adjusted to sum to 100."""
     shares = {part: round(analysis.percent(part), 1) for part in PARTS}
     shares[analysis.verdict] = round(shares[analysis.verdict] + 100 - sum(shares.values()), 1)
     return shares
 
 
 def _mean(hosts: list[Analysis]) -> Analysis:
-    """The mean of the figures, with the details of the host that waits most for input."""
+    """Averages the hosts. What cannot be averaged is taken from the host that waits longest for input."""
     if len(hosts) == 1:
         return hosts[0]
-    hungriest = max(hosts, key=lambda host: host.percent("input"))
-    lead = hungriest if hungriest.percent("input") >= INPUT_WAIT_PERCENT else hosts[0]
-    if all(len(host.numbers) == len(lead.numbers) for host in hosts):
+    most_starved = max(hosts, key=lambda host: host.percent("input"))
+    reference = most_starved if most_starved.percent("input") >= INPUT_WAIT_PERCENT else hosts[0]
+    if all(len(host.numbers) == len(reference.numbers) for host in hosts):
         parts = {part: np.mean([host.parts_ms[part] for host in hosts], axis=0) for part in PARTS}
     else:
-        # Steps cannot be paired, so one host's are scaled to the mean.
+        # The hosts have different numbers of steps, so scale one host's steps to match the mean.
         means = {part: float(np.mean([host.ms(part) for host in hosts])) for part in PARTS}
-        shapes = {part: lead.parts_ms[part] if lead.ms(part) else lead.steps_ms for part in PARTS}
+        shapes = {part: reference.parts_ms[part] if reference.ms(part) else reference.steps_ms for part in PARTS}
         parts = {part: shapes[part] * means[part] / shapes[part].mean() for part in PARTS}
     totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for host in hosts:
@@ -107,26 +107,26 @@ def _mean(hosts: list[Analysis]) -> Analysis:
             totals[op.name][0] += op.calls / len(hosts)
             totals[op.name][1] += op.self_ms / len(hosts)
     ops = [Op(name=name, calls=round(calls, 2), self_ms=round(ms, 4)) for name, (calls, ms) in totals.items()]
-    pipeline = _mean_pipeline(lead, hosts)
+    pipeline = _mean_pipeline(reference, hosts)
     return replace(
-        lead,
+        reference,
         parts_ms=parts,
         ops=sorted(ops, key=lambda op: -op.self_ms),
         pipeline=pipeline,
-        slowest=pipeline[lead.pipeline.index(lead.slowest)] if lead.slowest else None,
+        slowest=pipeline[reference.pipeline.index(reference.slowest)] if reference.slowest else None,
     )
 
 
-def _mean_pipeline(lead: Analysis, hosts: list[Analysis]) -> list[KnownStage]:
-    """The waits are averaged as the step's parts are. That of a host with other stages is left unexplained."""
+def _mean_pipeline(reference: Analysis, hosts: list[Analysis]) -> list[MatchedStage]:
+    """Averages each stage's wait over the hosts. The wait of a host with a different pipeline stays unexplained."""
 
     def shape(host: Analysis) -> list[tuple[str, str | None]]:
         return [(stage.kind, stage.name) for stage in host.stages]
 
-    alike = [host.stages for host in hosts if shape(host) == shape(lead)]
+    matching = [host.stages for host in hosts if shape(host) == shape(reference)]
     return [
-        known.with_wait(sum(stage.wait_ms or 0 for stage in same) / len(hosts))
+        matched.with_wait(sum(stage.wait_ms or 0 for stage in same) / len(hosts))
         if any(stage.wait_ms is not None for stage in same)
-        else known
-        for known, *same in zip(lead.pipeline, *alike, strict=True)
+        else matched
+        for matched, *same in zip(reference.pipeline, *matching, strict=True)
     ]

@@ -1,7 +1,7 @@
-"""The threads on which tf.data runs the functions of all of a pipeline's stages.
+"""Models the thread pool on which tf.data runs the functions of all stages.
 
 The pool has one thread per core, whatever `num_parallel_calls` says. A slow map that asks for more fills the pool's
-queue, and the calls of cheap stages wait in it. The loop is then seen waiting for those, though they cost nothing.
+queue, so the calls of cheap stages wait there. In the trace, the loop then seems to wait for the cheap stages.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stepsight.bottlenecks.intervals import NEVER, Intervals
+from stepsight.bottlenecks.intervals import EMPTY, Intervals
 from stepsight.model.trace import Indices, Trace, TracedStage, distinct
 
 
@@ -27,8 +27,8 @@ class ThreadPool:
 
     @cached_property
     def _full(self) -> Intervals:
-        """When no thread was free. Calls from before the capture have no known stage, but hold a thread too."""
-        trace, full = self._trace, ~NEVER
+        """When every thread was busy. That includes calls from before the capture, whose stage is unknown."""
+        trace, full = self._trace, ~EMPTY
         for track in self._tracks.tolist():
             first, end = trace.track_offsets[track : track + 2]
             full &= Intervals.of(trace, first + np.flatnonzero(trace.parent[first:end] < 0))
@@ -36,7 +36,7 @@ class ThreadPool:
 
     def blocked(self, stage: TracedStage) -> Intervals:
         """When one of the stage's calls waited for a thread."""
-        return NEVER if stage.between_tasks is None else Intervals.covering(*stage.between_tasks) & self._full
+        return EMPTY if stage.between_tasks is None else Intervals.covering(*stage.between_tasks) & self._full
 
     def queue_ps(self, stage: TracedStage, window: Intervals) -> int:
         """How much of the stage's recorded time, summed over its calls, was a wait for a thread."""
@@ -45,12 +45,12 @@ class ThreadPool:
         start, end = stage.between_tasks
         counted: Indices | slice = slice(None)
         if stage.function_calls is not None:
-            # These are timed from their first task.
+            # A function call is timed from its first task, so the wait before that task is not part of its time.
             counted = np.flatnonzero(~np.isin(end, stage.function_calls[0]))
         return int((self._full & window).within(start[counted], end[counted]).sum())
 
     def holders(self, blocked: Intervals) -> dict[TracedStage, float]:
-        """Each stage's share of the threads during that time."""
+        """Each stage's share of the pool's time during `blocked`."""
         if not len(blocked.start):
             return {}
         held = blocked.within(self._trace.start[self._tasks], self._trace.end[self._tasks])

@@ -11,7 +11,7 @@ MIN_STEPS = 3
 # By judgement, a step is slow only if it passes all three tests, so that neither jitter on a short step
 # nor the scatter of a noisy loop counts. The deviations are median absolute deviations.
 SLOW_RATIO, SLOW_DEVIATIONS, SLOW_MS = 1.5, 6.0, 5.0
-# A shorter compile event is bookkeeping, such as a cache lookup, and no real compilation.
+# A judgement: a step with less compile time than this does not count as compiling.
 MIN_COMPILE_MS = 1.0
 
 
@@ -30,7 +30,7 @@ def slow_steps(analysis: Analysis) -> Mask:
 
 
 def warm_up_count(analysis: Analysis) -> int:
-    """How many steps at the start are slow, unless later ones are as slow."""
+    """How many steps at the start are slow. It is 0 if later steps are about as slow."""
     slow, lengths = slow_steps(analysis), analysis.steps_ms
     count = int(slow.argmin())
     return count if count and lengths[:count].max() > SLOW_RATIO * lengths[count:].max() else 0
@@ -46,6 +46,6 @@ def compiling_steps(analysis: Analysis) -> Indices:
 
 
 def is_first_compile(analysis: Analysis) -> bool:
-    """TensorFlow traces a function that makes variables twice, so the first two steps of many may both compile."""
+    """Whether only the first step compiles, or the first two: TensorFlow traces twice if variables are created."""
     steps = compiling_steps(analysis)
     return bool(len(steps)) and steps[0] == 0 and steps[-1] < (2 if len(analysis.numbers) >= 4 else 1)

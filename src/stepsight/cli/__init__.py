@@ -1,1 +1,1 @@
-"""Private. Thin commands, and terminal rendering."""
+"""The `stepsight` command: one thin module for each subcommand, and the code that prints reports."""

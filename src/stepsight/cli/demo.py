@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 EPOCHS = 3
-# Into the second epoch, so that a cache, if the plan has one, is full.
+# The warm-up reaches into the second epoch, so that any cache in the plan is full.
 WARMUP, STEPS = 15, 8
 
 
 @click.command("demo")
 @click.option("--out", default="stepsight-demo", show_default=True, metavar="DIR", help="Where the two runs go.")
 def command(out: str) -> None:
-    """Profile a slow Keras model, and mend it.
+    """Profile a slow Keras model, and speed it up.
 
     Trains a small image classifier on JPEG files, says which stage of its pipeline is slow, optimises the pipeline,
     checks that the data is the same, and profiles it again.
@@ -56,33 +56,33 @@ def command(out: str) -> None:
         comparison = data.compare(training.make_dataset(*files), plan.apply(), epochs=2)
         click.echo(f"\n{comparison}")
         if not comparison:
-            raise StepsightError("The optimised pipeline yields other data. Please report this.")
+            raise StepsightError("The optimised pipeline yields different data. Please report this.")
 
         _heading(console, "4. Train and capture again, and compare")
         after = _train(training.make_model(), plan.apply(), folder / "after")
     show_difference(diff_paths(before, after, lambda _path, _done: None), console)
     _heading(console, "To see both runs in the dashboard, and their timelines under Profile:")
-    click.echo(printable(f"  {shlex.join([_own_name(), '--logdir', out])}"))
+    click.echo(printable(f"  {shlex.join([_command_name(), '--logdir', out])}"))
 
 
 def _heading(console: "Console", text: str) -> None:
     console.print(f"\n{text}", style="bold cyan")
 
 
-def _own_name() -> str:
-    """As it was typed, which works whether or not its environment is activated."""
+def _command_name() -> str:
+    """The command as the user typed it, which works whether or not the virtual environment is activated."""
     program = Path(sys.argv[0])
     is_here = program.name == "stepsight" and program.absolute().is_relative_to(Path.cwd())
     return str(program.absolute().relative_to(Path.cwd())) if is_here else "stepsight"
 
 
 def _train(model: Any, dataset: Any, logdir: Path) -> Path:
-    from stepsight.demo.metrics_logger import Curves
+    from stepsight.demo.metrics_logger import MetricsLogger
     from stepsight.keras import Profile
 
     profile = Profile(logdir, warmup=WARMUP, steps=STEPS)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="keras")
-        model.fit(dataset, epochs=EPOCHS, shuffle=False, verbose=2, callbacks=[profile, Curves(logdir)])
+        model.fit(dataset, epochs=EPOCHS, shuffle=False, verbose=2, callbacks=[profile, MetricsLogger(logdir)])
     assert profile.capture
     return profile.capture.path

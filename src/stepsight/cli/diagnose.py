@@ -54,7 +54,7 @@ def command(
     ignore: set[str],
     tags: tuple[str, ...],
 ) -> None:
-    """Say why a run is slow or sick.
+    """Say why a run is slow, or what is wrong with its training.
 
     PATH is a log folder at any depth, a capture, or one event file, *.xplane.pb or PyTorch trace file.
     """

@@ -26,7 +26,7 @@ def _percentage(_context: click.Context, _option: click.Parameter, text: str | N
     "--fail-slower",
     metavar="PERCENT",
     callback=_percentage,
-    help="Exit with 1 if steps are this much slower, and more so than they differ among themselves.",
+    help="Exit with 1 if steps are this much slower, beyond the normal variation between steps.",
 )
 def command(before: str, after: str, as_json: bool, fail_slower: float | None) -> None:
     """Compare two profiles.

@@ -35,8 +35,8 @@ def _parse_pattern(
 @click.argument("logdir")
 @click.option("--format", "kind", type=click.Choice(FORMATS), help="[default: as --out ends, or else csv]")
 @click.option("--out", type=LocalPath(dir_okay=False), help="[default: standard output]")
-@click.option("--runs", metavar="REGEX", callback=_parse_pattern, help="Only runs whose name holds a match.")
-@click.option("--tags", metavar="REGEX", callback=_parse_pattern, help="Only tags that hold a match.")
+@click.option("--runs", metavar="REGEX", callback=_parse_pattern, help="Only runs whose name matches.")
+@click.option("--tags", metavar="REGEX", callback=_parse_pattern, help="Only tags that match.")
 @click.option("--superseded", is_flag=True, help="Add the points that restarts replaced, with a negative attempt.")
 def command(
     logdir: str,
@@ -81,7 +81,7 @@ def _for_terminal(chunk: bytes) -> bytes:
 
 @contextmanager
 def _output(path: Path | None) -> Iterator[BinaryIO]:
-    """A file is replaced only once its successor is whole."""
+    """Writes to a temporary file first, so that a failed export leaves an existing file as it was."""
     try:
         if path is None:
             yield sys.stdout.buffer
@@ -99,6 +99,6 @@ def _output(path: Path | None) -> Iterator[BinaryIO]:
             finally:
                 unfinished.unlink(missing_ok=True)
     except BrokenPipeError:
-        raise  # Click ends quietly when the reader has had enough.
+        raise  # Click exits quietly when the reader closes the pipe.
     except OSError as error:
         raise StepsightError(f"Cannot write {path or 'the output'}: {error.strerror}.") from None

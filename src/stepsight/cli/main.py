@@ -10,7 +10,7 @@ import click
 
 from stepsight.model.errors import StepsightError
 
-# Each is the `command` of the module of that name. The summaries stand here so that --help imports none of them.
+# Each subcommand is `command` in the module of that name. The summaries are here so that --help imports none of them.
 COMMANDS = {
     "run": "Profile a training script without editing it.",
     "diagnose": "Say why a profiled run is slow.",
@@ -19,7 +19,7 @@ COMMANDS = {
     "serve": "Open the dashboard; `stepsight --logdir DIR` is short for it.",
     "export": "Write a log folder's scalars as CSV, JSON lines or Parquet.",
     "hub": "Run dashboards for a team, with accounts, quotas and auto-stop.",
-    "demo": "Profile a slow Keras model, and mend it.",
+    "demo": "Profile a slow Keras model, and speed it up.",
 }
 OWN_FLAGS = ("-h", "--help", "--version")
 
@@ -52,9 +52,9 @@ def stepsight() -> None:
 
 def main() -> None:
     if sys.argv[1:2] in (["diagnose"], ["diff"]):
-        # They multiply no matrices and start no program. NumPy's idle threads would spin on the cores that read.
+        # These commands need no BLAS and start no child process. OpenBLAS's idle threads would only waste cores.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        # Their objects are few and mostly modules', so looking for cycles, again at the end, finds next to nothing.
+        # They create almost no cyclic garbage, so collecting it, during the run or at exit, is wasted time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:

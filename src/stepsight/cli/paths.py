@@ -1,4 +1,4 @@
-"""The type of a path option. A shell leaves the `~` of `--out=~/x.csv` as it is."""
+"""A Click type for paths that expands `~`, which the shell does not do in `--out=~/x.csv`."""
 
 from pathlib import Path
 from typing import Any

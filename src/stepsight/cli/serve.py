@@ -12,7 +12,7 @@ import click
 from stepsight.board.settings import PROXY_KEY_VARIABLE, MountSettings, Settings, parse_logdir_spec
 from stepsight.model.paths import expand_home
 
-# They tune loaders that Stepsight does not have. Accepting them lets it take TensorBoard's place in a script.
+# TensorBoard flags that have no meaning here. They are accepted so that Stepsight can replace it in a script.
 LOADER_FLAGS = (
     "samples_per_plugin",
     "load_fast",
@@ -54,7 +54,7 @@ def _parse_port(context: click.Context, parameter: click.Parameter, value: str |
     metavar="[TOKEN]",
     is_flag=False,
     flag_value=MAKE_TOKEN,
-    help="Require a token: yours, or a random one. STEPSIGHT_TOKEN gives it unseen by other users.",
+    help="Require a token: yours, or a random one. STEPSIGHT_TOKEN gives it without showing it to other users.",
 )
 @click.option("--allow_host", metavar="NAME", multiple=True, help="Accept this Host header, as a proxy sends it.")
 @click.option("--path_prefix", metavar="/PATH", default="", help="Serve under this path.")
@@ -93,9 +93,9 @@ def command(**flags: Any) -> None:
         follow_symlinks=flags["follow_symlinks"],
         end_with_stdin=flags["end_with_stdin"],
     )
-    # NumPy would start a spinning thread per core for linear algebra, of which a board does none.
+    # NumPy would start a spinning thread per core for linear algebra, which the dashboard never uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and no garbage. `serve` turns it on again.
+    # Imports make many objects and no garbage. `serve` turns the collector back on.
     gc.disable()
     from stepsight.board.server import serve
 

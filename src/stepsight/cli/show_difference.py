@@ -1,4 +1,4 @@
-"""Draws the difference between two captures in the terminal."""
+"""Prints the difference between two captures in the terminal."""
 
 from rich.console import Console
 from rich.text import Text
@@ -17,11 +17,11 @@ def show_difference(difference: Difference, console: Console) -> None:
     before, after = difference.before, difference.after
     console.print(plain(f"{before.capture} ({before.verdict}-bound) → {after.capture} ({after.verdict}-bound)", "dim"))
     console.print(plain(change_sentence(difference), "bold"))
-    least = NEGLIGIBLE * max(before.step_ms, after.step_ms)
+    min_change_ms = NEGLIGIBLE * max(before.step_ms, after.step_ms)
     sections = {
         "Parts": [part for part in difference.parts if part.before_ms or part.after_ms],
-        "Wait by stage": [stage for stage in difference.stages[:SHOWN] if abs(stage.change_ms) >= least],
-        "Ops": [op for op in difference.ops[:SHOWN] if abs(op.change_ms) >= least],
+        "Wait by stage": [stage for stage in difference.stages[:SHOWN] if abs(stage.change_ms) >= min_change_ms],
+        "Ops": [op for op in difference.ops[:SHOWN] if abs(op.change_ms) >= min_change_ms],
     }
     table = grid("<", ">", ">", ">", "<", flexible=0)
     for title, changes in sections.items():

@@ -1,4 +1,4 @@
-"""Draws the health of a folder's runs in the terminal, in a screen or so however many there are."""
+"""Prints health findings in the terminal, in about one screen however many runs there are."""
 
 from collections import defaultdict
 
@@ -9,6 +9,7 @@ from rich.text import Text
 from stepsight.cli.show_report import plain, print_trimmed, show_findings
 from stepsight.model.finding import SEVERITIES, Finding
 from stepsight.model.report import Report
+from stepsight.model.units import counted
 
 SHOWN_IN_FULL, NAMED_RUNS, SHOWN_REASONS = 6, 4, 4
 
@@ -19,13 +20,13 @@ def show_health(report: Report, trainings: int, judged: int, console: Console) -
         return
     if report.profiles:
         console.print()
-    console.print(Text.assemble(("Training health", "bold"), (f", {_counted(trainings, 'run')}", "dim")))
+    console.print(Text.assemble(("Training health", "bold"), (f", {counted(trainings, 'run')}", "dim")))
     if len(findings) > SHOWN_IN_FULL:
         _show_by_rule(findings, console)
     elif findings or judged:
         show_findings(findings, console)
     else:
-        console.print("No findings, but there is no loss or gradient to judge by.")
+        console.print("No findings, but there is no loss or gradient to check.")
     if report.profiles and not findings:
         return
     reasons: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -35,25 +36,21 @@ def show_health(report: Report, trainings: int, judged: int, console: Console) -
     if reasons:
         console.print(Text("\nNot checked", "dim bold"))
     for reason, rules in list(reasons.items())[:SHOWN_REASONS]:
-        where = f" ({_counted(len(set().union(*rules.values())), 'run')})" if trainings > 1 else ""
+        where = f" ({counted(len(set().union(*rules.values())), 'run')})" if trainings > 1 else ""
         print_trimmed(Padding.indent(plain(f"{', '.join(rules)}{where}: {reason}", "dim"), 2), console)
     if len(reasons) > SHOWN_REASONS:
         console.print(Text("  --json lists the rest.", "dim"))
 
 
 def _show_by_rule(findings: list[Finding], console: Console) -> None:
-    """One finding of each rule and severity in full, the gravest first, and the names of the other runs."""
-    alike: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    """Prints one finding for each rule and severity, most severe first, and only names the other runs that have it."""
+    groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)):
-        alike[finding.rule, finding.severity].append(finding)
-    for first, *others in alike.values():
+        groups[finding.rule, finding.severity].append(finding)
+    for first, *others in groups.values():
         show_findings([first], console)
         if runs := list(dict.fromkeys(str(finding.run) for finding in others if finding.run != first.run)):
             more = f" and {len(runs) - NAMED_RUNS:,} more" if len(runs) > NAMED_RUNS else ""
             console.print(plain(f"  Also in {', '.join(runs[:NAMED_RUNS])}{more}", "dim"))
-    if len(alike) < len(findings):
+    if len(groups) < len(findings):
         console.print(Text("--json and --html give every finding.", "dim"))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

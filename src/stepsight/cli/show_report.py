@@ -1,4 +1,4 @@
-"""Draws a report in the terminal."""
+"""Prints a report in the terminal."""
 
 from collections.abc import Iterator
 
@@ -14,8 +14,8 @@ from stepsight.model.text import printable
 from stepsight.model.units import duration
 from stepsight.report.wording import setting_line, spread_line, unexplained_ms, verdict_sentence
 
-# Each part has a pattern as well as a colour, so that the bar reads in a log file too.
-PART_LOOKS = {
+# Each part has a pattern as well as a colour, so that the bar is readable in a log file too.
+PART_STYLES = {
     "input": ("█", "dark_orange"),
     "host": ("░", "grey62"),
     "compile": ("▚", "magenta"),
@@ -30,8 +30,8 @@ SHOWN_OPS, SHOWN_HOSTS, SHOWN_STAGES = 3, 6, 12
 
 
 def show_report(report: Report, console: Console) -> None:
-    for place, profile in enumerate(report.profiles):
-        if place:
+    for index, profile in enumerate(report.profiles):
+        if index:
             console.print()
         own = [found for found in report.findings if (found.run, found.capture) == (profile.run, profile.capture)]
         for block in _profile(profile, own, console):
@@ -49,7 +49,7 @@ def show_report(report: Report, console: Console) -> None:
 
 
 def print_trimmed(block: RenderableType, console: Console) -> None:
-    """Without the spaces that pad a table's lines, which wrap badly in tickets and logs."""
+    """Prints without the trailing spaces that pad a table, which wrap badly in tickets and logs."""
     for line in console.render_lines(block, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
@@ -63,8 +63,8 @@ def plain(text: str, style: str = "") -> Text:
 def grid(*justified: str, flexible: int) -> Table:
     """An indented table; one column is cut short when the terminal is narrow."""
     table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-    for place, side in enumerate(justified):
-        table.add_column(justify="right" if side == ">" else "left", no_wrap=place != flexible, overflow="ellipsis")
+    for index, side in enumerate(justified):
+        table.add_column(justify="right" if side == ">" else "left", no_wrap=index != flexible, overflow="ellipsis")
     return table
 
 
@@ -94,7 +94,7 @@ def _profile(profile: Profile, findings: list[Finding], console: Console) -> Ite
     yield ""
     yield _bar(profile.percent, min(console.width - 4, 72))
     legend = [
-        Text.assemble(PART_LOOKS[part], f" {part} {profile.percent[part]:.0f}%")
+        Text.assemble(PART_STYLES[part], f" {part} {profile.percent[part]:.0f}%")
         for part in PARTS
         if profile.percent[part] > 0.5
     ]
@@ -118,7 +118,7 @@ def _bar(percent: dict[str, float], width: int) -> Text:
     bar, reached = Text("  "), 0.0
     for part in PARTS:
         reached += percent[part]
-        pattern, colour = PART_LOOKS[part]
+        pattern, colour = PART_STYLES[part]
         bar.append(pattern * (round(reached * width / 100) - len(bar) + 2), colour)
     return bar
 
@@ -137,7 +137,7 @@ def _hosts(profile: Profile) -> Table:
 def _pipeline(profile: Profile) -> Table:
     table = grid("<", "<", ">", "<", flexible=0)
     rows = list(_tree(profile.pipeline, len(profile.pipeline) - 1, ""))
-    # A long pipeline keeps its ends and the stages that matter.
+    # Of a long pipeline, show the first and last stage and those that cause the most wait.
     ranked = sorted(range(len(rows)), key=lambda row: (row not in (0, len(rows) - 1), -(rows[row][1].wait_ms or 0)))
     kept = set(ranked[:SHOWN_STAGES])
     for row, (branch, stage) in enumerate(rows):
@@ -153,18 +153,18 @@ def _pipeline(profile: Profile) -> Table:
             Text("not seen", "dim") if stage.wait_ms is None else duration(round(stage.wait_ms, 2)),
             Text.assemble(("◀ slow  " * is_slow, "bold dark_orange"), (", ".join(filter(None, notes)), "dim")),
         )
-    if left_ms := unexplained_ms(profile):
-        table.add_row(Text(NO_STAGE, "dim"), "", duration(left_ms))
+    if unexplained := unexplained_ms(profile):
+        table.add_row(Text(NO_STAGE, "dim"), "", duration(unexplained))
     return table
 
 
-def _tree(stages: list[Stage], place: int, indent: str) -> Iterator[tuple[str, Stage]]:
+def _tree(stages: list[Stage], index: int, indent: str) -> Iterator[tuple[str, Stage]]:
     """Source first, as the code reads. A stage's further inputs are branches that join just above it."""
-    inputs = stages[place].inputs
+    inputs = stages[index].inputs
     for main in inputs[:1]:
         yield from _tree(stages, main, indent)
     for other in inputs[1:]:
         branch = list(_tree(stages, other, f"{indent}│ "))
         yield from branch[:-1]
         yield f"{indent}├ ", branch[-1][1]
-    yield indent, stages[place]
+    yield indent, stages[index]

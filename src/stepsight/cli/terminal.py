@@ -20,15 +20,15 @@ LOG_EVERY_S = 10.0
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """Names from files are never markup."""
+    """Markup is off, so that a name from a file is always printed literally."""
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
     if hasattr(stream, "reconfigure"):
         stream.reconfigure(errors="replace" if not stderr else "backslashreplace")
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    made.width = min(made.width, MAX_WIDTH) if made.is_terminal else 100
-    return made
+    result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    result.width = min(result.width, MAX_WIDTH) if result.is_terminal else 100
+    return result
 
 
 def print_json(value: object) -> None:
@@ -45,7 +45,7 @@ def warn_of(problems: Iterable[Problem]) -> None:
 
 @contextmanager
 def reading_progress() -> Iterator[Callable[[str, float], None]]:
-    """Silent for short reads. Then one line that is rewritten on a terminal, and a line now and then elsewhere."""
+    """Shows progress once a read takes a while: one updating line on a terminal, or an occasional line in a log."""
     is_terminal = sys.stderr.isatty()
     due = time.monotonic() + QUIET_S
     shown = False

@@ -1,1 +1,1 @@
-"""`stepsight demo`: a real Keras model with a slow input pipeline, diagnosed and mended."""
+"""`stepsight demo`: a real Keras model with a slow input pipeline, to diagnose and speed up."""

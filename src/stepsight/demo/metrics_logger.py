@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 
-class Curves(keras.callbacks.Callback):  # type: ignore[misc]
+class MetricsLogger(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, logdir: Path) -> None:
         super().__init__()
         self._writer = tf.summary.create_file_writer(str(logdir))

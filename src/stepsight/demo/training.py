@@ -1,4 +1,4 @@
-"""An image classifier as people first write it. The report's line numbers point into this file."""
+"""A typical first version of an image classifier, with a slow pipeline. The demo's report points to these lines."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ PHOTOS, PHOTO_SIZE, INPUT_SIZE, BATCH = 384, 768, 32, 32
 
 
 def write_photos(folder: Path) -> tuple[list[str], list[int]]:
-    """Noisy JPEGs of stripes, upright or level, which a small network learns to tell apart."""
+    """Noisy JPEGs of stripes, vertical or horizontal, which a small network learns to tell apart."""
     random = np.random.default_rng(0)
     grain = random.integers(0, 96, (2 * PHOTO_SIZE, PHOTO_SIZE, 3), np.uint8)
     paths, labels = [], []

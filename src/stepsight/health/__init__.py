@@ -1,1 +1,1 @@
-"""Says what is wrong with a training run, from the series that it logged."""
+"""Checks the curves that a training run logged for faults such as divergence, overfitting and dead units."""

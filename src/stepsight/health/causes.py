@@ -1,18 +1,19 @@
-"""What else happened just before a fault."""
+"""Looks in a run's other curves for something that explains a fault."""
 
 from stepsight.health import names
 from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 
+# These are judgements. The learning rate counts as a cause if it grew by this factor within this share of the run
+# before the fault.
 NOTABLE_RISE = 1.5
 JUST_BEFORE = 0.15
-"""As a share of the run so far."""
 
 
-def rate_rise(training: Training, curve: Curve, index: int) -> str:
-    """A sentence, with a space before it, if the learning rate rose just before the curve's point."""
-    for rate in training.having(names.LEARNING_RATE):
+def learning_rate_note(training: Training, curve: Curve, index: int) -> str:
+    """A sentence to append to the evidence if the learning rate rose just before this point; otherwise empty."""
+    for rate in training.with_role(names.LEARNING_RATE):
         end = rate.index_at(curve, index)
         start = max(0, end - max(2, int(end * JUST_BEFORE)))
         window = rate.values[start : end + 1]
@@ -26,8 +27,8 @@ def rate_rise(training: Training, curve: Curve, index: int) -> str:
     return ""
 
 
-def is_fitted(training: Training) -> bool:
-    """Whether the loss is all but gone, so that little is left to push the weights."""
+def loss_is_near_zero(training: Training) -> bool:
+    """Whether the loss is nearly zero, in which case tiny gradients are normal."""
     if not training.losses:
         return False
     loss = training.losses[0]

@@ -1,4 +1,4 @@
-"""Runs every rule over one training."""
+"""Runs the health rules on one training."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,26 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 from stepsight.health.health_rule import health_rules
-from stepsight.health.training import Logged, Training
+from stepsight.health.training import RunLogs, Training
 from stepsight.model.finding import SEVERITIES, Finding
 from stepsight.model.report import SkippedRule
 from stepsight.model.rule import run_rules
 from stepsight.model.series import Series
 
-MOST_EARLIER_ATTEMPTS = 3
+# Each earlier attempt costs another pass of the rules.
+MAX_EARLIER_ATTEMPTS = 3
 
 
 class Examination(NamedTuple):
     findings: list[Finding]
-    """The gravest first."""
+    """The most severe first."""
     skipped_rules: list[SkippedRule]
     judged: bool
-    """Whether there was a loss or a gradient to judge. If not, no findings is no sign of health."""
+    """Whether there was a loss or a gradient to check. If not, having no findings does not mean that it is healthy."""
 
 
-def examine(runs: list[Logged], overrides: Mapping[str, str]) -> Examination:
-    """`runs` are one group of `trainings_among`."""
-    # A sick run's numbers overflow.
+def examine(runs: list[RunLogs], overrides: Mapping[str, str]) -> Examination:
+    """`runs` is one of the groups from `trainings_among`."""
+    # The values of a diverging run overflow, and NumPy must not warn about that.
     with np.errstate(all="ignore"):
         findings, missing_data = run_rules(health_rules(), Training(runs, overrides))
         findings += _earlier_faults(runs, overrides, findings)
@@ -36,14 +37,17 @@ def examine(runs: list[Logged], overrides: Mapping[str, str]) -> Examination:
     return Examination(findings, skipped, judged)
 
 
-def _earlier_faults(runs: list[Logged], overrides: Mapping[str, str], current: list[Finding]) -> list[Finding]:
+def _earlier_faults(runs: list[RunLogs], overrides: Mapping[str, str], current: list[Finding]) -> list[Finding]:
     restarts = max((len(series.superseded) for logged in runs for series in logged.scalars.values()), default=0)
     known = {(finding.rule, finding.step_range and finding.step_range[0]) for finding in current}
     rules = [rule for rule in health_rules() if rule.checks_earlier_attempts]
     found: dict[str, Finding] = {}
-    for back in range(1, min(restarts, MOST_EARLIER_ATTEMPTS) + 1):
+    for restarts_ago in range(1, min(restarts, MAX_EARLIER_ATTEMPTS) + 1):
         earlier = [
-            Logged(run=logged.run, scalars={tag: _before(series, back) for tag, series in logged.scalars.items()})
+            RunLogs(
+                run=logged.run,
+                scalars={tag: _before_restart(series, restarts_ago) for tag, series in logged.scalars.items()},
+            )
             for logged in runs
         ]
         for finding in run_rules(rules, Training(earlier, overrides)).findings:
@@ -53,15 +57,15 @@ def _earlier_faults(runs: list[Logged], overrides: Mapping[str, str], current: l
     return list(found.values())
 
 
-def _before(series: Series, restarts_ago: int) -> Series:
-    """The series as it stood before that restart; empty if the restart did not touch it."""
+def _before_restart(series: Series, restarts_ago: int) -> Series:
+    """The series as it was before that restart. It is empty if the restart replaced none of its points."""
     if len(series.superseded) < restarts_ago:
         return Series(steps=series.steps[:0], values=series.values[:0], wall_times=series.wall_times[:0])
-    for lost in series.superseded[: -restarts_ago - 1 : -1]:
-        kept = int(series.steps.searchsorted(lost.steps[0]))
+    for superseded in series.superseded[: -restarts_ago - 1 : -1]:
+        kept = int(series.steps.searchsorted(superseded.steps[0]))
         series = Series(
-            steps=np.append(series.steps[:kept], lost.steps),
-            values=np.append(series.values[:kept], lost.values),
-            wall_times=np.append(series.wall_times[:kept], lost.wall_times),
+            steps=np.append(series.steps[:kept], superseded.steps),
+            values=np.append(series.values[:kept], superseded.values),
+            wall_times=np.append(series.wall_times[:kept], superseded.wall_times),
         )
     return series

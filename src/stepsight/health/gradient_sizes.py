@@ -1,4 +1,4 @@
-"""How large each layer's gradients are: from logged norms, or else from histograms."""
+"""Gets each layer's gradient norm over time, from logged norms or else from gradient histograms."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from stepsight.health.robust_statistics import Curve
 from stepsight.health.training import Training
 from stepsight.model.series import Series
 
-# Biases and the like are left out: before a normalisation, a bias's true gradient is zero.
+# Biases and normalisation parameters are left out: a bias just before a normalisation has a true gradient of zero.
 NOT_WEIGHTS = frozenset({"bias", "biases", "beta", "gamma", "bn", "ln"})
 
 
-def layer_sizes(training: Training) -> list[Curve]:
-    """In the order in which they were first logged, which is usually the model's."""
+def layer_gradient_norms(training: Training) -> list[Curve]:
+    """Layers come in the order in which they were first logged, which is usually their order in the model."""
     curves = training.layer_norms or _from_histograms(training)
     return [curve for curve in curves if len(curve) and not NOT_WEIGHTS & set(names.words_of(curve.tag))]
 

@@ -1,6 +1,6 @@
 """Robust summaries of a noisy series.
 
-A curve is cut into *blocks* of equally many points. A block's *level* is its median, so a few wild points move nothing.
+A curve is cut into *blocks* of equal size. A block's *level* is its median, so a few outliers do not affect it.
 """
 
 import math
@@ -13,26 +13,28 @@ from stepsight.model.series import Series
 
 Floats = NDArray[np.float64]
 
-MOST_BLOCKS = 40
-SMALLEST_BLOCK = 3
+# 40 blocks resolve 2.5% of a run. A median needs three points to ignore one outlier.
+MAX_BLOCKS = 40
+MIN_BLOCK_SIZE = 3
+# Bounds the cost on long curves.
 SAMPLED_FOR_NOISE = 2000
-# For normal noise: the standard deviation over the median absolute deviation, and a median's error over a mean's.
+# For Gaussian noise: standard deviation / median absolute deviation, and standard error of the median / of the mean.
 MAD_TO_DEVIATION, MEDIAN_ERROR = 1.4826, 1.2533
 
 
 def median(values: Floats) -> float:
-    """Several times quicker than NumPy's on the short arrays that the rules use."""
+    """Several times faster than `np.median` on the short arrays that the rules use."""
     ordered = np.sort(values)
     return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2)
 
 
 def noise_of(values: Floats) -> float:
-    """The standard deviation of a point about the trend, from second differences, which a steady slope leaves at 0."""
+    """The standard deviation around the trend. It uses second differences, so a steady slope adds nothing."""
     if len(values) < 3:
         return 0.0
     stride = max(1, len(values) // SAMPLED_FOR_NOISE)
-    bends = values[2::stride] - 2 * values[1:-1:stride] + values[:-2:stride]
-    return MAD_TO_DEVIATION * median(np.abs(bends)) / math.sqrt(6)
+    second_differences = values[2::stride] - 2 * values[1:-1:stride] + values[:-2:stride]
+    return MAD_TO_DEVIATION * median(np.abs(second_differences)) / math.sqrt(6)
 
 
 def error_of_median(values: Floats) -> float:
@@ -40,7 +42,7 @@ def error_of_median(values: Floats) -> float:
 
 
 class Curve:
-    """The finite points of one tag. `series` has them all."""
+    """The finite points of one tag. `series` also has the NaN and infinite ones."""
 
     def __init__(self, run: str, tag: str, series: Series) -> None:
         self.run, self.tag, self.series = run, tag, series
@@ -58,11 +60,11 @@ class Curve:
     @cached_property
     def block(self) -> int:
         """Points per block."""
-        return max(SMALLEST_BLOCK, len(self) // MOST_BLOCKS)
+        return max(MIN_BLOCK_SIZE, len(self) // MAX_BLOCKS)
 
     @cached_property
     def levels(self) -> Floats:
-        """The last block ends with the last point; the first few points may belong to none."""
+        """Each block's median. Blocks are aligned to the last point, so the first few points may be left out."""
         blocks = np.sort(self.values[len(self) % self.block :].reshape(-1, self.block), axis=1)
         return blocks[:, (self.block - 1) // 2] / 2 + blocks[:, self.block // 2] / 2
 
@@ -82,14 +84,14 @@ class Curve:
         return self.values[: max(at_least, int(len(self) * share))]
 
     @cached_property
-    def is_one_sweep(self) -> bool:
-        """False if the step counter started over without a restart, so that step order is not the order in time."""
+    def is_in_time_order(self) -> bool:
+        """False if the step counter was reset without a restart, in which case step order is not time order."""
         if len(self) < 2:
             return True
-        far = 0.1 * np.ptp(self.wall_times)
-        leaps_back = np.count_nonzero(np.diff(self.wall_times) < -far)
+        large_gap = 0.1 * np.ptp(self.wall_times)
+        jumps_back = np.count_nonzero(np.diff(self.wall_times) < -large_gap)
         distinct_steps = np.count_nonzero(self.steps[1:] != self.steps[:-1])
-        return bool(distinct_steps and leaps_back <= max(1, 0.05 * distinct_steps))
+        return bool(distinct_steps and jumps_back <= max(1, 0.05 * distinct_steps))
 
     def index_at(self, other: "Curve", index: int) -> int:
         """This curve's last point at or before `other`'s point. One may count epochs and the other batches."""

@@ -6,7 +6,7 @@ NEEDS_GRADIENTS = (
     "Needs each layer's gradients, at five steps or more. Add `stepsight.keras.Gradients(logdir)` to `fit`'s "
     "callbacks, or call `stepsight.log_gradients(model, optimizer, logdir)` before your loop."
 )
-MOST_LISTED = 4
+MAX_LISTED = 4
 
 
 def number(value: float) -> str:
@@ -14,5 +14,5 @@ def number(value: float) -> str:
 
 
 def listed(tags: Sequence[str]) -> str:
-    shown = ", ".join(f"`{tag}`" for tag in tags[:MOST_LISTED])
-    return shown if len(tags) <= MOST_LISTED else f"{shown} and {len(tags) - MOST_LISTED:,} more"
+    shown = ", ".join(f"`{tag}`" for tag in tags[:MAX_LISTED])
+    return shown if len(tags) <= MAX_LISTED else f"{shown} and {len(tags) - MAX_LISTED:,} more"

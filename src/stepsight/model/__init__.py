@@ -1,1 +1,1 @@
-"""Private. The words that all parts share."""
+"""The data types and small helpers that all other packages share: findings, rules, series, traces and reports."""

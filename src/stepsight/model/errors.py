@@ -1,15 +1,15 @@
-"""Failures that the user can mend. The command line prints them without a traceback."""
+"""Errors that the user can fix. The command line prints them without a traceback."""
 
 from importlib import import_module
 from types import ModuleType
 
 
 class StepsightError(Exception):
-    """Bad input or use; the message names the cause."""
+    """Bad input or wrong usage. The message names the cause."""
 
 
 def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
+    """Import an optional dependency, or say which extra installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
@@ -23,7 +23,7 @@ def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
 
 
 def import_framework(module: str, *, needed_for: str) -> ModuleType:
-    """No extra brings a framework, since only the user knows which build suits the machine."""
+    """Import a framework, or say how to install it. No extra includes one: the right build depends on the machine."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

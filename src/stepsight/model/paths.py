@@ -5,5 +5,5 @@ from pathlib import Path
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
-    """As a shell does it. Where `~name` is no user it stays as it is, while pathlib would raise."""
+    """Expands `~` as a shell does: `~name` is left alone if there is no such user, where pathlib would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

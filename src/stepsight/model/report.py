@@ -1,4 +1,4 @@
-"""The report that `diagnose` gives. Fields may be added; none is removed or changes its meaning."""
+"""The report that `diagnose` returns. Fields may be added, but are never removed or changed in meaning."""
 
 from dataclasses import dataclass, field
 
@@ -26,9 +26,9 @@ class Stage:
     """The stage's `name=`, or else its function's."""
     source: str | None
     inputs: list[int] = field(default_factory=list)
-    """Places in the profile's `pipeline`."""
+    """Indices into the profile's `pipeline`."""
     wait_ms: float | None = None
-    """How much of the loop's wait is this stage's own doing."""
+    """How much of the loop's wait this stage causes."""
     busy_ms: float | None = None
     """Its own work, summed over threads, whether or not the loop waited for it."""
     elements: float | None = None
@@ -80,16 +80,16 @@ class Profile:
     pipeline: list[Stage]
     """Source first."""
     ops: list[Op]
-    """The costliest, first."""
+    """The most expensive first."""
     hosts: list[Host]
     profiler_ms: float = 0.0
     """About how much of `step_ms` is the profiler's own cost; 0 if that is unknown, or under a tenth."""
     unexplained_wait_ms: float = 0.0
     """What is left of the `input` part after the stages' waits."""
     host: str | None = None
-    """Whose figures these are, if they are those of one host among several."""
+    """The host that these figures are for, if they are not the mean over several."""
     missing_hosts: int = 0
-    """How many more the job is known to have had: their files are absent, or cannot be read."""
+    """How many of the job's hosts are left out, because their files are absent or cannot be read."""
 
 
 @dataclass(frozen=True, kw_only=True)

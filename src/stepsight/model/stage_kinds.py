@@ -6,9 +6,9 @@ from stepsight.model.report import Stage
 
 LOADERS = frozenset({"DataLoader", "PyDataset"})
 READERS = frozenset({"TFRecord", "TextLine", "FixedLengthRecord", "Generator"})
-# Stands for all the stages that lie past the depth which is followed.
+# A placeholder for the stages that lie further upstream than Stepsight follows a pipeline.
 EARLIER = "EarlierStages"
-# The name of a cache that Stepsight made. A trace shows its plumbing, but not the stages that fill it.
+# The name of a cache that Stepsight added. A trace shows the cache's internal stages, but not those that fill it.
 OUR_CACHE = "made by stepsight.data"
 # Labels the part of the wait that no stage accounts for.
 NO_STAGE = "no traced stage"
@@ -37,13 +37,13 @@ _METHODS = {
 
 
 def stage_kind(op: str) -> str:
-    """One kind for an iterator's, an op's and a Python class's name: `ParallelMapV2` and `_MapDataset` are `Map`."""
+    """Normalises the name of an iterator, op or Python class: `ParallelMapV2` and `_MapDataset` both give `Map`."""
     bare = re.sub(r"^_?(Legacy)?(Parallel)?|(Dataset)?(V\d)?$", "", op) or op
     return _SAME_AS.get(bare, bare)
 
 
 def stage_label(kind: str, name: str | None) -> str:
-    """As the user would recognise it, such as `map decode`."""
+    """A stage's name as it appears in the user's code, such as `map decode`."""
     if kind in LOADERS:
         return f"{kind}({name})" if name else kind
     method = _METHODS.get(kind) or (
@@ -53,7 +53,7 @@ def stage_label(kind: str, name: str | None) -> str:
 
 
 def located(stage: Stage, pipeline: list[Stage]) -> str:
-    """For a sentence: `map decode (train.py:41)`, or with less to go on, `the second map`."""
+    """Names a stage in a sentence: `map decode (train.py:41)`, or `the second map` if it has no name or line."""
     label = stage_label(stage.kind, stage.name)
     if not stage.name:
         is_ambiguous = not stage.source and sum(other.kind == stage.kind for other in pipeline) > 1

@@ -2,7 +2,7 @@
 
 
 def printable(text: str, *, keep_newlines: bool = False) -> str:
-    """Spell out control characters, so that a name in a file cannot drive the terminal."""
+    """Escape control characters, so that a name from a file cannot send commands to the terminal."""
     if text.isprintable():
         return text
     return "".join(

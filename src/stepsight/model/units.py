@@ -1,8 +1,8 @@
-"""Figures as people read them."""
+"""Formats durations, sizes and counts for people to read."""
 
 
 def duration(ms: float) -> str:
-    """About three digits."""
+    """Rounded to about three significant digits."""
     size = abs(ms)
     if size >= 999.5:
         return f"{ms / 1000:.{2 if size < 9995 else 1}f} s"

@@ -13,7 +13,7 @@ def release(version: str) -> tuple[int, ...]:
 
 
 def too_old(module: str, version: str) -> str | None:
-    """Say that this release of a framework is too old, in a clause without a full stop, or return None."""
+    """If this release of the framework is too old, a message that says so, with no full stop. Otherwise None."""
     name, oldest = OLDEST[module]
     if release(version) >= release(oldest):
         return None

@@ -1,1 +1,1 @@
-"""From a folder to a report, and from two to their difference."""
+"""Builds the report for a log folder, compares two profiles, and renders a report as HTML."""

@@ -1,4 +1,4 @@
-"""Reads one capture's files and sums them up."""
+"""Finds the captures under a path, and reads and summarises their files."""
 
 import os
 from collections import Counter
@@ -29,13 +29,13 @@ UNREADABLE = (UnreadableError, StoreError, FileNotFoundError)
 
 @dataclass
 class Source:
-    """What a path that the user gave holds."""
+    """The captures under a path that the user gave."""
 
     store: Store
     captures: list[Capture]
     problems: list[Problem]
     only_file: str | None = None
-    """Its name, if the path is a file."""
+    """The file's name, if the path is a single file."""
 
 
 def open_source(path: str | os.PathLike[str]) -> Source:
@@ -59,8 +59,8 @@ def _one_file(file: Path) -> Source:
         return Entry(path.name, path.stat().st_size, 0.0, "")
 
     store = open_store(file.parent)
-    beside = file.with_name(file.name + notes.SUFFIX)
-    only = ProfileFile(entry(file), entry(beside) if beside.is_file() else None)
+    notes_file = file.with_name(file.name + notes.SUFFIX)
+    only = ProfileFile(entry(file), entry(notes_file) if notes_file.is_file() else None)
     return Source(store, [Finder(store, file.parent.as_posix()).single(only)], [], file.name)
 
 
@@ -78,7 +78,7 @@ def summarise_capture(
     progress: Progress = lambda _path, _done: None,
     load: Callable[[Entry], Trace] | None = None,
 ) -> tuple[Summary | None, list[Problem]]:
-    """Files that cannot be read are left out. `load` lets a caller keep the traces."""
+    """Unreadable files are left out and returned as problems. Pass `load` to supply the traces from a cache."""
     hosts: list[Analysis] = []
     files, problems = [], []
     for file in capture.files:
@@ -95,7 +95,7 @@ def summarise_capture(
     if not hosts:
         return None, problems
     job = Job(
-        hosts=_told_apart(hosts, files),
+        hosts=_with_unique_names(hosts, files),
         files=files,
         unread=[
             base_name(readable(file.trace.path)) for file in capture.files if readable(file.trace.path) not in files
@@ -107,7 +107,7 @@ def summarise_capture(
 
 
 def readable_traces(store: Store, capture: Capture) -> Iterator[Trace]:
-    """One at a time. The summary names those that are left out."""
+    """Reads the traces one at a time. Unreadable ones are skipped, since the summary already reports them."""
     for file in capture.files:
         with suppress(*UNREADABLE):
             yield read_trace(store, file.trace)
@@ -130,8 +130,8 @@ def _analysed(trace: Trace, noted: notes.CaptureNotes | None) -> Analysis:
     return analysis
 
 
-def _told_apart(hosts: list[Analysis], files: list[str]) -> list[Analysis]:
-    """Processes on one machine share its name."""
+def _with_unique_names(hosts: list[Analysis], files: list[str]) -> list[Analysis]:
+    """Processes on one machine have the same host name, so name those after their files."""
     counts = Counter(host.host for host in hosts)
     names = [base_name(file).removesuffix(notes.XPLANE) for file in files]
     names = names if len(set(names)) == len(names) else files

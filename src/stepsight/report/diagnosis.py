@@ -1,4 +1,4 @@
-"""`stepsight.diagnose`."""
+"""`stepsight.diagnose`: builds one report from the profiles and the training logs under a path."""
 
 import os
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ class Diagnosis(NamedTuple):
     report: Report
     trainings: int
     judged: int
-    """How many of the trainings logged enough for their health to be judged."""
+    """How many of the trainings logged enough for a health check."""
 
     @property
     def is_empty(self) -> bool:
@@ -69,11 +69,11 @@ def _is_event_file(name: str) -> bool:
 
 def nothing_to_diagnose(path: str | os.PathLike[str], problems: list[Problem]) -> StepsightError:
     error = nothing_readable(path, problems)
-    return error if problems else StepsightError(f"{error} Nor has it event files with scalars, to judge health by.")
+    return error if problems else StepsightError(f"{error} No training logs were found either.")
 
 
 def report_on(source: Source, progress: Progress = lambda _path, _done: None) -> Report:
-    """On its profiles alone."""
+    """A report on the profiles only, without the health checks."""
     summaries, problems = summarise_all(source, progress)
     return Report(
         profiles=[summary.profile for summary in summaries],

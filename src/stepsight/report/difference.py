@@ -1,4 +1,4 @@
-"""What changed between two captures, and whether it is more than their steps differ among themselves."""
+"""Compares two captures, and tests whether the change is larger than the variation between steps."""
 
 import math
 import os
@@ -14,9 +14,9 @@ from stepsight.report.captures import Progress, open_source
 from stepsight.report.diagnosis import nothing_readable, summarise_all
 
 LISTED_OPS = 20
-# By chance, four steps lie wholly above or below four others one time in 35.
-APART_STEPS = 4
-# Student's t for 95% on both sides, by degrees of freedom; between entries the larger value holds.
+# With four steps on each side, the chance that all of one side are slower than all of the other is 1 in 35.
+MIN_STEPS_FOR_RANGES = 4
+# Two-sided 95% critical values of Student's t, by degrees of freedom. Between entries, the larger value is used.
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04, 100: 1.98}
 
 
@@ -42,7 +42,7 @@ class Difference:
     step: Change
     parts: list[Change]
     stages: list[Change]
-    """The wait that each is to blame for, and what is left. Together they make up the `input` part."""
+    """The wait that each stage causes, and the unexplained rest. They add up to the `input` part."""
     ops: list[Change]
     problems: list[Problem]
 
@@ -57,7 +57,7 @@ def _newest(path: str | os.PathLike[str], progress: Progress) -> tuple[Summary, 
     runs = list(dict.fromkeys(capture.folder or "." for capture in source.captures))
     if len(runs) > 1:
         raise StepsightError(f"{os.fspath(path)} has profiles of {len(runs)} runs. Name one: {', '.join(runs[:10])}")
-    # If the newest cannot be read, an older one must not stand in for it.
+    # If the newest capture cannot be read, fail: comparing an older one would mislead.
     source.captures = source.captures[-1:]
     summaries, problems = summarise_all(source, progress)
     if not summaries:
@@ -67,23 +67,24 @@ def _newest(path: str | os.PathLike[str], progress: Progress) -> tuple[Summary, 
 
 def compare(before: Summary, after: Summary) -> Difference:
     old, new = before.profile, after.profile
-    step = _sampled("step", [step.ms for step in old.per_step], [step.ms for step in new.per_step])
-    ops = _paired(*({op.name: op.self_ms for op in side.all_ops} for side in (before, after)))
+    step = _change_of_mean("step", [step.ms for step in old.per_step], [step.ms for step in new.per_step])
+    ops = _changes_by_name(*({op.name: op.self_ms for op in side.all_ops} for side in (before, after)))
     return Difference(
         before=old,
         after=new,
         change_percent=round(100 * step.change_ms / max(old.step_ms, 1e-6), 2),
         step=step,
         parts=[
-            _sampled(part, *([step.parts_ms[part] for step in side.per_step] for side in (old, new))) for part in PARTS
+            _change_of_mean(part, *([step.parts_ms[part] for step in side.per_step] for side in (old, new)))
+            for part in PARTS
         ],
-        stages=_paired(_waits(old), _waits(new)) if old.pipeline or new.pipeline else [],
+        stages=_changes_by_name(_waits(old), _waits(new)) if old.pipeline or new.pipeline else [],
         ops=ops[:LISTED_OPS],
         problems=[],
     )
 
 
-def _sampled(name: str, before: list[float], after: list[float]) -> Change:
+def _change_of_mean(name: str, before: list[float], after: list[float]) -> Change:
     change, noise = fmean(after) - fmean(before), _noise(before, after)
     return Change(
         name=name,
@@ -91,13 +92,15 @@ def _sampled(name: str, before: list[float], after: list[float]) -> Change:
         after_ms=round(fmean(after), 4),
         change_ms=round(change, 4),
         noise_ms=None if noise is None else round(noise, 4),
-        exceeds_spread=None if noise is None else abs(change) > noise or _lie_apart(before, after),
+        exceeds_spread=None if noise is None else abs(change) > noise or _ranges_are_disjoint(before, after),
     )
 
 
-def _lie_apart(before: list[float], after: list[float]) -> bool:
-    """Waits come in bursts, which widen Welch's interval until it hides a change that every step shows."""
-    return min(len(before), len(after)) >= APART_STEPS and (max(before) < min(after) or max(after) < min(before))
+def _ranges_are_disjoint(before: list[float], after: list[float]) -> bool:
+    """Whether the ranges do not overlap. Bursty waits widen Welch's interval until it hides even such a change."""
+    return min(len(before), len(after)) >= MIN_STEPS_FOR_RANGES and (
+        max(before) < min(after) or max(after) < min(before)
+    )
 
 
 def _noise(before: list[float], after: list[float]) -> float | None:
@@ -108,12 +111,12 @@ def _noise(before: list[float], after: list[float]) -> float | None:
     total = sum(error for error, _ in errors)
     if total < 1e-24:
         return 0.0
-    freedom = total**2 / sum(error**2 / count for error, count in errors)
-    return T_95[max(known for known in T_95 if known <= max(freedom + 1e-9, 1))] * math.sqrt(total)
+    degrees_of_freedom = total**2 / sum(error**2 / count for error, count in errors)
+    return T_95[max(known for known in T_95 if known <= max(degrees_of_freedom + 1e-9, 1))] * math.sqrt(total)
 
 
 def _waits(profile: Profile) -> dict[str, float]:
-    """By label, which survives edits that move a stage to another line or position."""
+    """Each stage's wait, keyed by label so that it still matches after the stage moves to another line or position."""
     waits, seen = {}, Counter[str]()
     for stage in profile.pipeline:
         label = stage_label(stage.kind, stage.name)
@@ -123,7 +126,7 @@ def _waits(profile: Profile) -> dict[str, float]:
     return waits | {NO_STAGE: profile.unexplained_wait_ms}
 
 
-def _paired(before: dict[str, float], after: dict[str, float]) -> list[Change]:
+def _changes_by_name(before: dict[str, float], after: dict[str, float]) -> list[Change]:
     changes = [
         Change(
             name=name,

@@ -1,4 +1,4 @@
-"""Hands the runs of a log folder to the health rules."""
+"""Reads the runs of a log folder, and runs the health rules on them."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from stepsight.health.names import matches
-from stepsight.health.training import Histogram, Logged, trainings_among
+from stepsight.health.training import Histogram, RunLogs, trainings_among
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem
 from stepsight.runs.catalog import Catalog
@@ -21,7 +21,7 @@ from stepsight.storage.store import Mount, StoreError, readable
 if TYPE_CHECKING:
     from stepsight.health.examination import Examination
 
-# Histograms stay in their files, so only these few of each tag are read: as shares of the way from first to last.
+# Histograms are read from disk on demand, so only these few are sampled. 0 is a tag's first and 1 its last.
 SAMPLED_HISTOGRAMS = (0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
 
 
@@ -45,26 +45,26 @@ def health_under(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> 
     for pattern in overrides:
         if not any(matches(tag, pattern) for tag in tags):
             raise StepsightError(f"No run under {readable(os.fspath(path))} has a tag that matches {pattern!r}.")
-    filled = [name for name, run in runs.items() if run.tags(SCALARS) or run.tags(HISTOGRAMS)]
-    if not filled:
+    with_data = [name for name, run in runs.items() if run.tags(SCALARS) or run.tags(HISTOGRAMS)]
+    if not with_data:
         return Health([], problems)
-    # Only now, so that a folder with just a profile pays nothing for the rules.
+    # Imported here, so that a folder with only a profile does not load the health rules.
     from stepsight.health.examination import examine
 
-    groups = ([logged(runs[name], problems) for name in group] for group in trainings_among(filled))
+    groups = ([logged(runs[name], problems) for name in group] for group in trainings_among(with_data))
     return Health([examine(group, overrides) for group in groups], problems)
 
 
-def logged(run: Run, problems: list[Problem]) -> Logged:
-    """A histogram that a rule asks for and that cannot be read is added to `problems`."""
-    return Logged(
+def logged(run: Run, problems: list[Problem]) -> RunLogs:
+    """A run's data for the rules. If a rule later fails to read a histogram, that is appended to `problems`."""
+    return RunLogs(
         run=run.name,
         scalars={tag: run.series(tag) for tag in run.tags(SCALARS)},
-        histograms={tag: cache(partial(_some_histograms, run, tag, problems)) for tag in run.tags(HISTOGRAMS)},
+        histograms={tag: cache(partial(_sampled_histograms, run, tag, problems)) for tag in run.tags(HISTOGRAMS)},
     )
 
 
-def _some_histograms(run: Run, tag: str, problems: list[Problem]) -> list[Histogram]:
+def _sampled_histograms(run: Run, tag: str, problems: list[Problem]) -> list[Histogram]:
     from stepsight.runs.plugins.fetching import fetch
     from stepsight.runs.plugins.media import buckets
     from stepsight.runs.tfevents.messages import UnreadableValueError

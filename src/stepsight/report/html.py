@@ -1,4 +1,4 @@
-"""A report as one page that needs no script and no network."""
+"""Renders a report as one HTML page that needs no script and no network."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ SHOWN_STEPS, SHOWN_OPS, NAMED_RUNS = 60, 15, 4
 
 
 class Markup(str):
-    """Text that is HTML already. Any other is escaped where it is placed."""
+    """Text that is already HTML. `tag` escapes every other string."""
 
 
 def tag(name: str, *content: str | Iterable[str], **attributes: str) -> Markup:
@@ -35,13 +35,13 @@ def html_report(report: Report) -> str:
     )
     captures = {(profile.run, profile.capture) for profile in report.profiles}
     others = [finding for finding in report.findings if (finding.run, finding.capture) not in captures]
-    unjudged = [skipped for skipped in report.skipped_rules if skipped.capture is None]
+    skipped_health = [skipped for skipped in report.skipped_rules if skipped.capture is None]
     body = tag(
         "body",
         tag("header", "Stepsight report"),
         (tag("p", problem.message, class_="problem") for problem in report.problems),
         (_profile(profile, report) for profile in report.profiles),
-        [_health(others, unjudged)] if others or unjudged or not report.profiles else [],
+        [_health(others, skipped_health)] if others or skipped_health or not report.profiles else [],
     )
     page = tag("html", tag("head", head, tag("title", "Stepsight report"), tag("style", style)), body, lang="en")
     return f"<!doctype html>\n{page}\n"
@@ -61,13 +61,13 @@ def _not_checked(skipped: list[SkippedRule]) -> list[Markup]:
     for one in skipped:
         runs[one.rule, one.reason] += [one.run] if one.capture is None and one.run != "." else []
     lines = [
-        tag("p", tag("b", rule), f"{_naming(names)}: ", _with_code(reason), class_="muted")
+        tag("p", tag("b", rule), f"{_run_list(names)}: ", _with_code(reason), class_="muted")
         for (rule, reason), names in runs.items()
     ]
     return [tag("h2", "Not checked"), *lines] if lines else []
 
 
-def _naming(runs: list[str]) -> str:
+def _run_list(runs: list[str]) -> str:
     more = f" and {len(runs) - NAMED_RUNS:,} more" if len(runs) > NAMED_RUNS else ""
     return f" ({', '.join(runs[:NAMED_RUNS])}{more})" if runs else ""
 
@@ -88,7 +88,7 @@ def _profile(profile: Profile, report: Report) -> Markup:
         tag("p", setting_line(profile), class_="muted"),
         tag("h1", verdict_sentence(profile, own)),
         _bar(profile.percent, 100),
-        tag("p", (_key(part, share) for part, share in profile.percent.items() if share), class_="legend"),
+        tag("p", (_legend_entry(part, share) for part, share in profile.percent.items() if share), class_="legend"),
         tag("h2", "Findings"),
         [_finding(finding) for finding in own] or [tag("p", "No findings.")],
         _not_checked(skipped),
@@ -101,7 +101,7 @@ def _profile(profile: Profile, report: Report) -> Markup:
     )
 
 
-def _key(part: str, share: float) -> Markup:
+def _legend_entry(part: str, share: float) -> Markup:
     return tag("span", tag("i", class_=part), f"{part} {share:g}%")
 
 
@@ -133,7 +133,7 @@ def _finding(finding: Finding) -> Markup:
 
 
 def _with_code(text: str) -> list[str]:
-    return [tag("code", piece) if place % 2 else piece for place, piece in enumerate(re.split("`([^`]*)`", text))]
+    return [tag("code", piece) if index % 2 else piece for index, piece in enumerate(re.split("`([^`]*)`", text))]
 
 
 def _pipeline(profile: Profile) -> Markup:
@@ -148,8 +148,8 @@ def _pipeline(profile: Profile) -> Markup:
         for stage in profile.pipeline
         for label in [stage_label(stage.kind, stage.name)]
     ]
-    if left_ms := unexplained_ms(profile):
-        rows.append((NO_STAGE, "", duration(left_ms), "", ""))
+    if unexplained := unexplained_ms(profile):
+        rows.append((NO_STAGE, "", duration(unexplained), "", ""))
     return _table(("Stage", "Line", "Wait it causes", "Own work", "At once"), rows, "stages")
 
 

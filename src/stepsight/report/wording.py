@@ -29,9 +29,9 @@ def setting_line(profile: Profile) -> str:
 
 
 def unexplained_ms(profile: Profile) -> float:
-    """The wait that no stage accounts for, if it is worth a line beside theirs."""
-    whole = profile.unexplained_wait_ms + sum(stage.wait_ms or 0 for stage in profile.pipeline)
-    return profile.unexplained_wait_ms if profile.unexplained_wait_ms > 0.01 * whole else 0.0
+    """The wait that no stage accounts for, or 0 if it is too small to list beside the stages."""
+    total = profile.unexplained_wait_ms + sum(stage.wait_ms or 0 for stage in profile.pipeline)
+    return profile.unexplained_wait_ms if profile.unexplained_wait_ms > 0.01 * total else 0.0
 
 
 def spread_line(profile: Profile) -> str:
@@ -39,10 +39,10 @@ def spread_line(profile: Profile) -> str:
     if profile.steps == 1:
         return "Nothing repeats, so the whole capture counts as one step." if profile.steps_inferred else "1 step"
     inferred = ", inferred from what repeats" if profile.steps_inferred else ""
-    recording = f"; the profiler adds about {duration(profile.profiler_ms)} to each" if profile.profiler_ms else ""
+    profiler_note = f"; the profiler adds about {duration(profile.profiler_ms)} to each" if profile.profiler_ms else ""
     return (
         f"{profile.steps} steps{inferred}: {duration(profile.step_ms)} ± {duration(profile.spread_ms)}, "
-        f"from {duration(min(lengths))} to {duration(max(lengths))}{recording}"
+        f"from {duration(min(lengths))} to {duration(max(lengths))}{profiler_note}"
     )
 
 
@@ -54,8 +54,8 @@ def verdict_sentence(profile: Profile, findings: list[Finding]) -> str:
         if profile.verdict != "input":
             sentence += f", but {profile.percent['input']:.0f}% is spent waiting for data"
         sentence += f", from {located(stage, profile.pipeline)}"
-    if profile.verdict == "host" and (plain := _verdict_without_profiler(profile)) != "host":
-        sentence += f". But much of that is the profiler's own cost: without it, {plain} is the largest part"
+    if profile.verdict == "host" and (unprofiled := _verdict_without_profiler(profile)) != "host":
+        sentence += f". But much of that is the profiler's own cost: without it, {unprofiled} is the largest part"
     if profile.straggler and profile.straggler == profile.host:
         sentence += f". The other hosts wait for {profile.straggler}"
     elif profile.straggler:
@@ -80,7 +80,7 @@ def change_sentence(difference: Difference) -> str:
     size = f"{ratio:.1f}x" if ratio >= 1.5 else f"{abs(difference.change_percent):.1f}%"
     headline = f"{size} {'slower' if after > before else 'faster'}: {times}"
     if step.noise_ms is None:
-        return f"{headline}. A single step gives no spread to judge this by."
+        return f"{headline}. With a single step, there is no telling whether that is noise."
     if abs(step.change_ms) <= step.noise_ms:
         return f"{headline}. Steps vary widely, but the two captures' ranges do not overlap."
     return f"{headline}, beyond the spread between steps (±{duration(step.noise_ms)})."

@@ -140,7 +140,7 @@ def events_of(board: Board, query: CaptureQuery, of: Subject) -> tuple[Trace, In
         events = trace.on_tracks(np.flatnonzero(trace.end > trace.start), lambda track: track.group == of)
     return (
         trace,
-        steps.holding(trace, events),
+        steps.select(trace, events),
         len(steps) * (max(len(profile.devices), 1) if of == "device" else 1),
     )
 

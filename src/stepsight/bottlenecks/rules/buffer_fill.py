@@ -6,19 +6,22 @@ import numpy as np
 
 from stepsight.bottlenecks.analysis import Analysis
 from stepsight.bottlenecks.input_advice import IF_UNCHANGING, more_workers
-from stepsight.bottlenecks.pipeline import KnownStage
+from stepsight.bottlenecks.pipeline import MatchedStage
 from stepsight.bottlenecks.profile_rule import ProfileContext, ProfileRule
 from stepsight.model.finding import Finding
 from stepsight.model.report import Stage
 from stepsight.model.stage_kinds import READERS, located
 from stepsight.model.units import counted, duration
 
-# Any first fetch builds and optimises an iterator. With a buffer behind real work, less is needed to be sure.
+# These are judgements. Every first fetch is somewhat slow, since it builds and optimises the iterator. A shuffle after
+# costly stages explains a slow one, so it needs less evidence than a delay with no visible cause.
 MIN_FILL_MS = 250.0
 MIN_UNEXPLAINED_MS = 1000.0
+# A refill is a warning from this share of an epoch.
 WARNING_SHARE = 0.1
+# The pipeline must be this much slower than the steps, so that timing noise alone cannot raise the finding.
 DRAIN_RATIO, DRAIN_MS = 2.0, 5.0
-WORKING_KINDS = READERS | {"Map", "Filter", "Interleave", "FlatMap", "CSV"}
+COSTLY_KINDS = READERS | {"Map", "Filter", "Interleave", "FlatMap", "CSV"}
 
 
 def needs(context: ProfileContext) -> str | None:
@@ -29,20 +32,21 @@ def needs(context: ProfileContext) -> str | None:
 def check(context: ProfileContext) -> Iterator[Finding]:
     analysis = context.analysis
     fill, drain = _first_fetch(analysis), _draining_prefetch(analysis)
-    # Slow workers also make the first fetch slow, and their start is then not the cause.
+    # Slow DataLoader workers also make the first fetch slow, so prefer that explanation to their start-up.
     is_loader = any(stage.kind == "DataLoader" for stage in analysis.stages)
     if finding := (drain or fill) if is_loader else (fill or drain):
         yield finding
 
 
 def _draining_prefetch(analysis: Analysis) -> Finding | None:
-    """A buffer that filled during the warm-up feeds the captured steps, and runs out after them."""
+    """A buffer filled during the warm-up, feeds the captured steps, and will run empty after them."""
     supply = analysis.supply_ms
     stages = analysis.stages
     if not supply or not stages or supply < max(DRAIN_RATIO * analysis.step_ms, analysis.step_ms + DRAIN_MS):
         return None
     busiest = max(stages, key=lambda stage: (stage.busy_ms or 0) / (stage.parallelism or 1))
-    # A loader's hand-over alone can make it the bottleneck of a short step, which then understates the wait.
+    # `input-wait` already names a bottleneck. But in a short step, a DataLoader can be named for the cost of handing
+    # batches over alone, which understates the wait to come.
     if analysis.bottleneck and busiest.kind != "DataLoader":
         return None
     if busiest.kind == "DataLoader":
@@ -71,16 +75,18 @@ def _first_fetch(analysis: Analysis) -> Finding | None:
     usual = max(analysis.ms("input"), float(np.median(later)) if later else 0)
     fill_ms = first - usual
     stages = analysis.stages
-    shuffles = [place for place, stage in enumerate(stages) if stage.kind == "Shuffle" and _work_before(stages, place)]
+    shuffles = [
+        index for index, stage in enumerate(stages) if stage.kind == "Shuffle" and _costly_upstream(stages, index)
+    ]
     if fill_ms < max(MIN_FILL_MS if shuffles else MIN_UNEXPLAINED_MS, 3 * usual):
         return None
     evidence = f"The first fetch took {duration(first)}; later ones take {duration(usual)}."
     if shuffles:
-        place = max(shuffles, key=lambda place: stages[place].buffer_size or 0)
-        cause, advice, recurs = _about_shuffle(analysis, place)
-        source = stages[place].source
+        index = max(shuffles, key=lambda index: stages[index].buffer_size or 0)
+        cause, advice, recurs = _explain_shuffle(analysis, index)
+        source = stages[index].source
     else:
-        cause, advice, recurs = _about_start(analysis)
+        cause, advice, recurs = _explain_slow_start(analysis)
         source = stages[-1].source if stages else None
     batches = notes.batches_per_epoch
     share = fill_ms / (fill_ms + batches * analysis.step_ms) if batches else None
@@ -97,36 +103,38 @@ def _first_fetch(analysis: Analysis) -> Finding | None:
     )
 
 
-def _before(stages: list[Stage], place: int) -> list[Stage]:
-    """Nearest first."""
-    return [stage for index in stages[place].inputs for stage in (stages[index], *_before(stages, index))]
+def _upstream(stages: list[Stage], index: int) -> list[Stage]:
+    """The stages upstream of this one, nearest first."""
+    return [stage for upstream in stages[index].inputs for stage in (stages[upstream], *_upstream(stages, upstream))]
 
 
-def _work_before(stages: list[Stage], place: int) -> list[Stage]:
-    return [stage for stage in _before(stages, place) if stage.kind in WORKING_KINDS]
+def _costly_upstream(stages: list[Stage], index: int) -> list[Stage]:
+    return [stage for stage in _upstream(stages, index) if stage.kind in COSTLY_KINDS]
 
 
-def _is_serial(known: KnownStage) -> bool:
-    return known.stage.kind in ("Map", "Interleave") and not known.is_parallel
+def _is_serial(matched: MatchedStage) -> bool:
+    return matched.stage.kind in ("Map", "Interleave") and not matched.is_parallel
 
 
-def _about_shuffle(analysis: Analysis, place: int) -> tuple[str, str, bool]:
+def _explain_shuffle(analysis: Analysis, index: int) -> tuple[str, str, bool]:
     stages = analysis.stages
-    shuffle, work = stages[place], _work_before(stages, place)
+    shuffle, work = stages[index], _costly_upstream(stages, index)
     size = f" of {counted(shuffle.buffer_size, 'element')}" if shuffle.buffer_size else ""
     work = [stage for stage in work if stage.python] or work
     names = " and ".join(located(stage, stages) for stage in reversed(work[:3]))
-    cause = f"In it, {located(shuffle, stages)} fills its buffer{size} from {names}."
-    kinds = [stage.kind for stage in _before(stages, place)]
-    is_cached = "Cache" in kinds and not WORKING_KINDS.intersection(kinds[: kinds.index("Cache")])
-    # Next to a repeat, the buffer is topped up across epochs and never runs empty.
-    is_endless = "Repeat" in kinds or any(stage.kind == "Repeat" and place in stage.inputs for stage in stages)
+    cause = f"During that fetch, {located(shuffle, stages)} fills its buffer{size} from {names}."
+    kinds = [stage.kind for stage in _upstream(stages, index)]
+    is_cached = "Cache" in kinds and not COSTLY_KINDS.intersection(kinds[: kinds.index("Cache")])
+    # Next to a `repeat`, the buffer stays full across epochs, so it is filled only once.
+    is_endless = "Repeat" in kinds or any(stage.kind == "Repeat" and index in stage.inputs for stage in stages)
     advice = (
         "Shuffle before the costly stages, while elements are still paths or indices, or cache what they yield "
         "if it is the same in every epoch. `stepsight.data.optimize(dataset)` does so where the data stays the same."
     )
     if is_cached:
-        serial = next((known.stage for known in analysis.pipeline if known.stage in work and _is_serial(known)), None)
+        serial = next(
+            (matched.stage for matched in analysis.pipeline if matched.stage in work and _is_serial(matched)), None
+        )
         advice = "Later epochs read the cache. To shorten the first, "
         advice += (
             f"make {located(serial, stages)} parallel." if serial else "use a smaller shuffle buffer, which mixes less."
@@ -134,15 +142,15 @@ def _about_shuffle(analysis: Analysis, place: int) -> tuple[str, str, bool]:
     return cause, advice, not (is_cached or is_endless)
 
 
-def _about_start(analysis: Analysis) -> tuple[str, str, bool]:
+def _explain_slow_start(analysis: Analysis) -> tuple[str, str, bool]:
     loader = analysis.pipeline[-1].noted if analysis.pipeline else None
     if loader and loader.kind == "DataLoader" and loader.parallelism:
         advice = f"Pass `persistent_workers=True`, so that the workers start once, {IF_UNCHANGING}."
         if loader.persistent:
             advice = "The workers persist already; keep the dataset's own start-up light."
-        return "The DataLoader starts its workers then.", advice, not loader.persistent
+        return "The DataLoader starts its workers in that fetch.", advice, not loader.persistent
     advice = "If every epoch starts this slowly, do the set-up once, outside the iterator."
-    return "The data source sets itself up then.", advice, False
+    return "The data source sets itself up in that fetch.", advice, False
 
 
 RULE = ProfileRule(

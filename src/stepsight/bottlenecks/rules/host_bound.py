@@ -12,32 +12,34 @@ from stepsight.model.units import duration
 # A judgement: it separates a loop that Python holds back from one with the usual overhead between ops.
 HOST_PERCENT = 35.0
 
-TELL_LOADING_APART = "Capture with `stepsight.profile(batches, ...)`, which times the wait for any source."
+RULE_OUT_LOADING = "Capture with `stepsight.profile(batches, ...)`, which times the wait for any source."
 
 
 def check(context: ProfileContext) -> Iterator[Finding]:
     analysis = context.analysis
-    # One slow step is an outlier, not a habit.
+    # Check the median too: a single slow step is an outlier, which `step-outlier` reports.
     usual_ms = float(np.median(analysis.parts_ms["host"]))
     is_usual = 100 * usual_ms >= HOST_PERCENT * np.median(analysis.steps_ms)
     if analysis.percent("host") < HOST_PERCENT or not is_usual:
         return
     idle = "the accelerator idles" if analysis.devices else "no op runs"
     evidence = f"For {duration(analysis.ms('host'))} a step ({analysis.percent('host'):.0f}%) {idle}"
-    evidence += " and no batch is awaited." if analysis.sees_fetches else "; this may include loading data."
-    if analysis.idle_in:
-        evidence += f" {duration(analysis.idle_in[1])} of it is in `{analysis.idle_in[0]}`."
+    evidence += (
+        " and the loop is not waiting for data." if analysis.has_fetch_events else "; this may include loading data."
+    )
+    if analysis.host_hotspot:
+        evidence += f" {duration(analysis.host_hotspot[1])} of it is in `{analysis.host_hotspot[0]}`."
     # On a CPU, some of the profiler's cost falls inside the ops.
     share = 1 if analysis.devices else analysis.ms("host") / (analysis.ms("host") + analysis.ms("compute"))
-    recording_ms = share * analysis.profiler_ms
-    first = "Take" if analysis.sees_fetches else f"{TELL_LOADING_APART} If it is not loading, take"
+    profiler_ms = share * analysis.profiler_ms
+    first = "Take" if analysis.has_fetch_events else f"{RULE_OUT_LOADING} If it is not loading, take"
     yield Finding(
         rule=RULE.id,
-        severity=overhead_severity(analysis, usual_ms - recording_ms, HOST_PERCENT),
-        evidence=evidence + profiler_note(recording_ms),
+        severity=overhead_severity(analysis, usual_ms - profiler_ms, HOST_PERCENT),
+        evidence=evidence + profiler_note(profiler_ms),
         advice=f"{first} Python work out of the step: log and read values back only every so many steps, "
         f"put the rest under {COMPILE_STEP[analysis.framework]}, or use a larger batch.",
-        max_saving_ms=round(analysis.ms("host") - recording_ms, 3),
+        max_saving_ms=round(analysis.ms("host") - profiler_ms, 3),
     )
 
 

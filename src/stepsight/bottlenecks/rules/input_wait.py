@@ -13,9 +13,9 @@ WARNING_MS = 1.0
 
 
 def needs(context: ProfileContext) -> str | None:
-    if context.analysis.sees_fetches:
+    if context.analysis.has_fetch_events:
         return None
-    return "No fetch was traced, so any wait for data counts as host. `stepsight.profile` marks them."
+    return "No fetch was traced, so any wait for data counts as host time. `stepsight.profile` traces fetches."
 
 
 def check(context: ProfileContext) -> Iterator[Finding]:
@@ -24,7 +24,7 @@ def check(context: ProfileContext) -> Iterator[Finding]:
         return
     wait_ms, slow = analysis.ms("input"), analysis.bottleneck
     evidence = f"The loop waits {duration(wait_ms)} a step for its batch ({analysis.percent('input'):.0f}%)."
-    exposed_ms = wait_ms - analysis.covered_input_ms
+    exposed_ms = wait_ms - analysis.overlapped_input_ms
     if 100 * exposed_ms < INPUT_WAIT_PERCENT / 2 * analysis.step_ms:
         yield Finding(
             rule=RULE.id,

@@ -33,8 +33,8 @@ def check(context: ProfileContext) -> Iterator[Finding]:
     if not len(slow):
         return
     part = most_increased_part(analysis, slow)
-    # A queue that drains in the last step is no fault, and bursts of waiting are `input-wait`'s to report.
-    is_drain = analysis.launches_ahead and slow.tolist() == [len(lengths) - 1] and part in ("compute", "collective")
+    # It is normal for queued work to finish in the last step, and `input-wait` reports repeated waits for input.
+    is_drain = analysis.is_asynchronous and slow.tolist() == [len(lengths) - 1] and part in ("compute", "collective")
     if is_drain or (part == "input" and len(slow) > 1 and analysis.bottleneck):
         return
     usual, worst = float(np.median(lengths)), int(slow[lengths[slow].argmax()])

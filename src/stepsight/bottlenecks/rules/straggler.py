@@ -9,8 +9,8 @@ from stepsight.model.units import duration, seconds_text
 # Ranks run in lockstep, so they begin a capture closer together than this unless their clocks disagree.
 SUSPECT_SKEW_S = 60.0
 
-MEND_STRAGGLER = {
-    "input": "Mend its input, or check that the data is sharded evenly and its storage is as fast as the others'.",
+ADVICE_BY_CAUSE = {
+    "input": "Speed up its input, or check that the data is sharded evenly and its storage is as fast as the others'.",
     "compute": "Give it no more work than the others (batch sizes, sequence lengths), or check for a throttled device.",
     "compile": "Find out why it alone compiles: it probably sees other shapes.",
     "transfer": "Check what it copies that the others do not, and its link to the device.",
@@ -35,22 +35,23 @@ def needs(context: ProfileContext) -> str | None:
 
 def check(context: ProfileContext) -> Iterator[Finding]:
     """The analysis is that of the straggler itself, or of a host that waits for it."""
-    late, shown = context.straggler, context.analysis
-    if not late:
+    straggler, shown = context.straggler, context.analysis
+    if not straggler:
         return
-    name, is_late = late.analysis.host, shown is late.analysis
-    wait_ms = late.others_wait_ms if is_late else late.wait_ms(shown)
-    waiting, others = ("The other hosts wait", "they") if is_late else (f"{shown.host} waits", "the others")
-    advice = MEND_STRAGGLER.get(
-        late.cause, "Look for work that only this rank does, such as logging or saving, and for other processes."
+    name, is_straggler = straggler.analysis.host, shown is straggler.analysis
+    wait_ms = straggler.others_wait_ms if is_straggler else straggler.wait_ms(shown)
+    waiting, others = ("The other hosts wait", "they") if is_straggler else (f"{shown.host} waits", "the others")
+    advice = ADVICE_BY_CAUSE.get(
+        straggler.cause, "Look for work that only this rank does, such as logging or saving, and for other processes."
     )
     yield Finding(
         rule=RULE.id,
         severity="warning",
-        evidence=f"{waiting} {duration(wait_ms)} a step for {name}. {'It' if is_late else name} spends "
-        f"{duration(late.cause_ms)} on {late.cause}, where {others} spend {duration(late.others_cause_ms)}.",
-        advice=advice if is_late else f"The change to make is on {name}. {advice}",
-        max_saving_ms=round(min(wait_ms, late.analysis.step_ms), 3),
+        evidence=f"{waiting} {duration(wait_ms)} a step for {name}. {'It' if is_straggler else name} spends "
+        f"{duration(straggler.cause_ms)} on {straggler.cause}, "
+        f"where {others} spend {duration(straggler.others_cause_ms)}.",
+        advice=advice if is_straggler else f"The change to make is on {name}. {advice}",
+        max_saving_ms=round(min(wait_ms, straggler.analysis.step_ms), 3),
     )
 
 

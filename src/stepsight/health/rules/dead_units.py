@@ -1,4 +1,4 @@
-"""Layers in which most units no longer fire, or no longer get a gradient."""
+"""Most of a layer's units no longer activate, or no longer get a gradient."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.health import names
-from stepsight.health.causes import is_fitted, rate_rise
-from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.causes import learning_rate_note, loss_is_near_zero
+from stepsight.health.gradient_sizes import layer_gradient_norms
 from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import Training
@@ -15,69 +15,71 @@ from stepsight.health.wording import NEEDS_GRADIENTS, listed
 from stepsight.model.finding import Finding
 from stepsight.model.series import Series
 
-FEWEST_POINTS = 3
-# Sound ReLU layers lose a good part of their units too, and at any time half of the rest are off.
-MOST_UNITS = 0.75
-MOST_ACTIVATIONS = 0.95
+MIN_POINTS = 3
+# Healthy ReLU layers also lose many units, and half of the rest are off at any time, so these limits are high.
+# They were tuned with `benchmarks/health.py --seeds tuning`.
+DEAD_UNIT_SHARE = 0.75
+ZERO_ACTIVATION_SHARE = 0.95
 ACTIVATIONS = frozenset({"activation", "activations", "act", "acts", "relu"})
 ZERO_WIDTH = 1e-9
 
 
 def _signals(training: Training) -> tuple[list[Curve], list[Curve], list[Curve]]:
     """Logged shares of dead units; without those, shares of zero activations, and gradient norms."""
-    shares = [curve for curve in training.having(names.DEAD_SHARE) if _is_share(curve)]
+    shares = [curve for curve in training.with_role(names.DEAD_SHARE) if _is_share(curve)]
     activations = [] if shares else _zero_shares(training)
-    norms = [] if shares else layer_sizes(training) or training.having(names.GRADIENT_NORM)
+    norms = [] if shares else layer_gradient_norms(training) or training.with_role(names.GRADIENT_NORM)
     return shares, activations, norms
 
 
 def needs(training: Training) -> str | None:
-    has_enough = any(len(curve) >= FEWEST_POINTS for curves in _signals(training) for curve in curves)
+    has_enough = any(len(curve) >= MIN_POINTS for curves in _signals(training) for curve in curves)
     return None if has_enough else NEEDS_GRADIENTS
 
 
 def check(training: Training) -> Iterator[Finding]:
     shares, activations, norms = _signals(training)
-    # A layer that never had a gradient is frozen.
-    silent = [_with_values(norm, (norm.values == 0).astype(float)) for norm in norms if norm.values.any()]
+    # A layer that never had a gradient is frozen, not dead.
+    zero_norms = [_with_values(norm, (norm.values == 0).astype(float)) for norm in norms if norm.values.any()]
     kinds = [
-        (shares, MOST_UNITS, "{:.0%} of the layer's units have been dead"),
-        (activations, MOST_ACTIVATIONS, "{:.0%} of the layer's activations have been zero"),
-        (silent, 1.0, "the gradient has been exactly zero"),
+        (shares, DEAD_UNIT_SHARE, "{:.0%} of the layer's units have been dead"),
+        (activations, ZERO_ACTIVATION_SHARE, "{:.0%} of the layer's activations have been zero"),
+        (zero_norms, 1.0, "the gradient has been exactly zero"),
     ]
-    for curves, limit, meaning in kinds:
-        dead = [curve for curve in curves if len(curve) >= FEWEST_POINTS and _is_dead(curve, limit)]
+    for curves, limit, description in kinds:
+        dead = [curve for curve in curves if len(curve) >= MIN_POINTS and _is_dead(curve, limit)]
         if dead:
-            yield _finding(training, sorted(dead, key=lambda curve: -median(curve.last(0.2))), limit, meaning)
+            yield _finding(training, sorted(dead, key=lambda curve: -median(curve.last(0.2))), limit, description)
             return
 
 
 def _is_dead(share: Curve, limit: float) -> bool:
-    # A unit may sit out one batch. It is dead if it sits out nearly all of them.
+    # A healthy unit can be off for one batch. A dead one is off in nearly all of them.
     return bool(np.quantile(share.last(0.2), 0.1) >= limit)
 
 
-def _finding(training: Training, dead: list[Curve], limit: float, meaning: str) -> Finding:
+def _finding(training: Training, dead: list[Curve], limit: float, description: str) -> Finding:
     worst = dead[0]
     onset = min(int(np.flatnonzero(worst.values < limit).max(initial=-1)) + 1, len(worst) - 1)
-    fitted = is_fitted(training)
+    fitted = loss_is_near_zero(training)
     return Finding(
         rule=RULE.id,
         severity="info" if fitted else "warning",
         run=worst.run,
         tag=worst.tag,
         step_range=(worst.step(onset), worst.step(-1)),
-        evidence=f"`{worst.tag}` shows that {meaning.format(median(worst.last(0.2)))} since step {worst.step(onset):,}"
+        evidence=f"`{worst.tag}` shows that {description.format(median(worst.last(0.2)))} "
+        f"since step {worst.step(onset):,}"
         + (f", against {worst.values[0]:.0%} at the start." if onset and limit < 1 else ".")
         + (f" Also affected: {listed([curve.tag for curve in dead[1:]])}." if dead[1:] else "")
-        + (" The loss is all but gone, which may explain it." if fitted else rate_rise(training, worst, onset)),
+        + (" The loss is nearly zero, which may explain it." if fitted else learning_rate_note(training, worst, onset)),
         advice="A large update or a negative bias turns ReLU units off for good. Lower the learning rate, check the "
         "initialisation and the inputs' scale, or use LeakyReLU or GELU.",
     )
 
 
 def _is_share(curve: Curve) -> bool:
-    """Not a count of units."""
+    """Whether the curve is a fraction of the units, and not a count."""
     return bool(curve.values.max() <= 1 and "count" not in names.words_of(curve.tag))
 
 
@@ -96,7 +98,7 @@ def _zero_shares(training: Training) -> list[Curve]:
 
 
 def _zero_share(buckets: NDArray[np.float64]) -> float:
-    """A wide bucket that holds zero holds small values too, so only narrow ones count."""
+    """Only very narrow buckets count, since a wide one around zero also holds small non-zero values."""
     at_zero = np.abs(buckets[:, :2]).max(axis=1) < ZERO_WIDTH
     return float(buckets[at_zero, 2].sum() / buckets[:, 2].sum())
 

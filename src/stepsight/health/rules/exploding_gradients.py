@@ -1,29 +1,30 @@
-"""Gradient norms that have grown by orders of magnitude, for more than a few steps."""
+"""A gradient norm has grown by orders of magnitude, for more than a few steps."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from stepsight.health import names
-from stepsight.health.causes import rate_rise
-from stepsight.health.gradient_sizes import layer_sizes
+from stepsight.health.causes import learning_rate_note
+from stepsight.health.gradient_sizes import layer_gradient_norms
 from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding
 
-FEWEST_POINTS = 5
+# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+MIN_POINTS = 5
 GROWTH = 50
-# The last norm before NaN has no successors to confirm it, so it must be further out.
+# No later points can confirm the last norm before a NaN, so that one must have grown more.
 GROWTH_BEFORE_NAN = 1000
 
 
 def _norms(training: Training) -> tuple[list[Curve], list[Curve]]:
     """The whole model's gradient norms, and each layer's."""
-    wholes = [curve for curve in training.having(names.GRADIENT_NORM) if not training.name_of[curve].subject]
-    wholes = [curve for curve in wholes if len(curve.series) >= FEWEST_POINTS]
-    return wholes, [curve for curve in layer_sizes(training) if len(curve.series) >= FEWEST_POINTS]
+    totals = [curve for curve in training.with_role(names.GRADIENT_NORM) if not training.meaning_of[curve].subject]
+    totals = [curve for curve in totals if len(curve.series) >= MIN_POINTS]
+    return totals, [curve for curve in layer_gradient_norms(training) if len(curve.series) >= MIN_POINTS]
 
 
 def needs(training: Training) -> str | None:
@@ -31,53 +32,55 @@ def needs(training: Training) -> str | None:
 
 
 def check(training: Training) -> Iterator[Finding]:
-    wholes, layers = _norms(training)
-    # A layer that starts near zero, as behind a zeroed one, grows a lot only to catch up with the rest.
-    largest_usual = max((_usual(curve) for curve in layers), default=0.0)
-    grown_layers = {curve: growth for curve in layers if (growth := _growth(curve, largest_usual))}
-    grown_wholes = {curve: growth for curve in wholes if (growth := _growth(curve, 0.0))}
-    if not (grown := grown_wholes or grown_layers):
+    totals, layers = _norms(training)
+    # A layer whose gradient starts near zero, as behind a zero-initialised layer, grows a lot just to catch up.
+    largest_baseline = max((_baseline(curve) for curve in layers), default=0.0)
+    grown_layers = {curve: growth for curve in layers if (growth := _growth(curve, largest_baseline))}
+    grown_totals = {curve: growth for curve in totals if (growth := _growth(curve, 0.0))}
+    if not (grown := grown_totals or grown_layers):
         return
     curve = max(grown, key=lambda curve: (len(curve), grown[curve][1]))
-    usual, now = grown[curve]
+    baseline, now = grown[curve]
     high = np.flatnonzero(curve.values >= now / 2)
     peak = int(high[len(high) // 2])
-    onset = min(int(np.flatnonzero(curve.values[:peak] <= 5 * usual).max(initial=-1)) + 1, peak)
+    onset = min(int(np.flatnonzero(curve.values[:peak] <= 5 * baseline).max(initial=-1)) + 1, peak)
     worst = sorted(grown_layers, key=lambda layer: -grown_layers[layer][1])
-    rose = rate_rise(training, curve, onset)
-    # Leaving a flat start raises the gradients too, and the loss falls with it.
+    rate_note = learning_rate_note(training, curve, onset)
+    # Gradients also grow when training escapes an initial plateau, but then the loss falls.
     loss = training.losses[0] if training.losses else None
     learning = loss is not None and loss.all_finite and _improved_since(loss, loss.index_at(curve, onset))
     yield Finding(
         rule=RULE.id,
-        severity="info" if learning or (training.losses_are_free and now < GROWTH_BEFORE_NAN * usual) else "warning",
+        severity="info"
+        if learning or (training.has_moving_target and now < GROWTH_BEFORE_NAN * baseline)
+        else "warning",
         run=curve.run,
         tag=curve.tag,
         step_range=(curve.step(onset), curve.step(int(high[-1]))),
-        evidence=f"`{curve.tag}` grew from about {number(usual)} to {number(now)}, starting at step "
+        evidence=f"`{curve.tag}` grew from about {number(baseline)} to {number(now)}, starting at step "
         f"{curve.step(onset):,}."
         + (f" By layer, the largest first: {listed([layer.tag for layer in worst])}." if worst else "")
-        + (" The loss falls all the same." if learning else rose),
-        advice=f"Clip gradients to a norm of about {number(2 * usual)} and lower the learning rate. If that is not "
+        + (" The loss is still falling." if learning else rate_note),
+        advice=f"Clip gradients to a norm of about {number(2 * baseline)} and lower the learning rate. If that is not "
         "enough, check that the inputs keep their scale, and add normalisation.",
     )
 
 
-def _usual(curve: Curve) -> float:
-    """Gradients shrink as a model converges, so the larger of the first points and the first stretch counts."""
+def _baseline(curve: Curve) -> float:
+    """The norm's normal size. Norms shrink as a model converges, so use the larger of two estimates from the start."""
     opening = median(curve.values[:3]) if len(curve) >= 15 else float(curve.values[0])
     return max(opening, median(curve.first(0.2, at_least=1)))
 
 
 def _growth(curve: Curve, floor: float) -> tuple[float, float] | None:
-    usual = _usual(curve)
-    if usual <= 0:
+    baseline = _baseline(curve)
+    if baseline <= 0:
         return None
-    # An explosion often ends by killing the units that carried it, so the worst stretch counts, not the last.
+    # An explosion often ends by killing the affected units, so use the worst block and not the last.
     now = float(curve.levels[len(curve.levels) // 10 :].max(initial=0))
-    if not np.isfinite(curve.series.values[-1]) and curve.values[-1] > GROWTH_BEFORE_NAN * usual:
+    if not np.isfinite(curve.series.values[-1]) and curve.values[-1] > GROWTH_BEFORE_NAN * baseline:
         now = float(curve.values[-1])
-    return (usual, now) if now > max(GROWTH * usual, 10 * floor) else None
+    return (baseline, now) if now > max(GROWTH * baseline, 10 * floor) else None
 
 
 def _improved_since(loss: Curve, index: int) -> bool:

@@ -1,4 +1,4 @@
-"""NaN or infinity, and where it first appeared."""
+"""A curve has NaN or infinite values. The finding says where they first appeared."""
 
 from collections.abc import Iterator
 
@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.health import names
-from stepsight.health.causes import rate_rise
+from stepsight.health.causes import learning_rate_note
 from stepsight.health.health_rule import HealthRule
 from stepsight.health.robust_statistics import Curve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import listed, number
 from stepsight.model.finding import Finding, Severity
 
-# The nearer the source, the earlier.
-VITAL = (names.LOSS, names.FREE_LOSS, names.VALIDATION_LOSS, names.GRADIENT_NORM)
-# Loss scaling overflows on purpose now and then, and skips that step.
+# The roles in which a NaN means that training is broken, in the order in which to report them.
+CRITICAL_ROLES = (names.LOSS, names.MOVING_TARGET_LOSS, names.VALIDATION_LOSS, names.GRADIENT_NORM)
+# Loss scaling overflows on purpose now and then, and skips that step. By judgement, more than this share is a fault.
 ROUTINE_OVERFLOWS = 0.1
 
 
@@ -24,28 +24,30 @@ def needs(training: Training) -> str | None:
 
 
 def check(training: Training) -> Iterator[Finding]:
-    hit = [curve for curve in training.curves if not curve.all_finite]
-    graded = {curve: _severity(curve, training.name_of[curve].role, training) for curve in hit}
-    gravest = next((level for level in ("error", "warning", "info") if level in graded.values()), None)
-    if gravest is None:
+    affected = [curve for curve in training.curves if not curve.all_finite]
+    severities = {curve: _severity(curve, training.meaning_of[curve].role, training) for curve in affected}
+    worst = next((level for level in ("error", "warning", "info") if level in severities.values()), None)
+    if worst is None:
         return
 
     def precedence(curve: Curve) -> tuple[int, float]:
-        role = training.name_of[curve].role
-        return VITAL.index(role) if role in VITAL else len(VITAL), curve.series.wall_times[_bad(curve)[0]]
+        role = training.meaning_of[curve].role
+        return CRITICAL_ROLES.index(role) if role in CRITICAL_ROLES else len(CRITICAL_ROLES), curve.series.wall_times[
+            _non_finite_indices(curve)[0]
+        ]
 
-    curve = min((curve for curve in hit if graded[curve] == gravest), key=precedence)
-    bad, series = _bad(curve), curve.series
+    curve = min((curve for curve in affected if severities[curve] == worst), key=precedence)
+    bad, series = _non_finite_indices(curve), curve.series
     first, last = int(series.steps[bad[0]]), int(series.steps[bad[-1]])
     what = "NaN" if np.isnan(series.values[bad[0]]) else "infinite"
-    course = "it has not recovered" if bad[-1] == len(series) - 1 else "it is finite again"
-    evidence = f"`{curve.tag}` is first {what} at step {first:,} ({len(bad):,} of {len(series):,} points); {course}."
-    if others := list(dict.fromkeys(other.tag for other in hit if other.tag != curve.tag)):
+    outcome = "it has not recovered" if bad[-1] == len(series) - 1 else "it is finite again"
+    evidence = f"`{curve.tag}` is first {what} at step {first:,} ({len(bad):,} of {len(series):,} points); {outcome}."
+    if others := list(dict.fromkeys(other.tag for other in affected if other.tag != curve.tag)):
         evidence += f" Also not finite: {listed(others)}."
-    cause, advice = _explain(training, curve, int(bad[0]), graded[curve])
+    cause, advice = _explain(training, curve, int(bad[0]), severities[curve])
     yield Finding(
         rule=RULE.id,
-        severity=graded[curve],
+        severity=severities[curve],
         run=curve.run,
         tag=curve.tag,
         step_range=(first, last),
@@ -54,14 +56,14 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _bad(curve: Curve) -> NDArray[np.intp]:
+def _non_finite_indices(curve: Curve) -> NDArray[np.intp]:
     return np.flatnonzero(~np.isfinite(curve.series.values))
 
 
 def _severity(curve: Curve, role: str, training: Training) -> Severity:
     finite = np.isfinite(curve.series.values)
-    if role not in VITAL:
-        # A mean over no episodes, a precision with no positives, a best-so-far that starts at infinity.
+    if role not in CRITICAL_ROLES:
+        # Metrics are often undefined: a mean over no episodes, a precision with no positives, an initial best-so-far.
         broke = len(curve) >= 3 and finite[: len(curve)].all() and len(finite) - len(curve) >= 3
         return "warning" if broke and not training.losses else "info"
     if role == names.GRADIENT_NORM:
@@ -70,24 +72,24 @@ def _severity(curve: Curve, role: str, training: Training) -> Severity:
         settled = finite[int(finite.argmax()) :]
         return "warning" if (~settled).sum() > max(3, ROUTINE_OVERFLOWS * len(settled)) and len(curve) else "info"
     if not finite[-1]:
-        # A term that is NaN while the total is not is no part of it.
-        unused = training.losses and training.losses[0].all_finite and training.name_of[curve].subject
+        # If a term is NaN while the total loss is finite, the total does not include that term.
+        unused = training.losses and training.losses[0].all_finite and training.meaning_of[curve].subject
         return "info" if unused else "error"
     # NaN often stands for "not measured yet".
     return "info" if finite[len(finite) - len(curve) :].all() else "warning"
 
 
 def _explain(training: Training, curve: Curve, index: int, severity: Severity) -> tuple[str, str]:
-    if severity == "info" and training.name_of[curve].role == names.GRADIENT_NORM:
+    if severity == "info" and training.meaning_of[curve].role == names.GRADIENT_NORM:
         return "", "Nothing, under mixed precision: loss scaling overflows now and then, and skips that step."
     if severity == "info":
-        return "", "If that is not meant, look for a division by zero or a mean of nothing in how it is computed."
-    rose = rate_rise(training, curve, index - 1) if index else ""
+        return "", "If that is unexpected, look for a division by zero or a mean of nothing in how it is computed."
+    rate_note = learning_rate_note(training, curve, index - 1) if index else ""
     resume = "Resume from a checkpoint before that step. " if index else ""
     grew = index > 3 and curve.values[index - 1] > 10 * (usual := median(curve.values[: index - 1])) > 0
-    if grew or rose:
+    if grew or rate_note:
         growth = f" It had grown from about {number(usual)} to {number(curve.values[index - 1])}." if grew else ""
-        return growth + rose, f"{resume}Lower the learning rate, and clip gradients by their norm."
+        return growth + rate_note, f"{resume}Lower the learning rate, and clip gradients by their norm."
     return (
         " No growth was logged before it, which points to a bad batch or an unsafe operation." if index > 3 else "",
         f"{resume}Check that step's inputs and labels for NaN, and guard `log`, `sqrt` and divisions. "

@@ -1,4 +1,4 @@
-"""A validation loss that has turned upwards while the training loss goes on falling."""
+"""The validation loss has turned upwards while the training loss keeps falling."""
 
 from collections.abc import Iterator
 
@@ -11,19 +11,20 @@ from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
 
-FEWEST_POINTS = 8
+# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+MIN_POINTS = 8
+# The rise must exceed this share of the best loss and of the progress made, and this many standard errors.
 RISE = 0.05
-SIGNIFICANT = 4
-"""Standard errors."""
+MIN_STANDARD_ERRORS = 4
 
 
 def needs(training: Training) -> str | None:
-    if reason := training.missing_loss(FEWEST_POINTS):
+    if reason := training.missing_loss(MIN_POINTS):
         return reason
-    if training.validation_losses and len(training.validation_losses[0]) >= FEWEST_POINTS:
+    if training.validation_losses and len(training.validation_losses[0]) >= MIN_POINTS:
         return None
     return (
-        f"Needs {FEWEST_POINTS} points of a validation loss. Pass `validation_data` to `fit`, log `val/loss`, or "
+        f"Needs {MIN_POINTS} points of a validation loss. Pass `validation_data` to `fit`, log `val/loss`, or "
         "name yours with `--tag validation-loss=TAG`."
     )
 
@@ -40,17 +41,17 @@ def check(training: Training) -> Iterator[Finding]:
     near_turn = values[max(0, turn - max(1, width // 2)) : turn + max(1, width // 2) + 1]
     low, now = median(near_turn), median(recent)
     error = noise_of(values[max(0, turn - width) :]) * np.sqrt(1 / len(near_turn) + 1 / len(recent))
-    material = max(RISE * abs(low), RISE * (median(values[:2]) - low))
-    if now - low < max(material, SIGNIFICANT * error) or np.quantile(recent, 0.2) < low + material / 2:
+    min_rise = max(RISE * abs(low), RISE * (median(values[:2]) - low))
+    if now - low < max(min_rise, MIN_STANDARD_ERRORS * error) or np.quantile(recent, 0.2) < low + min_rise / 2:
         return
-    # One that jumped and is falling again is recovering from something else.
+    # A validation loss that jumped and is falling again is recovering from some other problem.
     if now - low < 0.6 * (smooth[int(smooth.argmin()) :].max() - low) and width > 1:
         return
     at = loss.index_at(validation, turn)
-    reach = max(1, len(loss) // 20)
-    then, since = median(loss.values[max(0, at - reach) : at + reach + 1]), median(loss.last(0.1))
-    # If the training loss is no lower, the run has another problem.
-    if since > then - max(0.05 * abs(then), error_of_median(loss.last(0.1))):
+    window = max(1, len(loss) // 20)
+    loss_then, loss_now = median(loss.values[max(0, at - window) : at + window + 1]), median(loss.last(0.1))
+    # If the training loss has not fallen since, the problem is not overfitting.
+    if loss_now > loss_then - max(0.05 * abs(loss_then), error_of_median(loss.last(0.1))):
         return
     best = int(values.argmin())
     better = _improving_accuracy(training, validation, turn)
@@ -61,8 +62,8 @@ def check(training: Training) -> Iterator[Finding]:
         tag=validation.tag,
         step_range=(validation.step(best), validation.step(-1)),
         evidence=f"The validation loss `{validation.tag}` was lowest at step {validation.step(best):,} "
-        f"({number(values[best])}) and has risen to {number(now)}, while the training loss fell from {number(then)} "
-        f"to {number(since)}."
+        f"({number(values[best])}) and has risen to {number(now)}, while the training loss fell "
+        f"from {number(loss_then)} to {number(loss_now)}."
         + (f" `{better.tag}` still improves, so the model may only be growing overconfident." if better else ""),
         advice=f"Go back to the checkpoint of step {validation.step(best):,}, or stop early. To get further, add data, "
         "augmentation, weight decay or dropout.",
@@ -70,7 +71,7 @@ def check(training: Training) -> Iterator[Finding]:
 
 
 def _improving_accuracy(training: Training, validation: Curve, turn: int) -> Curve | None:
-    for accuracy in training.having(names.ACCURACY):
+    for accuracy in training.with_role(names.ACCURACY):
         own_run = validation.run != training.losses[0].run and accuracy.run == validation.run
         if own_run or set(names.words_of(accuracy.tag)) & names.VALIDATION:
             best_then = accuracy.values[: accuracy.index_at(validation, turn) + 2].max()

@@ -1,4 +1,4 @@
-"""A loss that never fell, or that stopped almost at once. One that fell and then levelled off has converged."""
+"""The loss never fell, or stopped falling almost at once. A loss that fell and then levelled off has converged."""
 
 import math
 from collections.abc import Iterator
@@ -12,29 +12,34 @@ from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding, Severity
 
-FEWEST_POINTS = 15
-# Logged by the batch, a few dozen points are only the first moments of a run.
-FEWEST_BATCHES = 100
-NEGLIGIBLE = 0.05
-"""A fall by less than this share of the loss is not learning."""
-SLIGHT = 0.15
-STEADY = 0.03
-FLAT = 0.02
+# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+MIN_POINTS = 15
+# When the loss is logged per batch, a few dozen points are only the start of a run.
+MIN_BATCHES = 100
+# These four are shares of the loss. A smaller fall than this is no learning at all.
+NEGLIGIBLE_FALL = 0.05
+# A loss that levels off after a smaller fall than this stopped early.
+SLIGHT_FALL = 0.15
+# A curve with a larger standard error than this is too noisy to call flat.
+MAX_ERROR = 0.03
+# A larger fall than this after the start means that the model is still learning.
+LATE_FALL = 0.02
+# An update ratio below this, a tenth of the usual 0.001, points to a learning rate that is too low.
 SMALL_UPDATE = 1e-4
 
 
 def check(training: Training) -> Iterator[Finding]:
     loss = training.losses[0]
-    if loss.step(-1) - loss.step(0) < FEWEST_BATCHES - 1 and not _counts_epochs(training, loss):
+    if loss.step(-1) - loss.step(0) < MIN_BATCHES - 1 and not _counts_epochs(training, loss):
         return
     if _is_resumed(loss) or _is_warming_up(training) or _is_accurate(training):
         return
     curves = [curve for curve in (loss, *training.validation_losses[:1]) if len(curve) >= 6]
-    if any(_falls_late(curve) for curve in curves) or _fall(loss.last(0.25), loss.first(0.25), 0.25):
+    if any(_falls_late(curve) for curve in curves) or _fell_by(loss.last(0.25), loss.first(0.25), 0.25):
         return
     level, span = median(loss.last(0.5)), (loss.step(0), loss.step(-1))
-    # Noise can hide real progress. One curve that is steady enough to rule it out suffices.
-    if not any(error_of_median(curve.last(0.25)) < STEADY * abs(median(curve.last(0.25))) for curve in curves):
+    # Noise can hide real progress, so at least one curve must be smooth enough to rule that out.
+    if not any(error_of_median(curve.last(0.25)) < MAX_ERROR * abs(median(curve.last(0.25))) for curve in curves):
         return
     chance = _chance_level(loss)
     severity: Severity = "warning"
@@ -46,9 +51,9 @@ def check(training: Training) -> Iterator[Finding]:
     elif (stop := _rate_ended(training)) is not None:
         evidence = f"`{loss.tag}` stopped falling early, at about {number(level)}."
         span = (loss.step(loss.index_at(*stop)), span[1])
-    elif chance or level > (1 - SLIGHT) * median(loss.values[:3]) > 0:
+    elif chance or level > (1 - SLIGHT_FALL) * median(loss.values[:3]) > 0:
         evidence = f"`{loss.tag}` stopped falling early, at about {number(level)}."
-        # The curve alone cannot tell this from a noisy task that was soon learned as well as it can be.
+        # From the loss alone, this looks the same as a noisy task that was quickly learned as well as possible.
         if not (chance and _is_guessing(training, chance)):
             severity = "info"
             evidence += " If the data allows no better, it has simply converged."
@@ -68,65 +73,65 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _fall(earlier: Floats, later: Floats, share: float) -> bool:
+def _fell_by(earlier: Floats, later: Floats, share: float) -> bool:
     error = math.hypot(error_of_median(earlier), error_of_median(later))
     return median(earlier) - median(later) > max(share * abs(median(later)), 2.5 * error)
 
 
 def _falls_late(curve: Curve) -> bool:
-    return _fall(curve.values[len(curve) // 8 : len(curve) * 3 // 8 + 1], curve.last(0.25), FLAT)
+    return _fell_by(curve.values[len(curve) // 8 : len(curve) * 3 // 8 + 1], curve.last(0.25), LATE_FALL)
 
 
 def _has_fallen(curve: Curve) -> bool:
-    """An easy task is learned within the first few points, so the start is tried at several lengths."""
+    """An easy task is learned within a few points, so try several lengths for the starting window."""
     later = curve.last(0.5)
     level, noise = median(later), noise_of(later)
     best = min(level, float(curve.levels.min()) + 3 * noise / math.sqrt(curve.block))
     for count in (1, 3, 10, len(curve) // 10, len(curve) // 4):
         if 0 < count <= max(1, len(curve) // 4):
-            needed = max(NEGLIGIBLE * abs(level), (4 if count <= 3 else 3.5) * noise / math.sqrt(count))
+            needed = max(NEGLIGIBLE_FALL * abs(level), (4 if count <= 3 else 3.5) * noise / math.sqrt(count))
             if median(curve.values[:count]) - best > needed:
                 return True
     return False
 
 
 def _counts_epochs(training: Training, loss: Curve) -> bool:
-    validated_each_step = any(len(twin) >= len(loss) - 1 for twin in training.validation_losses)
-    long_and_smooth = len(loss) >= 2 * FEWEST_POINTS and noise_of(loss.values) < 0.002 * abs(median(loss.values))
+    validated_each_step = any(len(validation) >= len(loss) - 1 for validation in training.validation_losses)
+    long_and_smooth = len(loss) >= 2 * MIN_POINTS and noise_of(loss.values) < 0.002 * abs(median(loss.values))
     return "epoch" in names.words_of(loss.tag) or validated_each_step or long_and_smooth
 
 
 def _is_guessing(training: Training, classes: int) -> bool:
-    accuracies = training.having(names.ACCURACY)
+    accuracies = training.with_role(names.ACCURACY)
     return any(median(one.last(0.25)) < (100 if one.values.max() > 1 else 1) * 1.25 / classes for one in accuracies)
 
 
 def _is_resumed(loss: Curve) -> bool:
-    """What it learned before this log began is unknown."""
+    """Whether the log starts in mid-run, so that earlier progress is unknown."""
     return loss.step(0) > 0.2 * loss.step(-1)
 
 
 def _is_warming_up(training: Training) -> bool:
-    rates = training.having(names.LEARNING_RATE)
+    rates = training.with_role(names.LEARNING_RATE)
     return any(
         rate.values[-1] > 1.2 * rate.values[len(rate) // 2] and rate.values[-1] == rate.values.max() for rate in rates
     )
 
 
 def _is_accurate(training: Training) -> bool:
-    """A fine-tuned model may start with little left to learn; and rising accuracy is learning."""
-    for accuracy in training.having(names.ACCURACY):
-        whole = 100 if accuracy.values.max() > 1 else 1
+    """High accuracy leaves little to learn, as in fine-tuning. Rising accuracy shows that the model is learning."""
+    for accuracy in training.with_role(names.ACCURACY):
+        full_scale = 100 if accuracy.values.max() > 1 else 1
         now = median(accuracy.last(0.25))
-        if now > 0.9 * whole or _fall(-accuracy.first(0.1), -accuracy.last(0.25), 0.1):
+        if now > 0.9 * full_scale or _fell_by(-accuracy.first(0.1), -accuracy.last(0.25), 0.1):
             return True
     return False
 
 
 def _rate_ended(training: Training) -> tuple[Curve, int] | None:
-    """Where every learning rate had become negligible for good, if that was in the first quarter."""
+    """If every learning rate dropped to nearly zero in the first quarter and stayed there: one rate, and the index."""
     ends = []
-    for rate in training.having(names.LEARNING_RATE):
+    for rate in training.with_role(names.LEARNING_RATE):
         end = int(np.flatnonzero(rate.values > 1e-4 * rate.values.max()).max(initial=-1)) + 1
         if end > len(rate) // 4:
             return None
@@ -135,7 +140,7 @@ def _rate_ended(training: Training) -> tuple[Curve, int] | None:
 
 
 def _chance_level(loss: Curve) -> int | None:
-    """The number of classes, if the loss sits too exactly on its logarithm for that to be a coincidence."""
+    """The number of classes n, if the loss is so close to log(n) that the model must be guessing."""
     later = loss.last(0.5)
     level = median(later)
     if noise_of(later) > 0.03 * level:
@@ -147,11 +152,11 @@ def _explain(training: Training) -> tuple[str, str]:
     if stop := _rate_ended(training):
         rate, end = stop
         return (
-            f" The learning rate (`{rate.tag}`) has been all but zero since step {rate.step(end):,}: the likely cause.",
+            f" The learning rate (`{rate.tag}`) has been nearly zero since step {rate.step(end):,}: the likely cause.",
             "Check the schedule: its length may be in epochs while it is stepped every batch.",
         )
-    ratios = [median(ratio.values) for ratio in training.having(names.UPDATE_RATIO)]
-    rates = training.having(names.LEARNING_RATE)
+    ratios = [median(ratio.values) for ratio in training.with_role(names.UPDATE_RATIO)]
+    rates = training.with_role(names.LEARNING_RATE)
     rate_note = f" The learning rate is at most {number(max(rate.values.max() for rate in rates))}." if rates else ""
     if ratios and max(ratios) < SMALL_UPDATE:
         return (
@@ -168,7 +173,7 @@ RULE = HealthRule(
     id="plateau",
     title="The loss is not falling",
     part="loss",
-    needs=lambda training: training.missing_loss(FEWEST_POINTS),
+    needs=lambda training: training.missing_loss(MIN_POINTS),
     check=check,
     order=60,
 )

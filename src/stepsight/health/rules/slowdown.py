@@ -1,4 +1,4 @@
-"""Steps that take much longer than they did, by a logged throughput or else by the events' own times."""
+"""Steps take much longer than they did earlier, going by a logged throughput or else by the loss's timestamps."""
 
 from collections.abc import Iterator
 
@@ -12,46 +12,47 @@ from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
 
-FEWEST_POINTS = 20
-MOST_STRETCHES = 200
+MIN_POINTS = 20
+MAX_WINDOWS = 200
+# These are judgements. Steps must take this many times longer for a finding.
 SLOWER = 1.4
-# A neighbour on the same core, or a warm GPU, costs a sound job up to about this much.
+# A shared core or a hot GPU can slow a healthy job by up to about this much, so only more is a warning.
 MUCH_SLOWER = 1.8
-# Less than this is a hiccup of the machine.
-LEAST_LOST_S = 10
+# Losing less time than this is normal on any machine.
+MIN_LOST_S = 10
 
 
 def _signals(training: Training) -> tuple[list[Curve], list[Curve]]:
     """The logged throughputs, and the loss, whose timestamps can stand in for one."""
-    logged = [curve for curve in training.having(names.THROUGHPUT) if len(curve) >= FEWEST_POINTS]
-    # Elsewhere a step may be an episode, and those grow longer as the agent improves.
-    timed = [curve for curve in training.losses[:1] if len(curve) >= FEWEST_POINTS]
+    logged = [curve for curve in training.with_role(names.THROUGHPUT) if len(curve) >= MIN_POINTS]
+    # Only supervised losses count. In reinforcement learning a step may be an episode, and episodes grow longer.
+    timed = [curve for curve in training.losses[:1] if len(curve) >= MIN_POINTS]
     return logged, timed
 
 
 def needs(training: Training) -> str | None:
     if any(_signals(training)):
         return None
-    return f"Needs {FEWEST_POINTS} points of the training loss, or of a throughput such as `samples_per_second`."
+    return f"Needs {MIN_POINTS} points of the training loss, or of a throughput such as `samples_per_second`."
 
 
 def check(training: Training) -> Iterator[Finding]:
     logged, timed = _signals(training)
-    # "Speed" may be seconds a step, or a simulated agent's.
-    if timed or training.losses_are_free:
+    # A tag called "speed" could be seconds per step, or the speed of a simulated agent.
+    if timed or training.has_moving_target:
         logged = [curve for curve in logged if "speed" not in names.words_of(curve.tag)]
     for curve in (logged or timed)[:1]:
-        places, rates = (np.arange(len(curve)), curve.values) if logged else _steps_per_second(curve)
-        if len(rates) < FEWEST_POINTS // 2:
+        indices, rates = (np.arange(len(curve)), curve.values) if logged else _steps_per_second(curve)
+        if len(rates) < MIN_POINTS // 2:
             return
-        # The first steps are often quicker: no updates before a buffer has filled, or a queue that starts full.
+        # Skip the first steps, which are often faster: a replay buffer is still filling, or a queue starts full.
         early, late = rates[len(rates) // 10 : len(rates) * 3 // 10], rates[-max(4, len(rates) // 5) :]
         before, now = median(early), median(late)
         if not (0 < SLOWER * now < before and np.quantile(late, 0.8) < np.quantile(early, 0.2)):
             return
         lead = np.cumsum(np.where(rates > np.sqrt(before * now), 1, -1))
-        onset = int(places[min(int(lead.argmax()) + 1, len(places) - 1)])
-        if (curve.wall_times[-1] - curve.wall_times[onset]) * (1 - now / before) < LEAST_LOST_S:
+        onset = int(indices[min(int(lead.argmax()) + 1, len(indices) - 1)])
+        if (curve.wall_times[-1] - curve.wall_times[onset]) * (1 - now / before) < MIN_LOST_S:
             return
         what = f"`{curve.tag}`" if logged else f"By the times of `{curve.tag}`, steps per second"
         yield Finding(
@@ -69,11 +70,11 @@ def check(training: Training) -> Iterator[Finding]:
 
 
 def _steps_per_second(curve: Curve) -> tuple[NDArray[np.intp], Floats]:
-    """Over short stretches, so that a pause for validation or a checkpoint spoils only a few."""
-    places = np.arange(0, len(curve), max(1, len(curve) // MOST_STRETCHES))
-    steps, seconds = np.diff(curve.steps[places].astype(float)), np.diff(curve.wall_times[places])
+    """Measured over short windows, so that a pause for validation or a checkpoint affects only a few of them."""
+    indices = np.arange(0, len(curve), max(1, len(curve) // MAX_WINDOWS))
+    steps, seconds = np.diff(curve.steps[indices].astype(float)), np.diff(curve.wall_times[indices])
     timed = (steps > 0) & (seconds > 0)
-    return places[:-1][timed], steps[timed] / seconds[timed]
+    return indices[:-1][timed], steps[timed] / seconds[timed]
 
 
 RULE = HealthRule(
