@@ -76,7 +76,7 @@ def test_the_board_has_its_pages(logs):
 
 
 def test_run_attaches_to_the_script(tmp_path):
-    (tmp_path / "train.py").write_text("import sys; print('stepsight.capture.run.after_import' in sys.modules)")
+    (tmp_path / "train.py").write_text("import sys; print('stepsight.capture.run.attach' in sys.modules)")
     done = stepsight(tmp_path, "run", "train.py")
     assert (done.stdout, done.returncode, "Nothing was captured" in done.stderr) == ("True\n", 2, True)
 

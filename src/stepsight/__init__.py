@@ -8,7 +8,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from stepsight.capture.explicit import Profiler, profile
+    from stepsight.capture.api.profiler import Profiler, profile
     from stepsight.capture.gradients.log_gradients import log_gradients
     from stepsight.model.errors import StepsightError
     from stepsight.model.finding import Finding
@@ -20,8 +20,8 @@ __all__ = ["Finding", "Profiler", "StepsightError", "diagnose", "log_gradients",
 _HOMES = {
     "Finding": "model.finding",
     "StepsightError": "model.errors",
-    "Profiler": "capture.explicit",
-    "profile": "capture.explicit",
+    "Profiler": "capture.api.profiler",
+    "profile": "capture.api.profiler",
     "log_gradients": "capture.gradients.log_gradients",
     "diagnose": "report.diagnosis",
     "read": "runs.reading",

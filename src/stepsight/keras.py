@@ -8,11 +8,11 @@ from stepsight.model.versions import release as _release
 
 _keras = _import_framework("keras", needed_for="stepsight.keras")
 
-from stepsight.capture.explicit import open_session as _open_session  # noqa: E402
+from stepsight.capture.api.keras_callback import FitCallback as _FitCallback  # noqa: E402
+from stepsight.capture.api.profiler import open_session as _open_session  # noqa: E402
 from stepsight.capture.gradients.log import DEFAULT_EVERY as _DEFAULT_EVERY  # noqa: E402
 from stepsight.capture.gradients.log import GradientLog as _GradientLog  # noqa: E402
-from stepsight.capture.keras_fit import FitCallback as _FitCallback  # noqa: E402
-from stepsight.capture.session import warn as _warn  # noqa: E402
+from stepsight.capture.tracing.session import warn as _warn  # noqa: E402
 
 if _TYPE_CHECKING or _release(_keras.__version__) >= (3,):
     from stepsight.capture.gradients.keras_optimizer import GradientsCallback as _GradientsCallback

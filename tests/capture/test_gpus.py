@@ -8,8 +8,8 @@ import tensorflow as tf
 import torch
 
 import stepsight
-from stepsight.capture import cuda
-from stepsight.capture.session import Session
+from stepsight.capture.tracing import cuda
+from stepsight.capture.tracing.session import Session
 
 
 class Gpus:

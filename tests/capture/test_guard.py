@@ -18,11 +18,11 @@ import tensorflow as tf
 import torch
 
 import stepsight
-from stepsight.capture.guard import Guard
-from stepsight.capture.interrupts import interrupts_deferred
-from stepsight.capture.run import after_import, job
-from stepsight.capture.run.automatic import Automatic
-from stepsight.capture.session import Session
+from stepsight.capture.run import attach, job
+from stepsight.capture.run.tracer import Automatic
+from stepsight.capture.tracing.interrupts import interrupts_deferred
+from stepsight.capture.tracing.session import Session
+from stepsight.patching.guard import Guard
 
 PACKAGE = Path(stepsight.__file__).with_name("capture")
 GUARD = str(PACKAGE / "guard.py")
@@ -160,9 +160,9 @@ def importing(folder):
     (folder / "framework.py").write_text("NAME = 'theirs'")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        patch.setattr(after_import, "FRAMEWORKS", ("framework",))
+        patch.setattr(attach, "FRAMEWORKS", ("framework",))
         patch.setattr(sys, "meta_path", list(sys.meta_path))
-        after_import.watch_frameworks()
+        attach.watch_frameworks()
         yield program
 
 
@@ -329,7 +329,7 @@ def test_a_look_at_a_few_batches_does_not_leave_the_profiler_on(tmp_path):
 
 
 def test_a_strict_capture_only_warns_of_a_fault_in_a_hook(tmp_path, monkeypatch):
-    monkeypatch.setattr("stepsight.capture.steps.loader_pace.LoaderPace.watch", None)
+    monkeypatch.setattr("stepsight.capture.tracing.loader_pace.LoaderPace.watch", None)
     with pytest.warns(UserWarning, match="training goes on.*TypeError"):
         assert list(stepsight.profile(range(9), tmp_path, framework="torch")) == list(range(9))
 

@@ -14,7 +14,7 @@ import torch
 from made_traces import rules
 
 import stepsight
-from stepsight.capture.recorders import TorchRecorder
+from stepsight.capture.tracing.recorders import TorchRecorder
 
 
 class Rows(torch.utils.data.Dataset):

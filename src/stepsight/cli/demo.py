@@ -30,7 +30,7 @@ def command(out: str) -> None:
     Trains a small image classifier on JPEG files, says which stage of its pipeline is slow, optimises the pipeline,
     checks that the data is the same, and profiles it again.
     """
-    from stepsight.capture.saving import checked_folder
+    from stepsight.capture.tracing.saving import checked_folder
     from stepsight.cli.show_difference import show_difference
     from stepsight.cli.show_report import show_report
     from stepsight.report.diagnosis import diagnose

@@ -41,7 +41,7 @@ def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> No
     """
     from stepsight.capture.run.launcher import exit_like_script, launch
     from stepsight.capture.run.signal_relay import Interrupted, SignalRelay
-    from stepsight.capture.session import many_steps_note
+    from stepsight.capture.tracing.session import many_steps_note
 
     if note := many_steps_note(steps):
         _say(note)
@@ -60,7 +60,7 @@ def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> No
 
 
 def _report(receipts: "list[Receipt]", status: int, *, was_signalled: bool) -> None:
-    from stepsight.capture.saving import CaptureResult, announcement
+    from stepsight.capture.tracing.saving import CaptureResult, announcement
 
     traces = {Path(one.trace): one.steps for one in receipts if one.trace and Path(one.trace).is_file()}
     for path, count in traces.items():

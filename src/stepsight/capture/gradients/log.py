@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepsight.capture.gradients.event_writer import EventWriter, FileTakenError
-from stepsight.capture.saving import checked_folder
+from stepsight.capture.tracing.saving import checked_folder
 from stepsight.model.errors import StepsightError
 
 DEFAULT_EVERY = 100

@@ -15,7 +15,7 @@ import msgspec
 
 from stepsight.capture.run import job
 from stepsight.capture.run.signal_relay import SignalRelay
-from stepsight.capture.saving import checked_folder, discard
+from stepsight.capture.tracing.saving import checked_folder, discard
 from stepsight.model.errors import StepsightError
 
 STARTUP = Path(__file__).with_name("startup")

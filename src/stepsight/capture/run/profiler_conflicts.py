@@ -4,8 +4,8 @@ import pkgutil
 from collections.abc import Callable
 from contextlib import suppress
 
-from stepsight.capture.guard import Call, Guard
-from stepsight.capture.session import Session
+from stepsight.capture.tracing.session import Session
+from stepsight.patching.guard import Call, Guard
 
 # By framework, whatever starts a profiler: a module or a class, and a function in it.
 STARTERS = {

@@ -9,9 +9,9 @@ def _start() -> None:
     here = os.path.dirname(__file__)  # noqa: PTH120 (pathlib would slow every process's start)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     try:
-        from stepsight.capture.run import after_import
+        from stepsight.capture.run import attach
 
-        after_import.watch_frameworks()
+        attach.watch_frameworks()
     except Exception:
         pass  # another interpreter, which lacks Stepsight or is too old for it
     # This module hides the environment's own, if it has one.

@@ -7,7 +7,7 @@ destructor that runs at its exit waits for that thread for ever.
 import ctypes
 import functools
 
-from stepsight.capture.guard import Guard
+from stepsight.patching.guard import Guard
 
 
 @functools.cache

@@ -6,11 +6,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
-from stepsight.capture import wrapping
-from stepsight.capture.guard import Call, Guard
-from stepsight.capture.saving import CaptureResult
-from stepsight.capture.session import SOURCE_FAILED, Session, failure_note, warn
+from stepsight.capture.api import wrapper_limits
+from stepsight.capture.tracing.saving import CaptureResult
+from stepsight.capture.tracing.session import SOURCE_FAILED, Session, failure_note, warn
 from stepsight.model.errors import StepsightError
+from stepsight.patching.guard import Call, Guard
 
 Batch = TypeVar("Batch")
 DATA_ENDED = "The data ended"
@@ -35,8 +35,8 @@ class Profiled(Generic[Batch]):
         return self._session.result
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._session.guard.run(wrapping.is_graph_loop, self._iterable):
-            raise StepsightError(wrapping.GRAPH_LOOP_NOTE)
+        if self._session.guard.run(wrapper_limits.is_graph_loop, self._iterable):
+            raise StepsightError(wrapper_limits.GRAPH_LOOP_NOTE)
         self._session.guard.run(self._loop_begins)
         if self._session.finished or self._session.in_step:
             return iter(self._iterable)
@@ -63,13 +63,13 @@ class Profiled(Generic[Batch]):
 
     def _loop_begins(self) -> None:
         self._drop_bypass_warning()
-        if not self._is_looped_over and wrapping.is_left_unsplit(self._iterable):
-            self._session.on_trouble(wrapping.UNSPLIT_NOTE)
+        if not self._is_looped_over and wrapper_limits.is_left_unsplit(self._iterable):
+            self._session.on_trouble(wrapper_limits.UNSPLIT_NOTE)
         self._is_looped_over = True
 
     def _warn_if_bypassed(self, method: str) -> None:
         # A look at `take(1)` may still be followed by the real loop, so this waits until none can come.
-        session, note = self._session, wrapping.bypassed_note(method)
+        session, note = self._session, wrapper_limits.bypassed_note(method)
         self._cancel_bypass_warning = session.guard.when_dropped(self, session.on_trouble, note)
 
     def _drop_bypass_warning(self) -> None:

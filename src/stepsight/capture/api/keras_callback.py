@@ -10,11 +10,11 @@ from typing import Any
 
 import keras
 
-from stepsight.capture.explicit import watch_warm_up
-from stepsight.capture.guard import Call, attempt
-from stepsight.capture.saving import CaptureResult
-from stepsight.capture.session import Session
-from stepsight.capture.steps.fetch_hooks import FetchHooks
+from stepsight.capture.api.profiler import watch_warm_up
+from stepsight.capture.frameworks.fetch_hooks import FetchHooks
+from stepsight.capture.tracing.saving import CaptureResult
+from stepsight.capture.tracing.session import Session
+from stepsight.patching.guard import Call, attempt
 
 
 def _guarded(method: Callable[..., None]) -> Callable[..., None]:

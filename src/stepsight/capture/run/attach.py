@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from stepsight.capture.guard import Call, Guard
+from stepsight.patching.guard import Call, Guard
 
 FRAMEWORKS = ("tensorflow", "torch", "jax", "keras", "transformers.trainer")
 
@@ -37,9 +37,9 @@ def _attaching(call: Call) -> Iterator[None]:
     yield
     # One loader may serve many modules, as that of a zip file does.
     if (name := call.args[0].__name__) in FRAMEWORKS:
-        from stepsight.capture.run import automatic
+        from stepsight.capture.run import tracer
 
-        automatic.attach(name)
+        tracer.attach(name)
 
 
 def watch_frameworks() -> None:

@@ -13,14 +13,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from stepsight.capture.guard import Call, Guard, Hook, attempt
+from stepsight.capture.frameworks.fetch_hooks import FetchHooks
 from stepsight.capture.run import job
 from stepsight.capture.run.profiler_conflicts import give_way_to_profilers
-from stepsight.capture.session import SOURCE_FAILED, Session, failure_note, unsupported_note
-from stepsight.capture.steps import activity
-from stepsight.capture.steps.activity import Strength
-from stepsight.capture.steps.fetch_hooks import FetchHooks
+from stepsight.capture.tracing import activity
+from stepsight.capture.tracing.activity import Strength
+from stepsight.capture.tracing.session import SOURCE_FAILED, Session, failure_note, unsupported_note
 from stepsight.model.versions import OLDEST, release, too_old
+from stepsight.patching.guard import Call, Guard, Hook, attempt
 
 WATCHED_LOOPS = 8
 # A capture may fail for a passing reason, such as another profiler. Trying for ever would slow the whole run.
@@ -255,7 +255,7 @@ class Automatic:
     def _with_callback(self, call: inspect.BoundArguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
         import keras
 
-        from stepsight.capture.keras_fit import FitCallback
+        from stepsight.capture.api.keras_callback import FitCallback
 
         self._end_loops()
         session = self._new_session()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
-from stepsight.capture.guard import Call, Guard
+from stepsight.patching.guard import Call, Guard
 
 # A module, an iterator class in it, and the methods that fetch.
 ITERATORS = (

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Self, TypeVar
 
-from stepsight.capture.guard import attempt
-from stepsight.capture.profiled import Profiled, wrap
-from stepsight.capture.saving import CaptureResult
-from stepsight.capture.session import Session, many_steps_note
-from stepsight.capture.steps.fetch_hooks import FetchHooks
+from stepsight.capture.api.profiled import Profiled, wrap
+from stepsight.capture.frameworks.fetch_hooks import FetchHooks
+from stepsight.capture.tracing.saving import CaptureResult
+from stepsight.capture.tracing.session import Session, many_steps_note
 from stepsight.model.errors import StepsightError
+from stepsight.patching.guard import attempt
 
 Batch = TypeVar("Batch")
 

@@ -11,20 +11,20 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import ClassVar
 
-from stepsight.capture import saving, sources
-from stepsight.capture.guard import Guard, attempt
-from stepsight.capture.interrupts import interrupts_deferred
-from stepsight.capture.recorders import RECORDERS, Recorder, already_running
-from stepsight.capture.saving import CaptureResult
-from stepsight.capture.steps.activity import Activity
 from stepsight.capture.steps.bursts import Bursts
-from stepsight.capture.steps.loader_pace import LoaderPace
-from stepsight.capture.steps.source_waits import SourceWaits
-from stepsight.capture.steps.warm_up_clock import WarmUpClock
+from stepsight.capture.tracing import saving, sources
+from stepsight.capture.tracing.activity import Activity
+from stepsight.capture.tracing.interrupts import interrupts_deferred
+from stepsight.capture.tracing.loader_pace import LoaderPace
+from stepsight.capture.tracing.recorders import RECORDERS, Recorder, already_running
+from stepsight.capture.tracing.saving import CaptureResult
+from stepsight.capture.tracing.source_waits import SourceWaits
+from stepsight.capture.tracing.warm_up_clock import WarmUpClock
 from stepsight.model import notes
 from stepsight.model.errors import StepsightError
 from stepsight.model.units import counted
 from stepsight.model.versions import too_old
+from stepsight.patching.guard import Guard, attempt
 
 ADVISED_STEPS = 10
 # Starting a profiler pauses the loop, and a prefetching pipeline gets ahead meanwhile. So where the warm-up can spare

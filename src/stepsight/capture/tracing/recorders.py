@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from stepsight.capture import cuda, forks
+from stepsight.capture.tracing import cuda, forks
 from stepsight.model.errors import StepsightError
 from stepsight.model.notes import STEP_MARKER
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stepsight.capture.guard import Guard
-from stepsight.capture.recorders import Recorder
-from stepsight.capture.steps.fetch_hooks import FetchHooks
+from stepsight.capture.frameworks.fetch_hooks import FetchHooks
+from stepsight.capture.tracing.recorders import Recorder
 from stepsight.model.notes import FETCH_MARKER
+from stepsight.patching.guard import Guard
 
 
 class SourceWaits:
