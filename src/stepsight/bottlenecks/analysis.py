@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepsight.bottlenecks.blame import blame_pipeline, supply_ms
+from stepsight.bottlenecks.blame import blame_pipeline, prefetch_supply_ms
 from stepsight.bottlenecks.breakdown import Breakdown, break_down
 from stepsight.bottlenecks.intervals import Intervals
 from stepsight.bottlenecks.ops import SmallOps, op_table, small_ops
 from stepsight.bottlenecks.pipeline import MatchedStage, list_stages
 from stepsight.bottlenecks.profiler_cost import profiler_ms
 from stepsight.bottlenecks.steps import Steps, find_steps
-from stepsight.model.notes import CaptureNotes
+from stepsight.model.notes import CaptureNotes, upgraded
 from stepsight.model.report import PARTS, Op, Stage
 from stepsight.model.stage_kinds import EARLIER, LOADERS
 from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace, TracedStage
@@ -87,6 +87,7 @@ class Analysis:
 
 
 def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
+    notes = notes and upgraded(notes, trace.names)
     steps = find_steps(trace, notes.steps if notes else None)
     breakdown = break_down(trace, steps)
     root, costs = blame_pipeline(trace, steps, breakdown.waiting) or (None, {})
@@ -120,7 +121,7 @@ def analyse(trace: Trace, notes: CaptureNotes | None) -> Analysis:
         is_asynchronous=trace.asynchronous_ops or bool(breakdown.devices),
         pipeline=pipeline,
         slowest=slowest,
-        supply_ms=supply_ms(trace, steps, root),
+        supply_ms=(notes and notes.loader_pace_ms) or prefetch_supply_ms(trace, steps, root),
         ops=op_table(trace, steps, breakdown.devices),
         small_ops=small_ops(trace, steps, breakdown.devices, breakdown.idle),
         retraced=[trace.names[name] for name in np.argsort(-retraced)[:3].tolist() if retraced[name]],

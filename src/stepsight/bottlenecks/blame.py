@@ -5,7 +5,6 @@ This works across threads, so a prefetch that only waits is never blamed. Time s
 charged to the stages that occupy the threads.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -14,11 +13,8 @@ import numpy as np
 from stepsight.bottlenecks.intervals import EMPTY, Intervals
 from stepsight.bottlenecks.steps import Steps
 from stepsight.bottlenecks.thread_pool import ThreadPool
-from stepsight.model.notes import PACE_MARKER
 from stepsight.model.stage_kinds import EARLIER
 from stepsight.model.trace import PS_PER_MS, Trace, TracedStage
-
-PACE = re.compile(PACE_MARKER + r"(\d{1,9}\.\d{3})")
 
 
 @dataclass
@@ -45,13 +41,7 @@ def blame_pipeline(
     return max(options, key=lambda option: sum(cost.wait for cost in option[1].values()), default=None)
 
 
-def supply_ms(trace: Trace, steps: Steps, root: TracedStage | None) -> float | None:
-    """How long the pipeline behind the last buffer needs for one step's batches, if that can be told."""
-    pace = next(filter(None, map(PACE.fullmatch, trace.names)), None)
-    return float(pace[1]) if pace else _prefetch_supply_ms(trace, steps, root)
-
-
-def _prefetch_supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | None:
+def prefetch_supply_ms(trace: Trace, steps: Steps, stage: TracedStage | None) -> float | None:
     """How long the last prefetch's input takes to make one step's elements. None unless it is busy nearly always."""
     while stage and stage.kind != "Prefetch":
         stage = stage.inputs.get(0)

@@ -24,3 +24,7 @@ class Finding:
     """The user's code, as `file:line`."""
     max_saving_ms: float | None = None
     """The most that following the advice could take off the mean step."""
+    job: str | None = None
+    """The whole run that it is about."""
+    max_saving_s: float | None = None
+    """The same saving over that whole run."""

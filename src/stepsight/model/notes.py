@@ -3,11 +3,14 @@
 Files that a release wrote must open in every later one: add fields with defaults, and never change a meaning.
 """
 
+import re
+from collections.abc import Iterable
+
 import msgspec
 
 SUFFIX = ".stepsight.json"
 XPLANE = ".xplane.pb"
-FORMAT = 1
+FORMAT = 2
 MAX_STAGES = 300
 # A capture is written in a folder named like this, and then moved.
 STAGING_PREFIX = ".stepsight-"
@@ -15,8 +18,6 @@ STAGING_PREFIX = ".stepsight-"
 STEP_MARKER = "Stepsight step"
 FETCH_MARKER = "Stepsight fetch"
 LEAD_IN_MARKER = "Stepsight lead-in"
-# Followed by the milliseconds that a DataLoader's workers need for one step's batches.
-PACE_MARKER = "Stepsight loader pace "
 
 
 class NotedStage(msgspec.Struct, omit_defaults=True):
@@ -52,3 +53,13 @@ class CaptureNotes(msgspec.Struct):
     """The last step before the profiler started, without its fetch."""
     keras_loader: bool = False
     """Keras's `fit` was given no DataLoader, so the one in the trace is its own."""
+    loader_pace_ms: float | None = None
+    """How long a DataLoader's workers need for one step's batches."""
+
+
+def upgraded(notes: CaptureNotes, span_names: Iterable[str]) -> CaptureNotes:
+    """Format 1 kept the loader's pace in the name of a span of the trace."""
+    if notes.format > 1:
+        return notes
+    pace = next(filter(None, map(re.compile(r"Stepsight loader pace (\d{1,9}\.\d{3})").fullmatch, span_names)), None)
+    return msgspec.structs.replace(notes, format=FORMAT, loader_pace_ms=float(pace[1]) if pace else None)

@@ -90,6 +90,61 @@ class Profile:
     """The host that these figures are for, if they are not the mean over several."""
     missing_hosts: int = 0
     """How many of the job's hosts are left out, because their files are absent or cannot be read."""
+    job: str | None = None
+    """The whole run that this capture is part of, if one was recorded."""
+    contradiction: str | None = None
+    """If these steps are not typical of the whole run: what the run was like, as a sentence."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostlyLine:
+    source: str
+    function: str
+    phase: str
+    seconds: float
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rank:
+    """One of a job's training processes."""
+
+    name: str
+    host: str
+    steps: int
+    seconds: float
+    phases_s: dict[str, float]
+    peak_memory_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeRun:
+    """One `stepsight run`. Its figures are the straggler's if there is one, and otherwise the first rank's."""
+
+    run: str
+    job: str
+    """Tells apart the runs of one folder."""
+    script: str
+    framework: str | None
+    started: float
+    """Seconds since 1970."""
+    state: str
+    finished: bool
+    summary: str
+    seconds: float
+    training_s: float
+    """`seconds` without start-up, the interpreter's exit, and the time that went to taking traces."""
+    steps: int
+    step_ms: float
+    """Training time per step, with every phase in it."""
+    peak_memory_bytes: int
+    phases_s: dict[str, float]
+    lines: list[CostlyLine]
+    """The costliest, first."""
+    pipeline: list[Stage]
+    """The stages of a DataLoader or a PyDataset."""
+    ranks: list[Rank]
+    straggler: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,12 +160,14 @@ class SkippedRule:
     rule: str
     run: str
     capture: str | None = None
+    job: str | None = None
     reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
     schema: int = 1
+    runs: list[WholeRun] = field(default_factory=list)
     profiles: list[Profile]
     findings: list[Finding]
     problems: list[Problem]

@@ -1,7 +1,8 @@
-"""The one way in which our code runs inside a user's program, so that no failure of ours reaches it.
+"""Runs our code inside a user's program so that no failure of ours reaches the program.
 
 Every patch, callback and finalizer goes through a Guard. The program's own call is made exactly once, outside our
-code, and its result or exception passes as it is. Each process of a job imports this as it starts: keep it light.
+code, and its result or exception passes through unchanged. Each process of a job imports this at start-up, so keep
+its imports light.
 """
 
 import atexit
@@ -12,17 +13,17 @@ import signal
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-# Our wrappers that were removed while another lay over them, and what each wraps.
+# Wrappers of ours that could not be removed because another library had wrapped them, and what each one wraps.
 _left_behind: "weakref.WeakKeyDictionary[object, object]" = weakref.WeakKeyDictionary()
 _INHERITED = object()
 
 
 class Call:
-    """A call of the program's. A hook may replace its arguments before it is made, and its result afterwards."""
+    """One call that the program makes. A hook may replace its arguments before it is made, and its result afterwards."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
@@ -30,11 +31,11 @@ class Call:
 
 
 Hook = Callable[[Call], AbstractContextManager[object] | None]
-"""Gives what to enter around a call, or None to leave the call alone. It cannot suppress the call's exception."""
+"""Returns a context manager to enter around the call, or None. It cannot suppress the call's exception."""
 
 
 class Guard:
-    """After its first failure it runs nothing more, and its wrappers only pass calls on."""
+    """After its first failure it runs no more of our code, and its wrappers only pass calls on."""
 
     def __init__(self, on_failure: Callable[[Exception], object], raises: tuple[type[Exception], ...] = ()) -> None:
         """`raises` are the errors that the user has asked to get."""
@@ -42,7 +43,7 @@ class Guard:
         self._on_failure, self._raises = on_failure, raises
 
     def run(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result | None:
-        """Run code of ours. Gives None if it failed."""
+        """Runs a function of ours. Returns None if it failed."""
         return None if self.has_failed else self._attempt(function, *args, **kwargs)
 
     def wrap(self, original: Callable[..., Result], hook: Hook) -> Callable[..., Result]:
@@ -67,18 +68,22 @@ class Guard:
         return wrapper
 
     def patch(self, owner: object, name: str, hook: Hook) -> Callable[[], None]:
-        """Put a hook around a function of a module, a class or an object. Gives what removes it."""
-        original, own = getattr(owner, name), vars(owner).get(name, _INHERITED)
-        wrapper = functools.wraps(original)(self.wrap(original, hook))
-        setattr(owner, name, wrapper)
-        return functools.partial(_restore, owner, name, wrapper, own)
+        """Puts a hook around a function of a module, a class or an object. Returns what removes the hook."""
+        original = getattr(owner, name)
+        return replace(owner, name, functools.wraps(original)(self.wrap(original, hook)))
+
+    def when_imported(self, module: str, function: Callable[[ModuleType], object]) -> None:
+        """Calls the function as soon as the program has imported the module, or now if it already has."""
+        import wrapt
+
+        wrapt.register_post_import_hook(functools.partial(self.run, function), module)
 
     def at_exit(self, function: Callable[[], object]) -> Callable[[], None]:
-        """Gives what cancels it."""
+        """Returns what cancels the call."""
         return functools.partial(atexit.unregister, atexit.register(functools.partial(self.run, function)))
 
     def when_dropped(self, target: object, function: Callable[..., object], *args: Any) -> Callable[[], object]:
-        """Or at exit. Gives what cancels it."""
+        """Calls the function when the target is collected, or at exit. Returns what cancels the call."""
         return weakref.finalize(target, self.run, function, *args).detach
 
     def in_forked_child(self, function: Callable[[], object]) -> None:
@@ -103,8 +108,15 @@ class Guard:
             return None
 
 
+def replace(owner: object, name: str, wrapper: object) -> Callable[[], None]:
+    """For a wrapper that must do more than a hook can, and guards its own work. Returns what restores the original."""
+    own = vars(owner).get(name, _INHERITED)
+    setattr(owner, name, wrapper)
+    return functools.partial(_restore, owner, name, wrapper, own)
+
+
 def attempt(function: Callable[..., object], *args: Any) -> None:
-    """For cleaning up after a failure, where one more has nobody left to tell."""
+    """For cleaning up after a failure that has been reported already. A further failure is ignored."""
     try:
         function(*args)
     except Exception as error:
@@ -116,7 +128,7 @@ def _restore(owner: object, name: str, wrapper: object, original: object) -> Non
     while original in _left_behind:
         original = _left_behind[original]
     if vars(owner).get(name) is not wrapper:
-        # Someone has wrapped it since, so ours stays and does nothing.
+        # Another library has wrapped our wrapper, so ours has to stay.
         if original is not _INHERITED:
             _left_behind[wrapper] = original
     elif original is _INHERITED:
@@ -137,7 +149,7 @@ def _is_from_signal_handler(error: Exception) -> bool:
 
 
 def _was_given_a_signal(frame: FrameType) -> bool:
-    """That is, a number and the interrupted frame. This knows a handler that has uninstalled itself."""
+    """Recognises a handler that has uninstalled itself, by its arguments: a number and the interrupted frame."""
     values = list(frame.f_locals.values())
     pairs = [*itertools.pairwise(values), *(v[-2:] for v in values if type(v) is tuple and len(v) > 1)]
     return any(

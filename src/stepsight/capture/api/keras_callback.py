@@ -4,13 +4,14 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import keras
 
+from stepsight.capture.api.loop_clock import LoopClock
 from stepsight.capture.api.profiler import watch_warm_up
+from stepsight.capture.frameworks import keras_internals
 from stepsight.capture.frameworks.fetch_hooks import FetchHooks
 from stepsight.capture.tracing.saving import CaptureResult
 from stepsight.capture.tracing.session import Session
@@ -35,6 +36,7 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
+        self._loop_clock = LoopClock(session)
         self._hooks: FetchHooks | None = None
         self._steps_per_call = 1
         self._loop_thread = 0
@@ -53,13 +55,18 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
         backend = keras.backend.backend()
         session.framework = backend if backend in ("tensorflow", "jax", "torch") else None
         self._steps_per_call = int(getattr(self.model, "steps_per_execution", None) or 1)
-        # Callbacks are told neither the data nor when it is fetched, nor of an exception. `fit`'s frame knows.
-        arguments = _fit_locals(self.model)
-        session.source = arguments.get("x") if _is_stream(arguments.get("x")) else None
-        if backend == "torch" and "x" in arguments:
-            session.keras_loader = not isinstance(arguments["x"], sys.modules["torch"].utils.data.DataLoader)
+        arguments = keras_internals.fit_locals(self.model)
+        session.source = keras_internals.stream_given(arguments)
+        session.keras_loader = keras_internals.has_own_loader(arguments, backend)
         if "epoch_iterator" in arguments:
-            self._watch(arguments["epoch_iterator"])
+            keras_internals.watch_fetches(
+                arguments["epoch_iterator"],
+                session.framework,
+                session.guard,
+                self._fetching,
+                before_batch=self._before_batch,
+                after_epoch=self._after_epoch,
+            )
 
     @_guarded
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -78,6 +85,7 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
     @_guarded
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._loop_thread = threading.get_ident()
+        self._loop_clock.step_ended()
         if not self._began_at_fetch:
             self._begin_step()
             self._has_batch = self._session.framework != "tensorflow"
@@ -85,7 +93,7 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     @_guarded
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        # Told on another thread, it is old news. The step then ends where the next begins.
+        # A call from another thread comes late. The step then ends where the next one begins.
         if threading.get_ident() == self._loop_thread:
             self._session.end_step()
 
@@ -100,6 +108,7 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
     @_guarded
     def on_train_end(self, logs: Any = None) -> None:
         self._stop_watching()
+        self._loop_clock.stop()
         self._session.close("Training ended")
         self._session.raise_deferred()
 
@@ -120,69 +129,19 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if self._hooks:
             self._hooks.remove()
 
-    def _watch(self, epoch_iterator: Any) -> None:
-        """Makes this one object's loop a generator of ours, which ends when the loop does, also by an exception."""
-        base, guard = type(epoch_iterator), self._session.guard
-        # Early releases of Keras 3 loop over a method's result, which on JAX also fetches the batch.
-        method = "__iter__" if hasattr(base, "__iter__") else "enumerate_epoch"
-        fetches = self._session.framework == "torch" or (self._session.framework == "jax" and method != "__iter__")
-        next_batch = guard.wrap(next, functools.partial(self._next_batch, fetches=fetches))
+    def _before_batch(self) -> None:
+        if not self._session.finished:
+            self._begin_step()
+            self._began_at_fetch, self._has_batch = True, False
 
-        def batches(this: Any) -> Iterator[Any]:
-            iterator = getattr(base, method)(this)
-            try:
-                while True:
-                    yield next_batch(iterator)
-            except StopIteration:
-                return
-            finally:
-                guard.run(self._end_epoch)
-
-        epoch_iterator.__class__ = type(base.__name__, (base,), {method: batches})
-
-    @contextmanager
-    def _next_batch(self, call: Call, *, fetches: bool) -> Iterator[None]:
-        session = self._session
-        if session.finished:
-            yield
-            return
-        self._begin_step()
-        self._began_at_fetch, self._has_batch = True, False
-        if fetches:
-            with self._fetching(call):
-                yield
-            return
-        yield
-        # The other trainers get an iterator here, and fetch from it within the batch. TensorFlow traces that itself.
-        *numbers, batches = call.result
-        if session.framework == "jax" and isinstance(batches, Iterator):
-            call.result = (*numbers, _Timed(session.guard.wrap(batches.__next__, self._fetching)))
+    def _after_epoch(self) -> None:
+        self._end_epoch()
+        # An exception in the loop closes its generator, and `on_train_end` is never called.
+        if sys.exc_info()[0] not in (None, StopIteration) and not self.model.stop_training:
+            self._loop_clock.stop()
 
     @contextmanager
     def _fetching(self, _: Call) -> Iterator[None]:
-        with self._session.fetching():
+        with nullcontext() if self._session.finished else self._session.fetching():
             yield
         self._has_batch = True
-
-
-class _Timed:
-    def __init__(self, fetch: Callable[[], Any]) -> None:
-        self._fetch = fetch
-
-    def __iter__(self) -> "_Timed":
-        return self
-
-    def __next__(self) -> Any:
-        return self._fetch()
-
-
-def _is_stream(data: object) -> bool:
-    """The length of an array is not a number of batches."""
-    return data is not None and not hasattr(data, "shape") and not isinstance(data, list | tuple | dict)
-
-
-def _fit_locals(model: object) -> dict[str, Any]:
-    frame: FrameType | None = sys._getframe()
-    while frame and not (frame.f_code.co_name == "fit" and frame.f_locals.get("self") is model):
-        frame = frame.f_back
-    return dict(frame.f_locals) if frame else {}

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
 from stepsight.capture.api import wrapper_limits
+from stepsight.capture.api.loop_clock import LoopClock
+from stepsight.capture.steps.clock import DATA_ENDED, LOOP_ENDED, SOURCE_FAILED
 from stepsight.capture.tracing.saving import CaptureResult
-from stepsight.capture.tracing.session import SOURCE_FAILED, Session, failure_note, warn
+from stepsight.capture.tracing.session import Session, failure_note, warn
 from stepsight.model.errors import StepsightError
-from stepsight.patching.guard import Call, Guard
+from stepsight.patching.guard import Call, Guard, attempt
 
 Batch = TypeVar("Batch")
-DATA_ENDED = "The data ended"
 
 
 def wrap(iterable: Iterable[Batch], session: Session) -> "Profiled[Batch]":
@@ -27,6 +28,8 @@ class Profiled(Generic[Batch]):
     def __init__(self, iterable: Iterable[Batch], session: Session) -> None:
         self._iterable = iterable
         self._session = session
+        self._loop_clock = LoopClock(session)
+        session.guard.when_dropped(self, self._loop_clock.stop_after_pass)
         self._is_looped_over = False
         self._cancel_bypass_warning: Callable[[], object] | None = None
 
@@ -38,9 +41,9 @@ class Profiled(Generic[Batch]):
         if self._session.guard.run(wrapper_limits.is_graph_loop, self._iterable):
             raise StepsightError(wrapper_limits.GRAPH_LOOP_NOTE)
         self._session.guard.run(self._loop_begins)
-        if self._session.finished or self._session.in_step:
+        if self._session.in_step or (self._session.finished and not self._session.result):
             return iter(self._iterable)
-        return _Pass(self._iterable, self._session)
+        return _Pass(self._iterable, self._session, self._loop_clock)
 
     def __len__(self) -> int:
         return len(self._iterable)  # type: ignore[arg-type]
@@ -64,13 +67,13 @@ class Profiled(Generic[Batch]):
     def _loop_begins(self) -> None:
         self._drop_bypass_warning()
         if not self._is_looped_over and wrapper_limits.is_left_unsplit(self._iterable):
-            self._session.on_trouble(wrapper_limits.UNSPLIT_NOTE)
+            self._session.on_problem(wrapper_limits.UNSPLIT_NOTE)
         self._is_looped_over = True
 
     def _warn_if_bypassed(self, method: str) -> None:
         # A look at `take(1)` may still be followed by the real loop, so this waits until none can come.
         session, note = self._session, wrapper_limits.bypassed_note(method)
-        self._cancel_bypass_warning = session.guard.when_dropped(self, session.on_trouble, note)
+        self._cancel_bypass_warning = session.guard.when_dropped(self, session.on_problem, note)
 
     def _drop_bypass_warning(self) -> None:
         if self._cancel_bypass_warning:
@@ -99,8 +102,10 @@ class _ProfiledIterator(Profiled[Batch]):
 class _Pass(Generic[Batch]):
     """A generator alone would end at the source's first error, where a DataLoader goes on to its next batch."""
 
-    def __init__(self, iterable: Iterable[Batch], session: Session) -> None:
-        self._resume = functools.partial(_watched, functools.cache(lambda: iter(iterable)), session)
+    def __init__(self, iterable: Iterable[Batch], session: Session, loop_clock: LoopClock) -> None:
+        self._resume = functools.partial(
+            _watched, iterable, functools.cache(lambda: iter(iterable)), session, loop_clock
+        )
         self._batches: Generator[Batch, None, None] = self._resume()
 
     def __iter__(self) -> Self:
@@ -119,7 +124,9 @@ class _Pass(Generic[Batch]):
         self._batches.close()
 
 
-def _watched(iterator: Callable[[], Iterator[Batch]], session: Session) -> Generator[Batch, None, None]:
+def _watched(
+    iterable: Iterable[Batch], iterator: Callable[[], Iterator[Batch]], session: Session, loop_clock: LoopClock
+) -> Generator[Batch, None, None]:
     @contextmanager
     def fetching(_: Call) -> Iterator[None]:
         try:
@@ -130,7 +137,7 @@ def _watched(iterator: Callable[[], Iterator[Batch]], session: Session) -> Gener
             raise
         session.pace.watch(iterator())
 
-    guard, ending = session.guard, "The loop ended"
+    guard, ending = session.guard, LOOP_ENDED
     fetch = guard.wrap(lambda: next(iterator()), fetching)
     try:
         while True:
@@ -147,6 +154,7 @@ def _watched(iterator: Callable[[], Iterator[Batch]], session: Session) -> Gener
                 raise
             # Popped, so that we keep no batch alive beside the next.
             yield batch.pop()
+            attempt(loop_clock.step_ended)
     except BaseException:
         # A `break` and an exception in the loop's body both arrive as GeneratorExit, where nothing can be raised.
         guard.run(_leave_loop, session, ending)
@@ -154,19 +162,26 @@ def _watched(iterator: Callable[[], Iterator[Batch]], session: Session) -> Gener
     if ending == DATA_ENDED:
         guard.run(session.close, ending)
         return
-    # Not `yield from`, which would close the user's generator at a `break`.
-    while True:
-        try:
-            yield next(iterator())
-        except StopIteration:
-            return
+    fetch = guard.wrap(lambda: next(iterator()), lambda _: loop_clock.fetching(iterable))
+    attempt(loop_clock.pass_begins)
+    try:
+        # Not `yield from`, which would close the user's generator at a `break`.
+        while True:
+            try:
+                batch = [fetch()]
+            except StopIteration:
+                return
+            yield batch.pop()
+            attempt(loop_clock.step_ended)
+    finally:
+        attempt(loop_clock.pass_ends)
 
 
 def _leave_loop(session: Session, ending: str) -> None:
     # A look at the first batches, before the real loop, leaves the capture for that loop.
     session.pause(ending)
     if not session.finished and ending != SOURCE_FAILED:
-        session.on_trouble(session.too_few_steps(ending))
+        session.on_problem(session.too_few_steps(ending))
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Self, TypeVar
 
+from stepsight.capture.api.loop_clock import LoopClock
 from stepsight.capture.api.profiled import Profiled, wrap
 from stepsight.capture.frameworks.fetch_hooks import FetchHooks
 from stepsight.capture.tracing.saving import CaptureResult
@@ -67,6 +68,7 @@ class Profiler:
     ) -> None:
         self._session = open_session(logdir, warmup=warmup, steps=steps, strict=strict, framework=framework)
         self._hooks: FetchHooks | None = None
+        self._loop_clock = LoopClock(self._session)
         self._is_entered = False
 
     @property
@@ -82,6 +84,7 @@ class Profiler:
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         attempt(self._stop_watching)
+        attempt(self._loop_clock.stop)
         self._session.guard.run(self._session.close, "The profiled block ended", may_raise=error is None)
 
     @contextmanager
@@ -99,6 +102,7 @@ class Profiler:
             session.guard.run(self._end_failed_step)
             raise
         session.guard.run(session.end_step)
+        attempt(self._loop_clock.step_ended)
 
     def _begin_step(self) -> None:
         self._session.begin_step()

@@ -1,8 +1,9 @@
-"""Sees the fetches of tf.data iterators and DataLoaders that we were not handed."""
+"""Hooks into the fetches of every tf.data iterator and DataLoader in the process."""
 
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
@@ -21,27 +22,33 @@ MAKERS = (
     ("tensorflow.python.distribute.input_lib", "DistributedDataset", ("__iter__",)),
     ("torch.utils.data.dataloader", "DataLoader", ("__iter__",)),
 )
+GRAIN_ITERATORS = (
+    ("grain._src.python.dataset.dataset", "DatasetIterator"),
+    ("grain._src.python.data_loader", "DataLoaderIterator"),
+)
 ORIGIN = "_stepsight_origin"
 
 
 class Listener(Protocol):
     def __call__(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object]:
-        """Entered around each fetch. `setup_s` is what making the iterator took, with its first fetch alone."""
+        """Entered around each fetch. `setup_s` is the time that making the iterator took, on its first fetch."""
 
 
 class FetchHooks:
-    """Only the thread that made it is watched: others belong to pipelines."""
+    def __init__(self, listener: Listener, guard: Guard, *, any_thread: bool = False) -> None:
+        """By default it watches only this thread, and skips a fetch that is made inside another.
 
-    def __init__(self, listener: Listener, guard: Guard) -> None:
+        With `any_thread`, the listener has to do that itself.
+        """
         self._listener: Listener | None = listener
         self._guard = guard
-        self._thread = threading.get_ident()
+        self._thread = None if any_thread else threading.get_ident()
         self._inside = False
         self._undo: list[Callable[[], None]] = []
         self._patched: set[tuple[str, str]] = set()
 
     def install(self) -> None:
-        """Covers the frameworks that are imported by now; call it again after another is."""
+        """Covers the frameworks that have been imported so far. Call it again after another one is."""
         for table, hook in ((ITERATORS, self._fetching), (MAKERS, self._making)):
             for module, name, methods in table:
                 owner = getattr(sys.modules.get(module), name, None)
@@ -49,13 +56,21 @@ class FetchHooks:
                     self._patched.add((module, name))
                     self._undo.extend(self._guard.patch(owner, one, hook) for one in methods if one in vars(owner))
 
+    def include_grain(self) -> None:
+        """Every stage of a Grain pipeline is an iterator, so this slows each element. Use it for a few steps only."""
+        kinds = [getattr(sys.modules.get(module), name, None) for module, name in GRAIN_ITERATORS]
+        for kind in kinds:
+            kinds += [one for one in (kind.__subclasses__() if kind else ()) if one not in kinds]
+            if kind and "__next__" in vars(kind):
+                self._undo.append(self._guard.patch(kind, "__next__", self._fetching))
+
     def remove(self) -> None:
         self._listener = None
         while self._undo:
             self._undo.pop()()
 
     def _is_watched(self, holder: object) -> bool:
-        if self._inside or self._listener is None or threading.get_ident() != self._thread:
+        if self._inside or self._listener is None or self._thread not in (None, threading.get_ident()):
             return False
         if type(holder).__module__.startswith(("tensorflow.", "stepsight.tfgraph.")):
             return bool(sys.modules["tensorflow"].executing_eagerly())
@@ -67,19 +82,24 @@ class FetchHooks:
         is_watched = self._is_watched(source)
         yield
         if is_watched and hasattr(call.result, "__dict__"):
-            vars(call.result)[ORIGIN] = [source, time.perf_counter() - started]
+            # A loader with persistent workers keeps its iterator. A cycle would keep the workers alive after it.
+            is_kept = vars(source).get("_iterator") is call.result
+            vars(call.result)[ORIGIN] = [weakref.ref(source) if is_kept else source, time.perf_counter() - started]
 
-    @contextmanager
-    def _fetching(self, call: Call) -> Iterator[None]:
+    def _fetching(self, call: Call) -> AbstractContextManager[object] | None:
         iterator = call.args[0]
         if not self._is_watched(iterator) or self._listener is None:
-            yield
-            return
-        origin = vars(iterator).get(ORIGIN) or [iterator, 0.0]
-        setup_s, origin[1] = origin[1], 0.0
+            return None
+        origin = vars(iterator).get(ORIGIN) or [None, 0.0]
+        source, setup_s, origin[1] = origin[0]() if type(origin[0]) is weakref.ref else origin[0], origin[1], 0.0
+        context = self._listener(iterator if source is None else source, iterator, setup_s)
+        return context if self._thread is None else self._alone(context)
+
+    @contextmanager
+    def _alone(self, context: AbstractContextManager[object]) -> Iterator[None]:
         self._inside = True
         try:
-            with self._listener(origin[0], iterator, setup_s):
+            with context:
                 yield
         finally:
             self._inside = False

@@ -9,11 +9,13 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import msgspec
 
-from stepsight.capture.run import job
+from stepsight.capture.monitor.launching import start_monitor
+from stepsight.capture.run import config
+from stepsight.capture.run.attach import MONITOR_VARIABLE
 from stepsight.capture.run.signal_relay import SignalRelay
 from stepsight.capture.tracing.saving import checked_folder, discard
 from stepsight.model.errors import StepsightError
@@ -21,30 +23,39 @@ from stepsight.model.errors import StepsightError
 STARTUP = Path(__file__).with_name("startup")
 
 
-def launch(
-    words: list[str], logdir: str, relay: SignalRelay, *, warmup: int, steps: int
-) -> tuple[int, list[job.Receipt]]:
-    """Gives the job's exit status, negative for a signal, and what its processes captured."""
-    command = _command(words)
-    with tempfile.TemporaryDirectory(prefix="stepsight-run-", ignore_cleanup_errors=True) as receipts:
-        orders = job.Orders(str(checked_folder(logdir)), warmup, steps, receipts)
-        path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {job.VARIABLE: msgspec.json.encode(orders).decode(), "PYTHONPATH": path}
+class JobOutcome(NamedTuple):
+    status: int
+    """Negative for a signal."""
+    results: list[config.RunResult]
+    job: str
+
+
+def launch(words: list[str], logdir: str, relay: SignalRelay, *, warmup: int | None, steps: int) -> JobOutcome:
+    command, folder = _command(words), checked_folder(logdir)
+    with tempfile.TemporaryDirectory(prefix="stepsight-run-", ignore_cleanup_errors=True) as results_folder:
+        monitor = start_monitor(folder, is_whole_process=True, chooses_steps=warmup is None)
+        run = config.RunConfig(str(folder), warmup, steps, results_folder, monitor.address)
+        environment = os.environ | {
+            config.VARIABLE: msgspec.json.encode(run).decode(),
+            MONITOR_VARIABLE: monitor.address,
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")])),
+        }
         try:
             process = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
             raise StepsightError(f"Cannot run {words[0]}: {error.strerror}.") from None
         status = relay.wait(process, command[1:] if command[0] == sys.executable else command)
-        left = job.read_receipts(receipts)
-    for receipt in left:
+        monitor.finish("killed" if status < 0 else "failed" if status else "finished")
+        results = config.read_results(results_folder)
+    for result in results:
         # A process that was killed while it wrote its trace could not clean up.
-        if receipt.staging:
-            discard(Path(receipt.staging))
-    return status, left
+        if result.staging:
+            discard(Path(result.staging))
+    return JobOutcome(status, results, monitor.job)
 
 
 def exit_like_script(status: int) -> NoReturn:
-    """Also by its signal: to systemd, a shell's loop or a launcher, that is not the same as a status above 128."""
+    """If a signal ended the script, it ends us too: systemd and shells treat that differently from an exit status."""
     if status < 0:
         # A core file of ours would replace the script's.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

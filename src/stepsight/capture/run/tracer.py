@@ -1,302 +1,272 @@
-"""Finds the training loop of a script that nobody edited, and captures it. Runs inside the script's process.
+"""Decides, inside the script's process, which steps `stepsight run` traces.
 
-Scripts also loop over their data to look at it or to compute statistics. So a loop that shows no sign of training is
-captured only until a better one comes, which replaces it.
+The first trace is taken early, so that a short script gets one. Unless `--warmup` was given, the monitor then compares
+it with the rest of the run and may ask for another. `stepsight capture` asks in the same way.
 """
 
 import functools
-import inspect
-import sys
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from stepsight.capture.frameworks.fetch_hooks import FetchHooks
-from stepsight.capture.run import job
-from stepsight.capture.run.profiler_conflicts import give_way_to_profilers
-from stepsight.capture.tracing import activity
+from stepsight.capture.run import config
+from stepsight.capture.steps import messages
+from stepsight.capture.steps.clock import LOOP_ENDED, StepClock
+from stepsight.capture.steps.monitor_link import rank_and_world_size
+from stepsight.capture.steps.shared_state import Signal
+from stepsight.capture.tracing import sources
 from stepsight.capture.tracing.activity import Strength
-from stepsight.capture.tracing.session import SOURCE_FAILED, Session, failure_note, unsupported_note
-from stepsight.model.versions import OLDEST, release, too_old
-from stepsight.patching.guard import Call, Guard, Hook, attempt
+from stepsight.capture.tracing.saving import CaptureResult
+from stepsight.capture.tracing.session import Session
+from stepsight.patching.guard import Guard
 
-WATCHED_LOOPS = 8
+FIRST_WARMUP = 3
+# A script that has made an optimiser will use it. Unless it accumulates over more batches than this, its fetches and
+# backward passes are not worth a trace of their own.
+PATIENCE_FOR_UPDATES = 64
 # A capture may fail for a passing reason, such as another profiler. Trying for ever would slow the whole run.
 MOST_FAILURES = 3
-# After this many fetches from other sources within one step, the recorded loop is taken to have been left.
-MOST_OTHER_FETCHES = 100
-# What Keras's `fit` and a script's own capture rank as.
-CERTAIN = Strength.TRAINS + 1
+# Starting a profiler pauses the loop, and the buffers refill. Recording waits for them to drain, for this many steps.
+LONGEST_LEAD_IN = 20
+# A trace of fewer steps than this does not replace a whole one.
+FEWEST_STEPS_TO_REPLACE = 3
 
 
-class Automatic:
-    def __init__(self, orders: job.Orders) -> None:
-        self._orders = orders
-        self._receipt = job.Receipt()
-        self._loops: dict[int, Session] = {}
-        self._best: Session | None = None
-        self._best_rank = -1
-        self._ranks: weakref.WeakKeyDictionary[Session, int] = weakref.WeakKeyDictionary()
-        self._fetched_from: weakref.WeakSet[object] = weakref.WeakSet()
-        self._watching_end: weakref.WeakSet[object] = weakref.WeakSet()
-        self._inside_keras = False
+class Tracer:
+    def __init__(self, run: config.RunConfig, clock: StepClock, guard: Guard) -> None:
+        self._run, self._clock, self._guard = run, clock, guard
         self._script_captures = False
+        Session.on_created = self._on_created = functools.partial(guard.run, self._leave_to_script)
+        self.forget_parent()
+
+    def forget_parent(self) -> None:
+        """A forked child may train too, but it must neither replace its parent's trace nor report it as its own."""
+        self.result = config.RunResult()
+        self._session: Session | None = None
+        self._last: Session | None = None
+        """The session that saved the latest trace."""
+        self._wants_first_trace = True
+        self._replaces = False
+        self._typical_step_s = 0.0
+        self._step_began = 0.0
+        self._requests_seen = 0
         self._failures = 0
-        self._announced_batches = 0
-        self._other_fetches = 0
-        self._undo: list[Callable[[], None]] = []
-        self.guard = Guard(self._failed)
-        self._hooks = FetchHooks(self._around_fetch, self.guard)
-        self.guard.in_forked_child(self._forget_parent)
-        Session.on_created = self._on_created = functools.partial(self.guard.run, self._stand_back)
+        self._watched_iterator = 0
 
-    def attach(self, framework: str) -> None:
-        if framework == "transformers.trainer":
-            # Releases before 4.46 lack it, and fetch one batch at a time.
-            if hasattr(trainer := sys.modules[framework].Trainer, "get_batch_samples"):
-                self._patch(trainer, "get_batch_samples", self._around_trainer_batches)
+    def write_result(self) -> None:
+        config.write_result(self._run.results, self.result)
+
+    def note_problem(self, message: str) -> None:
+        if message not in self.result.problems:
+            self.result.problems = [*self.result.problems[-2:], message]
+            self.write_result()
+
+    def abandon(self, error: Exception) -> None:
+        if self._session and self._session.is_recording:
+            self._session.fail(error)
+
+    def step_begins(self) -> None:
+        if self._session or self._wants_first_trace or self._clock.state.requests != self._requests_seen:
+            self._advance()
+
+    def fetching(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object] | None:
+        session, clock = self._session, self._clock
+        if not session or not session.in_step:
+            return None
+        if clock.fit:
+            # TensorFlow traces these fetches itself.
+            is_traced = session.is_recording and clock.framework == "tensorflow"
+            return None if is_traced else session.fetching(setup_s)
+        is_own = clock.training_source and clock.training_source.reads(iterator)
+        return self._own_fetch(session, source, iterator, setup_s) if is_own else None
+
+    def pass_ended(self, ending: str, *, step_is_complete: bool) -> None:
+        if not (session := self._session):
             return
-        version = sys.modules[framework].__version__
-        if framework in OLDEST and (reason := too_old(framework, version)):
-            self._receipt.unsupported.append(unsupported_note(reason))
-        self._write_receipt()
-        self._hooks.install()
-        self._undo += give_way_to_profilers(framework)
-        if framework == "tensorflow":
-            self._patch(sys.modules["tensorflow"].data.Dataset, "__init__", _noting_site)
-            self._patch(sys.modules["tensorflow.python.eager.imperative_grad"], "imperative_grad", _count_gradient)
-        elif framework == "keras" and release(version) >= (3,):
-            model = sys.modules["keras"].Model
-            self._patch(model, "fit", functools.partial(self._around_fit, inspect.signature(model.fit)))
-            self._patch(model, "evaluate", self._around_keras)
-            self._patch(model, "predict", self._around_keras)
+        if not step_is_complete:
+            session.cancel_step()
+        session.pause(ending)
+        if session.finished:
+            self._session_finished(session)
+        elif not self._last:
+            self.note_problem(session.too_few_steps(ending))
 
-    def detach(self) -> None:
-        Session.on_created = None
-        attempt(self._hooks.remove)
-        while self._undo:
-            attempt(self._undo.pop())
+    def recounted(self) -> None:
+        """The trace so far was not of training, so the next one replaces it."""
+        session = self._session
+        if session and session.is_recording and session.begun > 1:
+            session.discard()
+            self._session = None
+        self._wants_first_trace, self._replaces = not self._session, True
+        self._requests_seen, self._typical_step_s = self._clock.state.requests, 0.0
+        if self._session and not self._session.is_recording:
+            self._session.warmup = self._first_warmup
 
-    def _patch(self, owner: object, name: str, hook: Hook) -> None:
-        self._undo.append(self.guard.patch(owner, name, hook))
+    @property
+    def _first_warmup(self) -> int:
+        return FIRST_WARMUP if self._run.warmup is None else self._run.warmup
 
-    def _failed(self, error: Exception) -> None:
-        self.detach()
-        if Session.recording_now and not self._script_captures:
-            attempt(Session.recording_now.fail, error)
-        self._trouble(failure_note(error))
+    def _advance(self) -> None:
+        clock, began = self._clock, time.monotonic()
+        last_step_s, self._step_began = began - self._step_began, began
+        session = self._session or self._next_session()
+        if not session:
+            return
+        session.batches_per_step = clock.fetches_per_step
+        session.end_step()
+        if session.finished:
+            self._session_finished(session)
+            return
+        if not session.is_recording:
+            self._prepare(session)
+        elif not session.captured and last_step_s < self._typical_step_s / 2 and session.lead_in < LONGEST_LEAD_IN:
+            session.lead_in += 1
+            session.warmup += 1
+        session.begin_step()
+        self._step_began = time.monotonic()
+        if session.finished:
+            self._session_finished(session)
 
-    def _forget_parent(self) -> None:
-        """A child may train too, but it must not replace its parent's capture, nor report it as its own."""
-        self._receipt, self._best = job.Receipt(), None
-        self._loops.clear()
-
-    def _write_receipt(self) -> None:
-        job.write_receipt(self._orders.receipts, self._receipt)
-
-    def _new_session(self) -> Session:
+    def _next_session(self) -> Session | None:
+        state = self._clock.state
+        if self._wants_first_trace:
+            self._wants_first_trace, warmup = False, self._first_warmup
+        else:
+            self._requests_seen, self._replaces = state.requests, bool(state.request_replaces)
+            # One step is timed before the profiler starts, and one leads in.
+            warmup = max(state.request_iteration, state.iterations + 2, FIRST_WARMUP)
+            # Ranks must record the same steps, so theirs begin at a fixed number.
+            self._typical_step_s = state.request_step_s if rank_and_world_size()[0] is None else 0.0
+        if self._script_captures or self._failures >= MOST_FAILURES:
+            return None
         Session.on_created = None
         try:
-            session = Session(self._orders.logdir, warmup=self._orders.warmup, steps=self._orders.steps, strict=False)
+            session = Session(self._run.logdir, warmup=warmup, steps=self._run.steps, strict=False)
         finally:
             Session.on_created = self._on_created
         session.on_saved = lambda _: self._saved(session)
-        session.on_trouble = self._trouble
+        session.on_problem = self.note_problem
         session.on_staging = self._note_staging
+        session.is_step_complete = lambda: self._clock.is_step_complete
+        if self._last and not self.result.is_idle:
+            session.warm_up_clock.keep_fetches_of(self._last.warm_up_clock)
+        self._session = session
         return session
 
-    def _stand_back(self, session: Session) -> None:
-        self._script_captures = True
-        self._end_loops()
-        self._ranks[session] = CERTAIN
-        announce = session.on_saved
+    def _prepare(self, session: Session) -> None:
+        clock = self._clock
+        session.begun, session.framework = clock.state.iterations, clock.framework
+        if clock.fit:
+            session.source, session.keras_loader = clock.fit.source, clock.fit.wraps_source
+        if not session.is_due:
+            return
+        session.warmup = max(session.warmup, session.begun + session.lead_in)
+        is_part_of_a_step = clock.expects_updates and clock.signal < Signal.UPDATE and session.begun > 0
+        if (
+            Session.recording_now
+            or (is_part_of_a_step and session.begun < PATIENCE_FOR_UPDATES)
+            or self._fits_better_in_next_epoch(session.lead_in + session.steps)
+        ):
+            session.postpone()
 
-        def saved(result: Any) -> None:
-            announce(result)
-            self.guard.run(self._saved, session, is_ours=False)
-
-        session.on_saved = saved
-        session.on_staging = functools.partial(self.guard.run, self._note_staging)
-
-    def _end_loops(self) -> None:
-        for session in list(self._loops.values()):
-            session.pause("The loop ended")
-
-    def _saved(self, session: Session, *, is_ours: bool = True) -> None:
-        for file in self._best.files if self._best else []:
-            file.unlink(missing_ok=True)
-        if self._best and self._best.files and self._best.files[0].parent != self._best.logdir:
-            with suppress(OSError):
-                self._best.files[0].parent.rmdir()
-        self._best, self._best_rank = session if is_ours else None, self._ranks[session]
-        assert session.result
-        is_idle = self._best_rank == Strength.NONE
-        self._receipt = job.Receipt(str(session.result.path), session.result.steps, is_idle=is_idle)
-        self._write_receipt()
-        self._stop_if_settled()
-
-    def _stop_if_settled(self) -> None:
-        if self._best_rank >= Strength.TRAINS:
-            self._hooks.remove()
-            self._loops.clear()
-
-    def _note_failure(self, session: Session) -> None:
-        self._failures += 1
-        if session.is_unsupported or self._failures >= MOST_FAILURES:
-            self._best_rank = max(self._best_rank, self._ranks.get(session, Strength.NONE))
-            self._stop_if_settled()
-
-    def _note_staging(self, folder: Path | None) -> None:
-        self._receipt.staging = str(folder) if folder else None
-        self._write_receipt()
-
-    def _trouble(self, message: str) -> None:
-        if message not in self._receipt.troubles:
-            self._receipt.troubles = [*self._receipt.troubles[-2:], message]
-            self._write_receipt()
+    def _fits_better_in_next_epoch(self, steps: int) -> bool:
+        """A trace ends with its epoch, since validation and the start of the next epoch would distort its steps."""
+        clock = self._clock
+        if fit := clock.fit:
+            left, total = fit.calls_left or 0, fit.calls_per_epoch or 0
+            return fit.has_next_epoch and left < min(steps, total)
+        # There may be no next epoch, so the first trace never waits for one.
+        use = clock.training_source
+        if not self._last or self.result.is_idle or not use or not use.batches:
+            return False
+        return use.batches - use.position < steps * clock.fetches_per_step <= use.batches
 
     @contextmanager
-    def _around_fetch(self, source: object, iterator: object, setup_s: float) -> Iterator[None]:
-        session = None if self._inside_keras or self._script_captures else self._step(source, iterator)
-        if session is None:
-            yield
-            return
+    def _own_fetch(self, session: Session, source: object, iterator: object, setup_s: float) -> Iterator[None]:
+        use = self._clock.training_source
+        if use and use.batches is None:
+            use.batches = sources.length(source) or 0
+        session.source = source
+        if session.is_recording and use and use.position and self._watched_iterator != id(iterator):
+            # An iterator that is dropped marks a `break`, unless it was made for a single batch.
+            self._watched_iterator = id(iterator)
+            self._guard.when_dropped(iterator, self._iterator_dropped, session)
         try:
             with session.fetching(setup_s):
                 yield
-        except BaseException as error:
-            ending = _ending(error)
-            session.cancel_step()
-            session.pause(ending)
-            if not session.finished and self._best_rank < 0:
-                self._trouble(session.too_few_steps(ending))
-            raise
-        else:
             session.pace.watch(iterator)
         finally:
-            # A source that the script has dropped must go, with its memory and its workers.
+            # A source that the script has dropped must be freed, with its memory and its workers.
             if not session.is_recording:
                 session.source = None
 
-    def _step(self, source: object, iterator: object) -> Session | None:
-        """A fetch from a source ends a step of the loop over it, and begins the next, unless several go together."""
-        session = self._loops.get(id(source))
-        if session is None:
-            session = self._loops[id(source)] = self._new_session()
-            self.guard.when_dropped(source, self._loops.pop, id(source), None)
-            for key in [key for key, old in self._loops.items() if not old.is_recording][:-WATCHED_LOOPS]:
-                del self._loops[key]
-        session.source = source
-        if self._announced_batches:
-            session.bursts.step_announced(self._announced_batches)
-            self._announced_batches = 0
-        self._end_forgotten_loop(session)
-        if session.fetch_joins_step():
-            return session
-        session.end_step()
-        if session.finished:
-            # The same data may be read again, this time to train.
-            self._loops.pop(id(source), None)
-            if not session.result:
-                self._note_failure(session)
+    def _iterator_dropped(self, session: Session) -> None:
+        self._watched_iterator = 0
+        if session is self._session and session.is_recording:
+            self._clock.end_pass(LOOP_ENDED)
+
+    def _session_finished(self, session: Session) -> None:
+        self._session = None
+        if session.is_unsupported:
+            self._failures = MOST_FAILURES
+        elif not session.result:
+            self._failures += 1
+            self._wants_first_trace = not self._last
+
+    def _saved(self, session: Session) -> None:
+        assert session.result
+        last, result = self._last, self.result
+        is_worse = last and not result.is_idle and session.captured < min(last.captured, FEWEST_STEPS_TO_REPLACE)
+        if self._replaces and is_worse and self._typical_step_s:
+            session.on_problem = lambda _: None
+            _remove_files(session)
+            return
+        removed = self._remove_last_trace() if self._replaces else None
+        self._last, self._replaces = session, False
+        result.is_idle = self._clock.signal <= Signal.FETCH and session.activity.strength == Strength.NONE
+        self._report(session, removed)
+
+    def _report(self, session: Session, removed: str | None) -> None:
+        assert session.result
+        self.result.traces[str(session.result.path)] = session.result.steps
+        self.result.problems = []
+        self.write_result()
+        self._clock.link.send(messages.trace_saved(session.result, session.window, removed))
+
+    def _remove_last_trace(self) -> str | None:
+        last, self._last = self._last, None
+        if not last or not last.result:
             return None
-        rank = session.activity.strength
-        if session.is_due:
-            if Session.recording_now or rank <= self._best_rank or not session.bursts.is_settled:
-                session.postpone()
-            self._ranks[session] = rank
-        session.begin_step()
-        if session.is_recording and iterator in self._fetched_from and iterator not in self._watching_end:
-            # An iterator that is dropped marks a `break`, unless it was made for a single batch.
-            self._watching_end.add(iterator)
-            self.guard.when_dropped(iterator, session.pause, "The loop ended")
-        self._fetched_from.add(iterator)
-        return session
+        _remove_files(last)
+        self.result.traces.pop(str(last.result.path), None)
+        return str(last.result.path)
 
-    def _end_forgotten_loop(self, fetching: Session) -> None:
-        """A script may read a few batches and keep the iterator. The profiler would then fill the memory."""
-        recording = Session.recording_now
-        self._other_fetches = 0 if recording in (None, fetching) else self._other_fetches + 1
-        if recording and self._other_fetches > MOST_OTHER_FETCHES:
-            recording.cancel_step()
-            recording.pause("The loop ended")
+    def _leave_to_script(self, session: Session) -> None:
+        """The script makes a capture of its own, which takes the place of ours. The clock goes on."""
+        self._script_captures = True
+        if ours := self._session:
+            self._session = None
+            ours.pause(LOOP_ENDED)
+        announce = session.on_saved
 
-    @contextmanager
-    def _around_trainer_batches(self, call: Call) -> Iterator[None]:
-        """Hugging Face's `Trainer` fetches all of a step's batches in this call."""
-        self._announced_batches = call.args[2] if len(call.args) > 2 else call.kwargs.get("num_batches", 1)
-        try:
-            yield
-        finally:
-            self._announced_batches = 0
+        def saved(result: CaptureResult) -> None:
+            announce(result)
+            self.result.is_idle = False
+            self._guard.run(lambda: self._report(session, self._remove_last_trace()))
 
-    @contextmanager
-    def _around_fit(self, signature: inspect.Signature, call: Call) -> Iterator[None]:
-        if not self._script_captures and self._best_rank < CERTAIN:
-            try:
-                arguments = signature.bind(*call.args, **call.kwargs)
-            except TypeError:
-                pass  # Keras will say what is wrong with them.
-            else:
-                call.args, call.kwargs = self._with_callback(arguments)
-        with self._around_keras(call):
-            yield
+        session.on_saved = saved
+        session.on_staging = functools.partial(self._guard.run, self._note_staging)
 
-    @contextmanager
-    def _around_keras(self, _: Call) -> Iterator[None]:
-        outer, self._inside_keras = self._inside_keras, True
-        try:
-            yield
-        finally:
-            self._inside_keras = outer
-
-    def _with_callback(self, call: inspect.BoundArguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        import keras
-
-        from stepsight.capture.api.keras_callback import FitCallback
-
-        self._end_loops()
-        session = self._new_session()
-        self._ranks[session] = CERTAIN
-        given, ours = call.arguments.get("callbacks"), FitCallback(session)
-        if isinstance(given, keras.callbacks.CallbackList):
-            # Keras takes such a list as it is: it adds no progress bar, and tells its members nothing.
-            ours.set_model(call.args[0])
-            ours.set_params(given.params or {})
-            given.callbacks.append(ours)
-        else:
-            call.arguments["callbacks"] = [*(keras.tree.flatten(given) if given else []), ours]
-        return call.args, call.kwargs
+    def _note_staging(self, folder: Path | None) -> None:
+        self.result.staging = str(folder) if folder else None
+        self.write_result()
 
 
-def _ending(fetch_error: BaseException) -> str:
-    # tf.data's `get_next` ends with an error of its own.
-    if isinstance(fetch_error, StopIteration) or type(fetch_error).__name__ == "OutOfRangeError":
-        return "The data ended"
-    return SOURCE_FAILED if isinstance(fetch_error, Exception) else "The loop ended"
-
-
-@contextmanager
-def _noting_site(call: Call) -> Iterator[None]:
-    from stepsight.tfgraph import sites
-
-    yield
-    # What `sites.install` does, but behind the guard. The frame before this one is contextlib's.
-    sites.remember(call.args[0], sys._getframe(2))
-
-
-def _count_gradient(_: Call) -> None:
-    activity.tensorflow_gradients += 1
-
-
-@functools.cache
-def _automatic() -> Automatic | None:
-    orders = job.orders()
-    return Automatic(orders) if orders and Path(orders.receipts).is_dir() else None
-
-
-def attach(framework: str) -> None:
-    if automatic := _automatic():
-        automatic.guard.run(automatic.attach, framework)
+def _remove_files(session: Session) -> None:
+    for file in session.files:
+        file.unlink(missing_ok=True)
+    if session.files and session.files[0].parent != session.logdir:
+        # Another rank's file may still be there. The last rank removes the folder.
+        with suppress(OSError):
+            session.files[0].parent.rmdir()

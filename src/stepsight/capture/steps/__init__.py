@@ -1,1 +1,1 @@
-"""Finds a loop's steps and fetches, and times them."""
+"""The step clock, which runs inside the user's process for the whole run, and its link to the monitor."""

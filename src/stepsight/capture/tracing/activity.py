@@ -1,4 +1,4 @@
-"""Which framework trains the model.
+"""Finds out which framework trains the model, where the user has not said.
 
 Imports say little: Keras imports JAX wherever it is installed, and tf.data or a DataLoader may feed any framework.
 So each framework's counters are read before and after the body of a step.
@@ -17,10 +17,6 @@ class Strength(IntEnum):
     NONE = 0
     COMPUTES = 1
     TRAINS = 2
-
-
-tensorflow_gradients = 0
-"""Counted only under `stepsight run`, which must tell a training loop from one that merely reads the data."""
 
 
 def _jax_arrays() -> frozenset[int]:
@@ -46,7 +42,6 @@ def _changed(before: Any, after: Any) -> bool:
 PROBES: list[tuple[str, Callable[[], Hashable], Callable[[Any, Any], bool], Strength]] = [
     ("jax", _jax_arrays, _changed, Strength.TRAINS),
     ("torch", _torch_autograd_nodes, _changed, Strength.TRAINS),
-    ("tensorflow", lambda: tensorflow_gradients, _changed, Strength.TRAINS),
     # Reading this counter advances it.
     ("tensorflow", _tensorflow_tensors, lambda before, after: after > before + 1, Strength.COMPUTES),
 ]
@@ -67,16 +62,12 @@ class Activity:
                 self._seen[framework] = max(strength, self._seen.get(framework, Strength.NONE))
         self._before = {}
 
-    def has_trained(self) -> bool:
-        """Since the body began. TensorFlow cannot tell: it counts gradients only while it traces."""
-        return any(after != self._before.get(place, after) for place, after in _readings(but="tensorflow").items())
-
     @property
     def strength(self) -> Strength:
         return max(self._seen.values(), default=Strength.NONE)
 
     def framework(self, source: object) -> str | None:
-        """The one that was seen at work; else the one in use, the data's own before others."""
+        """The framework that was seen computing. Failing that, an imported one, preferring that of the data source."""
         if self._seen:
             return max(PREFERENCE, key=lambda name: self._seen.get(name, Strength.NONE))
         jax_in_use = False
@@ -87,11 +78,10 @@ class Activity:
         return next((name for name in candidates if name in PREFERENCE and name in sys.modules), None)
 
 
-def _readings(but: str | None = None) -> dict[int, Hashable]:
+def _readings() -> dict[int, Hashable]:
     readings = {}
-    for place, (framework, read, _, _) in enumerate(PROBES):
+    for place, (_, read, _, _) in enumerate(PROBES):
         # The framework is not imported, or keeps its counter elsewhere.
         with suppress(LookupError, AttributeError):
-            if framework != but:
-                readings[place] = read()
+            readings[place] = read()
     return readings

@@ -1,6 +1,5 @@
 """Each framework's profiler behind the same few calls."""
 
-import json
 import os
 import re
 import socket
@@ -11,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from stepsight.capture.steps.monitor_link import rank_and_world_size
 from stepsight.capture.tracing import cuda, forks
 from stepsight.model.errors import StepsightError
 from stepsight.model.notes import STEP_MARKER
@@ -40,13 +40,12 @@ class Recorder(ABC):
     def span(self, name: str) -> Span: ...
 
     def leave_to_parent(self) -> None:
-        """In a child that was forked while it recorded, and which nothing would ever stop it in."""
+        """Called in a child that was forked while recording. Nothing would ever stop the profiler there."""
         self.is_on = False
 
     def rank(self) -> int | None:
         """Which of several processes this is; None if it is alone."""
-        rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-        return int(rank) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
+        return rank_and_world_size()[0]
 
 
 def already_running(profiler: str) -> StepsightError:
@@ -84,13 +83,6 @@ class TensorFlowRecorder(Recorder):
     def span(self, name: str) -> Span:
         span: Span = self._tf.profiler.experimental.Trace(name)
         return span
-
-    def rank(self) -> int | None:
-        with suppress(ValueError, LookupError, TypeError):
-            config = json.loads(os.environ["TF_CONFIG"])
-            tasks = [(job, index) for job in sorted(config["cluster"]) for index in range(len(config["cluster"][job]))]
-            return tasks.index((config["task"]["type"], config["task"]["index"])) if len(tasks) > 1 else None
-        return super().rank()
 
     def _finish_queued_work(self) -> None:
         # Outside eager mode `sync_devices` raises, and a session's `run` has waited anyway. Before TensorFlow has run
@@ -145,9 +137,6 @@ class JaxRecorder(Recorder):
     def span(self, name: str) -> Span:
         span: Span = self._jax.profiler.TraceAnnotation(name)
         return span
-
-    def rank(self) -> int | None:
-        return int(self._jax.process_index()) if self._jax.process_count() > 1 else super().rank()
 
     def _state(self) -> Any:
         return sys.modules["jax._src.profiler"]._profile_state
@@ -208,12 +197,6 @@ class TorchRecorder(Recorder):
         # A loader's worker would record every op for as long as it lives. Stopping would call into CUDA.
         self._torch.autograd._enable_record_function(False)
         super().leave_to_parent()
-
-    def rank(self) -> int | None:
-        distributed = sys.modules.get("torch.distributed")
-        if distributed and distributed.is_available() and distributed.is_initialized():
-            return int(distributed.get_rank()) if distributed.get_world_size() > 1 else None
-        return super().rank()
 
 
 RECORDERS: dict[str, type[Recorder]] = {"tensorflow": TensorFlowRecorder, "jax": JaxRecorder, "torch": TorchRecorder}

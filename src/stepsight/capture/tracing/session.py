@@ -8,10 +8,10 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from stepsight.capture.steps.bursts import Bursts
 from stepsight.capture.tracing import saving, sources
 from stepsight.capture.tracing.activity import Activity
 from stepsight.capture.tracing.interrupts import interrupts_deferred
@@ -30,7 +30,6 @@ ADVISED_STEPS = 10
 # Starting a profiler pauses the loop, and a prefetching pipeline gets ahead meanwhile. So where the warm-up can spare
 # its last step, the profiler starts before that one, and does not count it.
 LEAD_IN_FROM_WARMUP = 3
-SOURCE_FAILED = "The data source failed"
 
 
 def check_options(warmup: object, steps: object, framework: object = None) -> None:
@@ -49,12 +48,26 @@ def many_steps_note(steps: int) -> str | None:
     return note if steps > ADVISED_STEPS else None
 
 
+@dataclass
+class Window:
+    """Where the recorded steps lie in the run. Times are `time.monotonic()`."""
+
+    first_step: int = 0
+    started: float = 0.0
+    ended: float = 0.0
+    input_s: float = 0.0
+
+    def step_begins(self, number: int) -> None:
+        if not self.started:
+            self.first_step, self.started = number, time.monotonic()
+
+
 class Session:
-    """Call its methods through its `guard`, which gives the capture up if one fails."""
+    """Call its methods through its `guard`, which abandons the capture if one fails."""
 
     recording_now: ClassVar["Session | None"] = None
     on_created: ClassVar[Callable[["Session"], None] | None] = None
-    """Lets `stepsight run` stand back for a script that captures by itself."""
+    """Tells `stepsight run` that the script makes a capture of its own."""
     _all: ClassVar["weakref.WeakSet[Session]"] = weakref.WeakSet()
     _inherited: ClassVar[object] = None
     """In a child that was forked during a capture, the profiler that its parent had on."""
@@ -68,7 +81,8 @@ class Session:
         self.source: object = None
         self.keras_loader = False
         self.activity = Activity()
-        self.bursts = Bursts()
+        self.batches_per_step = 1
+        self.warm_up_clock = WarmUpClock()
         self.pace = LoaderPace()
         self.result: CaptureResult | None = None
         self.files: list[Path] = []
@@ -79,15 +93,17 @@ class Session:
         self.begun = 0
         """Steps so far, the warm-up included."""
         self.on_saved: Callable[[CaptureResult], None] = _announce
-        self.on_trouble: Callable[[str], None] = warn
+        self.on_problem: Callable[[str], None] = warn
         self.on_staging: Callable[[Path | None], None] = lambda _: None
-        """Told where the trace will be written as recording starts, and None when that folder is gone."""
+        """Called with the staging folder when recording starts, and with None once that folder is gone."""
+        self.is_step_complete: Callable[[], bool] = lambda: True
+        """Asked at exit. If steps are found from updates, the last one to begin may never have happened."""
         self.guard = Guard(self.fail, raises=(StepsightError,) if strict else ())
         self._strict = strict
-        self._lead_in = int(warmup >= LEAD_IN_FROM_WARMUP)
-        self._captured = 0
+        self.lead_in = int(warmup >= LEAD_IN_FROM_WARMUP)
+        self.captured = 0
+        self.window = Window()
         self._deferred: StepsightError | None = None
-        self._clock = WarmUpClock()
         self._recorder: Recorder | None = None
         self._waits: SourceWaits | None = None
         self._staging: Path | None = None
@@ -105,16 +121,10 @@ class Session:
     @property
     def is_due(self) -> bool:
         """Whether the next step starts the profiler."""
-        return not self.finished and not self._recorder and self.begun >= self.warmup - self._lead_in
+        return not self.finished and not self._recorder and self.begun >= self.warmup - self.lead_in
 
     def postpone(self) -> None:
-        self.warmup = self.begun + self._lead_in + 1
-
-    def fetch_joins_step(self) -> bool:
-        """For loops whose steps are known only by their fetches. Ask once before each."""
-        if self._recorder:
-            return self.bursts.joins_recorded_step() and self.in_step
-        return self.bursts.joins_warm_up_step(has_trained=self.activity.has_trained()) and self.in_step
+        self.warmup = self.begun + self.lead_in + 1
 
     def begin_step(self) -> None:
         self.end_step()
@@ -124,12 +134,13 @@ class Session:
             return
         if self._recorder and self.begun >= self.warmup:
             self._marker.enter_context(self._recorder.step(self.begun))
-            self._captured += 1
+            self.captured += 1
+            self.window.step_begins(self.begun)
         elif self._recorder:
             self._marker.enter_context(self._recorder.span(notes.LEAD_IN_MARKER))
         else:
-            self.activity.body_begins()
-            self._clock.step_begins()
+            self._watch_activity()
+            self.warm_up_clock.step_begins()
         self.begun += 1
         self.in_step = True
 
@@ -138,37 +149,40 @@ class Session:
             return
         self.in_step = False
         self._marker.close()
+        self.window.ended = time.monotonic()
         self.pace.step_ended()
         if not self._recorder:
-            self._clock.step_ends()
-            self.activity.body_ends()
-        elif self._captured >= self.steps:
+            self.warm_up_clock.step_ends()
+            if not self.framework:
+                self.activity.body_ends()
+        elif self.captured >= self.steps:
             self.close("")
 
     def cancel_step(self) -> None:
         """There was no batch for the step that has begun."""
-        self.bursts.data_ended()
         if self.in_step:
             self.in_step = False
             self._marker.close()
             self.begun -= 1
-            self._captured = max(self._captured - 1, 0)
+            self.captured = max(self.captured - 1, 0)
 
     @contextmanager
     def fetching(self, setup_s: float = 0.0) -> Iterator[None]:
         if self._waits:
+            started = time.monotonic()
             with self._waits.own_fetch(self.source):
                 yield
+            self.window.input_s += (time.monotonic() - started) * bool(self.captured)
             return
         started = time.perf_counter()
         yield
         self.note_fetch(time.perf_counter() - started + setup_s)
         # What the data source computes says nothing about who trains.
-        self.activity.body_begins()
+        self._watch_activity()
 
     def note_fetch(self, seconds: float) -> None:
         if not self._recorder:
-            self._clock.fetched(seconds)
+            self.warm_up_clock.fetched(seconds)
 
     def close(self, ending: str, *, may_raise: bool = True) -> None:
         """Stop, and save what there is. `ending` says what ended early, as in "The data ended"."""
@@ -191,9 +205,11 @@ class Session:
         if self._recorder and self._recorder.is_bound_to_thread and threading.get_ident() != self._thread:
             return
         self.end_step()
-        if self._captured:
+        if self.captured:
             self.close(ending, may_raise=False)
         elif self._recorder:
+            # If epochs are this short, a lead-in would use up the next one too.
+            self.window, self.lead_in = Window(), self.lead_in and self.begun < self.warmup
             with interrupts_deferred():
                 self._release()
 
@@ -203,13 +219,17 @@ class Session:
         self.close("The script started a profiler of its own, and the capture ended", may_raise=False)
 
     def fail(self, error: Exception) -> None:
-        """Give up after a fault of ours, from whatever state it has left."""
+        """Abandons the capture after a failure of ours, whatever state the failure has left."""
+        self.discard()
+        self.on_problem(failure_note(error))
+
+    def discard(self) -> None:
         self.finished, self.in_step, self.source = True, False, None
-        self._release()
-        self.on_trouble(failure_note(error))
+        with interrupts_deferred():
+            self._release()
 
     def raise_deferred(self) -> None:
-        """Raise a failure that could only be warned of when it happened."""
+        """Raises an error that happened where nothing could be raised."""
         error, self._deferred = self._deferred, None
         if error:
             raise error
@@ -220,6 +240,10 @@ class Session:
             f"warmup={self.warmup} and steps={self.steps} need {self.warmup + self.steps}. "
             "Lower them, or give more data."
         )
+
+    def _watch_activity(self) -> None:
+        if not self.framework:
+            self.activity.body_begins()
 
     def _start(self) -> None:
         self.finished = True
@@ -241,44 +265,47 @@ class Session:
         recorder = RECORDERS[framework]()
         if reason := too_old(framework, sys.modules[framework].__version__):
             self.is_unsupported = True
-            self.on_trouble(unsupported_note(reason))
+            self.on_problem(unsupported_note(reason))
             return
         self._staging = saving.name_staging(self.logdir)
         self.on_staging(self._staging)
         self._recorder, self._thread = recorder, threading.get_ident()
         recorder.start(self._staging)
         Session.recording_now = self
-        self._cancel_exit = self.guard.at_exit(lambda: self.close("The program ended", may_raise=False))
+        self._cancel_exit = self.guard.at_exit(self._program_ends)
         self._waits = SourceWaits(recorder, self.guard)
         self._waits.start()
         self.finished = False
 
+    def _program_ends(self) -> None:
+        if not self.is_step_complete():
+            self.cancel_step()
+        self.close("The program ended", may_raise=False)
+
     def _save(self, ending: str, is_interrupted: Callable[[], bool]) -> None:
         recorder, waits, staging = self._recorder, self._waits, self._staging
         try:
-            if not (recorder and waits and staging and self._captured):
+            if not (recorder and waits and staging and self.captured):
                 raise StepsightError(self.too_few_steps(ending))
             waits.stop()
             source = waits.slowest(self.source)
             self._marker.close()
-            is_whole = source is self.source and self._captured >= self.steps
-            if is_whole and (supply_ms := self.pace.step_ms(is_interrupted)):
-                with recorder.span(f"{notes.PACE_MARKER}{supply_ms:.3f}"):
-                    pass
+            is_whole = source is self.source and self.captured >= self.steps
+            pace_ms = self.pace.step_ms(is_interrupted) if is_whole else None
             staging.mkdir(parents=True)
             recorder.stop()
-            path, self.files = saving.publish(staging, self.logdir, recorder.rank(), self._notes(source))
-            self.result = CaptureResult(steps=self._captured, path=path, bytes=path.stat().st_size)
+            path, self.files = saving.publish(staging, self.logdir, recorder.rank(), self._notes(source, pace_ms))
+            self.result = CaptureResult(steps=self.captured, path=path, bytes=path.stat().st_size)
         except Exception as error:
             raise _explained("save", error) from error.__cause__
         finally:
             self._release()
         self.on_saved(self.result)
-        if self._captured < self.steps:
-            self.on_trouble(f"{ending} early: only {self._captured} of {self.steps} steps were captured.")
+        if self.captured < self.steps:
+            self.on_problem(f"{ending} early: only {self.captured} of {self.steps} steps were captured.")
 
     def _release(self) -> None:
-        """Undo all that starting did. No part that fails keeps another from being undone."""
+        """Undoes everything that starting did, even if some of the steps fail."""
         recorder, waits, staging, cancel_exit = self._recorder, self._waits, self._staging, self._cancel_exit
         # The waits hold the sources, and with them perhaps a loader's workers.
         self._recorder = self._waits = self._staging = self._cancel_exit = None
@@ -296,27 +323,28 @@ class Session:
             attempt(saving.discard, staging)
             attempt(self.on_staging, None)
 
-    def _notes(self, source: object) -> notes.CaptureNotes:
+    def _notes(self, source: object, loader_pace_ms: float | None) -> notes.CaptureNotes:
         stages, batches = sources.describe(source)
         return notes.CaptureNotes(
             notes.FORMAT,
-            self._captured,
+            self.captured,
             stages,
-            warmup_fetch_ms=self._clock.fetch_ms if source is self.source else [],
-            batches_per_epoch=batches and -(-batches // self.bursts.size),
-            plain_body_ms=self._clock.last_body_ms,
+            warmup_fetch_ms=self.warm_up_clock.fetch_ms if source is self.source else [],
+            batches_per_epoch=batches and -(-batches // self.batches_per_step),
+            plain_body_ms=self.warm_up_clock.last_body_ms,
             keras_loader=self.keras_loader,
+            loader_pace_ms=loader_pace_ms and round(loader_pace_ms, 3),
         )
 
     def _raise_or_warn(self, error: StepsightError, *, may_raise: bool) -> None:
         if self._strict and may_raise:
             raise error
         self._deferred = error if self._strict else None
-        self.on_trouble(str(error))
+        self.on_problem(str(error))
 
     @classmethod
     def _leave_to_parent(cls) -> None:
-        """A capture that is under way is the parent's to finish. One that has not begun may yet run in the child."""
+        """In a forked child. The parent finishes a capture that has begun; one that has not may still run here."""
         for session in cls._all:
             if session.begun or session._recorder:
                 session.finished, session.in_step = True, False

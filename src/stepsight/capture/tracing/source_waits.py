@@ -24,19 +24,20 @@ class SourceWaits:
 
     def start(self) -> None:
         self._hooks.install()
+        self._hooks.include_grain()
 
     def stop(self) -> None:
         self._hooks.remove()
 
     @contextmanager
     def own_fetch(self, source: object) -> Iterator[None]:
-        """From the source that the capture was handed. Whatever that reads from in turn is part of it."""
+        """A fetch from the capture's own source. Fetches that it makes from other sources are part of it."""
         self._own = source
         with self._fetch(source):
             yield
 
     def slowest(self, own: object) -> object:
-        """The loop's own source stands if its fetches were not seen, as when a graph makes them."""
+        """Returns the loop's own source if its fetches were not seen, as when a graph makes them."""
         return self._sources[max(self._seconds, key=self._seconds.__getitem__)] if id(own) in self._seconds else own
 
     @contextmanager

@@ -19,7 +19,7 @@ def describe(source: Any) -> tuple[list[NotedStage], int | None]:
             stages = tf_describe.stages_of(source)
         if loader := _data_loader(source) or _keras_dataset(source):
             stages = [loader]
-    batches = _length(source)
+    batches = length(source)
     # An epoch is one pass, however often a final repeat asks for another.
     for stage in reversed(stages):
         if stage.kind not in ("Prefetch", "Map", "Repeat") or len(stage.inputs) != 1:
@@ -27,7 +27,7 @@ def describe(source: Any) -> tuple[list[NotedStage], int | None]:
     return stages, batches
 
 
-def _length(source: Any) -> int | None:
+def length(source: Any) -> int | None:
     module = sys.modules.get("torch.utils.data")
     with suppress(Exception):
         # A stream's length may take a pass over it, and a loader that was asked for it warns when workers yield more.
@@ -51,7 +51,7 @@ def _data_loader(source: Any) -> NotedStage | None:
         source=_users_line(load),
         parallelism=source.num_workers,
         persistent=bool(source.persistent_workers),
-        elements=_length(source),
+        elements=length(source),
     )
 
 

@@ -11,6 +11,11 @@ class WarmUpClock:
         self.last_body_ms: float | None = None
         """The latest step, without its fetches."""
         self._body_began = 0.0
+        self._notes_fetches = True
+
+    def keep_fetches_of(self, earlier: "WarmUpClock") -> None:
+        """For a later capture of the same run. Only the earliest one saw the first fetch, which fills the buffers."""
+        self.fetch_ms, self._notes_fetches = earlier.fetch_ms, False
 
     def step_begins(self) -> None:
         self._body_began = time.perf_counter()
@@ -18,7 +23,7 @@ class WarmUpClock:
     def fetched(self, seconds: float) -> None:
         # A first fetch includes making the iterator, which may have been before the step.
         self._body_began = min(self._body_began + seconds, time.perf_counter())
-        if len(self.fetch_ms) < NOTED_FETCHES:
+        if self._notes_fetches and len(self.fetch_ms) < NOTED_FETCHES:
             self.fetch_ms.append(round(1000 * seconds, 3))
 
     def step_ends(self) -> None:

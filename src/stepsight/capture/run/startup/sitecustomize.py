@@ -11,7 +11,7 @@ def _start() -> None:
     try:
         from stepsight.capture.run import attach
 
-        attach.watch_frameworks()
+        attach.attach()
     except Exception:
         pass  # another interpreter, which lacks Stepsight or is too old for it
     # This module hides the environment's own, if it has one.

@@ -1,0 +1,83 @@
+"""JAX: a step is a call of a jitted function that trains, or a gradient or an Optax update outside of one.
+
+Jitted functions are not wrapped, since programs inspect them. JAX reports cached calls through the hook that it has
+for `jax_debug_nans`, and all other calls pass through one Python function.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from stepsight.capture.frameworks.instrumentation import Instrumentation
+from stepsight.capture.steps.shared_state import Signal
+from stepsight.patching import guard as guard_module
+from stepsight.patching.guard import Call, Hook
+
+
+def _hook_jax(instrumentation: Instrumentation, _: Any) -> None:
+    clock, calls, guard = instrumentation.clock, instrumentation.compiled_calls, instrumentation.guard
+    api, core, pjit = (sys.modules[f"jax._src.{name}"] for name in ("api", "core", "pjit"))
+    calls.is_tracing.append(lambda: not core.trace_state_clean())
+    # Otherwise JAX would name our wrapper as the user's line, in errors and in the compiled program's metadata.
+    for name in ("source_info_util", "traceback_util"):
+        sys.modules[f"jax._src.{name}"].register_exclusion(guard_module.__file__)
+
+    def note_cached_call(jitted: Any, caller: Any) -> None:
+        clock.link.note_compiled_call(caller)
+        calls.called(calls.lookup(getattr(jitted, "_fun", jitted)), "jax")
+
+    def after_cached_call(jitted: Any, *_: object) -> None:
+        guard.run(note_cached_call, jitted, sys._getframe().f_back or sys._getframe())
+
+    def checking_nans(call: Call) -> None:
+        calls.called(calls.lookup(getattr(call.args[0], "_fun", call.args[0])), "jax")
+
+    def tracing(call: Call) -> AbstractContextManager[None]:
+        return calls.tracing(calls.lookup(call.args[0]))
+
+    def uncached_call(function_argument: int) -> Hook:
+        @contextmanager
+        def calling(call: Call) -> Iterator[None]:
+            yield
+            if core.trace_state_clean():
+                # Changing a debugging flag clears the hook.
+                _swap_post_hook(api, None, after_cached_call)
+                clock.state.uses_accelerator = True
+                calls.called(calls.lookup(call.args[function_argument]), "jax")
+
+        return calling
+
+    _swap_post_hook(api, None, after_cached_call)
+    instrumentation.undo.append(lambda: _swap_post_hook(api, after_cached_call, None))
+    instrumentation.patch(api, "_nan_check_posthook", checking_nans)
+    instrumentation.patch(pjit, "_infer_params", tracing)
+    instrumentation.patch(pjit, "_run_python_pjit", uncached_call(2))
+    instrumentation.patch(pjit, "_python_pjit_helper", uncached_call(0))
+    instrumentation.patch(api, "_vjp", _reporting(instrumentation, Signal.GRADIENT))
+
+
+def _hook_optax(instrumentation: Instrumentation, optax: Any) -> None:
+    instrumentation.patch(optax, "apply_updates", _reporting(instrumentation, Signal.UPDATE))
+
+
+def _reporting(instrumentation: Instrumentation, signal: Signal) -> Hook:
+    @contextmanager
+    def hook(_: Call) -> Iterator[None]:
+        yield
+        # Two models are updated from two lines. The frames before this one are contextlib's and the guard's.
+        caller = sys._getframe(3).f_back if signal == Signal.UPDATE else None
+        instrumentation.compiled_calls.computed(signal, caller and (caller.f_code, caller.f_lineno), "jax")
+
+    return hook
+
+
+def _swap_post_hook(api: Any, old: Callable[..., None] | None, new: Callable[..., None] | None) -> None:
+    if hasattr(api, "_post_hook_state"):
+        if api._post_hook_state.get_global() is old:
+            api._post_hook_state.set_global(new)
+    elif (state := api.jax_jit.global_state()).post_hook is old:
+        state.post_hook = new
+
+
+HOOKS = {"jax": _hook_jax, "optax": _hook_optax}

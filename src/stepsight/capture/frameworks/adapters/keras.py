@@ -1,0 +1,126 @@
+"""Keras 3 and tf_keras: a step is a batch of `fit`, or an optimiser's update in a hand-written loop."""
+
+import functools
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from stepsight.capture.frameworks import keras_internals
+from stepsight.capture.frameworks.instrumentation import Instrumentation
+from stepsight.capture.steps.clock import Fit
+from stepsight.capture.steps.shared_state import Signal
+from stepsight.patching.guard import Call
+
+
+class _FitHooks:
+    """Follows `fit` through its list of callbacks, which it tells of each batch on the loop's own thread."""
+
+    def __init__(self, instrumentation: Instrumentation, backend: str) -> None:
+        self._clock, self._guard, self._backend = instrumentation.clock, instrumentation.guard, backend
+        self._first_batch = 0
+
+    def epoch_begins(self, call: Call) -> None:
+        callbacks, epoch = call.args[0], _number(call, "epoch")
+        fit = self._clock.fit = self._clock.fit or self._describe(callbacks.model)
+        if fit:
+            parameters = getattr(callbacks, "params", None) or {}
+            batches = parameters.get("steps")
+            fit.calls_left = fit.calls_per_epoch = batches and -(-batches // _steps_per_call(callbacks.model))
+            fit.has_next_epoch = epoch + 1 < parameters.get("epochs", 1)
+
+    def batch_begins(self, call: Call) -> None:
+        # The clock may have been started in the middle of an epoch.
+        fit = self._clock.fit = self._clock.fit or self._describe(call.args[0].model)
+        if fit:
+            self._clock.begin_step()
+            self._first_batch, fit.is_in_batch = _number(call, "batch"), True
+
+    def batch_ends(self, call: Call) -> None:
+        if not (fit := self._clock.fit):
+            return
+        callbacks, fit.is_in_batch = call.args[0], False
+        fit.calls_left = fit.calls_left and fit.calls_left - 1
+        end = _number(call, "batch") + 1
+        batches = min(end, (getattr(callbacks, "params", None) or {}).get("steps") or end) - self._first_batch
+        accumulated = getattr(getattr(callbacks.model, "optimizer", None), "gradient_accumulation_steps", None) or 1
+        self._clock.report(Signal.UPDATE, "fit", self._backend, max(batches, 1) / accumulated)
+
+    def evaluation_begins(self, _: Call) -> None:
+        if fit := self._clock.fit:
+            fit.is_evaluating = True
+        self._clock.end_pass("The epoch ended")
+
+    def evaluation_ends(self, _: Call) -> None:
+        if fit := self._clock.fit:
+            fit.is_evaluating = False
+
+    def epoch_ends(self, _: Call | None = None) -> None:
+        if fit := self._clock.fit:
+            fit.is_in_batch = False
+            self._clock.end_pass("The epoch ended")
+
+    @contextmanager
+    def fitting(self, _: Call) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.epoch_ends()
+            self._clock.fit = None
+
+    def _describe(self, model: Any) -> Fit | None:
+        """Returns None for a hand-written loop that drives a list of callbacks."""
+        arguments = keras_internals.fit_locals(model)
+        if not arguments:
+            return None
+        clock, source = self._clock, keras_internals.stream_given(arguments)
+        if clock.signal < Signal.GRADIENT:
+            clock.state.thread, clock.state.first_fetch_at = threading.get_ident(), time.monotonic()
+        if "epoch_iterator" in arguments and self._backend != "tensorflow":
+            epoch_iterator = arguments["epoch_iterator"]
+            fetching = functools.partial(self._fetching, source, epoch_iterator)
+            keras_internals.watch_fetches(epoch_iterator, self._backend, self._guard, fetching)
+        return Fit(source, wraps_source=keras_internals.has_own_loader(arguments, self._backend))
+
+    def _fetching(self, source: object, epoch_iterator: Any, _: Call) -> AbstractContextManager[object]:
+        return self._clock.fetching(epoch_iterator if source is None else source, epoch_iterator, 0.0)
+
+
+def _hook_keras(instrumentation: Instrumentation, keras: Any) -> None:
+    backend = keras.backend.backend()
+    if backend not in ("tensorflow", "jax", "torch"):
+        return
+    hooks, callbacks = _FitHooks(instrumentation, backend), keras.callbacks.CallbackList
+    instrumentation.patch(keras.Model, "fit", hooks.fitting)
+    instrumentation.patch(callbacks, "on_epoch_begin", hooks.epoch_begins)
+    instrumentation.patch(callbacks, "on_train_batch_begin", hooks.batch_begins)
+    instrumentation.patch(callbacks, "on_train_batch_end", hooks.batch_ends)
+    instrumentation.patch(callbacks, "on_epoch_end", hooks.epoch_ends)
+    for name in ("test", "predict"):
+        instrumentation.patch(callbacks, f"on_{name}_begin", hooks.evaluation_begins)
+        instrumentation.patch(callbacks, f"on_{name}_end", hooks.evaluation_ends)
+
+    @contextmanager
+    def updating(call: Call) -> Iterator[None]:
+        yield
+        instrumentation.compiled_calls.computed(Signal.UPDATE, id(call.args[0]), backend)
+
+    if base := getattr(sys.modules.get("keras.src.optimizers.base_optimizer"), "BaseOptimizer", None):
+        instrumentation.patch(base, "_backend_apply_gradients", updating)
+    else:
+        for optimizer in (keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer):
+            instrumentation.patch(optimizer, "apply_gradients", updating)
+
+
+def _number(call: Call, name: str) -> int:
+    return int(call.args[1] if len(call.args) > 1 else call.kwargs[name])
+
+
+def _steps_per_call(model: Any) -> int:
+    steps = getattr(model, "steps_per_execution", None)
+    return steps if isinstance(steps, int) and steps else 1
+
+
+HOOKS = {"keras": _hook_keras, "tf_keras": _hook_keras}

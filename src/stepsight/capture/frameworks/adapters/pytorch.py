@@ -1,0 +1,50 @@
+"""PyTorch: a step is an optimiser's `step`, or failing that a backward pass."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stepsight.capture.frameworks.instrumentation import Instrumentation
+from stepsight.capture.steps.loaders import SITE_ATTRIBUTE
+from stepsight.capture.steps.shared_state import Signal
+from stepsight.patching import torch_compile
+from stepsight.patching.guard import Call
+from stepsight.tfgraph.sites import short_site
+
+
+def _hook_torch(instrumentation: Instrumentation, torch: Any) -> None:
+    clock, guard = instrumentation.clock, instrumentation.guard
+
+    def updated(optimizer: object, *_: object) -> None:
+        clock.state.uses_accelerator = torch.cuda.is_initialized()
+        clock.report(Signal.UPDATE, id(optimizer), "torch")
+
+    def differentiated() -> None:
+        # Activation checkpointing runs backward passes inside a backward pass.
+        if torch._C._current_graph_task_id() == -1:
+            clock.report(Signal.GRADIENT, "backward", "torch")
+
+    def optimizer_made(_: Call) -> None:
+        clock.expects_updates = True
+
+    register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
+    instrumentation.undo.append(register(torch_compile.uncompiled_listener(guard, updated)).remove)
+    if hasattr(torch.autograd, "_engine_run_backward"):
+        instrumentation.undo.append(torch_compile.after(guard, torch.autograd, "_engine_run_backward", differentiated))
+    instrumentation.patch(torch.optim.Optimizer, "__init__", optimizer_made)
+    instrumentation.patch(torch.utils.data.DataLoader, "__init__", _noting_site)
+
+
+@contextmanager
+def _noting_site(call: Call) -> Iterator[None]:
+    yield
+    # The frames before this one are contextlib's and the guard's.
+    frame = sys._getframe(2)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("stepsight.patching", "torch.")):
+        frame = frame.f_back
+    if "-packages" not in frame.f_code.co_filename:
+        vars(call.args[0])[SITE_ATTRIBUTE] = short_site(frame.f_code.co_filename, frame.f_lineno)
+
+
+HOOKS = {"torch": _hook_torch}

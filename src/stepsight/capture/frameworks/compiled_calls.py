@@ -1,0 +1,78 @@
+"""Works out which compiled functions train, for TensorFlow and JAX alike.
+
+A compiled function's Python runs only while it is traced. So the gradients and updates that are seen during tracing
+are credited to the function, and each later call of it reports them to the clock.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from stepsight.capture.steps.clock import StepClock
+from stepsight.capture.steps.shared_state import Signal
+
+
+@dataclass
+class CompiledFunction:
+    is_library: bool
+    signal: Signal = Signal.COMPILED_CALL
+    steps_called_in: int = 0
+    last_step: int = -1
+
+
+class CompiledCalls:
+    def __init__(self, clock: StepClock) -> None:
+        self.is_tracing: list[Callable[[], bool]] = []
+        """One test for each framework that has been imported."""
+        self._clock = clock
+        self._functions: dict[int, tuple[weakref.ref[Any] | None, CompiledFunction]] = {}
+        self._traced = Signal.NONE
+
+    def computed(self, signal: Signal, key: object, framework: str) -> None:
+        """A gradient or an update was computed, or traced."""
+        if any(test() for test in self.is_tracing):
+            self._traced = max(self._traced, signal)
+        else:
+            self._clock.report(signal, key, framework)
+
+    def lookup(self, function: object) -> CompiledFunction:
+        known = self._functions.get(id(function))
+        if known is None or (known[0] is not None and known[0]() is not function):
+            self._forget_dead_functions()
+            package = str(getattr(function, "__module__", "")).partition(".")[0]
+            reference = weakref.ref(function) if type(function).__weakrefoffset__ else None
+            is_library = package in ("jax", "tensorflow", "keras", "tf_keras", "optax")
+            known = self._functions[id(function)] = reference, CompiledFunction(is_library)
+        return known[1]
+
+    @contextmanager
+    def tracing(self, function: CompiledFunction) -> Iterator[None]:
+        """Enter it around a call that may trace the function."""
+        outer, self._traced = self._traced, Signal.NONE
+        try:
+            yield
+        finally:
+            function.signal = max(function.signal, self._traced)
+            self._traced = max(outer, function.signal)
+
+    def called(self, function: CompiledFunction, framework: str) -> None:
+        clock = self._clock
+        if function.signal >= Signal.GRADIENT:
+            clock.report(function.signal, id(function), framework)
+        elif function.is_library or clock.fit:
+            return
+        elif clock.signal < Signal.GRADIENT:
+            clock.report(Signal.COMPILED_CALL, id(function), framework)
+        elif function.last_step != (step := clock.state.iterations) and clock.is_on_training_thread:
+            function.last_step = step
+            function.steps_called_in += 1
+            # It computes no gradient, and most steps do without it.
+            if 2 * function.steps_called_in < step:
+                clock.link.note_path("evaluation", always=True)
+
+    def _forget_dead_functions(self) -> None:
+        # A loop that compiles a new function in each step must not make us grow.
+        if len(self._functions) % 1024 == 1023:
+            self._functions = {key: known for key, known in self._functions.items() if known[0] and known[0]()}

@@ -1,0 +1,135 @@
+"""Gives a sample of the training thread its phase. docs/whole-run.md has the order in which phases apply."""
+
+import functools
+import operator
+from typing import NamedTuple
+
+from stepsight.capture.monitor.phases.sample import Sample
+from stepsight.capture.monitor.phases.training_code import TrainingCode
+from stepsight.capture.monitor.sampling import markers as m
+from stepsight.capture.monitor.sampling.locations import Location, Stack
+from stepsight.capture.monitor.sampling.source_files import source_file
+from stepsight.model.run_record import Phase
+
+MOST_REMEMBERED_STACKS = 20_000
+
+
+class Verdict(NamedTuple):
+    phase: Phase
+    entry: Location | None = None
+    """The library function that decided the phase."""
+    is_overhead: bool = False
+
+
+def marks_of(stack: Stack) -> int:
+    return functools.reduce(operator.or_, (location.marks for location in stack), 0)
+
+
+class Classifier:
+    def __init__(self) -> None:
+        self.code = TrainingCode()
+        self.uses_accelerator = False
+        self._evaluated_sources: set[int] = set()
+        self._verdicts: dict[Stack, Verdict] = {}
+        self._studied: set[tuple[Stack, bool]] = set()
+        self._version: object = None
+
+    def study(self, sample: Sample) -> None:
+        """Call it for a run of samples before classifying them, since each may explain those before it."""
+        stack = sample.stack
+        if not stack or (stack, bool(sample.other_source)) in self._studied:
+            return
+        marks = marks_of(stack)
+        innermost = stack[-1].path, stack[-1].line
+        runs_model = (marks & m.FORWARD and not marks & m.LOSS) or innermost in self.code.compiled_calls
+        if marks & (m.INPUT | m.LOGGING | m.CHECKPOINT | m.EVALUATION):
+            runs_model = False
+        if runs_model and sample.other_source:
+            self._evaluated_sources.add(sample.other_source)
+        elif len(self._studied) < MOST_REMEMBERED_STACKS:
+            self._studied.add((stack, bool(sample.other_source)))
+        if marks & m.FORWARD and runs_model:
+            self.code.add_forward(stack)
+        is_named = any(one.marks & m.NAMED_EVALUATION and not self.code.is_training_function(one) for one in stack)
+        is_computing = runs_model or (is_named and marks & m.STEP)
+        if is_computing and (sample.other_source or is_named or _is_without_gradients(stack)):
+            self.code.add_evaluation(stack)
+
+    def classify(self, sample: Sample) -> Verdict:
+        verdict = self.classify_stack(sample.stack or ())
+        if verdict.is_overhead:
+            return verdict
+        if sample.is_collecting:
+            return Verdict("gc")
+        if verdict.phase in ("gc", "checkpoint", "evaluation"):
+            return verdict
+        if sample.other_source in self._evaluated_sources:
+            return Verdict("evaluation")
+        return Verdict("input") if sample.is_fetching and verdict.phase != "input" else verdict
+
+    def classify_stack(self, stack: Stack) -> Verdict:
+        version = self.code.version, self.uses_accelerator
+        if version != self._version or len(self._verdicts) > MOST_REMEMBERED_STACKS:
+            self._verdicts.clear()
+            self._studied.clear()
+            self._version = version
+        if (verdict := self._verdicts.get(stack)) is None:
+            verdict = self._verdicts[stack] = self._judge(stack)
+        return verdict
+
+    def _judge(self, stack: Stack) -> Verdict:
+        code, marks = self.code, marks_of(stack)
+        if marks & m.TRACER:
+            return Verdict("host", is_overhead=True)
+        if stack and stack[-1].marks & m.COLLECTS:
+            return Verdict("gc")
+        for one in stack:
+            is_call = one.is_user and one is not stack[-1]
+            if (one.marks & m.CHECKPOINT and not is_call) or (one.marks & m.NAMED_CHECKPOINT and self._is_aside(one)):
+                return Verdict("checkpoint", one)
+        if entry := next((one for one in stack if one.marks & m.EVALUATION), None):
+            return Verdict("evaluation", entry)
+        if any(one.is_user and code.is_evaluation(one) for one in stack):
+            return Verdict("evaluation")
+        # tf.data traces its functions when a dataset is built, which is part of making batches.
+        if marks & m.COMPILE and not marks & m.INPUT:
+            return Verdict("compile")
+        roles = [code.role(one) for one in stack if code.is_analysed(one)]
+        # A device runs behind the loop, and whichever call needs its result waits for all that was queued.
+        waits_for_device = self.uses_accelerator and stack and stack[-1].marks & m.READS_DEVICE
+        is_compiled_call = bool(stack) and (stack[-1].path, stack[-1].line) in code.compiled_calls
+        is_in_jax = bool(stack) and (stack[-1].module or "").startswith("jax/")
+        if marks & m.INPUT:
+            return Verdict("input")
+        if "input" in roles:
+            is_copy = waits_for_device and stack[-1].call.endswith((".to", ".cuda"))
+            return Verdict("step" if is_copy or is_in_jax else "input")
+        if waits_for_device or is_compiled_call or is_in_jax:
+            return Verdict("step")
+        if roles and roles[-1] is None and stack and any(one.marks & m.TRAINING_STEP for one in stack):
+            return Verdict("step" if marks_of(below_users_code(stack)) & m.STEP and not marks & m.LOGGING else "host")
+        if marks & m.LOGGING:
+            return Verdict("host")
+        if marks & m.STEP:
+            return Verdict("step")
+        # Between a loop and its update there may be a library, with callbacks and logging of its own.
+        return Verdict("step" if roles and roles[-1] == "step" and not marks & m.LIBRARY_LOOP else "host")
+
+    def _is_aside(self, location: Location) -> bool:
+        return not self.code.is_training_function(location)
+
+
+def below_users_code(stack: Stack) -> Stack:
+    last = max((place for place, one in enumerate(stack) if one.is_user), default=-1)
+    return stack[last + 1 :]
+
+
+def _is_without_gradients(stack: Stack) -> bool:
+    for one, inner in zip(stack, stack[1:], strict=False):
+        if one.marks & m.FORWARD:
+            return False
+        if (one.marks & m.NO_GRAD and inner.is_user) or (
+            one.is_user and source_file(one.path).is_without_gradients(one.line)
+        ):
+            return True
+    return False

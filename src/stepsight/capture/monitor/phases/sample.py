@@ -1,0 +1,30 @@
+"""One look at a training process."""
+
+from dataclasses import dataclass
+
+from stepsight.capture.monitor.sampling.locations import Stack
+from stepsight.model.run_record import Usage
+
+
+@dataclass(slots=True)
+class Sample:
+    """The counts and the seconds are totals since the process started."""
+
+    time: float
+    steps: float = 0
+    iterations: int = 0
+    examples: float = 0
+    fetch_seconds: float = 0
+    iterator_seconds: float = 0
+    """TensorFlow's own count of the wait for its iterators, which includes fetches inside a graph."""
+    stack: Stack | None = None
+    is_fetching: bool = False
+    is_first_fetch: bool = False
+    other_source: int = 0
+    is_collecting: bool = False
+    helpers: list[Stack] | None = None
+    """The stacks of the process's other threads and of its workers, if they were read."""
+    counts_busy: bool = False
+    """The helpers were read on schedule, and not because the loop waited. Only then are they a fair sample."""
+    usage: Usage | None = None
+    """Set on the sample that ends an interval."""

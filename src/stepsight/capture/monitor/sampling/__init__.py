@@ -1,0 +1,1 @@
+"""Reads the Python stacks of other processes, without stopping them."""

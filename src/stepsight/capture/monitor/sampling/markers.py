@@ -1,0 +1,104 @@
+"""What a function on the stack says about the work below it: the knowledge of libraries that the monitor has."""
+
+import functools
+import re
+
+CHECKPOINT, EVALUATION, COMPILE, INPUT, STEP, FORWARD, LOSS, NO_GRAD = (1 << bit for bit in range(8))
+WAITS, WORKER, LOGGING, TRACER, LIBRARY_LOOP, TRAINING_STEP, GRAPH_CALL = (1 << bit for bit in range(8, 15))
+READS_DEVICE, NAMED_EVALUATION, NAMED_CHECKPOINT, COLLECTS, RUNS_TASKS, PLAIN_PYTHON = (
+    1 << bit for bit in range(15, 21)
+)
+
+_KERAS = r"(tf_)?keras/(src/)?"
+_LIGHTNING = r"(lightning/(pytorch|fabric)|pytorch_lightning|lightning_fabric)/"
+# The marks, a pattern for the start of the module's path, and one for the function's name without its class.
+LIBRARY_MARKS = [
+    (CHECKPOINT, r"torch/serialization\.py", r"save"),
+    (CHECKPOINT, r"torch/(distributed/checkpoint/|nn/modules/module\.py|optim/optimizer\.py)", r"(async_)?save|state_dict"),
+    (CHECKPOINT, r"(safetensors|accelerate|transformers|peft|diffusers|deepspeed)/", r"_?save\w*|_?rotate_checkpoints"),
+    (CHECKPOINT, _LIGHTNING, r"_?(save|dump|remove)_checkpoint"),
+    (CHECKPOINT, _KERAS + r"(saving/|legacy/saving/|models/model|engine/training|callbacks)", r"_?save\w*"),
+    (CHECKPOINT, r"tensorflow/python/(checkpoint|saved_model|training/saver)", r"_?(save|write)\w*"),
+    (CHECKPOINT, r"(orbax/|flax/training/checkpoints|flax/serialization|equinox/_serial)", r"save\w*|wait_until\w*|to_bytes|tree_ser\w*"),
+    (CHECKPOINT, r"(joblib/numpy_pickle|dill/|cloudpickle/)", r"dump"),
+    (EVALUATION, _KERAS + r"(backend/\w+/trainer|engine/training|trainers/)", r"evaluate|predict|(test|predict)_on_batch"),
+    (EVALUATION, r"transformers/trainer", r"evaluate|predict|(evaluation|prediction)_loop"),
+    (EVALUATION, _LIGHTNING + r"loops/(evaluation|prediction)_loop", r"run"),
+    (COMPILE, r"jax/_src/(compiler|interpreters/mlir)\.py", r".*"),
+    (COMPILE, r"jax/_src/(pjit|stages|interpreters/(partial_eval|pxla))\.py", r"trace_to_jaxpr\w*|_?(pjit_)?lower\w*|compile"),
+    (COMPILE, r"tensorflow/python/framework/func_graph\.py", r"func_graph_from_py_func"),
+    (COMPILE, r"tensorflow/python/eager/polymorphic_function/tracing_compilation", r"_create_concrete_function"),
+    (COMPILE, r"torch/(_dynamo/convert_frame|_inductor/compile_fx)\.py", r".*"),
+    (COMPILE, _KERAS + r"(backend/\w+/trainer|trainers/trainer)", r"_symbolic_build"),
+    (INPUT, r"(torch/utils/data|torchdata|tensorflow/python/data|grain|datasets|webdataset|tensorflow_datasets)/", r".*"),
+    (INPUT, r"(accelerate/data_loader|tensorflow/python/distribute/input_lib|gym(nasium)?/|nvidia/dali/|ffcv/)", r".*"),
+    (INPUT, _KERAS + r"(trainers/(data_adapters|epoch_iterator)|engine/data_adapter|utils/data_utils)", r"(?!catch_).*"),
+    (INPUT, _LIGHTNING + r"(loops/fetchers|utilities/combined_loader)", r".*"),
+    (INPUT, r"transformers/trainer\.py", r"get_batch_samples"),
+    (INPUT, r"stepsight/(data|tfgraph)/", r"__next__|__iter__"),
+    (STEP | FORWARD, r"torch/(nn/modules/module|_dynamo/eval_frame)\.py", r"_(wrapped_)?call_impl|_fn|compile_wrapper"),
+    (STEP | FORWARD, _KERAS + r"(layers/layer|engine/base_layer)\.py", r"__call__"),
+    (STEP | FORWARD, r"(flax/(linen|nnx)|haiku|equinox)/", r"apply\w*|__call__"),
+    (STEP | FORWARD | GRAPH_CALL, r"tensorflow/python/eager/polymorphic_function/", r"__call__"),
+    (LOSS, r"(torch/nn/modules/loss|" + _KERAS + r"losses)", r".*"),
+    (STEP, r"torch/(nn|autograd|optim|amp|cuda|mps|xpu|distributed|_functorch|func)/(?!grad_mode|profiler)", r".*"),
+    (STEP, r"(jax|jaxlib|flax|optax|torch_xla|deepspeed|apex)/(?!_src/profiler)", r".*"),
+    (STEP, r"tensorflow/python/(eager/backprop|distribute/)", r".*"),
+    (STEP, r"tensorflow/python/framework/ops\.py", r"_?numpy|__(float|int|bool|array|format|str|repr)__"),
+    (STEP, _KERAS + r"(optimizers|losses|metrics|trainers/compile_utils)", r".*"),
+    (STEP, _KERAS + r"(backend/\w+/trainer|engine/training)", r"(.*_)?(step|function)(_.*)?|train_on_batch"),
+    (STEP, r"(accelerate/|transformers/trainer\.py|" + _LIGHTNING + ")", r"backward|clip_grad\w*|_clip_grad\w*|gather\w*|training_step"),
+    (NO_GRAD, r"torch/utils/_contextlib\.py", r"decorate_context"),
+    (LOGGING, r"(torchmetrics|tensorboardX?|torch/utils/tensorboard|wandb|mlflow|logging|matplotlib|sklearn)/", r".*"),
+    (LIBRARY_LOOP, _KERAS + r"(backend/\w+/trainer|engine/training)", r"fit"),
+    (LIBRARY_LOOP, r"(transformers/trainer\.py|ignite/engine/|fastai/learner|" + _LIGHTNING + "trainer/)", r"train|fit|run"),
+    (WAITS, r"(threading|queue|selectors)\.py", r"wait\w*|_wait\w*|join|get|put|select|acquire|__enter__"),
+    (WAITS, r"multiprocessing/(connection|synchronize|popen_\w+)\.py", r"_recv|wait|poll|accept|__enter__"),
+    (WAITS, r"(multiprocessing/(pool|queues)|concurrent/futures/thread)\.py", r"_?worker|_handle_\w+|_feed|get|put"),
+    (WAITS, r"tensorflow/python/ops/gen_\w*dataset_ops", r"(multi_device_)?iterator_get_next\w*"),
+    (WAITS, _KERAS + r"trainers/data_adapters/py_dataset_adapter", r"get|_run"),
+    (WORKER, r"torch/utils/data/_utils/(worker|pin_memory)\.py", r"_worker_loop|_pin_memory_loop"),
+    (WORKER, r"(tensorflow/python/ops/script_ops\.py|grain/|stepsight/(data|tfgraph)/)", r".*"),
+    (WORKER, _KERAS + r"(trainers/data_adapters/|utils/data_utils)", r".*"),
+    (RUNS_TASKS, r"(multiprocessing/pool|concurrent/futures/(thread|process))\.py", r"(_process_|_)?worker"),
+    (PLAIN_PYTHON, r"(numpy|scipy|sklearn|pandas|PIL|cv2|json|re|requests|urllib3?)/|(statistics|random|copy|difflib|subprocess)\.py", r".*"),
+    (TRACER, r"stepsight/capture/(tracing/session|api/loop_clock)\.py", r"_start|close|discard|_release|stop"),
+    (TRACER, r"stepsight/capture/frameworks/iterator_counter\.py", r"address"),
+]  # fmt: skip
+# The marks, and a pattern for the whole name of a function of the user's.
+FUNCTION_MARKS = [
+    (TRAINING_STEP, r"training_step"),
+    (NAMED_EVALUATION, r"(\w*_)?(eval|evaluate|evaluation|val|valid|validate|validation|test|accuracy|estimate_loss)(_\w*)?"),
+    (NAMED_CHECKPOINT, r"_?(save|write|dump)_\w*(checkpoint|ckpt|model|state|weights|snapshot)s?"),
+]  # fmt: skip
+# The marks, and a pattern for the whole call that a line of the user's is making. These calls go straight into C.
+CALL_MARKS = [
+    (WAITS, r".*\.(get|put|acquire|wait|recv)"),
+    (READS_DEVICE, r".*\.(item|cpu|numpy|tolist|to|cuda|block_until_ready|synchronize)|float|int|bool|(np|numpy)\.(as)?array"),
+    (PLAIN_PYTHON, r"(time|math|json|re|random|os|hashlib|cv2)\..*|(np|numpy)\.(?!(as)?array$).*|sorted|open"),
+    (COLLECTS, r"gc\.collect"),
+    (CHECKPOINT, r"pickle\.dump"),
+]  # fmt: skip
+_LIBRARY_MARKS = [(marks, re.compile(module), re.compile(function)) for marks, module, function in LIBRARY_MARKS]
+_CALLS_STAGES = re.compile(r"torch/utils/data/_utils/(fetch|worker)\.py|.*(transforms|compos\w+|container)\.py")
+
+
+@functools.lru_cache(20_000)
+def of_library(module: str, function: str) -> int:
+    name, found = function.rpartition(".")[2], 0
+    for marks, module_pattern, function_pattern in _LIBRARY_MARKS:
+        if module_pattern.match(module) and function_pattern.fullmatch(name):
+            found |= marks
+    return found
+
+
+def of_user_code(function: str, call: str) -> int:
+    found = 0
+    for text, table in ((function.rpartition(".")[2], FUNCTION_MARKS), (call, CALL_MARKS)):
+        for marks, pattern in table:
+            found |= marks if re.fullmatch(pattern, text) else 0
+    return found
+
+
+def calls_stages(module: str) -> bool:
+    return bool(_CALLS_STAGES.fullmatch(module))

@@ -1,0 +1,105 @@
+"""The job's source files, parsed: the text of a line, the call that it makes, and the statements around it."""
+
+import ast
+import functools
+import re
+import tokenize
+import warnings
+from pathlib import Path
+
+LARGEST_FILE = 2 << 20
+LONGEST_TEXT, LONGEST_CALL = 160, 60
+# Records get shared, so the text of a line is stored without what looks like a credential.
+SECRETS = (
+    re.compile(r"""(?i)((?:key|token|secret|passw|auth|credential)\w*["']?\]?\s*[=:,]\s*[rbf]*(["']))(?:(?!\2).)+"""),
+    re.compile(r"""(\w://())[^/@\s"']+(?=@)"""),
+    re.compile(r"""(["'/= ]())(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{24,}(?=["'&])"""),
+)
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Loop = ast.For | ast.While
+
+
+class SourceFile:
+    """A file that cannot be read or parsed acts as an empty one."""
+
+    def __init__(self, path: str) -> None:
+        try:
+            if Path(path).stat().st_size > LARGEST_FILE:
+                raise ValueError("too large to parse between samples")
+            with tokenize.open(path) as file, warnings.catch_warnings(action="ignore"):
+                text = file.read()
+                self.tree = ast.parse(text)
+        except (OSError, ValueError, SyntaxError, RecursionError):
+            text, self.tree = "", ast.parse("")
+        self.lines = text.split("\n")
+        self._calls: dict[tuple[int | None, int | None], ast.Call] = {
+            (node.end_lineno, node.end_col_offset): node for node in ast.walk(self.tree) if isinstance(node, ast.Call)
+        }
+        self._enclosing: dict[int, list[ast.stmt]] = {}
+
+    def text_of(self, line: int) -> str:
+        text = self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
+        for secret in SECRETS:
+            text = secret.sub(r"\1…", text[: 4 * LONGEST_TEXT])
+        return text[:LONGEST_TEXT]
+
+    def call_at(self, end_line: int | None, end_column: int | None) -> str:
+        call = self._calls.get((end_line, end_column))
+        return callee(call)[-LONGEST_CALL:] if call else ""
+
+    def enclosing(self, line: int) -> list[ast.stmt]:
+        """The statements that hold the line, outermost first, starting at the innermost function around it."""
+        if line not in self._enclosing:
+            chain: list[ast.stmt] = []
+            block: list[ast.stmt] = self.tree.body
+            while inner := next((one for one in block if one.lineno <= line <= (one.end_lineno or 0)), None):
+                chain = [inner] if isinstance(inner, Function) else [*chain, inner]
+                block = children(inner)
+            self._enclosing[line] = chain
+        return self._enclosing[line]
+
+    def is_without_gradients(self, line: int) -> bool:
+        blocks = (one for one in self.enclosing(line) if isinstance(one, ast.With))
+        calls = (item.context_expr for block in blocks for item in block.items)
+        return any(
+            isinstance(call, ast.Call) and callee(call).endswith(("no_grad", "inference_mode")) for call in calls
+        )
+
+    def calls_loop_variable(self, line: int, call: str) -> bool:
+        """As in `for transform in self.transforms: x = transform(x)`."""
+        loops = (one for one in self.enclosing(line) if isinstance(one, ast.For))
+        return any(isinstance(name, ast.Name) and name.id == call for loop in loops for name in ast.walk(loop.target))
+
+    def first_mention(self, name: str) -> int | None:
+        """The first line that passes an argument of this name, or calls something of this name."""
+        return self._mentions.get(name)
+
+    @functools.cached_property
+    def _mentions(self) -> dict[str, int]:
+        found = [(call.lineno, callee(call).rpartition(".")[2]) for call in self._calls.values()]
+        found += [(one.lineno, one.arg) for call in self._calls.values() for one in call.keywords if one.arg]
+        return {name: line for line, name in sorted(found, reverse=True)}
+
+
+def children(statement: ast.stmt) -> list[ast.stmt]:
+    inner: list[ast.stmt] = []
+    for child in ast.iter_child_nodes(statement):
+        if isinstance(child, ast.stmt):
+            inner.append(child)
+        elif isinstance(child, ast.ExceptHandler | ast.match_case):
+            inner += child.body
+    return inner
+
+
+def callee(call: ast.Call) -> str:
+    """`torch.save` for `torch.save(x)`, and `.item` for `(a + b).item()`."""
+    parts, node = [], call.func
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
+
+
+@functools.lru_cache(256)
+def source_file(path: str) -> SourceFile:
+    return SourceFile(path)

@@ -1,0 +1,71 @@
+"""Sets up the step clock and the tracer in a process of `stepsight run` that has imported a framework."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stepsight.capture.frameworks.instrumentation import Instrumentation
+from stepsight.capture.run import config
+from stepsight.capture.run.profiler_conflicts import give_way_to_profilers
+from stepsight.capture.run.tracer import Tracer
+from stepsight.capture.steps.clock import StepClock
+from stepsight.capture.steps.monitor_link import MonitorLink
+from stepsight.capture.tracing.session import Session, failure_note, unsupported_note
+from stepsight.model.versions import too_old
+from stepsight.patching.guard import Call, Guard, attempt
+
+
+class WatchedProcess:
+    def __init__(self, run: config.RunConfig) -> None:
+        self.guard = Guard(self._failed)
+        self.clock = StepClock(MonitorLink(run.monitor))
+        self._tracer = Tracer(run, self.clock, self.guard)
+        self._instrumentation = Instrumentation(self.clock, self.guard)
+        self._is_instrumented = False
+        self.clock.subscribers.append(self._tracer)
+        self.guard.in_forked_child(self.clock.start_in_forked_child)
+        self.guard.in_forked_child(self._tracer.forget_parent)
+
+    def attach(self, framework: Any) -> None:
+        if reason := too_old(framework.__name__, framework.__version__):
+            self._tracer.result.unsupported.append(unsupported_note(reason))
+        self._tracer.write_result()
+        if not self._is_instrumented:
+            self._is_instrumented = True
+            self._instrumentation.install()
+        self._instrumentation.undo += give_way_to_profilers(framework.__name__)
+        if framework.__name__ == "tensorflow":
+            self._instrumentation.patch(framework.data.Dataset, "__init__", _noting_site)
+
+    def detach(self) -> None:
+        Session.on_created = None
+        self._instrumentation.remove()
+
+    def _failed(self, error: Exception) -> None:
+        self.clock.state.fetching_since = 0
+        self.clock.state.has_failed = True
+        self.detach()
+        attempt(self._tracer.abandon, error)
+        self._tracer.note_problem(failure_note(error))
+
+
+@contextmanager
+def _noting_site(call: Call) -> Iterator[None]:
+    from stepsight.tfgraph import sites
+
+    yield
+    # The frame before this one is contextlib's.
+    sites.remember(call.args[0], sys._getframe(2))
+
+
+@functools.cache
+def _this_process() -> WatchedProcess | None:
+    run = config.from_environment()
+    return WatchedProcess(run) if run else None
+
+
+def framework_imported(framework: Any) -> None:
+    if process := _this_process():
+        process.guard.run(process.attach, framework)

@@ -1,0 +1,216 @@
+"""The step clock. The frameworks' hooks report fetches, gradients and updates, and it works out the steps.
+
+It runs for the whole run, on the training thread, and never touches a tensor or a device. The monitor reads its
+counters through shared memory, and subscribers such as the tracer are told where each step begins.
+"""
+
+import multiprocessing
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Protocol
+
+from stepsight.capture.steps import loaders, messages
+from stepsight.capture.steps.monitor_link import MonitorLink
+from stepsight.capture.steps.shared_state import SharedState, Signal
+from stepsight.capture.steps.sources import MOST_FETCHES_A_STEP, SourceTracker, SourceUse
+
+SOURCE_FAILED, DATA_ENDED, LOOP_ENDED = "The data source failed", "The data ended", "The loop ended"
+
+
+class Subscriber(Protocol):
+    def step_begins(self) -> None: ...
+
+    def fetching(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object] | None:
+        """Entered around each fetch for training."""
+
+    def pass_ended(self, ending: str, *, step_is_complete: bool) -> None:
+        """The loop has left its data, as at the end of an epoch. `ending` says how, as a sentence's subject."""
+
+    def recounted(self) -> None:
+        """A stronger signal has appeared, so what was counted as steps until now was not training."""
+
+
+@dataclass
+class Fit:
+    """A call of Keras's `fit`, which knows more about its loop than the fetches show."""
+
+    source: object
+    wraps_source: bool
+    """Keras has put a DataLoader of its own around the source."""
+    calls_left: int | None = None
+    """In this epoch."""
+    calls_per_epoch: int | None = None
+    has_next_epoch: bool = False
+    is_evaluating: bool = False
+    is_in_batch: bool = False
+
+
+class StepClock:
+    def __init__(self, link: MonitorLink) -> None:
+        self.subscribers: list[Subscriber] = []
+        self.expects_updates = False
+        """An optimiser exists, so the weaker signals are probably parts of one step."""
+        self._start(link, is_child=multiprocessing.parent_process() is not None)
+
+    def _start(self, link: MonitorLink, *, is_child: bool) -> None:
+        self.link = link
+        self.state = SharedState()
+        self.signal = Signal.NONE
+        self.framework: str | None = None
+        self.fit: Fit | None = None
+        self.training_source: SourceUse | None = None
+        self.fetches_per_step = 1
+        self.state.thread = threading.get_ident() if is_child else threading.main_thread().ident or 0
+        # A loader's workers fetch and compute too. Only gradients show that a child process is a rank.
+        self._weakest_signal = Signal.GRADIENT if is_child else Signal.FETCH
+        self._sources = SourceTracker()
+        self._described_source: SourceUse | None = None
+        self._leader: Hashable = None
+        self._followers: set[Hashable] = set()
+        self._is_step_open = False
+        self.is_step_complete = False
+        self._began_at_fetch = False
+        self._fetches_in_step = 0
+
+    def start_in_forked_child(self) -> None:
+        self._start(MonitorLink(self.link.address), is_child=True)
+
+    @property
+    def is_on_training_thread(self) -> bool:
+        return threading.get_ident() == self.state.thread
+
+    def report(self, signal: Signal, key: Hashable, framework: str | None, steps: float = 1) -> None:
+        """Call it when the work is done. `key` tells apart the optimisers or functions that give this signal."""
+        if signal < self._weakest_signal or (self.fit and self.fit.is_in_batch):
+            return
+        if signal >= Signal.GRADIENT and (self.is_on_training_thread or signal > self.signal):
+            self._note_gradient(signal)
+        if signal > self.signal:
+            self._count_by(signal, key, framework)
+        if signal < self.signal:
+            return
+        # With several optimisers, as in a GAN, one of them leads and the others' updates belong to its steps.
+        key = (key, threading.get_ident())
+        if key != self._leader:
+            if key not in self._followers:
+                self._followers.add(key)
+                self.link.note_path("gradient", always=True)
+                return
+            # The leader has stopped, and this one has taken over. Its first update was a step too.
+            self._leader, self.state.thread, self.framework = key, threading.get_ident(), framework or self.framework
+            self.state.native_thread = threading.get_native_id()
+            self.state.steps += steps
+            self.state.iterations += 1
+        self._followers.clear()
+        self._complete_step(steps)
+
+    def begin_step(self) -> None:
+        """The loop is about to fetch or train. The first such call after an update begins the next step."""
+        self._began_at_fetch = True
+        if self.is_step_complete or not self._is_step_open:
+            self._open_step()
+
+    def end_pass(self, ending: str) -> None:
+        if self._is_step_open and self.is_on_training_thread:
+            self._is_step_open = False
+            for subscriber in self.subscribers:
+                subscriber.pass_ended(ending, step_is_complete=self.is_step_complete)
+
+    def fetching(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object]:
+        """Enter it around a fetch. `setup_s` is the time that making the iterator took, given with the first fetch."""
+        if self.state.fetching_since or not self.is_on_training_thread or (self.fit and self.fit.is_evaluating):
+            return nullcontext()
+        return self._timed_fetch(source, iterator, setup_s)
+
+    @contextmanager
+    def _timed_fetch(self, source: object, iterator: object, setup_s: float) -> Iterator[None]:
+        use = self._sources.fetch_begins(source, iterator, time.monotonic() - setup_s)
+        is_training = use.is_training or self.fit is not None or self.signal < Signal.GRADIENT
+        contexts = []
+        if is_training:
+            self.state.other_source = 0
+            self.training_source = use if self.is_step_complete or not self._is_step_open else self.training_source
+            self.begin_step()
+            self._fetches_in_step += use is self.training_source
+            if use is self.training_source and use is not self._described_source:
+                self._describe(use, self.fit.source if self.fit else source)
+            contexts = [one for other in self.subscribers if (one := other.fetching(source, iterator, setup_s))]
+        elif use.unused_fetches > MOST_FETCHES_A_STEP:
+            self.state.other_source = use.number
+            self.end_pass(LOOP_ENDED)
+        self.state.is_first_fetch = not use.position
+        try:
+            with contexts[0] if contexts else nullcontext():
+                self.state.fetching_since = time.monotonic()
+                try:
+                    yield
+                finally:
+                    use.last_fetch_ended = time.monotonic()
+                    began, self.state.fetching_since = self.state.fetching_since, 0
+                    self.state.fetch_seconds += use.last_fetch_ended - (began or use.last_fetch_ended)
+        except BaseException as error:
+            self._fetch_failed(use, error, is_training=is_training)
+            raise
+        use.position += 1
+        if is_training and use is self.training_source:
+            self.state.samples += use.batch_size
+        if self.signal <= Signal.FETCH and not self.fit:
+            self.report(Signal.FETCH, use.number, None)
+
+    def _fetch_failed(self, use: SourceUse, error: BaseException, *, is_training: bool) -> None:
+        # tf.data's `get_next` ends with an error of its own.
+        has_ended = isinstance(error, StopIteration) or type(error).__name__ == "OutOfRangeError"
+        if has_ended:
+            use.iterator, self.state.other_source = None, 0
+        if is_training:
+            self._fetches_in_step = 0
+            self.end_pass(DATA_ENDED if has_ended else SOURCE_FAILED if isinstance(error, Exception) else LOOP_ENDED)
+
+    def _describe(self, use: SourceUse, source: object) -> None:
+        self._described_source = use
+        if self.signal >= self._weakest_signal:
+            self.link.send(messages.TrainingSource(loaders.describe(source)))
+        else:
+            self._described_source = None
+
+    def _note_gradient(self, signal: Signal) -> None:
+        self.state.other_source = 0
+        feeding = self._sources.gradient_computed()
+        if self.signal < Signal.GRADIENT and not self.fit:
+            self.state.first_fetch_at = min((use.burst_began for use in feeding), default=0)
+            self._began_at_fetch &= bool(feeding)
+        if signal < self.signal:
+            self.link.note_path("gradient")
+
+    def _count_by(self, signal: Signal, key: Hashable, framework: str | None) -> None:
+        state = self.state
+        if self.signal < Signal.GRADIENT:
+            state.first_signal_at = time.monotonic()
+            state.samples = self.training_source.batch_size if self.training_source else 0
+            if signal < Signal.GRADIENT and self.training_source and self.training_source.is_open:
+                state.first_fetch_at = self.training_source.burst_began
+        state.steps, state.iterations, state.thread, state.signal = 0, 0, threading.get_ident(), signal
+        state.native_thread = threading.get_native_id()
+        self.signal, self.framework, self._leader = signal, framework, (key, threading.get_ident())
+        self.state = self.link.announce(state, framework)
+        for subscriber in self.subscribers:
+            subscriber.recounted()
+
+    def _complete_step(self, steps: float) -> None:
+        self.state.steps += steps
+        self.state.iterations += 1
+        self.link.note_path("step")
+        self.fetches_per_step, self._fetches_in_step = max(self._fetches_in_step, 1), 0
+        self.is_step_complete = True
+        began_at_fetch, self._began_at_fetch = self._began_at_fetch, False
+        # Where no fetch is seen, nothing else will tell that the next step has begun.
+        if not began_at_fetch:
+            self._open_step()
+
+    def _open_step(self) -> None:
+        self._is_step_open, self.is_step_complete = True, False
+        for subscriber in self.subscribers:
+            subscriber.step_begins()

@@ -1,0 +1,86 @@
+"""The messages that a job's processes send to the monitor, as JSON."""
+
+import os
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from stepsight.model.run_record import Loader, State
+
+if TYPE_CHECKING:
+    from stepsight.capture.tracing.saving import CaptureResult
+    from stepsight.capture.tracing.session import Window
+
+Position = tuple[str, int, str]
+"""A file, a line and a function."""
+
+
+class _Message(msgspec.Struct, tag=True, kw_only=True):
+    pid: int = msgspec.field(default_factory=os.getpid)
+
+
+class Hello(_Message):
+    """Comes with the process's memory, where the system has a file for that. `connection.introduce` writes it."""
+
+    parent: int
+    started: float
+    interpreter: str
+    type_address: int
+
+
+class Training(_Message):
+    """Comes with the shared state the first time. It is sent again when a stronger signal appears."""
+
+    script: str
+    user_package: str | None
+    """The package that `__main__` belongs to. It is the user's code even if it is installed."""
+    framework: str | None
+    rank: int | None
+    world_size: int
+    rendezvous: str | None
+
+
+class CallPath(_Message):
+    """The stack, outermost first, from which a step was signalled or a compiled function was called."""
+
+    role: Literal["step", "gradient", "evaluation"]
+    positions: list[Position]
+
+
+class CompiledCall(_Message):
+    """A line that calls compiled code. JAX makes such calls without a Python frame that a sample could show."""
+
+    file: str
+    line: int
+
+
+class TrainingSource(_Message):
+    loader: Loader
+
+
+class TraceSaved(_Message):
+    path: str
+    started: float
+    ended: float
+    first_step: int
+    steps: int
+    input_s: float
+    """How long the traced steps waited for batches."""
+    removed: str | None = None
+    """The trace that it replaced."""
+
+
+def trace_saved(result: "CaptureResult", window: "Window", removed: str | None = None) -> TraceSaved:
+    path = str(result.path)
+    return TraceSaved(path, window.started, window.ended, window.first_step, result.steps, window.input_s, removed)
+
+
+class Flush(_Message):
+    """Asks the monitor to write its records now."""
+
+
+class Finish(_Message):
+    state: State
+
+
+Message = Hello | Training | CallPath | CompiledCall | TrainingSource | TraceSaved | Flush | Finish

@@ -1,0 +1,120 @@
+"""What the step clock tells the monitor: who this process is, and from which lines it trains."""
+
+import hashlib
+import os
+import sys
+import time
+from pathlib import Path
+from types import FrameType
+from typing import Literal
+
+import msgspec
+
+from stepsight.capture.steps import connection, messages
+from stepsight.capture.steps.shared_state import SharedState, share
+
+# Walking the stack costs about 10 µs, so after the first steps it is only checked now and then.
+PATH_CHECK_S = 0.25
+EARLY_CHECKS = 50
+# Past this many, a program is making code as it runs, and more would only fill the memory.
+MOST_PATHS = 2000
+
+
+class MonitorLink:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._is_shared = False
+        self._sent: set[object] = set()
+        self._checks_left = EARLY_CHECKS
+        self._checked_at: dict[str, float] = {}
+
+    def send(self, message: messages.Message, descriptor: int | None = None) -> None:
+        connection.send(self.address, msgspec.json.encode(message), descriptor)
+
+    def announce(self, state: SharedState, framework: str | None) -> SharedState:
+        """Returns the state to use from now on, which the monitor can see."""
+        main = sys.modules.get("__main__")
+        package = getattr(getattr(main, "__spec__", None), "parent", None)
+        rank, world_size = rank_and_world_size()
+        message = messages.Training(
+            script=Path(getattr(main, "__file__", None) or "").name,
+            user_package=package.partition(".")[0] if package else None,
+            framework=framework,
+            rank=rank,
+            world_size=world_size,
+            rendezvous=_rendezvous() if world_size > 1 else None,
+        )
+        self._checks_left = EARLY_CHECKS
+        if self._is_shared:
+            self.send(message)
+            return state
+        state, descriptor = share(state)
+        self._is_shared = True
+        try:
+            self.send(message, descriptor)
+        finally:
+            os.close(descriptor)
+        return state
+
+    def note_path(self, role: Literal["step", "gradient", "evaluation"], *, always: bool = False) -> None:
+        now = time.monotonic()
+        self._checks_left -= 1
+        if not always and self._checks_left < 0 and now < self._checked_at.get(role, 0) + PATH_CHECK_S:
+            return
+        self._checked_at[role] = now
+        positions: list[messages.Position] = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            positions.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_qualname))
+            frame = frame.f_back
+        if self._is_new((role, hash(tuple(positions)))):
+            self._checks_left = EARLY_CHECKS
+            self.send(messages.CallPath(role, [(_encodable(file), *rest) for file, *rest in reversed(positions)]))
+
+    def note_compiled_call(self, caller: FrameType) -> None:
+        if self._is_new((caller.f_code.co_filename, caller.f_lineno)):
+            self.send(messages.CompiledCall(_encodable(caller.f_code.co_filename), caller.f_lineno or 0))
+
+    def _is_new(self, key: object) -> bool:
+        if key in self._sent or len(self._sent) >= MOST_PATHS:
+            return False
+        self._sent.add(key)
+        return True
+
+
+def rank_and_world_size() -> tuple[int | None, int]:
+    """The rank is None for a process that trains alone."""
+    distributed = sys.modules.get("torch.distributed")
+    cluster = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        rank, size = distributed.get_rank(), distributed.get_world_size()
+    elif cluster and cluster.client:
+        rank, size = cluster.process_id, cluster.num_processes
+    elif tasks := _tensorflow_tasks():
+        rank, size = tasks
+    else:
+        texts = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+        rank, size = map(int, texts) if all(text.isdecimal() for text in texts) else (0, 1)
+    return (int(rank), int(size)) if size > 1 else (None, 1)
+
+
+def _tensorflow_tasks() -> tuple[int, int] | None:
+    try:
+        config = msgspec.json.decode(os.environ["TF_CONFIG"])
+        tasks = [(job, index) for job in sorted(config["cluster"]) for index in range(len(config["cluster"][job]))]
+        return tasks.index((config["task"]["type"], config["task"]["index"])), len(tasks)
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _rendezvous() -> str:
+    cluster = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    parts = [os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID")]
+    parts.append(getattr(cluster, "coordinator_address", None))
+    if _tensorflow_tasks():
+        parts.append(msgspec.json.decode(os.environ["TF_CONFIG"])["cluster"])
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _encodable(file: str) -> str:
+    return file.encode(errors="replace").decode()

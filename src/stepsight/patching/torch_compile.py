@@ -1,0 +1,56 @@
+"""Hooks for functions that may run under `torch.compile`.
+
+Dynamo would compile our code along with the user's, and a graph break of ours would fail `fullgraph=True`. So these
+hooks are small enough for Dynamo to trace through, where they do nothing. Everywhere else they call a listener that
+Dynamo is told to leave alone.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from stepsight.patching.guard import Guard, replace
+
+
+def uncompiled_listener(guard: Guard, listener: Callable[..., None]) -> Callable[..., None]:
+    is_compiling = sys.modules["torch"].compiler.is_compiling
+    guarded = [functools.partial(guard.run, listener)]
+
+    def hook(*args: Any) -> None:
+        if not is_compiling():
+            guarded[0](*args)
+
+    def shield(_: object) -> None:
+        guarded[0] = sys.modules["torch"].compiler.disable(guarded[0])
+        _never_compile_alone(hook)
+
+    guard.when_imported("torch._dynamo", shield)
+    return hook
+
+
+def after(guard: Guard, owner: object, name: str, listener: Callable[[], None]) -> Callable[[], None]:
+    """Calls the listener after each call of the function. Returns what removes the hook."""
+    original, hook = getattr(owner, name), uncompiled_listener(guard, listener)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        hook()
+        return result
+
+    guard.when_imported("torch._dynamo", lambda _: _never_compile_alone(wrapper))
+    return replace(owner, name, wrapper)
+
+
+def _never_compile_alone(function: Callable[..., Any]) -> None:
+    """After a graph break Dynamo compiles each function that is called, and `is_compiling` would be true in it."""
+    sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
+    _skip_other_hooks()
+
+
+@functools.cache
+def _skip_other_hooks() -> None:
+    # Dynamo skips a DataLoader's code, and must skip our wrappers around it too.
+    for module in ("stepsight.capture", "stepsight.patching.guard"):
+        sys.modules["torch._dynamo.trace_rules"].add(module)

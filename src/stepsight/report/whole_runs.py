@@ -1,0 +1,80 @@
+"""Adds the whole runs to a report on their traces, and lets each run's clock overrule its traces."""
+
+import posixpath
+from dataclasses import replace
+
+from stepsight.bottlenecks.profile_rule import profile_rule
+from stepsight.model.finding import Finding
+from stepsight.model.report import Profile, Report, SkippedRule, WholeRun
+from stepsight.model.rule import run_rules
+from stepsight.model.units import duration
+from stepsight.storage.store import readable
+from stepsight.whole_run import traces
+from stepsight.whole_run.job import Job
+from stepsight.whole_run.run_rule import RunContext, whole_run_rules
+from stepsight.whole_run.summary import summarise
+
+
+def with_whole_runs(report: Report, jobs: list[Job]) -> Report:
+    """A run's findings come before all others, the largest saving first."""
+    runs: list[WholeRun] = []
+    findings: list[Finding] = []
+    for job in jobs:
+        run, own, report = _add_job(report, job)
+        runs.append(run)
+        findings += own
+    return replace(report, runs=runs, findings=findings + report.findings)
+
+
+def trace_files(job: Job) -> set[str]:
+    traces = (trace for account in job.accounts for trace in account.record.traces)
+    return {readable(posixpath.join(job.folder, trace.file)) for trace in traces}
+
+
+def _add_job(report: Report, job: Job) -> tuple[WholeRun, list[Finding], Report]:
+    """Returns the run, its findings, and the report without the findings that these replace."""
+    account, files, name = job.lead, trace_files(job), readable(job.folder or ".")
+    profiles = [one for one in report.profiles if any(host.file in files for host in one.hosts)]
+    typical = [one for one in profiles if not traces.is_contradicted(account, one)]
+    latest = (typical or profiles)[-1] if profiles else None
+    traced = [one for one in report.findings if latest and _is_about(one, latest)]
+    rules = {rule.id: rule for rule in whole_run_rules()}
+    found, missing_data = run_rules(rules.values(), RunContext(job, typical[-1] if typical else None, traced))
+    if not account.record.trains:
+        found = [replace(finding, severity="info") for finding in found]
+    symptoms = [one for one in found if rules[one.rule].is_symptom and _explained(one, found)]
+    found.sort(key=lambda one: (one.severity == "info", one in symptoms, -(one.max_saving_s or 0)))
+    own = [(rules[finding.rule].part, finding) for finding in found]
+    run = summarise(job, name, own)
+    if latest and traces.knows_more(account, latest):
+        kept = [traces.still_standing(account, one, profile_rule(one.rule).part, own) for one in traced]
+    else:
+        kept = [one for one in traced if one.rule not in {finding.rule for finding in found}]
+    for finding in filter(None, kept):
+        later = (place for place, one in enumerate(found) if _matters_less(one, finding))
+        found.insert(next(later, len(found)), finding)
+    contradiction = f"Over the whole run, a step takes {duration(run.step_ms)}. {run.summary}"
+    linked = {
+        id(one): replace(one, job=job.id, contradiction=None if one in typical else contradiction) for one in profiles
+    }
+    skipped = [SkippedRule(rule=rule, run=name, job=job.id, reason=reason) for rule, reason in missing_data.items()]
+    rest = replace(
+        report,
+        profiles=[linked.get(id(one), one) for one in report.profiles],
+        findings=[one for one in report.findings if not any(_is_about(one, profile) for profile in profiles)],
+        skipped_rules=report.skipped_rules + skipped,
+    )
+    return run, [replace(finding, run=finding.run or name, job=job.id) for finding in found], rest
+
+
+def _is_about(finding: Finding, profile: Profile) -> bool:
+    return (finding.run, finding.capture) == (profile.run, profile.capture)
+
+
+def _explained(symptom: Finding, findings: list[Finding]) -> bool:
+    """A slowdown or a straggler comes after the finding that names the same line, which is its cause."""
+    return any(one is not symptom and one.source and one.source == symptom.source for one in findings)
+
+
+def _matters_less(one: Finding, other: Finding) -> bool:
+    return (one.severity != "info", one.max_saving_s or 0) < (other.severity != "info", other.max_saving_s or 0)

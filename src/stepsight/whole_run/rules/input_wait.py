@@ -1,0 +1,83 @@
+"""The loop waits for batches, or spends its time making them."""
+
+from collections.abc import Iterator
+
+from stepsight.model import run_record
+from stepsight.model.finding import Finding
+from stepsight.model.run_record import Frame
+from stepsight.model.units import counted, duration
+from stepsight.whole_run import loader_advice
+from stepsight.whole_run.account import Cost
+from stepsight.whole_run.run_rule import HIDDEN_BY_DEVICE, RunContext, RunRule, named
+
+# A line is named as the cause if it has this share of the wait.
+CAUSE_SHARE = 0.3
+# Handing over a ready batch takes a few tenths of a millisecond, which is a large share of a tiny step.
+WARNING_MS = 1.0
+# A wait that falls this much into one step, as when a shuffle buffer fills, is paid once.
+ONCE_SHARE = 0.8
+
+
+def check(context: RunContext) -> Iterator[Finding]:
+    account = context.account
+    everything = account.cost("input")
+    cost = everything.where(lambda line: line.stage != run_record.WORKER_START)
+    seconds = account.phases_s["input"] - (everything.seconds - cost.seconds)
+    if not context.is_worth_mentioning(seconds):
+        return
+    evidence = f"Getting batches takes {context.takes(seconds)}, {duration(account.per_step_ms(seconds))} a step."
+    cause, advice, source = _cause(context, cost, seconds)
+    first_batches = cost.where(lambda line: line.stage == run_record.FIRST_BATCH)
+    if first_batches.seconds >= CAUSE_SHARE * seconds:
+        cause += f" {first_batches.seconds / seconds:.0%} of the wait is for the first batch of an epoch."
+    severity = context.severity(seconds)
+    is_tiny = account.per_step_ms(seconds) < WARNING_MS and seconds < account.training_s / 2
+    is_once = account.steps > 3 and cost.where(lambda line: line.steps < 2).seconds > ONCE_SHARE * seconds
+    if context.keeps_device_busy and first_batches.seconds < CAUSE_SHARE * seconds:
+        severity, cause = "info", cause + HIDDEN_BY_DEVICE
+    elif is_tiny or is_once:
+        severity = "info"
+    yield context.finding(RULE.id, severity, f"{evidence} {cause.strip()}".strip(), advice, source, seconds)
+
+
+def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, str | None]:
+    """A sentence of evidence, the advice, and the line to change."""
+    record = context.account.record
+    lines = cost.where(lambda line: not line.in_library).by_source()
+    line = lines[0].main.frame if lines and lines[0].seconds >= CAUSE_SHARE * seconds else None
+    evidence = ""
+    if line:
+        place = ", in a worker" if lines[0].main.in_worker else ""
+        evidence = f"{min(lines[0].seconds / seconds, 1):.0%} of that is {named(line)}{place}."
+    traced = [one for one in context.trace_findings if one.rule in ("input-wait", "buffer-fill") and one.source]
+    if traced and not (record.loader and record.loader.kind in loader_advice.LOADERS):
+        # Only a trace sees into a tf.data pipeline.
+        stage = max(traced, key=lambda finding: finding.max_saving_ms or 0)
+        return f"{evidence} In the traced steps: {stage.evidence}", stage.advice, line.source if line else stage.source
+    if line:
+        return (
+            evidence,
+            f"{_cheaper(line)} {loader_advice.parallel(record.loader, lines[0].main.in_worker)}",
+            line.source,
+        )
+    stages = [stage for stage in record.stages if stage.name != run_record.WORKER_START]
+    if stages and record.loader and (slowest := max(stages, key=lambda one: one.wait_s)).wait_s:
+        evidence = f"{min(slowest.wait_s / seconds, 1):.0%} of that is {slowest.name}, in {loader_advice.label(record.loader)}."
+        built_at = context.setting("DataLoader")
+        source = slowest.frame.source if slowest.frame else record.loader.source or (built_at and built_at.source)
+        return evidence, loader_advice.for_stage(record.loader, slowest.name), source or _loop_line(cost)
+    if lines and lines[0].main.frame and sum(one.seconds for one in lines) >= seconds / 2:
+        evidence = f"It is spread over {counted(len(lines), 'line')}; the costliest is {named(lines[0].main.frame)}."
+        return evidence, loader_advice.parallel(record.loader, lines[0].main.in_worker), lines[0].main.frame.source
+    return "", loader_advice.parallel(record.loader, in_worker=False), _loop_line(cost)
+
+
+def _cheaper(line: Frame) -> str:
+    return f"Make {line.source} cheaper. If its result is the same in every epoch, compute it once and keep it."
+
+
+def _loop_line(cost: Cost) -> str | None:
+    return next((one.main.frame.source for one in cost.by_source() if one.main.frame), None)
+
+
+RULE = RunRule(id="input-wait", title="The loop waits for data", part="input", check=check, order=10)
