@@ -68,7 +68,7 @@ def test_a_mark_on_a_mean_follows_its_run_along_every_axis(page, serve, tmp_path
 def test_a_loss_with_another_name_can_be_named(page, serve, tmp_path):
     write(tmp_path / "run", b"".join(scalar(step, 1.5**step, "J") for step in range(30)))
     page.goto(serve("--logdir", tmp_path).url + "#health")
-    expect(page.get_by_role("heading", name="no loss or gradient to judge by")).to_be_visible()
+    expect(page.get_by_role("heading", name="no loss or gradient to check")).to_be_visible()
     page.get_by_label("Tags with other names").fill("loss=J")
     page.keyboard.press("Enter")
     expect(card(page, "diverging in run")).to_be_visible()

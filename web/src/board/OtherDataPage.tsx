@@ -8,14 +8,14 @@ const NAMES = new Map([
   ["mesh", "Meshes"],
   ["tensors", "Plain tensors"],
 ]);
-const MOST_NAMED = 8;
+const MAX_NAMED = 8;
 
 function some(names: string[]): string {
-  const rest = names.length - MOST_NAMED;
-  return names.slice(0, MOST_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
+  const rest = names.length - MAX_NAMED;
+  return names.slice(0, MAX_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
 }
 
-/** Lists what the logs hold that no page draws, so that nobody thinks it was not logged. */
+/** Lists the kinds of data that have no page, so that nobody thinks they were not logged. */
 export const otherDataPage = (kinds: () => string[]) => () => (
   <Workspace>
     {kinds().length ? (
@@ -33,13 +33,13 @@ export const otherDataPage = (kinds: () => string[]) => () => (
           </thead>
           <tbody>
             {kinds().map((kind) => {
-              const having = runs.value.filter((run) => run.tags.has(kind));
-              const tags = new Set(tagSetsOf(having).flatMap((set) => [...(set.get(kind)?.keys() ?? [])]));
+              const runsWithData = runs.value.filter((run) => run.tags.has(kind));
+              const tags = new Set(tagSetsOf(runsWithData).flatMap((set) => [...(set.get(kind)?.keys() ?? [])]));
               return (
                 <tr key={kind}>
                   <td>{NAMES.get(kind) ?? kind}</td>
                   <td>{some([...tags])}</td>
-                  <td title={counted(having.length, "run")}>{some(having.map((run) => run.name))}</td>
+                  <td title={counted(runsWithData.length, "run")}>{some(runsWithData.map((run) => run.name))}</td>
                 </tr>
               );
             })}

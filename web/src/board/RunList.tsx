@@ -4,13 +4,13 @@ import { formatInteger, formatTime } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { VirtualList } from "../shared/lists";
 import type { Run } from "./logs";
-import { gravest } from "./Notices";
+import { mostSevere } from "./Notices";
 import { RunName } from "./RunName";
 import {
   colourOf,
+  hoveredRun,
   isTicked,
   listedRuns,
-  pointedRun,
   runFilter,
   showableRuns,
   shownRuns,
@@ -46,15 +46,15 @@ export function RunList() {
 
 function RunRow({ run }: { run: Run }) {
   const { name, notices } = run;
-  const level = gravest(notices);
+  const level = mostSevere(notices);
   const point = (pointed: string | null) => {
-    pointedRun.value = pointed;
+    hoveredRun.value = pointed;
   };
   const times = () =>
     run.started === null ? "Empty" : `Began ${formatTime(run.started)}\nLast written ${formatTime(run.lastWritten)}`;
   return (
     <li onPointerEnter={() => point(name)} onPointerLeave={() => point(null)}>
-      <label title={pointedRun.value === name ? `${name}\n${times()}` : undefined}>
+      <label title={hoveredRun.value === name ? `${name}\n${times()}` : undefined}>
         <input
           type="checkbox"
           aria-label={name}

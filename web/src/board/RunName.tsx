@@ -6,18 +6,18 @@ import { indexed, shortened } from "./shortening";
 
 const ALWAYS_FITS = 12;
 
-// Going through a string keeps the index while runs only grow.
+// Comparing the names as one string avoids rebuilding the index when only the runs' data changes.
 const allNames = computed(() => JSON.stringify(showableRuns.value.map((run) => run.name)));
 const allRuns = computed(() => indexed(JSON.parse(allNames.value)));
-const ruler = document.createElement("canvas").getContext("2d");
+const measurer = document.createElement("canvas").getContext("2d");
 
 interface NameProps {
   name: string;
-  /** The names to tell it from, if not those of all runs. */
+  /** The names to distinguish it from. The default is those of all runs. */
   among?: string[];
 }
 
-/** Shortened to the room that it gets. */
+/** A run's name, shortened to fit the available width. */
 export function RunName(props: NameProps) {
   return props.name.length > ALWAYS_FITS ? <LongName {...props} /> : <span class="clipped">{props.name}</span>;
 }
@@ -27,12 +27,12 @@ function LongName({ name, among }: NameProps) {
   const [short, setShort] = useState<{ of: string; text: string } | null>(null);
   const { width } = useSize(box);
   useLayoutEffect(() => {
-    if (!box.current || !ruler) return;
+    if (!box.current || !measurer) return;
     const { fontWeight, fontSize, fontFamily } = getComputedStyle(box.current);
     const room = box.current.getBoundingClientRect().width;
-    ruler.font = `${fontWeight} ${fontSize} ${fontFamily}`;
-    const fits = (text: string) => ruler.measureText(text).width <= room;
-    const isCut = room > 0 && ruler.measureText(name).width > room + 1;
+    measurer.font = `${fontWeight} ${fontSize} ${fontFamily}`;
+    const fits = (text: string) => measurer.measureText(text).width <= room;
+    const isCut = room > 0 && measurer.measureText(name).width > room + 1;
     setShort(isCut ? { of: name, text: shortened(name, among ? indexed(among) : allRuns.value, fits) } : null);
   }, [name, width, among ? JSON.stringify(among) : allNames.value]);
   return (

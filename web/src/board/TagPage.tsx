@@ -4,7 +4,7 @@ import { where } from "../compare/view";
 import { Button, IconButton, SearchBox, Swatch } from "../shared/controls";
 import { formatInteger, matcher, naturalOrder } from "../shared/format";
 import { Icon } from "../shared/Icon";
-import { Growing } from "../shared/lists";
+import { InfiniteList } from "../shared/lists";
 import { Card, Empty } from "../shared/surfaces";
 import { setParam, textParam, toggle } from "../shared/url";
 import { kindsLogged, logs, type Run, runs, tagSetsOf } from "./logs";
@@ -15,8 +15,8 @@ import { Workspace } from "./Workspace";
 export const tagSearch = textParam("tags");
 const pinned = setParam("pin");
 const widened = setParam("wide");
-/** Groups that are not as they start out: open, or closed. */
-const flipped = setParam("fold");
+/** The groups that the user has toggled from their default, open or closed. */
+const toggled = setParam("fold");
 
 const CARDS_AT_ONCE = 24;
 const GROUPS_AT_ONCE = 12;
@@ -31,17 +31,17 @@ export interface RunItem extends Item {
   run: Run;
 }
 
-export interface Kind {
+export interface DataKind {
   id: string;
   plural: string;
   /** How to log it. */
   example: string;
-  /** What a tag is called on the page, if not itself. */
+  /** Maps a tag to its title on the page. The default is the tag itself. */
   title?: (tag: string) => string;
 }
 
 interface TagPageProps<T> {
-  kind: Kind;
+  kind: DataKind;
   toolbar?: ComponentChildren;
   /** A tag's cards. */
   itemsOf: (item: Item) => T[];
@@ -51,7 +51,7 @@ interface TagPageProps<T> {
 export const oneCard = (item: Item) => [item];
 
 export const cardPerRun =
-  (kind: Kind) =>
+  (kind: DataKind) =>
   (item: Item): RunItem[] =>
     shownRunsWith(kind.id, [item.tag]).map((run) => ({ ...item, run, id: `${item.id}@${run.name}` }));
 
@@ -69,9 +69,9 @@ export function TagPage<T>({ kind, toolbar, itemsOf, children }: TagPageProps<T>
   const group = (id: string, title: string, items: Item[]) => (
     <Group key={id} id={`${kind.id}/${id}`} title={title} count={items.length}>
       {() => (
-        <Growing items={items.flatMap(itemsOf)} step={CARDS_AT_ONCE}>
+        <InfiniteList items={items.flatMap(itemsOf)} step={CARDS_AT_ONCE}>
           {children}
-        </Growing>
+        </InfiniteList>
       )}
     </Group>
   );
@@ -79,9 +79,9 @@ export function TagPage<T>({ kind, toolbar, itemsOf, children }: TagPageProps<T>
   return (
     <Workspace withRuns={runs.value.length > 0} toolbar={kindsLogged.value.has(kind.id) && [search, toolbar]}>
       {pins.length > 0 && group("/pinned", "Pinned", pins)}
-      <Growing items={[...groups].sort(([a], [b]) => naturalOrder(a, b))} step={GROUPS_AT_ONCE}>
+      <InfiniteList items={[...groups].sort(([a], [b]) => naturalOrder(a, b))} step={GROUPS_AT_ONCE}>
         {([prefix, items]) => group(prefix, prefix || `${kind.plural[0].toUpperCase()}${kind.plural.slice(1)}`, items)}
-      </Growing>
+      </InfiniteList>
       {!groups.size && <NothingToShow kind={kind} searched={all.length > 0} />}
     </Workspace>
   );
@@ -104,11 +104,11 @@ export function Group(props: {
   closed?: boolean;
   children: () => ComponentChildren;
 }) {
-  const open = flipped.value.has(props.id) === Boolean(props.closed);
+  const open = toggled.value.has(props.id) === Boolean(props.closed);
   return (
     <section class="group" data-id={props.id} aria-label={props.title}>
       <h2>
-        <button type="button" aria-expanded={open} onClick={() => toggle(flipped, props.id)}>
+        <button type="button" aria-expanded={open} onClick={() => toggle(toggled, props.id)}>
           <Icon name="chevron" />
           <span class="clipped">{props.title}</span>
           <span class="count">{formatInteger(props.count)}</span>
@@ -162,8 +162,8 @@ export function TagCard({ item, title = item.tag, actions, pinnable = true, chil
   );
 }
 
-/** Says why a page is empty, and offers the way out. */
-export function NothingToShow({ kind, searched = false }: { kind: Kind; searched?: boolean }) {
+/** Says why a page is empty, and offers a button or an example to fix that. */
+export function NothingToShow({ kind, searched = false }: { kind: DataKind; searched?: boolean }) {
   const { loading, location, live, notices } = logs.value;
   const clearSearch = () => {
     tagSearch.value = "";

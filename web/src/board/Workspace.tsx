@@ -4,7 +4,7 @@ import { FolderNotices, RunNotices } from "./Notices";
 import { RunList } from "./RunList";
 
 interface WorkspaceProps {
-  /** Whether the run list stands on the left. */
+  /** Whether the run list is shown on the left. */
   withRuns?: boolean;
   /** Makes the page as high as the window, for content that scrolls or pans by itself. */
   fixed?: boolean;

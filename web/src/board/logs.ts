@@ -4,7 +4,7 @@ import { getJson, post } from "../shared/api";
 import type { Level } from "../shared/surfaces";
 
 export type Notice = [level: Level, text: string];
-/** By kind, each tag's description. Runs with the same tags share one. */
+/** Maps kind to tag to description. Runs with the same tags share one object. */
 export type TagSet = Map<string, Map<string, string>>;
 
 export interface Run {
@@ -17,7 +17,7 @@ export interface Run {
   tags: TagSet;
 }
 
-interface Summary {
+interface LogsStatus {
   epoch: string;
   version: number;
   title: string;
@@ -27,18 +27,18 @@ interface Summary {
   notices: Notice[];
 }
 
-interface News extends Summary {
+interface LogsUpdate extends LogsStatus {
   names: string[] | null;
   runs: (Omit<Run, "tags"> & { tagSet: number | null })[];
   tagSets: Record<string, Record<string, string>>[];
 }
 
 const WAIT_S = 25;
-const SHORTEST_PAUSE_MS = 150;
+const MIN_PAUSE_MS = 150;
 const RETRY_MS = 2000;
 const ACTIVITY_EVERY_MS = 30_000;
 
-export const logs = signal<Summary>({
+export const logs = signal<LogsStatus>({
   epoch: "",
   version: 0,
   title: "",
@@ -49,7 +49,7 @@ export const logs = signal<Summary>({
 });
 /** In the order of their names. */
 export const runs = signal<Run[]>([]);
-/** Why the last request for news failed, if it did. */
+/** Why the last request for updates failed, if it did. */
 export const outage = signal<string | null>(null);
 export const runsByName = computed(() => new Map(runs.value.map((run) => [run.name, run])));
 export const kindsLogged = computed(() => new Set(tagSetsOf(runs.value).flatMap((tags) => [...tags.keys()])));
@@ -62,7 +62,7 @@ export function versionOf(some: Run[]): string {
   return `${logs.peek().epoch}/${some.reduce((latest, run) => Math.max(latest, run.version), 0)}`;
 }
 
-function apply({ names, runs: changed, tagSets, ...summary }: News): void {
+function apply({ names, runs: changed, tagSets, ...summary }: LogsUpdate): void {
   const known = new Map(runsByName.peek());
   const sets: TagSet[] = tagSets.map(
     (kinds) => new Map(Object.entries(kinds).map(([kind, tags]) => [kind, new Map(Object.entries(tags))])),
@@ -78,29 +78,29 @@ function apply({ names, runs: changed, tagSets, ...summary }: News): void {
 
 const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
-export async function followLogs(): Promise<never> {
+export async function pollLogs(): Promise<never> {
   for (;;) {
     const { epoch, version } = logs.peek();
     try {
-      apply(await getJson<News>("_api/news", { epoch, version, wait: outage.peek() ? 0 : WAIT_S }));
+      apply(await getJson<LogsUpdate>("_api/news", { epoch, version, wait: outage.peek() ? 0 : WAIT_S }));
       outage.value = null;
     } catch (error) {
       outage.value = (error as Error).message;
     }
-    await pause(outage.peek() ? RETRY_MS : SHORTEST_PAUSE_MS);
-    // Not asking lets the server stop polling, which in a bucket costs money.
+    await pause(outage.peek() ? RETRY_MS : MIN_PAUSE_MS);
+    // A hidden tab sends no requests, so the server can stop polling. Polling a bucket costs money.
     while (document.hidden)
       await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
   }
 }
 
-/** Lets a launcher tell a board that is in use from a forgotten tab. */
+/** Reports user input, so that the hub can tell a dashboard in use from a forgotten tab. */
 export function reportActivity(): void {
   let reportedAt = Number.NEGATIVE_INFINITY;
   const report = () => {
     if (performance.now() - reportedAt < ACTIVITY_EVERY_MS) return;
     reportedAt = performance.now();
-    // An outage is already shown by followLogs.
+    // An outage is already shown by pollLogs.
     post("_api/activity", null).catch(() => undefined);
   };
   for (const type of ["pointerdown", "pointermove", "keydown", "wheel"])

@@ -7,23 +7,23 @@ import { choiceParam, setParam, textParam, toggle } from "../shared/url";
 import { hasTag, type Run, runs, runsByName } from "./logs";
 
 export const runFilter = textParam("runs");
-// A rule and its exceptions keep the URL short, and say whether runs that appear later are shown.
-const rule = choiceParam("show", ["all", "none"]);
+// Storing a default and its exceptions keeps the URL short, and decides whether new runs are shown.
+const shownByDefault = choiceParam("show", ["all", "none"]);
 const exceptions = setParam("except");
 
-/** The run that the pointer is over in the run list. Charts bring it forward. */
-export const pointedRun = signal<string | null>(null);
+/** The run that the pointer is over in the run list. Charts highlight it. */
+export const hoveredRun = signal<string | null>(null);
 
 const parentOf = (name: string) => name.slice(0, Math.max(name.lastIndexOf("/"), 0)) || ".";
 
-/** Each call of PyTorch's `add_hparams` writes a whole session into a folder of its own, under the training's. */
+/** The runs that PyTorch's `add_hparams` created: each call writes to a new folder below the training run's. */
 export const hparamsCalls = computed(() =>
   runs.value.filter(
     ({ name, tags }) => tags.get("hparams")?.size === 3 && name !== "." && runsByName.value.has(parentOf(name)),
   ),
 );
 
-/** The training that each call belongs to. The table knows; until it comes, those named by a time are taken to. */
+/** Maps each of those to its training run. Until the table has loaded, folders named by a timestamp count. */
 const owners = computed(() => {
   if (!hparamsCalls.value.length) return new Map<string, string>();
   const parts = new Map(table.value?.trials.flatMap(({ members }) => members.map(([part, run]) => [run, part])));
@@ -33,18 +33,20 @@ const owners = computed(() => {
   return new Map(owned.map(({ name }) => [name, parentOf(name)]));
 });
 
-/** The run that stands for this one in the run list: for most, itself. */
+/** The run under which this one appears in the run list. For most runs, that is the run itself. */
 export const ownerOf = (name: string) => owners.value.get(name) ?? name;
 
-export const isTicked = (name: string) => (rule.value === "all") !== exceptions.value.has(ownerOf(name));
+export const isTicked = (name: string) => (shownByDefault.value === "all") !== exceptions.value.has(ownerOf(name));
 /** Changes whenever the user chooses other runs by their names. */
-export const choiceOfRuns = computed(() => JSON.stringify([runFilter.value, rule.value, [...exceptions.value]]));
+export const selectionKey = computed(() =>
+  JSON.stringify([runFilter.value, shownByDefault.value, [...exceptions.value]]),
+);
 export const toggleRun = (name: string) => toggle(exceptions, ownerOf(name));
 
 /** Null shows all. */
 export function showOnly(names: string[] | null): void {
   batch(() => {
-    rule.value = names ? "none" : "all";
+    shownByDefault.value = names ? "none" : "all";
     exceptions.value = new Set(names);
   });
 }
@@ -54,9 +56,9 @@ export function tickRuns(names: string[], ticked: boolean): void {
   const all = runs.value.map((run) => run.name);
   const isOn = (name: string) => (changed.has(name) ? ticked : isTicked(name));
   const [on, off] = [all.filter(isOn), all.filter((name) => !isOn(name))];
-  // Whichever keeps the URL shorter.
+  // Pick the default that needs fewer exceptions.
   batch(() => {
-    rule.value = on.length < off.length ? "none" : "all";
+    shownByDefault.value = on.length < off.length ? "none" : "all";
     exceptions.value = new Set(on.length < off.length ? on : off);
   });
 }
@@ -66,12 +68,12 @@ export const allowedRuns = signal<ReadonlySet<string> | null>(null);
 /** Gives the colours of runs while they are grouped. */
 export const recolour = signal<(name: string) => string | undefined>(() => undefined);
 
-/** Without the folders that hold only hyperparameters, or only a sweep's calls of `add_hparams`. */
+/** All runs except the folders that hold only hyperparameters, or only a sweep's `add_hparams` calls. */
 export const showableRuns = computed(() => {
-  const holders = new Set(hparamsCalls.value.map(({ name }) => parentOf(name)));
+  const parents = new Set(hparamsCalls.value.map(({ name }) => parentOf(name)));
   const owning = new Set(owners.value.values());
   return runs.value.filter(({ name, tags, notices }) => {
-    const isBare = tags.size ? tags.size === 1 && tags.has("hparams") : holders.has(name);
+    const isBare = tags.size ? tags.size === 1 && tags.has("hparams") : parents.has(name);
     return notices.length > 0 || owning.has(name) || !(isBare || owners.value.has(name));
   });
 });
@@ -86,14 +88,14 @@ export const listedRuns = computed(() =>
 );
 export const shownRuns = computed(() => listedRuns.value.filter((run) => isTicked(run.name)));
 
-/** With the calls of `add_hparams` that belong to them, whose final metrics are drawn in their name. */
+/** The shown runs plus their `add_hparams` folders, whose final metrics are drawn under the run's name. */
 export const drawnRuns = computed(() => {
   if (!owners.value.size) return shownRuns.value;
   const shown = new Set(shownRuns.value.map((run) => run.name));
   return runs.value.filter(({ name }) => shown.has(ownerOf(name)));
 });
 
-/** A final metric gives way to the training's own curve of that name. */
+/** Whether the run has this tag. An `add_hparams` metric is hidden if its training run has the same tag. */
 export function draws(run: Run, kind: string, tag: string): boolean {
   const owner = runsByName.value.get(owners.value.get(run.name) ?? "");
   return hasTag(run, kind, tag) && !(owner && hasTag(owner, kind, tag));
@@ -103,7 +105,7 @@ export function shownRunsWith(kind: string, tags: string[]): Run[] {
   return drawnRuns.value.filter((run) => tags.some((tag) => draws(run, kind, tag)));
 }
 
-/** Colours go round in the order in which runs began, so a new run changes none. A few shown runs never share one. */
+/** Colours are assigned by start time, so a new run changes none. Shown runs share one only if colours run out. */
 const colourNumbers = computed(() => {
   const began = (run: Run) => run.started ?? Number.MAX_VALUE;
   const inOrder = [...showableRuns.value].sort((a, b) => began(a) - began(b));

@@ -1,6 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 import { runFilter, showOnly } from "../board/selection";
-import { type Kind, NothingToShow } from "../board/TagPage";
+import { type DataKind, NothingToShow } from "../board/TagPage";
 import { Workspace } from "../board/Workspace";
 import { Button, SearchBox, Toggle } from "../shared/controls";
 import { counted, formatInteger } from "../shared/format";
@@ -12,20 +12,20 @@ import { ParallelCoordinates, Scatter } from "./plots";
 import { RunsTable } from "./RunsTable";
 import { hparamNames, runsOf, table, trials } from "./table";
 import {
+  availableColumns,
   baseline,
   differencesOnly,
   filter,
-  flippedColumns,
   isChosen,
   isListed,
   matching,
-  offered,
   rows,
   tableInView,
+  toggledColumns,
   where,
 } from "./view";
 
-const HPARAMS: Kind = {
+const HPARAMS: DataKind = {
   id: "hparams",
   plural: "hyperparameters",
   example: `writer.add_hparams({"lr": 0.01}, {"score": 0.9})   # PyTorch
@@ -71,10 +71,10 @@ export function ComparePage() {
     </>
   );
   const choices = () =>
-    offered.value.map(({ column, shown }) => ({
+    availableColumns.value.map(({ column, shown }) => ({
       label: titleOf(column),
       checked: shown,
-      toggle: () => toggle(flippedColumns, column.id),
+      toggle: () => toggle(toggledColumns, column.id),
     }));
   const problems = table.value?.problems ?? [];
   return (
@@ -86,7 +86,7 @@ export function ComparePage() {
       )}
       {table.value && !trials.value.length && <NothingToShow kind={HPARAMS} />}
       {trials.value.length > 0 && <RunsTable />}
-      {trials.value.length > 0 && <Tally />}
+      {trials.value.length > 0 && <RowCounts />}
       <ComparisonNotices />
       {rows.value.length > 0 && (
         <div class="trial-plots">
@@ -103,12 +103,12 @@ export function ComparePage() {
   );
 }
 
-function Tally() {
+function RowCounts() {
   if (!matching.value) return <p class="muted tally">Filtering…</p>;
   const { test } = filter.value;
   const found = matching.value.filter(isListed);
   const undecided = test ? trials.value.filter((trial) => isListed(trial) && test(trial) === undefined).length : 0;
-  const hidden = offered.value.filter(({ column, shown }) => column.kind === "hparam" && !shown).length;
+  const hidden = availableColumns.value.filter(({ column, shown }) => column.kind === "hparam" && !shown).length;
   const facts = [
     `${formatInteger(found.length)} of ${counted(trials.value.length, "run")}`,
     `${formatInteger(found.filter(isChosen).length)} ticked`,

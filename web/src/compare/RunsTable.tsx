@@ -5,16 +5,16 @@ import { colourOf, runFilter, tickRuns } from "../board/selection";
 import { HealthBadge } from "../health/HealthBadge";
 import { IconButton } from "../shared/controls";
 import { formatInteger, formatNumber, formatSigned } from "../shared/format";
-import { bestOf, type Column, DURATION, HEALTH, isMetric, RUN, STEP, titleOf } from "./columns";
+import { bestOf, type Column, DURATION, differs, HEALTH, isMetric, RUN, STEP, titleOf } from "./columns";
 import { runsOf, type Statistic, type Trial } from "./table";
 import { asNumber, settingText } from "./values";
-import { baseline, baselineName, differs, isChosen, isLoaded, rows, shownColumns, sortBy, where } from "./view";
+import { baseline, baselineName, isChosen, isLoaded, rows, shownColumns, sortBy, where } from "./view";
 
 const ROW_HEIGHT = 30;
 const ROWS_DRAWN = 60;
 const ROWS_ABOVE = 15;
 
-/** That of its first line in the charts. */
+/** The colour of the trial's first line in the charts. */
 export function trialColour(trial: Trial): string {
   const runs = runsOf([trial]);
   const run = runs.find((name) => runsByName.value.get(name)?.tags.has("scalars")) ?? runs[0];
@@ -24,7 +24,7 @@ export function trialColour(trial: Trial): string {
 export function RunsTable() {
   const [topRow, setTopRow] = useState(0);
   const box = useRef<HTMLDivElement>(null);
-  // A new order or filter is asked for to see its first rows.
+  // Whoever changes the sort order or the filter wants to see the first rows.
   useLayoutEffect(() => {
     box.current?.scrollTo({ top: 0 });
   }, [sortBy.value, where.value, runFilter.value]);

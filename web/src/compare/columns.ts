@@ -1,13 +1,13 @@
-// What can be shown, sorted, filtered and plotted of a trial.
-import { findingsByRun, gravestFirst, health } from "../health/findings";
+// The table's columns. A column reads one value from a trial, for display, sorting, filtering and plotting.
+import { findingsByRun, health, mostSevereFirst } from "../health/findings";
 import { formatDuration, formatInteger, formatNumber } from "../shared/format";
 import type { Statistic, Trial, Value } from "./table";
-import { settingText } from "./values";
+import { identity, settingText } from "./values";
 
 export interface Column {
-  /** As in the URL. */
+  /** How the URL refers to the column. */
   id: string;
-  kind: "own" | "hparam" | Statistic;
+  kind: "built-in" | "hparam" | Statistic;
   name: string;
   read: (trial: Trial) => Value | undefined;
   text: (value: Value) => string;
@@ -15,33 +15,33 @@ export interface Column {
 
 const HEALTH_ORDER = ["error", "warning", "info", "ok"];
 
-/** A trial that no rule could judge is not called healthy. */
+/** The most severe finding, or "ok". Undefined if no rule had the data to check the trial. */
 function healthOf({ members }: Trial): string | undefined {
-  const [gravest] = members.flatMap(([, run]) => findingsByRun.value.get(run) ?? []).sort(gravestFirst);
+  const [worst] = members.flatMap(([, run]) => findingsByRun.value.get(run) ?? []).sort(mostSevereFirst);
   const unjudged = health.value?.unjudged;
-  return gravest?.severity ?? (unjudged && members.some(([, run]) => !unjudged.includes(run)) ? "ok" : undefined);
+  return worst?.severity ?? (unjudged && members.some(([, run]) => !unjudged.includes(run)) ? "ok" : undefined);
 }
 
-const own = (name: string, read: Column["read"], text: Column["text"] = String): Column => ({
+const builtIn = (name: string, read: Column["read"], text: Column["text"] = String): Column => ({
   id: name,
-  kind: "own",
+  kind: "built-in",
   name,
   read,
   text,
 });
-export const RUN = own("run", (trial) => trial.name);
-export const HEALTH = own("health", healthOf);
-export const DURATION = own(
+export const RUN = builtIn("run", (trial) => trial.name);
+export const HEALTH = builtIn("health", healthOf);
+export const DURATION = builtIn(
   "duration",
   (trial) => trial.duration ?? undefined,
   (seconds) => formatDuration(Number(seconds)),
 );
-export const STEP = own(
+export const STEP = builtIn(
   "step",
   (trial) => trial.step ?? undefined,
   (step) => formatInteger(Number(step)),
 );
-export const OWN_COLUMNS = [RUN, HEALTH, STEP, DURATION];
+export const BUILT_IN_COLUMNS = [RUN, HEALTH, STEP, DURATION];
 
 export const hparamColumn = (name: string): Column => ({
   id: `hparam:${name}`,
@@ -63,7 +63,7 @@ export const metricColumn = (name: string, kind: Statistic): Column => ({
   text: (value) => formatNumber(Number(value), 4),
 });
 
-export const isMetric = ({ kind }: Column) => kind !== "own" && kind !== "hparam";
+export const isMetric = ({ kind }: Column) => kind !== "built-in" && kind !== "hparam";
 export const titleOf = (column: Column) => (isMetric(column) ? `${column.kind}(${column.name})` : column.name);
 
 export function sortKey(column: Column, trial: Trial): Value | undefined {
@@ -71,9 +71,16 @@ export function sortKey(column: Column, trial: Trial): Value | undefined {
   return column === HEALTH && value !== undefined ? HEALTH_ORDER.indexOf(String(value)) : value;
 }
 
+/** Whether the trials have different values in this column. A missing value counts as different. */
+export function differs(column: Column, among: Trial[]): boolean {
+  const key = (value: Value | undefined) => (value === undefined ? null : identity(value));
+  const first = among.length ? key(column.read(among[0])) : null;
+  return among.some((trial) => key(column.read(trial)) !== first);
+}
+
 export function columnById(id: string): Column | undefined {
   const [, kind, name] = /^(hparam|last|min|max):(.*)$/s.exec(id) ?? [];
-  if (!kind) return OWN_COLUMNS.find((column) => column.id === id);
+  if (!kind) return BUILT_IN_COLUMNS.find((column) => column.id === id);
   return kind === "hparam" ? hparamColumn(name) : metricColumn(name, kind as Statistic);
 }
 
@@ -82,13 +89,13 @@ const HIGHER = /^(acc(uracy)?|auc|auroc|f|precision|recall|m?iou|dice|map|bleu|r
 // A loss's scale or a reward's spread is not itself a loss or a reward.
 const NEITHER = /^(scale|weights?|coef|coeff|std|var|variance|norm|grads?|gradients?|lr|count|time|steps?|lambda)$/;
 
-/** Which extreme is the best, where the name leaves no doubt. A loss outranks a score: dice_loss is a loss. */
+/** Whether the minimum or the maximum is best, if the name makes that clear. dice_loss counts as a loss. */
 export function bestOf(metric: string): "min" | "max" | undefined {
   const spaced = metric.replace(/([a-z]{2})([A-Z][a-z])/g, "$1 $2").toLowerCase();
   const words = spaced.replace(/(?<![a-z])f(?!1(?!\d))/g, "ff").match(/[a-z]+/g) ?? [];
   if (words.some((word) => NEITHER.test(word) || word === "neg" || word === "negative")) return undefined;
   if (words.some((word) => LOWER.test(word))) {
-    // In loss/accuracy the first word may be only a heading.
+    // In a tag such as loss/accuracy, the first word may be only a group's name.
     const leaf = metric.slice(metric.lastIndexOf("/") + 1);
     return leaf !== metric && bestOf(leaf) === "max" ? undefined : "min";
   }

@@ -1,4 +1,4 @@
-// The comparing controls that the table and the charts share.
+// The grouping and filtering controls that the table and the charts share.
 import "./compare.css";
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
@@ -10,18 +10,18 @@ import { Banner, Dialog } from "../shared/surfaces";
 import { BY_HPARAM, BY_NAME, groupingError, groupOfRun, isGrouping, namesBesideSeeds, OVER_SEEDS } from "./grouping";
 import { isSeed } from "./seeds";
 import { hparamNames, table, tableFailure } from "./table";
-import { baseline, baselineName, filter, groupBy, namesWanted, spread, where } from "./view";
+import { baseline, baselineName, filter, groupBy, hparamNamesNeeded, spread, where } from "./view";
 
-const MOST_CHOICES = 200;
+const MAX_CHOICES = 200;
 const NAMED = 5;
 export const SPREADS = { deviation: "± standard deviation", error: "± standard error", range: "lowest to highest" };
 
 export function GroupControls() {
   const hasHparams = kindsLogged.value.has("hparams");
   useEffect(() => {
-    namesWanted.value = hasHparams;
+    hparamNamesNeeded.value = hasHparams;
     return () => {
-      namesWanted.value = false;
+      hparamNamesNeeded.value = false;
     };
   }, [hasHparams]);
   const by = groupBy.value;
@@ -63,10 +63,10 @@ export function GroupControls() {
   );
 }
 
-/** Says on every page of runs what the comparison is doing to them. */
+/** Shows the active filter, baseline and grouping, on every page that lists runs. */
 export function ComparisonNotices() {
   const { error } = filter.value;
-  const loose = isGrouping.value
+  const ungrouped = isGrouping.value
     ? shownRuns.value.filter((run) => run.tags.has("scalars") && !groupOfRun.value.has(run.name)).length
     : 0;
   const chip = (text: ComponentChildren, action: string, onClick: () => void) => (
@@ -81,7 +81,7 @@ export function ComparisonNotices() {
   const chips = [
     where.value.trim() && chip(<code>{where.value}</code>, "Clear the filter", () => (where.value = "")),
     baselineName.value && chip(`Baseline: ${baselineName.value}${absent}`, "Unpin", () => (baselineName.value = "")),
-    table.value && loose > 0 && <span class="muted">{counted(loose, "run is", "runs are")} in no group.</span>,
+    table.value && ungrouped > 0 && <span class="muted">{counted(ungrouped, "run is", "runs are")} in no group.</span>,
     groupBy.value === OVER_SEEDS && seedNote(),
   ].filter(Boolean);
   return (
@@ -94,7 +94,7 @@ export function ComparisonNotices() {
   );
 }
 
-/** Says what besides the seed was overlooked, or what keeps every run apart. */
+/** Lists the labels that "All but the seed" ignored, or the settings that prevent any grouping. */
 function seedNote() {
   const { settings, labels } = namesBesideSeeds.value;
   const groups = shownRuns.value.flatMap((run) => groupOfRun.value.get(run.name) ?? []);
@@ -127,15 +127,15 @@ export function Chooser({ title, choices, onClose }: { title: string; choices: C
           onInput={(event) => setSearch(event.currentTarget.value)}
         />
         <div>
-          {found.slice(0, MOST_CHOICES).map(({ label, checked, toggle }) => (
+          {found.slice(0, MAX_CHOICES).map(({ label, checked, toggle }) => (
             <label key={label}>
               <input type="checkbox" checked={checked} onChange={toggle} />
               <span class="clipped">{label}</span>
             </label>
           ))}
         </div>
-        {found.length > MOST_CHOICES && (
-          <p class="muted">Search to see the other {formatInteger(found.length - MOST_CHOICES)}.</p>
+        {found.length > MAX_CHOICES && (
+          <p class="muted">Search to see the other {formatInteger(found.length - MAX_CHOICES)}.</p>
         )}
       </div>
     </Dialog>

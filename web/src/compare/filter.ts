@@ -1,43 +1,43 @@
-// The table's filter, parsed into a test of a trial. Nothing in it is ever run as code.
+// Parses the table's filter into a function that tests a trial. The text is never evaluated as code.
 //
-//     either     = both {"or" both}
-//     both       = single {"and" single}
-//     single     = "not" single | "(" either ")" | "has(" column ")" | comparison
-//     comparison = operand sign operand {sign operand} | operand ["not"] "in" "(" value {"," value} ")"
+//     or         = and {"or" and}
+//     and        = term {"and" term}
+//     term       = "not" term | "(" or ")" | "has(" column ")" | comparison
+//     comparison = operand op operand {op operand} | operand ["not"] "in" "(" value {"," value} ")"
 //
 // As in SQL, a comparison with a value that a trial lacks is unknown, and so is its negation. Only true matches.
-import { bestOf, type Column, hparamColumn, metricColumn, OWN_COLUMNS, STEP } from "./columns";
+import { BUILT_IN_COLUMNS, bestOf, type Column, hparamColumn, metricColumn, STEP } from "./columns";
 import type { Trial, Value } from "./table";
 import { FilterError, quotedName, type Token, tokenize } from "./tokens";
 import { asNumber, identity, settingText } from "./values";
 
 export type Test = (trial: Trial) => boolean | undefined;
 type Operand = { column: Column } | { column?: undefined; value: Value };
-export interface Names {
+export interface ColumnNames {
   hparams: Set<string>;
   metrics: Set<string>;
 }
 
 const ORDERINGS = ["<", "<=", ">", ">="];
-const SIGNS = [...ORDERINGS, "==", "!=", "~"];
-const DEEPEST = 50;
+const OPERATORS = [...ORDERINGS, "==", "!=", "~"];
+const MAX_DEPTH = 50;
 const SECONDS = { s: 1, m: 60, h: 3600, d: 86400 };
 
-export function parseFilter(source: string, names: Names): { test: Test; columns: Column[] } {
+export function parseFilter(source: string, names: ColumnNames): { test: Test; columns: Column[] } {
   const tokens = tokenize(source);
   const columns: Column[] = [];
   let at = 0;
   const is = (text: string, token = tokens[at]) =>
-    (token.kind === "word" || token.kind === "sign") && token.text.toLowerCase() === text;
+    (token.kind === "word" || token.kind === "operator") && token.text.toLowerCase() === text;
   const take = (text: string) => is(text) && ++at > 0;
-  const refuse = (wanted: string): never => {
+  const fail = (wanted: string): never => {
     const found = tokens[at].kind === "end" ? "the filter ends" : `found ${tokens[at].text}`;
     const hint = is(",") && /\d$/.test(tokens[at - 1]?.text) ? " Write numbers as 1000.5, with no comma." : "";
     throw new FilterError(`Expected ${wanted}${at ? ` after ${tokens[at - 1].text}` : ""}, but ${found}.${hint}`);
   };
-  const expect = (text: string) => take(text) || refuse(text);
+  const expect = (text: string) => take(text) || fail(text);
   const next = (wanted: string) =>
-    ["sign", "end"].includes(tokens[at].kind) || is("and") || is("or") ? refuse(wanted) : tokens[at++];
+    ["operator", "end"].includes(tokens[at].kind) || is("and") || is("or") ? fail(wanted) : tokens[at++];
   const use = (column: Column) => ({ column: columns[columns.push(column) - 1] });
   const isCall = () => tokens[at].kind === "word" && is("(", tokens[at + 1]);
 
@@ -46,13 +46,13 @@ export function parseFilter(source: string, names: Names): { test: Test; columns
     while (take(word)) parts.push(part());
     return combine(parts, word === "or");
   }
-  const either = (depth: number): Test => joined("or", () => joined("and", () => single(depth)));
+  const parseOr = (depth: number): Test => joined("or", () => joined("and", () => parseTerm(depth)));
 
-  function single(depth: number): Test {
-    if (depth > DEEPEST) throw new FilterError(`A filter may be nested at most ${DEEPEST} deep.`);
-    if (take("not")) return negated(single(depth + 1));
+  function parseTerm(depth: number): Test {
+    if (depth > MAX_DEPTH) throw new FilterError(`A filter may be nested at most ${MAX_DEPTH} deep.`);
+    if (take("not")) return negated(parseTerm(depth + 1));
     if (take("(")) {
-      const inner = either(depth + 1);
+      const inner = parseOr(depth + 1);
       expect(")");
       return inner;
     }
@@ -82,26 +82,28 @@ export function parseFilter(source: string, names: Names): { test: Test; columns
     const named = tokens[at].kind === "text" && find(tokens[at].text, names);
     let left = named && ++at ? use(named) : operand(false);
     if (is("in") || (is("not") && is("in", tokens[at + 1]))) {
-      const refused = take("not");
+      const isNegated = take("not");
       at++;
       expect("(");
       const choices = [compared(left, "==", operand(true))];
       while (take(",") && !is(")")) choices.push(compared(left, "==", operand(true)));
       expect(")");
-      return refused ? negated(combine(choices, true)) : combine(choices, true);
+      return isNegated ? negated(combine(choices, true)) : combine(choices, true);
     }
-    const links: Test[] = [];
-    for (let sign = SIGNS.find(take); sign; sign = SIGNS.find(take)) {
+    const comparisons: Test[] = [];
+    for (let operator = OPERATORS.find(take); operator; operator = OPERATORS.find(take)) {
       const right: Operand =
-        sign === "~" ? { value: next("text").text } : operand(Boolean(left.column) && !ORDERINGS.includes(sign));
-      links.push(compared(left, sign, right));
+        operator === "~"
+          ? { value: next("text").text }
+          : operand(Boolean(left.column) && !ORDERINGS.includes(operator));
+      comparisons.push(compared(left, operator, right));
       left = right;
     }
-    return links.length ? combine(links, false) : refuse("one of < <= > >= == != ~ in");
+    return comparisons.length ? combine(comparisons, false) : fail("one of < <= > >= == != ~ in");
   }
 
-  const test = tokens.length > 1 ? either(0) : () => true;
-  if (tokens[at].kind !== "end") refuse("and, or, or the end");
+  const test = tokens.length > 1 ? parseOr(0) : () => true;
+  if (tokens[at].kind !== "end") fail("and, or, or the end");
   return { test, columns };
 }
 
@@ -119,13 +121,13 @@ function literal({ kind, text }: Token): Value | undefined {
 }
 
 /** A hyperparameter comes before a metric of the same name, and both before the table's own columns. */
-function find(name: string, { hparams, metrics }: Names): Column | undefined {
+function find(name: string, { hparams, metrics }: ColumnNames): Column | undefined {
   if (hparams.has(name)) return hparamColumn(name);
   if (metrics.has(name)) return metricColumn(name, "last");
-  return OWN_COLUMNS.find((column) => column.name === name.toLowerCase());
+  return BUILT_IN_COLUMNS.find((column) => column.name === name.toLowerCase());
 }
 
-function resolve(name: string, names: Names): Column {
+function resolve(name: string, names: ColumnNames): Column {
   return find(name, names) ?? unknown(name, "hyperparameter or metric", [...names.hparams, ...names.metrics]);
 }
 
@@ -136,7 +138,7 @@ function unknown(name: string, what: string, known: string[]): never {
   throw new FilterError(`No run has a ${what} called ${name}.${hint}`);
 }
 
-function statisticOf(statistic: string, name: string, { metrics }: Names): Column {
+function statisticOf(statistic: string, name: string, { metrics }: ColumnNames): Column {
   if (statistic !== "last" && statistic !== "min" && statistic !== "max" && statistic !== "best")
     throw new FilterError(`There is no function ${statistic}. There are last, min, max, best and has.`);
   if (!metrics.has(name)) unknown(name, "metric", [...metrics]);
@@ -152,7 +154,7 @@ const negated =
     return result === undefined ? undefined : !result;
   };
 
-/** One part that gives `decisive` settles it: true for "or", false for "and". */
+/** Three-valued "or" and "and". One part that returns `decisive` decides the result: true for "or", false for "and". */
 const combine =
   (parts: Test[], decisive: boolean): Test =>
   (trial) => {
@@ -160,9 +162,9 @@ const combine =
     return results.includes(decisive) ? decisive : results.includes(undefined) ? undefined : !decisive;
   };
 
-function compared(left: Operand, sign: string, right: Operand): Test {
+function compared(left: Operand, operator: string, right: Operand): Test {
   if (!left.column && !right.column)
-    throw new FilterError(`One side of ${sign} must be a name. Put an unusual name in \`backticks\`.`);
+    throw new FilterError(`One side of ${operator} must be a name. Put an unusual name in \`backticks\`.`);
   const isDuration = [left, right].some(({ column }) => column?.id === "duration");
   const [first, second] = [left, right].map((side): Column["read"] => {
     if (side.column) return side.column.read;
@@ -170,27 +172,27 @@ function compared(left: Operand, sign: string, right: Operand): Test {
     const value = unit ? Number(amount) * SECONDS[unit.toLowerCase() as "s"] : side.value;
     const column = left.column ?? right.column;
     const needsNumber =
-      sign !== "~" && column?.kind !== "hparam" && (column?.kind !== "own" || column === STEP || isDuration);
-    if ((ORDERINGS.includes(sign) || needsNumber) && asNumber(value) === undefined)
+      operator !== "~" && column?.kind !== "hparam" && (column?.kind !== "built-in" || column === STEP || isDuration);
+    if ((ORDERINGS.includes(operator) || needsNumber) && asNumber(value) === undefined)
       throw new FilterError(`${value} is not a number.`);
     return () => value;
   });
   return (trial) => {
     const [a, b] = [first(trial), second(trial)];
-    return a === undefined || b === undefined ? undefined : holds(a, sign, b);
+    return a === undefined || b === undefined ? undefined : evaluate(a, operator, b);
   };
 }
 
-function holds(a: Value, sign: string, b: Value): boolean | undefined {
-  if (sign === "~") return settingText(a).toLowerCase().includes(String(b).toLowerCase());
+function evaluate(a: Value, operator: string, b: Value): boolean | undefined {
+  if (operator === "~") return settingText(a).toLowerCase().includes(String(b).toLowerCase());
   const [x, y] = [asNumber(a), asNumber(b)];
   const numeric = x !== undefined && y !== undefined;
   const bothText = typeof a === "string" && typeof b === "string";
   const equal = numeric && !bothText ? sameNumber(x, y) : identity(a) === identity(b);
-  if (sign === "==" || sign === "!=") return equal === (sign === "==");
+  if (operator === "==" || operator === "!=") return equal === (operator === "==");
   if (!numeric) return undefined;
   if (Number.isNaN(x) || Number.isNaN(y)) return false;
-  return sameNumber(x, y) ? sign.endsWith("=") : x < y === sign.startsWith("<");
+  return sameNumber(x, y) ? operator.endsWith("=") : x < y === operator.startsWith("<");
 }
 
 /** Scalars are logged in single precision, where 0.3 is 0.30000001. Whole numbers, such as seeds, are exact. */

@@ -3,7 +3,7 @@ import { computed } from "@preact/signals";
 import { drawnRuns, ownerOf } from "../board/selection";
 import { naturalOrder } from "../shared/format";
 import { palette, SERIES_COLOURS } from "../shared/theme";
-import { isSeed, sortNames } from "./seeds";
+import { classifyHparams, isSeed } from "./seeds";
 import { hparamNames, type Trial, trials } from "./table";
 import { identity, settingText } from "./values";
 import { baseline, groupBy } from "./view";
@@ -14,12 +14,12 @@ export const BY_NAME = "name:";
 export const OVER_SEEDS = "seeds";
 
 const seeded = computed(() => trials.value.filter(({ hparams }) => [...hparams.keys()].some(isSeed)));
-export const namesBesideSeeds = computed(() => sortNames(seeded.value, [...hparamNames.value]));
+export const namesBesideSeeds = computed(() => classifyHparams(seeded.value, [...hparamNames.value]));
 
-/** A trial's group, as a key and a label; or nothing, if it is to stay a line of its own. */
-type Sorter = (trial: Trial) => [key: string, label: string] | undefined;
+/** Gives a trial's group, as a key and a label. Undefined if the trial keeps a line of its own. */
+type Grouper = (trial: Trial) => [key: string, label: string] | undefined;
 
-function byHparams(names: string[]): Sorter {
+function byHparams(names: string[]): Grouper {
   return ({ hparams }) => {
     const pairs = names.flatMap((name) => (hparams.has(name) ? [[name, hparams.get(name) ?? ""] as const] : []));
     const label = pairs.map(([name, value]) => `${name}=${settingText(value)}`).join(", ");
@@ -27,15 +27,15 @@ function byHparams(names: string[]): Sorter {
   };
 }
 
-const sorter = computed((): Sorter | string | null => {
+const grouper = computed((): Grouper | string | null => {
   const by = groupBy.value;
   if (by.startsWith(BY_HPARAM)) {
     const name = by.slice(BY_HPARAM.length);
     return (trial) => (trial.hparams.has(name) ? byHparams([name])(trial) : undefined);
   }
   if (by === OVER_SEEDS) {
-    const [known, sort] = [new Set(seeded.value), byHparams(namesBesideSeeds.value.settings)];
-    return (trial) => (known.has(trial) ? sort(trial) : undefined);
+    const [known, groupOf] = [new Set(seeded.value), byHparams(namesBesideSeeds.value.settings)];
+    return (trial) => (known.has(trial) ? groupOf(trial) : undefined);
   }
   if (!by.startsWith(BY_NAME) || by === BY_NAME) return null;
   try {
@@ -50,15 +50,15 @@ const sorter = computed((): Sorter | string | null => {
   }
 });
 
-export const groupingError = computed(() => (typeof sorter.value === "string" ? sorter.value : null));
-export const isGrouping = computed(() => typeof sorter.value === "function");
+export const groupingError = computed(() => (typeof grouper.value === "string" ? grouper.value : null));
+export const isGrouping = computed(() => typeof grouper.value === "function");
 
-/** Each grouped run's group. Parts stay apart: a training loss is never averaged with a validation loss. */
+/** Maps each run to its group. A trial's parts are grouped separately, so training and validation never mix. */
 export const groupOfRun = computed(() => {
-  const sort = sorter.value;
+  const groupOf = grouper.value;
   const [groups, labels, taken] = [new Map<string, string>(), new Map<string, string>(), new Set<string>()];
-  for (const trial of typeof sort === "function" ? trials.value : []) {
-    const [key, label] = (sort as Sorter)(trial) ?? [];
+  for (const trial of typeof groupOf === "function" ? trials.value : []) {
+    const [key, label] = (groupOf as Grouper)(trial) ?? [];
     for (const [own, run] of key === undefined ? [] : trial.members) {
       const part = ownerOf(run) === run ? own : "";
       const whole = JSON.stringify([key, part]);
@@ -74,8 +74,8 @@ export const groupOfRun = computed(() => {
 
 export const baselineRuns = computed(() => baseline.value?.members.map(([, run]) => run) ?? []);
 
-/** The groups among some runs, and the runs that are in none. */
-export function intoGroups(runs: string[]): { groups: [string, string[]][]; alone: string[] } {
+/** Splits runs into groups and ungrouped runs. */
+export function splitIntoGroups(runs: string[]): { groups: [string, string[]][]; alone: string[] } {
   const groups = new Map<string, string[]>();
   const alone: string[] = [];
   for (const run of runs) {
@@ -86,10 +86,10 @@ export function intoGroups(runs: string[]): { groups: [string, string[]][]; alon
   return { groups: [...groups].sort(([a], [b]) => naturalOrder(a, b)), alone };
 }
 
-/** Groups, and after them the runs that are in none, so that the two do not share colours. */
+/** Numbers the groups first and then the ungrouped runs, so that the two do not share colours. */
 const colourNumbers = computed(() => {
   const drawn = drawnRuns.value.filter((run) => run.tags.has("scalars")).map((run) => ownerOf(run.name));
-  const { groups, alone } = intoGroups([...new Set(drawn)]);
+  const { groups, alone } = splitIntoGroups([...new Set(drawn)]);
   return {
     groups: new Map(groups.map(([name], index) => [name, index])),
     alone: new Map(alone.map((name, index) => [name, groups.length + index])),

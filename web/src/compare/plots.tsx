@@ -7,32 +7,32 @@ import { useSize } from "../shared/hooks";
 import { Tooltip } from "../shared/plot/Tooltip";
 import { palette } from "../shared/theme";
 import { textParam } from "../shared/url";
-import { type Column, DURATION, isMetric, titleOf } from "./columns";
+import { type Column, DURATION, differs, isMetric, titleOf } from "./columns";
 import { trialColour } from "./RunsTable";
 import { makeScale, type Scale, shortened } from "./scales";
 import type { Trial } from "./table";
 import { quotedName } from "./tokens";
-import { baseline, differs, filter, isChosen, rows, shownColumns, sortBy, where } from "./view";
+import { baseline, filter, isChosen, rows, shownColumns, sortBy, where } from "./view";
 
 const HEIGHT = 290;
-const NARROWEST_AXIS = 96;
-const MOST_AXES = 24;
-const SHORTEST_DRAG = 5;
+const MIN_AXIS_WIDTH = 96;
+const MAX_AXES = 24;
+const MIN_DRAG = 5;
 
 const scatterX = textParam("across");
 const scatterY = textParam("up");
-const pointed = signal<{ trial: Trial; plot: string } | null>(null);
+const hovered = signal<{ trial: Trial; plot: string } | null>(null);
 
 const plotted = () => rows.value.filter((trial) => isChosen(trial) || trial === baseline.value);
 const colourFor = (trial: Trial) => (trial === baseline.value ? palette.value.text : trialColour(trial));
-const pointing = (trial: Trial, plot: string) => ({
-  onPointerEnter: () => (pointed.value = { trial, plot }),
-  onPointerLeave: () => (pointed.value = null),
+const hoverHandlers = (trial: Trial, plot: string) => ({
+  onPointerEnter: () => (hovered.value = { trial, plot }),
+  onPointerLeave: () => (hovered.value = null),
 });
 const axisTitle = ({ column, log }: Scale) => titleOf(column) + (log ? ", log" : "");
 
 /** A metric gets one axis: the column that the table is sorted by, or else its first. */
-function standsFor(column: Column): boolean {
+function representsMetric(column: Column): boolean {
   const siblings = shownColumns.value.filter((other) => isMetric(other) && other.name === column.name);
   return column === (siblings.find(({ id }) => id === sortBy.value.replace(/^-/, "")) ?? siblings[0]);
 }
@@ -40,20 +40,22 @@ function standsFor(column: Column): boolean {
 export function ParallelCoordinates() {
   const box = useRef<HTMLDivElement>(null);
   const [drag, setDrag] = useState<{ scale: Scale; from: number; to: number } | null>(null);
-  const some = plotted();
-  const varying = shownColumns.value.filter((column) => (isMetric(column) ? standsFor(column) : differs(column, some)));
-  const metrics = varying.filter(isMetric).slice(0, MOST_AXES / 2);
-  const columns = [...varying.filter((column) => !isMetric(column)).slice(0, MOST_AXES - metrics.length), ...metrics];
-  const scales = columns.map((column) => makeScale(column, some));
-  const width = Math.max(useSize(box).width, scales.length * NARROWEST_AXIS);
+  const trials = plotted();
+  const varying = shownColumns.value.filter((column) =>
+    isMetric(column) ? representsMetric(column) : differs(column, trials),
+  );
+  const metrics = varying.filter(isMetric).slice(0, MAX_AXES / 2);
+  const columns = [...varying.filter((column) => !isMetric(column)).slice(0, MAX_AXES - metrics.length), ...metrics];
+  const scales = columns.map((column) => makeScale(column, trials));
+  const width = Math.max(useSize(box).width, scales.length * MIN_AXIS_WIDTH);
   const [top, bottom, none] = [44, HEIGHT - 42, HEIGHT - 14];
   const x = (index: number) => ((index + 0.5) * width) / scales.length;
   const y = (at: number | undefined) => (at === undefined ? none : bottom + at * (top - bottom));
   const path = (trial: Trial) =>
-    `M${scales.map(({ place }, index) => `${x(index).toFixed(1)} ${y(place(trial)).toFixed(1)}`).join("L")}h0`;
+    `M${scales.map(({ position }, index) => `${x(index).toFixed(1)} ${y(position(trial)).toFixed(1)}`).join("L")}h0`;
   const heightOf = (event: PointerEvent) => event.clientY - (box.current?.getBoundingClientRect().top ?? 0);
   const endDrag = () => {
-    if (drag && Math.abs(drag.to - drag.from) >= SHORTEST_DRAG)
+    if (drag && Math.abs(drag.to - drag.from) >= MIN_DRAG)
       narrowTo(drag.scale, ...([drag.from, drag.to].map((at) => (at - bottom) / (top - bottom)) as [number, number]));
     setDrag(null);
   };
@@ -65,21 +67,30 @@ export function ParallelCoordinates() {
           width={width}
           height={HEIGHT}
           role="img"
-          aria-label={`Parallel coordinates of ${counted(some.length, "run")}`}
+          aria-label={`Parallel coordinates of ${counted(trials.length, "run")}`}
         >
-          <g class="trials" stroke-opacity={some.length > 100 ? 0.3 : 0.85} stroke-width={some.length > 100 ? 1 : 1.8}>
+          <g
+            class="trials"
+            stroke-opacity={trials.length > 100 ? 0.3 : 0.85}
+            stroke-width={trials.length > 100 ? 1 : 1.8}
+          >
             {scales.length > 0 &&
-              [...some]
+              [...trials]
                 .reverse()
                 .map((trial) => (
-                  <path key={trial.name} d={path(trial)} stroke={colourFor(trial)} {...pointing(trial, "parallel")} />
+                  <path
+                    key={trial.name}
+                    d={path(trial)}
+                    stroke={colourFor(trial)}
+                    {...hoverHandlers(trial, "parallel")}
+                  />
                 ))}
           </g>
           {scales.length > 0 && baseline.value && (
             <path class="forward" d={path(baseline.value)} stroke={colourFor(baseline.value)} />
           )}
           {scales.length > 0 && (
-            <Pointed>{(trial) => <path class="forward" d={path(trial)} stroke={colourFor(trial)} />}</Pointed>
+            <Hovered>{(trial) => <path class="forward" d={path(trial)} stroke={colourFor(trial)} />}</Hovered>
           )}
           {scales.map((scale, index) => (
             <g key={scale.column.id} class="axis" data-column={scale.column.id} transform={`translate(${x(index)})`}>
@@ -96,9 +107,9 @@ export function ParallelCoordinates() {
                   {shortened(text, Math.floor(letters / 2) + 1)}
                 </text>
               ))}
-              {some.some((trial) => scale.place(trial) === undefined) && (
+              {trials.some((trial) => scale.position(trial) === undefined) && (
                 <text x={5} y={none + 4}>
-                  {some.some((trial) => scale.place(trial) === undefined && scale.column.read(trial) !== undefined)
+                  {trials.some((trial) => scale.position(trial) === undefined && scale.column.read(trial) !== undefined)
                     ? "no number"
                     : "none"}
                 </text>
@@ -145,7 +156,7 @@ export function ParallelCoordinates() {
   );
 }
 
-/** A drag becomes a part of the filter, where it can be read, changed and shared. */
+/** Adds the dragged range to the filter, where the user can read, edit and share it. */
 function narrowTo({ column, numberAt, log }: Scale, from: number, to: number): void {
   if (!numberAt) return;
   const [low, high] = [Math.min(from, to), Math.max(from, to)].map(numberAt);
@@ -159,7 +170,7 @@ function narrowTo({ column, numberAt, log }: Scale, from: number, to: number): v
 export function Scatter() {
   const box = useRef<HTMLDivElement>(null);
   const { width } = useSize(box);
-  const some = plotted();
+  const trials = plotted();
   const columns = [...shownColumns.value, DURATION];
   const chosen = (id: string, fallback?: Column) => columns.find((column) => column.id === id) ?? fallback ?? DURATION;
   const across = makeScale(
@@ -167,15 +178,15 @@ export function Scatter() {
       scatterX.value,
       columns.find((column) => !isMetric(column)),
     ),
-    some,
+    trials,
   );
-  const up = makeScale(chosen(scatterY.value, columns.find(isMetric)), some);
+  const up = makeScale(chosen(scatterY.value, columns.find(isMetric)), trials);
   const [left, right, top, bottom] = [76, width - 28, 16, HEIGHT - 70];
   const x = (at = 0) => left + at * (right - left);
   const y = (at = 0) => bottom + at * (top - bottom);
-  const placed = some.filter((trial) => across.place(trial) !== undefined && up.place(trial) !== undefined);
+  const placed = trials.filter((trial) => across.position(trial) !== undefined && up.position(trial) !== undefined);
   const choices = columns.map((column): [string, string] => [column.id, titleOf(column)]);
-  const dot = (trial: Trial) => ({ cx: x(across.place(trial)), cy: y(up.place(trial)), fill: colourFor(trial) });
+  const dot = (trial: Trial) => ({ cx: x(across.position(trial)), cy: y(up.position(trial)), fill: colourFor(trial) });
   return (
     <div ref={box}>
       <div class="chips">
@@ -213,11 +224,11 @@ export function Scatter() {
                 key={trial.name}
                 r={placed.length > 100 ? 3 : 5}
                 {...dot(trial)}
-                {...pointing(trial, "scatter")}
+                {...hoverHandlers(trial, "scatter")}
               />
             ))}
           </g>
-          <Pointed>{(trial) => placed.includes(trial) && <circle class="forward" r={7} {...dot(trial)} />}</Pointed>
+          <Hovered>{(trial) => placed.includes(trial) && <circle class="forward" r={7} {...dot(trial)} />}</Hovered>
         </svg>
       </div>
       <Details plot="scatter" columns={[across.column, up.column]} />
@@ -225,9 +236,9 @@ export function Scatter() {
         {(across.log || up.log) && (
           <span>Log scale: {[across, up].flatMap(({ log, column }) => (log ? titleOf(column) : [])).join(", ")}</span>
         )}
-        {placed.length < some.length && (
+        {placed.length < trials.length && (
           <span class="caveat">
-            Not drawn, for lack of a finite value: {counted(some.length - placed.length, "run")}
+            Not drawn, for lack of a finite value: {counted(trials.length - placed.length, "run")}
           </span>
         )}
       </footer>
@@ -235,14 +246,14 @@ export function Scatter() {
   );
 }
 
-/** A component of its own, so that pointing does not draw a thousand lines again. */
-function Pointed({ children }: { children: (trial: Trial) => preact.ComponentChildren }) {
-  return <>{pointed.value && rows.value.includes(pointed.value.trial) && children(pointed.value.trial)}</>;
+/** This is a separate component so that hovering does not redraw a thousand lines. */
+function Hovered({ children }: { children: (trial: Trial) => preact.ComponentChildren }) {
+  return <>{hovered.value && rows.value.includes(hovered.value.trial) && children(hovered.value.trial)}</>;
 }
 
 function Details({ plot, columns }: { plot: string; columns: Column[] }) {
-  if (pointed.value?.plot !== plot) return null;
-  const { trial } = pointed.value;
+  if (hovered.value?.plot !== plot) return null;
+  const { trial } = hovered.value;
   return (
     <Tooltip>
       <p class="nearest">{trial.name}</p>

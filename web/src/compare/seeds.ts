@@ -1,8 +1,7 @@
-// Which hyperparameters make a configuration, so that runs that agree on them are repeats with other seeds.
-import { hparamColumn } from "./columns";
+// Works out which hyperparameters define a configuration. Runs that agree on those are repeats with different seeds.
+import { differs, hparamColumn } from "./columns";
 import type { Trial } from "./table";
 import { asNumber, identity } from "./values";
-import { differs } from "./view";
 
 export const isSeed = (name: string) => /(^|[^a-z])(seed|random_state)$/i.test(name) || /[a-z]Seed$/.test(name);
 
@@ -25,27 +24,27 @@ function settingsOf({ hparams }: Trial, names: string[]): string {
 const areDistinct = (trials: Trial[], names: string[]) =>
   new Set(trials.map((trial) => settingsOf(trial, names))).size === trials.length;
 
-/** Of the names that differ among the trials, the true settings, and those that only label a run, as `output_dir` does. */
-export function sortNames(trials: Trial[], names: string[]): { settings: string[]; labels: string[] } {
+/** Splits the hyperparameters that vary into real settings, and labels of single runs such as `output_dir`. */
+export function classifyHparams(trials: Trial[], names: string[]): { settings: string[]; labels: string[] } {
   const differing = names.filter((name) => !isSeed(name) && differs(hparamColumn(name), trials));
-  const having = (name: string) => trials.filter(({ hparams }) => hparams.has(name));
+  const trialsWith = (name: string) => trials.filter(({ hparams }) => hparams.has(name));
   const unique = differing.filter(
     (name) =>
-      having(name).length > 1 &&
-      areDistinct(having(name), [name]) &&
+      trialsWith(name).length > 1 &&
+      areDistinct(trialsWith(name), [name]) &&
       (OUTPUT.test(spaced(name)) || !INPUT.test(spaced(name))),
   );
   const named = differing.filter(
     (name) => MACHINE.test(spaced(name)) || (unique.includes(name) && LABEL.test(spaced(name))),
   );
-  const looksMadeUp = (name: string) =>
-    having(name).every(({ hparams }) => {
+  const looksGenerated = (name: string) =>
+    trialsWith(name).every(({ hparams }) => {
       const value = hparams.get(name);
       return asNumber(value) === undefined && /[\d/]/.test(String(value)) && !/^[[({]/.test(String(value));
     });
-  const guessed = [...new Set([...named, ...unique.filter(looksMadeUp)])];
+  const guessed = [...new Set([...named, ...unique.filter(looksGenerated)])];
   const without = (labels: string[]) => differing.filter((name) => !labels.includes(name));
-  // If a guess would put two runs with one seed together, it was a setting that told them apart.
+  // If ignoring the guessed labels would group two runs with the same seed, one of them was a real setting.
   const labels = areDistinct(trials, [...without(guessed), ...names.filter(isSeed)]) ? guessed : named;
   return { settings: without(labels), labels };
 }

@@ -1,4 +1,4 @@
-// The trials that the server has: each is one training, made of one run or of several.
+// Loads the table of trials. A trial is one training, which may span several runs, such as `train` and `validation`.
 import { computed, signal } from "@preact/signals";
 import { post } from "../shared/api";
 import { naturalOrder } from "../shared/format";
@@ -9,7 +9,7 @@ export type Outcome = Record<Statistic, { value: number; step: string }>;
 
 export interface Trial {
   name: string;
-  /** A part is what a run is to its trial, such as `validation`. That of the trial's own folder is empty. */
+  /** `part` is the run's role in the trial, such as `validation`. It is empty for the trial's own folder. */
   members: [part: string, run: string][];
   step: number | null;
   duration: number | null;
@@ -25,7 +25,7 @@ interface Table {
   problems: string[];
 }
 
-/** A non-finite number comes as text in a list. */
+/** JSON has no NaN or infinity, so those arrive as a list with one string. */
 type Cell = Value | [string];
 interface Reply {
   rows: (Omit<Trial, "hparams" | "outcomes"> & { hparams: [string, Cell][]; outcomes: ([Cell, string][] | null)[] })[];

@@ -1,15 +1,15 @@
-// Splits a filter into words, quoted text and signs.
+// Splits a filter into words, quoted text and operators.
 
 export class FilterError extends Error {}
 
 export interface Token {
-  /** A name is what stands in backticks, where two of them stand for one. */
-  kind: "word" | "text" | "name" | "sign" | "end";
+  /** A `name` is text in backticks. Inside it, two backticks stand for one. */
+  kind: "word" | "text" | "name" | "operator" | "end";
   text: string;
 }
 
-const LONGEST_FILTER = 2000;
-// What word processors, chat programs and other languages make of the signs.
+const MAX_FILTER_LENGTH = 2000;
+// Other spellings of the operators, from word processors, chat programs and other languages.
 const SPELLINGS = new Map(
   Object.entries({ "≤": "<=", "≥": ">=", "≠": "!=", "<>": "!=", "=": "==", "===": "==", "[": "(", "]": ")" }),
 );
@@ -18,16 +18,17 @@ const TOKEN =
   /\s*(?:["“„]([^"“”]*)["”“]|['‘]([^'‘’]*)['’]|`((?:[^`]|``)*)`|(<=|>=|<>|!=|===?|&&|\|\||[<>=≤≥≠~!&|(),[\]])|([^\s"“”„'‘’`<>=≤≥≠~!&|(),[\]]+))/y;
 
 export function tokenize(filter: string): Token[] {
-  if (filter.length > LONGEST_FILTER) throw new FilterError(`A filter may have at most ${LONGEST_FILTER} characters.`);
+  if (filter.length > MAX_FILTER_LENGTH)
+    throw new FilterError(`A filter may have at most ${MAX_FILTER_LENGTH} characters.`);
   const source = filter.trim();
   const tokens: Token[] = [];
   for (let at = 0; at < source.length; at = TOKEN.lastIndex) {
     TOKEN.lastIndex = at;
     const match = TOKEN.exec(source);
     if (!match) throw new FilterError(`The quote in ${source.slice(at, at + 30).trim()} is never closed.`);
-    const [, double, single, name, sign, word] = match;
-    if (sign && !WORDS.has(sign)) tokens.push({ kind: "sign", text: SPELLINGS.get(sign) ?? sign });
-    else if (sign || word) tokens.push({ kind: "word", text: WORDS.get(sign) ?? word });
+    const [, double, single, name, operator, word] = match;
+    if (operator && !WORDS.has(operator)) tokens.push({ kind: "operator", text: SPELLINGS.get(operator) ?? operator });
+    else if (operator || word) tokens.push({ kind: "word", text: WORDS.get(operator) ?? word });
     else if (name === undefined) tokens.push({ kind: "text", text: double ?? single });
     else tokens.push({ kind: "name", text: name.replaceAll("``", "`") });
   }

@@ -11,7 +11,7 @@ export function asNumber(value: Value | undefined): number | undefined {
   return value === undefined ? undefined : Number(value);
 }
 
-/** In full, since two settings that differ must not look alike; but a float32 0.1 is 0.1, as its owner wrote it. */
+/** Shows every digit, so that different settings never look alike. But a float32 0.1 is shown as 0.1. */
 export function settingText(value: Value): string {
   if (typeof value !== "number") return String(value);
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "NaN" : value > 0 ? "∞" : "−∞";
@@ -23,7 +23,7 @@ export function settingText(value: Value): string {
   return shown !== 0 && Math.abs(shown) < 1e-4 ? shown.toExponential() : String(shown);
 }
 
-/** The same for the same setting, whichever writer logged it. Text that only resembles a number, as 007, is itself. */
+/** A key that is equal for equal settings, whichever writer logged them. Text such as 007 stays text. */
 export function identity(value: Value): string {
   if (typeof value === "boolean") return String(Number(value));
   if (/^(true|false)$/i.test(String(value))) return String(Number(/^t/i.test(String(value))));
@@ -31,7 +31,7 @@ export function identity(value: Value): string {
   return settingText(isExponent ? Number(value) : value);
 }
 
-/** Numbers, then text; in either direction NaN comes after those, and what is missing last. */
+/** Sorts numbers, then text, then NaN, then missing values. `direction` reverses only within numbers and text. */
 export function order(a: Value | undefined, b: Value | undefined, direction = 1): number {
   const rank = (value: Value | undefined, number: number | undefined) =>
     value === undefined ? 3 : number === undefined ? 1 : Number.isNaN(number) ? 2 : 0;

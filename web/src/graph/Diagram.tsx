@@ -4,23 +4,32 @@ import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { IconButton } from "../shared/controls";
 import { formatInteger } from "../shared/format";
 import { useSize } from "../shared/hooks";
-import { type Box, caption, HEADER, insideCorner, type Layout, LONGEST_LABEL, locate, type Point } from "./layout";
-import { ancestry, type Item } from "./scopes";
+import {
+  type Box,
+  caption,
+  type GraphLayout,
+  HEADER,
+  insideCorner,
+  locate,
+  MAX_LABEL_LENGTH,
+  type Point,
+} from "./layout";
+import { ancestry, type GraphItem } from "./scopes";
 
 const MARGIN = 24;
 const SMALLEST_READABLE = 0.8;
-// More would be a solid blot, and make each drag take seconds.
-const MOST_EDGES = 5000;
+// More edges than this would be unreadable, and would make each drag take seconds.
+const MAX_EDGES = 5000;
 
-const isTangled = ({ routes }: Layout) => routes.length > MOST_EDGES;
-const holdsTangle = (layout: Layout): boolean =>
-  isTangled(layout) || layout.boxes.some(({ inside }) => inside && holdsTangle(inside));
+const hasTooManyEdges = ({ routes }: GraphLayout) => routes.length > MAX_EDGES;
+const anyScopeHasTooManyEdges = (layout: GraphLayout): boolean =>
+  hasTooManyEdges(layout) || layout.boxes.some(({ inside }) => inside && anyScopeHasTooManyEdges(inside));
 
 interface DiagramProps {
-  layout: Layout;
-  /** Marked, and brought into sight. */
-  selected?: Item;
-  onPick: (item: Item) => void;
+  layout: GraphLayout;
+  /** Highlighted, and scrolled into view. */
+  selected?: GraphItem;
+  onPick: (item: GraphItem) => void;
 }
 
 export function Diagram({ layout, selected, onPick }: DiagramProps) {
@@ -28,9 +37,9 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
   const { width, height } = useSize(box);
   const camera = useSignal({ x: 0, y: 0, scale: 1 });
   const dragged = useRef(0);
-  /** Where the last picked box was before the layout changed, so that it can be kept in its place on the screen. */
-  const anchor = useRef<{ item: Item; was: Box } | null>(null);
-  const find = (item: Item) => locate(layout, ancestry(item).slice(1));
+  /** Where the clicked box was before the layout changed, so that it can stay at the same spot on the screen. */
+  const anchor = useRef<{ item: GraphItem; was: Box } | null>(null);
+  const find = (item: GraphItem) => locate(layout, ancestry(item).slice(1));
 
   const fit = (smallest: number) => {
     const scale = Math.max(
@@ -56,8 +65,9 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
     if (!target) return;
     const { x, y, scale } = camera.peek();
     const [left, top] = [x + target.x * scale, y + target.y * scale];
-    const inSight = left + target.width * scale > MARGIN && left < width - MARGIN && top >= 0 && top < height - HEADER;
-    if (!inSight) pan(width / 2 - left - (target.width * scale) / 2, height / 3 - top);
+    const isVisible =
+      left + target.width * scale > MARGIN && left < width - MARGIN && top >= 0 && top < height - HEADER;
+    if (!isVisible) pan(width / 2 - left - (target.width * scale) / 2, height / 3 - top);
   };
 
   useLayoutEffect(() => {
@@ -73,15 +83,15 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
   }, [layout, selected, width > 0]);
 
   const drawing = useMemo(() => {
-    const pick = (item: Item) => {
+    const pick = (item: GraphItem) => {
       const was = find(item);
       anchor.current = was ? { item, was } : null;
       onPick(item);
     };
     const events = {
-      click: (item: Item) => dragged.current < 5 && pick(item),
+      click: (item: GraphItem) => dragged.current < 5 && pick(item),
       press: pick,
-      focus: (item: Item) => reveal(find(item)),
+      focus: (item: GraphItem) => reveal(find(item)),
     };
     return <Scope layout={layout} selected={selected} events={events} />;
   }, [layout, selected, width, height]);
@@ -95,7 +105,7 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
     else if (factor) zoom(factor);
     else fit(0);
   };
-  const tangled = useMemo(() => holdsTangle(layout), [layout]);
+  const hidesEdges = useMemo(() => anyScopeHasTooManyEdges(layout), [layout]);
   const { x, y, scale } = camera.value;
   return (
     <div class="diagram" ref={box}>
@@ -128,9 +138,9 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
         </marker>
         <g transform={`translate(${x} ${y}) scale(${scale})`}>{drawing}</g>
       </svg>
-      {tangled && (
+      {hidesEdges && (
         <p class="diagram-note caveat">
-          Where a scope has over {formatInteger(MOST_EDGES)} edges, only those of the chosen box are drawn.
+          Where a scope has over {formatInteger(MAX_EDGES)} edges, only those of the chosen box are drawn.
         </p>
       )}
       <div class="diagram-buttons">
@@ -142,7 +152,7 @@ export function Diagram({ layout, selected, onPick }: DiagramProps) {
   );
 }
 
-type Events = Record<"click" | "press" | "focus", (item: Item) => void>;
+type Events = Record<"click" | "press" | "focus", (item: GraphItem) => void>;
 
 const shortened = (text: string, most: number) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
@@ -156,9 +166,9 @@ function curve(points: Point[]): string {
   return parts.join("");
 }
 
-function Scope({ layout, selected, events }: { layout: Layout; selected?: Item; events: Events }) {
+function Scope({ layout, selected, events }: { layout: GraphLayout; selected?: GraphItem; events: Events }) {
   const chosen = new Set(selected && ancestry(selected));
-  const routes = isTangled(layout)
+  const routes = hasTooManyEdges(layout)
     ? layout.routes.filter(({ edge }) => chosen.has(edge.from) || chosen.has(edge.to))
     : layout.routes;
   return (
@@ -190,11 +200,11 @@ function Scope({ layout, selected, events }: { layout: Layout; selected?: Item; 
               <rect width={width} height={inside ? HEADER - 4 : height} rx={item.node ? 5 : 10} />
               <text x={width / 2} y={18}>
                 {item.node ? "" : inside ? "− " : "+ "}
-                {shortened(item.label, LONGEST_LABEL)}
+                {shortened(item.label, MAX_LABEL_LENGTH)}
               </text>
               {!inside && (
                 <text class="caption" x={width / 2} y={33}>
-                  {shortened(caption(item), LONGEST_LABEL + 8)}
+                  {shortened(caption(item), MAX_LABEL_LENGTH + 8)}
                 </text>
               )}
             </g>

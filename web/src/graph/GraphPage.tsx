@@ -2,7 +2,7 @@ import "./graph.css";
 import { batch } from "@preact/signals";
 import { useMemo } from "preact/hooks";
 import { logs, runs } from "../board/logs";
-import { type Kind, NothingToShow } from "../board/TagPage";
+import { type DataKind, NothingToShow } from "../board/TagPage";
 import { Workspace } from "../board/Workspace";
 import { getJson, useLoaded } from "../shared/api";
 import { Button, SearchBox, Select, Toggle } from "../shared/controls";
@@ -11,9 +11,9 @@ import { Await, Empty } from "../shared/surfaces";
 import { flagParam, setParam, textParam, toggle } from "../shared/url";
 import { Diagram } from "./Diagram";
 import { caption, layOut } from "./layout";
-import { ancestry, buildTree, type GraphNode, type Item, type Tree } from "./scopes";
+import { ancestry, buildTree, type GraphItem, type GraphNode, type Tree } from "./scopes";
 
-const GRAPHS: Kind = {
+const GRAPHS: DataKind = {
   id: "graphs",
   plural: "graphs",
   example: `writer.add_graph(model, example_input)                       # PyTorch
@@ -23,19 +23,19 @@ const TAG_NAMES = new Map([
   ["__run_graph__", "Ops"],
   ["keras", "Keras layers"],
 ]);
-const MOST_LISTED = 100;
+const MAX_LISTED = 100;
 
 const chosenRun = textParam("graph_run");
 const chosenTag = textParam("graph");
 const chosenNode = textParam("node");
 const search = textParam("find");
 const withConstants = flagParam("constants");
-/** Scopes that are not as they start out. */
-const flipped = setParam("scope");
+/** The scopes that the user has toggled from their default, open or closed. */
+const toggled = setParam("scope");
 
 export function GraphPage() {
-  const having = runs.value.filter((run) => run.tags.has(GRAPHS.id));
-  const run = having.find(({ name }) => name === chosenRun.value) ?? having[0];
+  const runsWithData = runs.value.filter((run) => run.tags.has(GRAPHS.id));
+  const run = runsWithData.find(({ name }) => name === chosenRun.value) ?? runsWithData[0];
   if (!run) {
     return (
       <Workspace>
@@ -50,7 +50,7 @@ export function GraphPage() {
       chosenRun.value = runName;
       chosenTag.value = tagName;
       chosenNode.value = "";
-      flipped.value = new Set();
+      toggled.value = new Set();
     });
   const toolbar = (
     <>
@@ -58,7 +58,7 @@ export function GraphPage() {
       <Select
         label="Run"
         value={run.name}
-        choices={having.map(({ name }) => [name, name])}
+        choices={runsWithData.map(({ name }) => [name, name])}
         onChange={(name) => choose(name, tag)}
       />
       <Select
@@ -88,8 +88,8 @@ function Loading({ run, tag }: { run: string; tag: string }) {
   );
 }
 
-/** A model usually sits in one scope, beside at most its inputs and outputs. Closed, it would show nothing. */
-function startsOpen(item: Item): boolean {
+/** A model is usually one scope, next to its inputs and outputs. That scope starts open, or the page would be bare. */
+function startsOpen(item: GraphItem): boolean {
   const { parent } = item;
   if (!parent) return true;
   const isLargest = parent.children.length <= 3 && 2 * item.nodeCount > parent.nodeCount;
@@ -99,19 +99,19 @@ function startsOpen(item: Item): boolean {
 }
 
 function Explorer({ nodes }: { nodes: GraphNode[] }) {
-  const [constants, flips] = [withConstants.value, flipped.value];
+  const [constants, flips] = [withConstants.value, toggled.value];
   const tree = useMemo(() => buildTree(nodes, constants), [nodes, constants]);
-  const isOpen = (item: Item) => startsOpen(item) !== flipped.value.has(item.id);
+  const isOpen = (item: GraphItem) => startsOpen(item) !== toggled.value.has(item.id);
   const layout = useMemo(() => layOut(tree.root, isOpen), [tree, flips]);
   const selected = tree.byId.get(chosenNode.value);
-  const pick = (item: Item) =>
+  const pick = (item: GraphItem) =>
     batch(() => {
-      if (!item.node) toggle(flipped, item.id);
+      if (!item.node) toggle(toggled, item.id);
       chosenNode.value = item.id;
     });
-  const goTo = (item: Item) =>
+  const goTo = (item: GraphItem) =>
     batch(() => {
-      for (const scope of ancestry(item).slice(1, -1)) if (!isOpen(scope)) toggle(flipped, scope.id);
+      for (const scope of ancestry(item).slice(1, -1)) if (!isOpen(scope)) toggle(toggled, scope.id);
       chosenNode.value = item.id;
     });
   const { matches } = matcher(search.value);
@@ -147,10 +147,10 @@ function Explorer({ nodes }: { nodes: GraphNode[] }) {
 
 interface Navigation {
   tree: Tree;
-  goTo: (item: Item) => void;
+  goTo: (item: GraphItem) => void;
 }
 
-function Details({ item, ...navigation }: Navigation & { item: Item }) {
+function Details({ item, ...navigation }: Navigation & { item: GraphItem }) {
   const { inputs = [], after = [], attributes = {} } = item.node ?? {};
   const lists = { Inputs: inputs, "Runs after": after, Feeds: navigation.tree.consumers.get(item.id) ?? [] };
   return (
@@ -182,7 +182,7 @@ function Links({ title, names, tree, goTo }: Navigation & { title: string; names
     <section>
       <h3>{title}</h3>
       <ul>
-        {names.slice(0, MOST_LISTED).map((name, index) => {
+        {names.slice(0, MAX_LISTED).map((name, index) => {
           const item = tree.byId.get(name);
           return (
             <li key={index}>
@@ -196,7 +196,7 @@ function Links({ title, names, tree, goTo }: Navigation & { title: string; names
             </li>
           );
         })}
-        {names.length > MOST_LISTED && <li>and {names.length - MOST_LISTED} more</li>}
+        {names.length > MAX_LISTED && <li>and {names.length - MAX_LISTED} more</li>}
       </ul>
     </section>
   );

@@ -1,6 +1,6 @@
 // Places a scope's children from top to bottom. An open scope is laid out first, and then counts as one large box.
 import dagre from "@dagrejs/dagre";
-import type { Edge, Item } from "./scopes";
+import type { Edge, GraphItem } from "./scopes";
 
 export interface Point {
   x: number;
@@ -9,14 +9,14 @@ export interface Point {
 
 /** `x` and `y` are its top left corner within its parent. */
 export interface Box extends Point {
-  item: Item;
+  item: GraphItem;
   width: number;
   height: number;
-  /** Of an open scope. */
-  inside?: Layout;
+  /** The layout of the contents, if this is an open scope. */
+  inside?: GraphLayout;
 }
 
-export interface Layout {
+export interface GraphLayout {
   width: number;
   height: number;
   boxes: Box[];
@@ -25,25 +25,25 @@ export interface Layout {
 
 export const HEADER = 30;
 export const PADDING = 14;
-export const LONGEST_LABEL = 36;
+export const MAX_LABEL_LENGTH = 36;
 const BOX_HEIGHT = 42;
 const GAP = { across: 18, down: 30 };
 // dagre adds a node wherever an edge crosses a rank. Past this many, it takes seconds or overflows the stack.
-const MOST_FOR_DAGRE = 1200;
-const LONGEST_ROW = 2400;
+const MAX_DAGRE_NODES = 1200;
+const MAX_ROW = 2400;
 
-export function caption({ node, nodeCount, children }: Item): string {
+export function caption({ node, nodeCount, children }: GraphItem): string {
   if (nodeCount === 1) return caption(children[0]);
   return node ? [node.op, node.shape].filter(Boolean).join(" · ") : `${nodeCount.toLocaleString("en-US")} nodes`;
 }
 
-const known = new WeakMap<Item, { sizes: string; layout: Layout }>();
+const layoutCache = new WeakMap<GraphItem, { sizes: string; layout: GraphLayout }>();
 
-export function layOut(scope: Item, isOpen: (item: Item) => boolean): Layout {
+export function layOut(scope: GraphItem, isOpen: (item: GraphItem) => boolean): GraphLayout {
   const boxes = scope.children.map((item): Box => {
     const letters = Math.min(
       Math.max(item.label.length + (item.node ? 0 : 3), caption(item).length * 0.85),
-      LONGEST_LABEL + 3,
+      MAX_LABEL_LENGTH + 3,
     );
     const width = Math.max(72, Math.ceil(letters * 7.4) + 24);
     if (item.node || !isOpen(item)) return { item, x: 0, y: 0, width, height: BOX_HEIGHT };
@@ -58,7 +58,7 @@ export function layOut(scope: Item, isOpen: (item: Item) => boolean): Layout {
     };
   });
   const sizes = boxes.map(({ width, height }) => `${width} ${height}`).join();
-  const before = known.get(scope);
+  const before = layoutCache.get(scope);
   if (before?.sizes === sizes) {
     return {
       ...before.layout,
@@ -66,19 +66,22 @@ export function layOut(scope: Item, isOpen: (item: Item) => boolean): Layout {
     };
   }
   const layout = arrange(boxes, [...scope.edges.values()]);
-  known.set(scope, { sizes, layout });
+  layoutCache.set(scope, { sizes, layout });
   return layout;
 }
 
-function arrange(boxes: Box[], edges: Edge[]): Layout {
+function arrange(boxes: Box[], edges: Edge[]): GraphLayout {
   const linked = new Set(edges.flatMap(({ from, to }) => [from, to]));
   const ranks = rankByLongestPath(boxes, edges);
   const crossings = edges.reduce(
     (sum, { from, to }) => sum + Math.abs((ranks.get(to) ?? 0) - (ranks.get(from) ?? 0)),
     0,
   );
-  const joined = boxes.filter(({ item }) => linked.has(item));
-  const routes = joined.length + crossings > MOST_FOR_DAGRE ? inRanks(joined, edges, ranks) : byDagre(joined, edges);
+  const connected = boxes.filter(({ item }) => linked.has(item));
+  const routes =
+    connected.length + crossings > MAX_DAGRE_NODES
+      ? arrangeInRanks(connected, edges, ranks)
+      : arrangeWithDagre(connected, edges);
   const extent = (some: Box[]) => {
     const corners = [
       ...some.map(({ x, y, width, height }) => ({ x: x + width, y: y + height })),
@@ -90,19 +93,19 @@ function arrange(boxes: Box[], edges: Edge[]): Layout {
     });
   };
   // Boxes without edges would make one endless row, so they go underneath, wrapped.
-  const { width, height } = extent(joined);
-  const loose = boxes.filter(({ item }) => !linked.has(item));
-  fillRows(loose, height && height + GAP.down, Math.max(width, 560, Math.sqrt(loose.length) * 130));
+  const { width, height } = extent(connected);
+  const unconnected = boxes.filter(({ item }) => !linked.has(item));
+  fillRows(unconnected, height && height + GAP.down, Math.max(width, 560, Math.sqrt(unconnected.length) * 130));
   return { ...extent(boxes), boxes, routes };
 }
 
-function byDagre(boxes: Box[], edges: Edge[]): Layout["routes"] {
+function arrangeWithDagre(boxes: Box[], edges: Edge[]): GraphLayout["routes"] {
   if (!boxes.length) return [];
   const graph = new dagre.graphlib.Graph();
   graph.setGraph({ nodesep: GAP.across, ranksep: GAP.down, edgesep: 10 });
   // Numbers as keys: dagre keeps them in plain objects, where a name such as "constructor" would clash.
   const keys = new Map(boxes.map(({ item }, index) => [item, String(index)]));
-  const key = (item: Item) => keys.get(item) ?? "";
+  const key = (item: GraphItem) => keys.get(item) ?? "";
   for (const { item, width, height } of boxes) graph.setNode(key(item), { width, height });
   for (const { from, to, control } of edges) graph.setEdge(key(from), key(to), { weight: control ? 1 : 3 });
   dagre.layout(graph);
@@ -114,14 +117,14 @@ function byDagre(boxes: Box[], edges: Edge[]): Layout["routes"] {
 }
 
 /** Items on a cycle come after all the others. */
-function rankByLongestPath(boxes: Box[], edges: Edge[]): Map<Item, number> {
+function rankByLongestPath(boxes: Box[], edges: Edge[]): Map<GraphItem, number> {
   const waiting = new Map(boxes.map(({ item }) => [item, 0]));
-  const targets = new Map(boxes.map(({ item }): [Item, Item[]] => [item, []]));
+  const targets = new Map(boxes.map(({ item }): [GraphItem, GraphItem[]] => [item, []]));
   for (const { from, to } of edges) {
     waiting.set(to, (waiting.get(to) ?? 0) + 1);
     targets.get(from)?.push(to);
   }
-  const ranks = new Map([...waiting].flatMap(([item, count]): [Item, number][] => (count ? [] : [[item, 0]])));
+  const ranks = new Map([...waiting].flatMap(([item, count]): [GraphItem, number][] => (count ? [] : [[item, 0]])));
   let deepest = 0;
   for (const [item, rank] of ranks) {
     deepest = rank;
@@ -134,14 +137,14 @@ function rankByLongestPath(boxes: Box[], edges: Edge[]): Map<Item, number> {
   return ranks;
 }
 
-/** The quick way, for large scopes: a row for each rank, and straight edges. */
-function inRanks(boxes: Box[], edges: Edge[], ranks: Map<Item, number>): Layout["routes"] {
+/** The fast layout for large scopes: one row for each rank, and straight edges. */
+function arrangeInRanks(boxes: Box[], edges: Edge[], ranks: Map<GraphItem, number>): GraphLayout["routes"] {
   const rows: Box[][] = [];
   for (const box of boxes) {
     const rank = ranks.get(box.item) ?? 0;
     if (!rows[rank]?.push(box)) rows[rank] = [box];
   }
-  rows.reduce((top, row) => fillRows(row, top, LONGEST_ROW) + GAP.down, 0);
+  rows.reduce((top, row) => fillRows(row, top, MAX_ROW) + GAP.down, 0);
   const byItem = new Map(boxes.map((box) => [box.item, box]));
   return edges.map((edge) => {
     const [from, to] = [edge.from, edge.to].map((item) => byItem.get(item) as Box);
@@ -170,7 +173,7 @@ function fillRows(boxes: Box[], top: number, width: number): number {
 export const insideCorner = (box: Box): Point => ({ x: (box.width - (box.inside?.width ?? 0)) / 2, y: HEADER });
 
 /** The box at the end of `path`, with its corner in the coordinates of the whole layout. */
-export function locate(layout: Layout | undefined, [item, ...rest]: Item[]): Box | undefined {
+export function locate(layout: GraphLayout | undefined, [item, ...rest]: GraphItem[]): Box | undefined {
   const box = layout?.boxes.find((candidate) => candidate.item === item);
   const inner = box && rest.length ? locate(box.inside, rest) : undefined;
   if (!box || !inner) return box;

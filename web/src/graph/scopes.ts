@@ -1,4 +1,4 @@
-// A flat list of nodes as a tree of scopes, with each edge lifted to the scope that holds both its ends.
+// Turns a flat list of nodes into a tree of scopes. Each edge goes to the innermost scope that contains both its ends.
 
 export interface GraphNode {
   name: string;
@@ -10,41 +10,41 @@ export interface GraphNode {
 }
 
 export interface Edge {
-  from: Item;
-  to: Item;
-  /** Whether it only orders its ends, and carries no data. */
+  from: GraphItem;
+  to: GraphItem;
+  /** Whether this is a control dependency, which carries no data. */
   control: boolean;
 }
 
 /** A scope or a node. A scope's id ends in a slash, since a node may have the same name. */
-export interface Item {
+export interface GraphItem {
   id: string;
   label: string;
-  parent?: Item;
+  parent?: GraphItem;
   node?: GraphNode;
-  children: Item[];
-  /** Between its children. */
+  children: GraphItem[];
+  /** The edges between its children. */
   edges: Map<string, Edge>;
   nodeCount: number;
 }
 
 export interface Tree {
-  root: Item;
-  byId: Map<string, Item>;
-  /** By a node's name, the names of those that it feeds. */
+  root: GraphItem;
+  byId: Map<string, GraphItem>;
+  /** Maps a node's name to the names of the nodes that use its output. */
   consumers: Map<string, string[]>;
 }
 
-const DEEPEST = 40;
-const MOST_CHILDREN = 1000;
+const MAX_DEPTH = 40;
+const MAX_CHILDREN = 1000;
 const PART_SIZE = 250;
 const CONSTANT_OPS = new Set(["Const", "prim::Constant"]);
 
 export function buildTree(nodes: GraphNode[], withConstants: boolean): Tree {
-  const root: Item = { id: "/", label: "", children: [], edges: new Map(), nodeCount: 0 };
-  const byId = new Map<string, Item>();
-  const add = (id: string, label: string, parent: Item, node?: GraphNode) => {
-    const item: Item = { id, label, parent, node, children: [], edges: new Map(), nodeCount: 0 };
+  const root: GraphItem = { id: "/", label: "", children: [], edges: new Map(), nodeCount: 0 };
+  const byId = new Map<string, GraphItem>();
+  const add = (id: string, label: string, parent: GraphItem, node?: GraphNode) => {
+    const item: GraphItem = { id, label, parent, node, children: [], edges: new Map(), nodeCount: 0 };
     parent.children.push(item);
     byId.set(id, item);
     return item;
@@ -54,18 +54,18 @@ export function buildTree(nodes: GraphNode[], withConstants: boolean): Tree {
     const parts = node.name.split("/").filter(Boolean);
     let [scope, path] = [root, ""];
     root.nodeCount++;
-    for (const part of parts.splice(0, Math.min(parts.length - 1, DEEPEST))) {
+    for (const part of parts.splice(0, Math.min(parts.length - 1, MAX_DEPTH))) {
       path += `${part}/`;
       scope = byId.get(path) ?? add(path, part, scope);
       scope.nodeCount++;
     }
     add(node.name, parts.join("/"), scope, node);
   }
-  // Nobody can read thousands of boxes at once, nor a browser draw them, so a crowded scope is split into parts.
-  for (const scope of [root, ...byId.values()].filter(({ children }) => children.length > MOST_CHILDREN)) {
-    const crowd = scope.children.splice(0);
-    for (let start = 0; start < crowd.length; start += PART_SIZE) {
-      const members = crowd.slice(start, start + PART_SIZE);
+  // Thousands of boxes are too many to read or to draw, so a large scope is split into parts.
+  for (const scope of [root, ...byId.values()].filter(({ children }) => children.length > MAX_CHILDREN)) {
+    const allChildren = scope.children.splice(0);
+    for (let start = 0; start < allChildren.length; start += PART_SIZE) {
+      const members = allChildren.slice(start, start + PART_SIZE);
       const label = `${members[0].label} … ${members[members.length - 1].label}`;
       const part = add(`${scope.id}/${start / PART_SIZE + 1}/`, label, scope);
       for (const member of members) {
@@ -87,11 +87,11 @@ export function buildTree(nodes: GraphNode[], withConstants: boolean): Tree {
 }
 
 /** From the root down to the item itself. */
-export function ancestry(item: Item): Item[] {
+export function ancestry(item: GraphItem): GraphItem[] {
   return item.parent ? [...ancestry(item.parent), item] : [item];
 }
 
-function connect(source: Item | undefined, target: Item, control: boolean): void {
+function connect(source: GraphItem | undefined, target: GraphItem, control: boolean): void {
   if (!source || source === target) return;
   const [down, up] = [ancestry(source), ancestry(target)];
   const depth = down.findIndex((item, level) => item !== up[level]);

@@ -2,7 +2,7 @@ import "./health.css";
 import { linkTo } from "../shared/url";
 import { findingsByRun } from "./findings";
 
-/** The number of a run's findings, in the colour of the gravest, as a link to them. Nothing if it has none. */
+/** A link that shows how many findings a run has, in the colour of the most severe. Nothing if it has none. */
 export function HealthBadge({ run }: { run: string }) {
   const findings = findingsByRun.value.get(run);
   if (!findings) return null;

@@ -5,25 +5,25 @@ import type { Line, LineQuery } from "../scalars/lines";
 import { post, useLoaded } from "../shared/api";
 import type { Frame } from "../shared/plot/axes";
 import { linkTo } from "../shared/url";
-import { type Finding, findingsByRun, gravestFirst } from "./findings";
+import { type Finding, findingsByRun, mostSevereFirst } from "./findings";
 
-const MOST_MARKS = 12;
-const MOST_LABELS = 4;
+const MAX_MARKS = 12;
+const MAX_LABELS = 4;
 const LABEL_HEIGHT = 19;
 
-/** A flag on a chart where each finding about one of its lines, or about a run in one of its means, begins. */
+/** Flags on a chart where each finding begins. A finding about a grouped run is flagged on the group's mean. */
 export function HealthMarks({ lines, query, frame }: { lines: Line[]; query: LineQuery; frame: Frame }) {
   const findings = findingsAbout(lines, query);
-  const places = usePlaces(findings, query);
+  const xOf = useXCoordinates(findings, query);
   const marks = findings
-    .map((finding) => ({ finding, x: frame.x(places(finding)) }))
+    .map((finding) => ({ finding, x: frame.x(xOf(finding)) }))
     .filter(({ x }) => x >= frame.left - 1 && x <= frame.right + 1)
-    .sort((a, b) => gravestFirst(a.finding, b.finding))
-    .slice(0, MOST_MARKS);
-  const labelled = marks.length <= MOST_LABELS;
+    .sort((a, b) => mostSevereFirst(a.finding, b.finding))
+    .slice(0, MAX_MARKS);
+  const labelled = marks.length <= MAX_LABELS;
   return (
     <>
-      {marks.map(({ finding: { run, rule, severity, evidence }, x }, place) => (
+      {marks.map(({ finding: { run, rule, severity, evidence }, x }, index) => (
         <div
           key={`${run}/${rule}/${severity}`}
           class={`health-mark ${severity} ${x > (frame.left + frame.right) / 2 ? "leftwards" : ""}`}
@@ -31,7 +31,7 @@ export function HealthMarks({ lines, query, frame }: { lines: Line[]; query: Lin
         >
           <a
             href={linkTo("health", { about: run })}
-            style={{ top: `${labelled ? place * LABEL_HEIGHT : 0}px` }}
+            style={{ top: `${labelled ? index * LABEL_HEIGHT : 0}px` }}
             aria-label={`${rule} in ${run}`}
             title={`${run}: ${rule}\n${evidence}`}
             onPointerDown={(event) => event.stopPropagation()}
@@ -59,8 +59,8 @@ function findingsAbout(lines: Line[], query: LineQuery): Finding[] {
 
 const firstStep = ({ step_range }: Finding) => step_range?.[0] ?? Number.NaN;
 
-/** Where on the axis a finding begins. Only the server can tell: a mean has no steps, and a reduced line lacks most. */
-function usePlaces(findings: Finding[], { axis, against }: LineQuery): (finding: Finding) => number {
+/** Each finding's x coordinate. The server computes it, since means and reduced lines do not have every step. */
+function useXCoordinates(findings: Finding[], { axis, against }: LineQuery): (finding: Finding) => number {
   const start = (finding: Finding) => [finding.run, finding.tag, firstStep(finding)];
   const keyOf = (finding: Finding) => JSON.stringify([axis, against, start(finding)]);
   const runs = findings.flatMap(({ run }) => runsByName.value.get(run) ?? []);

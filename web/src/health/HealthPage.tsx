@@ -2,7 +2,7 @@ import "./health.css";
 import { useEffect, useRef } from "preact/hooks";
 import { logs, runsByName } from "../board/logs";
 import { RunName } from "../board/RunName";
-import { choiceOfRuns, colourOf, ownerOf, shownRuns } from "../board/selection";
+import { colourOf, ownerOf, selectionKey, shownRuns } from "../board/selection";
 import { Workspace } from "../board/Workspace";
 import { where } from "../compare/view";
 import { Button } from "../shared/controls";
@@ -10,17 +10,17 @@ import { counted, formatInteger } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { Banner } from "../shared/surfaces";
 import { linkTo, numberParam, textParam } from "../shared/url";
-import { type Finding, gravestFirst, health, healthFailure, type Skipped, tagRoles } from "./findings";
+import { type Finding, health, healthFailure, mostSevereFirst, type Skipped, tagRoles } from "./findings";
 
-const AT_A_TIME = 50;
+const PAGE_SIZE = 50;
 const NAMED_RUNS = 5;
 
-/** The run that a badge asked about. It comes first, ticked or not, until other runs are chosen. */
+/** The run whose badge was clicked. It is listed first, ticked or not, until the selection changes. */
 const about = textParam("about");
-const listed = numberParam("findings", AT_A_TIME, 1, Number.MAX_SAFE_INTEGER);
+const listed = numberParam("findings", PAGE_SIZE, 1, Number.MAX_SAFE_INTEGER);
 
-function useAskedRun(): string | undefined {
-  const [run, choice] = [about.value, choiceOfRuns.value + where.value];
+function useFocusedRun(): string | undefined {
+  const [run, choice] = [about.value, selectionKey.value + where.value];
   const before = useRef({ run, choice });
   useEffect(() => {
     if (run && run === before.current.run && choice !== before.current.choice) about.value = "";
@@ -37,12 +37,12 @@ function useAskedRun(): string | undefined {
 }
 
 export function HealthPage() {
-  const asked = useAskedRun();
-  const names = new Set([...shownRuns.value.map((run) => run.name), ...(asked ? [asked] : [])]);
-  const isAsked = ({ run }: Finding) => ownerOf(run) === asked;
+  const focused = useFocusedRun();
+  const names = new Set([...shownRuns.value.map((run) => run.name), ...(focused ? [focused] : [])]);
+  const isFocused = ({ run }: Finding) => ownerOf(run) === focused;
   const findings = (health.value?.findings ?? [])
     .filter(({ run }) => names.has(ownerOf(run)))
-    .sort((a, b) => Number(isAsked(b)) - Number(isAsked(a)) || gravestFirst(a, b));
+    .sort((a, b) => Number(isFocused(b)) - Number(isFocused(a)) || mostSevereFirst(a, b));
   const silent = (health.value?.silent ?? []).filter(({ run }) => names.has(run));
   const skipped = (health.value?.skipped ?? [])
     .map((one) => ({ ...one, runs: one.runs.filter((run) => names.has(run)) }))
@@ -63,15 +63,15 @@ export function HealthPage() {
           <FindingCard
             key={`${finding.run}/${finding.rule}/${finding.severity}`}
             finding={finding}
-            asked={isAsked(finding)}
+            focused={isFocused(finding)}
           />
         ))}
         {findings.length > listed.value && (
-          <Button onClick={() => (listed.value += AT_A_TIME)}>
+          <Button onClick={() => (listed.value += PAGE_SIZE)}>
             Show more ({formatInteger(findings.length - listed.value)} left)
           </Button>
         )}
-        {silent.length > 0 && <Silent findings={silent} />}
+        {silent.length > 0 && <SilentRuns findings={silent} />}
         {skipped.length > 0 && <NotChecked skipped={skipped} />}
         <label class="health-roles">
           <span>
@@ -92,15 +92,15 @@ export function HealthPage() {
 
 function headline(findings: Finding[], names: Set<string>): string {
   if (!names.size) return "No run is selected";
-  const sick = new Set(findings.map(({ run }) => ownerOf(run))).size;
+  const affected = new Set(findings.map(({ run }) => ownerOf(run))).size;
   const unjudged = (health.value?.unjudged ?? []).filter((run) => names.has(run)).length;
-  const whole = counted(names.size, "run");
-  if (sick) return `${counted(findings.length, "finding")} in ${names.size > 1 ? `${sick} of ` : ""}${whole}`;
-  if (unjudged === names.size) return "No findings, but there is no loss or gradient to judge by";
-  return `No findings in ${whole}${unjudged ? `, of which ${formatInteger(unjudged)} had no loss or gradient to judge by` : ""}`;
+  const total = counted(names.size, "run");
+  if (affected) return `${counted(findings.length, "finding")} in ${names.size > 1 ? `${affected} of ` : ""}${total}`;
+  if (unjudged === names.size) return "No findings, but there is no loss or gradient to check";
+  return `No findings in ${total}${unjudged ? `, of which ${formatInteger(unjudged)} had no loss or gradient to check` : ""}`;
 }
 
-function Silent({ findings }: { findings: Finding[] }) {
+function SilentRuns({ findings }: { findings: Finding[] }) {
   const others = findings.slice(NAMED_RUNS).map(({ run }) => run);
   return (
     <section aria-label="Finished or stalled">
@@ -118,7 +118,7 @@ function Silent({ findings }: { findings: Finding[] }) {
   );
 }
 
-function FindingCard({ finding, asked }: { finding: Finding; asked?: boolean }) {
+function FindingCard({ finding, focused }: { finding: Finding; focused?: boolean }) {
   const { run, rule, severity, tag, step_range: steps } = finding;
   const page = runsByName.value
     .get(run)
@@ -129,7 +129,7 @@ function FindingCard({ finding, asked }: { finding: Finding; asked?: boolean }) 
   const exactly = `^${tag?.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
   const view = { tags: exactly, show: "none", except: ownerOf(run), runs: null, zoom: null, x: null, about: null };
   return (
-    <article class={`health-finding ${severity}`} aria-label={`${rule} in ${run}`} aria-current={asked || undefined}>
+    <article class={`health-finding ${severity}`} aria-label={`${rule} in ${run}`} aria-current={focused || undefined}>
       <header>
         <Icon name={severity} />
         <h3 title={health.value?.rules[rule].title}>{rule}</h3>
@@ -159,11 +159,11 @@ function NotChecked({ skipped }: { skipped: Skipped[] }) {
     <section aria-label="Not checked">
       <h2>Not checked</h2>
       {reasons.map((reason) => {
-        const alike = skipped.filter((one) => one.reason === reason);
-        const runs = [...new Set(alike.flatMap((one) => one.runs))];
+        const withReason = skipped.filter((one) => one.reason === reason);
+        const runs = [...new Set(withReason.flatMap((one) => one.runs))];
         return (
           <p key={reason}>
-            <b>{alike.map(({ rule }) => rule).join(", ")}</b>{" "}
+            <b>{withReason.map(({ rule }) => rule).join(", ")}</b>{" "}
             <span class="muted">in {runs.length > NAMED_RUNS ? counted(runs.length, "run") : runs.join(", ")}</span>
             <br />
             {withCode(reason.replaceAll("with `--tag ", "below, as `"))}
@@ -175,4 +175,4 @@ function NotChecked({ skipped }: { skipped: Skipped[] }) {
 }
 
 const withCode = (text: string) =>
-  text.split(/`([^`]*)`/).map((piece, place) => (place % 2 ? <code key={place}>{piece}</code> : piece));
+  text.split(/`([^`]*)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece));

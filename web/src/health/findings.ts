@@ -17,7 +17,7 @@ export interface Finding {
   advice: string;
 }
 
-/** One rule that lacked its data, for the same reason in each of the runs. */
+/** A rule that was skipped in these runs, all for the same reason. */
 export interface Skipped {
   rule: string;
   reason: string;
@@ -26,10 +26,10 @@ export interface Skipped {
 
 interface Health {
   findings: Finding[];
-  /** Runs that have gone silent. Most have simply finished, so they count as no findings. */
+  /** Runs that have stopped logging. Most have simply finished, so these do not count as findings. */
   silent: Finding[];
   skipped: Skipped[];
-  /** Runs in which no rule found anything to judge. */
+  /** Runs with no loss or gradient to check. */
   unjudged: string[];
   problems: string[];
   /** By id, for every rule in `findings` and `silent`. */
@@ -37,32 +37,32 @@ interface Health {
 }
 
 const RANK = { info: 0, warning: 1, error: 2 };
-const SHORTEST_PAUSE_MS = 1000;
-// A run that goes quiet sends no news.
-const LONGEST_PAUSE_MS = 20_000;
+const MIN_PAUSE_MS = 1000;
+// A run that stops logging triggers no update, so also check on a timer.
+const MAX_PAUSE_MS = 20_000;
 const HEAD_START_MS = 400;
 
 /** Null until the first answer. */
 export const health = signal<Health | null>(null);
 export const healthFailure = signal<string | null>(null);
 
-/** What tags hold whose names do not tell, as in `loss=objective, ignore=aux/*`. */
+/** Roles for tags whose names are not recognised, as in `loss=objective, ignore=aux/*`. */
 export const tagRoles = textParam("roles");
 
-export const gravestFirst = (a: Finding, b: Finding) => RANK[b.severity] - RANK[a.severity];
+export const mostSevereFirst = (a: Finding, b: Finding) => RANK[b.severity] - RANK[a.severity];
 
-/** The gravest first. Runs without findings are absent. */
+/** The most severe first. Runs without findings are absent. */
 export const findingsByRun = computed(() => {
   const byRun = new Map<string, Finding[]>();
-  for (const finding of [...(health.value?.findings ?? [])].sort(gravestFirst))
+  for (const finding of [...(health.value?.findings ?? [])].sort(mostSevereFirst))
     byRun.set(finding.run, [...(byRun.get(finding.run) ?? []), finding]);
   return byRun;
 });
 
 const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
-/** Asks only once the folder has loaded and the first charts have had their turn. */
-export async function followHealth(): Promise<never> {
+/** Polls for findings. It waits until the folder has loaded, and lets the charts load first. */
+export async function pollHealth(): Promise<never> {
   let [changed, wake] = [false, () => {}];
   let roles = "";
   effect(() => {
@@ -72,7 +72,7 @@ export async function followHealth(): Promise<never> {
   });
   let known = "";
   for (;;) {
-    if (!changed) await Promise.race([new Promise<void>((resolve) => (wake = resolve)), pause(LONGEST_PAUSE_MS)]);
+    if (!changed) await Promise.race([new Promise<void>((resolve) => (wake = resolve)), pause(MAX_PAUSE_MS)]);
     changed = false;
     if (logs.peek().loading || document.hidden) continue;
     await pause(HEAD_START_MS);
@@ -87,6 +87,6 @@ export async function followHealth(): Promise<never> {
       healthFailure.value = (error as Error).message;
     }
     // However large the folder, the server spends at most a fifth of its time on health.
-    await pause(Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - began)));
+    await pause(Math.max(MIN_PAUSE_MS, 4 * (performance.now() - began)));
   }
 }

@@ -1,4 +1,4 @@
-// A distribution over steps: its median, within bands that hold more and more of the values.
+// Draws a distribution over steps: the median, with nested bands for wider and wider quantiles.
 import { useMemo } from "preact/hooks";
 import { nearestIndex } from "../scalars/lines";
 import { formatNumber } from "../shared/format";
@@ -17,11 +17,13 @@ export function Bands({ data, colour, label }: { data: Distributions; colour: st
   const steps = data.steps.map(Number);
   const scene = useMemo((): Scene => {
     const finite = quantiles.flat().filter((value) => value !== null);
-    const whole = [...steps.keys()].filter((index) => !quantiles[index].includes(null));
+    const finiteSteps = [...steps.keys()].filter((index) => !quantiles[index].includes(null));
     const corners = (frame: Frame, level: number) =>
-      whole.flatMap((index) => {
+      finiteSteps.flatMap((index) => {
         const [x, y] = [frame.x(steps[index]), frame.y(quantiles[index][level] ?? 0)];
-        return whole.length > 1 ? `${x} ${y}` : [`${x - LONE_STEP_WIDTH / 2} ${y}`, `${x + LONE_STEP_WIDTH / 2} ${y}`];
+        return finiteSteps.length > 1
+          ? `${x} ${y}`
+          : [`${x - LONE_STEP_WIDTH / 2} ${y}`, `${x + LONE_STEP_WIDTH / 2} ${y}`];
       });
     return {
       x: { kind: "integer", domain: fitDomain(steps[0], steps[steps.length - 1], "integer") },

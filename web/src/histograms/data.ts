@@ -10,7 +10,7 @@ export const stepRange = rangeParam("steps");
 export interface Sampled {
   steps: string[];
   wallTimes: (number | null)[];
-  /** How many lie in the range; `steps` is an even sample of them. */
+  /** How many steps lie in the range. `steps` is an even sample of them. */
   total: number;
   nonFinite: boolean[];
 }

@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { colourOf } from "../board/selection";
-import { cardPerRun, type Kind, type RunItem, TagCard, TagPage } from "../board/TagPage";
+import { cardPerRun, type DataKind, type RunItem, TagCard, TagPage } from "../board/TagPage";
 import { Button, Segmented } from "../shared/controls";
 import { formatInteger } from "../shared/format";
 import { Await } from "../shared/surfaces";
@@ -9,14 +9,14 @@ import { Bands } from "./Bands";
 import { coverage, type Distributions, type Histograms, type Sampled, stepRange, useSampled } from "./data";
 import { Ridges } from "./Ridges";
 
-const HISTOGRAMS: Kind = {
+const HISTOGRAMS: DataKind = {
   id: "histograms",
   plural: "histograms",
   example: `writer.add_histogram("weights", tensor, step)    # PyTorch
 tf.summary.histogram("weights", tensor, step)    # TensorFlow`,
 };
-const MOST_RIDGES = 50;
-const MOST_BAND_STEPS = 600;
+const MAX_RIDGES = 50;
+const MAX_BAND_STEPS = 600;
 const UNBOUNDED = Number.MAX_SAFE_INTEGER;
 
 const mode = choiceParam("mode", ["offset", "overlay"]);
@@ -33,7 +33,7 @@ export function HistogramsPage() {
     <TagPage kind={HISTOGRAMS} itemsOf={cardPerRun(HISTOGRAMS)} toolbar={toolbar}>
       {(item) => (
         <TagCard key={item.id} item={item}>
-          <Loading<Histograms> path="_api/histograms" item={item} most={MOST_RIDGES}>
+          <Loading<Histograms> path="_api/histograms" item={item} most={MAX_RIDGES}>
             {(data, colour) => (
               <Ridges data={data} colour={colour} label={`Histograms of ${item.tag}`} overlaid={overlaid} />
             )}
@@ -49,7 +49,7 @@ export function DistributionsPage() {
     <TagPage kind={HISTOGRAMS} itemsOf={cardPerRun(HISTOGRAMS)} toolbar={<StepRange />}>
       {(item) => (
         <TagCard key={item.id} item={item}>
-          <Loading<Distributions> path="_api/distributions" item={item} most={MOST_BAND_STEPS}>
+          <Loading<Distributions> path="_api/distributions" item={item} most={MAX_BAND_STEPS}>
             {(data, colour) => <Bands data={data} colour={colour} label={`Distribution of ${item.tag}`} />}
           </Loading>
         </TagCard>
@@ -101,7 +101,7 @@ function StepRange() {
       defaultValue={Math.abs(range[end]) === UNBOUNDED ? "" : range[end]}
       onChange={({ currentTarget: { valueAsNumber } }) => {
         const value = Number.isNaN(valueAsNumber) ? (end ? UNBOUNDED : -UNBOUNDED) : valueAsNumber;
-        // An end that would cross the other one opens that one up.
+        // If this end would cross the other one, the other becomes unbounded.
         const [low, high] = end
           ? [range[0] > value ? -UNBOUNDED : range[0], value]
           : [value, range[1] < value ? UNBOUNDED : range[1]];

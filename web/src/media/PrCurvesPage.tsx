@@ -2,7 +2,7 @@ import { useMemo } from "preact/hooks";
 import { versionOf } from "../board/logs";
 import { RunName } from "../board/RunName";
 import { colourOf, shownRunsWith } from "../board/selection";
-import { type Item, type Kind, oneCard, TagCard, TagPage } from "../board/TagPage";
+import { type DataKind, type Item, oneCard, TagCard, TagPage } from "../board/TagPage";
 import { post, useLoaded } from "../shared/api";
 import { Swatch } from "../shared/controls";
 import { counted, formatInteger, formatNumber } from "../shared/format";
@@ -13,7 +13,7 @@ import { Await } from "../shared/surfaces";
 import { SharedStep, StepSlider } from "./StepSlider";
 import { chosenStep, indexOf } from "./steps";
 
-const PR_CURVES: Kind = {
+const PR_CURVES: DataKind = {
   id: "pr_curves",
   plural: "PR curves",
   example: `writer.add_pr_curve("spam", labels, probabilities, step)    # PyTorch`,
@@ -27,8 +27,8 @@ const COLUMNS = {
   true_negatives: "TN",
   false_negatives: "FN",
 };
-const MOST_ROWS = 10;
-const MOST_IN_LEGEND = 6;
+const MAX_ROWS = 10;
+const MAX_IN_LEGEND = 6;
 
 type Column = keyof typeof COLUMNS;
 type Curve = Record<Column, number[]> & { run: string; step: string };
@@ -79,7 +79,7 @@ function CurvesAtStep({ item }: { item: Item }) {
 /** A run without a curve at the step shows its last one before it. */
 function Legend({ curves, step }: { curves: Curve[]; step: string }) {
   const earlier = curves.filter((curve) => curve.step !== step).length;
-  if (curves.length > MOST_IN_LEGEND) {
+  if (curves.length > MAX_IN_LEGEND) {
     return earlier ? <span class="caveat">{counted(earlier, "curve is", "curves are")} from earlier steps</span> : null;
   }
   return (
@@ -107,7 +107,7 @@ function Curves({ curves, label }: { curves: Curve[]; label: string }) {
         for (const [number, { recall, precision }] of curves.entries()) {
           context.strokeStyle = colours[number];
           context.beginPath();
-          // Starting a hair away leaves a dot where a curve is a single point.
+          // The tiny offset makes a curve of a single point show as a dot.
           context.moveTo(frame.x(recall[0]) + 0.1, frame.y(precision[0]));
           for (const [index, value] of recall.entries()) context.lineTo(frame.x(value), frame.y(precision[index]));
           context.stroke();
@@ -128,7 +128,7 @@ function Curves({ curves, label }: { curves: Curve[]; label: string }) {
     });
     const rows = nearest
       .sort((a, b) => a.gap - b.gap)
-      .slice(0, MOST_ROWS)
+      .slice(0, MAX_ROWS)
       .sort((a, b) => b.curve.precision[b.index] - a.curve.precision[a.index]);
     return (
       <>

@@ -2,7 +2,7 @@
 import type { ComponentType } from "preact";
 import { useLayoutEffect, useState } from "preact/hooks";
 import { versionOf } from "../board/logs";
-import { cardPerRun, type Kind, type RunItem, TagCard, TagPage } from "../board/TagPage";
+import { cardPerRun, type DataKind, type RunItem, TagCard, TagPage } from "../board/TagPage";
 import { apiUrl, getJson, useLoaded } from "../shared/api";
 import { Button, Toggle } from "../shared/controls";
 import { Await, Banner } from "../shared/surfaces";
@@ -10,13 +10,13 @@ import { flagParam } from "../shared/url";
 import { SharedStep, StepSlider } from "./StepSlider";
 import { chosenStep, indexOf } from "./steps";
 
-const IMAGES: Kind = {
+const IMAGES: DataKind = {
   id: "images",
   plural: "images",
   example: `writer.add_image("sample", image, step)    # PyTorch
 tf.summary.image("sample", batch, step)    # TensorFlow`,
 };
-const AUDIO: Kind = {
+const AUDIO: DataKind = {
   id: "audio",
   plural: "audio clips",
   example: `writer.add_audio("speech", wave, step, sample_rate=16000)    # PyTorch
@@ -74,14 +74,14 @@ export function AudioPage() {
   );
 }
 
-function Samples({ kind, item, Sample }: { kind: Kind; item: RunItem; Sample: ComponentType<SampleProps> }) {
+function Samples({ kind, item, Sample }: { kind: DataKind; item: RunItem; Sample: ComponentType<SampleProps> }) {
   const series = { kind: kind.id, run: item.run.name, tag: item.tag };
   const loaded = useLoaded(versionOf([item.run]), () => getJson<Steps>("_api/steps", series));
   const [most, setMost] = useState(SAMPLES_AT_ONCE);
   const [failed, setFailed] = useState<string[]>([]);
   const id = `${kind.id}/${item.id}`;
   const choice = chosenStep(id);
-  // A card that follows its run waits for the clips that are being listened to.
+  // A card that follows the latest step does not advance while one of its clips is playing.
   const [hold, setHold] = useState<{ point: string; clips: string[] } | null>(null);
   useLayoutEffect(() => setHold(null), [choice?.step, choice?.repeat]);
   const listen = (point: string, url: string, listening: boolean) =>

@@ -18,7 +18,7 @@ interface SliderProps {
   id: string;
   steps: string[];
   wallTimes?: (number | null)[];
-  /** The index that is shown for now, in place of the chosen one. */
+  /** Temporarily overrides the chosen index, as while a clip plays. */
   held?: number;
   onMove?: () => void;
 }
@@ -37,7 +37,7 @@ export function StepSlider({ id, steps, wallTimes, held, onMove }: SliderProps) 
     const repeat = to - steps.indexOf(steps[to]);
     choose(to === last && sharedStep.value === null ? null : repeat ? `${steps[to]}.${repeat}` : steps[to]);
   };
-  if (last < 0) return <p class="muted">A restart replaced every step of this.</p>;
+  if (last < 0) return <p class="muted">A restart replaced all of these steps.</p>;
   return (
     <>
       <div class="step-slider">
@@ -113,7 +113,7 @@ interface FieldProps {
   step: string | null;
   /** Null if it was emptied. */
   onChange: (step: string | null) => void;
-  /** Makes it a field that takes the focus, and is there only until it loses it. */
+  /** If given, the field takes the focus when it appears, and calls this when it loses the focus. */
   onDone?: () => void;
 }
 

@@ -1,5 +1,5 @@
 import { versionOf } from "../board/logs";
-import { cardPerRun, type Kind, type RunItem, TagCard, TagPage } from "../board/TagPage";
+import { cardPerRun, type DataKind, type RunItem, TagCard, TagPage } from "../board/TagPage";
 import { getJson, useLoaded } from "../shared/api";
 import { Toggle } from "../shared/controls";
 import { Markdown } from "../shared/Markdown";
@@ -11,7 +11,7 @@ import { chosenStep } from "./steps";
 // PyTorch appends this ending to every text's tag.
 const title = (tag: string) => tag.replace(/\/text_summary$/, "");
 
-const TEXT: Kind = {
+const TEXT: DataKind = {
   title,
   id: "text",
   plural: "texts",

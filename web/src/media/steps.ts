@@ -1,11 +1,11 @@
-// Which step each card shows: its own choice, or else the page's, or else its last.
+// Decides which step each card shows: the one chosen on the card, else the one chosen for the page, else the latest.
 import { batch, computed, signal } from "@preact/signals";
 import { useEffect } from "preact/hooks";
 import { assign, mapParam, textParam } from "../shared/url";
 
-export interface Choice {
+export interface StepChoice {
   step: string;
-  /** Which of the points on that step. */
+  /** Picks among several points logged at the same step. */
   repeat: number;
 }
 
@@ -15,7 +15,7 @@ const LAST_REPEAT = 999_999_999;
 const ownSteps = mapParam("at");
 const pageStep = textParam("media_step");
 
-/** Steps are text, since they can be too large for a number. Null if it is none. */
+/** Steps are text, since they can be too large for a number. Null if the text is not a step. */
 export function parsedStep(typed: string): string | null {
   const digits = typed.replace(/[\s,_]/g, "");
   return /^-?\d{1,19}$/.test(digits) ? String(BigInt(digits)) : null;
@@ -24,7 +24,7 @@ export function parsedStep(typed: string): string | null {
 export const sharedStep = computed(() => parsedStep(pageStep.value));
 export const hasChoices = computed(() => sharedStep.value !== null || ownSteps.value.size > 0);
 
-/** For all cards. Null lets them follow their runs. */
+/** Sets the step of all cards. With null, they follow their latest step. */
 export function shareStep(step: string | null): void {
   batch(() => {
     pageStep.value = step ?? "";
@@ -34,14 +34,14 @@ export function shareStep(step: string | null): void {
 
 export const chooseStep = (id: string, step: string | null) => assign(ownSteps, id, step);
 
-export function chosenStep(id: string): Choice | null {
+export function chosenStep(id: string): StepChoice | null {
   const own = /^(-?\d{1,19})(?:\.(\d{1,9}))?$/.exec(ownSteps.value.get(id) ?? "");
   if (own) return { step: String(BigInt(own[1])), repeat: Number(own[2] ?? 0) };
   return sharedStep.value === null ? null : { step: sharedStep.value, repeat: LAST_REPEAT };
 }
 
-/** For a step that is missing, the last one before it, or else the first. The server chooses alike. */
-export function indexOf(choice: Choice | null, steps: string[]): number {
+/** If the step is missing, picks the last one before it, or else the first. The server does the same. */
+export function indexOf(choice: StepChoice | null, steps: string[]): number {
   if (!choice || !steps.length) return steps.length - 1;
   const wanted = BigInt(choice.step);
   const last = steps.findLastIndex((step) => BigInt(step) <= wanted);
@@ -50,7 +50,7 @@ export function indexOf(choice: Choice | null, steps: string[]): number {
 
 const stepsByCard = signal<ReadonlyMap<object, string[]>>(new Map());
 
-/** Puts a card's steps on the page's slider while it is there. */
+/** Adds a card's steps to the page's slider for as long as the card is mounted. */
 export function useSharedSlider(steps: string[]): void {
   useEffect(() => {
     const card = {};

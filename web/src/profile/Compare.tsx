@@ -10,8 +10,8 @@ import { formatMs } from "./units";
 const baseline = textParam("baseline");
 const idOf = ({ run, name }: Capture) => `${run}/${name}`;
 
-/** The one just before it, or else just after; of its own run, if that has another. */
-function usualPartner(capture: Capture, others: Capture[]): Capture | undefined {
+/** The default capture to compare with: the previous one, or else the next. Prefers captures of the same run. */
+function defaultPartner(capture: Capture, others: Capture[]): Capture | undefined {
   const ofRun = others.filter(({ run }) => run === capture.run);
   const ordered = [...(ofRun.length ? ofRun : others)].sort(byAge);
   return ordered.filter((other) => byAge(other, capture) <= 0).at(-1) ?? ordered[0];
@@ -19,7 +19,7 @@ function usualPartner(capture: Capture, others: Capture[]): Capture | undefined 
 
 export function Compare({ capture }: { capture: Capture }) {
   const others = (captures.value ?? []).filter((other) => idOf(other) !== idOf(capture));
-  const partner = others.find((other) => idOf(other) === baseline.value) ?? usualPartner(capture, others);
+  const partner = others.find((other) => idOf(other) === baseline.value) ?? defaultPartner(capture, others);
   const [before, after] = partner ? [partner, capture].sort(byAge) : [];
   const loaded = useLoaded(partner ? keyOf(capture, partner.version) : null, async () => {
     const reply = await post("_api/profile/diff", { before: address(before), after: address(after) });

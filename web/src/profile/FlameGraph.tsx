@@ -3,41 +3,41 @@ import { matcher } from "../shared/format";
 import { hueOf } from "./timeline/colours";
 import { formatMs } from "./units";
 
-export interface Frame {
+export interface FlameNode {
   name: string;
   ms: number;
   calls: number;
-  children: Frame[];
+  children: FlameNode[];
 }
 
 interface Placed {
-  path: Frame[];
+  path: FlameNode[];
   left: number;
   width: number;
 }
 
 const ROW_PX = 20;
-const NARROWEST = 0.002;
+const MIN_WIDTH = 0.002;
 
-export function FlameGraph({ root, divisor, search }: { root: Frame; divisor: number; search: string }) {
+export function FlameGraph({ root, divisor, search }: { root: FlameNode; divisor: number; search: string }) {
   const [zoomed, setZoomed] = useState([root]);
   const focus = zoomed[0] === root ? zoomed : [root];
   const placed: Placed[] = focus
     .slice(0, -1)
     .map((_, depth) => ({ path: focus.slice(0, depth + 1), left: 0, width: 1 }));
-  const place = (path: Frame[], left: number, width: number) => {
-    if (width < NARROWEST) return;
+  const place = (path: FlameNode[], left: number, width: number) => {
+    if (width < MIN_WIDTH) return;
     placed.push({ path, left, width });
     const { children, ms } = path[path.length - 1];
     // Spans that overlap without nesting can sum to more than the one around them.
-    const whole = Math.max(
+    const total = Math.max(
       ms,
       children.reduce((sum, child) => sum + child.ms, 0),
     );
     let at = left;
     for (const child of children) {
-      place([...path, child], at, (width * child.ms) / whole);
-      at += (width * child.ms) / whole;
+      place([...path, child], at, (width * child.ms) / total);
+      at += (width * child.ms) / total;
     }
   };
   place(focus, 0, 1);

@@ -53,9 +53,9 @@ function CurveCard({ capture, host, curve }: { capture: Capture; host: number; c
       draw(context, frame, colours) {
         context.beginPath();
         context.moveTo(frame.x(ms[0]), frame.y(0));
-        for (const [place, at] of ms.entries()) {
-          context.lineTo(frame.x(at), frame.y((bytes[place - 1] ?? 0) / unit));
-          context.lineTo(frame.x(at), frame.y(bytes[place] / unit));
+        for (const [index, at] of ms.entries()) {
+          context.lineTo(frame.x(at), frame.y((bytes[index - 1] ?? 0) / unit));
+          context.lineTo(frame.x(at), frame.y(bytes[index] / unit));
         }
         context.fillStyle = context.strokeStyle = colours.series[0];
         context.stroke();

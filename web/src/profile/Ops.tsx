@@ -5,7 +5,7 @@ import { counted, formatNumber, matcher } from "../shared/format";
 import { Await, Card } from "../shared/surfaces";
 import { choiceParam, flagParam, textParam } from "../shared/url";
 import { address, type Capture, keyOf, timelineLink } from "./captures";
-import { FlameGraph, type Frame } from "./FlameGraph";
+import { FlameGraph, type FlameNode } from "./FlameGraph";
 import { formatMs } from "./units";
 
 export interface NameTotal {
@@ -20,7 +20,7 @@ interface Totals {
   names: number;
   /** Steps, times devices. */
   divisor: number;
-  flame: Frame;
+  flame: FlameNode;
 }
 
 const COLUMNS = { self_ms: "Self time", total_ms: "Total time", calls: "Calls", mean: "Mean", name: "Name" };

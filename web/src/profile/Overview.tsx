@@ -8,29 +8,29 @@ import { describeParts, Legend, PartsBar, Prose } from "./parts";
 import { type Finding, PARTS, type Step, type Summary } from "./types";
 import { formatMs } from "./units";
 
-const MOST_COLUMNS = 400;
+const MAX_COLUMNS = 400;
 // The width that a column needs to have a gap, its number and its duration.
 const [GAP_PX, NUMBER_PX, DURATION_PX] = [16, 36, 50];
 
 export function Overview({ capture, summary, host }: { capture: Capture; summary: Summary; host: number }) {
   const { profile, findings, rules } = summary;
-  // The figures may be a mean over hosts; places on a timeline are one host's.
-  const own = profile.hosts.find(({ file }) => file === capture.files[host])?.per_step ?? profile.per_step;
+  // The figures may be a mean over hosts, but a link to the timeline needs one host's steps.
+  const hostSteps = profile.hosts.find(({ file }) => file === capture.files[host])?.per_step ?? profile.per_step;
   const linkToSteps = (first: Step, last = first) => {
     const [start, end] = [first.start_ms * 1e6, (last.start_ms + last.ms) * 1e6];
     const margin = (end - start) * 0.04;
     return timelineLink(capture, host, {
       t: `${Math.floor(start - margin)}_${Math.ceil(end + margin)}`,
-      event: first === last ? `${host}:step:${own.indexOf(first)}` : null,
+      event: first === last ? `${host}:step:${hostSteps.indexOf(first)}` : null,
     });
   };
-  const numbered = (number: number) => own.find((step) => step.number === number) ?? own[0];
-  const placeOf = ({ rule, step_range: range }: Finding) => {
+  const numbered = (number: number) => hostSteps.find((step) => step.number === number) ?? hostSteps[0];
+  const timelineLinkOf = ({ rule, step_range: range }: Finding) => {
     const { part, timeline } = rules[rule];
     if (timeline === "all-hosts") return linkInto(capture, "trace", { ...TIMELINE_RESET, host: "all" });
     if (range) return linkToSteps(numbered(range[0]), numbered(range[1]));
-    if (!part || timeline === "all-steps") return linkToSteps(own[0], own.at(-1));
-    return linkToSteps(own.reduce((worst, step) => (step.parts_ms[part] > worst.parts_ms[part] ? step : worst)));
+    if (!part || timeline === "all-steps") return linkToSteps(hostSteps[0], hostSteps.at(-1));
+    return linkToSteps(hostSteps.reduce((worst, step) => (step.parts_ms[part] > worst.parts_ms[part] ? step : worst)));
   };
   const warnings = summary.skipped.filter(({ rule }) => rules[rule].warnIfSkipped);
   return (
@@ -68,7 +68,7 @@ export function Overview({ capture, summary, host }: { capture: Capture; summary
               {rules[finding.rule].part === "input" && profile.pipeline.length > 0 && (
                 <a href={linkInto(capture, "pipeline")}>Show the pipeline</a>
               )}
-              <a href={placeOf(finding)}>Show on the timeline</a>
+              <a href={timelineLinkOf(finding)}>Show on the timeline</a>
             </h4>
             <p>
               <Prose text={finding.evidence} />
@@ -79,7 +79,7 @@ export function Overview({ capture, summary, host }: { capture: Capture; summary
             </p>
           </section>
         ))}
-        {!findings.length && <p>No findings: nothing in these steps is worth changing by our rules.</p>}
+        {!findings.length && <p>No findings: no rule found a problem in these steps.</p>}
         {summary.skipped
           .filter((skipped) => !warnings.includes(skipped))
           .map(({ rule, reason }) => (
@@ -97,8 +97,8 @@ export function Overview({ capture, summary, host }: { capture: Capture; summary
 }
 
 function StepColumns({ steps, linkOf }: { steps: Step[]; linkOf: (step: Step) => string }) {
-  // Of more steps than fit, each column shows the longest of its neighbours.
-  const stride = Math.ceil(steps.length / MOST_COLUMNS);
+  // If there are more steps than columns, each column shows the longest step in its range.
+  const stride = Math.ceil(steps.length / MAX_COLUMNS);
   const drawn = Array.from({ length: Math.ceil(steps.length / stride) }, (_, column) =>
     steps.slice(column * stride, (column + 1) * stride).reduce((best, step) => (step.ms > best.ms ? step : best)),
   );
@@ -106,14 +106,14 @@ function StepColumns({ steps, linkOf }: { steps: Step[]; linkOf: (step: Step) =>
   const box = useRef<HTMLDivElement>(null);
   const columnPx = (useSize(box).width || innerWidth) / drawn.length;
   const [numberEvery, durationEvery] = [NUMBER_PX, DURATION_PX].map((needed) => Math.ceil(needed / columnPx));
-  // Where not all durations fit, the longest step's is among those that are printed.
+  // If only some durations can be labelled, make sure that the longest step is one of them.
   const tallest = drawn.findIndex(({ ms }) => ms === longest);
   return (
     <>
       <div ref={box} class={columnPx < GAP_PX ? "step-columns dense" : "step-columns"}>
-        {drawn.map((step, place) => (
+        {drawn.map((step, index) => (
           <a
-            key={place}
+            key={index}
             href={linkOf(step)}
             title={`Step ${step.number}: ${formatMs(step.ms)}\n${describeParts(step.parts_ms)}`}
             aria-label={`Step ${step.number}, ${formatMs(step.ms)}`}
@@ -122,9 +122,9 @@ function StepColumns({ steps, linkOf }: { steps: Step[]; linkOf: (step: Step) =>
               {PARTS.map((part) => (
                 <i key={part} class={`part ${part}`} style={{ height: `${(88 * step.parts_ms[part]) / longest}%` }} />
               ))}
-              {(place - tallest) % durationEvery === 0 && <small>{formatMs(step.ms)}</small>}
+              {(index - tallest) % durationEvery === 0 && <small>{formatMs(step.ms)}</small>}
             </span>
-            <small>{place % numberEvery ? "" : step.number}</small>
+            <small>{index % numberEvery ? "" : step.number}</small>
           </a>
         ))}
       </div>

@@ -28,7 +28,7 @@ export function Pipeline({ summary }: { summary: Summary }) {
         subtitle="Per step. Waiting is the part of the loop's wait that a stage causes; work is its own time, summed over threads."
       >
         <div class="pipeline">
-          <Branch summary={summary} place={pipeline.length - 1} />
+          <Branch summary={summary} index={pipeline.length - 1} />
           <div class="stage loop">
             <b>Training loop</b>
             <span>
@@ -44,19 +44,19 @@ export function Pipeline({ summary }: { summary: Summary }) {
   );
 }
 
-/** A stage below its inputs, which stand side by side. */
-function Branch({ summary, place }: { summary: Summary; place: number }) {
+/** Draws a stage below its inputs, which are side by side. */
+function Branch({ summary, index }: { summary: Summary; index: number }) {
   const { pipeline, bottleneck, step_ms: stepMs } = summary.profile;
-  const stage = pipeline[place];
+  const stage = pipeline[index];
   const isSlow = bottleneck?.kind === stage.kind && bottleneck.position === stage.position;
-  const label = summary.stageLabels[place];
+  const label = summary.stageLabels[index];
   const longest = Math.max(stepMs, ...pipeline.map((other) => other.busy_ms ?? 0));
   return (
     <div class="branch">
       {stage.inputs.length > 0 && (
         <div class={stage.inputs.length > 1 ? "inputs several" : "inputs"}>
           {stage.inputs.map((input) => (
-            <Branch key={input} summary={summary} place={input} />
+            <Branch key={input} summary={summary} index={input} />
           ))}
         </div>
       )}

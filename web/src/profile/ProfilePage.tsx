@@ -35,7 +35,7 @@ type Answer = Summary | { profile: null; problems: string[] };
 
 export function ProfilePage() {
   const capture = shown.value;
-  // A newer capture must not take the place of the one that someone is reading.
+  // Put the capture in the URL, so that a newer one does not replace it while someone is reading it.
   useEffect(() => {
     if (!capture || captureName.value) return;
     runName.value = capture.run;
@@ -60,7 +60,7 @@ export function ProfilePage() {
   );
 }
 
-/** Null until it has loaded for this very host. */
+/** The answer is null until it has loaded for this host, so another host's figures are never shown. */
 function useSummary(capture: Capture, host: number | undefined, wanted = true) {
   const loaded = useLoaded(wanted ? keyOf(capture, host) : null, async () => ({
     host,
@@ -70,19 +70,19 @@ function useSummary(capture: Capture, host: number | undefined, wanted = true) {
 }
 
 function CapturePage({ capture }: { capture: Capture }) {
-  const whole = useSummary(capture, undefined);
-  const profile = whole.answer?.profile;
+  const allHosts = useSummary(capture, undefined);
+  const profile = allHosts.answer?.profile;
   const readable = profile?.hosts.map(({ file }) => capture.files.indexOf(file)) ?? [];
-  const leading = readable[profile?.hosts.findIndex(({ host }) => host === profile.straggler) ?? -1] ?? readable[0];
-  const chosen = readable.find((place) => String(place) === hostChoice.value);
-  const host = chosen ?? leading;
-  const isOwn = readable.length > 1 && chosen !== undefined;
-  const own = useSummary(capture, chosen, isOwn);
-  const { answer, error } = isOwn ? own : whole;
-  const names = capture.hosts.map((name, place) => profile?.hosts[readable.indexOf(place)]?.host ?? name);
+  const defaultHost = readable[profile?.hosts.findIndex(({ host }) => host === profile.straggler) ?? -1] ?? readable[0];
+  const chosen = readable.find((index) => String(index) === hostChoice.value);
+  const host = chosen ?? defaultHost;
+  const showsOneHost = readable.length > 1 && chosen !== undefined;
+  const oneHost = useSummary(capture, chosen, showsOneHost);
+  const { answer, error } = showsOneHost ? oneHost : allHosts;
+  const names = capture.hosts.map((name, index) => profile?.hosts[readable.indexOf(index)]?.host ?? name);
   const showsAll =
     ["overview", "pipeline"].includes(tab.value) || (tab.value === "trace" && hostChoice.value === "all");
-  const hostChoices = readable.map((place): [string, string] => [String(place), names[place]]);
+  const hostChoices = readable.map((index): [string, string] => [String(index), names[index]]);
   if (["overview", "pipeline", "trace"].includes(tab.value)) hostChoices.unshift(["all", "All hosts"]);
   const toolbar = (
     <>
@@ -120,7 +120,7 @@ function CapturePage({ capture }: { capture: Capture }) {
   const summary = answer?.profile ? answer : null;
   return (
     <Workspace toolbar={toolbar} fixed={tab.value === "trace"}>
-      {[...captureProblems.value, ...(whole.answer?.problems ?? []), ...(error ? [error] : [])].map((text) => (
+      {[...captureProblems.value, ...(allHosts.answer?.problems ?? []), ...(error ? [error] : [])].map((text) => (
         <Banner key={text} level="error">
           {text}
         </Banner>

@@ -34,7 +34,7 @@ export type Tab = keyof typeof TABS;
 export const tab = choiceParam("tool", Object.keys(TABS) as Tab[]);
 export const runName = textParam("profile_run");
 export const captureName = textParam("capture");
-/** A place among the capture's files, `all`, or empty for the page's own choice. */
+/** An index into the capture's files, `all`, or empty for the default. */
 export const hostChoice = textParam("host");
 
 /** Orders captures oldest first. */
@@ -51,7 +51,7 @@ export const shown = computed(() => {
 export const address = ({ run, name }: Capture, host?: number) => ({ run, capture: name, host });
 export const keyOf = (capture: Capture, ...more: unknown[]) => JSON.stringify([capture.version, ...more]);
 
-/** What belongs to one capture's timeline, and means nothing in another's. */
+/** Clears the URL parameters that only make sense on one capture's timeline. */
 export const TIMELINE_RESET = {
   t: null,
   event: null,
@@ -61,10 +61,10 @@ export const TIMELINE_RESET = {
   track_pin: null,
   track_fold: null,
 };
-/** What is left behind on going to another capture. */
+/** Clears the URL parameters that do not carry over to another capture. */
 export const CAPTURE_RESET = { ...TIMELINE_RESET, host: null, op: null };
 
-/** A link to a place on one host's timeline must name the host, or it may open another's. */
+/** The link names the host, since the default host may be a different one. */
 export const timelineLink = (capture: Capture, host: number, changes: Record<string, string | null>) =>
   linkInto(capture, "trace", { ...TIMELINE_RESET, host: capture.files.length > 1 ? String(host) : null, ...changes });
 
@@ -72,16 +72,16 @@ export function linkInto(capture: Capture, tool: Tab, changes: Record<string, st
   return linkTo("profile", { profile_run: capture.run, capture: capture.name, tool, ...changes });
 }
 
-export async function followCaptures(): Promise<never> {
+export async function pollCaptures(): Promise<never> {
   for (;;) {
     let everyS = RETRY_S;
     try {
-      const news = await getJson<{ captures: Capture[]; problems: string[]; everyS: number }>("_api/profile/captures");
-      if (JSON.stringify(news.captures) !== JSON.stringify(captures.peek())) captures.value = news.captures;
-      if (String(news.problems) !== String(captureProblems.peek())) captureProblems.value = news.problems;
-      everyS = news.everyS;
+      const reply = await getJson<{ captures: Capture[]; problems: string[]; everyS: number }>("_api/profile/captures");
+      if (JSON.stringify(reply.captures) !== JSON.stringify(captures.peek())) captures.value = reply.captures;
+      if (String(reply.problems) !== String(captureProblems.peek())) captureProblems.value = reply.problems;
+      everyS = reply.everyS;
     } catch {
-      // followLogs shows the outage.
+      // pollLogs shows the outage.
     }
     await new Promise((resolve) => setTimeout(resolve, 1000 * everyS));
     while (document.hidden)

@@ -36,5 +36,5 @@ export const describeParts = (sizes: Parts) =>
 
 /** Advice marks code with backticks. */
 export function Prose({ text }: { text: string }) {
-  return <>{text.split(/`([^`]*)`/).map((piece, place) => (place % 2 ? <code key={place}>{piece}</code> : piece))}</>;
+  return <>{text.split(/`([^`]*)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}</>;
 }

@@ -1,6 +1,6 @@
 // The charts that a training script asked for with a custom scalars layout.
 import { kindsLogged, runs, versionOf } from "../board/logs";
-import { Group, type Kind, NothingToShow, shownTags } from "../board/TagPage";
+import { type DataKind, Group, NothingToShow, shownTags } from "../board/TagPage";
 import { Workspace } from "../board/Workspace";
 import { getJson, useLoaded } from "../shared/api";
 import { Await, Banner, Card } from "../shared/surfaces";
@@ -8,12 +8,12 @@ import type { Band } from "./drawing";
 import { ScalarCard } from "./ScalarCard";
 import { ChartSettings } from "./ScalarsPage";
 
-const LAYOUTS: Kind = {
+const LAYOUTS: DataKind = {
   id: "custom_scalars",
   plural: "custom scalar layouts",
   example: `writer.add_custom_scalars({"Fit": {"Loss": ["Multiline", ["train/loss", "val/loss"]]}})`,
 };
-const MOST_TAGS = 100;
+const MAX_TAGS = 100;
 
 interface Chart {
   title: string;
@@ -28,8 +28,10 @@ interface Category {
 }
 
 export function LayoutPage() {
-  const having = runs.value.filter((run) => run.tags.has(LAYOUTS.id));
-  const layout = useLoaded(`${versionOf(having)}/${having.length}`, () => getJson<Category[]>("_api/layout"));
+  const runsWithData = runs.value.filter((run) => run.tags.has(LAYOUTS.id));
+  const layout = useLoaded(`${versionOf(runsWithData)}/${runsWithData.length}`, () =>
+    getJson<Category[]>("_api/layout"),
+  );
   const tags = shownTags("scalars").map(({ tag }) => tag);
   const logged = kindsLogged.value.has(LAYOUTS.id);
   return (
@@ -57,13 +59,13 @@ function LayoutCard({ id, chart, known }: { id: string; chart: Chart; known: str
   const tags = [
     ...new Set([...patterns.flatMap((pattern) => matching(pattern, known)), ...bands.map(({ value }) => value)]),
   ].filter((tag) => known.includes(tag));
-  if (tags.length && tags.length <= MOST_TAGS)
+  if (tags.length && tags.length <= MAX_TAGS)
     return <ScalarCard item={{ id, tag: title, description: "" }} tags={tags} bands={bands} />;
   const wanted = [...patterns, ...bands.map(({ value }) => value)].join(", ");
   return (
     <Card title={title}>
       <Banner level="info">
-        {tags.length ? `More than ${MOST_TAGS} tags match` : "No tag of the chosen runs matches"} <code>{wanted}</code>.
+        {tags.length ? `More than ${MAX_TAGS} tags match` : "No tag of the chosen runs matches"} <code>{wanted}</code>.
       </Banner>
     </Card>
   );

@@ -1,7 +1,7 @@
-// What lies over a chart: the shared cursor, the line brought forward, and the tooltip that ranks the runs.
+// A chart's overlay: the cursor that all charts share, the highlighted line, and the tooltip that ranks the runs.
 import { useEffect, useMemo } from "preact/hooks";
 import { RunName } from "../board/RunName";
-import { ownerOf, pointedRun } from "../board/selection";
+import { hoveredRun, ownerOf } from "../board/selection";
 import { useLoaded } from "../shared/api";
 import { Swatch } from "../shared/controls";
 import { formatDuration, formatInteger, formatNumber, formatSigned, formatTime } from "../shared/format";
@@ -9,11 +9,12 @@ import type { Frame } from "../shared/plot/axes";
 import { Marks, type Pointer } from "../shared/plot/Plot";
 import { Tooltip } from "../shared/plot/Tooltip";
 import { isBaseline, runOrGroup } from "./comparing";
-import { type Style, svgPath, withinReach } from "./drawing";
-import { fetchLines, type Line, type LineQuery, lowerBound, nearestIndex } from "./lines";
+import { clampPosition, type Style, svgPath } from "./drawing";
+import { fetchLines } from "./fetchLines";
+import { type Line, type LineQuery, lowerBound, nearestIndex } from "./lines";
 import { cursor, type XAxis } from "./view";
 
-const MOST_ROWS = 10;
+const MAX_ROWS = 10;
 const SNAP_PIXELS = 4;
 
 interface Point {
@@ -39,18 +40,18 @@ export function Readout({ pointer, ...chart }: Chart & { pointer: Pointer | null
       cursor.value = null;
     };
   }, [x]);
-  const forward = focus
+  const highlighted = focus
     ? [focus.line]
-    : lines.filter((line) => ownerOf(line.run) === pointedRun.value && !line.superseded);
+    : lines.filter((line) => ownerOf(line.run) === hoveredRun.value && !line.superseded);
   return (
     <>
       <Marks>
-        {lines.length > 1 && forward.length > 0 && (
+        {lines.length > 1 && highlighted.length > 0 && (
           <svg x={frame.left} width={frame.right - frame.left} height={frame.bottom} aria-hidden="true">
             <g transform={`translate(${-frame.left})`}>
               {!focus && <rect class="veil" width={frame.right} height={frame.bottom} />}
-              {forward.map((line) => (
-                <Forward key={line.tag} line={line} frame={frame} style={styleOf(line)} />
+              {highlighted.map((line) => (
+                <Highlight key={line.tag} line={line} frame={frame} style={styleOf(line)} />
               ))}
             </g>
           </svg>
@@ -62,7 +63,7 @@ export function Readout({ pointer, ...chart }: Chart & { pointer: Pointer | null
   );
 }
 
-function Forward({ line, frame, style }: { line: Line; frame: Frame; style: Style }) {
+function Highlight({ line, frame, style }: { line: Line; frame: Frame; style: Style }) {
   const path = useMemo(() => svgPath(frame, line), [frame, line]);
   return (
     <path
@@ -105,13 +106,13 @@ const bandText = (lower: number, upper: number) =>
   Number.isNaN(lower) ? "" : `${formatNumber(lower, 4)} to ${formatNumber(upper, 4)}`;
 
 function heightOf(value: number, frame: Frame): number {
-  const y = withinReach(frame.y(value));
+  const y = clampPosition(frame.y(value));
   return Number.isNaN(y) ? (value <= 0 ? frame.bottom : frame.top) : Math.max(frame.top, Math.min(y, frame.bottom));
 }
 
 function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point }) {
   const x = focus.line.xs[focus.index];
-  // What is drawn of other runs is their extremes near this step. Ranking those would be wrong, so ask for the step.
+  // A reduced line has only the extremes near this step, which would rank wrongly. So fetch the exact step.
   const isReduced = lines.some((line) => !line.exact);
   const exact = useLoaded(isReduced ? JSON.stringify([x, query]) : null, async () => ({
     x,
@@ -128,17 +129,17 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
   );
   const points = [focus, ...others.map((line) => ({ line, index: nearestIndex(line.xs, x) }))];
   const at = isReduced && exact.data ? exact.data.x : x;
-  // A run that had ended, or not begun, has no rank here.
+  // A run is not ranked before its first point or after its last.
   const isRanked = ({ line }: Point) =>
     !line.superseded &&
     (line === focus.line || (!line.doublesBack && line.xs[0] <= at && at <= line.xs[line.xs.length - 1]));
   const size = ({ line, index }: Point) => (Number.isNaN(line.smoothed[index]) ? Infinity : line.smoothed[index]);
   points.sort((a, b) => Number(isRanked(b)) - Number(isRanked(a)) || size(b) - size(a) || 0);
-  const first = Math.max(0, Math.min(points.indexOf(focus) - MOST_ROWS / 2, points.length - MOST_ROWS));
-  const rows = points.slice(first, first + MOST_ROWS);
+  const first = Math.max(0, Math.min(points.indexOf(focus) - MAX_ROWS / 2, points.length - MAX_ROWS));
+  const rows = points.slice(first, first + MAX_ROWS);
   const isGrouped = lines.some((line) => line.group);
   const baselines = points.filter(({ line }) => isBaseline(line) && !line.superseded);
-  // Only against the one baseline line of the same tag, and only where both have a point.
+  // The difference is shown only if the tag has exactly one baseline line, and both lines have a point here.
   const change = ({ line, index }: Point) => {
     const [base, another] = baselines.filter((other) => other.line.tag === line.tag);
     if (!base || another || base.line === line || base.line.xs[base.index] !== line.xs[index]) return "";
@@ -153,7 +154,7 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
           .map(({ line, index }, row) => (
             <circle
               key={row}
-              cx={withinReach(frame.x(line.xs[index]))}
+              cx={clampPosition(frame.x(line.xs[index]))}
               cy={heightOf(line.smoothed[index], frame)}
               r={line === focus.line ? 4.5 : 3.5}
               fill={styleOf(line).colour}
@@ -181,7 +182,7 @@ function Ranking({ query, lines, frame, styleOf, focus }: Chart & { focus: Point
             {rows.map((point, row) => {
               const { line, index } = point;
               const { group, xs } = line;
-              // A mean has a place on the axis in use, and on no other.
+              // A mean has coordinates only on the axis in use.
               const onAxis = (axis: XAxis) => (query.axis === axis ? xs[index] : Number.NaN);
               const elapsed = group ? onAxis("relative") : line.wallTimes[index] - line.origin;
               const step = group ? query.axis === "step" && xs[index] : line.steps[index];

@@ -15,35 +15,36 @@ import { Await, Banner } from "../shared/surfaces";
 import { palette, SERIES_COLOURS } from "../shared/theme";
 import { toggle } from "../shared/url";
 import {
+  allRunsReachEnd,
   awaitsGroups,
   ComparingNotes,
   chartRuns,
   comparedColour,
-  endsWhole,
   isBaseline,
   type LineName,
-  linesWanted,
   OverlayButton,
+  requestedLines,
   runOrGroup,
   withOverlaid,
 } from "./comparing";
 import { type Band, drawBand, drawLines, drawNonFinite, drawSpread, type Style } from "./drawing";
 import { measure } from "./extent";
-import { fetchLines, type Line, type LineQuery } from "./lines";
+import { fetchLines } from "./fetchLines";
+import type { Line, LineQuery } from "./lines";
 import { Readout } from "./Readout";
 import { ignoreOutliers, logScale, otherScale, setZoom, smoothing, xAxis, zoom } from "./view";
 
-// With many runs, columns grow wider than a pixel. Each still gives its extremes, so no spike is lost.
-const COLUMNS_IN_ALL = 32_000;
-const FEWEST_COLUMNS = 24;
-const MOST_IN_LEGEND = 6;
+// With many runs, a column is wider than a pixel. Each column keeps its minimum and maximum, so no spike is lost.
+const TOTAL_COLUMNS = 32_000;
+const MIN_COLUMNS = 24;
+const MAX_IN_LEGEND = 6;
 const DASHES = [[], [6, 3], [2, 3], [9, 3, 2, 3]];
 const AXIS_KINDS = { step: "integer", relative: "duration", wall: "time", metric: "linear" } as const;
 const NO_BANDS: Band[] = [];
 
 interface ChartProps {
   title: string;
-  /** Each gets a line for each run. */
+  /** Each tag gets one line per run. */
   tags: string[];
   bands: Band[];
   log: boolean;
@@ -61,7 +62,7 @@ export function ScalarCard({ item, tags, bands = NO_BANDS }: { item: Item; tags?
   const savePng = () => {
     const canvas = body.current?.querySelector("canvas");
     const legend = chart.tags.flatMap((tag) => {
-      const { runs, groups = [] } = linesWanted([tag]);
+      const { runs, groups = [] } = requestedLines([tag]);
       const lines = [...groups.map(([run]) => ({ run, tag, group: {} })), ...runs.map((run) => ({ run, tag }))];
       return lines.map((line) => ({ name: lineName(chart, line), ...styler(chart)(line) }));
     });
@@ -101,7 +102,7 @@ const allTags = ({ tags, bands }: ChartProps) => [...tags, ...bands.flatMap(({ l
 const lineName = ({ tags }: ChartProps, line: LineName) =>
   `${runOrGroup(line)}${isBaseline(line) ? " (baseline)" : ""}${tags.length > 1 ? `: ${line.tag}` : ""}`;
 
-/** Colour tells runs apart and dashes tags; with a single run, colour is free to tell the tags. */
+/** Colours distinguish runs, and dashes distinguish tags. With a single run, colours distinguish the tags instead. */
 function styler({ tags }: ChartProps): (line: LineName) => Style {
   const colourByTag = tags.length > 1 && runNames(tags).length === 1;
   return (line) => {
@@ -116,12 +117,12 @@ function Chart(chart: ChartProps) {
   const box = useRef<HTMLDivElement>(null);
   const { width } = useSize(box);
   const runs = chartRuns(chart.tags);
-  const wanted = linesWanted(chart.tags);
+  const wanted = requestedLines(chart.tags);
   const lineCount = wanted.runs.length + (wanted.groups?.length ?? 0);
   const tags = allTags(chart);
-  const affordable = Math.max(FEWEST_COLUMNS, Math.floor(COLUMNS_IN_ALL / (lineCount * tags.length)));
-  // Rounding keeps a window that is being resized from asking at every pixel.
-  const columns = Math.min(Math.ceil(width / 64) * 64, affordable);
+  const columnBudget = Math.max(MIN_COLUMNS, Math.floor(TOTAL_COLUMNS / (lineCount * tags.length)));
+  // Rounding avoids a request for every pixel while the window is resized.
+  const columns = Math.min(Math.ceil(width / 64) * 64, columnBudget);
   const query = {
     ...wanted,
     tags,
@@ -136,19 +137,19 @@ function Chart(chart: ChartProps) {
   }));
   return (
     <div ref={box} aria-busy={loaded.pending}>
-      <Await loaded={loaded}>{(data) => <Drawn chart={chart} query={data.query} fetched={data.lines} />}</Await>
+      <Await loaded={loaded}>{(data) => <LoadedChart chart={chart} query={data.query} fetched={data.lines} />}</Await>
     </div>
   );
 }
 
-function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery; fetched: Line[] }) {
+function LoadedChart({ chart, query, fetched }: { chart: ChartProps; query: LineQuery; fetched: Line[] }) {
   const { log, bands } = chart;
   const trim = ignoreOutliers.value;
   const styleOf = styler(chart);
   const lines = fetched.filter((line) => chart.tags.includes(line.tag));
   const styles = lines.map(styleOf);
   const extent = useMemo(() => measure(fetched, query.zoom, log, trim), [fetched, query, log, trim]);
-  const looks = styles.map(({ colour, bold }) => [colour, bold]).join();
+  const styleKey = styles.map(({ colour, bold }) => [colour, bold]).join();
   const scene = useMemo((): Scene => {
     const [xKind, yKind] = [AXIS_KINDS[query.axis], log ? "log" : "linear"] as const;
     return {
@@ -171,7 +172,7 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
         if (extent.hasNonFinite) yield* drawNonFinite(context, frame, lines, styles);
       },
     };
-  }, [extent, looks]);
+  }, [extent, styleKey]);
   const showsLast = !query.zoom && query.axis !== "metric";
   const current = lines.filter((line) => !line.superseded && line.xs.length);
   return (
@@ -197,7 +198,7 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
         )}
       />
       <footer>
-        {current.length > MOST_IN_LEGEND ? (
+        {current.length > MAX_IN_LEGEND ? (
           <span>{counted(current.length, chart.tags.length > 1 || query.groups ? "line" : "run")}</span>
         ) : (
           current.map((line) => (
@@ -211,13 +212,13 @@ function Drawn({ chart, query, fetched }: { chart: ChartProps; query: LineQuery;
               </svg>
               <RunName name={lineName(chart, line)} among={current.map((other) => lineName(chart, other))} />
               {line.group && <span title="Runs in the group">×{line.group.members}</span>}
-              {showsLast && endsWhole(line) && <b>{formatNumber(line.values[line.values.length - 1], 4)}</b>}
+              {showsLast && allRunsReachEnd(line) && <b>{formatNumber(line.values[line.values.length - 1], 4)}</b>}
             </span>
           ))
         )}
         <ComparingNotes query={query} lines={lines} />
         {extent.hasNonFinite && <span class="caveat">✕ NaN, ▲▼ infinite</span>}
-        {extent.hasUnplaced && <span class="caveat">Values ≤ 0 are not drawn</span>}
+        {extent.hasNonPositive && <span class="caveat">Values ≤ 0 are not drawn</span>}
         {extent.trimmed && <span class="caveat">Outliers are cut off</span>}
         {lines.some((line) => line.superseded) && <span>Faded: before a restart</span>}
         {lines.some((line) => !line.exact) && (

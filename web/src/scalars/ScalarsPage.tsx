@@ -1,12 +1,12 @@
 import "./scalars.css";
 import { useEffect } from "preact/hooks";
-import { type Kind, oneCard, shownTags, TagPage } from "../board/TagPage";
+import { type DataKind, oneCard, shownTags, TagPage } from "../board/TagPage";
 import { GroupControls } from "../compare/controls";
 import { Button, Segmented, Select, Toggle } from "../shared/controls";
 import { ScalarCard } from "./ScalarCard";
-import { ignoreOutliers, logScale, MOST_SMOOTHING, setZoom, smoothing, xAxis, xMetric, zoom } from "./view";
+import { ignoreOutliers, logScale, MAX_SMOOTHING, setZoom, smoothing, xAxis, xMetric, zoom } from "./view";
 
-const SCALARS: Kind = {
+const SCALARS: DataKind = {
   id: "scalars",
   plural: "scalars",
   example: `writer.add_scalar("loss", loss, step)       # PyTorch
@@ -34,7 +34,7 @@ function MetricChoice() {
 
 export function ChartSettings() {
   const setSmoothing = ({ currentTarget }: { currentTarget: HTMLInputElement }) => {
-    smoothing.value = Math.min(Math.max(currentTarget.valueAsNumber || 0, 0), MOST_SMOOTHING);
+    smoothing.value = Math.min(Math.max(currentTarget.valueAsNumber || 0, 0), MAX_SMOOTHING);
   };
   return (
     <>
@@ -59,7 +59,7 @@ export function ChartSettings() {
           key={smoothing.value}
           aria-label="Smoothing weight"
           min={0}
-          max={MOST_SMOOTHING}
+          max={MAX_SMOOTHING}
           step="any"
           defaultValue={smoothing.value}
           onChange={setSmoothing}

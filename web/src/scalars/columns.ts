@@ -1,4 +1,4 @@
-// A chart's reply: the length of a JSON list of headers, that list, and then columns of 64-bit numbers over all lines.
+// Decodes a chart's binary reply: the header's length, a JSON list of line headers, then columns of 64-bit numbers.
 import { post } from "../shared/api";
 
 export async function fetchColumns<Header>(path: string, query: object, columnCount: number) {
@@ -7,7 +7,7 @@ export async function fetchColumns<Header>(path: string, query: object, columnCo
   const headers: Header[] = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, headerSize)));
   const columnBytes = (buffer.byteLength - 8 - headerSize) / columnCount;
   let next = 8 + headerSize;
-  /** The next line's part of each column. The first holds steps, and the others doubles. */
+  /** Reads the next line's slice of each column. The first column holds steps, and the others hold doubles. */
   const take = (size: number) => {
     const start = next;
     next += 8 * size;

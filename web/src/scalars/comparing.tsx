@@ -1,10 +1,10 @@
-// What groups, a baseline, overlaid tags and a metric on the x axis add to a scalar chart.
+// The comparison features of a scalar chart: groups, a baseline, overlaid tags, and a metric on the x axis.
 import { useState } from "preact/hooks";
 import { hasTag, type Run, runsByName } from "../board/logs";
 import { draws, ownerOf, shownRunsWith } from "../board/selection";
 import { shownTags } from "../board/TagPage";
 import { Chooser, SPREADS } from "../compare/controls";
-import { baselineRuns, groupColour, intoGroups } from "../compare/grouping";
+import { baselineRuns, groupColour, splitIntoGroups } from "../compare/grouping";
 import { table } from "../compare/table";
 import { groupBy, spread } from "../compare/view";
 import { IconButton } from "../shared/controls";
@@ -21,7 +21,7 @@ export const isBaseline = ({ run, group }: LineName) => !group && baselineRuns.v
 
 export const runOrGroup = ({ run, group }: LineName) => (group ? run : ownerOf(run));
 
-/** The tag, and those that were laid over it. */
+/** The tag, followed by the tags overlaid on it. */
 export function withOverlaid(tag: string): string[] {
   const others = [...overlays.value].flatMap((key) => {
     try {
@@ -56,13 +56,13 @@ export function OverlayButton({ tag }: { tag: string }) {
 /** The baseline is drawn whatever is ticked or filtered. */
 export function chartRuns(tags: string[]): Run[] {
   const pinned = baselineRuns.value.flatMap((name) => runsByName.value.get(name) ?? []);
-  const having = pinned.filter((run) => tags.some((tag) => draws(run, "scalars", tag)));
-  return [...new Set([...shownRunsWith("scalars", tags), ...having])];
+  const runsWithData = pinned.filter((run) => tags.some((tag) => draws(run, "scalars", tag)));
+  return [...new Set([...shownRunsWith("scalars", tags), ...runsWithData])];
 }
 
-/** Pinning a run leaves its group's mean as it was: it is drawn by itself as well. */
-export function linesWanted(tags: string[]): Pick<LineQuery, "runs" | "groups" | "spread" | "against"> {
-  const { groups, alone } = intoGroups(shownRunsWith("scalars", tags).map((run) => run.name));
+/** The baseline run gets a line of its own, and still counts towards its group's mean. */
+export function requestedLines(tags: string[]): Pick<LineQuery, "runs" | "groups" | "spread" | "against"> {
+  const { groups, alone } = splitIntoGroups(shownRunsWith("scalars", tags).map((run) => run.name));
   const pinned = chartRuns(tags).flatMap(({ name }) => (baselineRuns.value.includes(name) ? [name] : []));
   return {
     runs: [...alone.filter((name) => !pinned.includes(name)), ...pinned],
@@ -71,13 +71,13 @@ export function linesWanted(tags: string[]): Pick<LineQuery, "runs" | "groups" |
   };
 }
 
-/** Where only its longest run is left, a group's last value is no mean. */
-export const endsWhole = ({ group }: Line) => !group || group.counts[group.counts.length - 1] === group.members;
+/** Whether all of a group's runs reach its last point. If not, the last value is not the group's mean. */
+export const allRunsReachEnd = ({ group }: Line) => !group || group.counts[group.counts.length - 1] === group.members;
 
-/** Drawing each run first would only flash. */
+/** Charts wait for the groups, since drawing the single runs first would flicker. */
 export const awaitsGroups = () => Boolean(groupBy.value) && !table.value;
 
-/** For a line that is not in its run's colour. */
+/** The colour of a group's mean or of the baseline. Undefined for other lines, which have their run's colour. */
 export function comparedColour(line: LineName): string | undefined {
   if (line.group) return groupColour(line.run);
   if (!isBaseline(line)) return undefined;
@@ -94,7 +94,7 @@ export function ComparingNotes({ query, lines }: { query: LineQuery; lines: Line
     return against !== undefined && run && !hasTag(run, "scalars", against);
   };
   const lacking = new Set(asked.filter(lacks)).size;
-  const thins = groups.some(({ members, counts, leftOut }) =>
+  const someRunsEndEarly = groups.some(({ members, counts, leftOut }) =>
     counts.some((count, at) => count + leftOut[at] < members),
   );
   return (
@@ -108,7 +108,7 @@ export function ComparingNotes({ query, lines }: { query: LineQuery; lines: Line
         ) : (
           <span class="caveat">One run in each group: nothing is averaged</span>
         ))}
-      {thins && <span class="caveat">Not every run covers the whole axis</span>}
+      {someRunsEndEarly && <span class="caveat">Not every run covers the whole axis</span>}
       {groups.some(({ leftOut }) => leftOut.some(Boolean)) && (
         <span class="caveat">✕ Means leave out NaN and infinite values</span>
       )}

@@ -1,3 +1,4 @@
+// Draws a scalar chart's lines, bands and markers on a canvas.
 import type { Frame } from "../shared/plot/axes";
 import type { Line } from "./lines";
 
@@ -7,7 +8,7 @@ export interface Style {
   bold?: boolean;
 }
 
-/** A line for a value, shaded from one tag to another. */
+/** Three tags: a line for `value`, with shading from `lower` to `upper`. */
 export interface Band {
   value: string;
   lower: string;
@@ -22,17 +23,17 @@ const RAW_ALPHA = 0.3;
 const PIECE_POINTS = 32;
 const POINTS_PER_PAUSE = 2000;
 const BOLD_WIDTH = 2.6;
-const CROWD = 24;
+const MANY_LINES = 24;
 const PIXELS_PER_DOT = 14;
 // Canvases misplace a segment whose far end is millions of pixels away.
-const FAR = 1e5;
+const MAX_OFFSET_PX = 1e5;
 
-export const withinReach = (position: number) =>
-  Number.isFinite(position) ? Math.max(-FAR, Math.min(position, FAR)) : Number.NaN;
+export const clampPosition = (position: number) =>
+  Number.isFinite(position) ? Math.max(-MAX_OFFSET_PX, Math.min(position, MAX_OFFSET_PX)) : Number.NaN;
 
 export function* drawLines(context: Context, frame: Frame, lines: Line[], styles: Style[], smoothing: boolean) {
-  // A line of one device pixel is drawn several times faster, and a crowd is clearer for it.
-  const width = lines.length > CROWD ? 1 / devicePixelRatio : 1.5;
+  // Lines one device pixel wide draw several times faster, and a crowded chart is clearer with them.
+  const width = lines.length > MANY_LINES ? 1 / devicePixelRatio : 1.5;
   const layers = [
     { superseded: true, column: "values", alpha: SUPERSEDED_ALPHA, width },
     ...(smoothing
@@ -50,7 +51,8 @@ export function* drawLines(context: Context, frame: Frame, lines: Line[], styles
       context.lineWidth = bold && layer.alpha === 1 ? BOLD_WIDTH : layer.width;
       context.strokeStyle = context.fillStyle = colour;
       context.setLineDash(dash);
-      const dotted = line.exact && lines.length <= CROWD && line.xs.length * PIXELS_PER_DOT < frame.right - frame.left;
+      const dotted =
+        line.exact && lines.length <= MANY_LINES && line.xs.length * PIXELS_PER_DOT < frame.right - frame.left;
       if (line.doublesBack) scatter(context, frame, line.xs, line[layer.column]);
       else stroke(context, frame, line.xs, line[layer.column], dotted, dash.length ? Infinity : PIECE_POINTS);
       drawn += line.xs.length;
@@ -64,15 +66,16 @@ export function* drawLines(context: Context, frame: Frame, lines: Line[], styles
 
 function scatter(context: Context, frame: Frame, xs: Float64Array, ys: Float64Array): void {
   for (let index = 0; index < xs.length; index++)
-    context.fillRect(frame.x(xs[index]) - 1.5, withinReach(frame.y(ys[index])) - 1.5, 3, 3);
+    context.fillRect(frame.x(xs[index]) - 1.5, clampPosition(frame.y(ys[index])) - 1.5, 3, 3);
 }
 
-/** The band around a mean, which breaks where fewer than two runs have a value; and a cross where one is left out. */
+/** Draws the band around a mean wherever two or more runs have a value, and a cross where one was left out. */
 export function drawSpread(context: Context, frame: Frame, { xs, group }: Line, colour: string): void {
   if (!group) return;
   const { lower, upper, leftOut } = group;
   // On a log scale, a band that reaches below zero runs off the chart.
-  const height = (value: number) => withinReach(value <= 0 && Number.isNaN(frame.y(value)) ? FAR : frame.y(value));
+  const height = (value: number) =>
+    clampPosition(value <= 0 && Number.isNaN(frame.y(value)) ? MAX_OFFSET_PX : frame.y(value));
   context.globalAlpha = 0.18;
   context.strokeStyle = context.fillStyle = colour;
   let start = 0;
@@ -96,7 +99,7 @@ export function drawSpread(context: Context, frame: Frame, { xs, group }: Line, 
   }
 }
 
-/** The line breaks at points that have no place, and a point between two breaks becomes a dot. */
+/** The line breaks at points that cannot be drawn, such as NaN. A point between two breaks becomes a dot. */
 function stroke(
   context: Context,
   frame: Frame,
@@ -109,7 +112,7 @@ function stroke(
   let [lastX, lastY, joined] = [0, 0, 0];
   context.beginPath();
   for (let index = 0; index <= xs.length; index++) {
-    const y = withinReach(frame.y(ys[index]));
+    const y = clampPosition(frame.y(ys[index]));
     if (Number.isNaN(y)) {
       if (joined === 1 && !dotted) dots.push([lastX, lastY]);
       joined = 0;
@@ -172,7 +175,7 @@ function mark(context: Context, x: number, y: number, value: number): void {
 
 export function drawBand(context: Context, frame: Frame, lower: Line, upper: Line, colour: string): void {
   const corners = ({ xs, smoothed }: Line) =>
-    Array.from(xs, (x, index) => [frame.x(x), withinReach(frame.y(smoothed[index]))]);
+    Array.from(xs, (x, index) => [frame.x(x), clampPosition(frame.y(smoothed[index]))]);
   context.globalAlpha = 0.16;
   context.fillStyle = colour;
   context.beginPath();
@@ -185,7 +188,7 @@ export function svgPath(frame: Frame, { xs, smoothed, doublesBack }: Line): stri
   if (doublesBack) return "";
   let [path, joined] = ["", false];
   for (let index = 0; index < xs.length; index++) {
-    const y = withinReach(frame.y(smoothed[index]));
+    const y = clampPosition(frame.y(smoothed[index]));
     if (!Number.isNaN(y)) path += `${joined ? "L" : "M"}${frame.x(xs[index]).toFixed(1)} ${y.toFixed(1)}`;
     joined = !Number.isNaN(y);
   }

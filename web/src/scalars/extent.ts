@@ -1,9 +1,9 @@
-// What a chart's axes must span, and what it has to say about points that it cannot place.
+// Computes the range of a chart's axes, and notes the points that cannot be drawn.
 import type { Range } from "../shared/url";
 import { type Line, lowerBound } from "./lines";
 
 const OUTLIER_SHARE = 0.05;
-const MOST_SAMPLED = 20_000;
+const MAX_SAMPLED = 20_000;
 
 export interface Extent {
   x: Range;
@@ -11,17 +11,17 @@ export interface Extent {
   pointsInView: number;
   hasNonFinite: boolean;
   /** Whether a log scale leaves out points at or below zero. */
-  hasUnplaced: boolean;
+  hasNonPositive: boolean;
   /** Whether outliers lie beyond `y`. */
   trimmed: boolean;
 }
 
 export function measure(lines: Line[], zoom: Range | null, log: boolean, trim: boolean): Extent {
   let [left, right, low, high] = [Infinity, -Infinity, Infinity, -Infinity];
-  let [pointsInView, hasNonFinite, hasUnplaced] = [0, false, false];
+  let [pointsInView, hasNonFinite, hasNonPositive] = [0, false, false];
   const sample: number[] = [];
-  // Odd, so that it falls on minima and maxima in turn.
-  const stride = 2 * Math.floor(lines.reduce((sum, line) => sum + line.xs.length, 0) / MOST_SAMPLED / 2) + 1;
+  // Reduced lines alternate between minima and maxima, so an odd stride samples both.
+  const stride = 2 * Math.floor(lines.reduce((sum, line) => sum + line.xs.length, 0) / MAX_SAMPLED / 2) + 1;
   for (const { xs, values, smoothed, group } of lines) {
     if (!xs.length) continue;
     left = Math.min(left, xs[0]);
@@ -35,7 +35,7 @@ export function measure(lines: Line[], zoom: Range | null, log: boolean, trim: b
       const value = values[index];
       pointsInView++;
       if (!Number.isFinite(value)) hasNonFinite = true;
-      else if (log && value <= 0) hasUnplaced = true;
+      else if (log && value <= 0) hasNonPositive = true;
       else {
         const average = log && smoothed[index] <= 0 ? value : smoothed[index];
         low = Math.min(low, value, average);
@@ -48,15 +48,18 @@ export function measure(lines: Line[], zoom: Range | null, log: boolean, trim: b
     }
   }
   const y: Range = trim ? withoutOutliers(sample, [low, high], log) : [low, high];
-  return { x: [left, right], y, pointsInView, hasNonFinite, hasUnplaced, trimmed: y[0] > low || y[1] < high };
+  return { x: [left, right], y, pointsInView, hasNonFinite, hasNonPositive, trimmed: y[0] > low || y[1] < high };
 }
 
-/** The middle nine tenths of the values, and as much of the rest as lies near them. */
+/** The range of the middle 90% of the values, widened by half its size on each side. */
 function withoutOutliers(sample: number[], whole: Range, log: boolean): Range {
   const sorted = Float64Array.from(sample).sort();
   const cut = Math.floor(sorted.length * OUTLIER_SHARE);
   if (!cut) return whole;
   const [low, high] = [sorted[cut], sorted[sorted.length - 1 - cut]];
-  const reach = log ? Math.sqrt(high / low) : (high - low) / 2;
-  return [Math.max(whole[0], log ? low / reach : low - reach), Math.min(whole[1], log ? high * reach : high + reach)];
+  const margin = log ? Math.sqrt(high / low) : (high - low) / 2;
+  return [
+    Math.max(whole[0], log ? low / margin : low - margin),
+    Math.min(whole[1], log ? high * margin : high + margin),
+  ];
 }

@@ -12,9 +12,9 @@ import {
 } from "../shared/url";
 
 export type XAxis = "step" | "relative" | "wall" | "metric";
-export const MOST_SMOOTHING = 0.999;
+export const MAX_SMOOTHING = 0.999;
 
-export const smoothing = numberParam("smoothing", 0, 0, MOST_SMOOTHING);
+export const smoothing = numberParam("smoothing", 0, 0, MAX_SMOOTHING);
 export const logScale = flagParam("log");
 /** Cards whose scale is the opposite of `logScale`. */
 export const otherScale = setParam("flip");
@@ -24,10 +24,10 @@ export const zoom = rangeParam("zoom");
 /** Where the pointer is on the x axis of whichever chart it is over. */
 export const cursor = signal<number | null>(null);
 
-/** Pairs of a chart's tag and one that is laid over it. */
+/** Each entry is a JSON pair: a chart's tag, and a tag overlaid on it. */
 export const overlays = setParam("over");
 
-/** A zoom means nothing on another axis. */
+/** Wraps a parameter so that setting it clears the zoom, which would be meaningless on another axis. */
 function resettingZoom<T>(inner: Param<T>): Param<T> {
   return {
     get value() {

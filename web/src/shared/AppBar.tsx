@@ -14,7 +14,7 @@ export interface Tab {
 export function AppBar({ tabs, children }: { tabs: Tab[]; children?: ComponentChildren }) {
   const bar = useRef<HTMLElement>(null);
   const { height } = useSize(bar);
-  // What sticks below the bar needs its height, which grows as the tabs wrap.
+  // Sticky elements below the bar need its height, which grows when the tabs wrap.
   useLayoutEffect(() => {
     if (height) document.documentElement.style.setProperty("--bar-height", `${bar.current?.offsetHeight}px`);
   }, [height]);

@@ -17,8 +17,8 @@ export async function request(url: string, init?: RequestInit): Promise<Response
     throw new OutageError("The server cannot be reached.");
   });
   if (response.ok) return response;
-  const isOurs = response.headers.get("content-type")?.startsWith("text/plain");
-  const message = isOurs ? await response.text() : `The server answered with status ${response.status}.`;
+  const isFromStepsight = response.headers.get("content-type")?.startsWith("text/plain");
+  const message = isFromStepsight ? await response.text() : `The server answered with status ${response.status}.`;
   throw response.status > 500 ? new OutageError(message) : new Error(message);
 }
 
@@ -34,7 +34,7 @@ export function post(path: string, body: unknown): Promise<Response> {
 export const InView = createContext(true);
 
 export interface Loaded<T> {
-  /** Stays that of an earlier key until the present one's arrives, so that nothing flickers. */
+  /** Keeps the previous key's data until the new data arrives, so that nothing flickers. */
   data?: T;
   error?: string;
   pending: boolean;

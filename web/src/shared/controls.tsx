@@ -117,7 +117,7 @@ export function SearchBox({ state, label, shortcut, literal, onInput, onEnter }:
         onKeyDown={(event) => event.key === "Enter" && onEnter?.(event)}
       />
       {!literal && !matcher(state.value).isRegex && (
-        <small title="This is no regular expression, so it is matched as plain text.">text</small>
+        <small title="This is not a regular expression, so it is matched as plain text.">text</small>
       )}
       {shortcut && !state.value && <kbd>{shortcut}</kbd>}
     </label>

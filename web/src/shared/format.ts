@@ -1,5 +1,6 @@
+// Formats numbers, durations and times for display, and matches search text.
 const grouped = new Intl.NumberFormat("en-US");
-// Made on first use, since that loads time zones.
+// Created on first use, because creating it loads the time zone data.
 let dateAndTime: Intl.DateTimeFormat | undefined;
 
 export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;

@@ -1,11 +1,11 @@
-// Long lists that render only what is in sight.
+// Long lists that render only their visible items.
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { useSize } from "./hooks";
 
 const SPARE_ROWS = 10;
 
-/** Scrolls by itself, within the height that it is given. */
+/** A scrolling list with rows of equal height. It fills the height that it is given. */
 export function VirtualList<T>(props: {
   items: T[];
   rowHeight: number;
@@ -14,9 +14,9 @@ export function VirtualList<T>(props: {
 }) {
   const { items, rowHeight } = props;
   const box = useRef<HTMLDivElement>(null);
-  const inSight = Math.ceil(useSize(box).height / rowHeight);
+  const visibleRows = Math.ceil(useSize(box).height / rowHeight);
   const [topRow, setTopRow] = useState(0);
-  const first = Math.max(0, Math.min(topRow, items.length - inSight) - SPARE_ROWS);
+  const first = Math.max(0, Math.min(topRow, items.length - visibleRows) - SPARE_ROWS);
   return (
     <div
       class="virtual"
@@ -27,14 +27,14 @@ export function VirtualList<T>(props: {
         aria-label={props.label}
         style={{ height: `${items.length * rowHeight}px`, paddingTop: `${first * rowHeight}px` }}
       >
-        {items.slice(first, first + inSight + 2 * SPARE_ROWS).map(props.children)}
+        {items.slice(first, first + visibleRows + 2 * SPARE_ROWS).map(props.children)}
       </ul>
     </div>
   );
 }
 
 /** Renders more of its items each time that the page is scrolled to their end. */
-export function Growing<T>({
+export function InfiniteList<T>({
   items,
   step,
   children,

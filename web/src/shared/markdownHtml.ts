@@ -5,11 +5,11 @@ import { Lexer, Marked, type Token } from "marked";
 export const PLAIN_TAGS =
   "b blockquote br code em h1 h2 h3 h4 h5 h6 hr i li ol p pre strong table tbody td th thead tr ul".split(" ");
 const ESCAPED_PLAIN_TAG = new RegExp(`&lt;(/?(?:${PLAIN_TAGS.join("|")}))(?:[\\s/](?:(?!&[lg]t;).){0,500})?&gt;`, "gi");
-// A model that is stuck on ">" or on "a|*" writes text that takes the parser minutes. These three bound that.
-const LONGEST_MARKDOWN = 50_000;
-const DEEPEST = 32;
-/** All the texts of one rendering share the first. Once it is spent, each gets the second. */
-const [SHARED_MS, LEAST_MS] = [1500, 5];
+// A model that keeps repeating ">" or "a|*" writes text that takes minutes to parse. The next three limits prevent that.
+const MAX_MARKDOWN_LENGTH = 50_000;
+const MAX_DEPTH = 32;
+/** All texts in one render share the first time budget. Once that is spent, each text gets the second. */
+const [SHARED_MS, MIN_MS] = [1500, 5];
 
 let spentMs = 0;
 let deadline = 0;
@@ -49,7 +49,7 @@ class ShallowLexer extends Lexer {
   }
 
   private deeper(read: () => Token[]): Token[] {
-    if (++this.depth > DEEPEST) throw new RangeError("nested too deeply");
+    if (++this.depth > MAX_DEPTH) throw new RangeError("nested too deeply");
     const tokens = read();
     this.depth--;
     return tokens;
@@ -62,15 +62,15 @@ function checkTime(): undefined {
 
 marked.use({
   hooks: { provideLexer: () => (source, options) => new ShallowLexer(options).lex(source) },
-  // An extension is asked before each token.
+  // Marked calls extensions before each token, which makes one a good place to check the deadline.
   extensions: (["block", "inline"] as const).map((level) => ({ name: level, level, tokenizer: checkTime })),
 });
 
-/** Null for a text that is better shown plain. */
+/** Null if the text is too long, too deeply nested or too slow to parse. Show it as plain text then. */
 export function toHtml(text: string): string | null {
-  if (text.length > LONGEST_MARKDOWN) return null;
+  if (text.length > MAX_MARKDOWN_LENGTH) return null;
   const began = performance.now();
-  deadline = began + Math.max(SHARED_MS - spentMs, LEAST_MS);
+  deadline = began + Math.max(SHARED_MS - spentMs, MIN_MS);
   if (!spentMs) queueMicrotask(() => (spentMs = 0));
   try {
     return marked.parse(text, { async: false });

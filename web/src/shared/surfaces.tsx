@@ -1,4 +1,4 @@
-// What holds content, or stands in for it.
+// Containers and placeholders: cards, banners, dialogs, and empty and loading states.
 import { Component, type ComponentChildren } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import { InView, type Loaded } from "./api";
@@ -56,7 +56,7 @@ interface CardProps {
   children: ComponentChildren;
 }
 
-/** Its content is first rendered when it nears the screen, and `useLoaded` within it pauses while it is away. */
+/** A card renders its content only once it nears the screen, and `useLoaded` in it pauses while it is off screen. */
 export function Card({ title, subtitle, description, actions, wide, children }: CardProps) {
   const card = useRef<HTMLElement>(null);
   const inView = useInView(card);

@@ -1,4 +1,4 @@
-// Light or dark, and the colours that canvases take from the style sheet.
+// The light and dark themes, and the colours that canvases read from the style sheet.
 import { computed, effect, signal } from "@preact/signals";
 
 const STORAGE_KEY = "stepsight-theme";
@@ -27,7 +27,7 @@ export function toggleTheme(): void {
 }
 
 export const HUES = 8;
-/** The hues, then the same in a darker tone and in a lighter one: lightness tells them apart for any eye. */
+/** Each hue, then a darker and a lighter tone of each. Tones stay distinct for colour-blind readers too. */
 export const SERIES_COLOURS = 3 * HUES;
 
 function tones(hues: string[]): string[] {

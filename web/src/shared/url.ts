@@ -15,17 +15,17 @@ export const pageId = computed(() => parsed.value.page);
 
 // Browsers refuse history calls that come as fast as a dragged slider would make them.
 const WRITE_EVERY_MS = 350;
-let writeTimer: number | undefined;
+let writeTimer: ReturnType<typeof setTimeout> | undefined;
 let knownHash = location.hash;
 
 function writeLocation(): void {
-  // A link that was just followed has changed the URL, and its event is still to come: it must not be overwritten.
-  const behind = location.hash === knownHash && location.hash.slice(1) !== hash.peek();
-  if (behind) {
+  // If a link has just changed the URL and its hashchange event is still pending, do not overwrite it.
+  const isStale = location.hash === knownHash && location.hash.slice(1) !== hash.peek();
+  if (isStale) {
     history.replaceState(null, "", `#${hash.peek()}`);
     knownHash = location.hash;
   }
-  writeTimer = behind ? setTimeout(writeLocation, WRITE_EVERY_MS) : undefined;
+  writeTimer = isStale ? setTimeout(writeLocation, WRITE_EVERY_MS) : undefined;
 }
 
 addEventListener("hashchange", (event) => {
@@ -36,7 +36,7 @@ addEventListener("hashchange", (event) => {
 
 type Changes = Record<string, string | string[] | null>;
 
-function changed({ params }: typeof parsed.value, page: string, changes: Changes): string {
+function hashWith({ params }: typeof parsed.value, page: string, changes: Changes): string {
   const next = new URLSearchParams(params);
   for (const [name, values] of Object.entries(changes)) {
     next.delete(name);
@@ -48,10 +48,10 @@ function changed({ params }: typeof parsed.value, page: string, changes: Changes
 
 /** The `href` of a page, keeping the rest of the view. Following it makes a history entry. */
 export function linkTo(page: string, changes: Changes = {}): string {
-  return `#${changed(parsed.value, page, changes)}`;
+  return `#${hashWith(parsed.value, page, changes)}`;
 }
 
-/** A piece of the view. Reading `.value` in a component subscribes it; assigning changes the URL in place. */
+/** One URL parameter. Reading `.value` in a component subscribes to it. Assigning it adds no history entry. */
 export function param<T>(name: string, decode: (texts: string[]) => T, encode: (value: T) => string[]): Param<T> {
   // Going through a string keeps the value's identity while other parameters change.
   const text = computed(() => JSON.stringify(parsed.value.params.getAll(name)));
@@ -61,7 +61,7 @@ export function param<T>(name: string, decode: (texts: string[]) => T, encode: (
       return current.value;
     },
     set value(value: T) {
-      hash.value = changed(parsed.peek(), pageId.peek(), { [name]: encode(value) });
+      hash.value = hashWith(parsed.peek(), pageId.peek(), { [name]: encode(value) });
       if (writeTimer === undefined) writeLocation();
     },
   };
@@ -93,7 +93,7 @@ export const setParam = (name: string) =>
     (set) => [...set],
   );
 
-/** A value for each of many things, such as the step that each card shows. Values hold no colon. */
+/** A map, such as from each card to the step that it shows. Values must not contain a colon. */
 export const mapParam = (name: string) =>
   param<ReadonlyMap<string, string>>(
     name,

@@ -1,4 +1,4 @@
-// Below the tracks: what is known of the chosen event, step or range.
+// The panel below the tracks, with details of the selected event, step or range.
 import type { ComponentChildren } from "preact";
 import { getJson, useLoaded } from "../../shared/api";
 import { IconButton } from "../../shared/controls";
@@ -9,18 +9,18 @@ import { address, type Capture, keyOf } from "../captures";
 import type { NameTotal } from "../Ops";
 import { PARTS, type Step } from "../types";
 import { formatExact, formatMs } from "../units";
-import { type HostLayout, type Located, selected, summed } from "./model";
+import { type HostLayout, selected, summedRange, type TraceEvent } from "./model";
 
-export interface EventDetails extends Located {
+export interface EventDetails extends TraceEvent {
   self: number;
   details: Record<string, string>;
-  links: [Located, Located][];
+  links: [TraceEvent, TraceEvent][];
   linkCount: number;
 }
 
 export function clearChoice(): void {
   selected.value = "";
-  summed.value = null;
+  summedRange.value = null;
 }
 
 function Panel({ title, children }: { title: string; children: ComponentChildren }) {
@@ -38,8 +38,8 @@ function Panel({ title, children }: { title: string; children: ComponentChildren
 function Facts({ facts }: { facts: [string, ComponentChildren][] }) {
   return (
     <dl>
-      {facts.map(([name, value], place) => (
-        <div key={place}>
+      {facts.map(([name, value], index) => (
+        <div key={index}>
           <dt>{name}</dt>
           <dd>{value}</dd>
         </div>
@@ -68,7 +68,7 @@ export function StepPanel({ host, step }: { host: HostLayout; step: Step }) {
   );
 }
 
-export function EventPanel(props: { host: HostLayout; event: EventDetails; goTo: (event: Located) => void }) {
+export function EventPanel(props: { host: HostLayout; event: EventDetails; goTo: (event: TraceEvent) => void }) {
   const { host, event, goTo } = props;
   const links = event.links.map(([from, to]): [string, ComponentChildren] => {
     const other = to.event === event.event ? from : to;
@@ -99,9 +99,9 @@ export function EventPanel(props: { host: HostLayout; event: EventDetails; goTo:
 export function RangePanel({ capture, hosts, range }: { capture: Capture; hosts: HostLayout[]; range: Range }) {
   const loaded = useLoaded(keyOf(capture, range), async () => {
     const sums = await Promise.all(
-      hosts.map(({ place, offset }) =>
+      hosts.map(({ index, offset }) =>
         getJson<{ events: number; rows: NameTotal[] }>("_api/profile/sum", {
-          ...address(capture, place),
+          ...address(capture, index),
           start: range[0] - offset,
           end: range[1] - offset,
         }),

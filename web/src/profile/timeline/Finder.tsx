@@ -3,24 +3,24 @@ import { getJson, useLoaded } from "../../shared/api";
 import { IconButton, SearchBox } from "../../shared/controls";
 import { formatInteger } from "../../shared/format";
 import { address, type Capture, keyOf } from "../captures";
-import { type HostLayout, type Located, searched, searchedOf, searchQuery, selected, view } from "./model";
+import { type HostLayout, searchQuery, searchTable, searchText, selected, type TraceEvent, view } from "./model";
 
 interface Props {
   capture: Capture;
   hosts: HostLayout[];
-  goTo: (host: HostLayout, event: Located) => void;
+  goTo: (host: HostLayout, event: TraceEvent) => void;
 }
 
-type Answer = { count: number; first: number; match: Located | null };
+type Answer = { count: number; first: number; match: TraceEvent | null };
 
-/** Searches span names. Matches run in order of time, one host after another, and begin within the steps. */
+/** Searches span names. Matches are ordered by host and then by time, starting with the first inside the steps. */
 export function Finder({ capture, hosts, goTo }: Props) {
   const query = searchQuery();
   const { text } = query;
-  // Counted from the match to begin with. A link that names a span and no place asks for that one.
+  // An offset from the starting match. A link that names a span but no time range jumps to that match.
   const [at, setAt] = useState<number | null>(text && !view.value && !selected.value ? 0 : null);
   const ask = (host: HostLayout, place: number) =>
-    getJson<Answer>("_api/profile/search", { ...address(capture, host.place), ...query, place });
+    getJson<Answer>("_api/profile/search", { ...address(capture, host.index), ...query, place });
   const { data, pending } = useLoaded(text ? keyOf(capture, query, at) : null, async () => {
     const answers = await Promise.all(hosts.map((host) => ask(host, 0)));
     const total = answers.reduce((sum, { count }) => sum + count, 0);
@@ -38,12 +38,12 @@ export function Finder({ capture, hosts, goTo }: Props) {
   return (
     <>
       <SearchBox
-        state={searched}
+        state={searchText}
         label="Find spans"
         shortcut="/"
         literal
         onInput={() => {
-          searchedOf.value = "";
+          searchTable.value = "";
           setAt(null);
         }}
         onEnter={(event) => step(event.shiftKey ? -1 : 1)}

@@ -8,11 +8,11 @@ import { describeParts } from "../parts";
 import { PARTS, type Step } from "../types";
 import { formatExact, formatMs } from "../units";
 import { prepare } from "./drawing";
-import { follow } from "./gestures";
-import { type HostLayout, moveView, padded, selected, stepRange, summed } from "./model";
+import { trackPress } from "./gestures";
+import { type HostLayout, moveView, padded, selected, stepRange, summedRange } from "./model";
 
 const MINIMAP_PX = 28;
-const MOST_STEPS = 300;
+const MAX_STEPS = 300;
 const CHARACTER_PX = 6.4;
 const TICK_PX = 80;
 
@@ -46,11 +46,11 @@ export function Header({ hosts, range, extent }: Props) {
             {formatExact(tick, gap)}
           </span>
         ))}
-        {summed.value && <i class="summed" style={placed(summed.value, range)} />}
+        {summedRange.value && <i class="summed" style={placed(summedRange.value, range)} />}
       </div>
       <div class="step-rows">
         {hosts.map((host) => (
-          <Steps key={host.place} host={host} range={range} extent={extent} width={width} named={hosts.length > 1} />
+          <Steps key={host.index} host={host} range={range} extent={extent} width={width} named={hosts.length > 1} />
         ))}
       </div>
     </div>
@@ -59,9 +59,9 @@ export function Header({ hosts, range, extent }: Props) {
 
 export function selectRange(event: PointerEvent, range: Range): void {
   const timeAt = (share: number) => Number((range[0] + share * (range[1] - range[0])).toFixed(3));
-  follow(event, ({ from, to }) => {
+  trackPress(event, ({ from, to }) => {
     const [start, end] = [timeAt(Math.min(from, to)), timeAt(Math.max(from, to))];
-    summed.value = start < end ? [start, end] : null;
+    summedRange.value = start < end ? [start, end] : null;
     selected.value = "";
   });
 }
@@ -75,12 +75,12 @@ function Minimap({ hosts, range, extent }: Props) {
     const context = prepare(canvas.current, width, MINIMAP_PX);
     if (!context) return;
     const band = MINIMAP_PX / 2 / hosts.length;
-    for (const [place, host] of hosts.entries()) {
+    for (const [index, host] of hosts.entries()) {
       const bin = ((host.duration / extent[1]) * width) / host.waiting.length;
       for (const [half, shares] of [host.waiting, host.computing].entries()) {
         context.fillStyle = colours.read(half ? "part-compute" : "part-input");
         for (const [at, share] of shares.entries()) {
-          const bottom = (2 * place + half + 1) * band;
+          const bottom = (2 * index + half + 1) * band;
           context.fillRect(
             (host.offset / extent[1]) * width + at * bin,
             bottom - share * band,
@@ -100,7 +100,7 @@ function Minimap({ hosts, range, extent }: Props) {
       ref={box}
       class="minimap"
       title="Waiting for input above, computing below. Click or drag to move the view."
-      onPointerDown={(event) => follow(event, ({ to }) => centreOn(to), centreOn)}
+      onPointerDown={(event) => trackPress(event, ({ to }) => centreOn(to), centreOn)}
     >
       <canvas ref={canvas} />
       <i style={placed(range, extent)} />
@@ -108,7 +108,7 @@ function Minimap({ hosts, range, extent }: Props) {
   );
 }
 
-/** The most that fits. */
+/** The longest label that fits. */
 function stepLabel({ number, ms }: Step, pixels: number): string | undefined {
   const labels = [`Step ${number} · ${formatMs(ms)}`, `${number} · ${formatMs(ms)}`, formatMs(ms), `#${number}`];
   return labels.find((label) => label.length * CHARACTER_PX <= pixels);
@@ -120,22 +120,22 @@ function Steps(props: Omit<Props, "hosts"> & { host: HostLayout; width: number; 
     const [start, end] = stepRange(host, step);
     return end > range[0] && start < range[1];
   });
-  // Of more steps than can be told apart, each button stands for several.
-  const stride = Math.ceil(inView.length / MOST_STEPS);
+  // If there are too many steps to tell apart, each button stands for several.
+  const stride = Math.ceil(inView.length / MAX_STEPS);
   return (
     <>
       <span class="clipped">{named ? `${host.name} · Steps` : "Steps"}</span>
       <div class="steps">
-        {inView.map(([place, step], at) => {
+        {inView.map(([index, step], at) => {
           if (at % stride) return null;
           const last = inView[Math.min(at + stride, inView.length) - 1][1];
           const span: Range = [stepRange(host, step)[0], stepRange(host, last)[1]];
-          const id = `${host.place}:step:${place}`;
+          const id = `${host.index}:step:${index}`;
           const seen = (Math.min(span[1], range[1]) - Math.max(span[0], range[0])) / (range[1] - range[0]);
           const label = stride === 1 && stepLabel(step, seen * width);
           return (
             <button
-              key={place}
+              key={index}
               type="button"
               style={placed(span, range)}
               aria-label={`Step ${step.number}`}
@@ -143,7 +143,7 @@ function Steps(props: Omit<Props, "hosts"> & { host: HostLayout; width: number; 
               title={`Step ${step.number}: ${formatMs(step.ms)}\n${describeParts(step.parts_ms)}`}
               onClick={() => {
                 selected.value = id;
-                summed.value = null;
+                summedRange.value = null;
               }}
               onDblClick={() => moveView(padded(span, 0.04), extent)}
             >

@@ -9,8 +9,8 @@ import { palette } from "../../shared/theme";
 import { type Range, toggle } from "../../shared/url";
 import type { Capture } from "../captures";
 import { formatMs } from "../units";
-import { type Hit, hitAt, laneTop, type Picture, paint, prepare, topOf } from "./drawing";
-import { follow } from "./gestures";
+import { type Hit, hitAt, laneTop, paint, prepare, type TimelineScene, topOf } from "./drawing";
+import { trackPress } from "./gestures";
 import { placed, selectRange } from "./Header";
 import {
   foldedRows,
@@ -24,22 +24,22 @@ import {
   selected,
   shifted,
   stepRange,
-  summed,
+  summedRange,
   view,
   zoomed,
 } from "./model";
 import { useSpans } from "./spans";
 
 const WHEEL_ZOOM = 0.002;
-const MOST_EDGES = 60;
+const MAX_EDGES = 60;
 
 interface Props {
   capture: Capture;
   hosts: HostLayout[];
   range: Range;
   extent: Range;
-  chosen: Picture["chosen"];
-  /** Receives the pointer's share of the width, around which keys zoom. */
+  chosen: TimelineScene["chosen"];
+  /** Receives the pointer's position as a share of the width. Keyboard zooming centres on it. */
   anchor: RefObject<number>;
 }
 
@@ -54,7 +54,7 @@ export function Tracks({ capture, hosts, range, extent, chosen, anchor }: Props)
   const [pinned, folded, colours] = [pinnedTracks.value, foldedRows.value, palette.value];
   const layout = useMemo(() => layOut(hosts, pinned, folded), [hosts, pinned, folded]);
   const spans = useSpans(capture, layout, range, scroll, width, height);
-  const picture = useMemo((): Picture => {
+  const scene = useMemo((): TimelineScene => {
     const starts = hosts[0].steps.map((step) => stepRange(hosts[0], step)[0]);
     const edges = starts.filter((time) => time > range[0] && time < range[1]);
     const lanes = spans.data;
@@ -66,22 +66,22 @@ export function Tracks({ capture, hosts, range, extent, chosen, anchor }: Props)
       width,
       height,
       chosen,
-      edges: edges.length > MOST_EDGES ? [] : edges,
+      edges: edges.length > MAX_EDGES ? [] : edges,
     };
   }, [hosts, layout, spans.data, range, scroll, width, height, chosen]);
 
   useLayoutEffect(() => {
-    const context = prepare(canvas.current, picture.width, picture.height);
-    if (context) paint(context, picture, colours);
-  }, [picture, colours]);
+    const context = prepare(canvas.current, scene.width, scene.height);
+    if (context) paint(context, scene, colours);
+  }, [scene, colours]);
 
-  // Bring a newly chosen event into sight, and leave the scrolling to the user after that.
+  // Bring a newly chosen event into view, and leave the scrolling to the user after that.
   const revealed = useRef<unknown>(null);
   useLayoutEffect(() => {
     if (!chosen || !scroller.current || !height || revealed.current === chosen) return;
     revealed.current = chosen;
     const top = laneTop(layout, scroll, chosen.host, chosen.event);
-    const isPinned = pinned.has(`${chosen.host.place}.${chosen.event.track}`);
+    const isPinned = pinned.has(`${chosen.host.index}.${chosen.event.track}`);
     if (!isPinned && (top < layout.pinnedHeight || top > height - LANE_PX))
       scroller.current.scrollTop += top - height / 2;
   });
@@ -99,32 +99,32 @@ export function Tracks({ capture, hosts, range, extent, chosen, anchor }: Props)
   };
   const onPress = (event: PointerEvent) => {
     if (event.shiftKey) return selectRange(event, range);
-    const hit = hitAt(picture, event.offsetX, event.offsetY);
-    follow(
+    const hit = hitAt(scene, event.offsetX, event.offsetY);
+    trackPress(
       event,
       ({ from, to, downPx }) => {
         moveView(shifted(range, from - to), extent);
         scroller.current?.scrollTo({ top: scroll - downPx });
       },
       () => {
-        summed.value = null;
+        summedRange.value = null;
         if (hit && hit.count > 1) moveView(zoomed(range, 0.2, event.offsetX / width), extent);
-        else selected.value = hit ? `${hit.host.place}:${hit.event}` : "";
+        else selected.value = hit ? `${hit.host.index}:${hit.event}` : "";
       },
     );
   };
   const onMove = ({ offsetX, offsetY, clientX, clientY, buttons }: PointerEvent) => {
     anchor.current = offsetX / width;
-    const hit = buttons ? null : hitAt(picture, offsetX, offsetY);
+    const hit = buttons ? null : hitAt(scene, offsetX, offsetY);
     setHover(hit && { hit, x: clientX, y: clientY });
   };
-  const inSight = layout.rows.filter((row) => topOf(row, scroll) < height && topOf(row, scroll) + row.height > 0);
+  const visibleRows = layout.rows.filter((row) => topOf(row, scroll) < height && topOf(row, scroll) + row.height > 0);
   return (
     <div class="tracks" ref={scroller} onScroll={(event) => setScroll(event.currentTarget.scrollTop)}>
       <div style={{ height: `${Math.max(layout.height, height)}px` }}>
         <div class="sight" style={{ height: `${height}px` }}>
           <div class="names">
-            {inSight.map((row) => (
+            {visibleRows.map((row) => (
               <Name key={row.id} row={row} top={topOf(row, scroll)} />
             ))}
           </div>
@@ -141,7 +141,7 @@ export function Tracks({ capture, hosts, range, extent, chosen, anchor }: Props)
               onPointerLeave={() => setHover(null)}
               onDblClick={() => hover && moveView(padded([hover.hit.start, hover.hit.end], 0.15), extent)}
             />
-            {summed.value && <i class="summed" style={placed(summed.value, range)} />}
+            {summedRange.value && <i class="summed" style={placed(summedRange.value, range)} />}
             {spans.error && <p class="plot-note">{spans.error}</p>}
           </div>
         </div>
@@ -152,7 +152,7 @@ export function Tracks({ capture, hosts, range, extent, chosen, anchor }: Props)
 }
 
 function Name({ row, top }: { row: Row; top: number }) {
-  const track = row.track?.host.tracks[row.track.place];
+  const track = row.track?.host.tracks[row.track.index];
   const style = {
     top: `${top}px`,
     height: `${row.height}px`,

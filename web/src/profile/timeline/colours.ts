@@ -23,8 +23,8 @@ function hashOf(name: string): number {
 
 export const hueOf = (name: string) => hashOf(name) % FLAME_HUES;
 
-/** The strength varies with the name, so that neighbours can be told apart. */
-export function lookOf(role: string, label: string, colours: Palette) {
+/** The opacity varies with the name, so that neighbouring spans can be told apart. */
+export function styleOf(role: string, label: string, colours: Palette) {
   return {
     colour: colours.read(`part-${PART_OF_ROLE[role] ?? "host"}`),
     alpha: 0.34 + 0.08 * (hashOf(label) % 4),

@@ -1,6 +1,6 @@
 import { useEffect } from "preact/hooks";
 
-const LEAST_DRAG_PX = 3;
+const MIN_DRAG_PX = 3;
 
 interface Drag {
   /** Shares of the element's width. */
@@ -10,7 +10,7 @@ interface Drag {
 }
 
 /** Follows a press until its release: as a drag if the pointer moves, else as a click. */
-export function follow(press: PointerEvent, onDrag: (drag: Drag) => void, onClick?: (share: number) => void): void {
+export function trackPress(press: PointerEvent, onDrag: (drag: Drag) => void, onClick?: (share: number) => void): void {
   if (press.button !== 0) return;
   const element = press.currentTarget as HTMLElement;
   const { left, width } = element.getBoundingClientRect();
@@ -19,7 +19,7 @@ export function follow(press: PointerEvent, onDrag: (drag: Drag) => void, onClic
   let moved = false;
   element.setPointerCapture(press.pointerId);
   const move = (event: PointerEvent) => {
-    moved ||= Math.hypot(event.clientX - press.clientX, event.clientY - press.clientY) > LEAST_DRAG_PX;
+    moved ||= Math.hypot(event.clientX - press.clientX, event.clientY - press.clientY) > MIN_DRAG_PX;
     if (moved) onDrag({ from: shareOf(press), to: shareOf(event), downPx: event.clientY - press.clientY });
   };
   const release = (event: PointerEvent) => {
@@ -31,7 +31,7 @@ export function follow(press: PointerEvent, onDrag: (drag: Drag) => void, onClic
   element.addEventListener("pointercancel", release, ended);
 }
 
-/** By position on the keyboard, as in games. They are off while the user types in a field. */
+/** Binds keys by their physical position, as games do for WASD. They are off while the user types in a field. */
 export function useKeys(actions: Record<string, () => void>): void {
   useEffect(() => {
     const onKey = (event: KeyboardEvent) => {

@@ -1,15 +1,16 @@
-// What the timeline shows. Times are nanoseconds on the shared clock, unless they are called `own`: a host's own.
+// The timeline's state and row layout. Times are nanoseconds on a clock that all hosts share, unless they are called
+// "host time", which counts from the start of one host's trace.
 import { choiceParam, type Range, rangeParam, setParam, textParam } from "../../shared/url";
 import type { Step } from "../types";
 
 export type Group = "input" | "host" | "device";
 
 export interface HostLayout {
-  /** Its place among the capture's files. */
-  place: number;
+  /** Its index in the capture's files. */
+  index: number;
   name: string;
   epoch: string | null;
-  /** Add it to an own time. */
+  /** Add this to a host time to get the shared time. */
   offset: number;
   duration: number;
   tracks: { label: string; name: string; group: Group; lanes: number; events: number; quiet: boolean }[];
@@ -18,8 +19,8 @@ export interface HostLayout {
   computing: number[];
 }
 
-/** An event, in own time. */
-export interface Located {
+/** An event, in host time. */
+export interface TraceEvent {
   event: number;
   name: string;
   start: number;
@@ -31,34 +32,34 @@ export interface Located {
 export interface Row {
   id: string;
   label: string;
-  /** From the top of the list; for a pinned row, of the view. */
+  /** From the top of the list, or for a pinned row, from the top of the view. */
   top: number;
   height: number;
   pinned: boolean;
   folded: boolean;
   /** Absent for a group's heading. */
-  track?: { host: HostLayout; place: number; lanes: number };
+  track?: { host: HostLayout; index: number; lanes: number };
 }
 
 export const LANE_PX = 18;
 export const TRACK_PAD_PX = 3;
 const HEADING_PX = 24;
-const SHORTEST_VIEW_NS = 1;
+const MIN_VIEW_NS = 1;
 const GROUPS: Record<Group, string> = { device: "Device", input: "Input", host: "Host" };
 
 export const view = rangeParam("t");
-export const summed = rangeParam("sum");
-/** `host:event` or `host:step:place`. */
+export const summedRange = rangeParam("sum");
+/** `host:event` or `host:step:index`. */
 export const selected = textParam("event");
-export const searched = textParam("span");
-/** The table of ops that `searched` is a whole name from. Without it, any part of a name matches. */
-export const searchedOf = choiceParam("span_of", ["", "ops", "device", "host", "input"]);
-export const searchQuery = () => ({ text: searched.value, of: searchedOf.value || undefined });
+export const searchText = textParam("span");
+/** If set, `searchText` is an exact name from this table of ops. Otherwise any part of a name matches. */
+export const searchTable = choiceParam("span_of", ["", "ops", "device", "host", "input"]);
+export const searchQuery = () => ({ text: searchText.value, of: searchTable.value || undefined });
 export const pinnedTracks = setParam("track_pin");
 /** Rows that are folded though they start open, or open though they start folded. */
 export const foldedRows = setParam("track_fold");
 
-export function onOneClock(hosts: Omit<HostLayout, "offset">[]): HostLayout[] {
+export function alignClocks(hosts: Omit<HostLayout, "offset">[]): HostLayout[] {
   const epochs = hosts.flatMap(({ epoch }) => (epoch === null ? [] : BigInt(epoch)));
   const [origin] = epochs.sort((a, b) => Number(a - b));
   return hosts.map((host) => ({ ...host, offset: host.epoch === null ? 0 : Number(BigInt(host.epoch) - origin) }));
@@ -66,7 +67,7 @@ export function onOneClock(hosts: Omit<HostLayout, "offset">[]): HostLayout[] {
 
 export const extentOf = (hosts: HostLayout[]): Range => [
   0,
-  Math.max(SHORTEST_VIEW_NS, ...hosts.map((host) => host.offset + host.duration)),
+  Math.max(MIN_VIEW_NS, ...hosts.map((host) => host.offset + host.duration)),
 ];
 
 export const stepRange = (host: HostLayout, step: Step): Range => [
@@ -75,7 +76,7 @@ export const stepRange = (host: HostLayout, step: Step): Range => [
 ];
 
 export function padded([start, end]: Range, share: number): Range {
-  const margin = Math.max((end - start) * share, SHORTEST_VIEW_NS);
+  const margin = Math.max((end - start) * share, MIN_VIEW_NS);
   return [start - margin, end + margin];
 }
 
@@ -86,10 +87,10 @@ export function stepsExtent(hosts: HostLayout[]): Range {
   return padded([Math.min(...starts), Math.max(...ends)], 0.02);
 }
 
-/** Keeps the view near the trace, and its ends as short as the URL can have them. */
+/** Sets the view, clamped to stay near the trace and rounded to keep the URL short. */
 export function moveView([start, end]: Range, extent: Range): void {
   const [least, most] = padded(extent, 0.1);
-  const width = Math.min(Math.max(end - start, SHORTEST_VIEW_NS), most - least);
+  const width = Math.min(Math.max(end - start, MIN_VIEW_NS), most - least);
   const from = Math.min(Math.max((start + end - width) / 2, least), most - width);
   const digits = width > 1e4 ? 0 : 4;
   view.value = [Number(from.toFixed(digits)), Number((from + width).toFixed(digits))];
@@ -97,7 +98,7 @@ export function moveView([start, end]: Range, extent: Range): void {
 
 /** `anchor` is the share of the view that stays in place. */
 export function zoomed([start, end]: Range, factor: number, anchor: number): Range {
-  const width = Math.max((end - start) * factor, SHORTEST_VIEW_NS);
+  const width = Math.max((end - start) * factor, MIN_VIEW_NS);
   const from = start + anchor * (end - start - width);
   return [from, from + width];
 }
@@ -115,9 +116,9 @@ export function layOut(hosts: HostLayout[], pinned: ReadonlySet<string>, folded:
     top += row.height;
   };
   const tracks = hosts.flatMap((host) =>
-    host.tracks.map((track, place) => ({ ...track, host, place, id: `${host.place}.${place}` })),
+    host.tracks.map((track, index) => ({ ...track, host, index, id: `${host.index}.${index}` })),
   );
-  const addTrack = ({ id, label, host, place, lanes, quiet }: (typeof tracks)[number]) => {
+  const addTrack = ({ id, label, host, index, lanes, quiet }: (typeof tracks)[number]) => {
     const isFolded = lanes > 1 && folded.has(id) !== quiet;
     const shown = isFolded ? 1 : lanes;
     add({
@@ -126,7 +127,7 @@ export function layOut(hosts: HostLayout[], pinned: ReadonlySet<string>, folded:
       height: shown * LANE_PX + 2 * TRACK_PAD_PX,
       pinned: pinned.has(id),
       folded: isFolded,
-      track: { host, place, lanes: shown },
+      track: { host, index, lanes: shown },
     });
   };
   for (const track of tracks) if (pinned.has(track.id)) addTrack(track);
@@ -135,7 +136,7 @@ export function layOut(hosts: HostLayout[], pinned: ReadonlySet<string>, folded:
     for (const [group, title] of Object.entries(GROUPS)) {
       const members = tracks.filter((track) => track.host === host && track.group === group && !pinned.has(track.id));
       if (!members.length) continue;
-      const id = `${host.place}.${group}`;
+      const id = `${host.index}.${group}`;
       const label = hosts.length > 1 ? `${host.name} · ${title}` : title;
       add({ id, label, height: HEADING_PX, pinned: false, folded: folded.has(id) });
       if (group !== "device")
@@ -149,6 +150,6 @@ export function layOut(hosts: HostLayout[], pinned: ReadonlySet<string>, folded:
   }
   return { rows, pinnedHeight, height: top };
 }
-export type Layout = ReturnType<typeof layOut>;
+export type TrackLayout = ReturnType<typeof layOut>;
 
-export const laneKey = (host: HostLayout, track: number, lane: number) => `${host.place}.${track}.${lane}`;
+export const laneKey = (host: HostLayout, track: number, lane: number) => `${host.index}.${track}.${lane}`;

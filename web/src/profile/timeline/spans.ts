@@ -3,9 +3,9 @@ import { useRef } from "preact/hooks";
 import { post, useLoaded } from "../../shared/api";
 import type { Range } from "../../shared/url";
 import { address, type Capture, keyOf } from "../captures";
-import { type HostLayout, LANE_PX, type Layout, laneKey, padded, searchQuery } from "./model";
+import { type HostLayout, LANE_PX, laneKey, padded, searchQuery, type TrackLayout } from "./model";
 
-/** Five numbers a block: own start, own end, event, count, kind. */
+/** Five numbers a block: start and end in host time, event, count, kind. */
 export const BLOCK = 5;
 
 export interface LaneBlocks {
@@ -16,7 +16,7 @@ export interface LaneBlocks {
   matching: boolean[];
 }
 
-interface Wanted {
+interface SpanRequest {
   range: Range;
   pixels: number;
   search: ReturnType<typeof searchQuery>;
@@ -26,9 +26,9 @@ interface Wanted {
 // What lies just outside is fetched too, so that a small move draws at once.
 const MARGIN = 0.2;
 const MARGIN_PX = 150;
-const COARSEST = 1.3;
+const MAX_COARSENESS = 1.3;
 
-function lanesBetween({ rows }: Layout, top: number, bottom: number): Wanted["lanes"] {
+function lanesBetween({ rows }: TrackLayout, top: number, bottom: number): SpanRequest["lanes"] {
   return rows.flatMap(({ track, pinned, top: rowTop }) => {
     if (!track) return [];
     const [from, to] = pinned ? [0, bottom - top] : [top - rowTop, bottom - rowTop];
@@ -36,15 +36,15 @@ function lanesBetween({ rows }: Layout, top: number, bottom: number): Wanted["la
     const count = Math.min(track.lanes, Math.ceil(to / LANE_PX)) - first;
     return Array.from({ length: Math.max(0, count) }, (_, at) => ({
       host: track.host,
-      track: track.place,
+      track: track.index,
       lane: first + at,
     }));
   });
 }
 
-function covers(old: Wanted, [start, end]: Range, width: number, lanes: Wanted["lanes"]): boolean {
+function covers(old: SpanRequest, [start, end]: Range, width: number, lanes: SpanRequest["lanes"]): boolean {
   const known = new Set(old.lanes.map(({ host, track, lane }) => laneKey(host, track, lane)));
-  const isSharp = (old.range[1] - old.range[0]) / old.pixels <= (COARSEST * (end - start)) / width;
+  const isSharp = (old.range[1] - old.range[0]) / old.pixels <= (MAX_COARSENESS * (end - start)) / width;
   const hasLanes = lanes.every(({ host, track, lane }) => known.has(laneKey(host, track, lane)));
   const isCurrent = JSON.stringify(old.search) === JSON.stringify(searchQuery());
   return isCurrent && isSharp && old.range[0] <= start && old.range[1] >= end && hasLanes;
@@ -52,13 +52,13 @@ function covers(old: Wanted, [start, end]: Range, width: number, lanes: Wanted["
 
 async function fetchLanes(
   capture: Capture,
-  { range, pixels, search, lanes }: Wanted,
+  { range, pixels, search, lanes }: SpanRequest,
 ): Promise<Map<string, LaneBlocks>> {
   const found = new Map<string, LaneBlocks>();
   const ofHost = async (host: HostLayout) => {
     const own = lanes.filter((lane) => lane.host === host).slice(0, 2000);
     const reply = await post("_api/profile/spans", {
-      ...address(capture, host.place),
+      ...address(capture, host.index),
       start: range[0] - host.offset,
       end: range[1] - host.offset,
       pixels,
@@ -75,13 +75,13 @@ async function fetchLanes(
 
 export function useSpans(
   capture: Capture,
-  layout: Layout,
+  layout: TrackLayout,
   range: Range,
   scroll: number,
   width: number,
   height: number,
 ) {
-  const asked = useRef<{ serial: number; wanted: Wanted } | null>(null);
+  const asked = useRef<{ serial: number; wanted: SpanRequest } | null>(null);
   if (
     width > 0 &&
     !(asked.current && covers(asked.current.wanted, range, width, lanesBetween(layout, scroll, scroll + height)))
@@ -96,5 +96,7 @@ export function useSpans(
     asked.current = { serial: (asked.current?.serial ?? 0) + 1, wanted };
   }
   const now = asked.current;
-  return useLoaded(now && keyOf(capture, now.serial), () => fetchLanes(capture, (now as { wanted: Wanted }).wanted));
+  return useLoaded(now && keyOf(capture, now.serial), () =>
+    fetchLanes(capture, (now as { wanted: SpanRequest }).wanted),
+  );
 }

@@ -12,14 +12,14 @@ import { schedulePainting } from "./painter";
 export interface Pointer {
   x: number;
   y: number;
-  /** Put there by Home or End, which mean the outermost point and not the nearest. */
+  /** Set by the Home and End keys, which select the outermost point and not the nearest. */
   atEnd?: boolean;
 }
 
 export interface Scene {
   x: Axis;
   y: Axis;
-  /** Clipped to the frame. A generator is paused where it yields if it takes long. */
+  /** Drawing is clipped to the frame. A slow drawing can be a generator, which is paused where it yields. */
   draw: (context: CanvasRenderingContext2D, frame: Frame, colours: Palette) => Iterable<unknown> | undefined;
 }
 
@@ -29,11 +29,11 @@ interface PlotProps {
   scene: Scene;
   /** Laid over the canvas: `Marks` and a `Tooltip`. */
   overlay?: (frame: Frame, pointer: Pointer | null) => ComponentChildren;
-  /** Null asks for the whole. */
+  /** Called with null to reset the zoom. */
   onZoom?: (range: Range | null) => void;
 }
 
-const SHORTEST_DRAG = 5;
+const MIN_DRAG = 5;
 const KEY_ZOOM = 2;
 
 export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
@@ -88,7 +88,7 @@ export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
     else return;
     event.preventDefault();
   };
-  const dragging = dragStart !== null && pointer !== null && Math.abs(pointer.x - dragStart) >= SHORTEST_DRAG;
+  const dragging = dragStart !== null && pointer !== null && Math.abs(pointer.x - dragStart) >= MIN_DRAG;
 
   return (
     <div
@@ -100,7 +100,7 @@ export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
       tabIndex={0}
       onPointerMove={(event) => setPointer(locate(event))}
       onPointerLeave={({ pointerType }) => {
-        // A finger leaves as soon as it is lifted, which is when the tooltip can be read.
+        // A touch pointer leaves when the finger lifts, which is just when the tooltip becomes readable. So keep it.
         if (pointerType === "touch") addEventListener("scroll", () => setPointer(null), { once: true });
         else setPointer(null);
       }}
@@ -116,7 +116,7 @@ export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
       }}
       onPointerUp={(event) => {
         const end = locate(event).x;
-        if (dragStart !== null && Math.abs(end - dragStart) >= SHORTEST_DRAG) zoomTo(dragStart, end);
+        if (dragStart !== null && Math.abs(end - dragStart) >= MIN_DRAG) zoomTo(dragStart, end);
         setDragStart(null);
       }}
       onDblClick={() => onZoom?.(null)}
@@ -141,8 +141,8 @@ export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
 }
 
 /** Widened a little to round numbers, which keeps URLs short. */
-function rounded(low: number, high: number, whole: boolean): Range {
-  const unit = Math.max(10 ** Math.floor(Math.log10((high - low) / 200)), whole ? 1 : 0);
+function rounded(low: number, high: number, integers: boolean): Range {
+  const unit = Math.max(10 ** Math.floor(Math.log10((high - low) / 200)), integers ? 1 : 0);
   const tidy = (value: number) =>
     unit < 1 ? Number(value.toFixed(Math.min(100, Math.round(-Math.log10(unit))))) : value;
   return [tidy(Math.floor(low / unit) * unit), tidy(Math.ceil(high / unit) * unit)];

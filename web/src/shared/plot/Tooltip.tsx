@@ -3,7 +3,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 
 const GAP = 8;
 
-/** Stands below the element that holds it, or above if there is no room, so that it never covers the data. */
+/** Appears below its parent, or above it if there is no room, so that it does not cover the data. */
 export function Tooltip({ children }: { children: ComponentChildren }) {
   const tip = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {

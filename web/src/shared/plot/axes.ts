@@ -10,9 +10,9 @@ export type AxisKind = "linear" | "log" | "integer" | "duration" | "time" | "hid
 export interface Axis {
   kind: AxisKind;
   domain: Range;
-  /** If only a part of the domain is to have ticks. */
+  /** Limits the ticks to this part of the domain. */
   ticksWithin?: Range;
-  /** In place of the kind's own labels. */
+  /** Overrides the default tick labels. */
   format?: (value: number) => string;
 }
 
@@ -63,7 +63,7 @@ export function makeFrame(x: Axis, y: Axis, width: number, height: number): Fram
   return { left, right, top, bottom, x: scale(x, left, right), y: scale(y, bottom, top), xAt, xTicks, yTicks };
 }
 
-/** Plain arithmetic, since it is called for every point. */
+/** Uses plain arithmetic and not a d3 scale, because it is called for every point. */
 function scale({ kind, domain }: Axis, start: number, end: number): (value: number) => number {
   const [low, high] = kind === "log" ? domain.map(Math.log) : domain;
   const [span, length] = [high - low, end - start];
@@ -103,7 +103,7 @@ function ticks({ kind, format, ...axis }: Axis, count: number): Tick[] {
   return labelled(values, (value) => compact(value, gap) + (kind === "duration" ? "s" : ""));
 }
 
-/** As short as it can be while it still differs from a tick `gap` away. */
+/** The shortest label that still differs from that of a tick `gap` away. */
 function compact(value: number, gap: number): string {
   if (value === 0) return "0";
   const size = Math.abs(value);

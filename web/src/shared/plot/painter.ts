@@ -1,7 +1,7 @@
 // Paints plots a few milliseconds at a time, so that a thousand lines never freeze the page.
 //
-// Each is painted out of sight and shown when whole. That canvas is kept in main memory, where reading one pixel
-// makes the browser do the work that it would otherwise save up for one long task.
+// Each plot is painted on an offscreen canvas and copied over when finished. Reading one pixel of that canvas after
+// each slice makes the browser rasterise it then, and not all at once in one long task at the end.
 
 /** Yields wherever painting may pause. */
 export type Painting = Iterator<unknown>;
@@ -19,19 +19,19 @@ const jobs: Job[] = [];
 const scratch = document
   .createElement("canvas")
   .getContext("2d", { willReadFrequently: true }) as CanvasRenderingContext2D;
-// Unlike a timer, a message is not held back by 4 ms.
+// A message is delivered at once, whereas a nested timer is delayed by 4 ms.
 const channel = new MessageChannel();
 let scheduled = false;
 
-/** One that is under way for the same canvas is finished first, or a live chart might never be shown. */
+/** A painting in progress on the same canvas finishes first. Otherwise a live chart might never appear. */
 export function schedulePainting(job: Job): void {
   const waiting = jobs.findIndex(({ target, painting }) => target === job.target && !painting);
   jobs[waiting < 0 ? jobs.length : waiting] = job;
   job.target.setAttribute("aria-busy", "true");
-  carryOn();
+  scheduleSlice();
 }
 
-function carryOn(): void {
+function scheduleSlice(): void {
   if (scheduled || !jobs.length) return;
   scheduled = true;
   channel.port2.postMessage(null);
@@ -69,5 +69,5 @@ channel.port1.onmessage = () => {
       reportError(error);
     }
   }
-  carryOn();
+  scheduleSlice();
 };

@@ -4,13 +4,13 @@ import { palette } from "../theme";
 const MARGIN = 16;
 const TITLE_HEIGHT = 28;
 const ROW_HEIGHT = 18;
-const MOST_ROWS = 20;
+const MAX_ROWS = 20;
 
-/** Downloads a plot as a PNG that stands by itself: with a title, a background and a legend. */
+/** Downloads a plot as a self-contained PNG, with a title, a background and a legend. */
 export function savePicture(plot: HTMLCanvasElement, title: string, legend: { name: string; colour: string }[]): void {
   const colours = palette.value;
-  const rows = legend.slice(0, MOST_ROWS);
-  if (legend.length > MOST_ROWS) rows.push({ name: `and ${legend.length - MOST_ROWS} more`, colour: colours.surface });
+  const rows = legend.slice(0, MAX_ROWS);
+  if (legend.length > MAX_ROWS) rows.push({ name: `and ${legend.length - MAX_ROWS} more`, colour: colours.surface });
   const { clientWidth: width, clientHeight: height } = plot;
   const context = document.createElement("canvas").getContext("2d") as CanvasRenderingContext2D;
   const { canvas } = context;
