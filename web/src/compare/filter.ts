@@ -21,6 +21,7 @@ export interface ColumnNames {
 const ORDERINGS = ["<", "<=", ">", ">="];
 const OPERATORS = [...ORDERINGS, "==", "!=", "~"];
 const MAX_DEPTH = 50;
+const DURATION = /^(\d*\.?\d+)([smhd])$/i;
 const SECONDS = { s: 1, m: 60, h: 3600, d: 86400 };
 
 export function parseFilter(source: string, names: ColumnNames): { test: Test; columns: Column[] } {
@@ -117,7 +118,7 @@ function literal({ kind, text }: Token): Value | undefined {
   if (plain === "true" || plain === "false") return plain === "true";
   if (plain === "nan") return Number.NaN;
   if (/^[-+]?(inf|infinity|∞)$/.test(plain)) return plain[0] === "-" ? -Infinity : Infinity;
-  return asNumber(plain) ?? (/^\d+(\.\d+)?[smhd]$/.test(plain) ? text : undefined);
+  return asNumber(plain) ?? (DURATION.test(plain) ? text : undefined);
 }
 
 /** A hyperparameter comes before a metric of the same name, and both before the table's own columns. */
@@ -168,7 +169,7 @@ function compared(left: Operand, operator: string, right: Operand): Test {
   const isDuration = [left, right].some(({ column }) => column?.id === "duration");
   const [first, second] = [left, right].map((side): Column["read"] => {
     if (side.column) return side.column.read;
-    const [, amount, unit] = (isDuration && /^([\d.]+)([smhd])$/i.exec(String(side.value))) || [];
+    const [, amount, unit] = (isDuration && DURATION.exec(String(side.value).replaceAll("_", ""))) || [];
     const value = unit ? Number(amount) * SECONDS[unit.toLowerCase() as "s"] : side.value;
     const column = left.column ?? right.column;
     const needsNumber =

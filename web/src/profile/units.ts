@@ -14,7 +14,7 @@ export function formatMs(ms: number): string {
   const size = Math.abs(ms);
   if (size >= 999.5) return `${(ms / 1000).toFixed(size < 9995 ? 2 : 1)} s`;
   if (size >= 0.9995 || size === 0) return `${ms.toFixed(size >= 99.95 || size === 0 ? 0 : 1)} ms`;
-  return size >= 0.001 ? `${(ms * 1000).toFixed(0)} µs` : `${(ms * 1e6).toFixed(0)} ns`;
+  return size >= 0.0009995 ? `${(ms * 1000).toFixed(size < 0.00995 ? 1 : 0)} µs` : `${(ms * 1e6).toFixed(0)} ns`;
 }
 
 /** Down to `precision` nanoseconds, without trailing zeros. */

@@ -75,12 +75,15 @@ function single<T>(name: string, fallback: T, decode: (text: string) => T | unde
   );
 }
 
+/** Unlike `Number`, does not read empty text as 0. */
+const toNumber = (text: string) => (text.trim() ? Number(text) : Number.NaN);
+
 export const textParam = (name: string, fallback = "") => single(name, fallback, (text) => text);
 
 export const flagParam = (name: string) => single(name, false, (text) => text === "true");
 
 export const numberParam = (name: string, fallback: number, low: number, high: number) =>
-  single(name, fallback, (text) => (Number(text) >= low && Number(text) <= high ? Number(text) : undefined));
+  single(name, fallback, (text) => (toNumber(text) >= low && toNumber(text) <= high ? Number(text) : undefined));
 
 /** The first choice is the default. */
 export const choiceParam = <const T extends string>(name: string, choices: readonly T[]) =>
@@ -107,7 +110,7 @@ export const rangeParam = (name: string) =>
   param<Range | null>(
     name,
     ([text = ""]) => {
-      const [low, high] = text.split("_").map(Number);
+      const [low, high] = text.split("_").map(toNumber);
       return low < high && Number.isFinite(high - low) ? [low, high] : null;
     },
     (range) => (range ? [range.join("_")] : []),

@@ -35,14 +35,19 @@ export interface Frame {
 
 const CHARACTER_WIDTH = 6.6;
 const LARGEST = Number.MAX_VALUE / 4;
-const DURATION_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
+const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
+const DURATION_STEPS = [
+  ...[1, 2, 5, 10, 15, 30].flatMap((count) => [count, count * MINUTE]),
+  ...[1, 2, 3, 6, 12].map((hours) => hours * HOUR),
+  ...[1, 2, 5, 10, 20, 50, 100].map((days) => days * DAY),
+].sort((a, b) => a - b);
 
 /** The domain that shows `low` to `high` with a margin, given as a share of their distance. */
 export function fitDomain(low: number, high: number, kind: AxisKind, margin = 0): Range {
   if (!(low <= high)) return kind === "log" ? [1, 10] : [0, 1];
   if (kind === "log") {
     const factor = high / low < 1 + 1e-12 ? 2 : Math.exp((Math.log(high) - Math.log(low)) * margin);
-    return [Math.max(low / factor, 1e-307), Math.max(Math.min(high * factor, LARGEST), 1e-306)];
+    return [Math.max(Math.min(low / factor, LARGEST / 2), 1e-307), Math.max(Math.min(high * factor, LARGEST), 1e-306)];
   }
   const [from, to] = [low, high].map((value) => Math.min(Math.max(value, -LARGEST), LARGEST));
   const size = Math.abs(from);
@@ -117,8 +122,8 @@ function compact(value: number, gap: number): string {
 
 function timeLabel(seconds: number, span: number): string {
   const date = new Date(seconds * 1000);
-  if (span > 400 * 86400) return date.toLocaleDateString(undefined, { year: "numeric", month: "short" });
-  if (span > 3600 && date.getHours() + date.getMinutes() === 0)
+  if (span > 400 * DAY) return date.toLocaleDateString(undefined, { year: "numeric", month: "short" });
+  if (span > HOUR && date.getHours() + date.getMinutes() === 0)
     return date.toLocaleDateString(undefined, { month: "short", day: "numeric" });
   const [second, fractionalSecondDigits] = [
     span < 600 ? ("2-digit" as const) : undefined,
