@@ -1,4 +1,4 @@
-"""The report's definitions, on traces whose every span is known."""
+"""Steps, parts and profile rules, on hand-built traces."""
 
 import numpy as np
 import pytest
@@ -51,7 +51,7 @@ def test_intervals_act_as_sets(first, second):
         assert result.total() == len(expected)
 
 
-def test_with_an_accelerator_its_work_comes_first(diagnose):
+def test_with_an_accelerator_device_work_takes_precedence(diagnose):
     def body(start, _):
         return [
             span("user_annotation", LOADER, start, 30),
@@ -70,7 +70,7 @@ def test_with_an_accelerator_its_work_comes_first(diagnose):
     assert report.profiles[0].steps == 3
 
 
-def test_without_one_the_wait_for_input_comes_first(diagnose):
+def test_without_an_accelerator_the_wait_for_input_takes_precedence(diagnose):
     def body(start, _):
         return [
             span("user_annotation", LOADER, start, 30),
@@ -99,7 +99,7 @@ def test_a_stub_step_is_dropped(diagnose):
     assert lengths(diagnose([*torch_steps([10, 10]), stub])) == [10, 10]
 
 
-def test_idle_devices_and_restating_lines_do_not_count(diagnose):
+def test_idle_devices_and_derived_lines_do_not_count(diagnose):
     report = diagnose(
         {
             "/host:CPU": {"python": [event("train", 10 * n, 10, step_num=n) for n in range(3)]},
@@ -189,15 +189,15 @@ def test_uneven_steps(diagnose, steps, warned, noted):
     assert (rules(report), rules(report, "info")) == (warned, noted)
 
 
-@pytest.mark.parametrize("sees_fetches", [True, False])
-def test_idle_time_that_may_be_loading_is_not_put_down_to_python(diagnose, sees_fetches):
+@pytest.mark.parametrize("has_fetch_events", [True, False])
+def test_idle_time_that_may_be_loading_is_not_blamed_on_python(diagnose, has_fetch_events):
     def body(start, _):
-        fetches = [span("user_annotation", LOADER, start, 0.1)] * sees_fetches
+        fetches = [span("user_annotation", LOADER, start, 0.1)] * has_fetch_events
         return [*fetches, span("cpu_op", "aten::mm", start + 40, 10)]
 
     (finding,) = diagnose(torch_steps([50] * 3, body)).findings
     assert finding.rule == "host-bound"
-    assert finding.advice.startswith("Take Python work" if sees_fetches else "Capture with `stepsight.profile")
+    assert finding.advice.startswith("Take Python work" if has_fetch_events else "Capture with `stepsight.profile")
 
 
 @pytest.mark.parametrize(("kernel_ms", "warned"), [(0.003, {"small-kernels", "host-bound"}), (0.019, set())])
@@ -235,7 +235,7 @@ def test_the_straggler_is_the_rank_that_waits_least(tmp_path, busy, straggler):
 
 
 def ranks(folder, works, waiting, exchange=0):
-    """Each works, waits for the slowest, and then all exchange gradients."""
+    """Writes a trace for each rank: it works, waits for the slowest rank, and then exchanges gradients."""
     length = max(works) + exchange
     for rank, work in enumerate(works):
 
@@ -254,7 +254,7 @@ def ranks(folder, works, waiting, exchange=0):
         ("collective", 60, {"straggler": 70, "collective": 60}),
     ],
 )
-def test_a_waiting_host_is_not_told_to_mend_what_the_straggler_causes(tmp_path, waiting, exchange, savings):
+def test_a_waiting_host_is_not_blamed_for_what_the_straggler_causes(tmp_path, waiting, exchange, savings):
     ranks(tmp_path, [20, 90, 30], waiting, exchange)
     (whole,), _ = summarise_all(open_source(tmp_path), lambda *_: None)
     own = whole.of_host("rank0.json")
@@ -263,7 +263,7 @@ def test_a_waiting_host_is_not_told_to_mend_what_the_straggler_causes(tmp_path, 
     assert whole.of_host("rank1.json").findings == whole.findings
 
 
-def test_a_wait_for_a_missing_rank_is_not_put_down_to_the_exchange(tmp_path):
+def test_a_wait_for_a_missing_rank_is_not_blamed_on_communication(tmp_path):
     ranks(tmp_path, [20, 90, 20], "collective")
     (tmp_path / "rank1.json").write_bytes(b"")
     (finding,) = stepsight.diagnose(tmp_path).findings

@@ -43,7 +43,7 @@ def test_a_loop_that_only_the_profiler_makes_host_bound_gets_no_warning(tmp_path
         pytest.param(None, 1000, 0, id="notes that lack the time"),
     ],
 )
-def test_the_loops_own_time_still_warns(tmp_path, plain_body_ms, launches, profiler_ms):
+def test_a_loop_that_is_host_bound_without_the_profiler_gets_a_warning(tmp_path, plain_body_ms, launches, profiler_ms):
     report = diagnose(tmp_path, plain_body_ms, launches)
     (profile,) = report.profiles
     assert (profile.profiler_ms, rules(report)) == (profiler_ms, {"host-bound"})
@@ -51,5 +51,5 @@ def test_the_loops_own_time_still_warns(tmp_path, plain_body_ms, launches, profi
     assert "profiler" not in verdict_sentence(profile, report.findings)
 
 
-def test_the_kernels_own_time_is_never_the_profilers(tmp_path):
+def test_kernel_time_never_counts_as_profiler_overhead(tmp_path):
     assert diagnose(tmp_path, 5, launches=2000).profiles[0].profiler_ms == 30

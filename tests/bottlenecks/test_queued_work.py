@@ -51,7 +51,7 @@ def test_a_foreign_trace_that_begins_behind_a_queue_keeps_its_markers(tmp_path):
     assert (lengths, report.findings) == ([1, 1, 1, 1, 145], [])
 
 
-def test_so_does_one_whose_steps_do_not_wait_for_each_other(tmp_path):
+def test_a_foreign_trace_whose_steps_do_not_queue_keeps_its_markers(tmp_path):
     assert diagnose(tmp_path, loop([25] * 3, wait_ms=49))[2] == [50, 50, 74]
 
 

@@ -1,4 +1,4 @@
-"""The stages' waits make up the loop's, and go to the stage that causes them."""
+"""The loop's wait is charged to the stage that causes it, and the stages' waits add up to it."""
 
 import subprocess
 import sys
@@ -11,7 +11,7 @@ from stepsight.report.difference import diff_paths
 from stepsight.report.html import html_report
 
 FETCH = "IteratorGetNextOp::DoCompute"
-# The pool is given two threads, as it would have on two cores. It leaves by `_exit`, since TensorFlow can hang at
+# The pool is given two threads, as it would have on two cores. It ends with `_exit`, since TensorFlow can hang at
 # exit while it is still reading ahead through Python.
 CROWDED = """
 import os, sys, time, tensorflow as tf
@@ -55,6 +55,7 @@ def crowded(tmp_path_factory):
     return folder
 
 
+@pytest.mark.framework_process
 @pytest.mark.parametrize("run", ["map", "filter", "cond", "generator", "interleave"])
 def test_a_stage_that_fills_the_thread_pool_is_blamed_for_those_that_queue_behind_it(crowded, run):
     (profile,) = stepsight.diagnose(crowded / run).profiles
@@ -62,6 +63,7 @@ def test_a_stage_that_fills_the_thread_pool_is_blamed_for_those_that_queue_behin
     assert sum(stage.wait_ms for stage in profile.pipeline) == pytest.approx(loop_wait(profile), rel=0.15)
 
 
+@pytest.mark.framework_process
 def test_more_parallel_calls_are_not_advised_where_there_are_no_threads_for_them(crowded):
     (finding,) = [one for one in stepsight.diagnose(crowded / "map").findings if one.rule == "input-wait"]
     assert "on 2 elements at a time: it asks for 8" in finding.evidence
@@ -70,7 +72,7 @@ def test_more_parallel_calls_are_not_advised_where_there_are_no_threads_for_them
 
 
 def host(map_ms, range_ms, outside_ms=0):
-    """Three steps of 100 ms, each of which waits for so long."""
+    """Three steps of 100 ms, each of which waits this long in the map, the range and outside the pipeline."""
     events = []
     for start in (0, 100, 200):
         events += [
@@ -90,7 +92,7 @@ def test_the_stages_of_several_hosts_are_averaged_as_their_steps_are(tmp_path):
     assert profile.bottleneck == profile.pipeline[1]
 
 
-def test_a_wait_that_no_stage_explains_is_listed_and_does_not_pass_for_a_cure(tmp_path):
+def test_a_wait_that_no_stage_explains_is_listed_and_is_not_shown_as_an_improvement(tmp_path):
     before = write(tmp_path / "before/vm.xplane.pb", xspace(host(78, 2)))
     after = write(tmp_path / "after/vm.xplane.pb", xspace(host(1, 1, outside_ms=78)))
     report = stepsight.diagnose(after)

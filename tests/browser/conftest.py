@@ -13,6 +13,13 @@ __all__ = ["real_board", "real_logs", "serve"]
 expect.set_options(timeout=20_000)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "chromium" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
+
+
 @pytest.fixture(scope="module")
 def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -25,13 +32,13 @@ def chromium():
 
 @pytest.fixture
 def complaints() -> list[str]:
-    """A test that provokes an error on purpose checks it here, and removes it."""
+    """The browser's errors. A test that causes one on purpose checks it here, and removes it."""
     return []
 
 
 @pytest.fixture
 def page(chromium, complaints, serve):
-    """Asks for `serve` so that it closes before the servers do."""
+    """Depends on `serve` so that the page closes before the servers do."""
 
     def note_request(request):
         address = urlsplit(request.url)

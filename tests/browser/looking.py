@@ -1,16 +1,19 @@
 """Reads charts as a person would: by their pixels and their tooltips."""
 
+import json
+
 from playwright.sync_api import Locator, Page, expect
 
+# Returns JSON text, because Playwright is slow to transfer thousands of small lists.
 COLOURED_PIXELS = """canvas => {
     const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     const found = [];
     for (let at = 0; at < data.length; at += 4) {
-        const [red, green, blue, alpha] = data.slice(at, at + 4);
+        const red = data[at], green = data[at + 1], blue = data[at + 2], alpha = data[at + 3];
         if (alpha > 30 && Math.max(red, green, blue) - Math.min(red, green, blue) > 60)
             found.push([(at / 4 % canvas.width) / canvas.width, at / 4 / canvas.width / canvas.height, alpha]);
     }
-    return found;
+    return JSON.stringify(found);
 }"""
 
 
@@ -23,7 +26,7 @@ def drawn(chart: Locator) -> list[list[float]]:
     expect(chart.locator("canvas")).to_be_visible()
     chart.page.evaluate("() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     expect(chart.locator('[aria-busy="true"]')).to_have_count(0)
-    return chart.locator("canvas").evaluate(COLOURED_PIXELS)
+    return json.loads(chart.locator("canvas").evaluate(COLOURED_PIXELS))
 
 
 def point_at(chart: Locator, across: float, down: float) -> None:

@@ -30,8 +30,8 @@ def sweep(tmp_path_factory):
     for name, (settings, losses) in RUNS.items():
         points = b"".join(scalar(step, loss, "val/loss") for step, loss in enumerate(losses))
         write(folder / name, (hparams(settings) if settings else b"") + points + scalars([0, 90 * len(losses)], "lr"))
-    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as board:
-        yield board
+    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as dashboard:
+        yield dashboard
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +44,8 @@ def seeds(tmp_path_factory):
             write(job, hparams({"model": model, "seed": seed}))
             write(job / "train", scalars(steps, plus=level + 10 * seed) + scalars(steps, "tokens", plus=5000))
             write(job / "validation", scalars(steps, plus=level + 10 * seed + 1000))
-    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as board:
-        yield board
+    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as dashboard:
+        yield dashboard
 
 
 def names(page):
@@ -59,7 +59,7 @@ def cells(page, name):
     return dict(zip(titles, row.locator("th, td").all_inner_texts(), strict=True))
 
 
-def test_the_table_unites_hyperparameters_and_sorts_mixed_values(page, sweep):
+def test_the_table_merges_hyperparameters_and_sorts_mixed_values(page, sweep):
     page.goto(f"{sweep.url}#hparams")
     expect(names(page)).to_have_text(list("abcde"))
     wanted = {"step": "270", "lr": "0.1", "optimizer": MARKUP, "seed": "\N{EN DASH}", "duration": "4m 30s"}
@@ -198,7 +198,7 @@ def test_runs_that_hold_only_hyperparameters_stay_out_of_the_run_list(page, seed
     expect(names(page)).to_have_count(6)
 
 
-def test_all_but_the_seed_overlooks_labels_and_never_a_setting(page, serve, tmp_path):
+def test_grouping_over_seeds_ignores_labels_but_not_settings(page, serve, tmp_path):
     def settings(number):
         seed, rate = number % 2, 0.1 * (1 + number // 2)
         labels = {

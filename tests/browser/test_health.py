@@ -44,8 +44,8 @@ def test_a_finding_appears_while_the_run_is_live(page, serve, tmp_path):
 
 def test_a_mark_on_a_mean_follows_its_run_along_every_axis(page, serve, tmp_path):
     """The sick run's NaNs begin a quarter of the way through the seconds, and three quarters up the falling metric."""
-    for name, steps, sick_from in (("sick", 200, 100), ("sound", 401, math.inf)):
-        losses = (scalar(step, 2 * 0.99**step if step < sick_from else math.nan) for step in range(steps))
+    for name, steps, nan_from in (("sick", 200, 100), ("sound", 401, math.inf)):
+        losses = (scalar(step, 2 * 0.99**step if step < nan_from else math.nan) for step in range(steps))
         write(tmp_path / name, b"".join(losses) + b"".join(scalar(step, 400 - step, "left") for step in range(steps)))
     url = serve("--logdir", tmp_path).url
     page.goto(f"{url}#scalars&tags=loss")
@@ -74,7 +74,7 @@ def test_a_loss_with_another_name_can_be_named(page, serve, tmp_path):
     expect(card(page, "diverging in run")).to_be_visible()
 
 
-def test_silence_is_no_finding_and_is_listed_only_where_nothing_says_that_the_run_finished(page, serve, tmp_path):
+def test_a_silent_run_is_listed_without_a_badge_unless_it_has_finished(page, serve, tmp_path):
     """Five minutes of silence are allowed, and most runs have nearly used them up."""
     server = serve("--logdir", tmp_path)
     server.get("_api/health")

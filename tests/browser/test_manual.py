@@ -21,9 +21,9 @@ def test_finding_the_best_run_of_a_sweep(page, tmp_path, monkeypatch):
     train, serve, best = commands("compare.md")
     with (
         subprocess.Popen([*train, "--runs=12", "--epochs=26", "--pause=0"], stdout=subprocess.DEVNULL) as training,
-        running(*serve, "--port=0") as board,
+        running(*serve, "--port=0") as dashboard,
     ):
-        page.goto(board.url)
+        page.goto(dashboard.url)
         assert training.wait(120) == 0
         printed = subprocess.run(best, capture_output=True, text=True, timeout=60, check=True).stdout
         top = [line.split()[0] for line in printed.splitlines()[1:]]
@@ -33,7 +33,7 @@ def test_finding_the_best_run_of_a_sweep(page, tmp_path, monkeypatch):
         page.get_by_role("button", name="min(val/loss)").click()
         eventually(lambda: rows.all_inner_texts()[:5], top)
         filters = [*blocks("compare.md", "filter")[0].splitlines(), "step >= 100"]
-        for source, wanted in zip(filters, passing(board), strict=True):
+        for source, wanted in zip(filters, passing(dashboard), strict=True):
             values.fill(source)
             eventually(lambda: sorted(rows.all_inner_texts()), wanted)
         page.get_by_role("button", name="Top 5").click()
@@ -42,10 +42,10 @@ def test_finding_the_best_run_of_a_sweep(page, tmp_path, monkeypatch):
         page.close()
 
 
-def passing(board) -> list[list[str]]:
+def passing(dashboard) -> list[list[str]]:
     """The runs that each filter lets through."""
     logs = stepsight.read("logs/sweep")
-    sick = {one["run"] for one in board.get("_api/health")["findings"] if one["severity"] == "error"}
+    sick = {one["run"] for one in dashboard.get("_api/health")["findings"] if one["severity"] == "error"}
     verdicts = {}
     for run in (f"run{number:03}" for number in range(12)):
         lr, loss, accuracy = logs.hparams[run]["lr"], logs[run]["val/loss"].values, logs[run]["val/accuracy"].values

@@ -16,8 +16,8 @@ def uneven(tmp_path_factory):
         write(
             folder / name, b"".join(pr_curve(step) + text(step, f"{name}{step}") + audio(step, 0.1) for step in steps)
         )
-    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as board:
-        yield board
+    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as dashboard:
+        yield dashboard
 
 
 def test_a_pr_curve_is_labelled_with_its_own_step(page, uneven):

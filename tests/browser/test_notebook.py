@@ -82,14 +82,15 @@ def test_the_frame_goes_through_jupyters_proxy(laptop, jupyter):
     frames = page.locator("iframe[title=Stepsight]")
     expect(frames).to_have_count(len(CELLS))
     for one in frames.all():
+        # A frame may start at the direct address, and move to the proxy once its script has found that.
+        eventually(lambda one=one: one.evaluate("frame => frame.src").startswith(f"{jupyter}proxy/"), True)
         expect(one.content_frame.get_by_text("linked").first).to_be_visible()
         expect(card(one.content_frame, "loss").locator("canvas").first).to_be_visible()
-        assert one.evaluate("frame => frame.src").startswith(f"{jupyter}proxy/")
 
 
 @pytest.fixture
 def show(laptop, tmp_path):
-    """Shows the frame of the board at `url` in a page on `host`, whose server answers 404 to all else."""
+    """Shows the frame of the dashboard at `url` in a page on `host`, whose server answers 404 to everything else."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -105,7 +106,7 @@ def show(laptop, tmp_path):
 
 
 @pytest.fixture
-def board(serve, tmp_path):
+def dashboard(serve, tmp_path):
     write(tmp_path / "run", scalars(range(9)))
     return serve("--logdir", tmp_path, env={"STEPSIGHT_PROXY_KEY": "key"})
 
@@ -113,8 +114,8 @@ def board(serve, tmp_path):
 JUPYTER = '<script id="jupyter-config-data" type="application/json">{"baseUrl": "/"}</script>'
 
 
-def test_without_a_proxy_the_frame_is_direct_on_this_machine_and_a_note_elsewhere(board, show):
-    page = show("localhost", JUPYTER, board.url)
+def test_without_a_proxy_the_frame_is_direct_on_this_machine_and_a_note_elsewhere(dashboard, show):
+    page = show("localhost", JUPYTER, dashboard.url)
     expect(card(page.locator("iframe").content_frame, "loss")).to_be_visible()
     expect(page.get_by_text("Install jupyter-server-proxy")).to_be_hidden()
     page = show(HUB, JUPYTER, "http://localhost:1/")
@@ -124,10 +125,12 @@ def test_without_a_proxy_the_frame_is_direct_on_this_machine_and_a_note_elsewher
     expect(page.locator("iframe")).to_have_attribute("src", f"http://{HUB}:1/")
 
 
-def test_on_colab_the_frame_is_where_its_proxy_says(board, show, monkeypatch):
+def test_on_colab_the_frame_is_where_its_proxy_says(dashboard, show, monkeypatch):
     """Colab runs only at Google. This stands in for the one call that TensorBoard makes there too."""
     monkeypatch.setitem(sys.modules, "google.colab", object())
     colab = f"<script>google = {{colab: {{kernel: {{proxyPort: async (port) => `http://{HUB}:${{port}}/`}}}}}}</script>"
-    page = show("localhost", colab, board.url)
-    expect(page.locator("iframe")).to_have_attribute("src", re.compile(f"^http://{HUB}:{urlsplit(board.url).port}/"))
+    page = show("localhost", colab, dashboard.url)
+    expect(page.locator("iframe")).to_have_attribute(
+        "src", re.compile(f"^http://{HUB}:{urlsplit(dashboard.url).port}/")
+    )
     expect(card(page.locator("iframe").content_frame, "loss")).to_be_visible()

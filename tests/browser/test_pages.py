@@ -156,7 +156,7 @@ def test_a_long_flat_graph_with_a_cycle_is_laid_out(page, serve, tmp_path):
     expect(page.locator('[aria-label="n2999"]')).to_be_in_viewport()
 
 
-def test_a_tangle_of_edges_is_drawn_only_around_the_chosen_box(page, serve, tmp_path):
+def test_a_scope_with_too_many_edges_draws_only_those_of_the_selected_box(page, serve, tmp_path):
     write(tmp_path, graph({f"n{number}": [f"n{before}" for before in range(number)] for number in range(101)}))
     page.goto(f"{serve('--logdir', tmp_path).url}#graphs&node=n7")
     expect(page.get_by_role("main")).to_contain_text("over 5,000 edges, only those of the chosen box are drawn")

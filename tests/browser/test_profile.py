@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from board.launching import STEPSIGHT, running
 from made_traces import event, kineto, span, stepsight_command, torch_steps, write, xspace
 from playwright.sync_api import expect
 
@@ -45,11 +46,21 @@ def gpu_step(start, length):
     ]
 
 
-@pytest.fixture
-def url(tmp_path, serve):
-    write(tmp_path / "fast/trace.json", kineto(torch_steps([25, 26, 25, 24], gpu_step)))
-    write(tmp_path / "slow/trace.json", kineto(torch_steps([100, 101, 100, 99], gpu_step)))
-    return serve("--logdir", tmp_path).url + "#profile&profile_run=slow"
+def write_fast_and_slow(folder):
+    write(folder / "fast/trace.json", kineto(torch_steps([25, 26, 25, 24], gpu_step)))
+    write(folder / "slow/trace.json", kineto(torch_steps([100, 101, 100, 99], gpu_step)))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    return write_fast_and_slow(tmp_path_factory.mktemp("profiles"))
+
+
+@pytest.fixture(scope="module")
+def url(logs):
+    with running(*STEPSIGHT, "--port=0", "--logdir", logs) as dashboard:
+        yield dashboard.url + "#profile&profile_run=slow"
 
 
 def tool(page, name):
@@ -81,7 +92,8 @@ def point_in(page, track, across):
     return canvas["x"] + across * canvas["width"], row["y"] + 12
 
 
-def test_the_first_time_path(tmp_path, serve, page):
+@pytest.mark.framework_process
+def test_a_real_tensorflow_capture_from_overview_to_timeline(tmp_path, serve, page):
     subprocess.run([sys.executable, "-c", FIRST_TIME, tmp_path], check=True, capture_output=True, timeout=120)
     (profile,) = stepsight.diagnose(tmp_path).profiles
     page.goto(serve("--logdir", tmp_path).url)
@@ -101,7 +113,7 @@ def test_the_first_time_path(tmp_path, serve, page):
     expect(details(page)).to_contain_text(re.compile(r"^train.*step_num2"))
 
 
-def test_a_finding_and_a_step_lead_to_their_places(url, page):
+def test_a_finding_and_a_step_link_to_the_timeline(url, page):
     page.goto(url)
     page.get_by_role("link", name="Step 3, 99.0 ms").click()
     expect(details(page)).to_contain_text("Duration99 ms")
@@ -202,7 +214,7 @@ def test_hosts_stand_side_by_side_and_on_one_clock(tmp_path, serve, page):
     expect(details(page)).to_contain_text("Start250 msHostrank1")
 
 
-def test_ops_memory_compare_and_export(url, page, tmp_path):
+def test_ops_memory_compare_and_export(url, page, logs):
     page.goto(f"{url}&tool=ops")
     rows = page.locator("tbody tr")
     expect(rows).to_have_text(["gemm12.0 ms12.0 ms112.0 ms", f"{HOSTILE}250 µs250 µs500500 ns"])
@@ -215,7 +227,7 @@ def test_ops_memory_compare_and_export(url, page, tmp_path):
     tool(page, "Memory")
     expect(page.get_by_text("Peak 302 MiB")).to_be_visible()
     tool(page, "Compare")
-    sentence = stepsight_command("diff", tmp_path / "fast", tmp_path / "slow").stdout.splitlines()[1]
+    sentence = stepsight_command("diff", logs / "fast", logs / "slow").stdout.splitlines()[1]
     expect(page.get_by_role("heading", level=1)).to_have_text(sentence)
     with page.expect_download() as download:
         page.get_by_label("Export as a Chrome trace").click()
@@ -323,12 +335,14 @@ LAYOUT = """() => {
 }"""
 
 
-def test_every_page_is_usable_on_a_narrow_screen(url, tmp_path, page):
+def test_every_page_is_usable_on_a_narrow_screen(tmp_path, serve, page):
+    write_fast_and_slow(tmp_path)
     stages = [event("Iterator::Zip", 0, 8), *(event(f"Iterator::Zip[{n}]::Range", n, 1) for n in range(3))]
     lines = {"python": [event("train", 0, 9, step_num=0), event("IteratorGetNextOp::DoCompute", 0, 8), *stages]}
     for host in "ab":
         write(tmp_path / f"zip/{host}.xplane.pb", xspace({"/host:CPU": lines}, f"{host}-long-name" * 5))
     stepsight_command("diagnose", tmp_path, "--html", tmp_path / "report.html")
+    url = serve("--logdir", tmp_path).url + "#profile&profile_run=slow"
 
     def check():
         for width in (390, 768):

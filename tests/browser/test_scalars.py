@@ -19,8 +19,8 @@ def sweep(tmp_path_factory):
         losses = [100 if (run, step) == ("sgd", SPIKE) else level + step % 7 / 8 for step in range(5000)]
         write(folder / run, b"".join(scalar(step, loss, "train/loss") for step, loss in enumerate(losses)))
         write(folder / run, scalars(range(0, 5000, 500), "val/accuracy", plus=level * 1000) + scalars([1], "rate"))
-    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as board:
-        yield board
+    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as dashboard:
+        yield dashboard
 
 
 def top_of(pixels):
@@ -129,7 +129,7 @@ def test_home_and_end_reach_the_outermost_points_however_close_the_next(page, se
         eventually(lambda: tooltip_rows(page)[0][2:4], cells)
 
 
-def test_empty_pages_say_why_and_offer_the_way_out(page, sweep):
+def test_empty_pages_say_why_and_offer_a_fix(page, sweep):
     page.goto(f"{sweep.url}#scalars&tags=nothing(&runs=absent")
     page.get_by_role("button", name="Show all runs").click()
     page.get_by_role("button", name="Clear the search").click()
@@ -156,15 +156,22 @@ def test_restarts_damage_and_non_finite_points_are_shown(page, serve, tmp_path):
     expect(page.get_by_role("status")).to_contain_text("63 bytes in all, were skipped")
 
 
-@pytest.mark.parametrize("view", ["", "log=true", "x=wall", "x=relative&trim=true", "zoom=1e300_2e300"])
-def test_extreme_numbers_break_no_axis(page, serve, tmp_path, view):
+@pytest.fixture(scope="module")
+def extremes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("extremes")
     series = {"huge": [-1.7e308, 1.7e308], "tiny": [5e-324, 1e-323], "close": [1, 1 + 2e-16], "nan": [math.nan] * 2}
     for tag, values in series.items():
         for step, value, at in zip((-(2**63), 2**63 - 1), values, (0, 1e300), strict=True):
-            write(tmp_path, double(step, value, tag, at=at))
-    write(tmp_path, double(2**62, 0, "lone", at=math.nan))
-    page.goto(f"{serve('--logdir', tmp_path).url}#scalars&{view}")
-    for tag in [*series, "lone"]:
+            write(folder, double(step, value, tag, at=at))
+    write(folder, double(2**62, 0, "lone", at=math.nan))
+    with running(*STEPSIGHT, "--port=0", "--logdir", folder) as dashboard:
+        yield dashboard
+
+
+@pytest.mark.parametrize("view", ["", "log=true", "x=wall", "x=relative&trim=true", "zoom=1e300_2e300"])
+def test_extreme_numbers_break_no_axis(page, extremes, view):
+    page.goto(f"{extremes.url}#scalars&{view}")
+    for tag in ("huge", "tiny", "close", "nan", "lone"):
         drawn(card(page, tag))
         point_at(card(page, tag), 0.95, 0.5)
     if not view:

@@ -4,9 +4,17 @@ import sys
 
 import manual
 import pytest
+from click.testing import CliRunner
 from made_traces import kineto, span, stepsight_command, torch_steps, write
 
+from stepsight.cli.main import stepsight
+
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+
+
+def invoke(*words):
+    """Runs the command in this process, for tests with many cases. The other tests start a real one."""
+    return CliRunner().invoke(stepsight, list(map(str, words)), catch_exceptions=False)
 
 
 def waiting(start, length):
@@ -27,9 +35,9 @@ def test_the_manuals_commands(slow, tmp_path):
     assert "Input-bound" in results[0].stdout
     assert "Input-bound" in (tmp_path / "report.html").read_text()
     assert "4.2x faster" in results[3].stdout
-    with subprocess.Popen([*serve, "--port=0"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as board:
-        announced = board.stdout.readline()
-        board.kill()
+    with subprocess.Popen([*serve, "--port=0"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as dashboard:
+        announced = dashboard.stdout.readline()
+        dashboard.kill()
     assert "http://" in announced
 
 
@@ -62,10 +70,10 @@ def test_the_json_has_the_promised_fields(slow):
     ],
 )
 def test_exit_status(slow, flags, status):
-    assert stepsight_command("diagnose", slow, *flags.split()).returncode == status
+    assert invoke("diagnose", slow, *flags.split()).exit_code == status
 
 
-def test_names_in_a_trace_cannot_drive_the_terminal(tmp_path):
+def test_control_characters_in_a_trace_do_not_reach_the_terminal(tmp_path):
     name = "aten::\x1b]0;owned\x07[bold]x[/red]"
     trace = write(tmp_path / "t.json", kineto(torch_steps([9] * 3, lambda start, _: [span("cpu_op", name, start, 9)])))
     output = stepsight_command("diagnose", trace).stdout
@@ -82,18 +90,18 @@ def test_names_in_a_trace_cannot_drive_the_terminal(tmp_path):
         ([20, 110, 30, 100, 40], "No clear change", 0),
         ([60, 400, 70, 300, 65], "Steps vary widely", 1),
         ([60, 400, 70], "No clear change", 0),
-        ([75], "no telling whether that is noise", 1),
+        ([75], "too few to rule out noise", 1),
     ],
 )
 def test_diff(slow, tmp_path, after, sentence, status):
     other = write(tmp_path / "other.json", kineto(torch_steps(after, waiting)))
-    done = stepsight_command("diff", slow, other, "--fail-slower", "10")
-    assert (sentence in done.stdout, done.returncode) == (True, status)
+    done = invoke("diff", slow, other, "--fail-slower", "10")
+    assert (sentence in done.stdout, done.exit_code) == (True, status)
 
 
 def test_diff_says_where_the_time_went(slow, tmp_path):
     fast = write(tmp_path / "fast.json", kineto(torch_steps([12] * 5)))
-    difference = json.loads(stepsight_command("diff", slow, fast, "--json").stdout)
+    difference = json.loads(invoke("diff", slow, fast, "--json").stdout)
     changes = {one["name"]: one["change_ms"] for key in ("parts", "stages", "ops") for one in difference[key]}
     assert {name: ms for name, ms in changes.items() if ms} == {
         "input": -40,
@@ -103,7 +111,7 @@ def test_diff_says_where_the_time_went(slow, tmp_path):
     }
 
 
-def test_diff_never_takes_an_older_capture_for_a_damaged_one(slow, tmp_path):
+def test_diff_does_not_fall_back_on_an_older_capture_if_the_newest_is_damaged(slow, tmp_path):
     write(tmp_path / "run/a.pt.trace.json", slow.read_bytes())
     write(tmp_path / "run/b.pt.trace.json", kineto(torch_steps([9] * 9), began_s=60)[:-9])
     write(tmp_path / "empty/a.pt.trace.json", slow.read_bytes())

@@ -1,4 +1,4 @@
-"""`~` after `=`, which a shell leaves alone."""
+"""Path options expand `~`, which a shell does not do after `=`."""
 
 import click
 import pytest
@@ -27,7 +27,7 @@ def parameters(command):
             yield from parameters(command.get_command(context, name))
 
 
-def test_no_command_takes_a_path_of_a_type_that_keeps_the_tilde():
+def test_every_path_option_expands_the_tilde():
     types = [(one.name, type(one.type)) for one in parameters(stepsight)]
     assert ("data_dir", LocalPath) in types
     assert [name for name, kind in types if kind in (click.Path, click.File)] == []
@@ -45,5 +45,5 @@ def test_the_hubs_folders_may_be_under_home(home):
 
 
 @pytest.mark.parametrize("command", ["diagnose", "export"])
-def test_a_tilde_before_no_users_name_is_part_of_the_name(command):
+def test_a_tilde_before_an_unknown_user_is_kept(command):
     assert "~logs does not exist" in str(CliRunner().invoke(stepsight, [command, "~logs"]).exception)

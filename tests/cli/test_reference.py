@@ -1,4 +1,4 @@
-"""The reference cannot drift from the code."""
+"""The reference lists every flag and every field of the report."""
 
 import dataclasses
 import re

@@ -1,4 +1,4 @@
-"""What the terminal and the HTML page make of a report."""
+"""How the terminal and the HTML page lay out a report."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""The examples of dashboard.md, as they stand but for the port. board/test_notebook.py runs the magic."""
+"""The examples of dashboard.md, run as written apart from the port. board/test_notebook.py runs the magic."""
 
 import subprocess
 from urllib.parse import parse_qs, urlsplit
@@ -23,27 +23,28 @@ def _keras_logs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def assert_served(board):
-    eventually(lambda: board.steps("train", "epoch_loss"), [0, 1, 2])
+def assert_served(dashboard):
+    eventually(lambda: dashboard.steps("train", "epoch_loss"), [0, 1, 2])
 
 
 def test_a_folder():
-    with running(*SERVE, "--port=0") as board:
-        assert_served(board)
+    with running(*SERVE, "--port=0") as dashboard:
+        assert_served(dashboard)
 
 
+@pytest.mark.service
 def test_a_bucket(minio):
     minio.bucket.put(f"experiments/train/{FILE}", EVENTS)
     command = [word.replace("s3://bucket/", "s3://logs/") for word in SERVE_BUCKET]
-    with running(*command, "--port=0", env=minio.env) as board:
-        assert_served(board)
+    with running(*command, "--port=0", env=minio.env) as dashboard:
+        assert_served(dashboard)
 
 
 def test_sharing_with_a_token():
-    with running(*SHARE, "--port=0") as board:
-        [token] = parse_qs(urlsplit(board.url).query)["token"]
-        assert board.request("data/runs").status == 401
-        assert board.request("data/runs", headers={"Authorization": f"Bearer {token}"}).status == 200
+    with running(*SHARE, "--port=0") as dashboard:
+        [token] = parse_qs(urlsplit(dashboard.url).query)["token"]
+        assert dashboard.request("data/runs").status == 401
+        assert dashboard.request("data/runs", headers={"Authorization": f"Bearer {token}"}).status == 200
 
 
 def test_in_a_script(capsys):

@@ -1,4 +1,4 @@
-"""The examples of health.md, as they stand."""
+"""The examples of health.md, run as written."""
 
 import math
 import subprocess
@@ -24,8 +24,8 @@ def test_the_commands(tmp_path):
     for command, status in ((look, 0), (gate, 1)):
         done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
         assert (done.returncode, "first NaN at step 50" in done.stdout) == (status, True)
-    with running(*serve, "--port=0") as board:
-        eventually(lambda: [finding["rule"] for finding in board.get("_api/health")["findings"]], ["non-finite"])
+    with running(*serve, "--port=0") as dashboard:
+        eventually(lambda: [finding["rule"] for finding in dashboard.get("_api/health")["findings"]], ["non-finite"])
 
 
 def assert_the_listed_tags_are_logged(run, layer):

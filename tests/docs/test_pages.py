@@ -1,4 +1,4 @@
-"""What holds for every page of the manual."""
+"""Checks every page of the manual: its commands, flags, Python names and links must exist."""
 
 import ast
 import re

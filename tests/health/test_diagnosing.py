@@ -37,14 +37,14 @@ def test_findings_without_a_profile_and_the_exit_status(tmp_path):
     assert diagnose(tmp_path, "--fail-on", "warning", "--ignore", "non-finite").returncode == 0
 
 
-def test_keras_siblings_are_twins(tmp_path):
+def test_keras_train_and_validation_runs_are_compared(tmp_path):
     write(tmp_path / "train", curve(FALLING, "epoch_loss"))
     write(tmp_path / "validation", curve([1 + abs(epoch - 9) / 20 for epoch in range(30)], "epoch_loss"))
     (found,) = stepsight.diagnose(tmp_path).findings
     assert (found.rule, found.run, found.step_range) == ("overfitting", "validation", (9, 29))
 
 
-def test_the_override_and_its_mistakes(tmp_path):
+def test_tag_overrides_work_and_bad_ones_are_explained(tmp_path):
     write(tmp_path, curve(FALLING[::-1], "J"))
     assert "diverging" in diagnose(tmp_path, "--tag", "loss=J").stdout
     assert "is not ROLE=TAG" in diagnose(tmp_path, "--tag", "J").stderr

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from health.made_curves import alarms, examined, falling, noisy, series
+from health.synthetic_curves import alarms, examined, falling, noisy, series
 
 from stepsight.health.rules import stalled
 from stepsight.health.training import RunLogs
@@ -106,7 +106,7 @@ def test_slowdown_by_wall_times_or_by_throughput():
     assert only({"tokens_per_sec": 1000 / seconds}, "slowdown").step_range[0] == 300
 
 
-def test_silence_is_judged_by_the_runs_own_pauses():
+def test_the_silence_limit_depends_on_the_runs_own_pauses():
     hourly = stalled.patience_s([RunLogs(run="run", scalars={"loss": series(np.ones(9), every=3600)})])
     assert list(stalled.check(stalled.Silence("run", 7200, hourly))) == []
     assert [found.severity for found in stalled.check(stalled.Silence("run", 12_000, hourly))] == ["info"]

@@ -1,4 +1,4 @@
-"""Odd gradients are measured rightly, and no failure of ours reaches a PyTorch loop."""
+"""Unusual gradients are measured correctly, and a failure in gradient logging never reaches a PyTorch loop."""
 
 import math
 import subprocess
@@ -96,21 +96,21 @@ def test_a_step_that_loss_scaling_skips_is_not_logged(torch, tmp_path):
 @pytest.mark.parametrize(
     "broken",
     [
-        "gradient_ranks.Mailbox.join",
-        "gradient_ranks.Mailbox.collect",
-        "gradient_shards.Weights.remember",
-        "gradients_torch._steps_taken",
-        "gradients_torch._sample",
-        "gradients_torch._norm",
-        "gradient_pieces.combine",
+        "ranks.Mailbox.join",
+        "ranks.Mailbox.collect",
+        "sharding.Weights.remember",
+        "torch_optimizer._steps_taken",
+        "torch_optimizer._sample",
+        "torch_optimizer._norm",
+        "shard_statistics.combine",
         "event_writer._record",
     ],
 )
-def test_a_failure_is_told_once_and_training_goes_on(torch, tmp_path, monkeypatch, capsys, broken, action):
+def test_a_failure_is_reported_once_and_training_goes_on(torch, tmp_path, monkeypatch, capsys, broken, action):
     def fail(*_, **__):
         raise MemoryError("none left")
 
-    monkeypatch.setattr(f"stepsight.capture.{broken}", fail)
+    monkeypatch.setattr(f"stepsight.capture.gradients.{broken}", fail)
     model = torch.nn.Linear(1, 1, bias=False)
     model.weight.data, model.weight.grad = torch.zeros(1, 1), torch.ones(1, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=1)

@@ -1,8 +1,8 @@
-"""A false alarm costs more than a miss. Each shape is sound at any length and noise, finished or live."""
+"""Healthy curves raise no warning, at any length and noise level, whether finished or still running."""
 
 import numpy as np
 import pytest
-from health.made_curves import alarms, falling, noisy, series
+from health.synthetic_curves import alarms, falling, noisy, series
 
 from stepsight.health.examination import examine
 from stepsight.health.training import RunLogs
@@ -27,7 +27,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("noise", [0, 0.05, 0.3])
-def test_no_alarm_on_a_sound_curve(shape, noise):
+def test_no_alarm_on_a_healthy_curve(shape, noise):
     for seed, count in enumerate([1, 2, 5, 12, 40, 150, 1000, 20_000]):
         loss = noisy(SHAPES[shape](count), noise, seed)
         validation = noisy(SHAPES[shape](count), noise / 5, seed + 100)[::10]
@@ -89,7 +89,7 @@ def test_a_step_counter_that_starts_over_each_epoch_is_no_plateau(epochs):
     assert not alarms({"loss": loss})
 
 
-def test_a_player_of_a_gan_in_a_run_of_its_own():
+def test_a_gan_loss_in_its_own_run_may_rise():
     rising = {"loss": series(noisy(np.linspace(0.5, 5, 500)))}
     assert not examine([RunLogs(run="exp/loss_G", scalars=rising)], {}).findings
     assert examine([RunLogs(run="exp/loss_train", scalars=rising)], {}).findings

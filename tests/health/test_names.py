@@ -20,13 +20,13 @@ def test_a_tag_is_known_by_its_name(role, tag):
     assert recognise(tag).role == role
 
 
-def test_a_whole_is_told_from_a_part():
+def test_a_total_is_told_from_a_term_or_a_layer():
     assert not any(recognise(tag).subject for tag in ("grad_2.0_norm_total", "train/grad_norm", "losses/total_loss"))
     assert all(recognise(tag).subject for tag in ("grad_2.0_norm/net.0.weight", "grad_norm/2", "train/kl_loss"))
 
 
 @pytest.mark.parametrize("tags", [["loss", "rollout/ep_rew_mean"], ["Loss/G", "Loss/D"], ["d_loss", "g_loss"]])
-def test_a_moving_target_frees_the_losses(tags):
+def test_losses_need_not_fall_in_reinforcement_learning_and_gans(tags):
     assert losses_need_not_fall(tags)
     assert not losses_need_not_fall(["train/loss", "val/loss", "accuracy"])
 

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 SAMPLED_HISTOGRAMS = (0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
 
 
-class Health(NamedTuple):
+class FolderHealth(NamedTuple):
     trainings: list["Examination"]
     problems: list[Problem]
 
 
-def health_under(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> Health:
+def health_under(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> FolderHealth:
     catalog = Catalog([""])
     LogFolder(Mount("", open_store(path)), catalog).refresh()
     runs = {name: catalog.snapshot.runs[name].run for name in sorted(catalog.snapshot.runs, key=natural_order)}
@@ -47,12 +47,12 @@ def health_under(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> 
             raise StepsightError(f"No run under {readable(os.fspath(path))} has a tag that matches {pattern!r}.")
     with_data = [name for name, run in runs.items() if run.tags(SCALARS) or run.tags(HISTOGRAMS)]
     if not with_data:
-        return Health([], problems)
+        return FolderHealth([], problems)
     # Imported here, so that a folder with only a profile does not load the health rules.
     from stepsight.health.examination import examine
 
     groups = ([logged(runs[name], problems) for name in group] for group in trainings_among(with_data))
-    return Health([examine(group, overrides) for group in groups], problems)
+    return FolderHealth([examine(group, overrides) for group in groups], problems)
 
 
 def logged(run: Run, problems: list[Problem]) -> RunLogs:

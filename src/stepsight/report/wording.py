@@ -80,7 +80,7 @@ def change_sentence(difference: Difference) -> str:
     size = f"{ratio:.1f}x" if ratio >= 1.5 else f"{abs(difference.change_percent):.1f}%"
     headline = f"{size} {'slower' if after > before else 'faster'}: {times}"
     if step.noise_ms is None:
-        return f"{headline}. With a single step, there is no telling whether that is noise."
+        return f"{headline}. One step is too few to rule out noise."
     if abs(step.change_ms) <= step.noise_ms:
         return f"{headline}. Steps vary widely, but the two captures' ranges do not overlap."
     return f"{headline}, beyond the spread between steps (±{duration(step.noise_ms)})."

@@ -1,4 +1,4 @@
-"""Curves with a known shape, and what the rules say of them."""
+"""Builds curves with a known shape, and runs the health rules on them."""
 
 import numpy as np
 
