@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepsight.bottlenecks.blame import blame_pipeline, supply_ms
-from stepsight.bottlenecks.breakdown import Breakdown, break_down
 from stepsight.bottlenecks.intervals import Intervals
-from stepsight.bottlenecks.ops import SmallOps, op_table, small_ops
-from stepsight.bottlenecks.pipeline import MatchedStage, list_stages
-from stepsight.bottlenecks.profiler_cost import profiler_ms
-from stepsight.bottlenecks.steps import Steps, find_steps
+from stepsight.bottlenecks.stages.blame import blame_pipeline, supply_ms
+from stepsight.bottlenecks.stages.matching import MatchedStage, list_stages
+from stepsight.bottlenecks.steps.boundaries import Steps, find_steps
+from stepsight.bottlenecks.steps.breakdown import Breakdown, break_down
+from stepsight.bottlenecks.steps.ops import SmallOps, op_table, small_ops
+from stepsight.bottlenecks.steps.profiler_cost import profiler_ms
 from stepsight.model.notes import CaptureNotes
 from stepsight.model.report import PARTS, Op, Stage
 from stepsight.model.stage_kinds import EARLIER, LOADERS

@@ -1,7 +1,7 @@
 """Explains why a pipeline stage or a data loader is slow, and what to change."""
 
 from stepsight.bottlenecks.analysis import Analysis
-from stepsight.bottlenecks.pipeline import MatchedStage
+from stepsight.bottlenecks.stages.matching import MatchedStage
 from stepsight.model.stage_kinds import LOADERS, OUR_CACHE, READERS, located
 from stepsight.model.units import counted, duration
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
 from stepsight.bottlenecks.hosts import Job, find_straggler
-from stepsight.bottlenecks.pipeline import MatchedStage
 from stepsight.bottlenecks.profile_rule import ProfileContext, check_profile
+from stepsight.bottlenecks.stages.matching import MatchedStage
 from stepsight.model.finding import Finding
 from stepsight.model.report import PARTS, Host, Op, Profile, SkippedRule, Step
 

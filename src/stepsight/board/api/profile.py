@@ -13,8 +13,8 @@ from starlette.responses import Response, StreamingResponse
 from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, Shelf
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
-from stepsight.bottlenecks.ops import ops_of
-from stepsight.bottlenecks.steps import find_steps
+from stepsight.bottlenecks.steps.boundaries import find_steps
+from stepsight.bottlenecks.steps.ops import ops_of
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem, Report

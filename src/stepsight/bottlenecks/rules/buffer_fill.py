@@ -6,8 +6,8 @@ import numpy as np
 
 from stepsight.bottlenecks.analysis import Analysis
 from stepsight.bottlenecks.input_advice import IF_UNCHANGING, more_workers
-from stepsight.bottlenecks.pipeline import MatchedStage
 from stepsight.bottlenecks.profile_rule import ProfileContext, ProfileRule
+from stepsight.bottlenecks.stages.matching import MatchedStage
 from stepsight.model.finding import Finding
 from stepsight.model.report import Stage
 from stepsight.model.stage_kinds import READERS, located

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepsight.bottlenecks.intervals import EMPTY, Intervals
-from stepsight.bottlenecks.steps import Steps
-from stepsight.bottlenecks.thread_pool import ThreadPool
+from stepsight.bottlenecks.stages.thread_pool import ThreadPool
+from stepsight.bottlenecks.steps.boundaries import Steps
 from stepsight.model.notes import PACE_MARKER
 from stepsight.model.stage_kinds import EARLIER
 from stepsight.model.trace import PS_PER_MS, Trace, TracedStage

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepsight.bottlenecks.intervals import EMPTY, Intervals
-from stepsight.bottlenecks.steps import Steps
+from stepsight.bottlenecks.steps.boundaries import Steps
 from stepsight.model.report import PARTS
 from stepsight.model.trace import PS_PER_MS, Floats, Role, Trace
 

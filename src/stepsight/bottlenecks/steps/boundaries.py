@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepsight.bottlenecks import repeats
-from stepsight.bottlenecks.loop import CALLS, WORK, busiest_device, loop_fetches
-from stepsight.bottlenecks.queued_work import edges_by_work
+from stepsight.bottlenecks.steps import repeats
+from stepsight.bottlenecks.steps.loop import CALLS, WORK, busiest_device, loop_fetches
+from stepsight.bottlenecks.steps.queued_work import edges_by_work
 from stepsight.model.notes import STEP_MARKER
 from stepsight.model.trace import Indices, Role, Times, Trace
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 
-from stepsight.bottlenecks.blame import Cost
+from stepsight.bottlenecks.stages.blame import Cost
 from stepsight.model.notes import NotedStage
 from stepsight.model.report import Stage
 from stepsight.model.stage_kinds import OUR_CACHE

@@ -5,8 +5,8 @@ A capture times the loop's body once before the profiler starts. When uncertain,
 
 import numpy as np
 
-from stepsight.bottlenecks.breakdown import Breakdown
-from stepsight.bottlenecks.steps import Steps
+from stepsight.bottlenecks.steps.boundaries import Steps
+from stepsight.bottlenecks.steps.breakdown import Breakdown
 from stepsight.model.notes import CaptureNotes
 from stepsight.model.trace import PS_PER_MS, Trace
 

@@ -5,7 +5,7 @@ Going by the step markers, the first steps of such a loop take no time, and the 
 
 import numpy as np
 
-from stepsight.bottlenecks.loop import WORK
+from stepsight.bottlenecks.steps.loop import WORK
 from stepsight.model.notes import FETCH_MARKER, LEAD_IN_MARKER, STEP_MARKER
 from stepsight.model.trace import Times, Trace
 
