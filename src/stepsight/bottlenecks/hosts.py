@@ -15,7 +15,7 @@ WAIT_ELSEWHERE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TrainingJob:
     hosts: list[Analysis]
     files: list[str]
     """One for each host."""

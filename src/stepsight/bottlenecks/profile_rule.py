@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from stepsight.bottlenecks.analysis import Analysis
-from stepsight.bottlenecks.hosts import Job, Straggler
+from stepsight.bottlenecks.hosts import Straggler, TrainingJob
 from stepsight.model.rule import Rule, RuleResults, discover_rules, run_rules
 
 
@@ -12,7 +12,7 @@ from stepsight.model.rule import Rule, RuleResults, discover_rules, run_rules
 class ProfileContext:
     analysis: Analysis
     """The figures to check: one host's, or the mean over the hosts."""
-    job: Job
+    job: TrainingJob
     straggler: Straggler | None
 
 

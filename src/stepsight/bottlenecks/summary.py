@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stepsight.bottlenecks.analysis import INPUT_WAIT_PERCENT, Analysis
-from stepsight.bottlenecks.hosts import Job, find_straggler
+from stepsight.bottlenecks.hosts import TrainingJob, find_straggler
 from stepsight.bottlenecks.profile_rule import ProfileContext, check_profile
 from stepsight.bottlenecks.stages.matching import MatchedStage
 from stepsight.model.finding import Finding
@@ -21,14 +21,14 @@ class Summary:
     findings: list[Finding]
     skipped_rules: list[SkippedRule]
     all_ops: list[Op]
-    job: Job
+    job: TrainingJob
 
     def of_host(self, file: str) -> "Summary":
         """The summary for the host that wrote this file. The rules still take the other hosts into account."""
         return summarise(self.profile.run, self.profile.capture, self.job, self.job.hosts[self.job.files.index(file)])
 
 
-def summarise(run: str, capture: str, job: Job, chosen: Analysis | None = None) -> Summary:
+def summarise(run: str, capture: str, job: TrainingJob, chosen: Analysis | None = None) -> Summary:
     straggler = find_straggler(job.hosts)
     single = chosen or (straggler.analysis if straggler else None)
     overall = single or _mean(job.hosts)

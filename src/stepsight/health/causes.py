@@ -1,7 +1,7 @@
 """Looks in a run's other curves for something that explains a fault."""
 
 from stepsight.health import names
-from stepsight.health.robust_statistics import Curve, median
+from stepsight.health.robust_statistics import TagCurve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 
@@ -11,7 +11,7 @@ NOTABLE_RISE = 1.5
 JUST_BEFORE = 0.15
 
 
-def learning_rate_note(training: Training, curve: Curve, index: int) -> str:
+def learning_rate_note(training: Training, curve: TagCurve, index: int) -> str:
     """A sentence to append to the evidence if the learning rate rose just before this point; otherwise empty."""
     for rate in training.with_role(names.LEARNING_RATE):
         end = rate.index_at(curve, index)

@@ -41,7 +41,7 @@ def error_of_median(values: Floats) -> float:
     return MEDIAN_ERROR * noise_of(values) / math.sqrt(len(values))
 
 
-class Curve:
+class TagCurve:
     """The finite points of one tag. `series` also has the NaN and infinite ones."""
 
     def __init__(self, run: str, tag: str, series: Series) -> None:
@@ -93,7 +93,7 @@ class Curve:
         distinct_steps = np.count_nonzero(self.steps[1:] != self.steps[:-1])
         return bool(distinct_steps and jumps_back <= max(1, 0.05 * distinct_steps))
 
-    def index_at(self, other: "Curve", index: int) -> int:
+    def index_at(self, other: "TagCurve", index: int) -> int:
         """This curve's last point at or before `other`'s point. One may count epochs and the other batches."""
         ours, theirs = float(self.steps[-1]) + 1, float(other.steps[-1]) + 1
         if ours / 2 <= theirs <= ours * 2:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stepsight.health import names
 from stepsight.health.names import TagMeaning
-from stepsight.health.robust_statistics import Curve
+from stepsight.health.robust_statistics import TagCurve
 from stepsight.model.series import Series
 
 Histogram = tuple[int, NDArray[np.float64]]
@@ -54,15 +54,15 @@ def trainings_among(runs: Iterable[str]) -> list[list[str]]:
 class Training:
     def __init__(self, runs: list[RunLogs], overrides: Mapping[str, str]) -> None:
         self.runs, self._overrides = runs, overrides
-        self.curves: list[Curve] = []
-        self.meaning_of: dict[Curve, TagMeaning] = {}
+        self.curves: list[TagCurve] = []
+        self.meaning_of: dict[TagCurve, TagMeaning] = {}
         tags = [tag for logged in runs for tag in logged.scalars if not self.ignores(tag)]
         self.has_moving_target = names.losses_need_not_fall(tags) or names.run_has_moving_target(runs[0].run)
         for logged in runs:
             is_validation_run = _parse_run_name(logged.run)[1].role == names.VALIDATION_LOSS
             for tag, series in logged.scalars.items():
                 if len(series) and not self.ignores(tag):
-                    self.curves.append(Curve(logged.run, tag, series))
+                    self.curves.append(TagCurve(logged.run, tag, series))
                     self.meaning_of[self.curves[-1]] = self._name(tag, is_validation_run)
 
     def ignores(self, tag: str) -> bool:
@@ -76,11 +76,11 @@ class Training:
             return name._replace(role=names.MOVING_TARGET_LOSS)
         return name._replace(role=names.VALIDATION_LOSS) if is_validation_run and name.role == names.LOSS else name
 
-    def with_role(self, role: str) -> list[Curve]:
+    def with_role(self, role: str) -> list[TagCurve]:
         return [curve for curve in self.curves if self.meaning_of[curve].role == role and len(curve)]
 
     @cached_property
-    def losses(self) -> list[Curve]:
+    def losses(self) -> list[TagCurve]:
         """The curves of the loss that is minimised, the longest first.
 
         One term of a loss may rise while the total falls. So without a total, a term counts only if it is the only one.
@@ -94,7 +94,7 @@ class Training:
         return sorted(totals, key=len, reverse=True)
 
     @cached_property
-    def validation_losses(self) -> list[Curve]:
+    def validation_losses(self) -> list[TagCurve]:
         """The validation curves that match `losses`, longest first. On a tie, prefers one with a tag of its own."""
         candidates = [curve for curve in self.with_role(names.VALIDATION_LOSS) if curve.is_in_time_order]
         subjects = {(), *(self.meaning_of[curve].subject for curve in self.losses)}
@@ -122,7 +122,7 @@ class Training:
         return "Needs a training loss. Log it as `train/loss`, or name yours with `--tag loss=TAG`."
 
     @cached_property
-    def layer_norms(self) -> list[Curve]:
+    def layer_norms(self) -> list[TagCurve]:
         return [curve for curve in self.with_role(names.GRADIENT_NORM) if self.meaning_of[curve].subject]
 
     def histograms_of(self, words: frozenset[str]) -> list[tuple[str, str, Callable[[], list[Histogram]]]]:

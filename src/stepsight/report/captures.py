@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stepsight.bottlenecks.analysis import Analysis, analyse
-from stepsight.bottlenecks.hosts import Job
+from stepsight.bottlenecks.hosts import TrainingJob
 from stepsight.bottlenecks.summary import Summary, summarise
 from stepsight.model import notes
 from stepsight.model.errors import StepsightError
@@ -59,8 +59,8 @@ def _one_file(file: Path) -> Source:
         return Entry(path.name, path.stat().st_size, 0.0, "")
 
     store = open_store(file.parent)
-    notes_file = file.with_name(file.name + notes.SUFFIX)
-    only = ProfileFile(entry(file), entry(notes_file) if notes_file.is_file() else None)
+    beside = file.with_name(file.name + notes.SUFFIX)
+    only = ProfileFile(entry(file), entry(beside) if beside.is_file() else None)
     return Source(store, [Finder(store, file.parent.as_posix()).single(only)], [], file.name)
 
 
@@ -94,7 +94,7 @@ def summarise_capture(
             problems.append(problem_with(file.trace.path, error))
     if not hosts:
         return None, problems
-    job = Job(
+    job = TrainingJob(
         hosts=_with_unique_names(hosts, files),
         files=files,
         unread=[

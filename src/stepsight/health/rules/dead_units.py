@@ -9,7 +9,7 @@ from stepsight.health import names
 from stepsight.health.causes import learning_rate_note, loss_is_near_zero
 from stepsight.health.gradient_sizes import layer_gradient_norms
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, median
+from stepsight.health.robust_statistics import TagCurve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed
 from stepsight.model.finding import Finding
@@ -17,14 +17,14 @@ from stepsight.model.series import Series
 
 MIN_POINTS = 3
 # Healthy ReLU layers also lose many units, and half of the rest are off at any time, so these limits are high.
-# They were tuned with `benchmarks/health.py --seeds tuning`.
+# They are judgements, adjusted on the runs of `benchmarks/health.py --seeds tuning`.
 DEAD_UNIT_SHARE = 0.75
 ZERO_ACTIVATION_SHARE = 0.95
 ACTIVATIONS = frozenset({"activation", "activations", "act", "acts", "relu"})
 ZERO_WIDTH = 1e-9
 
 
-def _signals(training: Training) -> tuple[list[Curve], list[Curve], list[Curve]]:
+def _signals(training: Training) -> tuple[list[TagCurve], list[TagCurve], list[TagCurve]]:
     """Logged shares of dead units; without those, shares of zero activations, and gradient norms."""
     shares = [curve for curve in training.with_role(names.DEAD_SHARE) if _is_share(curve)]
     activations = [] if shares else _zero_shares(training)
@@ -53,12 +53,12 @@ def check(training: Training) -> Iterator[Finding]:
             return
 
 
-def _is_dead(share: Curve, limit: float) -> bool:
+def _is_dead(share: TagCurve, limit: float) -> bool:
     # A healthy unit can be off for one batch. A dead one is off in nearly all of them.
     return bool(np.quantile(share.last(0.2), 0.1) >= limit)
 
 
-def _finding(training: Training, dead: list[Curve], limit: float, description: str) -> Finding:
+def _finding(training: Training, dead: list[TagCurve], limit: float, description: str) -> Finding:
     worst = dead[0]
     onset = min(int(np.flatnonzero(worst.values < limit).max(initial=-1)) + 1, len(worst) - 1)
     fitted = loss_is_near_zero(training)
@@ -78,22 +78,22 @@ def _finding(training: Training, dead: list[Curve], limit: float, description: s
     )
 
 
-def _is_share(curve: Curve) -> bool:
+def _is_share(curve: TagCurve) -> bool:
     """Whether the curve is a fraction of the units, and not a count."""
     return bool(curve.values.max() <= 1 and "count" not in names.words_of(curve.tag))
 
 
-def _with_values(curve: Curve, values: NDArray[np.float64]) -> Curve:
-    return Curve(curve.run, curve.tag, Series(steps=curve.steps, values=values, wall_times=curve.wall_times))
+def _with_values(curve: TagCurve, values: NDArray[np.float64]) -> TagCurve:
+    return TagCurve(curve.run, curve.tag, Series(steps=curve.steps, values=values, wall_times=curve.wall_times))
 
 
-def _zero_shares(training: Training) -> list[Curve]:
+def _zero_shares(training: Training) -> list[TagCurve]:
     curves = []
     for run, tag, read in training.histograms_of(ACTIVATIONS):
         if filled := [(step, buckets) for step, buckets in read() if buckets[:, 2].sum() > 0]:
             steps = np.array([step for step, _ in filled])
             zeros = np.array([_zero_share(buckets) for _, buckets in filled])
-            curves.append(Curve(run, tag, Series(steps=steps, values=zeros, wall_times=np.zeros(len(steps)))))
+            curves.append(TagCurve(run, tag, Series(steps=steps, values=zeros, wall_times=np.zeros(len(steps)))))
     return curves
 
 

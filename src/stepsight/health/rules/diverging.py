@@ -6,12 +6,12 @@ import numpy as np
 
 from stepsight.health.causes import learning_rate_note
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, error_of_median, median
+from stepsight.health.robust_statistics import TagCurve, error_of_median, median
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
 
-# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+# The thresholds in this module are judgements, adjusted on the runs of `benchmarks/health.py --seeds tuning`.
 MIN_POINTS = 8
 # The rise must exceed this many standard errors, and undo this share of the loss's earlier fall.
 MIN_STANDARD_ERRORS = 5
@@ -45,13 +45,13 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def rise_of(loss: Curve) -> tuple[int, float, float] | None:
+def rise_of(loss: TagCurve) -> tuple[int, float, float] | None:
     """If the loss has diverged: the index of its best window, its level there, and its level now."""
     # A short window catches a steep rise early. A long one catches a small rise in a noisy curve.
     return _rise_over(loss, 0.05) or _rise_over(loss, 0.2)
 
 
-def _rise_over(loss: Curve, last_share: float) -> tuple[int, float, float] | None:
+def _rise_over(loss: TagCurve, last_share: float) -> tuple[int, float, float] | None:
     levels, recent = loss.levels, loss.last(last_share)
     now = min(median(recent), median(loss.last(0.05)))
     best = int(levels[:-1].argmin())
@@ -75,7 +75,7 @@ def _rise_over(loss: Curve, last_share: float) -> tuple[int, float, float] | Non
     return None if recovering else (loss.middle_of(best), low, now)
 
 
-def _is_schedule_restart(loss: Curve, onset: int, now: float) -> bool:
+def _is_schedule_restart(loss: TagCurve, onset: int, now: float) -> bool:
     """Whether the loss has recovered from this level before, as it does in every cycle of a cyclical schedule."""
     levels = loss.levels[: max(1, onset // loss.block)]
     lowest_yet = np.minimum.accumulate(levels)

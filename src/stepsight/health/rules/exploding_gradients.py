@@ -8,19 +8,19 @@ from stepsight.health import names
 from stepsight.health.causes import learning_rate_note
 from stepsight.health.gradient_sizes import layer_gradient_norms
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, median
+from stepsight.health.robust_statistics import TagCurve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding
 
-# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+# The thresholds in this module are judgements, adjusted on the runs of `benchmarks/health.py --seeds tuning`.
 MIN_POINTS = 5
 GROWTH = 50
 # No later points can confirm the last norm before a NaN, so that one must have grown more.
 GROWTH_BEFORE_NAN = 1000
 
 
-def _norms(training: Training) -> tuple[list[Curve], list[Curve]]:
+def _norms(training: Training) -> tuple[list[TagCurve], list[TagCurve]]:
     """The whole model's gradient norms, and each layer's."""
     totals = [curve for curve in training.with_role(names.GRADIENT_NORM) if not training.meaning_of[curve].subject]
     totals = [curve for curve in totals if len(curve.series) >= MIN_POINTS]
@@ -66,13 +66,13 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _baseline(curve: Curve) -> float:
+def _baseline(curve: TagCurve) -> float:
     """The norm's normal size. Norms shrink as a model converges, so use the larger of two estimates from the start."""
     opening = median(curve.values[:3]) if len(curve) >= 15 else float(curve.values[0])
     return max(opening, median(curve.first(0.2, at_least=1)))
 
 
-def _growth(curve: Curve, floor: float) -> tuple[float, float] | None:
+def _growth(curve: TagCurve, floor: float) -> tuple[float, float] | None:
     baseline = _baseline(curve)
     if baseline <= 0:
         return None
@@ -83,7 +83,7 @@ def _growth(curve: Curve, floor: float) -> tuple[float, float] | None:
     return (baseline, now) if now > max(GROWTH * baseline, 10 * floor) else None
 
 
-def _improved_since(loss: Curve, index: int) -> bool:
+def _improved_since(loss: TagCurve, index: int) -> bool:
     return median(loss.last(0.05)) < 0.95 * median(loss.values[index * 3 // 4 : index + 1])
 
 

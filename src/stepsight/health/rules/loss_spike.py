@@ -6,13 +6,13 @@ import numpy as np
 
 from stepsight.health.causes import learning_rate_note
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, median, noise_of
+from stepsight.health.robust_statistics import TagCurve, median, noise_of
 from stepsight.health.rules.diverging import rise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
 
-# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+# The thresholds in this module are judgements, adjusted on the runs of `benchmarks/health.py --seeds tuning`.
 MIN_POINTS = 15
 # How many points on each side of a spike show the normal level and noise.
 CONTEXT = 100
@@ -51,11 +51,11 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _is_logged_every_step(loss: Curve) -> bool:
+def _is_logged_every_step(loss: TagCurve) -> bool:
     return len(loss) >= 100 and loss.step(-1) - loss.step(0) < 2 * len(loss)
 
 
-def _spikes(loss: Curve) -> list[tuple[int, int, int, float]]:
+def _spikes(loss: TagCurve) -> list[tuple[int, int, int, float]]:
     """For each spike, highest first: the indices of its start, peak and end, and the normal level around it."""
     values, levels = loss.values, loss.levels
     skipped = loss.start_of(0)
@@ -73,7 +73,7 @@ def _spikes(loss: Curve) -> list[tuple[int, int, int, float]]:
     return spikes
 
 
-def _spike_at(loss: Curve, peak: int, progress: float) -> tuple[int, int, int, float] | None:
+def _spike_at(loss: TagCurve, peak: int, progress: float) -> tuple[int, int, int, float] | None:
     values = loss.values
     window = min(CONTEXT, max(5, len(loss) // 6))
     usual = median(values[max(0, peak - max(window, 2 * loss.block)) : peak + 1])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stepsight.health import names
 from stepsight.health.causes import learning_rate_note
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, median
+from stepsight.health.robust_statistics import TagCurve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import listed, number
 from stepsight.model.finding import Finding, Severity
@@ -30,11 +30,10 @@ def check(training: Training) -> Iterator[Finding]:
     if worst is None:
         return
 
-    def precedence(curve: Curve) -> tuple[int, float]:
+    def precedence(curve: TagCurve) -> tuple[int, float]:
         role = training.meaning_of[curve].role
-        return CRITICAL_ROLES.index(role) if role in CRITICAL_ROLES else len(CRITICAL_ROLES), curve.series.wall_times[
-            _non_finite_indices(curve)[0]
-        ]
+        rank = CRITICAL_ROLES.index(role) if role in CRITICAL_ROLES else len(CRITICAL_ROLES)
+        return rank, curve.series.wall_times[_non_finite_indices(curve)[0]]
 
     curve = min((curve for curve in affected if severities[curve] == worst), key=precedence)
     bad, series = _non_finite_indices(curve), curve.series
@@ -56,11 +55,11 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _non_finite_indices(curve: Curve) -> NDArray[np.intp]:
+def _non_finite_indices(curve: TagCurve) -> NDArray[np.intp]:
     return np.flatnonzero(~np.isfinite(curve.series.values))
 
 
-def _severity(curve: Curve, role: str, training: Training) -> Severity:
+def _severity(curve: TagCurve, role: str, training: Training) -> Severity:
     finite = np.isfinite(curve.series.values)
     if role not in CRITICAL_ROLES:
         # Metrics are often undefined: a mean over no episodes, a precision with no positives, an initial best-so-far.
@@ -79,7 +78,7 @@ def _severity(curve: Curve, role: str, training: Training) -> Severity:
     return "info" if finite[len(finite) - len(curve) :].all() else "warning"
 
 
-def _explain(training: Training, curve: Curve, index: int, severity: Severity) -> tuple[str, str]:
+def _explain(training: Training, curve: TagCurve, index: int, severity: Severity) -> tuple[str, str]:
     if severity == "info" and training.meaning_of[curve].role == names.GRADIENT_NORM:
         return "", "Nothing, under mixed precision: loss scaling overflows now and then, and skips that step."
     if severity == "info":

@@ -6,12 +6,12 @@ import numpy as np
 
 from stepsight.health import names
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, error_of_median, median, noise_of
+from stepsight.health.robust_statistics import TagCurve, error_of_median, median, noise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
 
-# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+# The thresholds in this module are judgements, adjusted on the runs of `benchmarks/health.py --seeds tuning`.
 MIN_POINTS = 8
 # The rise must exceed this share of the best loss and of the progress made, and this many standard errors.
 RISE = 0.05
@@ -70,7 +70,7 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _improving_accuracy(training: Training, validation: Curve, turn: int) -> Curve | None:
+def _improving_accuracy(training: Training, validation: TagCurve, turn: int) -> TagCurve | None:
     for accuracy in training.with_role(names.ACCURACY):
         own_run = validation.run != training.losses[0].run and accuracy.run == validation.run
         if own_run or set(names.words_of(accuracy.tag)) & names.VALIDATION:

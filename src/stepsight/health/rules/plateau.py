@@ -7,12 +7,12 @@ import numpy as np
 
 from stepsight.health import names
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, Floats, error_of_median, median, noise_of
+from stepsight.health.robust_statistics import Floats, TagCurve, error_of_median, median, noise_of
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding, Severity
 
-# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+# The thresholds in this module are judgements, adjusted on the runs of `benchmarks/health.py --seeds tuning`.
 MIN_POINTS = 15
 # When the loss is logged per batch, a few dozen points are only the start of a run.
 MIN_BATCHES = 100
@@ -78,11 +78,11 @@ def _fell_by(earlier: Floats, later: Floats, share: float) -> bool:
     return median(earlier) - median(later) > max(share * abs(median(later)), 2.5 * error)
 
 
-def _falls_late(curve: Curve) -> bool:
+def _falls_late(curve: TagCurve) -> bool:
     return _fell_by(curve.values[len(curve) // 8 : len(curve) * 3 // 8 + 1], curve.last(0.25), LATE_FALL)
 
 
-def _has_fallen(curve: Curve) -> bool:
+def _has_fallen(curve: TagCurve) -> bool:
     """An easy task is learned within a few points, so try several lengths for the starting window."""
     later = curve.last(0.5)
     level, noise = median(later), noise_of(later)
@@ -95,7 +95,7 @@ def _has_fallen(curve: Curve) -> bool:
     return False
 
 
-def _counts_epochs(training: Training, loss: Curve) -> bool:
+def _counts_epochs(training: Training, loss: TagCurve) -> bool:
     validated_each_step = any(len(validation) >= len(loss) - 1 for validation in training.validation_losses)
     long_and_smooth = len(loss) >= 2 * MIN_POINTS and noise_of(loss.values) < 0.002 * abs(median(loss.values))
     return "epoch" in names.words_of(loss.tag) or validated_each_step or long_and_smooth
@@ -106,7 +106,7 @@ def _is_guessing(training: Training, classes: int) -> bool:
     return any(median(one.last(0.25)) < (100 if one.values.max() > 1 else 1) * 1.25 / classes for one in accuracies)
 
 
-def _is_resumed(loss: Curve) -> bool:
+def _is_resumed(loss: TagCurve) -> bool:
     """Whether the log starts in mid-run, so that earlier progress is unknown."""
     return loss.step(0) > 0.2 * loss.step(-1)
 
@@ -128,7 +128,7 @@ def _is_accurate(training: Training) -> bool:
     return False
 
 
-def _rate_ended(training: Training) -> tuple[Curve, int] | None:
+def _rate_ended(training: Training) -> tuple[TagCurve, int] | None:
     """If every learning rate dropped to nearly zero in the first quarter and stayed there: one rate, and the index."""
     ends = []
     for rate in training.with_role(names.LEARNING_RATE):
@@ -139,7 +139,7 @@ def _rate_ended(training: Training) -> tuple[Curve, int] | None:
     return ends[0] if ends else None
 
 
-def _chance_level(loss: Curve) -> int | None:
+def _chance_level(loss: TagCurve) -> int | None:
     """The number of classes n, if the loss is so close to log(n) that the model must be guessing."""
     later = loss.last(0.5)
     level = median(later)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from stepsight.health import names
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, Floats, median
+from stepsight.health.robust_statistics import Floats, TagCurve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import number
 from stepsight.model.finding import Finding
@@ -22,7 +22,7 @@ MUCH_SLOWER = 1.8
 MIN_LOST_S = 10
 
 
-def _signals(training: Training) -> tuple[list[Curve], list[Curve]]:
+def _signals(training: Training) -> tuple[list[TagCurve], list[TagCurve]]:
     """The logged throughputs, and the loss, whose timestamps can stand in for one."""
     logged = [curve for curve in training.with_role(names.THROUGHPUT) if len(curve) >= MIN_POINTS]
     # Only supervised losses count. In reinforcement learning a step may be an episode, and episodes grow longer.
@@ -69,7 +69,7 @@ def check(training: Training) -> Iterator[Finding]:
         )
 
 
-def _steps_per_second(curve: Curve) -> tuple[NDArray[np.intp], Floats]:
+def _steps_per_second(curve: TagCurve) -> tuple[NDArray[np.intp], Floats]:
     """Measured over short windows, so that a pause for validation or a checkpoint affects only a few of them."""
     indices = np.arange(0, len(curve), max(1, len(curve) // MAX_WINDOWS))
     steps, seconds = np.diff(curve.steps[indices].astype(float)), np.diff(curve.wall_times[indices])

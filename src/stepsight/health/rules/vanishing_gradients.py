@@ -8,12 +8,12 @@ from stepsight.health import names
 from stepsight.health.causes import loss_is_near_zero
 from stepsight.health.gradient_sizes import layer_gradient_norms
 from stepsight.health.health_rule import HealthRule
-from stepsight.health.robust_statistics import Curve, median
+from stepsight.health.robust_statistics import TagCurve, median
 from stepsight.health.training import Training
 from stepsight.health.wording import NEEDS_GRADIENTS, listed, number
 from stepsight.model.finding import Finding
 
-# The thresholds in this module were tuned with `benchmarks/health.py --seeds tuning`.
+# The thresholds in this module are judgements, adjusted on the runs of `benchmarks/health.py --seeds tuning`.
 MIN_POINTS = 3
 # A gradient has vanished below this share of the strongest layer's norm.
 VANISHED_SHARE = 1e-3
@@ -21,7 +21,7 @@ VANISHED_SHARE = 1e-3
 MIN_UPDATE_RATIO = 1e-4
 
 
-def _layers(training: Training) -> list[Curve]:
+def _layers(training: Training) -> list[TagCurve]:
     return [curve for curve in layer_gradient_norms(training) if len(curve) >= MIN_POINTS]
 
 
@@ -68,7 +68,7 @@ def check(training: Training) -> Iterator[Finding]:
     )
 
 
-def _is_learning(loss: Curve, validation: list[Curve]) -> bool:
+def _is_learning(loss: TagCurve, validation: list[TagCurve]) -> bool:
     """Whether a loss falls after the first steps. In those, the last layer alone can lower it by learning the mean."""
     for curve in (loss, *validation[:1]):
         if len(curve) >= 8:
