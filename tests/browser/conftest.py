@@ -13,6 +13,12 @@ __all__ = ["real_board", "real_logs", "serve"]
 expect.set_options(timeout=20_000)
 
 
+def find_chromium() -> str | None:
+    """Prefers the headless shell, which does not build a browser window for every test and so needs less CPU."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -22,7 +28,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="module")
 def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    program = find_chromium()
     if not program:
         pytest.skip("needs Chromium on PATH; .ci/services installs it")
     with sync_playwright() as playwright:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from board.launching import eventually
+from browser.conftest import find_chromium
 from browser.looking import card
 from playwright.sync_api import expect
 from runs.events import scalars, write
@@ -32,8 +32,7 @@ CELLS = [
 def laptop(chromium):
     """A browser that finds the hub's name on loopback, and no other name."""
     rules = f"--host-resolver-rules=MAP {HUB} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost"
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    with chromium.browser_type.launch(executable_path=program, args=[rules]) as browser:
+    with chromium.browser_type.launch(executable_path=find_chromium(), args=[rules]) as browser:
         yield browser
 
 
