@@ -13,9 +13,22 @@ __all__ = ["real_board", "real_logs", "serve"]
 expect.set_options(timeout=20_000)
 
 
+def find_chromium() -> str | None:
+    """Prefers the headless shell, which does not build a browser window for every test and so needs less CPU."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "chromium" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
+
+
 @pytest.fixture(scope="module")
 def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    program = find_chromium()
     if not program:
         pytest.skip("needs Chromium on PATH; .ci/services installs it")
     with sync_playwright() as playwright:
@@ -25,13 +38,13 @@ def chromium():
 
 @pytest.fixture
 def complaints() -> list[str]:
-    """A test that provokes an error on purpose checks it here, and removes it."""
+    """The browser's errors. A test that causes one on purpose checks it here, and removes it."""
     return []
 
 
 @pytest.fixture
 def page(chromium, complaints, serve):
-    """Asks for `serve` so that it closes before the servers do."""
+    """Depends on `serve` so that the page closes before the servers do."""
 
     def note_request(request):
         address = urlsplit(request.url)
