@@ -11,10 +11,10 @@ from event_logs import EVENT, LOOK, NEW_FILE, Folder, actions_of, changed, recor
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder
-from stepsight.runs.tfevents import window
-from stepsight.runs.tracks import SCALARS
+from stepsight.runs.formats.tfevents import window
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder
+from stepsight.runs.points import SCALARS
 from stepsight.storage.store import Mount
 from stepsight.wire import events
 

@@ -14,7 +14,7 @@ from stepsight.board.state import Board
 from stepsight.board.tensorboard import hparams, routes
 from stepsight.board.tensorboard.hparams_download import table_response
 from stepsight.model.errors import StepsightError
-from stepsight.runs.folder import LogFolder
+from stepsight.runs.loading.folder import LogFolder
 from stepsight.runs.views import exporting
 from stepsight.storage.store import Mount
 

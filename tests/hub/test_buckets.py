@@ -14,8 +14,8 @@ from stepsight.hub.config import Endpoint
 from stepsight.hub.db.tables import Dataset
 from stepsight.hub.instances.mounts import _bucket_settings
 from stepsight.hub.sources import Bucket
-from stepsight.runs import following
-from stepsight.runs.catalog import Catalog
+from stepsight.runs.loading import following
+from stepsight.runs.loading.catalog import Catalog
 from stepsight.storage import relay
 from stepsight.storage.store import Mount, StoreError, StoreRefusedError
 

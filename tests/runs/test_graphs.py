@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stepsight.runs.plugins.keras_graphs import keras_nodes
-from stepsight.runs.tfevents.messages import UnreadableValueError
+from stepsight.wire.messages import UnreadableValueError
 
 
 def layer(name, *sources):

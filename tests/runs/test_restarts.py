@@ -9,8 +9,8 @@ from runs.events import START, event, restart, scalar, write
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 import stepsight
+from stepsight.runs.points import IMAGES, STEP, Key
 from stepsight.runs.reading import load
-from stepsight.runs.tracks import IMAGES, STEP, Key
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* left out", "error::RuntimeWarning")
 

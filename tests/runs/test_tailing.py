@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from runs.events import FILE, START, restart, scalar, scalars, write
 
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder, Pass
-from stepsight.runs.pace import choose_pace
-from stepsight.runs.tfevents import event_file, window
+from stepsight.runs.formats.tfevents import event_file, window
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder, Pass
+from stepsight.runs.loading.polling import choose_pace
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.store import Mount, StoreError
 

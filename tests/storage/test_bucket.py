@@ -6,11 +6,11 @@ from board.launching import STEPSIGHT, eventually
 from runs.events import FILE, histogram, scalars, text
 
 from stepsight.model.errors import StepsightError
-from stepsight.runs import following
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder
+from stepsight.runs.loading import following
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder
 from stepsight.runs.plugins.fetching import fetch
-from stepsight.runs.tracks import Key
+from stepsight.runs.points import Key
 from stepsight.storage.bucket import BucketStore
 from stepsight.storage.store import Mount, StoreRefusedError
 

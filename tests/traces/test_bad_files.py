@@ -6,7 +6,7 @@ from made_traces import event, kineto, span, stepsight_command, torch_steps, wri
 
 import stepsight
 from stepsight.traces import limits
-from stepsight.traces.kineto.reader import read_kineto
+from stepsight.traces.formats.kineto.reader import read_kineto
 
 GOOD = kineto(torch_steps([10, 10, 10]))
 XPLANE = xspace({"/host:CPU": {"python": [event("train", 10 * step, 9, step_num=step) for step in range(50)]}})

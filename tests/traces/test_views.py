@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_traces import event, kineto, span, stepsight_command, torch_steps, write, xspace
 
+from stepsight.traces.formats.xplane.reader import read_xplane
 from stepsight.traces.views.totals import flame_graph, totals_by_name
 from stepsight.traces.views.zoom import NARROW_PX, ZoomIndex
-from stepsight.traces.xplane.reader import read_xplane
 
 
 def trace_of(events):

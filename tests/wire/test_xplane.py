@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from made_traces import event, kineto, torch_steps, xplane_pb2, xspace
 
 from stepsight.bottlenecks.analysis import analyse
-from stepsight.traces.kineto.reader import read_kineto
+from stepsight.traces.formats.kineto.reader import read_kineto
+from stepsight.traces.formats.xplane.reader import read_xplane
 from stepsight.traces.limits import UnreadableError
-from stepsight.traces.xplane.reader import read_xplane
 from stepsight.wire import json_items, matching, nesting
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)

@@ -8,7 +8,7 @@ import ctypes
 import threading
 import time
 
-from stepsight.runs.catalog import Catalog
+from stepsight.runs.loading.catalog import Catalog
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -2, -3, -8
 # Long enough for the requests that still hold the old arrays to end.

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from stepsight.board.state import Board, NotFoundError
 from stepsight.runs.plugins import media
 from stepsight.runs.plugins.fetching import FILE, fetch
-from stepsight.runs.tracks import OFFSET, WALL_TIME, Rows
+from stepsight.runs.points import OFFSET, WALL_TIME, Rows
 
 # The type is told from the bytes: what a log says of them is not to be trusted.
 SIGNATURES = {

@@ -17,7 +17,7 @@ from stepsight.board.listening import Listener, listen
 from stepsight.board.settings import Settings, is_loopback
 from stepsight.board.state import Board
 from stepsight.model.text import printable
-from stepsight.runs.catalog import Catalog
+from stepsight.runs.loading.catalog import Catalog
 
 LONGEST_HEAD_START_S = 0.03
 

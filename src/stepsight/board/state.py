@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from stepsight.board.settings import MountSettings, Settings
 from stepsight.model.errors import StepsightError
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.following import Follower
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.following import Follower
+from stepsight.runs.points import Key, Rows
 from stepsight.runs.run import Run
-from stepsight.runs.tracks import Key, Rows
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.locations import open_store
 from stepsight.storage.relay import RelayedStore

@@ -62,7 +62,7 @@ def diagnose_source(
 def _is_event_file(name: str) -> bool:
     if name.endswith((".pb", ".json")):
         return False
-    from stepsight.runs.folder import is_wanted
+    from stepsight.runs.loading.folder import is_wanted
 
     return is_wanted(name)
 

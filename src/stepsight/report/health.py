@@ -11,10 +11,10 @@ from stepsight.health.names import matches
 from stepsight.health.training import Histogram, Logged, trainings_among
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder
+from stepsight.runs.points import HISTOGRAMS, SCALARS, STEP, Key
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.tracks import HISTOGRAMS, SCALARS, STEP, Key
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Mount, StoreError, readable
 
@@ -67,7 +67,7 @@ def logged(run: Run, problems: list[Problem]) -> Logged:
 def _some_histograms(run: Run, tag: str, problems: list[Problem]) -> list[Histogram]:
     from stepsight.runs.plugins.fetching import fetch
     from stepsight.runs.plugins.media import buckets
-    from stepsight.runs.tfevents.messages import UnreadableValueError
+    from stepsight.wire.messages import UnreadableValueError
 
     rows = run.attempts(Key(HISTOGRAMS, tag)).current
     if not rows.shape[1]:

@@ -10,11 +10,11 @@ import numpy as np
 from stepsight.model.errors import StepsightError, import_extra
 from stepsight.model.series import Series
 from stepsight.model.text import printable
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder
 from stepsight.runs.plugins.hparams import Setting
+from stepsight.runs.points import SCALARS
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.tracks import SCALARS
 from stepsight.runs.views.exporting import COLUMNS, LeftOut, numbered_attempts
 from stepsight.runs.views.trials import gather
 from stepsight.storage.locations import open_store

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from stepsight.model.series import Series
-from stepsight.runs.attempts import Attempts, History
-from stepsight.runs.tracks import SCALARS, STEP, VALUE, WALL_TIME, About, FileContent, Key, Notice, Rows, floats
+from stepsight.runs.points import SCALARS, STEP, VALUE, WALL_TIME, About, FileContent, Key, Notice, Rows, floats
+from stepsight.runs.restarts.attempts import Attempts, History
 from stepsight.storage.store import Store
 
 MOST_NOTICES = 50

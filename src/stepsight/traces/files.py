@@ -61,10 +61,10 @@ def read_trace(
         # A file that was named directly may have any name, so its content decides.
         is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', bytes(data[:4096]))
         if entry.path.endswith(XPLANE) or not (is_json or ".json" in base_name(entry.path)):
-            from stepsight.traces.xplane.reader import read_xplane
+            from stepsight.traces.formats.xplane.reader import read_xplane
 
             return read_xplane(data, worker_of(entry.path), progress, whole=whole)
-        from stepsight.traces.kineto.reader import read_kineto
+        from stepsight.traces.formats.kineto.reader import read_kineto
 
         return read_kineto(data, worker_of(entry.path), lambda done: progress(0.3 + 0.7 * done))
     except MemoryError:

@@ -8,8 +8,8 @@ from stepsight.model.notes import XPLANE
 from stepsight.storage.store import Entry, Store
 from stepsight.traces.columns import Names
 from stepsight.traces.files import GZIP_MAGIC, worker_of
+from stepsight.traces.formats.xplane import xspace
 from stepsight.traces.limits import UnreadableError
-from stepsight.traces.xplane import xspace
 from stepsight.wire import xplane
 
 HEAD_BYTES = 2**18

@@ -35,7 +35,6 @@ from cython.cimports.stepsight.wire.framing import (
     span,
     word_at,
 )
-from cython.cimports.stepsight.wire.mould import STRIDE, Mould, fits_mould, read_stamp, take_mould
 from cython.cimports.stepsight.wire.summary import (
     AUDIO,
     HISTOGRAM,
@@ -48,8 +47,9 @@ from cython.cimports.stepsight.wire.summary import (
     read_value,
     span_of,
 )
-from cython.cimports.stepsight.wire.track import Name, Track, accepts, add_scalar, literal, new_point, same
-from cython.cimports.stepsight.wire.track_table import TrackTable
+from cython.cimports.stepsight.wire.tag_buffer import Name, Track, accepts, add_scalar, literal, new_point, same
+from cython.cimports.stepsight.wire.tag_table import TrackTable
+from cython.cimports.stepsight.wire.template import STRIDE, Mould, fits_mould, read_stamp, take_mould
 
 Bytes = cython.typedef(cython.const[cython.uchar][::1])
 Text = cython.typedef(cython.pointer[cython.const[cython.uchar]])

@@ -1,4 +1,4 @@
-from stepsight.wire.track_table import TrackTable
+from stepsight.wire.tag_table import TrackTable
 
 NEEDS_BYTES: int
 DAMAGED: int

@@ -9,8 +9,8 @@ from starlette.responses import Response
 from stepsight.board.api.scalars import ChartQuery, check_size, columns_response, one_chart_at_a_time
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
+from stepsight.runs.points import SCALARS, Key
 from stepsight.runs.run import Run
-from stepsight.runs.tracks import SCALARS, Key
 from stepsight.runs.views.derived_series import Curve, Drawn, Spread, along, mean, reduced
 from stepsight.runs.views.downsampling import Axis, View, origin
 

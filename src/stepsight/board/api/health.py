@@ -13,8 +13,8 @@ from stepsight.board.state import Board
 from stepsight.model.finding import Finding
 from stepsight.model.report import Problem
 from stepsight.runs.plugins.hparams import END
+from stepsight.runs.points import WALL_TIME, floats
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.tracks import WALL_TIME, floats
 from stepsight.runs.views.trials import gather
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from stepsight.runs.plugins import histograms, media
 from stepsight.runs.plugins.fetching import fetch
 from stepsight.runs.plugins.graph_model import Node
 from stepsight.runs.plugins.graphs import graph_nodes
-from stepsight.runs.tracks import GRAPHS, HISTOGRAMS, PR_CURVES, STEP, TEXT, WALL_TIME, Key, Rows, floats
+from stepsight.runs.points import GRAPHS, HISTOGRAMS, PR_CURVES, STEP, TEXT, WALL_TIME, Key, Rows, floats
 
 routes = RouteGroup()
 

@@ -14,9 +14,9 @@ from starlette.concurrency import run_in_threadpool
 
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
-from stepsight.runs.catalog import Listed
+from stepsight.runs.loading.catalog import Listed
+from stepsight.runs.points import EMBEDDINGS, Notice
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.tracks import EMBEDDINGS, Notice
 
 routes = RouteGroup()
 

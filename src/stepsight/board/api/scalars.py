@@ -13,8 +13,8 @@ from starlette.responses import Response, StreamingResponse
 from stepsight.board.routing import RouteGroup, TooLargeError
 from stepsight.board.state import Board
 from stepsight.runs.plugins.layouts import Category, merged_layout
+from stepsight.runs.points import SCALARS, Key
 from stepsight.runs.run import Run
-from stepsight.runs.tracks import SCALARS, Key
 from stepsight.runs.views import exporting
 from stepsight.runs.views.downsampling import Axis, Line, View, downsample, origin
 

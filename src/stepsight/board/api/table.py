@@ -8,11 +8,11 @@ import msgspec
 
 from stepsight.board.routing import RouteGroup, TooLargeError
 from stepsight.board.state import Board
-from stepsight.runs.catalog import Snapshot
 from stepsight.runs.json_numbers import json_number
+from stepsight.runs.loading.catalog import Snapshot
 from stepsight.runs.plugins.hparams import Setting
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.views.outcomes import Outcome, outcome
+from stepsight.runs.views.metric_summaries import Outcome, outcome
 from stepsight.runs.views.trials import Trial, gather
 
 routes = RouteGroup()

@@ -14,7 +14,7 @@ from stepsight.board.tensorboard.hparams_groups import metric_run, session_group
 from stepsight.board.tensorboard.hparams_requests import EvalsRequest, ExperimentRequest, GroupsRequest, parse_request
 from stepsight.board.tensorboard.routes import PLUGIN, catch_up, scalar_points
 from stepsight.runs.plugins.hparams import logged_by
-from stepsight.runs.tracks import SCALARS
+from stepsight.runs.points import SCALARS
 
 routes = RouteGroup(before=catch_up)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from stepsight.runs.json_numbers import json_number
 from stepsight.runs.plugins.hparams import Logged, Setting, setting
+from stepsight.runs.points import SCALARS
 from stepsight.runs.run import Run
-from stepsight.runs.tfevents.messages import text
-from stepsight.runs.tracks import SCALARS
 from stepsight.runs.views.trials import ancestors
+from stepsight.wire.messages import text
 
 DATA_TYPES = ("DATA_TYPE_UNSET", "DATA_TYPE_STRING", "DATA_TYPE_BOOL", "DATA_TYPE_FLOAT64")
 DATASETS = ("DATASET_UNKNOWN", "DATASET_TRAINING", "DATASET_VALIDATION")

@@ -11,9 +11,9 @@ from stepsight.board.tensorboard.hparams_experiment import Json, describe_experi
 from stepsight.board.tensorboard.hparams_requests import Column, GroupsRequest, MetricName, given_enum
 from stepsight.runs.json_numbers import json_number
 from stepsight.runs.plugins.hparams import Logged, Setting, logged_by
+from stepsight.runs.points import SCALARS, Key
 from stepsight.runs.run import Run
-from stepsight.runs.tfevents.messages import text
-from stepsight.runs.tracks import SCALARS, Key
+from stepsight.wire.messages import text
 
 MATCHING_S, MOST_REPEATS = 2.0, 100_000
 STATUSES = ("STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING")

@@ -19,8 +19,7 @@ from stepsight.board.tensorboard.markdown import markdown_html, table_html
 from stepsight.runs.json_numbers import json_numbers
 from stepsight.runs.plugins import histograms, media
 from stepsight.runs.plugins.fetching import fetch
-from stepsight.runs.run import Run
-from stepsight.runs.tracks import (
+from stepsight.runs.points import (
     AUDIO,
     HISTOGRAMS,
     HPARAMS,
@@ -35,6 +34,7 @@ from stepsight.runs.tracks import (
     Rows,
     floats,
 )
+from stepsight.runs.run import Run
 
 PLUGIN = "/data/plugin"
 PLUGIN_KINDS = {kind: kind for kind in (SCALARS, IMAGES, AUDIO, HISTOGRAMS, TEXT, PR_CURVES)}

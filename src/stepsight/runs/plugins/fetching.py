@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from stepsight.runs.folder import PARALLEL_REQUESTS
+from stepsight.runs.loading.folder import PARALLEL_REQUESTS
+from stepsight.runs.points import LENGTH, OFFSET, WALL_TIME, Rows
 from stepsight.runs.run import Run
-from stepsight.runs.tfevents.messages import UnreadableValueError
-from stepsight.runs.tracks import LENGTH, OFFSET, WALL_TIME, Rows
 from stepsight.storage.store import Store
+from stepsight.wire.messages import UnreadableValueError
 
 FILE = -1
 # Values this close together are fetched in one request.

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from stepsight.runs.tfevents.messages import UnreadableValueError
+from stepsight.wire.messages import UnreadableValueError
 
 LONGEST_ATTRIBUTE = 300
 MOST_NODES = 200_000

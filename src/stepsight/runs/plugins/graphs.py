@@ -6,7 +6,7 @@ from typing import Any
 from stepsight.runs.plugins import media
 from stepsight.runs.plugins.graph_model import Node, check_size, shape_text, shortened
 from stepsight.runs.plugins.keras_graphs import keras_nodes
-from stepsight.runs.tfevents.messages import parse, text
+from stepsight.wire.messages import parse, text
 
 DTYPES = {
     1: "float32",

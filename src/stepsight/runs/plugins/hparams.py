@@ -14,11 +14,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from stepsight.model.errors import StepsightError
-from stepsight.runs.folder import PARALLEL_REQUESTS
+from stepsight.runs.loading.folder import PARALLEL_REQUESTS
 from stepsight.runs.plugins.fetching import fetch
+from stepsight.runs.points import HPARAMS, Key
 from stepsight.runs.run import Run
-from stepsight.runs.tfevents.messages import UnreadableValueError, parse, text
-from stepsight.runs.tracks import HPARAMS, Key
+from stepsight.wire.messages import UnreadableValueError, parse, text
 
 EXPERIMENT, START, END = (
     Key(HPARAMS, f"_hparams_/{name}") for name in ("experiment", "session_start_info", "session_end_info")

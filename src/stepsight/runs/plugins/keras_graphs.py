@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepsight.runs.plugins.graph_model import Node, check_size, shape_text, shortened
-from stepsight.runs.tfevents.messages import UnreadableValueError
+from stepsight.wire.messages import UnreadableValueError
 
 
 def keras_nodes(description: bytes) -> list[Node]:

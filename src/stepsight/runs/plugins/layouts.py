@@ -6,9 +6,9 @@ import msgspec
 
 from stepsight.runs.plugins import media
 from stepsight.runs.plugins.fetching import fetch
+from stepsight.runs.points import LAYOUTS, Key
 from stepsight.runs.run import Run
-from stepsight.runs.tfevents.messages import parse, text
-from stepsight.runs.tracks import LAYOUTS, Key
+from stepsight.wire.messages import parse, text
 
 
 class Band(msgspec.Struct):

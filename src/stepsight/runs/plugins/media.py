@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepsight.runs.tfevents.messages import UnreadableValueError, parse, text
-from stepsight.runs.tracks import AUDIO, STRINGS, Rows
+from stepsight.runs.points import AUDIO, STRINGS, Rows
+from stepsight.wire.messages import UnreadableValueError, parse, text
 
 NUMBER_TYPES = {1: ("<f4", "floats"), 2: ("<f8", "doubles"), 3: ("<i4", "ints"), 9: ("<i8", "int64s")}
 MOST_ELEMENTS = 10_000_000

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from stepsight.model.errors import import_extra
 from stepsight.model.series import Series
 from stepsight.runs.json_numbers import json_numbers
+from stepsight.runs.points import SCALARS
 from stepsight.runs.run import Run, Superseded, natural_order
-from stepsight.runs.tracks import SCALARS
 
 COLUMNS = ("run", "tag", "step", "wall_time", "value", "attempt")
 NAMED_RUNS = 3

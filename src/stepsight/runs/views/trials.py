@@ -17,8 +17,8 @@ from functools import cached_property
 from itertools import combinations, pairwise
 
 from stepsight.runs.plugins.hparams import Logged, Setting, agree, logged_by
+from stepsight.runs.points import SCALARS, Key
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.tracks import SCALARS, Key
 
 TRAINING_PARTS = {"train", "training"}
 SPLITS = {*TRAINING_PARTS, "validation", "val", "valid", "eval", "evaluation", "test"}

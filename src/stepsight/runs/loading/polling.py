@@ -6,7 +6,7 @@ A *search* lists the whole folder. Between searches, a *glance* lists only the r
 
 from typing import NamedTuple
 
-from stepsight.runs.folder import Pass
+from stepsight.runs.loading.folder import Pass
 
 DISK_TICK_S = 0.2
 DISK_UNWATCHED_S = 10.0

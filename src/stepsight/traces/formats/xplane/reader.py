@@ -10,12 +10,12 @@ import numpy as np
 from stepsight.model.trace import MemoryCurve, Times, Trace
 from stepsight.traces import columns, limits
 from stepsight.traces.columns import look_up
+from stepsight.traces.formats.xplane import xplane_roles, xspace
+from stepsight.traces.formats.xplane.jax_runs import link_runs
+from stepsight.traces.formats.xplane.tf_stages import STAGE_STATS, find_pipelines
+from stepsight.traces.formats.xplane.xplane_lines import Collected, collect
+from stepsight.traces.formats.xplane.xspace import NO_STAT, Plane, Stat
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
-from stepsight.traces.xplane import xplane_roles, xspace
-from stepsight.traces.xplane.jax_runs import link_runs
-from stepsight.traces.xplane.tf_stages import STAGE_STATS, find_pipelines
-from stepsight.traces.xplane.xplane_lines import Collected, collect
-from stepsight.traces.xplane.xspace import NO_STAT, Plane, Stat
 from stepsight.wire import xplane
 
 LINK_STATS = ("_p", "_pt", "_c", "_ct", "correlation_id", "run_id")

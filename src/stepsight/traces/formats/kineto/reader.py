@@ -14,8 +14,8 @@ import numpy as np
 from stepsight.model.trace import Indices, MemoryCurve, Role, Times, Trace, Track
 from stepsight.traces import columns, limits
 from stepsight.traces.columns import Names
-from stepsight.traces.kineto import kineto_json, kineto_roles
-from stepsight.traces.kineto.kineto_json import Arguments, Event
+from stepsight.traces.formats.kineto import kineto_json, kineto_roles
+from stepsight.traces.formats.kineto.kineto_json import Arguments, Event
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 
 EPOCH_2001_US = 10**15

@@ -4,10 +4,10 @@ import logging
 import threading
 import time
 
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder, Pass
-from stepsight.runs.pace import NEVER, PEEK_SHARE, Pace, choose_pace, retry_pause
-from stepsight.runs.tracks import Notice
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder, Pass
+from stepsight.runs.loading.polling import NEVER, PEEK_SHARE, Pace, choose_pace, retry_pause
+from stepsight.runs.points import Notice
 from stepsight.storage.store import Mount, StoreError
 
 WATCHED_FOR_S = 45.0

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepsight.runs.resumes import find_resumes
-from stepsight.runs.segments import segments_of
-from stepsight.runs.tracks import SCALARS, STEP, FileContent, Key, Rows, Track
+from stepsight.runs.points import SCALARS, STEP, FileContent, Key, Rows, Track
+from stepsight.runs.restarts.resumes import find_resumes
+from stepsight.runs.restarts.segments import segments_of
 
 
 class Attempts(NamedTuple):

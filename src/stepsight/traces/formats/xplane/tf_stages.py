@@ -14,8 +14,8 @@ from stepsight.model.notes import MAX_STAGES
 from stepsight.model.stage_kinds import EARLIER, READERS, stage_kind
 from stepsight.model.trace import Indices, Role, Times, Trace, TracedStage, distinct
 from stepsight.traces.columns import groups, look_up
-from stepsight.traces.xplane.xplane_roles import FUNCTION_RUN, PYTHON_OPS
-from stepsight.traces.xplane.xspace import Stat
+from stepsight.traces.formats.xplane.xplane_roles import FUNCTION_RUN, PYTHON_OPS
+from stepsight.traces.formats.xplane.xspace import Stat
 
 MEANS = ("parallelism", "buffered_elements", "buffer_limit")
 STAGE_STATS = ("name", "id", "parent_id", "autotune", *MEANS)

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stepsight.runs.tfevents.window import Window
-from stepsight.runs.tracks import GRAPH_PLUGINS, GRAPHS, About, FileContent, Key, Marker, Notice, Track
+from stepsight.runs.formats.tfevents.window import Window
+from stepsight.runs.points import GRAPH_PLUGINS, GRAPHS, About, FileContent, Key, Marker, Notice, Track
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.wire import events
 from stepsight.wire.records import find_header, record_size
-from stepsight.wire.track_table import MOST_TRACKS
+from stepsight.wire.tag_table import MOST_TRACKS
 
 HEADER_SIZE = 12
 WITNESS_SIZE = events.LAST_BYTES

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepsight.runs import clocks
-from stepsight.runs.segments import Segment
-from stepsight.runs.tracks import HPARAMS, SCALARS, STEP, WALL_TIME, Key, Track, floats
+from stepsight.runs.points import HPARAMS, SCALARS, STEP, WALL_TIME, Key, Track, floats
+from stepsight.runs.restarts import reference_tags
+from stepsight.runs.restarts.segments import Segment
 
 MOST_AXES = 8
 # How far a tag's step may be behind and ahead of its clock's, as a share. Counting half as fast is another axis.
@@ -51,9 +51,9 @@ def find_resumes(segments: Sequence[Segment]) -> Iterator[Resume]:
         if past and (resume := _Search(segment, past, densities).resume()):
             yield resume._replace(steps={other: step for key, step in resume.steps.items() for other in alike[key]})
         for key, track in segment.tracks.items():
-            if key.kind not in clocks.TIMELESS:
+            if key.kind not in reference_tags.TIMELESS:
                 past[key].append(_Part(segment, track))
-                densities[key] += clocks.density(track)
+                densities[key] += reference_tags.density(track)
 
 
 def _alike(segments: Sequence[Segment]) -> dict[Key, list[Key]]:
@@ -64,7 +64,7 @@ def _alike(segments: Sequence[Segment]) -> dict[Key, list[Key]]:
             spans[key].append((number, track.size, track.buffer.item(STEP, 0), track.top_step))
     groups: dict[object, list[Key]] = defaultdict(list)
     for key, span in spans.items():
-        groups[key if key.kind in clocks.TIMELESS else key.kind, clocks.role(key), *span].append(key)
+        groups[key if key.kind in reference_tags.TIMELESS else key.kind, reference_tags.role(key), *span].append(key)
     # Two of each, since a lone point means more if it has company.
     return {keys[0]: keys for first, *others in groups.values() for keys in ([first], others) if keys}
 
@@ -144,7 +144,7 @@ class _Search:
             if key in past and (earlier := self._ended(key, _first_time(track))):
                 self._earlier[key] = earlier
                 steps = track.rows[STEP]
-                if (skipped := clocks.baseline_size(steps, earlier[0].track.rows[STEP])) < track.size:
+                if (skipped := reference_tags.baseline_size(steps, earlier[0].track.rows[STEP])) < track.size:
                     self._starts[key] = int(steps[skipped])
 
     def resume(self) -> Resume | None:
@@ -169,7 +169,7 @@ class _Search:
 
     def _clock(self) -> Key | None:
         """The run's clock, if this segment carries it on."""
-        densest, loss = clocks.densest(self._densities), clocks.training_loss(self._densities)
+        densest, loss = reference_tags.densest(self._densities), reference_tags.training_loss(self._densities)
         # Lightning and Hugging Face log `epoch` with every loss, and with every evaluation too.
         if densest and loss and 2 * self._densities[loss] >= self._densities[densest]:
             densest = loss
@@ -181,11 +181,13 @@ class _Search:
             return True
         if SESSION_END in self._segment.tracks or self._starts[key] <= self._earlier[key][0].track.buffer[STEP, 0]:
             return False
-        if clocks.is_only_from_training(key):
+        if reference_tags.is_only_from_training(key):
             return True
         peers = [other for other, density in self._densities.items() if density >= self._densities[key]]
         was_curve = any(part.track.size > 1 for part in self._earlier[key])
-        return clocks.is_training_loss(key) and was_curve and len(peers) > 1 and self._starts.keys() >= set(peers)
+        return (
+            reference_tags.is_training_loss(key) and was_curve and len(peers) > 1 and self._starts.keys() >= set(peers)
+        )
 
     def _steps_on_axes(self, clock: Key, main: _Axis) -> dict[Key, int]:
         tracks, axes, steps = self._segment.tracks, [main], {clock: main.step}
@@ -243,7 +245,7 @@ def _keeps_pace(track: Track, clock: Track) -> bool:
         low, high = int(steps[0]), clock.top_step
     else:
         low = int(steps[written - 1])
-        high = int(steps[written]) if written < clock.size else low + clocks.stride(steps)
+        high = int(steps[written]) if written < clock.size else low + reference_tags.stride(steps)
     step = int(track.buffer[STEP, track.size - 1])
     return low - MOST_BEHIND * (abs(low) + 1) <= step <= high + MOST_AHEAD * (abs(high) + 1)
 
@@ -254,7 +256,7 @@ def _has(track: Track, step: int) -> bool:
 
 def _first_after_zero(track: Track) -> int:
     steps = track.rows[STEP]
-    return int(steps[clocks.baseline_size(steps, steps[-1:]) % track.size])
+    return int(steps[reference_tags.baseline_size(steps, steps[-1:]) % track.size])
 
 
 def _first_time(track: Track) -> float:

@@ -1,6 +1,6 @@
 """The tracks of one event file: finds each by its names, and owns its memory until NumPy takes it. Compiled.
 
-`track_table.pxd` declares the fields, and the methods that the scanner calls without the GIL.
+`tag_table.pxd` declares the fields, and the methods that the scanner calls without the GIL.
 """
 
 import cython
@@ -9,7 +9,7 @@ from cython.cimports.cpython.buffer import Py_buffer, PyBUF_WRITABLE, PyBuffer_R
 from cython.cimports.libc.stdint import INT64_MIN, int64_t
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.stepsight.wire.framing import crc32c, crc32c_prepare
-from cython.cimports.stepsight.wire.track import Name, Track, accepts, begin_track, copy_rows, grow, resized
+from cython.cimports.stepsight.wire.tag_buffer import Name, Track, accepts, begin_track, copy_rows, grow, resized
 
 Size = cython.typedef(cython.Py_ssize_t)
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepsight.runs import clocks
-from stepsight.runs.tracks import SCALARS, STEP, VALUE, WALL_TIME, FileContent, Key, Track, floats
+from stepsight.runs.points import SCALARS, STEP, VALUE, WALL_TIME, FileContent, Key, Track, floats
+from stepsight.runs.restarts import reference_tags
 
 MOST_FALLS_TIMES_TAGS = 100_000
 MOST_FALLS = 1000
@@ -56,8 +56,8 @@ def _rollback_times(files: Sequence[FileContent], file: FileContent) -> list[tup
     """For each rollback, when the clock was last written before it and first after it."""
     if all(track.ascending for track in file.tracks.values()) or any(marker.written for marker in file.markers):
         return []
-    densities = {key: clocks.density(track) for key, track in file.tracks.items() if key.kind == SCALARS}
-    key = clocks.training_loss(densities) or clocks.densest(densities)
+    densities = {key: reference_tags.density(track) for key, track in file.tracks.items() if key.kind == SCALARS}
+    key = reference_tags.training_loss(densities) or reference_tags.densest(densities)
     if key is None or (clock := file.tracks[key]).ascending:
         return []
     steps, times = clock.rows[STEP], floats(clock.rows[WALL_TIME])
@@ -76,8 +76,8 @@ def _rollbacks(key: Key, clock: Track, falls: list[int], origin: int) -> list[in
     steps, times, values = clock.rows[STEP], floats(clock.rows[WALL_TIME]), floats(clock.rows[VALUE])
     found = []
     for start, (fall, stop) in zip([0, *falls], pairwise([*falls, clock.size]), strict=False):
-        before, top, usual = steps[start:fall], int(steps[fall - 1]), clocks.stride(steps[start:fall])
-        after = steps[fall + clocks.baseline_size(steps[fall:stop], before) : stop]
+        before, top, usual = steps[start:fall], int(steps[fall - 1]), reference_tags.stride(steps[start:fall])
+        after = steps[fall + reference_tags.baseline_size(steps[fall:stop], before) : stop]
         if not (again := int(after.searchsorted(top, "right"))):
             continue
         blew_up = not math.isfinite(values[fall - 1])
@@ -87,7 +87,9 @@ def _rollbacks(key: Key, clock: Track, falls: list[int], origin: int) -> list[in
             return []
         # One point that is followed by the old count came out of turn. As the last, it may be an epoch done again.
         is_last = len(after) == 1
-        goes_on = again > 1 or (is_last and (blew_up or (not at_the_start and clocks.is_only_from_training(key))))
+        goes_on = again > 1 or (
+            is_last and (blew_up or (not at_the_start and reference_tags.is_only_from_training(key)))
+        )
         took_s = float(times[fall]) - float(times[start + before.searchsorted(after[0])])
         if goes_on and (blew_up or took_s >= QUICKEST_ROLLBACK_S):
             found.append(fall)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepsight.model.trace import Indices, Role, Trace
-from stepsight.traces.xplane.xspace import Stat
+from stepsight.traces.formats.xplane.xspace import Stat
 
 
 def link_runs(trace: Trace, run_ids: Stat) -> None:

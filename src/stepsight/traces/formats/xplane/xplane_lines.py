@@ -11,9 +11,9 @@ import numpy as np
 from stepsight.model.trace import Indices, Times, Track
 from stepsight.traces import columns, limits
 from stepsight.traces.columns import Names
+from stepsight.traces.formats.xplane import xspace
+from stepsight.traces.formats.xplane.xspace import NO_STAT, Line, Plane, Stat
 from stepsight.traces.limits import MAX_DURATION_PS, impossible_times
-from stepsight.traces.xplane import xspace
-from stepsight.traces.xplane.xspace import NO_STAT, Line, Plane, Stat
 
 MOST_THREADS = 4
 LONG_LINE_BYTES = 2**20

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
-from stepsight.runs.catalog import Catalog
+from stepsight.runs.formats.tfevents.event_file import EventFile
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.points import Notice
 from stepsight.runs.run import MOST_NOTICES, Run
-from stepsight.runs.tfevents.event_file import EventFile
-from stepsight.runs.tracks import Notice
 from stepsight.storage.store import Entry, Listing, Mount
 
 PROJECTOR_CONFIG = "projector_config.pbtxt"

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from stepsight.runs.tracks import GRAPHS, HPARAMS, LAYOUTS, SCALARS, STEP, Key, Track
+from stepsight.runs.points import GRAPHS, HPARAMS, LAYOUTS, SCALARS, STEP, Key, Track
 
 Steps = NDArray[np.int64]
 

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcmp, memcpy, memset, strlen
 
-from stepsight.wire.mould cimport Mould
+from stepsight.wire.template cimport Mould
 
 cdef struct Name:
     const unsigned char* text

@@ -7,8 +7,8 @@ import numpy as np
 from stepsight.model.notes import FETCH_MARKER
 from stepsight.model.trace import Indices, Role, Trace
 from stepsight.traces.columns import groups
+from stepsight.traces.formats.xplane.xspace import Stat
 from stepsight.traces.python_fetches import mark_python_fetches
-from stepsight.traces.xplane.xspace import Stat
 
 ROLE_STATS = ("step_num", "tf_function_call", "eager_op", "is_func", "hlo_op")
 

@@ -1,8 +1,8 @@
-# What the scanner sees of track_table.py.
+# What the scanner sees of tag_table.py.
 
 from libc.stdint cimport int64_t
 
-from stepsight.wire.track cimport Name, Track
+from stepsight.wire.tag_buffer cimport Name, Track
 
 cdef class TrackTable:
     # They move when one is added.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from stepsight.runs.points import Notice
 from stepsight.runs.run import Run
-from stepsight.runs.tracks import Notice
 
 
 class Listed(NamedTuple):
