@@ -65,7 +65,7 @@ def _check_reader(actions, chunk):
     for key in run.keys:
         current, superseded = run.attempts(key)
         assert (current[0, 1:] >= current[0, :-1]).all()
-        written = sum(file.tracks[key].size for file in run.files if key in file.tracks)
+        written = sum(file.tags[key].size for file in run.files if key in file.tags)
         assert sum(rows.shape[1] for rows in (current, *superseded)) == written
     if all(action in (EVENT, LOOK, NEW_FILE) for action, _ in actions):
         assert _scalars(followed) == _scalars(run)
@@ -73,8 +73,8 @@ def _check_reader(actions, chunk):
 
 def _scalars(run):
     files = sorted(run.files, key=lambda file: int(file.path.partition(".")[2]))
-    tracks = [(key, track) for file in files for key, track in file.tracks.items() if key.kind == SCALARS]
-    return {(key, *point) for key, track in tracks for point in track.rows.T.tolist()}
+    scalars = [(key, points) for file in files for key, points in file.tags.items() if key.kind == SCALARS]
+    return {(key, *point) for key, points in scalars for point in points.rows.T.tolist()}
 
 
 def _check_against_protobuf(payloads, points):

@@ -9,7 +9,7 @@ from runs.events import START, event, restart, scalar, write
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 import stepsight
-from stepsight.runs.points import IMAGES, STEP, Key
+from stepsight.runs.points import IMAGES, STEP, TagKey
 from stepsight.runs.reading import load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* left out", "error::RuntimeWarning")
@@ -71,7 +71,7 @@ def test_a_restart_holds_for_rare_tags_media_and_other_axes(job, end, same_file)
     assert job.points("val/loss") == [(step, step >= 60) for step in range(9, end, 10)]
     assert job.points("by_epoch") == [(epoch, epoch >= 6) for epoch in range(end // 10)]
     assert job.points("by_tokens") == [(512 * (step + 1), step >= 60) for step in range(end)]
-    assert job.run.attempts(Key(IMAGES, "picture")).current[STEP].tolist() == list(range(9, end, 10))
+    assert job.run.attempts(TagKey(IMAGES, "picture")).current[STEP].tolist() == list(range(9, end, 10))
     assert [notice.text for notice in job.run.notices] == ["Restarted at step 60. Replaced points no longer count."]
 
 

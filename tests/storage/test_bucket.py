@@ -10,7 +10,7 @@ from stepsight.runs.loading import following
 from stepsight.runs.loading.catalog import Catalog
 from stepsight.runs.loading.folder import LogFolder
 from stepsight.runs.plugins.fetching import fetch
-from stepsight.runs.points import Key
+from stepsight.runs.points import TagKey
 from stepsight.storage.bucket import BucketStore
 from stepsight.storage.store import Mount, StoreRefusedError
 
@@ -50,7 +50,7 @@ def test_only_what_grew_is_fetched(minio):
     def look() -> int:
         folder.refresh()
         run = catalog.snapshot.runs["run"].run
-        return len(list(fetch(run, run.attempts(Key("histograms", "weights")).current)))
+        return len(list(fetch(run, run.attempts(TagKey("histograms", "weights")).current)))
 
     minio.bucket.put(f"grow/run/{FILE}", content)
     assert (look(), store.reads) == (50, 2)

@@ -121,7 +121,7 @@ def test_damage_gives_a_message_or_a_whole_step(sample, edits):
 @quick
 @given(st.lists(int64 | st.integers(-3, 3), max_size=30), st.lists(int64 | st.integers(-3, 3), max_size=9))
 def test_keys_are_found_where_they_first_stand(keys, others):
-    places = matching.first_places(np.array(keys, np.int64), np.array(keys + others, np.int64))
+    places = matching.first_indices(np.array(keys, np.int64), np.array(keys + others, np.int64))
     assert places.tolist() == [keys.index(key) if key in keys else -1 for key in keys + others]
 
 

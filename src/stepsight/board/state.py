@@ -10,7 +10,7 @@ from stepsight.board.settings import MountSettings, Settings
 from stepsight.model.errors import StepsightError
 from stepsight.runs.loading.catalog import Catalog
 from stepsight.runs.loading.following import Follower
-from stepsight.runs.points import Key, Rows
+from stepsight.runs.points import Rows, TagKey
 from stepsight.runs.run import Run
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.locations import open_store
@@ -88,6 +88,6 @@ class Board:
     def points(self, kind: str, run_name: str, tag: str) -> tuple[Run, Rows]:
         """The current attempt of one tag."""
         run = self.run(run_name)
-        if Key(kind, tag) not in run.keys:
+        if TagKey(kind, tag) not in run.keys:
             raise NotFoundError(f"The run {run_name!r} has no {kind} under the tag {tag!r}.")
-        return run, run.attempts(Key(kind, tag)).current
+        return run, run.attempts(TagKey(kind, tag)).current

@@ -13,7 +13,7 @@ from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem
 from stepsight.runs.loading.catalog import Catalog
 from stepsight.runs.loading.folder import LogFolder
-from stepsight.runs.points import HISTOGRAMS, SCALARS, STEP, Key
+from stepsight.runs.points import HISTOGRAMS, SCALARS, STEP, TagKey
 from stepsight.runs.run import Run, natural_order
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Mount, StoreError, readable
@@ -69,7 +69,7 @@ def _some_histograms(run: Run, tag: str, problems: list[Problem]) -> list[Histog
     from stepsight.runs.plugins.media import buckets
     from stepsight.wire.messages import UnreadableValueError
 
-    rows = run.attempts(Key(HISTOGRAMS, tag)).current
+    rows = run.attempts(TagKey(HISTOGRAMS, tag)).current
     if not rows.shape[1]:
         return []
     rows = rows[:, np.unique(np.round(np.multiply(SAMPLED_HISTOGRAMS, rows.shape[1] - 1)).astype(int))]

@@ -31,12 +31,12 @@ GRAPH_PLUGINS = (
 _SPARE_SHARES = cycle(range(4, 11))
 
 
-class Key(NamedTuple):
+class TagKey(NamedTuple):
     kind: str
     tag: str
 
 
-class About(NamedTuple):
+class TagMetadata(NamedTuple):
     plugin: str
     display_name: str
     description: str
@@ -49,8 +49,8 @@ class Notice(NamedTuple):
     text: str
 
 
-class Track(NamedTuple):
-    about: About
+class TagPoints(NamedTuple):
+    metadata: TagMetadata
     buffer: Rows
     """Only the first `size` columns belong to this track; the loader appends to the rest."""
     size: int
@@ -61,14 +61,14 @@ class Track(NamedTuple):
     def rows(self) -> Rows:
         return self.buffer[:, : self.size]
 
-    def extended(self, more: "Track") -> "Track":
+    def extended(self, more: "TagPoints") -> "TagPoints":
         size, buffer = self.size + more.size, self.buffer
         if size > buffer.shape[1]:
             buffer = np.empty((len(buffer), size + size // next(_SPARE_SHARES)), np.int64)
             buffer[:, : self.size] = self.rows
         buffer[:, self.size : size] = more.rows
         ascending = self.ascending and more.ascending and int(more.buffer[STEP, 0]) >= self.top_step
-        return Track(self.about, buffer, size, ascending, max(self.top_step, more.top_step))
+        return TagPoints(self.metadata, buffer, size, ascending, max(self.top_step, more.top_step))
 
 
 class Marker(NamedTuple):
@@ -76,14 +76,14 @@ class Marker(NamedTuple):
 
     step: int
     wall_time: float
-    written: Mapping[Key, int]
+    written: Mapping[TagKey, int]
     """How many points the file then held, for each tag that had reached `step`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FileContent:
     path: str
-    tracks: Mapping[Key, Track]
+    tags: Mapping[TagKey, TagPoints]
     markers: tuple[Marker, ...]
     first_wall_time: float
     first_data_wall_time: float

@@ -7,7 +7,18 @@ from functools import cached_property
 from typing import Any
 
 from stepsight.model.series import Series
-from stepsight.runs.points import SCALARS, STEP, VALUE, WALL_TIME, About, FileContent, Key, Notice, Rows, floats
+from stepsight.runs.points import (
+    SCALARS,
+    STEP,
+    VALUE,
+    WALL_TIME,
+    FileContent,
+    Notice,
+    Rows,
+    TagKey,
+    TagMetadata,
+    floats,
+)
 from stepsight.runs.restarts.attempts import Attempts, History
 from stepsight.storage.store import Store
 
@@ -30,10 +41,10 @@ class Run:
         self.files = sorted(
             files, key=lambda file: (file.first_wall_time, file.first_data_wall_time, natural_order(file.path))
         )
-        self.keys: dict[Key, About] = {}
+        self.keys: dict[TagKey, TagMetadata] = {}
         for file in self.files:
-            for key, track in file.tracks.items():
-                self.keys.setdefault(key, track.about)
+            for key, points in file.tags.items():
+                self.keys.setdefault(key, points.metadata)
 
     @property
     def started(self) -> float:
@@ -50,22 +61,22 @@ class Run:
         if self.history.steps:
             ends = [step for tag in self.tags(SCALARS) for step in self.series(tag).steps[-1:].tolist()]
         else:
-            ends = [track.top_step for file in self.files for key, track in file.tracks.items() if key.kind == SCALARS]
+            ends = [points.top_step for file in self.files for key, points in file.tags.items() if key.kind == SCALARS]
         return max(ends, default=None)
 
-    def tags(self, kind: str) -> dict[str, About]:
-        return {key.tag: about for key, about in self.keys.items() if key.kind == kind}
+    def tags(self, kind: str) -> dict[str, TagMetadata]:
+        return {key.tag: metadata for key, metadata in self.keys.items() if key.kind == kind}
 
     @cached_property
     def history(self) -> History:
         return History(self.files)
 
-    def attempts(self, key: Key) -> Attempts:
+    def attempts(self, key: TagKey) -> Attempts:
         return self.history.join(key)
 
     def series(self, tag: str) -> Series:
         """The arrays may share memory with the loader: do not write to them."""
-        current, superseded = self.attempts(Key(SCALARS, tag))
+        current, superseded = self.attempts(TagKey(SCALARS, tag))
         lost = tuple(Superseded(**_columns(rows), attempt=attempt) for attempt, rows in superseded.items())
         return Series(**_columns(current), superseded=lost)
 

@@ -51,7 +51,7 @@ def look_up(keys: Indices, values: Indices, wanted: Indices, missing: int = -1) 
         table = np.full(span + 2, missing, np.int64)
         table[keys[::-1] - low + 1] = values[::-1]
         return table.take(wanted - (low - 1), mode="clip")
-    places = matching.first_places(np.ascontiguousarray(keys, np.int64), np.ascontiguousarray(wanted, np.int64))
+    places = matching.first_indices(np.ascontiguousarray(keys, np.int64), np.ascontiguousarray(wanted, np.int64))
     return np.append(values, missing).astype(np.int64, copy=False)[places]
 
 

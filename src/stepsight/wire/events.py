@@ -1,6 +1,6 @@
-"""Sorts the events of one file into tracks (tensorflow/core/util/event.proto). Compiled; runs without the GIL.
+"""Sorts the events of one file into buffers (tensorflow/core/util/event.proto). Compiled; runs without the GIL.
 
-A track is the points of one tag and plugin. Each point is a few 64-bit words, kept in a row for each:
+A buffer is the points of one tag and plugin. Each point is a few 64-bit words, kept in a row for each:
 
     a scalar        step, wall time, value
     anything else   step, wall time, offset in the file, length, how many strings its tensor holds
@@ -47,9 +47,15 @@ from cython.cimports.stepsight.wire.summary import (
     read_value,
     span_of,
 )
-from cython.cimports.stepsight.wire.tag_buffer import Name, Track, accepts, add_scalar, literal, new_point, same
-from cython.cimports.stepsight.wire.tag_table import TrackTable
-from cython.cimports.stepsight.wire.template import STRIDE, Mould, fits_mould, read_stamp, take_mould
+from cython.cimports.stepsight.wire.tag_buffer import Name, TagBuffer, accepts, add_scalar, literal, new_point, same
+from cython.cimports.stepsight.wire.tag_table import TagTable
+from cython.cimports.stepsight.wire.template import (
+    STRIDE,
+    Template,
+    matches_template,
+    read_time_and_step,
+    save_template,
+)
 
 Bytes = cython.typedef(cython.const[cython.uchar][::1])
 Text = cython.typedef(cython.pointer[cython.const[cython.uchar]])
@@ -76,7 +82,7 @@ def is_only_field(sized: Cursor, start: Size, end: Size) -> cython.bint:
 class EventScanner:
     """For one thread at a time."""
 
-    table = cython.declare(TrackTable, visibility="readonly")
+    table = cython.declare(TagTable, visibility="readonly")
     first_wall_time = cython.declare(cython.double, visibility="readonly")
     first_data_wall_time = cython.declare(cython.double, visibility="readonly")
     last_wall_time = cython.declare(cython.double, visibility="readonly")
@@ -102,7 +108,7 @@ class EventScanner:
     def __cinit__(self):
         self.first_wall_time = self.first_data_wall_time = INFINITY
         self.last_wall_time = -INFINITY
-        self.table = TrackTable()
+        self.table = TagTable()
 
     def scan(self, data: Bytes, file_offset: int64_t, file_size: int64_t = 0):
         """Read whole records, and return how many bytes they took and why it stopped. `file_size` is only a hint."""
@@ -146,7 +152,7 @@ class EventScanner:
         end: Size = data.shape[0]
         self._damaged = self._restarted = False
         while not self._restarted:
-            at += self._read_moulded(span(data, at, end), end - at)
+            at += self._read_by_template(span(data, at, end), end - at)
             if end - at < HEADER_SIZE:
                 break
             start: Size = at + HEADER_SIZE
@@ -164,40 +170,40 @@ class EventScanner:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _read_moulded(self, records: Text, room: Size) -> Size:
-        """Takes in records while each fits the mould of the track that is expected next. Returns their bytes.
+    def _read_by_template(self, records: Text, room: Size) -> Size:
+        """Takes in records while each fits the template of the buffer that is expected next. Returns their bytes.
 
         Nearly all of a large file passes through this loop, which alone reads bytes without a memoryview's checks.
         It keeps its state in locals, since reloading it from `self` after each point costs as much as all the rest.
         """
         if not self.table.count or self.first_data_wall_time == INFINITY:
             return 0
-        tracks: cython.pointer[Track] = self.table.tracks
-        previous: cython.pointer[Track] = tracks + self._previous
+        buffers: cython.pointer[TagBuffer] = self.table.buffers
+        previous: cython.pointer[TagBuffer] = buffers + self._previous
         last_wall_time: cython.double = self.last_wall_time
         wall_time: cython.double = 0
         step: int64_t = 0
         at: Size = 0
-        points: Size = 0
+        count: Size = 0
         while room - at >= HEADER_SIZE:
-            track: cython.pointer[Track] = tracks + previous.followed_by
+            buffer: cython.pointer[TagBuffer] = buffers + previous.followed_by
             size: Size = payload_size(records + at)
             event: Text = records + at + HEADER_SIZE
-            if size == BAD_HEADER or room - at - HEADER_SIZE - STRIDE < size or track.count == track.capacity:
+            if size == BAD_HEADER or room - at - HEADER_SIZE - STRIDE < size or buffer.count == buffer.capacity:
                 break
-            stamp: Size = read_stamp(event, size, cython.address(wall_time), cython.address(step))
-            if stamp < 0 or not fits_mould(cython.address(track.mould), event + stamp, size - stamp):
+            stamp: Size = read_time_and_step(event, size, cython.address(wall_time), cython.address(step))
+            if stamp < 0 or not matches_template(cython.address(buffer.template), event + stamp, size - stamp):
                 break
             if not checksum_follows(event, size):
                 break
-            add_scalar(track, step, wall_time, as_float(word_at(event + stamp + track.mould.hole)))
+            add_scalar(buffer, step, wall_time, as_float(word_at(event + stamp + buffer.template.value_at)))
             if isfinite(wall_time):
                 last_wall_time = max(last_wall_time, wall_time)
-            previous = track
-            points += 1
+            previous = buffer
+            count += 1
             at += HEADER_SIZE + size + FOOTER_SIZE
-        self._previous, self.last_wall_time = previous - tracks, last_wall_time
-        self.held_bytes += 24 * points
+        self._previous, self.last_wall_time = previous - buffers, last_wall_time
+        self.held_bytes += 24 * count
         return at
 
     @cython.cfunc
@@ -205,7 +211,7 @@ class EventScanner:
     @cython.exceptval(-9, check=False)
     def _read_event(self, data: Bytes, start: Size, end: Size) -> cython.int:
         """Returns whether it marks a restart."""
-        stamp: Size = read_stamp(
+        stamp: Size = read_time_and_step(
             span(data, start, end), end - start, cython.address(self._wall_time), cython.address(self._step)
         )
         after_stamp: Size = start + stamp
@@ -229,13 +235,17 @@ class EventScanner:
             self._lone_float_at = -1
             self.foreign_records += self._read_summary(data, span_of(cython.address(content))) != DONE
             if self._lone_float_at >= 0 and stamp >= 0 and is_only_field(content, after_stamp, end):
-                mould: cython.pointer[Mould] = cython.address(self.table.tracks[self._previous].mould)
-                take_mould(mould, span(data, after_stamp, end), end - after_stamp, self._lone_float_at - after_stamp)
+                template: cython.pointer[Template] = cython.address(self.table.buffers[self._previous].template)
+                save_template(
+                    template, span(data, after_stamp, end), end - after_stamp, self._lone_float_at - after_stamp
+                )
         elif content.number == 4 or content.number == 9:
             value: Value = empty_value()
             value.form = 0
             plugin: Name = literal(b"graph_def") if content.number == 4 else literal(b"meta_graph_def")
-            self._file(data, cython.address(value), literal(b"__run_graph__"), plugin, span_of(cython.address(content)))
+            self._add_point(
+                data, cython.address(value), literal(b"__run_graph__"), plugin, span_of(cython.address(content))
+            )
         elif content.number == 7:
             field = cursor_over(content.start, content.at)
             while next_field(data, cython.address(field)) == FOUND:
@@ -269,8 +279,10 @@ class EventScanner:
             else:
                 plugin = name_at(data, value.plugin)
             tag: Name = name_at(data, value.tag)
-            filed: cython.bint = self._file(data, cython.address(value), tag, plugin, span_of(cython.address(field)))
-            if filed and same(plugin, literal(b"scalars")) and is_only_field(field, summary.start, summary.end):
+            added: cython.bint = self._add_point(
+                data, cython.address(value), tag, plugin, span_of(cython.address(field))
+            )
+            if added and same(plugin, literal(b"scalars")) and is_only_field(field, summary.start, summary.end):
                 self._lone_float_at = value.float_at
         return status
 
@@ -292,10 +304,10 @@ class EventScanner:
     @cython.inline
     @cython.nogil
     @cython.exceptval(-9, check=False)
-    def _file(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name, place: Span) -> cython.int:
-        """Append one point to its track, and say whether that could be done."""
-        index: Size = self.table.tracks[self._previous].followed_by if self.table.count else -1
-        if index < 0 or plugin.size == 0 or not accepts(self.table.tracks + index, tag, plugin):
+    def _add_point(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name, place: Span) -> cython.int:
+        """Append one point to its buffer, and say whether that could be done."""
+        index: Size = self.table.buffers[self._previous].followed_by if self.table.count else -1
+        if index < 0 or plugin.size == 0 or not accepts(self.table.buffers + index, tag, plugin):
             index = self.table.find(tag, plugin)
             if index < 0 and plugin.size == 0:
                 plugin = literal(b"scalars") if value.is_number else literal(b"tensors")
@@ -305,23 +317,23 @@ class EventScanner:
             if index < 0:
                 self.dropped_values += 1
                 return 0
-            self.table.tracks[self._previous].followed_by = index
+            self.table.buffers[self._previous].followed_by = index
         self._previous = index
-        track: cython.pointer[Track] = self.table.tracks + index
-        track.holds_tensors |= value.form == TENSOR
-        if track.width == 3 and not value.is_number:
+        buffer: cython.pointer[TagBuffer] = self.table.buffers + index
+        buffer.holds_tensors |= value.form == TENSOR
+        if buffer.width == 3 and not value.is_number:
             self.unreadable_scalars += 1
             return 0
-        if track.count == track.capacity:
-            self.table.make_room(track, self._record_at, self._file_size)
-        self.held_bytes += 8 * track.width
-        if track.width == 3:
-            add_scalar(track, self._step, self._wall_time, value.number)
+        if buffer.count == buffer.capacity:
+            self.table.make_room(buffer, self._record_at, self._file_size)
+        self.held_bytes += 8 * buffer.width
+        if buffer.width == 3:
+            add_scalar(buffer, self._step, self._wall_time, value.number)
         else:
-            point: cython.pointer[int64_t] = new_point(track, self._step, self._wall_time)
-            point[2 * track.capacity] = self._file_offset + place.start
-            point[3 * track.capacity] = place.end - place.start
-            point[4 * track.capacity] = value.strings
+            point: cython.pointer[int64_t] = new_point(buffer, self._step, self._wall_time)
+            point[2 * buffer.capacity] = self._file_offset + place.start
+            point[3 * buffer.capacity] = place.end - place.start
+            point[4 * buffer.capacity] = value.strings
         return 1
 
 

@@ -1,4 +1,4 @@
-from stepsight.wire.tag_table import TrackTable
+from stepsight.wire.tag_table import TagTable
 
 NEEDS_BYTES: int
 DAMAGED: int
@@ -6,7 +6,7 @@ RESTARTED: int
 LAST_BYTES: int
 
 class EventScanner:
-    table: TrackTable
+    table: TagTable
     first_wall_time: float
     first_data_wall_time: float
     last_wall_time: float

@@ -12,7 +12,7 @@ cdef enum:
     HEADER_SIZE = 12
     FOOTER_SIZE = 4
     # Protobuf's own limit on a message.
-    LONGEST_PAYLOAD = 0x7FFFFFFF
+    MAX_PAYLOAD_SIZE = 0x7FFFFFFF
     BAD_HEADER = -1
 
 
@@ -32,6 +32,6 @@ cdef inline bint checksum_follows(const unsigned char* content, Py_ssize_t size)
 
 cdef inline Py_ssize_t payload_size(const unsigned char* header) noexcept nogil:
     """What these HEADER_SIZE bytes announce, or BAD_HEADER."""
-    if word_at(header + 4) != 0 or word_at(header) > LONGEST_PAYLOAD or not checksum_follows(header, 8):
+    if word_at(header + 4) != 0 or word_at(header) > MAX_PAYLOAD_SIZE or not checksum_follows(header, 8):
         return BAD_HEADER
     return word_at(header)

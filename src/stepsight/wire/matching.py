@@ -10,7 +10,7 @@ Numbers = cython.typedef(cython.const[int64_t][::1])
 Size = cython.typedef(cython.Py_ssize_t)
 
 
-def first_places(keys: Numbers, wanted: Numbers):
+def first_indices(keys: Numbers, wanted: Numbers):
     """Where each wanted key first stands among `keys`, or -1."""
     bits: cython.int = int(2 * keys.shape[0] + 1).bit_length()
     last: Size = (cython.cast(Size, 1) << bits) - 1

@@ -4,13 +4,13 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcmp, memcpy, memset, strlen
 
-from stepsight.wire.template cimport Mould
+from stepsight.wire.template cimport Template
 
 cdef struct Name:
     const unsigned char* text
     Py_ssize_t size
 
-cdef struct Track:
+cdef struct TagBuffer:
     Name tag
     Name plugin
     Name display_name
@@ -30,7 +30,7 @@ cdef struct Track:
     int64_t top_step
     # Training loops log their tags in a fixed order, so this guess usually saves a look-up.
     Py_ssize_t followed_by
-    Mould mould
+    Template template
 
 
 cdef inline Name literal(const char* text) noexcept nogil:
@@ -44,9 +44,9 @@ cdef inline bint same(Name a, Name b) noexcept nogil:
     return a.size == b.size and memcmp(a.text, b.text, a.size) == 0
 
 
-cdef inline bint accepts(Track* track, Name tag, Name plugin) noexcept nogil:
+cdef inline bint accepts(TagBuffer* buffer, Name tag, Name plugin) noexcept nogil:
     # TensorFlow 1 names the plugin only on a tag's first value.
-    return same(track.tag, tag) and (same(track.plugin, plugin) if plugin.size else track.holds_tensors)
+    return same(buffer.tag, tag) and (same(buffer.plugin, plugin) if plugin.size else buffer.holds_tensors)
 
 
 cdef inline void* resized(void* block, Py_ssize_t size) except NULL nogil:
@@ -63,45 +63,45 @@ cdef inline Name copied(Name name, const unsigned char* to) noexcept nogil:
     return name
 
 
-cdef inline int begin_track(Track* track, Name tag, Name plugin, Name display_name, Name description) except -9 nogil:
-    memset(track, 0, sizeof(Track))
-    track.names = <unsigned char*>resized(NULL, tag.size + plugin.size + display_name.size + description.size + 1)
-    track.tag = copied(tag, track.names)
-    track.plugin = copied(plugin, track.tag.text + tag.size)
-    track.display_name = copied(display_name, track.plugin.text + plugin.size)
-    track.description = copied(description, track.display_name.text + display_name.size)
-    track.width = 3 if same(plugin, literal(b"scalars")) else 5
+cdef inline int init_buffer(TagBuffer* buffer, Name tag, Name plugin, Name display_name, Name description) except -9 nogil:
+    memset(buffer, 0, sizeof(TagBuffer))
+    buffer.names = <unsigned char*>resized(NULL, tag.size + plugin.size + display_name.size + description.size + 1)
+    buffer.tag = copied(tag, buffer.names)
+    buffer.plugin = copied(plugin, buffer.tag.text + tag.size)
+    buffer.display_name = copied(display_name, buffer.plugin.text + plugin.size)
+    buffer.description = copied(description, buffer.display_name.text + display_name.size)
+    buffer.width = 3 if same(plugin, literal(b"scalars")) else 5
     return 0
 
 
-cdef inline void copy_rows(Track* track, int64_t* to, Py_ssize_t capacity) noexcept nogil:
+cdef inline void copy_rows(TagBuffer* buffer, int64_t* to, Py_ssize_t capacity) noexcept nogil:
     cdef Py_ssize_t row
-    for row in range(track.width if track.count else 0):
-        memcpy(to + row * capacity, track.words + row * track.capacity, 8 * track.count)
+    for row in range(buffer.width if buffer.count else 0):
+        memcpy(to + row * capacity, buffer.words + row * buffer.capacity, 8 * buffer.count)
 
 
-cdef inline int grow(Track* track, Py_ssize_t capacity) except -9 nogil:
-    cdef int64_t* words = <int64_t*>resized(NULL, 8 * track.width * capacity)
-    copy_rows(track, words, capacity)
-    free(track.words)
-    track.words, track.capacity = words, capacity
+cdef inline int grow(TagBuffer* buffer, Py_ssize_t capacity) except -9 nogil:
+    cdef int64_t* words = <int64_t*>resized(NULL, 8 * buffer.width * capacity)
+    copy_rows(buffer, words, capacity)
+    free(buffer.words)
+    buffer.words, buffer.capacity = words, capacity
     return 0
 
 
-cdef inline int64_t* new_point(Track* track, int64_t step, double wall_time) noexcept nogil:
+cdef inline int64_t* new_point(TagBuffer* buffer, int64_t step, double wall_time) noexcept nogil:
     """There must be room. The caller fills in the words after the first two, which lie `capacity` apart."""
-    cdef int64_t* point = track.words + track.count
-    cdef int64_t* time = point + track.capacity
-    if step >= track.top_step:
-        track.top_step = step
+    cdef int64_t* point = buffer.words + buffer.count
+    cdef int64_t* time = point + buffer.capacity
+    if step >= buffer.top_step:
+        buffer.top_step = step
     else:
-        track.ascending = False
-    track.count += 1
+        buffer.ascending = False
+    buffer.count += 1
     point[0] = step
     memcpy(time, &wall_time, 8)
     return point
 
 
-cdef inline void add_scalar(Track* track, int64_t step, double wall_time, double value) noexcept nogil:
-    cdef Py_ssize_t capacity = track.capacity
-    memcpy(new_point(track, step, wall_time) + 2 * capacity, &value, 8)
+cdef inline void add_scalar(TagBuffer* buffer, int64_t step, double wall_time, double value) noexcept nogil:
+    cdef Py_ssize_t capacity = buffer.capacity
+    memcpy(new_point(buffer, step, wall_time) + 2 * capacity, &value, 8)

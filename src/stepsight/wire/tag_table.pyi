@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_TRACKS: int
+MAX_TAGS: int
 
-class TrackTable:
+class TagTable:
     count: int
     def names(self, number: int) -> tuple[bytes, bytes, bytes, bytes]: ...
     def drain(self) -> list[tuple[int, NDArray[np.int64], bool, int]]: ...

@@ -1,7 +1,7 @@
 # A short cut for the commonest event: a wall time, a step, and a summary of one float32.
 #
 # After its stamp (the time and step), such an event differs from the tag's last one in four bytes. So the last one
-# is kept as a mould with a hole, and an event that fits it needs no parsing. One that does not is parsed in full.
+# is kept as a template with a value_at, and an event that fits it needs no parsing. One that does not is parsed in full.
 
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -11,18 +11,18 @@ from stepsight.wire.framing cimport word_at
 
 cdef enum:
     STRIDE = 32
-    LONGEST_MOULD = 6 * STRIDE
+    MAX_TEMPLATE_SIZE = 6 * STRIDE
 
-cdef struct Mould:
+cdef struct Template:
     # 0 while there is none.
     Py_ssize_t size
-    Py_ssize_t hole
-    unsigned char content[LONGEST_MOULD]
-    # Zeros over the hole and past the end.
-    unsigned char mask[LONGEST_MOULD]
+    Py_ssize_t value_at
+    unsigned char content[MAX_TEMPLATE_SIZE]
+    # Zeros over the value_at and past the end.
+    unsigned char mask[MAX_TEMPLATE_SIZE]
 
 
-cdef inline Py_ssize_t read_stamp(
+cdef inline Py_ssize_t read_time_and_step(
     const unsigned char* event, Py_ssize_t size, double* wall_time, int64_t* step
 ) noexcept nogil:
     """Returns the stamp's size, or -1 if the event does not begin with a wall time."""
@@ -42,34 +42,34 @@ cdef inline Py_ssize_t read_stamp(
     return -1
 
 
-cdef inline uint64_t differences(Mould* mould, const unsigned char* rest, Py_ssize_t at) noexcept nogil:
+cdef inline uint64_t differences(Template* template, const unsigned char* rest, Py_ssize_t at) noexcept nogil:
     cdef uint64_t seen, wanted, mask
     memcpy(&seen, rest + at, 8)
-    memcpy(&wanted, mould.content + at, 8)
-    memcpy(&mask, mould.mask + at, 8)
+    memcpy(&wanted, template.content + at, 8)
+    memcpy(&mask, template.mask + at, 8)
     return (seen ^ wanted) & mask
 
 
-cdef inline bint fits_mould(Mould* mould, const unsigned char* rest, Py_ssize_t size) noexcept nogil:
+cdef inline bint matches_template(Template* template, const unsigned char* rest, Py_ssize_t size) noexcept nogil:
     """It compares whole strides, and so reads up to STRIDE bytes past `size`."""
     cdef Py_ssize_t at = 0
-    if size != mould.size or size == 0:
+    if size != template.size or size == 0:
         return False
     while at < size:
         if (
-            differences(mould, rest, at) | differences(mould, rest, at + 8)
-            | differences(mould, rest, at + 16) | differences(mould, rest, at + 24)
+            differences(template, rest, at) | differences(template, rest, at + 8)
+            | differences(template, rest, at + 16) | differences(template, rest, at + 24)
         ):
             return False
         at += STRIDE
     return True
 
 
-cdef inline void take_mould(Mould* mould, const unsigned char* rest, Py_ssize_t size, Py_ssize_t hole) noexcept nogil:
-    if size <= LONGEST_MOULD and 0 <= hole <= size - 4:
-        mould.size = size
-        mould.hole = hole
-        memcpy(mould.content, rest, size)
-        memset(mould.mask, 0, LONGEST_MOULD)
-        memset(mould.mask, 0xFF, size)
-        memset(mould.mask + hole, 0, 4)
+cdef inline void save_template(Template* template, const unsigned char* rest, Py_ssize_t size, Py_ssize_t value_at) noexcept nogil:
+    if size <= MAX_TEMPLATE_SIZE and 0 <= value_at <= size - 4:
+        template.size = size
+        template.value_at = value_at
+        memcpy(template.content, rest, size)
+        memset(template.mask, 0, MAX_TEMPLATE_SIZE)
+        memset(template.mask, 0xFF, size)
+        memset(template.mask + value_at, 0, 4)

@@ -72,7 +72,7 @@ def next_events(data: Bytes, start: Size, end: Size, unwanted: Numbers, most: Si
             if cursor.number == 4 and cursor.kind == SIZED:
                 event: Cursor = cursor_over(cursor.start, cursor.at)
                 has_id: cython.bint = next_field(data, cython.address(event)) == FOUND and event.number == 1
-                if not has_id or event.kind != VARINT or place_of(unwanted, cython.cast(int64_t, event.value)) < 0:
+                if not has_id or event.kind != VARINT or index_of(unwanted, cython.cast(int64_t, event.value)) < 0:
                     found[0, count], found[1, count] = cursor.start, cursor.at
                     count += 1
             elif cursor.number < others.shape[0] and cursor.kind == VARINT:
@@ -111,7 +111,7 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
     """Read XEvents, or any message that holds XStats in `stats_field`.
 
     Gives fields 1 to 3 as rows (metadata id, offset, duration), then the stats whose id is in the sorted `wanted`, as
-    `_by_place` does.
+    `_group_by_stat` does.
     """
     heads = np.zeros((3, starts.shape[0]), np.int64)
     head: int64_t[:, ::1] = heads
@@ -153,7 +153,7 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
                         value_end = stat.at
                 if status != DONE:
                     break
-                place: Size = place_of(wanted, key)
+                place: Size = index_of(wanted, key)
                 if place >= 0 and which:
                     row[count, 0], row[count, 1], row[count, 2] = index, value, value_end
                     kind[count, 0], kind[count, 1] = place, which
@@ -162,10 +162,10 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
                 break
     if status != DONE:
         raise WireError(False, cursor.at)
-    return heads, _by_place(row, kind, count, min(wanted.shape[0], 256))
+    return heads, _group_by_stat(row, kind, count, min(wanted.shape[0], 256))
 
 
-def _by_place(row: int64_t[:, ::1], kind: uint8_t[:, ::1], count: Size, places: Size):
+def _group_by_stat(row: int64_t[:, ::1], kind: uint8_t[:, ::1], count: Size, places: Size):
     """Where the stats of each place in `wanted` begin, and their columns.
 
     Those are the message's index, the value's field number, and the value. For text and bytes the value is where they
@@ -205,7 +205,7 @@ def wire_type(stat_field: cython.uint) -> cython.int:
 @cython.inline
 @cython.nogil
 @cython.exceptval(-9, check=False)
-def place_of(wanted: Numbers, key: int64_t) -> Size:
+def index_of(wanted: Numbers, key: int64_t) -> Size:
     low: Size = 0
     high: Size = min(wanted.shape[0], 256)
     while low < high:

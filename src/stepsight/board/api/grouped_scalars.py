@@ -9,7 +9,7 @@ from starlette.responses import Response
 from stepsight.board.api.scalars import ChartQuery, check_size, columns_response, one_chart_at_a_time
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
-from stepsight.runs.points import SCALARS, Key
+from stepsight.runs.points import SCALARS, TagKey
 from stepsight.runs.run import Run
 from stepsight.runs.views.derived_series import Curve, Drawn, Spread, along, mean, reduced
 from stepsight.runs.views.downsampling import Axis, View, origin
@@ -96,7 +96,7 @@ def places(board: Board, query: PlacesQuery) -> list[float | None]:
 
 def _curve(run: Run, tag: str, view: View, against: str | None) -> Curve | None:
     """None if the run has no point to draw."""
-    if any(Key(SCALARS, name) not in run.keys for name in (tag, against) if name is not None):
+    if any(TagKey(SCALARS, name) not in run.keys for name in (tag, against) if name is not None):
         return None
     curve = along(run.series(tag), view, None if against is None else run.series(against))
     return curve if len(curve.xs) else None

@@ -112,8 +112,8 @@ def _session_ends(runs: dict[str, Run]) -> dict[str, float]:
     """When the hyperparameters of each run's training last said that it was over."""
     ends: dict[str, float] = {}
     for trial in gather(runs.values()):
-        tracks = (file.tracks[END] for _, run in trial.members for file in run.files if END in file.tracks)
-        if times := [float(floats(track.rows[WALL_TIME])[-1]) for track in tracks]:
+        ended = (file.tags[END] for _, run in trial.members for file in run.files if END in file.tags)
+        if times := [float(floats(points.rows[WALL_TIME])[-1]) for points in ended]:
             ends |= {run.name: max(times) for _, run in trial.members}
     return ends
 

@@ -15,7 +15,7 @@ from stepsight.runs.plugins import histograms, media
 from stepsight.runs.plugins.fetching import fetch
 from stepsight.runs.plugins.graph_model import Node
 from stepsight.runs.plugins.graphs import graph_nodes
-from stepsight.runs.points import GRAPHS, HISTOGRAMS, PR_CURVES, STEP, TEXT, WALL_TIME, Key, Rows, floats
+from stepsight.runs.points import GRAPHS, HISTOGRAMS, PR_CURVES, STEP, TEXT, WALL_TIME, Rows, TagKey, floats
 
 routes = RouteGroup()
 
@@ -116,7 +116,7 @@ def _shortened(cells: list[list[str]]) -> list[list[str]]:
 @routes.post("/_api/pr_curves")
 def pr_curves(board: Board, query: CurvesQuery) -> dict[str, object]:
     """The steps that any of the runs has, and each run's last curve up to `step`, or to the first if that is later."""
-    key, known = Key(PR_CURVES, query.tag), board.catalog.snapshot.runs
+    key, known = TagKey(PR_CURVES, query.tag), board.catalog.snapshot.runs
     runs = (known[name].run for name in dict.fromkeys(query.runs) if name in known)
     points = {run: run.attempts(key).current for run in runs if key in run.keys}
     steps = sorted({step for rows in points.values() for step in rows[STEP].tolist()})
@@ -132,11 +132,11 @@ def pr_curves(board: Board, query: CurvesQuery) -> dict[str, object]:
 def graph(board: Board, query: SeriesQuery) -> list[Node]:
     run = board.run(query.run)
     board.points(GRAPHS, query.run, query.tag)
-    key = Key(GRAPHS, query.tag)
+    key = TagKey(GRAPHS, query.tag)
     # A graph is logged once, usually at step 0, so a restart does not make it obsolete.
-    number, track = [(number, file.tracks[key]) for number, file in enumerate(run.files) if key in file.tracks][-1]
-    (data,) = fetch(run, np.vstack([track.rows[:, -1:], [[number]]]))
-    return graph_nodes(track.about.plugin, data)
+    number, points = [(number, file.tags[key]) for number, file in enumerate(run.files) if key in file.tags][-1]
+    (data,) = fetch(run, np.vstack([points.rows[:, -1:], [[number]]]))
+    return graph_nodes(points.metadata.plugin, data)
 
 
 def _times(rows: Rows) -> dict[str, object]:

@@ -127,8 +127,8 @@ def _news_since(board: Board, since: int) -> News:
 
 def _tag_set(run: Run) -> TagSet:
     kinds: TagSet = {EMBEDDINGS: {"projector_config.pbtxt": ""}} if run.has_embeddings else {}
-    for key, about in run.keys.items():
-        kinds.setdefault(key.kind, {})[key.tag] = about.description
+    for key, metadata in run.keys.items():
+        kinds.setdefault(key.kind, {})[key.tag] = metadata.description
     return kinds
 
 

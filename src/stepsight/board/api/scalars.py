@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from stepsight.board.routing import RouteGroup, TooLargeError
 from stepsight.board.state import Board
 from stepsight.runs.plugins.layouts import Category, merged_layout
-from stepsight.runs.points import SCALARS, Key
+from stepsight.runs.points import SCALARS, TagKey
 from stepsight.runs.run import Run
 from stepsight.runs.views import exporting
 from stepsight.runs.views.downsampling import Axis, Line, View, downsample, origin
@@ -99,7 +99,7 @@ def layout(board: Board) -> list[Category]:
 def _present(board: Board, chosen: Chosen) -> Iterator[tuple[Run, str]]:
     """A run may have been deleted since the page last had news, so what is missing is no error."""
     known = board.catalog.snapshot.runs
-    keys = [Key(SCALARS, tag) for tag in dict.fromkeys(chosen.tags)]
+    keys = [TagKey(SCALARS, tag) for tag in dict.fromkeys(chosen.tags)]
     for name in dict.fromkeys(chosen.runs):
         if listed := known.get(name):
             yield from ((listed.run, key.tag) for key in keys if key in listed.run.keys)

@@ -11,7 +11,7 @@ from stepsight.board.tensorboard.hparams_experiment import Json, describe_experi
 from stepsight.board.tensorboard.hparams_requests import Column, GroupsRequest, MetricName, given_enum
 from stepsight.runs.json_numbers import json_number
 from stepsight.runs.plugins.hparams import Logged, Setting, logged_by
-from stepsight.runs.points import SCALARS, Key
+from stepsight.runs.points import SCALARS, TagKey
 from stepsight.runs.run import Run
 from stepsight.wire.messages import text
 
@@ -54,7 +54,7 @@ def _session(name: str, logged: Logged, runs: Mapping[str, Run], metrics: list[M
     values = []
     for metric in metrics:
         run = runs.get(metric_run(name, metric))
-        if run and Key(SCALARS, metric.tag) in run.keys and len(series := run.series(metric.tag)):
+        if run and TagKey(SCALARS, metric.tag) in run.keys and len(series := run.series(metric.tag)):
             last = (float(series.values[-1]), int(series.steps[-1]), float(series.wall_times[-1]))
             values.append(_metric_value(metric, *last))
     return {

@@ -30,8 +30,8 @@ from stepsight.runs.points import (
     TEXT,
     VALUE,
     WALL_TIME,
-    Key,
     Rows,
+    TagKey,
     floats,
 )
 from stepsight.runs.run import Run
@@ -109,10 +109,10 @@ def _describe_tags(run: Run, kind: str) -> list[str] | dict[str, dict[str, objec
     if kind == TEXT:
         return list(run.tags(kind))
     described: dict[str, dict[str, object]] = {}
-    for tag, about in run.tags(kind).items():
-        described[tag] = {"displayName": about.display_name, "description": markdown_html(about.description)}
+    for tag, metadata in run.tags(kind).items():
+        described[tag] = {"displayName": metadata.display_name, "description": markdown_html(metadata.description)}
         if kind in (IMAGES, AUDIO):
-            counts = media.sample_counts(kind, run.attempts(Key(kind, tag)).current)
+            counts = media.sample_counts(kind, run.attempts(TagKey(kind, tag)).current)
             described[tag]["samples"] = int(counts.max(initial=0))
     return described
 
@@ -134,7 +134,7 @@ async def scalars_multirun(board: Board, request: Request) -> object:
     tags = [value for name, value in form if name == "tag"]
     if len(tags) != 1:
         raise BadRequestError("The form must hold one `tag`, and any number of `runs`.")
-    key, wanted = Key(SCALARS, tags[0]), {value for name, value in form if name == "runs"}
+    key, wanted = TagKey(SCALARS, tags[0]), {value for name, value in form if name == "runs"}
     chosen = [run for run in board.runs if run.name in wanted and key in run.keys]
     return await run_in_threadpool(
         lambda: {run.name: msgspec.Raw(msgspec.json.encode(scalar_points(run.attempts(key).current))) for run in chosen}

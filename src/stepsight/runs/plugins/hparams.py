@@ -16,12 +16,12 @@ import numpy as np
 from stepsight.model.errors import StepsightError
 from stepsight.runs.loading.folder import PARALLEL_REQUESTS
 from stepsight.runs.plugins.fetching import fetch
-from stepsight.runs.points import HPARAMS, Key
+from stepsight.runs.points import HPARAMS, TagKey
 from stepsight.runs.run import Run
 from stepsight.wire.messages import UnreadableValueError, parse, text
 
 EXPERIMENT, START, END = (
-    Key(HPARAMS, f"_hparams_/{name}") for name in ("experiment", "session_start_info", "session_end_info")
+    TagKey(HPARAMS, f"_hparams_/{name}") for name in ("experiment", "session_start_info", "session_end_info")
 )
 # Some loops log the same hyperparameters at every step.
 MOST_RECORDS_IN_FILE = 100
@@ -104,11 +104,11 @@ def _read(run: Run) -> Logged:
     return logged
 
 
-def _records(run: Run, file_number: int, key: Key) -> Iterator[Any]:
-    if (track := run.files[file_number].tracks.get(key)) is None:
+def _records(run: Run, file_number: int, key: TagKey) -> Iterator[Any]:
+    if (points := run.files[file_number].tags.get(key)) is None:
         return
-    rows = track.rows
-    if track.size > MOST_RECORDS_IN_FILE:
+    rows = points.rows
+    if points.size > MOST_RECORDS_IN_FILE:
         half = MOST_RECORDS_IN_FILE // 2
         rows = np.hstack([rows[:, :half], rows[:, -half:]])
     for data in fetch(run, np.vstack([rows, np.full(rows.shape[1], file_number, np.int64)])):

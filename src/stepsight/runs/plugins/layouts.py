@@ -6,7 +6,7 @@ import msgspec
 
 from stepsight.runs.plugins import media
 from stepsight.runs.plugins.fetching import fetch
-from stepsight.runs.points import LAYOUTS, Key
+from stepsight.runs.points import LAYOUTS, TagKey
 from stepsight.runs.run import Run
 from stepsight.wire.messages import parse, text
 
@@ -35,7 +35,7 @@ def merged_layout(runs: Iterable[Run]) -> list[Category]:
     categories: dict[str, Category] = {}
     for run in runs:
         for tag in run.tags(LAYOUTS):
-            for data in fetch(run, run.attempts(Key(LAYOUTS, tag)).current[:, -1:]):
+            for data in fetch(run, run.attempts(TagKey(LAYOUTS, tag)).current[:, -1:]):
                 for logged in parse("Layout", media.first_string(data)).categories:
                     title = text(logged.title)
                     charts = categories.setdefault(title, Category(title, logged.closed, [])).charts

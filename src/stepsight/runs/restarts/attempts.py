@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepsight.runs.points import SCALARS, STEP, FileContent, Key, Rows, Track
+from stepsight.runs.points import SCALARS, STEP, FileContent, Rows, TagKey, TagPoints
 from stepsight.runs.restarts.resumes import find_resumes
 from stepsight.runs.restarts.segments import segments_of
 
@@ -28,9 +28,9 @@ class _Restart(NamedTuple):
     wall_time: float
     file_number: int
     step: int
-    steps: Mapping[Key, int] | None
+    steps: Mapping[TagKey, int] | None
     """The first step that it replaces of each tag. None for a marker, whose `step` holds for all."""
-    written: Mapping[Key, int]
+    written: Mapping[TagKey, int]
     """How many points its own file held."""
 
 
@@ -68,16 +68,16 @@ class History:
                 self.steps.append(self._restarts[index].step)
             self._places[index] = len(self.steps) - 1
 
-    def join(self, key: Key) -> Attempts:
-        if len(self._files) == 1 and not self.steps and (only := self._files[0].tracks[key]).ascending:
+    def join(self, key: TagKey) -> Attempts:
+        if len(self._files) == 1 and not self.steps and (only := self._files[0].tags[key]).ascending:
             return Attempts(_rows(only, key, 0), {})
-        tracks = self._tracks(key)
-        rows = {number: _rows(track, key, number) for number, track in tracks.items()}
-        cuts = list(self._cuts(key, tracks)) if self.steps else []
-        if len(tracks) == 1 and not cuts and next(iter(tracks.values())).ascending:
+        by_file = self._points_by_file(key)
+        rows = {number: _rows(points, key, number) for number, points in by_file.items()}
+        cuts = list(self._cuts(key, by_file)) if self.steps else []
+        if len(by_file) == 1 and not cuts and next(iter(by_file.values())).ascending:
             return Attempts(next(iter(rows.values())), {})
 
-        alive = {number: np.ones(tracks[number].size, bool) for cut in cuts for number in cut.reach}
+        alive = {number: np.ones(by_file[number].size, bool) for cut in cuts for number in cut.reach}
         lost: dict[int, list[Rows]] = defaultdict(list)
         for cut in cuts:
             for number, count in cut.reach.items():
@@ -90,8 +90,8 @@ class History:
 
     def _effective(self) -> list[int]:
         found: set[int] = set()
-        for key in dict.fromkeys(key for file in self._files for key in file.tracks) if self._restarts else ():
-            found.update(cut.restart for cut in self._cuts(key, self._tracks(key)))
+        for key in dict.fromkeys(key for file in self._files for key in file.tags) if self._restarts else ():
+            found.update(cut.restart for cut in self._cuts(key, self._points_by_file(key)))
             if len(found) == len(self._restarts):
                 break
         return sorted(found)
@@ -103,32 +103,32 @@ class History:
             return first.steps is None and second.steps is not None and not second.written
         return not second.written and self._files[first.file_number].last_wall_time >= second.wall_time
 
-    def _tracks(self, key: Key) -> dict[int, Track]:
-        return {number: file.tracks[key] for number, file in enumerate(self._files) if key in file.tracks}
+    def _points_by_file(self, key: TagKey) -> dict[int, TagPoints]:
+        return {number: file.tags[key] for number, file in enumerate(self._files) if key in file.tags}
 
-    def _cuts(self, key: Key, tracks: Mapping[int, Track]) -> Iterator[_Cut]:
+    def _cuts(self, key: TagKey, by_file: Mapping[int, TagPoints]) -> Iterator[_Cut]:
         """Those that reach points which no earlier one has replaced."""
         files = self._files
-        tops = {number: track.top_step for number, track in tracks.items()}
+        tops = {number: points.top_step for number, points in by_file.items()}
         for index, (wall_time, own, step, steps, written) in enumerate(self._restarts):
             if steps is not None:
                 if key not in steps:
                     continue
                 step = steps[key]
             reach = {
-                number: tracks[number].size
+                number: by_file[number].size
                 for number, top in tops.items()
                 if top >= step and number != own and files[number].last_wall_time < wall_time
             }
             tops.update(dict.fromkeys(reach, step - 1))
-            if written.get(key) and tracks[own].top_step >= step:
+            if written.get(key) and by_file[own].top_step >= step:
                 reach[own] = written[key]
             if reach:
                 yield _Cut(index, step, reach)
 
 
-def _rows(track: Track, key: Key, file_number: int) -> Rows:
-    return track.rows if key.kind == SCALARS else np.vstack([track.rows, np.full(track.size, file_number, np.int64)])
+def _rows(points: TagPoints, key: TagKey, file_number: int) -> Rows:
+    return points.rows if key.kind == SCALARS else np.vstack([points.rows, np.full(points.size, file_number, np.int64)])
 
 
 def _in_step_order(parts: list[Rows]) -> Rows:

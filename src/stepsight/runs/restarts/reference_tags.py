@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from stepsight.runs.points import GRAPHS, HPARAMS, LAYOUTS, SCALARS, STEP, Key, Track
+from stepsight.runs.points import GRAPHS, HPARAMS, LAYOUTS, SCALARS, STEP, TagKey, TagPoints
 
 Steps = NDArray[np.int64]
 
@@ -22,30 +22,32 @@ SAMPLED_STRIDES = 32
 _EVALUATION = re.compile(r"(?<![a-z])(val(id(ation)?)?|eval(uation)?|test|dev)(loss)?(?![a-z])")
 
 
-def density(track: Track) -> int:
+def density(points: TagPoints) -> int:
     """About how many different steps it has."""
-    return max(1, min(track.size, track.top_step - int(track.buffer[STEP, 0]) + 1)) if track.ascending else track.size
+    return (
+        max(1, min(points.size, points.top_step - int(points.buffer[STEP, 0]) + 1)) if points.ascending else points.size
+    )
 
 
-def densest(densities: Mapping[Key, int]) -> Key | None:
+def densest(densities: Mapping[TagKey, int]) -> TagKey | None:
     """Of the training's own scalars, if it has any: a later job may evaluate again without training."""
     return max(densities, key=lambda key: (key.kind == SCALARS, not _evaluates(key.tag), densities[key]), default=None)
 
 
-def training_loss(densities: Mapping[Key, int]) -> Key | None:
+def training_loss(densities: Mapping[TagKey, int]) -> TagKey | None:
     return max(filter(is_training_loss, densities), key=densities.__getitem__, default=None)
 
 
-def is_training_loss(key: Key) -> bool:
+def is_training_loss(key: TagKey) -> bool:
     return key.kind == SCALARS and "loss" in key.tag.lower() and not _evaluates(key.tag)
 
 
-def is_only_from_training(key: Key) -> bool:
+def is_only_from_training(key: TagKey) -> bool:
     """A plain `loss` may come from an evaluation too. Keras writes `epoch_loss` only in `fit`."""
     return is_training_loss(key) and ("train" in key.tag.lower() or key.tag.startswith("epoch_"))
 
 
-def role(key: Key) -> tuple[bool, bool, bool]:
+def role(key: TagKey) -> tuple[bool, bool, bool]:
     """All that is read from a tag's name."""
     return _evaluates(key.tag), is_training_loss(key), is_only_from_training(key)
 

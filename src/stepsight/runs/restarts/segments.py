@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepsight.runs.points import SCALARS, STEP, VALUE, WALL_TIME, FileContent, Key, Track, floats
+from stepsight.runs.points import SCALARS, STEP, VALUE, WALL_TIME, FileContent, TagKey, TagPoints, floats
 from stepsight.runs.restarts import reference_tags
 
 MOST_FALLS_TIMES_TAGS = 100_000
@@ -27,8 +27,8 @@ class Segment(NamedTuple):
     """What one attempt wrote to one file."""
 
     file_number: int
-    tracks: Mapping[Key, Track]
-    written: Mapping[Key, int]
+    tags: Mapping[TagKey, TagPoints]
+    written: Mapping[TagKey, int]
     """How many points of each tag the file held before. Empty for a file's first segment."""
     ended: float
 
@@ -40,39 +40,39 @@ def segments_of(files: Sequence[FileContent]) -> list[Segment]:
 def _split(files: Sequence[FileContent], number: int) -> Iterator[Segment]:
     file = files[number]
     if not (moments := _rollback_times(files, file)):
-        yield Segment(number, file.tracks, {}, file.last_wall_time)
+        yield Segment(number, file.tags, {}, file.last_wall_time)
         return
-    bounds = {key: _bounds(track, moments) for key, track in file.tracks.items()}
+    bounds = {key: _bounds(points, moments) for key, points in file.tags.items()}
     for index, ended in enumerate([*(before for before, _ in moments), file.last_wall_time]):
-        tracks = {
-            key: _slice(file.tracks[key], at[index], at[index + 1])
+        tags = {
+            key: _slice(file.tags[key], at[index], at[index + 1])
             for key, at in bounds.items()
             if at[index] < at[index + 1]
         }
-        yield Segment(number, tracks, {key: at[index] for key, at in bounds.items()} if index else {}, ended)
+        yield Segment(number, tags, {key: at[index] for key, at in bounds.items()} if index else {}, ended)
 
 
 def _rollback_times(files: Sequence[FileContent], file: FileContent) -> list[tuple[float, float]]:
     """For each rollback, when the clock was last written before it and first after it."""
-    if all(track.ascending for track in file.tracks.values()) or any(marker.written for marker in file.markers):
+    if all(points.ascending for points in file.tags.values()) or any(marker.written for marker in file.markers):
         return []
-    densities = {key: reference_tags.density(track) for key, track in file.tracks.items() if key.kind == SCALARS}
+    densities = {key: reference_tags.density(points) for key, points in file.tags.items() if key.kind == SCALARS}
     key = reference_tags.training_loss(densities) or reference_tags.densest(densities)
-    if key is None or (clock := file.tracks[key]).ascending:
+    if key is None or (clock := file.tags[key]).ascending:
         return []
     steps, times = clock.rows[STEP], floats(clock.rows[WALL_TIME])
     falls = np.flatnonzero(steps[1:] < steps[:-1]) + 1
-    affordable = min(MOST_FALLS, MOST_FALLS_TIMES_TAGS // len(file.tracks))
+    affordable = min(MOST_FALLS, MOST_FALLS_TIMES_TAGS // len(file.tags))
     if len(falls) > min(affordable, max(FEW_FALLS, clock.size // FEWEST_POINTS_PER_FALL)):
         return []
     # Falls at even intervals come from a formula such as `epoch * 10 + batch`.
     if len(falls) >= FEW_FALLS and (np.diff(falls) == falls[0]).all():
         return []
-    origin = next(int(other.tracks[key].buffer[STEP, 0]) for other in files if key in other.tracks)
+    origin = next(int(other.tags[key].buffer[STEP, 0]) for other in files if key in other.tags)
     return [(float(times[at - 1]), float(times[at])) for at in _rollbacks(key, clock, falls.tolist(), origin)]
 
 
-def _rollbacks(key: Key, clock: Track, falls: list[int], origin: int) -> list[int]:
+def _rollbacks(key: TagKey, clock: TagPoints, falls: list[int], origin: int) -> list[int]:
     steps, times, values = clock.rows[STEP], floats(clock.rows[WALL_TIME]), floats(clock.rows[VALUE])
     found = []
     for start, (fall, stop) in zip([0, *falls], pairwise([*falls, clock.size]), strict=False):
@@ -96,9 +96,9 @@ def _rollbacks(key: Key, clock: Track, falls: list[int], origin: int) -> list[in
     return found if 2 * len(found) >= len(falls) else []
 
 
-def _bounds(track: Track, moments: list[tuple[float, float]]) -> list[int]:
+def _bounds(points: TagPoints, moments: list[tuple[float, float]]) -> list[int]:
     """Where each segment begins in the track, and its size."""
-    steps, times = track.rows[STEP], floats(track.rows[WALL_TIME])
+    steps, times = points.rows[STEP], floats(points.rows[WALL_TIME])
     bounds = [0]
     for before, after in moments:
         # What was written between the clock's two points may be of either attempt. Its own steps tell.
@@ -108,11 +108,11 @@ def _bounds(track: Track, moments: list[tuple[float, float]]) -> list[int]:
         if len(turns) and times[first - 1] < before:
             turns[0] = near[1] <= near[0]
         bounds.append(first + int(turns.argmax()) if turns.any() else max(int(times.searchsorted(after)), bounds[-1]))
-    return [*bounds, track.size]
+    return [*bounds, points.size]
 
 
-def _slice(track: Track, start: int, stop: int) -> Track:
-    rows = track.buffer[:, start:stop]
+def _slice(points: TagPoints, start: int, stop: int) -> TagPoints:
+    rows = points.buffer[:, start:stop]
     steps = rows[STEP]
-    ascending = track.ascending or bool((steps[1:] >= steps[:-1]).all())
-    return Track(track.about, rows, stop - start, ascending, int(steps[-1] if ascending else steps.max()))
+    ascending = points.ascending or bool((steps[1:] >= steps[:-1]).all())
+    return TagPoints(points.metadata, rows, stop - start, ascending, int(steps[-1] if ascending else steps.max()))

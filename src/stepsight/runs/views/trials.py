@@ -17,7 +17,7 @@ from functools import cached_property
 from itertools import combinations, pairwise
 
 from stepsight.runs.plugins.hparams import Logged, Setting, agree, logged_by
-from stepsight.runs.points import SCALARS, Key
+from stepsight.runs.points import SCALARS, TagKey
 from stepsight.runs.run import Run, natural_order
 
 TRAINING_PARTS = {"train", "training"}
@@ -150,7 +150,7 @@ def _calls_of_latest_training(parent: Run, calls: list[Run], sessions: Mapping[s
     calls = [run for run in calls if not first or run.started >= parent.files[first].first_wall_time]
     # The latest attempt may not have logged a point yet.
     resumes = sum(
-        any(key.kind == SCALARS and track.size > 1 for key, track in segment.tracks.items())
+        any(key.kind == SCALARS and points.size > 1 for key, points in segment.tags.items())
         for segment in parent.history.segments[:-1]
         if segment.file_number >= first
     )
@@ -183,10 +183,10 @@ def _is_from_add_hparams(run: Run, logged: Logged) -> bool:
     if not logged.experiments or logged.end is None:
         return False
     tags = (metric.name.tag for experiment in logged.experiments for metric in experiment.metrics)
-    declared = {Key(SCALARS, tag.decode(errors="backslashreplace")) for tag in tags}
+    declared = {TagKey(SCALARS, tag.decode(errors="backslashreplace")) for tag in tags}
     return all(
-        key in declared and track.size == 1
+        key in declared and points.size == 1
         for file in run.files
-        for key, track in file.tracks.items()
+        for key, points in file.tags.items()
         if key.kind == SCALARS
     )

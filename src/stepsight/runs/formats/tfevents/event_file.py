@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stepsight.runs.formats.tfevents.window import Window
-from stepsight.runs.points import GRAPH_PLUGINS, GRAPHS, About, FileContent, Key, Marker, Notice, Track
+from stepsight.runs.points import GRAPH_PLUGINS, GRAPHS, FileContent, Marker, Notice, TagKey, TagMetadata, TagPoints
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.wire import events
 from stepsight.wire.records import find_header, record_size
-from stepsight.wire.tag_table import MOST_TRACKS
+from stepsight.wire.tag_table import MAX_TAGS
 
 HEADER_SIZE = 12
 WITNESS_SIZE = events.LAST_BYTES
@@ -53,8 +53,8 @@ class EventFile:
     def _start_over(self) -> None:
         self.release()
         self._scanner = events.EventScanner()
-        self._keys: list[tuple[Key, About]] = []
-        self._tracks: dict[Key, Track] = {}
+        self._keys: list[tuple[TagKey, TagMetadata]] = []
+        self._tags: dict[TagKey, TagPoints] = {}
         self._markers: list[Marker] = []
         self._offset = 0
         self._last_read = self._earliest = Witness(0, b"")
@@ -100,7 +100,7 @@ class EventFile:
         self._awaits_quiet = self._tail is not None and 0 <= time.time() - entry.modified < UNFINISHED_AFTER_S
         self._drain()
         after = self._snapshot()
-        if after.tracks is before.tracks and (after.markers, after.notices) == (before.markers, before.notices):
+        if after.tags is before.tags and (after.markers, after.notices) == (before.markers, before.notices):
             return False
         self.content = after
         return True
@@ -224,7 +224,7 @@ class EventFile:
             return
         self._drain()
         step = self._scanner.restart_step
-        written = {key: track.size for key, track in self._tracks.items() if track.top_step >= step}
+        written = {key: points.size for key, points in self._tags.items() if points.top_step >= step}
         self._markers.append(Marker(step, self._scanner.restart_wall_time, written))
 
     def _drain(self) -> None:
@@ -233,13 +233,13 @@ class EventFile:
         if not drained:
             return
         self._keys += map(_describe, map(table.names, range(len(self._keys), table.count)))
-        tracks = dict(self._tracks)
+        tags = dict(self._tags)
         for number, rows, ascending, top_step in drained:
-            key, about = self._keys[number]
-            more = Track(about, rows, rows.shape[1], ascending, top_step)
+            key, metadata = self._keys[number]
+            more = TagPoints(metadata, rows, rows.shape[1], ascending, top_step)
             # A graph is kept whole in one event, so the latest replaces those before it.
-            tracks[key] = tracks[key].extended(more) if key in tracks and key.kind != GRAPHS else more
-        self._tracks = tracks
+            tags[key] = tags[key].extended(more) if key in tags and key.kind != GRAPHS else more
+        self._tags = tags
 
     def _snapshot(self) -> FileContent:
         scanner, name = self._scanner, self._name
@@ -248,7 +248,7 @@ class EventFile:
             f"the first is at byte {self._first_gap:,}": self._gap_count,
             f"{scanner.foreign_records:,} record(s) are not events": scanner.foreign_records,
             f"{scanner.unreadable_scalars:,} scalar(s) do not hold one real number": scanner.unreadable_scalars,
-            f"only its first {MOST_TRACKS:,} tags were read": scanner.dropped_values,
+            f"only its first {MAX_TAGS:,} tags were read": scanner.dropped_values,
             f"only its first {len(self._markers):,} restart markers were followed": self._ignored_markers,
         }
         notices = [Notice("warning", f"{name}: {text}.") for text, count in counted.items() if count]
@@ -257,16 +257,16 @@ class EventFile:
         if self._failure:
             notices.append(self._failure)
         times = (scanner.first_wall_time, scanner.first_data_wall_time, scanner.last_wall_time)
-        return FileContent(self._path, self._tracks, tuple(self._markers), *times, tuple(notices))
+        return FileContent(self._path, self._tags, tuple(self._markers), *times, tuple(notices))
 
     @property
     def _name(self) -> str:
         return readable(self._path.rpartition("/")[2])
 
 
-def _describe(track: tuple[bytes, ...]) -> tuple[Key, About]:
-    tag, plugin, display_name, description = (text.decode(errors="backslashreplace") for text in track)
-    return Key(GRAPHS if plugin in GRAPH_PLUGINS else plugin, tag), About(plugin, display_name, description)
+def _describe(points: tuple[bytes, ...]) -> tuple[TagKey, TagMetadata]:
+    tag, plugin, display_name, description = (text.decode(errors="backslashreplace") for text in points)
+    return TagKey(GRAPHS if plugin in GRAPH_PLUGINS else plugin, tag), TagMetadata(plugin, display_name, description)
 
 
 def _next_header(window: Window, start: int) -> int | None:
