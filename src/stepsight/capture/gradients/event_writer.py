@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from stepsight.wire.messages import message_class
 from stepsight.wire.records import checksum
 
 BINS = 30
@@ -31,19 +32,21 @@ class EventWriter:
 
     def write(self, step: int, scalars: Mapping[str, float], samples: Mapping[str, NDArray[np.float64]]) -> None:
         """Each of `samples` becomes a histogram. The file is closed again, so nothing is lost in a crash."""
+        event, now = message_class("Event"), time.time()
         with np.errstate(over="ignore"):
-            values = [_field(1, tag.encode()) + b"\x15" + np.array(x, "<f4").tobytes() for tag, x in scalars.items()]
+            values: list[dict[str, object]] = [
+                {"tag": tag.encode(), "simple_value": float(np.float32(value))} for tag, value in scalars.items()
+            ]
         for tag, sample in samples.items():
             if len(finite := sample[np.isfinite(sample)]):
-                values.append(_field(1, tag.encode()) + _field(5, _histogram(finite)))
-        summary = b"".join(_field(1, value) for value in values)
-        wall_time = b"\x09" + struct.pack("<d", time.time())
+                values.append({"tag": tag.encode(), "histogram": _histogram(finite)})
+        header = _record(event(wall_time=now, file_version=b"brain.Event:2").SerializeToString())
+        record = _record(event(wall_time=now, step=step, summary={"values": values}).SerializeToString())
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._claim()
         with self._path.open("ab", buffering=0) as file:
             size = file.tell()
-            opening = b"" if size else _record(wall_time + _field(3, b"brain.Event:2"))
-            rest = memoryview(opening + _record(wall_time + b"\x10" + _varint(step) + _field(5, summary)))
+            rest = memoryview(record if size else header + record)
             try:
                 while rest:
                     rest = rest[file.write(rest) :]
@@ -69,31 +72,22 @@ def _new_name() -> str:
     return f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{uuid.uuid4().hex[:6]}"
 
 
-def _histogram(values: NDArray[np.float64]) -> bytes:
+def _histogram(values: NDArray[np.float64]) -> dict[str, object]:
     low, high = values.min(), values.max()
     if high > low:
         counts = np.bincount(((values - low) / (high - low) * BINS).astype(int).clip(0, BINS - 1), minlength=BINS)
     else:
         counts = np.array([len(values)])
     right_edges = low + (high - low) * np.arange(1, len(counts) + 1) / len(counts)
-    totals = (low, high, len(values), values.sum(), np.square(values).sum())
-    return (
-        b"".join(struct.pack("<Bd", number << 3 | 1, total) for number, total in enumerate(totals, 1))
-        + _field(6, right_edges.astype("<f8").tobytes())
-        + _field(7, counts.astype("<f8").tobytes())
-    )
-
-
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*encoded, number])
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+    return {
+        "min": float(low),
+        "max": float(high),
+        "count": len(values),
+        "sum": float(values.sum()),
+        "sum_of_squares": float(np.square(values).sum()),
+        "right_edges": right_edges.tolist(),
+        "counts": counts.tolist(),
+    }
 
 
 def _record(payload: bytes) -> bytes:
