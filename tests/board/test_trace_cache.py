@@ -26,13 +26,13 @@ def test_traces_are_evicted_under_the_budget_least_recent_first(tmp_path):
 
 
 def test_a_trace_that_cannot_fit_is_refused(tmp_path):
-    with pytest.raises(StepsightError, match="too large for this board's memory"):
+    with pytest.raises(StepsightError, match="too large for this dashboard's memory"):
         shelf_of(tmp_path, len(TRACE)).open(CaptureQuery(run="a", capture="trace"))
 
 
 def test_a_compressed_trace_counts_at_its_full_size(tmp_path):
     write(tmp_path / "packed/trace.json.gz", TRACE)
-    with pytest.raises(StepsightError, match="too large for this board's memory"):
+    with pytest.raises(StepsightError, match="too large for this dashboard's memory"):
         shelf_of(tmp_path, len(TRACE)).open(CaptureQuery(run="packed", capture="trace"))
 
 

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections import OrderedDict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import msgspec
+from cachetools import LRUCache
 
 from stepsight.board.state import Board, NotFoundError
 from stepsight.bottlenecks.summary import Summary
@@ -28,6 +29,9 @@ KEPT_SUMMARIES = 64
 DISK_SEARCH_S, BUCKET_SEARCH_S = 1.5, 30.0
 # The share of the time that searching may take.
 SEARCH_SHARE = 0.02
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class CaptureQuery(msgspec.Struct, kw_only=True, frozen=True):
@@ -64,8 +68,11 @@ class Shelf:
         self._searched_at: float | None = None
         self._found: dict[tuple[str, str], Shelved] = {}
         self._problems: list[str] = []
-        self._open: OrderedDict[tuple[Store, Entry], OpenTrace] = OrderedDict()
-        self._summaries: OrderedDict[Shelved, tuple[Summary | None, list[Problem]]] = OrderedDict()
+        # A trace that is larger than the budget stays open alone, or each request would read it again.
+        self._open: LRUCache[tuple[Store, Entry], OpenTrace] = LRUCache(
+            self._budget, getsizeof=lambda opened: min(opened.size, self._budget)
+        )
+        self._summaries: LRUCache[Shelved, tuple[Summary | None, list[Problem]]] = LRUCache(KEPT_SUMMARIES)
         # One file is read at a time, to bound memory. `_reading` is taken before `_keeping`, which is held briefly.
         self._searching, self._reading, self._keeping = threading.Lock(), threading.RLock(), threading.Lock()
 
@@ -111,10 +118,10 @@ class Shelf:
         return replace(shelved, capture=replace(shelved.capture, files=(shelved.capture.files[query.host],)))
 
     def summary(self, shelved: Shelved) -> tuple[Summary | None, list[Problem]]:
-        if known := self._summaries.get(shelved):
+        if known := self._cached(self._summaries, shelved):
             return known
         with self._reading:
-            if known := self._summaries.get(shelved):
+            if known := self._cached(self._summaries, shelved):
                 return known
             store = shelved.store
             result = summarise_capture(
@@ -122,9 +129,8 @@ class Shelf:
             )
             # A problem may pass, as a bucket's outage does.
             if not result[1]:
-                self._summaries[shelved] = result
-            while len(self._summaries) > KEPT_SUMMARIES:
-                self._summaries.popitem(last=False)
+                with self._keeping:
+                    self._summaries[shelved] = result
             return result
 
     def open(self, query: CaptureQuery) -> OpenTrace:
@@ -135,34 +141,31 @@ class Shelf:
         except UNREADABLE as error:
             raise StepsightError(problem_with(entry.path, error).message) from None
 
-    def open_bytes(self) -> int:
-        with self._keeping:
-            return sum(one.size for one in self._open.values())
+    def open_bytes(self) -> float:
+        return self._open.currsize
 
     def _load(self, store: Store, entry: Entry) -> OpenTrace:
-        if opened := self._kept((store, entry)):
+        if opened := self._cached(self._open, (store, entry)):
             return opened
         with self._reading:
-            if opened := self._kept((store, entry)):
+            if opened := self._cached(self._open, (store, entry)):
                 return opened
             opened = OpenTrace(read_trace(store, entry, admit=self._admit))
-            self._make_room(opened.size)
             with self._keeping:
                 self._open[store, entry] = opened
             return opened
 
     def _admit(self, file_bytes: int) -> None:
-        if self._limit and READING_COST * file_bytes > self._limit:
-            raise UnreadableError("is too large for this board's memory. Use `stepsight diagnose`, or a larger board.")
-        self._make_room(READING_COST * file_bytes)
-
-    def _kept(self, key: tuple[Store, Entry]) -> OpenTrace | None:
+        """Frees memory before a file is read, because reading needs more than the finished trace does."""
+        needed = READING_COST * file_bytes
+        if self._limit and needed > self._limit:
+            raise UnreadableError(
+                "is too large for this dashboard's memory. Use `stepsight diagnose`, or give the dashboard more."
+            )
         with self._keeping:
-            if key in self._open:
-                self._open.move_to_end(key)
-            return self._open.get(key)
+            while self._open and self._open.currsize + needed > self._budget:
+                self._open.popitem()
 
-    def _make_room(self, size: int) -> None:
-        while self._open and self.open_bytes() + size > self._budget:
-            with self._keeping:
-                self._open.popitem(last=False)
+    def _cached(self, cache: LRUCache[K, V], key: K) -> V | None:
+        with self._keeping:
+            return cache.get(key)

@@ -1,10 +1,11 @@
 """Fetches the values that were left in their files, in few requests."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from stepsight.runs.loading.folder import PARALLEL_REQUESTS
 from stepsight.runs.points import LENGTH, OFFSET, WALL_TIME, Rows
@@ -17,8 +18,8 @@ FILE = -1
 NEAR_ON_DISK = 16 << 10
 NEAR_IN_BUCKET = 1 << 20
 LONGEST_READ = 8 << 20
-REMEMBERED_BYTES = 64 << 20
-BYTES_PER_PLACE = 300
+CACHE_BYTES = 64 << 20
+BYTES_PER_ENTRY = 300
 
 
 class _Place(NamedTuple):
@@ -30,30 +31,13 @@ class _Place(NamedTuple):
     """Tells the value from one that a rewritten file has at the same offset."""
 
 
-class _Remembered:
-    """What came from buckets lately. A live page asks for all of a tag's values each time that it gains one."""
-
-    def __init__(self) -> None:
-        self._values: OrderedDict[_Place, bytes] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def recall(self, places: list[_Place]) -> dict[_Place, bytes]:
-        with self._lock:
-            found = {place: self._values[place] for place in places if place in self._values}
-            for place in found:
-                self._values.move_to_end(place)
-        return found
-
-    def keep(self, place: _Place, value: bytes) -> None:
-        with self._lock:
-            self._size += 0 if place in self._values else len(value) + BYTES_PER_PLACE
-            self._values[place] = value
-            while self._size > REMEMBERED_BYTES:
-                self._size -= len(self._values.popitem(last=False)[1]) + BYTES_PER_PLACE
+def _cost(value: bytes) -> int:
+    return len(value) + BYTES_PER_ENTRY
 
 
-_remembered = _Remembered()
+# Values fetched from buckets. A live page asks for all of a tag's values again each time the tag gains one.
+_cache: LRUCache[_Place, bytes] = LRUCache(CACHE_BYTES, getsizeof=_cost)
+_cache_lock = threading.Lock()
 
 
 def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
@@ -64,7 +48,8 @@ def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
         for stretch in _stretches(places, NEAR_ON_DISK):
             yield from _read(stretch)
         return
-    values = _remembered.recall(places)
+    with _cache_lock:
+        values = {place: _cache[place] for place in places if place in _cache}
     stretches = _stretches([place for place in places if place not in values], NEAR_IN_BUCKET)
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         # A copy lets go of the bytes that lay between the values.
@@ -72,7 +57,9 @@ def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
         for stretch, copies in zip(stretches, copied, strict=True):
             for place, value in zip(stretch, copies, strict=True):
                 values[place] = value
-                _remembered.keep(place, value)
+                if _cost(value) <= _cache.maxsize:
+                    with _cache_lock:
+                        _cache[place] = value
     yield from (memoryview(values[place]) for place in places)
 
 
