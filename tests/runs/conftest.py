@@ -1,3 +1,5 @@
+from board.launching import serve
 from runs.real_logs import real_logs
+from runs.sample_logs import with_sample_formats
 
-__all__ = ["real_logs"]
+__all__ = ["real_logs", "serve", "with_sample_formats"]

@@ -12,7 +12,7 @@ from runs.events import FILE, START, restart, scalar, scalars, write
 
 from stepsight.runs.formats.tfevents import event_file, window
 from stepsight.runs.loading.catalog import Catalog
-from stepsight.runs.loading.folder import LogFolder, Pass
+from stepsight.runs.loading.folder import LogFolder, Refresh
 from stepsight.runs.loading.polling import choose_pace
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.store import Mount, StoreError
@@ -214,7 +214,7 @@ def test_a_spent_memory_budget_is_reported(tmp_path):
 
 def test_a_bucket_is_polled_less_when_quiet_and_never_when_unwatched():
     def pause(**state) -> float:
-        return choose_pace(remote=True, grew=True, search=Pass(False, 1, 0.1, 0.01), at_least_s=0, **state).search_s
+        return choose_pace(remote=True, grew=True, search=Refresh(False, 1, 0.1, 0.01), at_least_s=0, **state).search_s
 
     assert pause(watched=True, quiet_s=1) == 0.5
     assert pause(watched=True, quiet_s=3600) == 30

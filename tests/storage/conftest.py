@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 from board.launching import eventually, serve
 from obstore.store import S3Store
+from runs.sample_logs import with_sample_formats
 from storage.fake_cloud import serving
 
-__all__ = ["serve"]
+__all__ = ["serve", "with_sample_formats"]
 
 
 class Minio:

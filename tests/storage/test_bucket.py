@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from board.launching import STEPSIGHT, eventually
 from runs.events import FILE, histogram, scalars, text
+from runs.sample_logs import database, progress
 
 from stepsight.model.errors import StepsightError
 from stepsight.runs.loading import following
@@ -138,3 +139,12 @@ def test_keys_in_the_url_are_refused_without_being_repeated():
     with pytest.raises(StepsightError, match="Keys do not go in the URL") as refusal:
         BucketStore("s3://key:hunter2@logs/x")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_new_log_format_is_followed_in_a_bucket(minio, cloud, serve, with_sample_formats):
+    minio.bucket.put("formats/job/saved-1/progress.json", progress([2]))
+    minio.bucket.put("formats/all.sample-db", database(a=[5, 4]))
+    board = serve("--logdir", "s3://logs/formats", env=minio.env | with_sample_formats)
+    eventually(lambda: (board.steps("job"), board.steps("a")), ([0], [0, 1]))
+    minio.bucket.put("formats/job/saved-2/progress.json", progress([2, 1]))
+    eventually(lambda: board.steps("job"), [0, 1])

@@ -7,8 +7,8 @@ from stepsight.storage import disk
 from stepsight.storage.locations import open_store
 
 
-def wanted(name: str) -> bool:
-    return name.startswith("events")
+def wanted(path: str) -> bool:
+    return path.rpartition("/")[2].startswith("events")
 
 
 def paths(store) -> list[str]:

@@ -17,8 +17,9 @@ from stepsight.model.report import Problem
 from stepsight.model.trace import Trace
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Entry, Store, StoreError, readable
+from stepsight.traces.detection import base_name
 from stepsight.traces.discovery import Capture, Finder
-from stepsight.traces.files import base_name, read_notes, read_trace
+from stepsight.traces.files import read_notes, read_trace
 from stepsight.traces.grouping import ProfileFile
 from stepsight.traces.limits import UnreadableError, out_of_memory
 

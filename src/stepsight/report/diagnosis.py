@@ -47,7 +47,7 @@ def diagnose_source(
     from stepsight.health.names import checked_overrides
 
     overrides = checked_overrides(tags)
-    if source.only_file and not _is_event_file(source.only_file):
+    if source.only_file and not _is_log_file(source.only_file):
         return Diagnosis(report_on(source, progress), 0, 0)
     from stepsight.report.health import health_under
 
@@ -59,12 +59,12 @@ def diagnose_source(
     return Diagnosis(report, len(trainings), sum(training.judged for training in trainings))
 
 
-def _is_event_file(name: str) -> bool:
-    if name.endswith((".pb", ".json")):
+def _is_log_file(name: str) -> bool:
+    if name.endswith(".xplane.pb"):
         return False
-    from stepsight.runs.loading.folder import is_wanted
+    from stepsight.runs.detection import recognise
 
-    return is_wanted(name)
+    return recognise(name) is not None
 
 
 def nothing_to_diagnose(path: str | os.PathLike[str], problems: list[Problem]) -> StepsightError:

@@ -5,13 +5,14 @@ order they were written. *Rows* hold points column by column: one row for the st
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+HparamValue = float | str | bool
 Rows = NDArray[np.int64]
 # Wall times and values are the bits of doubles. Media have the three rows after WALL_TIME in place of VALUE.
 STEP, WALL_TIME, VALUE = 0, 1, 2
@@ -89,6 +90,8 @@ class FileContent:
     first_data_wall_time: float
     last_wall_time: float
     notices: tuple[Notice, ...]
+    hparams: Mapping[str, HparamValue] = field(default_factory=dict)
+    """Event files leave theirs on disk, and `plugins/hparams.py` decodes them on first use."""
 
 
 def floats(row: NDArray[np.int64]) -> NDArray[np.float64]:

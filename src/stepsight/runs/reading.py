@@ -12,8 +12,7 @@ from stepsight.model.series import Series
 from stepsight.model.text import printable
 from stepsight.runs.loading.catalog import Catalog
 from stepsight.runs.loading.folder import LogFolder
-from stepsight.runs.plugins.hparams import Setting
-from stepsight.runs.points import SCALARS
+from stepsight.runs.points import SCALARS, HparamValue
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.views.exporting import COLUMNS, LeftOut, numbered_attempts
 from stepsight.runs.views.trials import gather
@@ -33,7 +32,7 @@ class Loaded(NamedTuple):
 class Scalars(dict[str, dict[str, Series]]):
     """`{run: {tag: series}}`."""
 
-    hparams: dict[str, dict[str, Setting]]
+    hparams: dict[str, dict[str, HparamValue]]
     """`{run: {name: value}}` for every run: those of the training that it is a part of."""
 
     def to_pandas(self, *, superseded: bool = False) -> "pandas.DataFrame":

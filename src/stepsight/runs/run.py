@@ -45,6 +45,12 @@ class Run:
         for file in self.files:
             for key, points in file.tags.items():
                 self.keys.setdefault(key, points.metadata)
+        self.has_plain_hparams = any(file.hparams for file in self.files)
+
+    @property
+    def tag_signature(self) -> object:
+        """Equal for two runs if a page would list the same tags and kinds for both."""
+        return self.keys, self.has_embeddings, self.has_plain_hparams
 
     @property
     def started(self) -> float:
@@ -85,7 +91,7 @@ class Run:
         notices = [notice for file in self.files for notice in file.notices]
         if len(notices) > MOST_NOTICES:
             notices.sort(key=lambda notice: ("error", "warning", "info").index(notice.level))
-            text = f"Its event files have {len(notices) - MOST_NOTICES:,} more problem(s), which are not listed."
+            text = f"Its log files have {len(notices) - MOST_NOTICES:,} more problem(s), which are not listed."
             notices[MOST_NOTICES:] = [Notice(notices[MOST_NOTICES].level, text)]
         if self.history.steps:
             notices.append(Notice("restart", f"Restarted {self.restarts_in_words}. Replaced points no longer count."))

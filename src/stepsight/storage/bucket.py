@@ -11,7 +11,7 @@ from stepsight.model.errors import StepsightError
 from stepsight.storage.clouds import azure, gcs, s3
 from stepsight.storage.clouds.access import CONNECT_WITHIN_S, READ_WITHIN_S, RETRIES, VendorClient, first_line, library
 from stepsight.storage.keys import as_listing, is_odd, tidy
-from stepsight.storage.store import Entry, Listing, NameFilter, Store, StoreError, StoreRefusedError
+from stepsight.storage.store import Entry, Listing, PathFilter, Store, StoreError, StoreRefusedError
 
 SCHEMES = {
     "s3": (s3.from_environment, s3.KEYS),
@@ -67,7 +67,7 @@ class BucketStore(Store):
         except Exception as error:  # obstore raises several unrelated types for bad settings
             raise StepsightError(f"Cannot open {self.location}: {first_line(error)}.") from None
 
-    def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
+    def list(self, wanted: PathFilter, *, folder: str = "", deep: bool = True) -> Listing:
         from obstore.exceptions import InvalidPathError
 
         with self._requesting():
@@ -102,7 +102,7 @@ class BucketStore(Store):
                     return data
             raise
 
-    def _list_plain_keys(self, wanted: NameFilter, folder: str, deep: bool) -> Listing:
+    def _list_plain_keys(self, wanted: PathFilter, folder: str, deep: bool) -> Listing:
         listing = Listing()
         prefix = (self._prefix + folder).rstrip("/") or None
         pages: Iterable[Any] = (
@@ -113,11 +113,13 @@ class BucketStore(Store):
         keys = 0
         for page in pages:
             keys += len(page)
-            listing.entries += (self._entry(found) for found in page if wanted(found["path"].rpartition("/")[2]))
+            listing.entries += (
+                self._entry(found) for found in page if wanted(found["path"].removeprefix(self._prefix))
+            )
         listing.requests = 1 + keys // KEYS_PER_PAGE
         return listing
 
-    def _list_any_keys(self, wanted: NameFilter, folder: str, deep: bool) -> Listing:
+    def _list_any_keys(self, wanted: PathFilter, folder: str, deep: bool) -> Listing:
         inside = folder and f"{folder}/"
 
         def is_asked_for(path: str) -> bool:
@@ -138,9 +140,7 @@ class BucketStore(Store):
         with self._lock:
             # Other callers want other names.
             kept = {
-                path: key
-                for path, key in self._odd_keys.copy().items()
-                if not (is_asked_for(path) and wanted(path.rpartition("/")[2]))
+                path: key for path, key in self._odd_keys.copy().items() if not (is_asked_for(path) and wanted(path))
             }
             self._odd_keys = kept | {path: key for path, key in keys.items() if is_odd(key)}
         if deep:

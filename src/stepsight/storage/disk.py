@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from stepsight.model.paths import expand_home
-from stepsight.storage.store import Entry, Listing, NameFilter, Store, StoreError, readable
+from stepsight.storage.store import Entry, Listing, PathFilter, Store, StoreError, readable
 
 # Timestamps can be as coarse as two seconds, so a directory changed more recently may change again unnoticed.
 SETTLED_AFTER_S = 2.0
@@ -32,11 +32,11 @@ class _Directory:
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
-    matches: dict[NameFilter, list[str]] = field(default_factory=dict)
+    matches: dict[PathFilter, list[str]] = field(default_factory=dict)
 
-    def matching(self, wanted: NameFilter) -> list[str]:
+    def matching(self, wanted: PathFilter, inside: str) -> list[str]:
         if wanted not in self.matches:
-            self.matches[wanted] = [name for name in self.files if wanted(name)]
+            self.matches[wanted] = [name for name in self.files if wanted(inside + name)]
         return self.matches[wanted]
 
 
@@ -61,7 +61,7 @@ class DiskStore(Store):
         self._vetted: dict[str, tuple[int, int]] = {}
         self._last_seen: dict[str, Entry] = {}
 
-    def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
+    def list(self, wanted: PathFilter, *, folder: str = "", deep: bool = True) -> Listing:
         listing = Listing()
         visited: set[tuple[int, int]] = set()
         stamps: list[tuple[str, tuple[int, int]]] = []
@@ -74,7 +74,7 @@ class DiskStore(Store):
                 continue
             stamps.append((self._prefix + current, directory.stamp))
             inside = f"{current}/" if current else ""
-            for name in directory.matching(wanted):
+            for name in directory.matching(wanted, inside):
                 if self._only in (None, name):
                     self._add_file(inside + name, listing)
             if deep and not self._only:

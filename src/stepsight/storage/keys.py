@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from stepsight.model.text import printable
 from stepsight.storage.clouds.access import StoredObject
-from stepsight.storage.store import Entry, Listing, NameFilter
+from stepsight.storage.store import Entry, Listing, PathFilter
 
 _ODD = re.compile(r"(^|/)\.{0,2}/|(^|/)\.\.?$|[\x00-\x1f\x7f]")
 
@@ -24,14 +24,17 @@ def tidy(key: str) -> str:
 
 
 def as_listing(
-    objects: Iterable[StoredObject], prefixes: Sequence[str], wanted: NameFilter
+    objects: Iterable[StoredObject], prefixes: Sequence[str], wanted: PathFilter
 ) -> tuple[Listing, dict[str, str]]:
     """The files among `objects` that lie under one of `prefixes`, and the key of each path."""
     listing = Listing()
     keys: dict[str, str] = {}
-    files = (found for found in objects if (name := found.key.rpartition("/")[2]) and wanted(name))
-    for found in sorted(files, key=lambda found: is_odd(found.key)):
-        path = tidy(next((found.key.removeprefix(one) for one in prefixes if found.key.startswith(one)), ""))
+
+    def path_of(key: str) -> str:
+        return tidy(next((key.removeprefix(one) for one in prefixes if key.startswith(one)), ""))
+
+    files = ((found, path) for found in objects if not found.key.endswith("/") and wanted(path := path_of(found.key)))
+    for found, path in sorted(files, key=lambda file: is_odd(file[0].key)):
         if ".." in path.split("/"):
             # A server or a proxy may resolve it, and answer with an object from outside the log folder.
             listing.problems.append(f"{printable(found.key)} is left out: its key has `..` in it.")

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from stepsight.model.errors import StepsightError
-from stepsight.storage.store import Entry, Listing, NameFilter, Store, StoreError, StoreRefusedError
+from stepsight.storage.store import Entry, Listing, PathFilter, Store, StoreError, StoreRefusedError
 
 LONGEST_CALL = 16 << 10
 LONGEST_READ = 16 << 20
@@ -47,9 +47,9 @@ class RelayedStore(Store):
     def __init__(self, location: str, socket_path: str) -> None:
         self.location, self._socket_path = location, socket_path
 
-    def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
+    def list(self, wanted: PathFilter, *, folder: str = "", deep: bool = True) -> Listing:
         answer = self._ask(_List(folder, deep))
-        entries = [entry for entry in answer.entries if wanted(entry.path.rpartition("/")[2])]
+        entries = [entry for entry in answer.entries if wanted(entry.path)]
         return Listing(entries, answer.problems, requests=answer.requests)
 
     def read(self, path: str, start: int, length: int) -> memoryview:
@@ -94,7 +94,7 @@ def _perform(encoded: bytes, store: Store) -> _Answer:
         if not call.path:
             raise FileNotFoundError
         return _Answer(data=bytes(store.read(call.path, call.start, call.length)))
-    listing = store.list(_any_name, folder=call.path, deep=call.deep)
+    listing = store.list(_any_path, folder=call.path, deep=call.deep)
     return _Answer(entries=listing.entries, problems=listing.problems, requests=listing.requests)
 
 
@@ -109,5 +109,5 @@ def _explained(perform: Callable[[], _Answer]) -> _Answer:
         return _Answer(failure="unavailable", message=str(error))
 
 
-def _any_name(name: str) -> bool:
+def _any_path(path: str) -> bool:
     return True

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from stepsight.model.errors import StepsightError
 
-NameFilter = Callable[[str], bool]
+PathFilter = Callable[[str], bool]
+# How many requests a reader sends to a bucket at once.
+PARALLEL_REQUESTS = 8
 
 
 class StoreError(StepsightError):
@@ -50,8 +52,8 @@ class Store(ABC):
     """Whether calls are slow and may be billed."""
 
     @abstractmethod
-    def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
-        """The files in `folder` whose base name is wanted. Pass the same function each time: it keys a cache."""
+    def list(self, wanted: PathFilter, *, folder: str = "", deep: bool = True) -> Listing:
+        """The files in `folder` whose `Entry.path` is wanted. Reuse the same function: its answers are cached."""
 
     @abstractmethod
     def read(self, path: str, start: int, length: int) -> memoryview:

@@ -2,15 +2,16 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from stepsight.model import notes
-from stepsight.model.notes import XPLANE
 from stepsight.storage.store import Store, StoreError, readable
-from stepsight.traces.files import bare_name, base_name
-from stepsight.traces.grouping import Candidate, Group, ProfileFile, grouped
-from stepsight.traces.peeking import peek
+from stepsight.traces.compression import read_head
+from stepsight.traces.detection import HEAD_BYTES, all_suffixes, base_name, format_of, formats_by_name, host_of, stem_of
+from stepsight.traces.grouping import RANK_IN_NAME, Candidate, Group, ProfileFile, grouped
+from stepsight.traces.trace_format import TraceFormat
 
 SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)")
 # Seconds from the epoch that a clock which was set can show.
@@ -31,8 +32,8 @@ class Capture:
     """How long after its first host the last one began, by their clocks."""
 
 
-def _may_be_profile(name: str) -> bool:
-    return name.endswith((XPLANE, ".json", ".json.gz"))
+def _may_be_profile(path: str) -> bool:
+    return path.endswith((*all_suffixes(), notes.SUFFIX))
 
 
 class Finder:
@@ -49,11 +50,12 @@ class Finder:
         """Oldest first within each run; and what could not be looked at."""
         listing = self._store.list(_may_be_profile)
         entries = {entry.path: entry for entry in listing.entries if f"/{notes.STAGING_PREFIX}" not in f"/{entry.path}"}
-        xplane_folders = {entry.folder for entry in entries.values() if entry.path.endswith(XPLANE)}
+        formats_in: dict[str, set[TraceFormat]] = defaultdict(set)
+        for entry in entries.values():
+            formats_in[entry.folder].update(formats_by_name(entry.path))
         seen, problems = {}, list(listing.problems)
         for path, entry in sorted(entries.items()):
-            # JAX writes each capture a second time as JSON.
-            is_copy = entry.folder in xplane_folders and re.search(r"(?<!\.pt)\.trace\.json\.gz$", path)
+            is_copy = any(one.is_copy(base_name(path)) for one in formats_in[entry.folder])
             if path.endswith(notes.SUFFIX) or is_copy:
                 continue
             file = ProfileFile(entry, entries.get(path + notes.SUFFIX))
@@ -76,7 +78,12 @@ class Finder:
             folder, session = match[1] or "", match[2]
         elif match := SESSION.fullmatch(f"{self._outer}/{folder}".rstrip("/")):
             folder, session = "", match[2]
-        return Candidate(file, folder, session, peek(self._store, file.trace))
+        store, entry, host = self._store, file.trace, host_of(file.trace.path)
+        chosen = format_of(entry.path, lambda: read_head(store, entry, HEAD_BYTES))
+        peek = chosen.peek(store, entry, host)
+        if peek.rank is None and (named := RANK_IN_NAME.search(host)):
+            peek.rank, peek.world_size = int(named[1]), None
+        return Candidate(file, chosen, folder, session, peek)
 
 
 def _named(groups: list[Group]) -> list[Capture]:
@@ -112,4 +119,4 @@ def _name_from_file(group: Group) -> str:
     name = base_name(first.file.trace.path)
     if (len(group.members) > 1 or first.stamp) and _is_plausible(first.peek.began):
         return datetime.fromtimestamp(first.began, UTC).strftime("%Y_%m_%d_%H_%M_%S")
-    return bare_name(name) or name
+    return stem_of(name) or name

@@ -1,37 +1,20 @@
-"""One profile file, from its bytes to a Trace."""
+"""Reads one trace file, or the capture notes beside it."""
 
-import re
-import zlib
 from collections.abc import Callable
 
 import msgspec
 
 from stepsight.model import notes
-from stepsight.model.notes import XPLANE
 from stepsight.model.trace import Trace
 from stepsight.storage.store import Entry, Store
 from stepsight.traces import limits
+from stepsight.traces.compression import GZIP_MAGIC, decompress
+from stepsight.traces.detection import HEAD_BYTES, format_of, host_of
 from stepsight.traces.limits import UnreadableError
+from stepsight.traces.trace_format import Progress
 
-GZIP_MAGIC = b"\x1f\x8b"
-PIECE = 2**16
-
-Progress = Callable[[float], None]
-
-
-def base_name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def bare_name(path: str) -> str:
-    """Without the endings that say what kind of trace it is."""
-    return re.sub(r"\.xplane\.pb$|(\.pt)?(\.trace)?\.json(\.gz)?$", "", base_name(path))
-
-
-def worker_of(path: str) -> str:
-    """The host in a file's name: `worker0.xplane.pb`, or `worker0.1623143089861.pt.trace.json`."""
-    bare = bare_name(path) if path.endswith(XPLANE) else re.sub(r"\.\d{10,}$", "", bare_name(path))
-    return bare.encode(errors="replace").decode() or "host"
+# The part of the progress bar that decompression gets.
+GZIP_SHARE = 0.3
 
 
 def read_trace(
@@ -42,9 +25,9 @@ def read_trace(
     whole: bool = True,
     admit: Callable[[int], None] = lambda _size: None,
 ) -> Trace:
-    """Raises UnreadableError, StoreError or FileNotFoundError. Analysis alone does not need it `whole`.
+    """Raises UnreadableError, StoreError or FileNotFoundError. Only the timeline needs the `whole` trace.
 
-    `admit` is told the trace's size before it is held, again as decompression adds to it, and may refuse it.
+    `admit` receives the size before the file is read, and again as decompression adds to it. It raises to refuse it.
     """
     if entry.size == 0:
         raise UnreadableError("is empty.")
@@ -53,44 +36,16 @@ def read_trace(
     admit(entry.size)
     try:
         data = store.read(entry.path, 0, entry.size)
-        # Cut between two planes, it would pass for a whole profile.
+        # A protobuf file that is cut between two messages would look complete.
         if len(data) < entry.size:
             raise UnreadableError("shrank while it was being read.")
-        if data[:2] == GZIP_MAGIC:
-            data = _inflate(data, lambda done: progress(0.3 * done), admit)
-        # A file that was named directly may have any name, so its content decides.
-        is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', bytes(data[:4096]))
-        if entry.path.endswith(XPLANE) or not (is_json or ".json" in base_name(entry.path)):
-            from stepsight.traces.formats.xplane.reader import read_xplane
-
-            return read_xplane(data, worker_of(entry.path), progress, whole=whole)
-        from stepsight.traces.formats.kineto.reader import read_kineto
-
-        return read_kineto(data, worker_of(entry.path), lambda done: progress(0.3 + 0.7 * done))
+        begun = GZIP_SHARE if data[:2] == GZIP_MAGIC else 0.0
+        if begun:
+            data = decompress(data, lambda done: progress(begun * done), admit)
+        chosen = format_of(entry.path, lambda: bytes(data[:HEAD_BYTES]))
+        return chosen.read(data, host_of(entry.path), lambda done: progress(begun + (1 - begun) * done), whole=whole)
     except MemoryError:
         raise limits.out_of_memory() from None
-
-
-def _inflate(data: memoryview, progress: Progress, admit: Callable[[int], None]) -> memoryview:
-    result = bytearray()
-    stream = zlib.decompressobj(wbits=31)
-    for at in range(0, len(data), PIECE):
-        pending = bytes(data[at : at + PIECE])
-        while pending and not (stream.eof and pending[0] != GZIP_MAGIC[0]):
-            if stream.eof:
-                stream = zlib.decompressobj(wbits=31)
-            try:
-                result += stream.decompress(pending, 128 * PIECE)
-            except zlib.error as error:
-                raise UnreadableError(f"is damaged: gzip says {str(error).rpartition(': ')[2]}.") from None
-            pending = stream.unused_data if stream.eof else stream.unconsumed_tail
-            limits.check_expansion(len(result), at + PIECE, len(data))
-            admit(len(result))
-        progress(at / len(data))
-    result += stream.flush()
-    if not stream.eof:
-        raise UnreadableError("is cut off: its gzip stream ends early.")
-    return memoryview(result)
 
 
 def read_notes(store: Store, entry: Entry) -> notes.CaptureNotes:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-from stepsight.model.notes import XPLANE
 from stepsight.storage.store import Entry
-from stepsight.traces.files import base_name, worker_of
-from stepsight.traces.peeking import RANK_IN_NAME, Peek
+from stepsight.traces.detection import base_name, host_of
+from stepsight.traces.trace_format import Peek, TraceFormat
 
 # How far apart the files of one capture may begin. Declared ranks belong together even if their clocks disagree.
 RANKS_APART_S = 600.0
@@ -19,6 +18,7 @@ ON_ONE_CLOCK_S = 60.0
 WORKERS_APART_S = 1.0
 # A file is tried with this many of those that began next.
 NEIGHBOURS = 16
+RANK_IN_NAME = re.compile(r"(?i)rank[-_]?(\d{1,9})")
 STAMP = re.compile(r"\.(\d{10})\d*(?=\.)")
 
 
@@ -31,13 +31,10 @@ class ProfileFile:
 @dataclass(eq=False)
 class Candidate:
     file: ProfileFile
+    format: TraceFormat
     folder: str
     session: str | None
     peek: Peek
-
-    @property
-    def is_xplane(self) -> bool:
-        return self.file.trace.path.endswith(XPLANE)
 
     @property
     def identity(self) -> object:
@@ -104,7 +101,7 @@ def grouped(candidates: list[Candidate]) -> list[Group]:
     """Oldest first. The surest evidence is used first, so that weaker evidence only has what is left to decide."""
     certain: defaultdict[object, list[Candidate]] = defaultdict(list)
     for one in sorted(candidates, key=lambda one: one.peek.began is None):
-        certain[(one.folder, one.session) if one.session and one.is_xplane else one.file].append(one)
+        certain[(one.folder, one.session) if one.session and one.format.has_session_folders else one.file].append(one)
     groups: list[Group] = []
     blank: list[Group] = []
     for group in map(Group, certain.values()):
@@ -120,7 +117,7 @@ def grouped(candidates: list[Candidate]) -> list[Group]:
 
 def _is_blank(one: Candidate) -> bool:
     """Whether its content gives no time to place it by. Old xplane files have none, though they are sound."""
-    if one.is_xplane:
+    if one.format.has_session_folders:
         return bool(one.session) and one.file.trace.size == 0
     return one.peek.began is None or not one.peek.is_trace
 
@@ -176,7 +173,7 @@ def _leader(joined_to: list[int], place: int) -> int:
 def _belong_together(earlier: Group, later: Group, most_apart_s: float) -> bool:
     first, second = earlier.first, later.first
     early, late = first.peek, second.peek
-    if first.is_xplane != second.is_xplane or not earlier.has_room_for(later):
+    if first.format is not second.format or not earlier.has_room_for(later):
         return False
     if early.began is None or late.began is None:
         return not first.session and not second.session
@@ -210,10 +207,10 @@ def _left_after_placing(blank: list[Group], groups: list[Group]) -> list[Group]:
 def _distance(lost: Group, group: Group) -> float | None:
     """Seconds between their writing, or None if the file cannot be one of the group's."""
     one, members = lost.first, group.members
-    if one.is_xplane != group.first.is_xplane or not group.has_room_for(lost):
+    if one.format is not group.first.format or not group.has_room_for(lost):
         return None
-    if one.is_xplane:
-        is_known = worker_of(one.file.trace.path) in {worker_of(other.file.trace.path) for other in members}
+    if one.format.has_session_folders:
+        is_known = host_of(one.file.trace.path) in {host_of(other.file.trace.path) for other in members}
         times = [_session_time(other) for other in (one, group.first)]
         apart = abs(times[0] - times[1]) if times[0] and times[1] else ON_ONE_CLOCK_S
         return apart if apart < ON_ONE_CLOCK_S and one.folder == group.first.folder and not is_known else None

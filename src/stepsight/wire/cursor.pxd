@@ -10,7 +10,7 @@ cdef enum:
     SIZED = 2
     FIXED32 = 5
 
-# What next_field answers.
+# The results of next_field.
 cdef enum:
     FOUND = 1
     DONE = 0

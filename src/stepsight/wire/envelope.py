@@ -10,9 +10,10 @@ Size = cython.typedef(cython.Py_ssize_t)
 
 
 def envelope(xs: Floats, values: Floats, start: Size, stop: Size, columns: Size, low: float, high: float):
-    """Of points[start:stop]: both ends, and the lowest, highest and first non-finite one in each column.
+    """Indices to draw from points[start:stop]: both ends, and each column's lowest, highest and first non-finite.
 
-    `xs` must not fall. `columns` equal parts of low..high are the columns; what lies outside joins the outermost.
+    `xs` must be sorted. The range low..high is split into `columns` equal parts, and points outside it count for the
+    first or last column.
     """
     result = np.empty(3 * columns + 2, np.int64)
     chosen: int64_t[::1] = result

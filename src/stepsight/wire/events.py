@@ -1,6 +1,6 @@
-"""Sorts the events of one file into buffers (tensorflow/core/util/event.proto). Compiled; runs without the GIL.
+"""Sorts the events of one file by tag (tensorflow/core/util/event.proto). Compiled; runs without the GIL.
 
-A buffer is the points of one tag and plugin. Each point is a few 64-bit words, kept in a row for each:
+A TagBuffer holds the points of one tag and plugin. A point is a few 64-bit words, and each word has its own row:
 
     a scalar        step, wall time, value
     anything else   step, wall time, offset in the file, length, how many strings its tensor holds
@@ -80,7 +80,7 @@ def is_only_field(sized: Cursor, start: Size, end: Size) -> cython.bint:
 @cython.final
 @cython.cclass
 class EventScanner:
-    """For one thread at a time."""
+    """One thread uses it at a time."""
 
     table = cython.declare(TagTable, visibility="readonly")
     first_wall_time = cython.declare(cython.double, visibility="readonly")
@@ -97,12 +97,12 @@ class EventScanner:
     _damaged: cython.bint
     _restarted: cython.bint
     _file_size: int64_t
-    # Of the event being read.
+    # The event that is being read.
     _step: int64_t
     _wall_time: cython.double
     _file_offset: int64_t
     _record_at: int64_t
-    # Where its float32 lies, if its summary is that one scalar; otherwise -1.
+    # The offset of its float32, if its summary is a single scalar. Otherwise -1.
     _lone_float_at: Size
 
     def __cinit__(self):
@@ -118,9 +118,9 @@ class EventScanner:
         return used, self._why_stopped()
 
     def scan_file(self, descriptor: cython.int, start: int64_t, end: int64_t, file_size: int64_t, piece_size: Size):
-        """Like `scan` on each piece of file[start:end] in turn. Also returns the last bytes that it took.
+        """Reads file[start:end] in pieces and scans each one. Also returns the last bytes that it consumed.
 
-        It stops short at a record that is longer than a piece, and where the file ends early or cannot be read.
+        It stops early at a record that is longer than a piece, and where the file ends or cannot be read.
         """
         piece: cython.uchar[::1] = bytearray(piece_size)
         last: cython.uchar[::1] = bytearray(LAST_BYTES)
@@ -147,7 +147,7 @@ class EventScanner:
     @cython.nogil
     @cython.exceptval(-9, check=False)
     def _read_records(self, data: Bytes) -> Size:
-        """Returns how many bytes they took."""
+        """Returns the number of bytes consumed."""
         at: Size = 0
         end: Size = data.shape[0]
         self._damaged = self._restarted = False
@@ -171,10 +171,10 @@ class EventScanner:
     @cython.nogil
     @cython.exceptval(check=False)
     def _read_by_template(self, records: Text, room: Size) -> Size:
-        """Takes in records while each fits the template of the buffer that is expected next. Returns their bytes.
+        """The fast path: reads records while each matches the template of the expected tag. Returns the bytes consumed.
 
-        Nearly all of a large file passes through this loop, which alone reads bytes without a memoryview's checks.
-        It keeps its state in locals, since reloading it from `self` after each point costs as much as all the rest.
+        Nearly all of a large file passes through this loop, the only one that reads bytes without a memoryview's bounds
+        checks. It keeps its state in locals, because reloading it from `self` after each point doubles the cost.
         """
         if not self.table.count or self.first_data_wall_time == INFINITY:
             return 0
@@ -191,12 +191,12 @@ class EventScanner:
             event: Text = records + at + HEADER_SIZE
             if size == BAD_HEADER or room - at - HEADER_SIZE - STRIDE < size or buffer.count == buffer.capacity:
                 break
-            stamp: Size = read_time_and_step(event, size, cython.address(wall_time), cython.address(step))
-            if stamp < 0 or not matches_template(cython.address(buffer.template), event + stamp, size - stamp):
+            prefix: Size = read_time_and_step(event, size, cython.address(wall_time), cython.address(step))
+            if prefix < 0 or not matches_template(cython.address(buffer.template), event + prefix, size - prefix):
                 break
             if not checksum_follows(event, size):
                 break
-            add_scalar(buffer, step, wall_time, as_float(word_at(event + stamp + buffer.template.value_at)))
+            add_scalar(buffer, step, wall_time, as_float(word_at(event + prefix + buffer.template.value_at)))
             if isfinite(wall_time):
                 last_wall_time = max(last_wall_time, wall_time)
             previous = buffer
@@ -210,11 +210,11 @@ class EventScanner:
     @cython.nogil
     @cython.exceptval(-9, check=False)
     def _read_event(self, data: Bytes, start: Size, end: Size) -> cython.int:
-        """Returns whether it marks a restart."""
-        stamp: Size = read_time_and_step(
+        """Returns whether the event is a restart marker."""
+        prefix: Size = read_time_and_step(
             span(data, start, end), end - start, cython.address(self._wall_time), cython.address(self._step)
         )
-        after_stamp: Size = start + stamp
+        after_prefix: Size = start + prefix
         field: Cursor = cursor_over(start, end)
         content: Cursor = cursor_over(start, start)
         self._step = 0
@@ -229,15 +229,15 @@ class EventScanner:
         if status != DONE or content.number == 0:
             self.foreign_records += status != DONE or (self._wall_time == 0 and end > start)
             return False
-        # The version event is stamped by the clock even where the caller supplies all other times.
+        # The version event always has the real time, even when the script supplies its own times for all other events.
         self._note_wall_time(content.number != 3)
         if content.number == 5:
             self._lone_float_at = -1
             self.foreign_records += self._read_summary(data, span_of(cython.address(content))) != DONE
-            if self._lone_float_at >= 0 and stamp >= 0 and is_only_field(content, after_stamp, end):
+            if self._lone_float_at >= 0 and prefix >= 0 and is_only_field(content, after_prefix, end):
                 template: cython.pointer[Template] = cython.address(self.table.buffers[self._previous].template)
                 save_template(
-                    template, span(data, after_stamp, end), end - after_stamp, self._lone_float_at - after_stamp
+                    template, span(data, after_prefix, end), end - after_prefix, self._lone_float_at - after_prefix
                 )
         elif content.number == 4 or content.number == 9:
             value: Value = empty_value()
@@ -305,7 +305,7 @@ class EventScanner:
     @cython.nogil
     @cython.exceptval(-9, check=False)
     def _add_point(self, data: Bytes, value: cython.pointer[Value], tag: Name, plugin: Name, place: Span) -> cython.int:
-        """Append one point to its buffer, and say whether that could be done."""
+        """Appends one point to its tag's buffer. Returns 0 if the point had to be dropped."""
         index: Size = self.table.buffers[self._previous].followed_by if self.table.count else -1
         if index < 0 or plugin.size == 0 or not accepts(self.table.buffers + index, tag, plugin):
             index = self.table.find(tag, plugin)

@@ -31,7 +31,7 @@ cdef inline bint checksum_follows(const unsigned char* content, Py_ssize_t size)
 
 
 cdef inline Py_ssize_t payload_size(const unsigned char* header) noexcept nogil:
-    """What these HEADER_SIZE bytes announce, or BAD_HEADER."""
+    """The payload length in a header of HEADER_SIZE bytes, or BAD_HEADER."""
     if word_at(header + 4) != 0 or word_at(header) > MAX_PAYLOAD_SIZE or not checksum_follows(header, 8):
         return BAD_HEADER
     return word_at(header)

@@ -9,10 +9,9 @@ Size = cython.typedef(cython.Py_ssize_t)
 
 
 def separators(data: Bytes, opening: Size, most: Size):
-    """Where the bracket at `opening`, its own commas and its closing bracket stand; None if it never closes.
+    """Offsets of the bracket at `opening`, its top-level commas and its closing bracket. None if it never closes.
 
-    It stops once it has more than `most`. Only quotes and brackets are looked at: whoever decodes the items checks
-    the rest.
+    It stops after finding more than `most`. Only quotes and brackets are checked; the decoder validates the rest.
     """
     places = np.empty(1024, np.int64)
     place: int64_t[::1] = places

@@ -11,10 +11,10 @@ Size = cython.typedef(cython.Py_ssize_t)
 
 
 def first_indices(keys: Numbers, wanted: Numbers):
-    """Where each wanted key first stands among `keys`, or -1."""
+    """The index of each wanted key's first occurrence in `keys`, or -1."""
     bits: cython.int = int(2 * keys.shape[0] + 1).bit_length()
     last: Size = (cython.cast(Size, 1) << bits) - 1
-    # A slot holds a place plus one, so that zero is empty.
+    # A slot holds an index plus one, so that zero means empty.
     slots: uint32_t[::1] = np.zeros(last + 1, np.uint32)
     # With a fixed hash, a file could be made whose keys all collide.
     salt: uint64_t = int.from_bytes(os.urandom(8))

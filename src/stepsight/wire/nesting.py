@@ -12,7 +12,7 @@ Size = cython.typedef(cython.Py_ssize_t)
 
 
 def parents(starts: Times, ends: Times, first: int32_t):
-    """The innermost earlier span that holds each one, counted from `first`, or -1."""
+    """For each span, the index of the innermost span around it plus `first`, or -1."""
     result = np.empty(starts.shape[0], np.int32)
     parent: int32_t[::1] = result
     index: Size
@@ -39,7 +39,7 @@ def lanes(starts: Times, ends: Times):
         for index in range(starts.shape[0]):
             while used and busy_until[used - 1] <= starts[index]:
                 used -= 1
-            # Spans that overlap without nesting would climb for ever, so they reuse a free row further up.
+            # Spans that overlap without nesting would each add a row, so they reuse a free row further up.
             row: Size = used
             if used and busy_until[used - 1] < ends[index]:
                 row = max(0, used - 256)

@@ -20,7 +20,7 @@ crc32c_prepare()
 
 
 def checksum(data: Bytes, *, portable: bool) -> int:
-    """CRC32C by either implementation, so that tests can hold both against a reference."""
+    """CRC32C. `portable` forces the table-based version, so that tests can check both."""
     content: Text = span(data, 0, len(data))
     return crc32c_portable(content, len(data)) if portable else crc32c(content, len(data))
 

@@ -1,5 +1,5 @@
-# Picks out of a Summary.Value what is needed to file it (tensorflow/core/framework/summary.proto, tensor.proto).
-# Only scalars are decoded here. Everything else is left in the file until someone asks for it.
+# Extracts the tag, plugin and type of a Summary.Value (tensorflow/core/framework/summary.proto, tensor.proto). Only
+# scalars are decoded here. Other values stay in the file until they are requested.
 
 from libc.math cimport INFINITY, NAN, ldexp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
@@ -28,7 +28,7 @@ cdef struct Value:
     Span description
     bint is_number
     double number
-    # Where the number lies, if it is a float32; otherwise -1.
+    # The number's offset, if it is a float32. Otherwise -1.
     Py_ssize_t float_at
     int64_t strings
 

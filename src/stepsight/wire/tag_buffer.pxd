@@ -15,7 +15,7 @@ cdef struct TagBuffer:
     Name plugin
     Name display_name
     Name description
-    # The one block that holds those four.
+    # One allocation that holds those four names.
     unsigned char* names
     uint32_t tag_hash
     bint holds_tensors
@@ -24,7 +24,7 @@ cdef struct TagBuffer:
     int64_t* words
     Py_ssize_t count
     Py_ssize_t capacity
-    # Of those points: where in the file the first lies, and how their steps run.
+    # The file offset of the first point, whether the steps never decrease, and the highest step.
     int64_t began_at
     bint ascending
     int64_t top_step

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from stepsight.wire.tag_buffer cimport Name, TagBuffer
 
 cdef class TagTable:
-    # They move when one is added.
+    # Adding a buffer can reallocate this array.
     cdef TagBuffer* buffers
     cdef readonly Py_ssize_t count
     cdef Py_ssize_t _max_tags

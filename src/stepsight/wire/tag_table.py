@@ -1,4 +1,4 @@
-"""The buffers of one event file: finds each by its names, and owns its memory until NumPy takes it. Compiled.
+"""The TagBuffers of one event file: finds each by tag and plugin, and owns its memory until NumPy takes it. Compiled.
 
 `tag_table.pxd` declares the fields, and the methods that the scanner calls without the GIL.
 """
@@ -14,7 +14,7 @@ from cython.cimports.stepsight.wire.tag_buffer import Name, TagBuffer, accepts, 
 Size = cython.typedef(cython.Py_ssize_t)
 
 MAX_TAGS = 200_000
-# From this many points on, a buffer's share of the file says how many more are to come.
+# With this many points, a tag's density in the file so far is used to predict its final size.
 MIN_POINTS_TO_PROJECT = cython.declare(Size, 200)
 
 crc32c_prepare()
@@ -46,7 +46,7 @@ class TagTable:
         )
 
     def drain(self):
-        """Hand over the new points: (buffer number, a row per word, whether steps never fall, the highest step)."""
+        """Hands over the new points, as (buffer number, rows, whether steps never decrease, highest step)."""
         self._projected_bytes = 0
         return [
             (number, take_rows(self.buffers + number), self.buffers[number].ascending, self.buffers[number].top_step)
@@ -78,14 +78,14 @@ class TagTable:
         return self.count - 1
 
     def make_room(self, buffer, record_at, file_size):
-        """For the rest of the file if possible, so that points are written once, where they stay."""
+        """Grows a buffer, if possible to its predicted final size, so that its points need not be copied again."""
         capacity: Size = 2 * buffer.capacity + 1
         if buffer.count == 0:
             buffer.began_at, buffer.ascending, buffer.top_step = record_at, True, INT64_MIN
         elif buffer.count >= MIN_POINTS_TO_PROJECT and buffer.began_at < record_at < file_size:
             rate: cython.double = cython.cast(cython.double, buffer.count) / (record_at - buffer.began_at)
             projected: cython.double = max(1.01 * rate * (file_size - buffer.began_at), 1.125 * buffer.count)
-            # Tags that are written one after another would each lay claim to all the rest.
+            # If tags are written one after another, each would predict that it fills the rest of the file.
             if self._projected_bytes + 8 * buffer.width * projected < file_size:
                 capacity = cython.cast(Size, projected) + 1
                 self._projected_bytes += 8 * buffer.width * capacity
@@ -131,7 +131,7 @@ class Block:
 
 @cython.cfunc
 def take_rows(buffer: cython.pointer[TagBuffer]):
-    """A block that is nearly full changes hands, and any other is copied."""
+    """Hands a nearly full buffer to NumPy without copying, and copies any other."""
     view = cython.declare(Py_buffer)
     if buffer.count > MIN_POINTS_TO_PROJECT and buffer.capacity - buffer.count <= buffer.count // 8:
         block: Block = Block()

@@ -1,7 +1,6 @@
-# A short cut for the commonest event: a wall time, a step, and a summary of one float32.
-#
-# After its stamp (the time and step), such an event differs from the tag's last one in four bytes. So the last one
-# is kept as a template with a value_at, and an event that fits it needs no parsing. One that does not is parsed in full.
+# A fast path for the most common event: a wall time, a step, and a summary of one float32. After the time and step,
+# such an event differs from the tag's previous one only in the value's four bytes. So the previous event is kept as a
+# template, and an event that matches it needs no parsing. Any other event is parsed in full.
 
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -14,18 +13,18 @@ cdef enum:
     MAX_TEMPLATE_SIZE = 6 * STRIDE
 
 cdef struct Template:
-    # 0 while there is none.
+    # 0 until a template has been saved.
     Py_ssize_t size
     Py_ssize_t value_at
     unsigned char content[MAX_TEMPLATE_SIZE]
-    # Zeros over the value_at and past the end.
+    # Zero over the value and past the end, so that those bytes are not compared.
     unsigned char mask[MAX_TEMPLATE_SIZE]
 
 
 cdef inline Py_ssize_t read_time_and_step(
     const unsigned char* event, Py_ssize_t size, double* wall_time, int64_t* step
 ) noexcept nogil:
-    """Returns the stamp's size, or -1 if the event does not begin with a wall time."""
+    """Returns how many bytes the two take, or -1 if the event does not begin with a wall time."""
     cdef Py_ssize_t at
     cdef uint64_t bits = 0
     if size < 10 or event[0] != 0x09:

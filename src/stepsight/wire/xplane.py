@@ -57,10 +57,10 @@ def children(data: Bytes, start: Size, end: Size, number: cython.uint, most: Siz
 
 
 def next_events(data: Bytes, start: Size, end: Size, unwanted: Numbers, most: Size, others: int64_t[:, ::1]):
-    """Goes on through an XLine: the ranges of up to `most` events, and where it stopped.
+    """Continues through an XLine. Returns the byte ranges of up to `most` events, and the offset where it stopped.
 
-    Events that open with one of the sorted `unwanted` metadata ids are left out. Of the line's other fields, each that
-    has a row in `others` is noted there: a varint in the first column, and a range in the next two.
+    Events that start with one of the sorted `unwanted` metadata ids are skipped. The line's other fields are stored in
+    `others`, by field number: a varint in the first column, and a byte range in the next two.
     """
     ranges = np.empty((2, min(most, (end - start) // 2)), np.int64)
     found: int64_t[:, ::1] = ranges
@@ -85,7 +85,7 @@ def next_events(data: Bytes, start: Size, end: Size, unwanted: Numbers, most: Si
 
 
 def field(data: Bytes, starts: Numbers, ends: Numbers, number: cython.uint, sized: cython.bint):
-    """Field `number` of each message: the range of a sized one, or a varint and nothing. Zeros where absent."""
+    """Field `number` of each message: its start and end if `sized`, or else its varint and zero. Zeros if absent."""
     result = np.zeros((2, starts.shape[0]), np.int64)
     found: int64_t[:, ::1] = result
     status: cython.int = DONE
@@ -166,10 +166,10 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
 
 
 def _group_by_stat(row: int64_t[:, ::1], kind: uint8_t[:, ::1], count: Size, places: Size):
-    """Where the stats of each place in `wanted` begin, and their columns.
+    """Sorts stats by their index in `wanted`. Returns where each index's stats begin, and four columns.
 
-    Those are the message's index, the value's field number, and the value. For text and bytes the value is where they
-    start, and a last column says where they end.
+    The columns are the message's index, the value's field number, the value, and an end offset. For text and bytes the
+    value is the start offset.
     """
     bounds = np.zeros(places + 2, np.int64)
     columns = np.empty(count, np.int64), np.empty(count, np.uint8), np.empty(count, np.int64), np.empty(count, np.int64)

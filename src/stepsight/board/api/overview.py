@@ -15,7 +15,8 @@ from starlette.concurrency import run_in_threadpool
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Board
 from stepsight.runs.loading.catalog import Listed
-from stepsight.runs.points import EMBEDDINGS, Notice
+from stepsight.runs.plugins.hparams import START
+from stepsight.runs.points import EMBEDDINGS, HPARAMS, Notice
 from stepsight.runs.run import Run, natural_order
 
 routes = RouteGroup()
@@ -106,7 +107,9 @@ def _news_since(board: Board, since: int) -> News:
     def describe(listed: Listed) -> RunNews:
         run, number = listed.run, None
         if listed.tags_version > since:
-            number = numbers.setdefault((tuple(run.keys.items()), run.has_embeddings), len(numbers))
+            number = numbers.setdefault(
+                (tuple(run.keys.items()), run.has_embeddings, run.has_plain_hparams), len(numbers)
+            )
             if number == len(tag_sets):
                 tag_sets.append(_tag_set(run))
         return RunNews(run.name, listed.version, _finite(run.started), _finite(run.last_written), run.notices, number)
@@ -127,6 +130,8 @@ def _news_since(board: Board, since: int) -> News:
 
 def _tag_set(run: Run) -> TagSet:
     kinds: TagSet = {EMBEDDINGS: {"projector_config.pbtxt": ""}} if run.has_embeddings else {}
+    if run.has_plain_hparams:
+        kinds[HPARAMS] = {START.tag: ""}
     for key, metadata in run.keys.items():
         kinds.setdefault(key.kind, {})[key.tag] = metadata.description
     return kinds

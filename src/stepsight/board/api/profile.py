@@ -24,7 +24,7 @@ from stepsight.report import wording
 from stepsight.report.difference import compare
 from stepsight.report.html import html_report
 from stepsight.storage.store import readable
-from stepsight.traces.files import worker_of
+from stepsight.traces.detection import host_of
 from stepsight.traces.views.chrome import chrome_trace
 from stepsight.traces.views.totals import flame_graph, totals_by_name
 
@@ -54,7 +54,7 @@ def captures(board: Board) -> object:
         {
             "run": one.run,
             "name": one.capture.name,
-            "hosts": [worker_of(file.trace.path) for file in one.capture.files],
+            "hosts": [host_of(file.trace.path) for file in one.capture.files],
             "files": [readable(file.trace.path) for file in one.capture.files],
             "began": one.capture.began,
             "modified": max(file.trace.modified for file in one.capture.files),

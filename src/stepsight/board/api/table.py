@@ -10,7 +10,7 @@ from stepsight.board.routing import RouteGroup, TooLargeError
 from stepsight.board.state import Board
 from stepsight.runs.json_numbers import json_number
 from stepsight.runs.loading.catalog import Snapshot
-from stepsight.runs.plugins.hparams import Setting
+from stepsight.runs.points import HparamValue
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.views.metric_summaries import Outcome, outcome
 from stepsight.runs.views.trials import Trial, gather
@@ -20,7 +20,7 @@ routes = RouteGroup()
 MOST_METRICS = 200
 
 # JSON has no non-finite numbers, and a hyperparameter may be the text "NaN", so those numbers travel in a list.
-Cell = Setting | list[float | str]
+Cell = HparamValue | list[float | str]
 
 
 class Wanted(msgspec.Struct):
@@ -93,5 +93,5 @@ def table(board: Board, wanted: Wanted) -> Table:
     return Table([row(trial) for trial in trials], metrics, [text for trial in trials for text in trial.problems])
 
 
-def _cell(value: Setting) -> Cell:
+def _cell(value: HparamValue) -> Cell:
     return [json_number(value)] if isinstance(value, float) and not math.isfinite(value) else value

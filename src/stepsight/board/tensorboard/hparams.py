@@ -13,7 +13,7 @@ from stepsight.board.tensorboard.hparams_experiment import Json, describe_experi
 from stepsight.board.tensorboard.hparams_groups import metric_run, session_groups
 from stepsight.board.tensorboard.hparams_requests import EvalsRequest, ExperimentRequest, GroupsRequest, parse_request
 from stepsight.board.tensorboard.routes import PLUGIN, catch_up, scalar_points
-from stepsight.runs.plugins.hparams import logged_by
+from stepsight.runs.plugins.hparams import hparams_of
 from stepsight.runs.points import SCALARS
 
 routes = RouteGroup(before=catch_up)
@@ -76,7 +76,7 @@ def download_data(board: Board, message: str | bytes, request: Request) -> objec
 
 def _experiment(board: Board, asked: ExperimentRequest) -> Json:
     runs = sorted(board.runs, key=lambda run: run.name)
-    described = describe_experiment(runs, logged_by(runs))
+    described = describe_experiment(runs, hparams_of(runs))
     return described | {
         "hparamInfos": described["hparamInfos"][: asked.hparams_limit or None],
         "metricInfos": described["metricInfos"] if asked.include_metrics else [],

@@ -12,11 +12,11 @@ from starlette.responses import Response
 from stepsight.board.tensorboard.hparams_experiment import Json
 from stepsight.board.tensorboard.hparams_requests import MetricName
 from stepsight.runs.json_numbers import json_number
-from stepsight.runs.plugins.hparams import Setting
+from stepsight.runs.points import HparamValue
 from stepsight.runs.views.exporting import as_text
 
 Format = Literal["json", "csv", "latex"]
-Row = list[Setting | None]
+Row = list[HparamValue | None]
 
 LATEX_ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "_%&#${}"}
@@ -52,7 +52,7 @@ def _latex(rows: list[Row]) -> str:
     return "\n".join([*opening, *body, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
 
-def _latex_cell(cell: Setting | None) -> str:
+def _latex_cell(cell: HparamValue | None) -> str:
     if cell is None or isinstance(cell, str):
         return "-" if cell is None else cell.translate(LATEX_ESCAPES)
     if not math.isfinite(cell):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stepsight.runs.json_numbers import json_number
-from stepsight.runs.plugins.hparams import Logged, Setting, setting
-from stepsight.runs.points import SCALARS
+from stepsight.runs.plugins.hparams import RunHparams, hparam_value
+from stepsight.runs.points import SCALARS, HparamValue
 from stepsight.runs.run import Run
 from stepsight.runs.views.trials import ancestors
 from stepsight.wire.messages import text
@@ -19,10 +19,10 @@ DATASETS = ("DATASET_UNKNOWN", "DATASET_TRAINING", "DATASET_VALIDATION")
 Json = dict[str, Any]
 
 
-def describe_experiment(runs: Iterable[Run], logged: Mapping[str, Logged]) -> Json:
+def describe_experiment(runs: Iterable[Run], logged: Mapping[str, RunHparams]) -> Json:
     """As declared, or else as the sessions show it. PyTorch declares one with each session: they are united."""
     declared = [experiment for about in logged.values() for experiment in about.experiments]
-    sessions = {name: about.values for name, about in logged.items() if about.start is not None}
+    sessions = {name: about.values for name, about in logged.items() if about.session is not None}
     if declared:
         hparams = {hparam.name: hparam for experiment in reversed(declared) for hparam in experiment.hparams}
         metrics = {(one.name.group, one.name.tag): one for experiment in declared for one in experiment.metrics}
@@ -32,7 +32,7 @@ def describe_experiment(runs: Iterable[Run], logged: Mapping[str, Logged]) -> Js
             for (group, tag), one in metrics.items()
         ]
     else:
-        values: dict[str, list[Setting]] = defaultdict(list)
+        values: dict[str, list[HparamValue]] = defaultdict(list)
         for name, value in (pair for session in sessions.values() for pair in session.items()):
             values[name].append(value)
         hparam_infos = [_observed_hparam(name, seen) for name, seen in values.items()]
@@ -46,7 +46,7 @@ def describe_experiment(runs: Iterable[Run], logged: Mapping[str, Logged]) -> Js
     }
 
 
-def fits_json(value: Setting | None) -> bool:
+def fits_json(value: HparamValue | None) -> bool:
     """A protobuf Value cannot spell non-finite numbers, so TensorBoard leaves them out."""
     return value is not None and (not isinstance(value, float) or math.isfinite(value))
 
@@ -59,13 +59,13 @@ def _declared_hparam(hparam: Any) -> Json:
     info = _hparam(text(hparam.name), enum_name(DATA_TYPES, hparam.type), hparam.differs)
     info |= {"displayName": text(hparam.display_name), "description": text(hparam.description)}
     if hparam.HasField("choices"):
-        info["domainDiscrete"] = list(filter(fits_json, map(setting, hparam.choices.values)))
+        info["domainDiscrete"] = list(filter(fits_json, map(hparam_value, hparam.choices.values)))
     elif hparam.HasField("interval"):
         info["domainInterval"] = _interval(hparam.interval.low, hparam.interval.high)
     return info
 
 
-def _observed_hparam(name: str, values: list[Setting]) -> Json:
+def _observed_hparam(name: str, values: list[HparamValue]) -> Json:
     if all(isinstance(value, float) for value in values):
         numbers = {float(value) for value in values if not math.isnan(float(value))}
         domain = _interval(min(numbers, default=math.nan), max(numbers, default=math.nan))

@@ -10,10 +10,9 @@ from stepsight.board.state import Board
 from stepsight.board.tensorboard.hparams_experiment import Json, describe_experiment, enum_name, fits_json
 from stepsight.board.tensorboard.hparams_requests import Column, GroupsRequest, MetricName, given_enum
 from stepsight.runs.json_numbers import json_number
-from stepsight.runs.plugins.hparams import Logged, Setting, logged_by
-from stepsight.runs.points import SCALARS, TagKey
+from stepsight.runs.plugins.hparams import HparamsSession, hparams_of
+from stepsight.runs.points import SCALARS, HparamValue, TagKey
 from stepsight.runs.run import Run
-from stepsight.wire.messages import text
 
 MATCHING_S, MOST_REPEATS = 2.0, 100_000
 STATUSES = ("STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING")
@@ -23,14 +22,14 @@ AGGREGATIONS = ("AGGREGATION_UNSET", "AGGREGATION_AVG", "AGGREGATION_MEDIAN", "A
 
 def session_groups(board: Board, request: GroupsRequest) -> Json:
     runs = {run.name: run for run in sorted(board.runs, key=lambda run: run.name)}
-    logged = logged_by(runs.values())
+    logged = hparams_of(runs.values())
     infos = describe_experiment(runs.values(), logged)["metricInfos"] if request.include_metrics else []
     metrics = [MetricName(**info["name"]) for info in infos]
     allowed = {given_enum(STATUSES, status) for status in request.allowed_statuses}
     by_name: dict[str, Json] = {}
     for name, about in logged.items():
-        if about.start is not None and (session := _session(name, about, runs, metrics))["status"] in allowed:
-            group_name = text(about.start.group) or name
+        if about.session and (session := _session(name, about.session, runs, metrics))["status"] in allowed:
+            group_name = about.session.group or name
             hparams = {name: value for name, value in about.values.items() if fits_json(value)}
             new = {"name": group_name, "hparams": hparams, "sessions": [], "monitorUrl": session["monitorUrl"]}
             by_name.setdefault(group_name, new)["sessions"].append(session)
@@ -50,7 +49,7 @@ def metric_run(session: str, metric: MetricName) -> str:
     return "/".join(part for part in (session, metric.group) if part not in ("", ".")) or "."
 
 
-def _session(name: str, logged: Logged, runs: Mapping[str, Run], metrics: list[MetricName]) -> Json:
+def _session(name: str, logged: HparamsSession, runs: Mapping[str, Run], metrics: list[MetricName]) -> Json:
     values = []
     for metric in metrics:
         run = runs.get(metric_run(name, metric))
@@ -59,12 +58,12 @@ def _session(name: str, logged: Logged, runs: Mapping[str, Run], metrics: list[M
             values.append(_metric_value(metric, *last))
     return {
         "name": name,
-        "startTimeSecs": json_number(logged.start.time),
-        "endTimeSecs": json_number(logged.end.time if logged.end else 0.0),
-        "status": enum_name(STATUSES, logged.end.status if logged.end else 0),
-        "modelUri": text(logged.start.model_uri),
+        "startTimeSecs": json_number(logged.start_time),
+        "endTimeSecs": json_number(logged.end_time),
+        "status": enum_name(STATUSES, logged.status),
+        "modelUri": logged.model_uri,
         "metricValues": values,
-        "monitorUrl": text(logged.start.monitor_url),
+        "monitorUrl": logged.monitor_url,
     }
 
 
@@ -93,16 +92,16 @@ def _aggregate(sessions: list[Json], request: GroupsRequest) -> list[Json]:
     return list(ranked[(len(ranked) - 1) // 2 if kind == "AGGREGATION_MEDIAN" else 0]["metricValues"]) if ranked else []
 
 
-def _value(holder: Json, column: Column) -> Setting | None:
+def _value(holder: Json, column: Column) -> HparamValue | None:
     if column.metric is not None:
         return next((float(one["value"]) for one in holder["metricValues"] if one["name"] == column.metric), None)
     if column.hparam is None:
         raise BadRequestError("Each of colParams needs a `metric` or an `hparam`.")
-    value: Setting | None = holder["hparams"].get(column.hparam)
+    value: HparamValue | None = holder["hparams"].get(column.hparam)
     return value
 
 
-def _is_comparable(value: Setting | None) -> bool:
+def _is_comparable(value: HparamValue | None) -> bool:
     return value is not None and not (isinstance(value, float) and math.isnan(value))
 
 
@@ -132,7 +131,7 @@ def _matcher(expression: str) -> Callable[[str], bool]:
 def _filtered(groups: list[Json], column: Column) -> list[Json]:
     matches = None if column.filter_regexp is None else _matcher(column.filter_regexp)
 
-    def passes(value: Setting | None) -> bool:
+    def passes(value: HparamValue | None) -> bool:
         if value is None:
             return not column.exclude_missing_values
         if matches:

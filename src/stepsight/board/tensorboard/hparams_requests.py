@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from stepsight.board.routing import BadRequestError
-from stepsight.runs.plugins.hparams import Setting
+from stepsight.runs.points import HparamValue
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Bound = float | Literal["Infinity", "-Infinity"]
@@ -33,7 +33,7 @@ class Column(Message, frozen=True):
     missing_values_first: bool = False
     filter_regexp: Annotated[str, msgspec.Meta(max_length=1000)] | None = None
     filter_interval: Interval | None = None
-    filter_discrete: list[Setting] | None = None
+    filter_discrete: list[HparamValue] | None = None
     exclude_missing_values: bool = False
     include_in_result: bool | None = None
 

@@ -64,9 +64,8 @@ class SamplesQuery(SeriesQuery):
 
 @routes.get("/data/runs")
 def runs(board: Board) -> list[str]:
-    return [
-        run.name for run in sorted(board.runs, key=lambda run: (run.started, run.name)) if run.started < float("inf")
-    ]
+    begun = (run for run in board.runs if run.keys or run.started < float("inf"))
+    return [run.name for run in sorted(begun, key=lambda run: (run.started, run.name))]
 
 
 @routes.get("/data/logdir")
@@ -90,6 +89,7 @@ def environment(board: Board) -> dict[str, object]:
 @routes.get("/data/plugins_listing")
 def plugins_listing(board: Board) -> dict[str, object]:
     kinds = {key.kind for run in board.runs for key in run.keys}
+    kinds.update(HPARAMS for run in board.runs if run.has_plain_hparams)
     fixed = {"disable_reload": False, "remove_dom": False, "loading_mechanism": {"type": "NONE"}}
     plugins = PLUGIN_KINDS | {HPARAMS: HPARAMS}
     return {name: {"enabled": kind in kinds, "tab_name": name, **fixed} for name, kind in plugins.items()}

@@ -12,7 +12,7 @@ from stepsight.hub.errors import HubError
 from stepsight.hub.sources import Bucket
 from stepsight.storage.bucket import BucketStore
 from stepsight.storage.relay import answer_call
-from stepsight.storage.store import Listing, NameFilter, Store, StoreError, StoreRefusedError
+from stepsight.storage.store import Listing, PathFilter, Store, StoreError, StoreRefusedError
 
 MOST_CALLS_AT_ONCE = 32
 # A name may come to stand for other addresses.
@@ -29,7 +29,7 @@ class RuledBucket(Store):
         self._store = BucketStore(source.url, source.settings)
         self._allowed_until = 0.0
 
-    def list(self, wanted: NameFilter, *, folder: str = "", deep: bool = True) -> Listing:
+    def list(self, wanted: PathFilter, *, folder: str = "", deep: bool = True) -> Listing:
         with self._ruled():
             return self._store.list(wanted, folder=folder, deep=deep)
 

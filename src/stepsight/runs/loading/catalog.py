@@ -52,7 +52,7 @@ class Catalog:
                 runs.pop(name, None)
             for run in changed:
                 before = runs.get(run.name)
-                same_tags = before and (before.run.keys, before.run.has_embeddings) == (run.keys, run.has_embeddings)
+                same_tags = before and before.run.tag_signature == run.tag_signature
                 runs[run.name] = Listed(run, version, before.tags_version if before and same_tags else version)
             names_version = old.names_version if runs.keys() == old.runs.keys() else version
             self.snapshot = replace(old, version=version, runs=runs, names_version=names_version)

@@ -1,33 +1,33 @@
-"""Finds the runs of one log folder and brings them up to date."""
+"""Finds the runs of one log folder, in every log format, and brings them up to date."""
 
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stepsight.runs.formats.tfevents.event_file import EventFile
+from stepsight.runs.detection import all_formats, recognise
 from stepsight.runs.loading.catalog import Catalog
-from stepsight.runs.points import Notice
+from stepsight.runs.log_format import LogFormat, LogReader
+from stepsight.runs.points import FileContent, Notice, TagKey
 from stepsight.runs.run import MOST_NOTICES, Run
-from stepsight.storage.store import Entry, Listing, Mount
+from stepsight.storage.store import PARALLEL_REQUESTS, Entry, Listing, Mount
 
 PROJECTOR_CONFIG = "projector_config.pbtxt"
-# Copies in flight by rclone, gsutil and browsers, and archives. (rsync's start with a dot.)
-NOT_EVENT_FILES = (".partial", ".part", ".tmp", ".gstmp", ".gz", ".zip", ".zst", ".bz2", ".xz", ".tar")
+# Each publication makes open pages redraw, so runs that finish loading within this time are published together.
 PUBLISH_EVERY_S = 0.15
-PARALLEL_REQUESTS = 8
+# Less new data than this is read without starting threads.
+PARALLEL_FROM_BYTES = 1 << 20
+
+# A format, and the name of one of its file groups in a folder.
+_GroupKey = tuple[LogFormat, str]
+_Contents = list[tuple[LogFormat, FileContent]]
 
 
-def is_wanted(name: str) -> bool:
-    if name == PROJECTOR_CONFIG:
-        return True
-    return "tfevents" in name and not name.startswith(".") and not name.endswith(NOT_EVENT_FILES)
-
-
-class Pass(NamedTuple):
-    """How a refresh went, for whoever decides when to do the next."""
+class Refresh(NamedTuple):
+    """What a refresh found and cost. The caller uses it to schedule the next one."""
 
     changed: bool
     requests: int
@@ -36,91 +36,116 @@ class Pass(NamedTuple):
     seems_outdated: Callable[[], bool] | None = None
 
 
+@dataclass(slots=True)
+class _OpenGroup:
+    folder: str
+    reader: LogReader
+    entries: list[Entry]
+    """As of the latest listing."""
+    size_when_read: int = 0
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries)
+
+
 class LogFolder:
-    """For one thread at a time."""
+    """One thread uses it at a time."""
 
     def __init__(self, mount: Mount, catalog: Catalog, *, chosen: Callable[[str], bool] | None = None) -> None:
-        """Only runs whose name is `chosen` are read."""
-        self.mount, self._catalog, self._chosen = mount, catalog, chosen
-        self._files: dict[str, dict[str, EventFile]] = {}
+        """Only the runs whose names are `chosen` are read."""
+        self.mount, self._catalog, self._chosen = mount, catalog, chosen or (lambda _name: True)
+        self._groups: dict[str, dict[_GroupKey, _OpenGroup]] = {}
+        """By folder."""
+        self._runs_from: dict[str, set[str]] = {}
+        """By folder, the paths of the runs that its groups hold."""
+        self._contents: dict[str, dict[str, _Contents]] = defaultdict(dict)
+        """By a run's path, what each folder contributes to it."""
         self._with_embeddings: set[str] = set()
         self._workers = PARALLEL_REQUESTS if mount.store.remote else _core_count()
         self._cancelled = False
 
     def cancel(self) -> None:
-        """From any thread: make a refresh in progress skip the files that it has not begun."""
+        """Makes a refresh in progress skip the files that it has not begun. Any thread may call it."""
         self._cancelled = True
 
-    def refresh(self, folders: Iterable[str] | None = None) -> Pass:
-        """Look at the given run folders, or search everywhere. Raises StoreError if nothing could be listed."""
+    def refresh(self, folders: Iterable[str] | None = None) -> Refresh:
+        """Checks the given run folders, or searches everywhere. Raises StoreError if nothing could be listed."""
         started, started_cpu = time.monotonic(), time.thread_time()
-        scope = set(self._files if folders is None else folders)
-        listing = self.mount.store.list(is_wanted) if folders is None else self._list_each(scope)
-        found: dict[str, list[Entry]] = defaultdict(list)
+        scope = set(self._groups if folders is None else folders)
+        listing = self.mount.store.list(_is_wanted) if folders is None else self._list_each(scope)
+        found: dict[str, dict[_GroupKey, list[Entry]]] = defaultdict(dict)
         with_embeddings = self._with_embeddings - scope
         for entry in listing.entries:
-            if entry.path.rpartition("/")[2] == PROJECTOR_CONFIG:
+            if _is_projector_config(entry.path):
                 with_embeddings.add(entry.folder)
-            elif self._chosen is None or self._chosen(self.mount.run_name(entry.folder)):
-                found[entry.folder].append(entry)
-        reshaped = {folder for folder in scope | found.keys() if self._match_files(folder, found.get(folder, []))}
-        reshaped |= (with_embeddings ^ self._with_embeddings) & self._files.keys()
+            elif recognised := recognise(entry.path):
+                log_format, (folder, name) = recognised
+                if log_format.names_its_runs or self._chosen(self.mount.run_name(folder)):
+                    found[folder].setdefault((log_format, name), []).append(entry)
+        changed = {folder for folder in scope | found.keys() if self._match_groups(folder, found.get(folder, {}))}
+        changed |= (with_embeddings ^ self._with_embeddings) & self._groups.keys()
         self._with_embeddings = with_embeddings
-        stale = [
-            (file, entry)
-            for folder, entries in found.items()
-            for entry in entries
-            if (file := self._files[folder][entry.path]).is_stale(entry)
-        ]
+        listed = (group for folder in found for group in self._groups[folder].values())
+        stale = [group for group in listed if group.reader.is_stale(group.entries)]
         cost = (time.monotonic() - started, time.thread_time() - started_cpu)
 
-        changed = self._read(stale, reshaped)
+        anything_changed = self._read(stale, changed)
         if folders is None:
             problems = listing.problems[:MOST_NOTICES]
             self._catalog.report(self.mount.name, tuple(Notice("warning", text) for text in problems))
-        return Pass(changed, listing.requests, *cost, listing.seems_outdated)
+        return Refresh(anything_changed, listing.requests, *cost, listing.seems_outdated)
 
     def recently_written(self, within_s: float) -> list[str]:
         """Run folders, the latest first."""
         since = time.time() - within_s
         recent = [
-            (file.entry.modified, folder)
-            for folder, files in self._files.items()
-            for file in files.values()
-            if file.entry and file.entry.modified > since
+            (entry.modified, folder)
+            for folder, groups in self._groups.items()
+            if self._runs_from.get(folder)
+            for group in groups.values()
+            for entry in group.entries
+            if entry.modified > since
         ]
         return list(dict.fromkeys(folder for _, folder in sorted(recent, reverse=True)))
 
     def _list_each(self, folders: set[str]) -> Listing:
-        listings = [self.mount.store.list(is_wanted, folder=folder, deep=False) for folder in folders]
-        entries = [entry for listing in listings for entry in listing.entries]
-        return Listing(entries, requests=sum(listing.requests for listing in listings))
+        """Leaves out groups that it may see only a part of, which would look as if files had been deleted."""
+        result = Listing()
+        for folder in folders:
+            deep = any(log_format.is_tree for log_format, _ in self._groups.get(folder, ()))
+            listing = self.mount.store.list(_is_wanted, folder=folder, deep=deep)
+            result.requests += listing.requests
+            for entry in listing.entries:
+                found = recognise(entry.path)
+                if (found[1].folder == folder and (deep or not found[0].is_tree)) if found else entry.folder == folder:
+                    result.entries.append(entry)
+        return result
 
-    def _match_files(self, folder: str, entries: list[Entry]) -> bool:
-        """Start and stop following files as they come and go; returns whether any did."""
-        known = self._files.get(folder, {})
-        if len(known) == len(entries) and all(entry.path in known for entry in entries):
-            return False
-        store, reserve = self.mount.store, self._catalog.reserve
-        files = {entry.path: known.get(entry.path) or EventFile(store, entry.path, reserve) for entry in entries}
-        for gone in known.keys() - files.keys():
-            known[gone].release()
-        if files:
-            self._files[folder] = files
-        else:
-            del self._files[folder]
-        return True
+    def _match_groups(self, folder: str, found: dict[_GroupKey, list[Entry]]) -> bool:
+        """Opens readers for new groups and releases those of deleted ones. Returns whether it did either."""
+        groups = self._groups.setdefault(folder, {})
+        changed = groups.keys() != found.keys()
+        for key in groups.keys() - found.keys() if changed else ():
+            groups.pop(key).reader.release()
+        for key, entries in found.items():
+            if key in groups:
+                groups[key].entries = entries
+            else:
+                groups[key] = _OpenGroup(folder, key[0].open(self.mount.store, entries, self._catalog.reserve), entries)
+        if not groups:
+            del self._groups[folder]
+        return changed
 
-    def _read(self, stale: list[tuple[EventFile, Entry]], reshaped: set[str]) -> bool:
-        """Publish runs as they become complete, so that a page fills in while a large folder loads."""
-        changed = set(reshaped)
-        unread = Counter(entry.folder for _, entry in stale)
+    def _read(self, stale: list[_OpenGroup], changed: set[str]) -> bool:
+        """Publishes each run once it is complete, so that a page fills in while a large folder loads."""
+        unread = Counter(group.folder for group in stale)
         ready = {folder for folder in changed if not unread[folder]}
         published = time.monotonic()
         try:
-            for folder, file_changed in self._update_all(stale):
+            for folder, group_changed in self._update_all(stale):
                 unread[folder] -= 1
-                if file_changed:
+                if group_changed:
                     changed.add(folder)
                 if not unread[folder] and folder in changed:
                     ready.add(folder)
@@ -128,7 +153,7 @@ class LogFolder:
                     self._publish(ready)
                     ready, published = set(), time.monotonic()
         except Exception:
-            # The files that were read will not be stale next time.
+            # Publish the files that were read, because they will not be stale next time.
             ready = changed | unread.keys()
             raise
         finally:
@@ -136,32 +161,68 @@ class LogFolder:
                 self._publish(ready)
         return bool(changed)
 
-    def _update_all(self, stale: list[tuple[EventFile, Entry]]) -> Iterable[tuple[str, bool]]:
-        def update(file: EventFile, entry: Entry) -> tuple[str, bool]:
-            return entry.folder, not self._cancelled and file.update(entry)
+    def _update_all(self, stale: list[_OpenGroup]) -> Iterable[tuple[str, bool]]:
+        def update(group: _OpenGroup) -> tuple[str, bool]:
+            group.size_when_read = group.size
+            return group.folder, not self._cancelled and group.reader.update(group.entries)
 
-        unread_bytes = sum(entry.size - (file.entry.size if file.entry else 0) for file, entry in stale)
-        if len(stale) < 2 or (unread_bytes < 1 << 20 and not self.mount.store.remote):
-            yield from (update(*job) for job in stale)
+        unread_bytes = sum(group.size - group.size_when_read for group in stale)
+        if len(stale) < 2 or (unread_bytes < PARALLEL_FROM_BYTES and not self.mount.store.remote):
+            yield from map(update, stale)
             return
         pool = ThreadPoolExecutor(self._workers, thread_name_prefix="stepsight-read")
         try:
-            yield from (done.result() for done in as_completed([pool.submit(update, *job) for job in stale]))
+            yield from (done.result() for done in as_completed([pool.submit(update, group) for group in stale]))
         finally:
             pool.shutdown(cancel_futures=True)
 
     def _publish(self, folders: set[str]) -> None:
-        name, store = self.mount.run_name, self.mount.store
-        runs = [
-            Run(
-                name(folder),
-                store,
-                [file.content for file in self._files[folder].values()],
-                has_embeddings=folder in self._with_embeddings,
-            )
-            for folder in folders & self._files.keys()
-        ]
-        self._catalog.publish(runs, removed=map(name, folders - self._files.keys()))
+        runs, removed = [], []
+        for path in {path for folder in folders for path in self._collect(folder)}:
+            name = self.mount.run_name(path)
+            if contents := [one for some in self._contents[path].values() for one in some]:
+                files = _each_tag_from_one_format(contents)
+                runs.append(Run(name, self.mount.store, files, has_embeddings=path in self._with_embeddings))
+            else:
+                del self._contents[path]
+                removed.append(name)
+        if runs or removed:
+            self._catalog.publish(runs, removed)
+
+    def _collect(self, folder: str) -> set[str]:
+        """Takes over what a folder's readers hold now, and returns the paths of the runs that this affects."""
+        before, now = self._runs_from.pop(folder, set()), set()
+        for path in before:
+            del self._contents[path][folder]
+        for (log_format, _), group in self._groups.get(folder, {}).items():
+            for below, content in group.reader.runs.items():
+                path = "/".join(filter(None, (folder, below)))
+                if self._chosen(self.mount.run_name(path)):
+                    self._contents[path].setdefault(folder, []).append((log_format, content))
+                    now.add(path)
+        if now:
+            self._runs_from[folder] = now
+        return before | now
+
+
+def _is_projector_config(path: str) -> bool:
+    return path.rpartition("/")[2] == PROJECTOR_CONFIG
+
+
+def _is_wanted(path: str) -> bool:
+    return recognise(path) is not None or _is_projector_config(path)
+
+
+def _each_tag_from_one_format(contents: _Contents) -> Iterator[FileContent]:
+    """A job that logs to two formats writes each curve twice, and the second copy would look like a restart."""
+    taken: set[TagKey] = set()
+    present = [one for one in all_formats() if any(log_format is one for log_format, _ in contents)]
+    for current in present:
+        files = [file for log_format, file in contents if log_format is current]
+        for file in files:
+            yield replace(file, tags={k: v for k, v in file.tags.items() if k not in taken}) if taken else file
+        if current is not present[-1]:
+            taken.update(key for file in files for key in file.tags)
 
 
 def _core_count() -> int:

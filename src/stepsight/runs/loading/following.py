@@ -5,7 +5,7 @@ import threading
 import time
 
 from stepsight.runs.loading.catalog import Catalog
-from stepsight.runs.loading.folder import LogFolder, Pass
+from stepsight.runs.loading.folder import LogFolder, Refresh
 from stepsight.runs.loading.polling import NEVER, PEEK_SHARE, Pace, choose_pace, retry_pause
 from stepsight.runs.points import Notice
 from stepsight.storage.store import Mount, StoreError
@@ -25,7 +25,7 @@ class Follower:
         self._stopped = False
         self._watched_at = self._changed_at = time.monotonic()
         self._searched_at = float("-inf")
-        self._search = Pass(False, 1, 0, 0)
+        self._search = Refresh(False, 1, 0, 0)
         self._failures = 0
         self._next_peek_at = 0.0
         self._grew = False

@@ -6,7 +6,7 @@ A *search* lists the whole folder. Between searches, a *glance* lists only the r
 
 from typing import NamedTuple
 
-from stepsight.runs.loading.folder import Pass
+from stepsight.runs.loading.folder import Refresh
 
 DISK_TICK_S = 0.2
 DISK_UNWATCHED_S = 10.0
@@ -30,7 +30,7 @@ class Pace(NamedTuple):
     early_search_s: float = NEVER
 
 
-def choose_pace(*, remote: bool, watched: bool, quiet_s: float, grew: bool, search: Pass, at_least_s: float) -> Pace:
+def choose_pace(*, remote: bool, watched: bool, quiet_s: float, grew: bool, search: Refresh, at_least_s: float) -> Pace:
     """`search` is the last search; `quiet_s` the time since anything changed; `grew` whether anything ever did."""
     if remote and not watched:
         # Every request is billed, and the next visitor wakes the loader.

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from stepsight.runs.loading.folder import PARALLEL_REQUESTS
 from stepsight.runs.points import LENGTH, OFFSET, WALL_TIME, Rows
 from stepsight.runs.run import Run
-from stepsight.storage.store import Store
+from stepsight.storage.store import PARALLEL_REQUESTS, Store
 from stepsight.wire.messages import UnreadableValueError
 
 FILE = -1

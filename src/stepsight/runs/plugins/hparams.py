@@ -7,17 +7,17 @@ of the names in a sweep). Both sit in a value's metadata, which is fetched from 
 import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from stepsight.model.errors import StepsightError
-from stepsight.runs.loading.folder import PARALLEL_REQUESTS
 from stepsight.runs.plugins.fetching import fetch
-from stepsight.runs.points import HPARAMS, TagKey
+from stepsight.runs.points import HPARAMS, HparamValue, TagKey
 from stepsight.runs.run import Run
+from stepsight.storage.store import PARALLEL_REQUESTS
 from stepsight.wire.messages import UnreadableValueError, parse, text
 
 EXPERIMENT, START, END = (
@@ -26,33 +26,43 @@ EXPERIMENT, START, END = (
 # Some loops log the same hyperparameters at every step.
 MOST_RECORDS_IN_FILE = 100
 
-Setting = float | str | bool
+
+@dataclass
+class HparamsSession:
+    """What TensorBoard's hparams routes report about a training. Only event files record these fields."""
+
+    group: str = ""
+    model_uri: str = ""
+    monitor_url: str = ""
+    start_time: float = 0.0
+    end_time: float = 0.0
+    status: int = 0
+    has_ended: bool = False
 
 
 @dataclass
-class Logged:
-    """What one run says. `start` and `end` are the latest messages of their kinds."""
-
-    values: dict[str, Setting] = field(default_factory=dict)
-    start: Any = None
-    end: Any = None
+class RunHparams:
+    values: dict[str, HparamValue] = field(default_factory=dict)
+    session: HparamsSession | None = None
+    """The latest one. None if the run only declares an experiment."""
     experiments: list[Any] = field(default_factory=list)
+    """Experiment messages of `events.proto`."""
     problem: str | None = None
 
 
-_known: WeakKeyDictionary[Run, Logged] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Run, RunHparams] = WeakKeyDictionary()
 
 
-def logged_by(runs: Iterable[Run]) -> dict[str, Logged]:
+def hparams_of(runs: Iterable[Run]) -> dict[str, RunHparams]:
     """By name, for the runs that log anything about hyperparameters."""
-    having = [run for run in runs if START in run.keys or EXPERIMENT in run.keys]
+    having = [run for run in runs if run.has_plain_hparams or START in run.keys or EXPERIMENT in run.keys]
     if sum(run.store.remote and run not in _known for run in having) < 2:
         return {run.name: _logged(run) for run in having}
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         return dict(zip((run.name for run in having), pool.map(_logged, having), strict=True))
 
 
-def setting(value: Any) -> Setting | None:
+def hparam_value(value: Any) -> HparamValue | None:
     """Of a google.protobuf.Value. No writer logs its lists, maps or null."""
     if value.HasField("number"):
         return float(value.number)
@@ -61,7 +71,7 @@ def setting(value: Any) -> Setting | None:
     return bool(value.flag) if value.HasField("flag") else None
 
 
-def agree(some: dict[str, Setting], others: dict[str, Setting]) -> bool:
+def agree(some: dict[str, HparamValue], others: dict[str, HparamValue]) -> bool:
     """Whether no name has two different values."""
     return all(
         value == others[name] or (_is_nan(value) and _is_nan(others[name]))
@@ -70,36 +80,41 @@ def agree(some: dict[str, Setting], others: dict[str, Setting]) -> bool:
     )
 
 
-def _is_nan(value: Setting) -> bool:
+def _is_nan(value: HparamValue) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def _logged(run: Run) -> Logged:
+def _logged(run: Run) -> RunHparams:
     if (logged := _known.get(run)) is not None:
         return logged
     try:
         logged = _read(run)
     except UnreadableValueError as error:
-        logged = Logged(problem=str(error))
+        logged = RunHparams(problem=str(error))
     except StepsightError as error:
-        return Logged(problem=str(error))  # An outage may pass, so it is not remembered.
+        return RunHparams(problem=str(error))  # An outage may pass, so it is not remembered.
     _known[run] = logged
     return logged
 
 
-def _read(run: Run) -> Logged:
+def _read(run: Run) -> RunHparams:
     """Restarts are ignored: a resumed job keeps the hyperparameters that it does not log again."""
-    logged = Logged()
-    for number in range(len(run.files)):
-        values: dict[str, Setting] = {}
-        for data in _records(run, number, START):
-            logged.start, logged.end = data.start, None
-            settings = ((text(pair.name), setting(pair.value)) for pair in data.start.settings)
+    logged = RunHparams()
+    for number, file in enumerate(run.files):
+        values = dict(file.hparams)
+        if values:
+            logged.session = logged.session or HparamsSession()
+        for start in (data.start for data in _records(run, number, START)):
+            logged.session = HparamsSession(
+                text(start.group), text(start.model_uri), text(start.monitor_url), start.time
+            )
+            settings = ((text(pair.name), hparam_value(pair.value)) for pair in start.settings)
             values |= {name: value for name, value in settings if value is not None}
         # A later file that contradicts an earlier one is another configuration, run in the same folder.
         logged.values = logged.values | values if agree(logged.values, values) else values
-        for data in _records(run, number, END):
-            logged.end = data.end
+        for end in (data.end for data in _records(run, number, END)):
+            if logged.session:
+                logged.session = replace(logged.session, end_time=end.time, status=end.status, has_ended=True)
         logged.experiments += [data.experiment for data in _records(run, number, EXPERIMENT)]
     return logged
 

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, pairwise
 
-from stepsight.runs.plugins.hparams import Logged, Setting, agree, logged_by
-from stepsight.runs.points import SCALARS, TagKey
+from stepsight.runs.plugins.hparams import RunHparams, agree, hparams_of
+from stepsight.runs.points import SCALARS, HparamValue, TagKey
 from stepsight.runs.run import Run, natural_order
 
 TRAINING_PARTS = {"train", "training"}
@@ -30,7 +30,7 @@ class Trial:
     name: str
     members: list[tuple[str, Run]] = field(default_factory=list)
     """Parts and their runs: the trial's own folder first, then as they began."""
-    hparams: dict[str, Setting] = field(default_factory=dict)
+    hparams: dict[str, HparamValue] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     @cached_property
@@ -61,8 +61,8 @@ class Trial:
 def gather(runs: Iterable[Run]) -> list[Trial]:
     """In the order of their names."""
     by_name = {run.name: run for run in runs}
-    logged = logged_by(by_name.values())
-    sessions = {name: about for name, about in logged.items() if about.start is not None}
+    logged = hparams_of(by_name.values())
+    sessions = {name: about for name, about in logged.items() if about.session is not None}
     children: dict[str, list[Run]] = defaultdict(list)
     for run in by_name.values():
         if run.name != ".":
@@ -106,7 +106,7 @@ def _parent(name: str) -> str:
     return name.rpartition("/")[0] or "."
 
 
-def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, Logged]) -> Iterator[tuple[Run, str]]:
+def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, RunHparams]) -> Iterator[tuple[Run, str]]:
     """Which of a folder's runs are parts of one trial."""
 
     def all_agree(runs: list[Run]) -> bool:
@@ -131,7 +131,7 @@ def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, Logged]
         yield from ((run, HPARAMS_PART) for run in calls)
 
 
-def _calls_of_latest_training(parent: Run, calls: list[Run], sessions: Mapping[str, Logged]) -> list[Run]:
+def _calls_of_latest_training(parent: Run, calls: list[Run], sessions: Mapping[str, RunHparams]) -> list[Run]:
     """Which calls of `add_hparams` describe the parent's curves.
 
     Several alike are one call in each epoch. Settings may change at each resume, and any more changes than that are
@@ -178,9 +178,9 @@ def _is_from_add_scalars(run: Run) -> bool:
     return kind == SCALARS and _leaf(run).startswith(f"{tag.replace('/', '_')}_")
 
 
-def _is_from_add_hparams(run: Run, logged: Logged) -> bool:
+def _is_from_add_hparams(run: Run, logged: RunHparams) -> bool:
     """Each call writes a file with a whole experiment, and one point of each metric that it declares."""
-    if not logged.experiments or logged.end is None:
+    if not logged.experiments or not (logged.session and logged.session.has_ended):
         return False
     tags = (metric.name.tag for experiment in logged.experiments for metric in experiment.metrics)
     declared = {TagKey(SCALARS, tag.decode(errors="backslashreplace")) for tag in tags}

@@ -1,10 +1,11 @@
 """Follows one event file as it grows, is replaced, or has its gaps filled in."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepsight.runs.formats.tfevents.window import Window
+from stepsight.runs.log_format import LogReader, Reserve
 from stepsight.runs.points import GRAPH_PLUGINS, GRAPHS, FileContent, Marker, Notice, TagKey, TagMetadata, TagPoints
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.store import Entry, Store, StoreError, readable
@@ -39,16 +40,13 @@ class Witness(NamedTuple):
         return not any(self.content[-4:])
 
 
-class EventFile:
-    """For one thread at a time. Other threads use `content`."""
-
-    def __init__(self, store: Store, path: str, reserve: Callable[[int], bool]) -> None:
-        """`reserve` is told of each change in the memory held, and answers whether there is room to go on."""
+class EventFile(LogReader):
+    def __init__(self, store: Store, path: str, reserve: Reserve) -> None:
         self._store, self._path, self._reserve = store, path, reserve
         self._reserved = 0
-        self.entry: Entry | None = None
+        self._entry: Entry | None = None
         self._start_over()
-        self.content = self._snapshot()
+        self.runs = {"": self._snapshot()}
 
     def _start_over(self) -> None:
         self.release()
@@ -66,20 +64,19 @@ class EventFile:
         self._failure: Notice | None = None
         self._awaits_quiet = self._has_blanks = False
 
-    def is_stale(self, entry: Entry) -> bool:
-        if entry != self.entry or self._failure:
+    def is_stale(self, entries: Sequence[Entry]) -> bool:
+        if entries[0] != self._entry or self._failure:
             return True
         # Zeros can be filled in without any change in size or, through a memory map, in modification time.
         return self._awaits_quiet or (self._has_blanks and not self._store.remote)
 
-    def update(self, entry: Entry) -> bool:
-        """Read what is new, and say whether `content` changed."""
+    def update(self, entries: Sequence[Entry]) -> bool:
         try:
-            return self._update(entry)
+            return self._update(entries[0])
         except MemoryError:
             # The scanner may have stopped within a piece, whose points it would then take in twice.
             self._start_over()
-            self.entry, self.content = None, self._snapshot()
+            self._entry, self.runs = None, {"": self._snapshot()}
             raise
 
     def release(self) -> None:
@@ -87,9 +84,9 @@ class EventFile:
         self._reserved = 0
 
     def _update(self, entry: Entry) -> bool:
-        before = self.content
+        before = self.runs[""]
         try:
-            if entry != self.entry or self._failure or (self._has_blanks and self._gaps_changed()):
+            if entry != self._entry or self._failure or (self._has_blanks and self._gaps_changed()):
                 self._failure = None
                 self._read(entry)
         except FileNotFoundError:
@@ -102,14 +99,14 @@ class EventFile:
         after = self._snapshot()
         if after.tags is before.tags and (after.markers, after.notices) == (before.markers, before.notices):
             return False
-        self.content = after
+        self.runs = {"": after}
         return True
 
     def _read(self, entry: Entry) -> None:
         for _ in range(MOST_TRIES):
             if self._read_one_version(entry):
                 self._has_blanks = any(witness.is_blank for witness in self._gaps + self._tail_witnesses)
-                self.entry = entry
+                self._entry = entry
                 return
             self._start_over()
         raise StoreError(f"{self._name} was replaced each time that it was being read.")
@@ -129,7 +126,7 @@ class EventFile:
         """A longer copy of the same file, as rsync and bucket uploads make, is no rewrite."""
         if entry.size < self._offset:
             return True
-        old = self.entry
+        old = self._entry
         swapped = old is not None and old.identity != entry.identity and not self._store.remote
         if swapped and old is not None and (entry.size <= old.size or self._gap_count):
             return True

@@ -1,0 +1,63 @@
+"""What a log format implements. `formats/` has a module or folder for each one.
+
+A format sorts its files into groups, and a reader follows each group. An event file is a group by itself. The state
+files in a job's checkpoint folders would be one group, and so would a database that holds many runs.
+
+Most formats should subclass `WholeFileFormat`, which supplies the reader. Implement `LogReader` for large files that
+grow, where only the new bytes should be read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from stepsight.runs.points import FileContent
+from stepsight.storage.store import Entry, Store
+
+# Receives each change in the bytes that a reader holds, and returns whether the memory budget has room for more.
+Reserve = Callable[[int], bool]
+
+
+class FileGroup(NamedTuple):
+    folder: str
+    """The run's folder, relative to the log folder. All files of the group are in it or below it."""
+    name: str = ""
+    """Tells apart the groups that one format has in one folder."""
+
+
+class LogReader(ABC):
+    """Follows one group of files. One thread uses it at a time."""
+
+    runs: Mapping[str, FileContent]
+    """What has been read, by each run's path below the group's folder. The folder's own run has the path ""."""
+
+    @abstractmethod
+    def is_stale(self, entries: Sequence[Entry]) -> bool:
+        """Whether to call `update`, given the group's files as they are now. It must not read them."""
+
+    @abstractmethod
+    def update(self, entries: Sequence[Entry]) -> bool:
+        """Reads what is new, and returns whether `runs` changed. Problems become notices of the runs."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Gives back the memory that it reserved."""
+
+
+class LogFormat(ABC):
+    """Every format is imported at start-up, so import heavy libraries only when reading."""
+
+    precedence = 0
+    """The higher one wins when two formats recognise the same file, or log the same tag in one run."""
+    is_tree = False
+    """Whether a group can have files in subfolders of its folder."""
+    names_its_runs = False
+    """Whether a group can hold other runs than its folder's own."""
+
+    @abstractmethod
+    def recognise(self, path: str) -> FileGroup | None:
+        """The group of a file, or None if it is not of this format. Called for every file, so keep it cheap."""
+
+    @abstractmethod
+    def open(self, store: Store, entries: Sequence[Entry], reserve: Reserve) -> LogReader:
+        """A reader for a new group. It reads nothing until its first `update`."""
