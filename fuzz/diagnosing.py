@@ -1,4 +1,4 @@
-"""What the profile targets do with a file: all that `diagnose` and the profile pages would."""
+"""Shared by the profile targets: does everything with a file that `diagnose` and the profile pages would."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from stepsight.report.captures import Source, readable_traces
 from stepsight.report.diagnosis import report_on
 from stepsight.report.html import html_report
 from stepsight.storage.store import Entry, Listing, Store
-from stepsight.traces.discovery import Finder
+from stepsight.traces.discovery import CaptureFinder
 from stepsight.traces.views.chrome import chrome_trace
 from stepsight.traces.views.totals import flame_graph, totals_by_name
 from stepsight.traces.views.zoom import ZoomIndex
@@ -41,7 +41,7 @@ class MemoryStore(Store):
 def diagnose(name, data):
     trace, _, notes = data.partition(NOTES_MARK)
     store = MemoryStore({name: trace} | ({name + SUFFIX: notes} if notes else {}))
-    (capture,), _ = Finder(store).captures()
+    (capture,), _ = CaptureFinder(store).captures()
     report = report_on(Source(store, [capture], []))
     msgspec.json.encode(report)
     assert report.profiles or report.problems

@@ -33,7 +33,7 @@ class Double(float):
 
 
 def message(*fields):
-    """Of (number, value) pairs. A dict stands for a message of its items."""
+    """Encodes (number, value) pairs. A dict is encoded as a nested message."""
     pieces = []
     for number, value in fields:
         if isinstance(value, int):
@@ -50,7 +50,7 @@ def message(*fields):
 
 
 def fields_of(data):
-    """Raises ValueError if it is no message."""
+    """Raises ValueError if the data is not a valid message."""
     fields, at = [], 0
     while at < len(data):
         key, at = read_varint(data, at)

@@ -19,7 +19,7 @@ def _places(tree):
 
 
 def change(tree, chance, words, *, typed):
-    """In place. `words` are texts that mean something to the reader. A `typed` tree keeps each value's type."""
+    """Mutates the tree in place. `words` are strings that the reader knows. If `typed`, values keep their types."""
     places = list(_places(tree))
     for holder, key in chance.sample(places, min(len(places), chance.choice([1, 1, 2, 4, 16]))):
         if key not in (holder if isinstance(holder, dict) else range(len(holder))):

@@ -68,7 +68,7 @@ def test_export_reads_event_files(logs):
     assert (row["run"], row["step"], row["value"]) == ("torch", 7, 0.5)
 
 
-def test_the_board_has_its_pages(logs):
+def test_the_dashboard_has_its_pages(logs):
     with served(logs) as get:
         script = re.search(r'src="([^"]+\.js[^"]*)"', get("").decode())[1]
         assert len(get(script)) > 10_000

@@ -37,7 +37,7 @@ def check(data):
 
 
 def _check_scanner(payloads, size):
-    """With the right guess at the file's size or a wrong one, it takes in every record."""
+    """The scanner must read every record, whether or not the hint about the file's size is right."""
     content, scanner = b"".join(map(record, payloads)) * (1 + size % 3), events.EventScanner()
     at, guess = 0, len(content) * (size % 7) // 3
     os.ftruncate(FILE.fileno(), os.pwrite(FILE.fileno(), content, 0))
@@ -78,7 +78,7 @@ def _scalars(run):
 
 
 def _check_against_protobuf(payloads, points):
-    """Each plain value is there, bit for bit, if its event is just as protobuf itself would write it."""
+    """Each simple value must be read bit for bit, if its event is encoded as protobuf would encode it."""
     for payload in payloads:
         with contextlib.suppress(DecodeError):
             event = Event.FromString(payload)

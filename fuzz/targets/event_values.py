@@ -1,4 +1,4 @@
-"""What events hold, through the board's routes: histograms, media, text, graphs, layouts, hyperparameters, health."""
+"""The values in events, through the dashboard's routes: histograms, media, text, graphs, layouts, hparams, health."""
 
 import contextlib
 import random
@@ -10,7 +10,7 @@ from stepsight.board.api import grouped_scalars, health, media, overview, scalar
 from stepsight.board.routing import reply
 from stepsight.board.samples import SeriesQuery, point_names
 from stepsight.board.settings import MountSettings, Settings
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.board.tensorboard import hparams, routes
 from stepsight.board.tensorboard.hparams_download import table_response
 from stepsight.model.errors import StepsightError
@@ -20,7 +20,7 @@ from stepsight.storage.store import Mount
 
 REQUEST = SimpleNamespace(headers={"range": "bytes=1-"}, query_params={})
 ALL_GROUPS = '{"allowedStatuses": [0, 1, 2, 3], "sliceSize": 9}'
-MOST_TAGS = 12
+MAX_TAGS = 12
 # Asking for every tag's charts would repeat the same paths at several times the cost.
 TAGS_ASKED = 2
 
@@ -33,7 +33,7 @@ def seeds():
 
 
 def check(data):
-    folder, board = Folder(), Board(Settings(mounts=[MountSettings("unused")]))
+    folder, board = Folder(), Dashboard(Settings(mounts=[MountSettings("unused")]))
     for action in actions_of(data):
         folder.apply(*action)
     LogFolder(Mount("", folder), board.catalog).refresh()
@@ -44,8 +44,8 @@ def check(data):
 
 def _requests(board, chance):
     run = board.run(".")
-    yield overview._news_since, -1
-    yield table.table, table.Wanted(list(run.tags("scalars"))[:MOST_TAGS])
+    yield overview._updates_since, -1
+    yield table.table, table.TableQuery(list(run.tags("scalars"))[:MAX_TAGS])
     yield health.health, health.Query()
     yield (scalars.layout,)
     if run.tags("hparams"):
@@ -74,7 +74,7 @@ def _requests(board, chance):
             yield media.text, media.TextQuery(".", tag)
             yield routes.text, series, REQUEST
         elif kind == "pr_curves":
-            yield media.pr_curves, media.CurvesQuery(["."], tag)
+            yield media.pr_curves, media.PrCurvesQuery(["."], tag)
         elif kind == "graphs":
             yield media.graph, series
 

@@ -95,7 +95,7 @@ def tensorboard(logdir: object) -> Iterator[Server]:
 
 @pytest.fixture
 def serve() -> Iterator[Callable[..., Server]]:
-    """`serve("--logdir", folder)` starts a board on a free port, until the test ends."""
+    """`serve("--logdir", folder)` starts a dashboard on a free port, until the test ends."""
     with ExitStack() as stack:
         yield lambda *flags, env=None: stack.enter_context(running(*STEPSIGHT, "--port=0", *flags, env=env))
 

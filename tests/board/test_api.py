@@ -29,7 +29,7 @@ def test_a_chart_keeps_a_spike_and_zooms_to_exact_points(serve, tmp_path):
     assert lines(board, runs=[], tags=["loss"])[0] == []
 
 
-def test_news_holds_only_what_changed(serve, tmp_path):
+def test_an_update_holds_only_what_changed(serve, tmp_path):
     for run in ("run10", "run9"):
         write(tmp_path / run, scalars([0]))
     board = serve("--logdir", tmp_path)
@@ -123,6 +123,6 @@ def test_graphs_of_each_writer_keep_their_edges(real_board):
         ("data/plugin/scalars/scalars_multirun", b"runs=a", 400),
     ],
 )
-def test_a_bad_request_is_no_server_error(real_board, path, body, status):
+def test_a_bad_request_is_not_a_server_error(real_board, path, body, status):
     real_board.get("data/runs")
     assert real_board.request(path, body).status == status

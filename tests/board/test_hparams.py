@@ -12,7 +12,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 import stepsight
 from stepsight.runs.reading import load
-from stepsight.runs.views.trials import gather
+from stepsight.runs.views.trials import group_into_trials
 
 __all__ = ["real_hparams"]
 
@@ -107,7 +107,7 @@ def test_download_data(servers, form, visible):
     assert ours.body == theirs.body
 
 
-def test_a_download_keeps_text_from_spreadsheets_and_latex(serve, tmp_path):
+def test_a_download_escapes_spreadsheet_formulas_and_latex(serve, tmp_path):
     write(tmp_path, hparams({"a": "=1+1", "b": r"\input{x}", "c": -1e-5}) + scalar(0, math.inf))
     board = serve("--logdir", tmp_path)
     table, latex = (download(board, form, [True] * 4, {}).body.decode() for form in ("csv", "latex"))
@@ -175,7 +175,7 @@ def test_restarts_non_finite_values_and_damage(serve, tmp_path):
 def test_a_resume_with_new_settings_stays_one_row_and_a_rerun_adds_one(real_hparams):
     rows = [
         (trial.name.split("/")[0], trial.hparams, list(trial.metrics))
-        for trial in gather(load(real_hparams.parent / "again").runs)
+        for trial in group_into_trials(load(real_hparams.parent / "again").runs)
     ]
     assert rows == [("rerun", {"lr": 0.5}, ["loss"]), ("rerun", {"lr": 1}, []), ("resumed", {"lr": 0.25}, ["loss"])]
     assert stepsight.read(real_hparams.parent / "again").hparams["resumed"] == {"lr": 0.25}

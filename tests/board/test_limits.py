@@ -1,4 +1,4 @@
-"""Each stated limit, from both sides, with caps on the memory and the CPU time of the process that meets it."""
+"""Each documented limit, just below and just above, in a process with capped memory and CPU time."""
 
 import json
 import os
@@ -92,7 +92,7 @@ def test_a_histogram_may_have_very_many_buckets(board):
         ("histograms/histograms", "deep", "at most 32"),
     ],
 )
-def test_a_few_bytes_cannot_stand_for_a_huge_tensor(board, route, tag, message):
+def test_a_few_bytes_cannot_expand_to_a_huge_tensor(board, route, tag, message):
     status, said = refusal(board, f"data/plugin/{route}", run="run", tag=tag)
     assert (status, message in said) == (422, True)
 
@@ -124,7 +124,7 @@ def test_restart_markers_times_tags(tmp_path):
     assert (count, "only its first 1,000 restart markers" in warnings) == ("2000", True)
 
 
-def test_headers_that_promise_much_and_keep_nothing_take_linear_time(tmp_path):
+def test_many_headers_with_invalid_payloads_take_linear_time(tmp_path):
     write(tmp_path, scalars([0]) + record(bytes(4_000_001))[:12] * 700_000 + scalars([1]))
     steps, warnings = read_capped(200, tmp_path, "logs['.']['loss'].steps.tolist()")
     assert (steps, "damaged place" in warnings) == ("[0, 1]", True)

@@ -17,7 +17,7 @@ for line in sys.stdin:
 """
 
 
-def test_the_magic_shows_one_board_that_ends_with_the_kernel(tmp_path):
+def test_the_magic_shows_one_dashboard_that_ends_with_the_kernel(tmp_path):
     write(tmp_path / "my logs/run", scalars([0, 1]))
     write(tmp_path / "logs/other", scalars([2]))
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

@@ -1,16 +1,17 @@
 import pytest
 
 from stepsight.board.routing import BadRequestError
-from stepsight.board.tensorboard.hparams_groups import _matcher
+from stepsight.board.tensorboard import hparams_groups
 from stepsight.runs.run import natural_order
 
 
 @pytest.mark.parametrize(
-    ("pattern", "cause"), [("(a|aa)+$", "took more than"), ("(a{999}){999}", "multiply"), ("(", "no regular")]
+    ("pattern", "cause"), [("(a|aa)+$", "took more than"), ("(a{999}){999}", "multiply"), ("(", "not a valid")]
 )
-def test_a_pattern_cannot_stall_the_board(pattern, cause):
+def test_a_pattern_cannot_stall_the_dashboard(pattern, cause, monkeypatch):
+    monkeypatch.setattr(hparams_groups, "MATCHING_S", 0.05)
     with pytest.raises(BadRequestError, match=cause):
-        _matcher(pattern)("a" * 80 + "!")
+        hparams_groups._matcher(pattern)("a" * 80 + "!")
 
 
 def test_runs_sort_by_their_numbers():

@@ -119,7 +119,7 @@ def test_a_token_from_the_environment_is_not_printed(serve, logs):
 
 
 @pytest.mark.parametrize("flag", ["--bind_all", "--allow_host=proxy.example", "--no_follow_symlinks"])
-def test_a_board_that_others_can_reach_serves_nothing_outside_the_log_folder(serve, logs, flag):
+def test_a_dashboard_that_others_can_reach_serves_nothing_outside_the_log_folder(serve, logs, flag):
     write(logs.parent / "private", scalars([9]))
     (logs / "linked").symlink_to("../private")
     board = serve("--logdir", logs, flag)
@@ -130,7 +130,7 @@ def test_a_board_that_others_can_reach_serves_nothing_outside_the_log_folder(ser
 
 
 @pytest.mark.parametrize("flags", [[], ["--allow_host=proxy.example", "--follow_symlinks"]])
-def test_a_tree_of_links_is_followed_on_a_private_board_or_when_asked(serve, tmp_path, flags):
+def test_a_tree_of_links_is_followed_on_a_private_dashboard_or_when_asked(serve, tmp_path, flags):
     tree = tmp_path / "tree"
     write(tmp_path / "disk/one", scalars([1]))
     write(tmp_path / "disk/two", scalars([2]))

@@ -1,4 +1,4 @@
-"""The data routes, held against a real TensorBoard on the same logs."""
+"""Compares the data routes with those of a real TensorBoard on the same logs."""
 
 import json
 import re

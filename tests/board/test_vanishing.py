@@ -1,4 +1,4 @@
-"""Files that shrink, are replaced and vanish while a real board reads them. A memory map of one would kill it."""
+"""Files that shrink, are replaced or are deleted while a dashboard reads them. A memory map would crash it."""
 
 import contextlib
 import json
@@ -50,7 +50,7 @@ def disturb(path: Path, versions: list[bytes], chance: random.Random) -> None:
             path.with_name(".copy").replace(path)
 
 
-def test_the_board_outlives_them_and_ends_up_right(serve, tmp_path):
+def test_the_dashboard_survives_changing_files_and_ends_with_the_right_data(serve, tmp_path):
     files = {
         tmp_path / "run" / FILE: [events(0), events(1000)],
         tmp_path / "run/trace.json": [kineto(torch_steps([ms] * 2000)) for ms in (10, 20)],

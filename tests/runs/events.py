@@ -1,4 +1,4 @@
-"""Event files made by hand, with TensorBoard's own message classes."""
+"""Builds event files with TensorBoard's own message classes."""
 
 import io
 import struct
@@ -18,7 +18,7 @@ START = 1_700_000_000.0
 
 
 def masked_crc32c(data: bytes) -> int:
-    """TensorBoard's own is too slow for large files. tests/wire holds this checksum against it."""
+    """TensorBoard's checksum is too slow for large files. tests/wire checks ours against it."""
     crc = checksum(data, portable=True)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
@@ -38,7 +38,7 @@ def scalar(step: int, value: float, tag: str = "loss", *, at: float | None = Non
 
 
 def scalars(steps: Iterable[int], tag: str = "loss", *, plus: float = 0, later: float = 0) -> bytes:
-    """Each value is its step `plus` something, written `later` than a second per step from START."""
+    """Each value is its step plus `plus`. Its wall time is START + step + `later`."""
     return b"".join(scalar(step, step + plus, tag, at=START + step + later) for step in steps)
 
 
@@ -65,7 +65,7 @@ def audio(step: int, seconds: float, tag: str = "speech") -> bytes:
 
 
 def pr_curve(step: int, tag: str = "spam") -> bytes:
-    """Of two thresholds."""
+    """A PR curve with two thresholds."""
     numbers = [2, 1, 2, 0, 0, 2, 0, 1, 0.5, 1, 1, 0.5]
     return event(step, tensor_value(tag, "pr_curves", shape=(6, 2), dtype="DT_FLOAT", float_val=numbers))
 

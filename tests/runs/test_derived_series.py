@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from stepsight.model.series import Series
-from stepsight.runs.views.derived_series import along, mean, reduced
+from stepsight.runs.views.derived_series import curve_along, downsample_curve, mean
 from stepsight.runs.views.downsampling import View
 
 VIEW = View("step", 100, 0, None)
@@ -18,7 +18,7 @@ def series(steps, values) -> Series:
 
 
 def averaged(*runs, view=VIEW, spread="range"):
-    return mean([along(series(*run), view, None) for run in runs], view, spread)
+    return mean([curve_along(series(*run), view, None) for run in runs], view, spread)
 
 
 def test_runs_with_other_steps_are_interpolated_and_never_extended():
@@ -41,7 +41,7 @@ def test_non_finite_values_are_left_out_and_counted():
     assert line.left_out.tolist() == [0, 1, 2, 0]
 
 
-def test_a_run_that_repeats_a_step_weighs_no_more():
+def test_a_repeated_step_gives_a_run_no_extra_weight():
     assert averaged(([0, 0, 0], [1, 2, 3]), ([0], [10])).values.tolist() == [6]
 
 
@@ -66,8 +66,8 @@ def test_a_zoomed_mean_has_a_neighbour_on_each_side(other_steps):
 
 def test_a_metric_as_the_axis():
     loss = series([0, 5, 10, 15], [4, 3, 2, 1])
-    tokens = reduced(along(loss, VIEW, series([0, 10], [0, 1000])), VIEW)
+    tokens = downsample_curve(curve_along(loss, VIEW, series([0, 10], [0, 1000])), VIEW)
     assert (tokens.xs.tolist(), tokens.values.tolist()) == ([0, 500, 1000], [4, 3, 2])
-    falling = along(loss, VIEW._replace(smoothing=0.5), series([0, 15], [3, 0]))
+    falling = curve_along(loss, VIEW._replace(smoothing=0.5), series([0, 15], [3, 0]))
     assert (falling.values.tolist(), falling.smoothed[-1], falling.doubles_back) == ([1, 2, 3, 4], 4, False)
-    assert along(loss, VIEW, series([0, 5, 10, 15], [0, 2, NAN, 1])).doubles_back
+    assert curve_along(loss, VIEW, series([0, 5, 10, 15], [0, 2, NAN, 1])).doubles_back

@@ -27,7 +27,7 @@ def written_at(*wall_times: float) -> Series:
 def test_a_point_whose_relative_time_overflows_is_left_off_that_axis():
     series, view = written_at(-LARGEST, 0, LARGEST), View("relative", 10, 0, None)
     assert downsample(series, view, origin(series)).steps.tolist() == [0, 1]
-    assert derived_series.along(series, view, None).steps.tolist() == [0, 1]
+    assert derived_series.curve_along(series, view, None).steps.tolist() == [0, 1]
 
 
 def test_times_that_are_not_finite_do_not_count_as_pauses():

@@ -23,7 +23,7 @@ def test_keras_2_names_inputs_in_plain_lists():
 
 
 @pytest.mark.parametrize("description", [b"", b"[]", b'{"config": 3}', b"[" * 100_000], ids=range(4))
-def test_anything_else_is_refused_by_name(description):
+def test_an_unknown_keras_description_gives_a_clear_error(description):
     with pytest.raises(UnreadableValueError, match="Keras model"):
         keras_nodes(description)
 

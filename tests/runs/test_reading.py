@@ -64,7 +64,7 @@ def test_a_later_file_that_goes_back_supersedes_all_tags(tmp_path):
         pytest.param(scalars([3, 4], later=60), plain([3, 4]), id="a continuation"),
     ],
 )
-def test_what_is_no_restart_loses_nothing(tmp_path, second, added):
+def test_no_point_is_superseded_without_a_restart(tmp_path, second, added):
     write(tmp_path, scalars(range(3)))
     write(tmp_path, second, SECOND)
     loss = stepsight.read(tmp_path)["."]["loss"]
@@ -111,7 +111,7 @@ def test_damage_is_reported_and_reading_resumes(tmp_path, damage):
         assert points(stepsight.read(tmp_path)["."]["loss"]) == plain([0, 1, 2, 4, 5, 6])
 
 
-def test_records_that_are_no_events_are_reported(tmp_path):
+def test_records_that_are_not_events_are_reported(tmp_path):
     write(tmp_path, scalars([0]) + record(b"\xff\xff\xff") + scalars([1]))
     with pytest.warns(UserWarning, match="1 record.* not events"):
         assert points(stepsight.read(tmp_path)["."]["loss"]) == plain([0, 1])

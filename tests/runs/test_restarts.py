@@ -1,4 +1,4 @@
-"""Restarts that no marker announces. A point's value is the number of the attempt that wrote it."""
+"""Restarts without a marker. A point's value is the number of the attempt that wrote it."""
 
 import itertools
 import math
@@ -114,7 +114,7 @@ def test_the_validation_that_was_saved_with_the_checkpoint_stays(job):
     assert job.points("val_loss")[-3:] == [(50, 0), (60, 2), (70, 2)]
 
 
-def test_a_counter_that_starts_over_takes_no_other_axis_with_it(job):
+def test_a_counter_that_starts_over_does_not_affect_other_step_axes(job):
     def fit(first, end):
         for batch in range((end - first) * 10 - 5):
             yield from [("batch_loss", batch + 1), *only("epoch_loss", [first + batch // 10] * (batch % 10 == 9))]
@@ -161,14 +161,14 @@ def test_steps_that_fall_without_a_rollback_all_count(job, steps):
     assert (job.steps("loss"), job.run.notices) == (sorted(steps), [])
 
 
-def test_steps_that_come_again_at_once_all_count(tmp_path):
+def test_steps_that_repeat_immediately_are_all_kept(tmp_path):
     steps = [*range(50), *range(40, 70)]
     write(tmp_path, b"".join(scalar(step, 1, at=START + place / 10_000) for place, step in enumerate(steps)))
     assert stepsight.read(tmp_path)["."]["loss"].steps.tolist() == sorted(steps)
 
 
 @pytest.mark.parametrize(("first", "same_file"), [(60, False), (60, True), (0, True)])
-def test_nan_in_the_dead_attempt_is_no_error(job, first, same_file):
+def test_nan_in_a_superseded_attempt_is_not_an_error(job, first, same_file):
     job.log(
         (tag, step, math.nan if step > 80 else 0.95**step) for tag, step in training(0, 100) if tag.endswith("loss")
     )

@@ -41,7 +41,7 @@ def test_the_best_run_is_found_during_and_after_the_sweep(tmp_path):
 
 
 def validation_losses(run: Path) -> list[float]:
-    """By protobuf's own parser."""
+    """Reads the losses with protobuf's parser, independently of Stepsight."""
     [file] = run.glob("events*")
     data, losses = file.read_bytes(), []
     while data:

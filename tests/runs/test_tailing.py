@@ -1,4 +1,4 @@
-"""A folder that changes between looks."""
+"""Following a log folder that changes between refreshes."""
 
 import mmap
 import os
@@ -13,7 +13,7 @@ from runs.events import FILE, START, restart, scalar, scalars, write
 from stepsight.runs.formats.tfevents import event_file, window
 from stepsight.runs.loading.catalog import Catalog
 from stepsight.runs.loading.folder import LogFolder, Refresh
-from stepsight.runs.loading.polling import choose_pace
+from stepsight.runs.loading.polling import choose_schedule
 from stepsight.storage.disk import DiskStore
 from stepsight.storage.store import Mount, StoreError
 
@@ -56,7 +56,7 @@ def small_pieces(request, monkeypatch):
     monkeypatch.setattr(window, "DISK_CHUNK", 500)
     if request.param:
         monkeypatch.setattr(event_file, "DIRECT_PIECE", 150)
-        monkeypatch.setattr(event_file, "DIRECT_STRETCH", 400)
+        monkeypatch.setattr(event_file, "DIRECT_BATCH", 400)
 
 
 @pytest.mark.usefixtures("small_pieces")
@@ -78,7 +78,7 @@ def test_restarts_damage_and_long_records_may_lie_anywhere_among_the_pieces(tmp_
         assert f"30 bytes in all, were skipped; the first is at byte {sum(map(len, pieces[:3])):,}" in watcher.notices()
 
 
-def test_a_large_file_is_read_mostly_by_the_scanner_and_followed_on(tmp_path, monkeypatch):
+def test_a_large_file_is_read_directly_by_the_scanner_and_then_tailed(tmp_path, monkeypatch):
     monkeypatch.setattr(window, "DISK_CHUNK", 500)
     write(tmp_path, scalars(range(6000)))
     watcher = Watcher(tmp_path)
@@ -153,7 +153,7 @@ def test_a_file_that_is_replaced_in_mid_read_is_never_mixed_with_its_successor(t
 
 
 @pytest.mark.usefixtures("small_pieces")
-def test_a_file_that_vanishes_in_mid_read_is_not_taken_for_a_short_one(tmp_path):
+def test_a_file_deleted_during_a_read_is_reported_as_incomplete(tmp_path):
     path = write(tmp_path, scalars(range(60)))
     watcher = Watcher(tmp_path)
     watcher.store.after_read = path.unlink
@@ -214,7 +214,9 @@ def test_a_spent_memory_budget_is_reported(tmp_path):
 
 def test_a_bucket_is_polled_less_when_quiet_and_never_when_unwatched():
     def pause(**state) -> float:
-        return choose_pace(remote=True, grew=True, search=Refresh(False, 1, 0.1, 0.01), at_least_s=0, **state).search_s
+        return choose_schedule(
+            remote=True, grew=True, last_scan=Refresh(False, 1, 0.1, 0.01), min_interval_s=0, **state
+        ).scan_s
 
     assert pause(watched=True, quiet_s=1) == 0.5
     assert pause(watched=True, quiet_s=3600) == 30

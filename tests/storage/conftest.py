@@ -96,3 +96,8 @@ def cloud(tmp_path, monkeypatch, setenv):
         setenv(AZURE_STORAGE_ACCOUNT_NAME="account", AZURE_STORAGE_ENDPOINT=f"{fake.url}/account")
         yield fake
     assert fake.strays == []
+
+
+def pytest_itemcollected(item):
+    if "minio" in item.fixturenames:
+        item.add_marker(pytest.mark.service)

@@ -1,4 +1,4 @@
-"""What MinIO cannot be: a store that takes keys with `//`, Google's and Azure's, and the services that give tokens."""
+"""Fakes for what MinIO cannot do: keys with `//`, Google's and Azure's stores, and their token services."""
 
 import json
 import re
@@ -20,13 +20,13 @@ class Cloud(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.objects: dict[str, bytes] = {}
-        """Those of the bucket `logs`."""
+        """The objects in the bucket `logs`."""
         self.replies: dict[str, object] = {}
         """JSON or text, by path."""
         self.signers: list[str] = []
         """The access key or the token of each request to the bucket."""
         self.strays: list[str] = []
-        """As the proxy for all other hosts, it notes what was meant for them."""
+        """The fake is also the proxy for all other hosts, and records any request meant for them."""
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -97,7 +97,7 @@ def test_a_wrong_key_reaches_the_terminal_and_the_page(minio, serve):
     assert "not-this-one" not in board.stderr + notice
 
 
-def test_a_board_follows_a_bucket_through_an_outage(minio, serve):
+def test_a_dashboard_follows_a_bucket_through_an_outage(minio, serve):
     minio.bucket.put(f"live/run/{FILE}", text(0, "hello") + scalars(range(3)))
     board = serve("--logdir=s3://logs/live", env=minio.env)
     assert board.steps("run") == [0, 1, 2]
@@ -128,7 +128,7 @@ def test_oss_names_the_bucket_in_the_host(minio, tmp_path, monkeypatch):
     for name, value in oss.items():
         monkeypatch.setenv(f"OSS_{name}", value)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,.oss.test")
-    # Those of another store must not be mixed in.
+    # Credentials for another store must not be used.
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:1")
     monkeypatch.setenv("AWS_SESSION_TOKEN", "stale")
     done = subprocess.run([*private, *STEPSIGHT, "export", "oss://logs/hosted"], capture_output=True, text=True)

@@ -78,7 +78,7 @@ def test_a_listing_can_tell_that_it_is_outdated(logs, changed):
     assert listing.seems_outdated()
 
 
-def test_a_file_system_that_hiccups_deletes_no_runs(logs, monkeypatch):
+def test_a_brief_file_system_error_deletes_no_runs(logs, monkeypatch):
     def stale(*arguments):
         raise OSError(116, "Stale file handle")
 
@@ -92,7 +92,7 @@ def test_a_file_system_that_hiccups_deletes_no_runs(logs, monkeypatch):
     assert "Stale file handle" in listing.problems[0]
 
 
-def test_nothing_is_remembered_of_what_was_deleted(logs):
+def test_deleted_files_leave_no_cached_state(logs):
     shutil.copytree(logs / "run", logs / "run/deep/er")
     (logs / "events").touch()
     for folder in (logs, logs / "run"):
@@ -102,4 +102,4 @@ def test_nothing_is_remembered_of_what_was_deleted(logs):
     shutil.rmtree(logs / "run")
     (logs / "events").unlink()
     assert paths(store) == []
-    assert (list(store._directories), store._last_seen, store._vetted) == ([""], {}, {})
+    assert (list(store._directories), store._last_seen, store._verified) == ([""], {}, {})

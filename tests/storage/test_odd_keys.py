@@ -56,7 +56,7 @@ def test_a_url_may_have_the_slashes_of_its_keys_or_lack_them(cloud):
     assert sorted(stepsight.read("s3://logs")) == ["top", "x/y/b"]
 
 
-def test_what_has_no_path_of_its_own_is_left_out_and_named_on_a_hub_too(cloud, tmp_path_factory):
+def test_keys_without_a_unique_safe_path_are_skipped_and_reported_through_the_relay(cloud, tmp_path_factory):
     cloud.objects = {key: key.encode() for key in ("x/a//file", "x/a/file", "x/../y/file", "x//b/file", "y/file")}
     member = {"endpoint": cloud.url, "access_key_id": "MEMBER", "secret_access_key": "s"}
     path = tmp_path_factory.mktemp("relay") / "socket"
@@ -69,7 +69,7 @@ def test_what_has_no_path_of_its_own_is_left_out_and_named_on_a_hub_too(cloud, t
         ]
 
 
-def test_the_vendors_client_signs_as_a_real_server_wants(minio):
+def test_a_real_server_accepts_the_vendor_clients_signature(minio):
     settings = {f"aws_{name}": value for name, value in minio.settings.items() if name != "endpoint"}
     client = Session().create_client("s3", "us-east-1", endpoint_url=minio.endpoint, **settings)
     for key in ("odd/a\tb é+%/file", "odd/plain/file"):

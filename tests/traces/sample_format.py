@@ -28,7 +28,7 @@ class Spans(TraceFormat):
         (start, end), offsets, numbers = (
             np.array(times, np.int64) * PS_PER_MS,
             np.array([0, len(lines)]),
-            columns.Names(),
+            columns.StringTable(),
         )
         return Trace(
             host=host,

@@ -91,7 +91,7 @@ def test_half_a_surrogate_pair_is_read_as_text(tmp_path):
     ],
     ids=range(7),
 )
-def test_bad_notes_cost_only_the_notes(tmp_path, notes):
+def test_a_trace_with_damaged_notes_is_still_read(tmp_path, notes):
     write(tmp_path / "trace.json", GOOD)
     write(tmp_path / "trace.json.stepsight.json", notes)
     report = stepsight.diagnose(tmp_path)
@@ -100,7 +100,7 @@ def test_bad_notes_cost_only_the_notes(tmp_path, notes):
 
 
 def test_notes_of_format_1_open(tmp_path):
-    """As the first release wrote them. This must pass unchanged in every later one."""
+    """Notes as the first release wrote them. This test must pass unchanged in every later release."""
     write(tmp_path / "trace.json", GOOD)
     loader = {"kind": "DataLoader", "function": "Photos", "source": "train.py:7", "parallelism": 2}
     notes = {"format": 1, "steps": 2, "stages": [loader], "warmup_fetch_ms": [3000.0, 0.1], "batches_per_epoch": 100}

@@ -24,7 +24,7 @@ FIRST_PLANE = xplane_pb2.XSpace(planes=xplane_pb2.XSpace.FromString(XPLANE).plan
     ],
     ids=["vanishes", "is emptied", "ends after a whole plane"],
 )
-def test_it_is_named_and_the_others_are_read(tmp_path, name, change, cause):
+def test_a_changed_file_is_reported_and_the_others_are_read(tmp_path, name, change, cause):
     write(tmp_path / "good/vm.xplane.pb", XPLANE)
     path = write(tmp_path / name, FILES[name])
     source = open_source(tmp_path)
@@ -35,7 +35,7 @@ def test_it_is_named_and_the_others_are_read(tmp_path, name, change, cause):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_once_read_it_no_longer_needs_its_file(tmp_path, name):
+def test_a_loaded_trace_no_longer_needs_its_file(tmp_path, name):
     """A memory map would end the process here."""
     path = write(tmp_path / name, FILES[name])
     source = open_source(tmp_path)

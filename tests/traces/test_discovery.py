@@ -119,7 +119,7 @@ def test_cycles_keep_their_order_though_a_clock_is_off_by_most_of_one(tmp_path):
     assert files(tmp_path) == expected
 
 
-def test_ranks_that_began_minutes_apart_are_doubted(tmp_path):
+def test_ranks_that_began_minutes_apart_get_a_warning(tmp_path):
     for rank in range(2):
         write(tmp_path / f"rank{rank}.json", kineto(STEPS, rank, 300 * rank, 2))
     (caveat,) = caveats(stepsight.diagnose(tmp_path))
@@ -137,7 +137,7 @@ def test_ranks_that_began_minutes_apart_are_doubted(tmp_path):
         lambda rank: f"node{rank}/trace.json",
     ],
 )
-def test_an_unreadable_rank_stays_in_its_capture_and_is_missed(tmp_path, name, lost, content):
+def test_an_unreadable_rank_stays_in_its_capture_and_is_reported(tmp_path, name, lost, content):
     for rank in range(4):
         write(tmp_path / name(rank), kineto(STEPS, rank, rank))
     (tmp_path / name(lost)).write_bytes(content)

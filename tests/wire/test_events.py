@@ -80,7 +80,7 @@ def test_a_scalar_of_any_real_type_keeps_its_value(dtype, array):
 
 @pytest.mark.parametrize("hint", [0, 0.3, 1, 50], ids="a file size of {} times the truth".format)
 @pytest.mark.parametrize("by_turns", [True, False])
-def test_long_tracks_are_whole_however_their_length_was_guessed(hint, by_turns):
+def test_long_series_are_complete_whatever_size_was_predicted(hint, by_turns):
     written = [(step, tag) for step in (*range(1500), 7) for tag in "abc"]
     content = b"".join(scalar(step, step / 2, tag, at=step + 1) for step, tag in written if by_turns) or b"".join(
         scalar(step, step / 2, tag, at=step + 1) for step, tag in sorted(written, key=lambda point: point[1])
@@ -118,7 +118,7 @@ def test_every_flipped_bit_is_noticed():
 
 @quick
 @given(st.sampled_from(FORMS), st.lists(st.tuples(st.integers(0, 60), st.binary(max_size=3)), max_size=4))
-def test_a_mangled_event_with_a_good_checksum_spares_its_neighbours(form, edits):
+def test_a_corrupt_event_with_a_valid_checksum_does_not_affect_other_events(form, edits):
     payload = bytearray(event(1, form("other", 1.0))[12:-4])
     for at, replacement in edits:
         payload[at : at + 1] = replacement

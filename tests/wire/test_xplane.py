@@ -106,7 +106,7 @@ SAMPLE_XPLANE = xspace(
     st.sampled_from([(read_xplane, SAMPLE_XPLANE), (read_kineto, kineto(torch_steps([5, 6, 7])))]),
     st.lists(st.tuples(st.floats(0, 0.999), st.integers(0, 255)), min_size=1, max_size=3),
 )
-def test_damage_gives_a_message_or_a_whole_step(sample, edits):
+def test_a_damaged_trace_gives_an_error_message_or_a_consistent_result(sample, edits):
     read, data = sample[0], bytearray(sample[1])
     for where, byte in edits:
         data[int(where * len(data))] = byte
@@ -120,7 +120,7 @@ def test_damage_gives_a_message_or_a_whole_step(sample, edits):
 
 @quick
 @given(st.lists(int64 | st.integers(-3, 3), max_size=30), st.lists(int64 | st.integers(-3, 3), max_size=9))
-def test_keys_are_found_where_they_first_stand(keys, others):
+def test_a_key_maps_to_its_first_occurrence(keys, others):
     places = matching.first_indices(np.array(keys, np.int64), np.array(keys + others, np.int64))
     assert places.tolist() == [keys.index(key) if key in keys else -1 for key in keys + others]
 

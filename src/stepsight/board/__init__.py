@@ -1,1 +1,1 @@
-"""Private. The dashboard's server: its own API under `/_api/`, and TensorBoard's data routes."""
+"""The dashboard's server: its own API under `/_api/`, and TensorBoard's data routes."""

@@ -1,9 +1,9 @@
-"""`python -m stepsight.board FILE` runs a board from its Settings as JSON, which keeps secrets out of argv."""
+"""`python -m stepsight.board FILE` runs a dashboard from a JSON file of Settings, which keeps secrets out of argv."""
 
 import sys
 from pathlib import Path
 
-from stepsight.board.pod import look_after_mounts
+from stepsight.board.pod import check_and_watch_mounts
 from stepsight.board.server import serve
 from stepsight.board.settings import read_launch_file
 from stepsight.model.errors import StepsightError
@@ -17,11 +17,11 @@ def main() -> None:
             raise StepsightError("Usage: python -m stepsight.board LAUNCH_FILE")
         settings = read_launch_file(Path(sys.argv[1]))
         if settings.in_pod:
-            look_after_mounts(settings.mounts)
+            check_and_watch_mounts(settings.mounts)
         serve(settings)
     except StepsightError as error:
         print(f"stepsight: {printable(str(error))}", file=sys.stderr)
-        # The hub tries again after any status but 2.
+        # The hub restarts the dashboard after any exit status except 2.
         sys.exit(1 if isinstance(error, StoreError) and not isinstance(error, StoreRefusedError) else 2)
 
 

@@ -1,4 +1,4 @@
-"""Puts the groups of routes and the page's files together."""
+"""Builds the web app from the route groups and the static files."""
 
 from importlib import import_module
 from pathlib import Path
@@ -11,8 +11,8 @@ from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepsight.board.guard import PAGE_POLICY, Guard
-from stepsight.board.state import Board
+from stepsight.board.guard import PAGE_POLICY, SecurityMiddleware
+from stepsight.board.state import Dashboard
 
 # Each module that has a RouteGroup called `routes`, with the prefix of its paths. The first prefix that matches wins.
 ROUTE_GROUPS = {
@@ -25,17 +25,17 @@ ROUTE_GROUPS = {
 STATIC = Path(__file__).with_name("static")
 
 
-def build_app(board: Board, *, on_loopback: bool) -> ASGIApp:
+def build_app(board: Dashboard, *, on_loopback: bool) -> ASGIApp:
     routes: list[BaseRoute] = [Route("/", _page), Mount("/_static", StaticFiles(directory=STATIC, check_dir=False))]
     routes += [Route(start + "{rest:path}", _LazyRouter(start)) for start in dict.fromkeys(ROUTE_GROUPS.values())]
     app = Starlette(routes=routes)
     app.router.redirect_slashes = False
     app.state.board = board
-    return Guard(app, board.settings, on_loopback=on_loopback)
+    return SecurityMiddleware(app, board.settings, on_loopback=on_loopback)
 
 
 class _LazyRouter:
-    """Imports its modules for their first request. Importing all of them takes as long as reading 5 million points."""
+    """Imports its route modules on their first request. Importing all takes as long as reading 5 million points."""
 
     def __init__(self, start: str) -> None:
         self._names = [name for name in ROUTE_GROUPS if ROUTE_GROUPS[name] == start]
@@ -51,7 +51,7 @@ class _LazyRouter:
 
 
 async def _page(request: Request) -> Response:
-    """The same bytes for every board, with relative links only, so that a proxy can serve its own copy."""
+    """The page is identical for every dashboard and has only relative links, so a proxy can serve its own copy."""
     page = STATIC / "board.html"
     if not page.exists():
         return PlainTextResponse("The pages were not built. Run `npm ci && npm run build` in web/.", 503)

@@ -1,4 +1,4 @@
-"""What every request passes through: the Host check, the token, the path prefix and the protective headers."""
+"""Middleware for every request: the Host check, the token, the path prefix and the security headers."""
 
 import hashlib
 import hmac
@@ -16,7 +16,7 @@ PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; media-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'"
 )
-# Anything else may hold bytes from a log, such as an SVG with a script, and someone may open it in a tab of its own.
+# Other responses may contain bytes from a log, such as an SVG with a script, and could be opened in their own tab.
 DATA_POLICY = "default-src 'none'; sandbox"
 PROBE_PATH = "/_alive"
 HEADERS = {
@@ -27,12 +27,12 @@ HEADERS = {
 }
 
 
-class Guard:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, *, on_loopback: bool) -> None:
         self._app, self._secret, self._prefix = app, settings.secret, settings.prefix
         self._on_loopback, self._in_pod, self._proxy_key = on_loopback, settings.in_pod, settings.proxy_key
         self._hosts = {_host_name(name) for name in (settings.host or "localhost", *settings.allowed_hosts)}
-        # Browsers share cookies between ports, so boards with different tokens need different names.
+        # Browsers share cookies between ports, so dashboards with different tokens need different names.
         self._cookie = "stepsight-" + hashlib.sha256((settings.secret or "").encode()).hexdigest()[:6]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -48,7 +48,7 @@ class Guard:
         await app({**scope, "path": scope["path"].removeprefix(self._prefix)}, receive, send_with_headers)
 
     def _check_host(self, request: Request) -> Response | None:
-        """A web site can point its own name at 127.0.0.1, and would then be allowed to read our replies."""
+        """Blocks DNS rebinding: a web site could point its own name at 127.0.0.1, and then read our responses."""
         name = _host_name(request.headers.get("host", ""))
         if not self._on_loopback or name in self._hosts or is_loopback(name):
             return None
@@ -70,7 +70,8 @@ class Guard:
         if self._secret is None:
             return None
         if self._in_pod and request.scope["path"] == PROBE_PATH:
-            return Response(status_code=204)  # A probe's headers stand in the pod's spec, so it carries no secret.
+            # A probe's headers are visible in the pod's spec, so it cannot carry the secret.
+            return Response(status_code=204)
         if request.scope["path"] == f"{self._prefix}/" and self._is_secret(request.query_params.get("token", "")):
             # Moving it to a cookie keeps it out of the links that people share.
             others = [(name, value) for name, value in request.query_params.multi_items() if name != "token"]

@@ -1,4 +1,4 @@
-"""Opens the sockets that a board listens on."""
+"""Opens the sockets that a dashboard listens on."""
 
 import errno
 import ipaddress
@@ -17,7 +17,7 @@ USUAL_PORTS = range(6006, 6106)
 UNUSABLE_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
-class Listener(NamedTuple):
+class ListeningSockets(NamedTuple):
     sockets: list[socket.socket]
     url: str
     on_loopback: bool
@@ -25,15 +25,15 @@ class Listener(NamedTuple):
     """Whether other machines can connect."""
 
 
-def listen(settings: Settings) -> Listener:
+def listen(settings: Settings) -> ListeningSockets:
     if settings.unix_socket:
-        return Listener([_bind_unix(Path(settings.unix_socket))], f"unix:{settings.unix_socket}", False, False)
+        return ListeningSockets([_bind_unix(Path(settings.unix_socket))], f"unix:{settings.unix_socket}", False, False)
     sockets = _bind_first_free(settings.host, settings.port)
     addresses = [ipaddress.ip_address(bound.getsockname()[0]) for bound in sockets]
     name = socket.gethostname() if addresses[0].is_unspecified else str(settings.host).strip("[]")
     url = f"http://{f'[{name}]' if ':' in name else name}:{sockets[0].getsockname()[1]}{quote(settings.prefix)}/"
     on_loopback = all(address.is_loopback for address in addresses)
-    return Listener(sockets, url, on_loopback, not on_loopback)
+    return ListeningSockets(sockets, url, on_loopback, not on_loopback)
 
 
 def _bind_first_free(host: str | None, port: int | None) -> list[socket.socket]:
@@ -66,7 +66,7 @@ def _bind_all(addresses: Sequence[tuple[socket.AddressFamily, Any]], port: int) 
             for opened in sockets:
                 opened.close()
             raise
-        # Connections inherit it. Without it, a small reply waits 40 ms for the acknowledgement of its headers.
+        # Connections inherit this option. Without it, a small reply waits 40 ms for its headers to be acknowledged.
         sockets[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = sockets[-1].getsockname()[1]
     return sockets
@@ -75,7 +75,7 @@ def _bind_all(addresses: Sequence[tuple[socket.AddressFamily, Any]], port: int) 
 def _bind_unix(path: Path) -> socket.socket:
     try:
         if path.is_socket():
-            path.unlink()  # Left by a board that was killed.
+            path.unlink()  # Left by a dashboard that was killed.
         return socket.create_server(str(path), family=socket.AF_UNIX, backlog=1024)
     except OSError as error:
         raise StepsightError(f"Cannot listen on {path}: {error.strerror or error}.") from None

@@ -1,6 +1,6 @@
-"""`%load_ext stepsight`, then `%stepsight --logdir DIR`: a board in a notebook cell.
+"""`%load_ext stepsight`, then `%stepsight --logdir DIR`: a dashboard in a notebook cell.
 
-The board is a process of its own, so that it neither slows training nor stops when the kernel is interrupted.
+The dashboard is a process of its own, so that it neither slows training nor stops when the kernel is interrupted.
 """
 
 import os
@@ -21,13 +21,13 @@ from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 
 
-class _Started(NamedTuple):
+class _RunningDashboard(NamedTuple):
     process: subprocess.Popen[str]
     url: str
     proxy_key: str
 
 
-_boards: dict[tuple[Path, tuple[str, ...]], _Started] = {}
+_dashboards: dict[tuple[Path, tuple[str, ...]], _RunningDashboard] = {}
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -50,7 +50,7 @@ def _magic(line: str) -> None:
 
     try:
         options = _options.make_context("%stepsight", shlex.split(line)).params
-        board = _board(options["flags"])
+        board = _dashboard(options["flags"])
     except click.ClickException as error:
         raise UsageError(error.format_message()) from None
     except (StepsightError, ValueError) as error:
@@ -59,15 +59,15 @@ def _magic(line: str) -> None:
     display(shown, raw=True)
 
 
-def _board(flags: tuple[str, ...]) -> _Started:
-    """Running a cell again shows the board that it started before."""
+def _dashboard(flags: tuple[str, ...]) -> _RunningDashboard:
+    """Running a cell again reuses the dashboard that it started before."""
     key = (Path.cwd(), flags)
-    if key not in _boards or _boards[key].process.poll() is not None:
-        _boards[key] = _start(flags)
-    return _boards[key]
+    if key not in _dashboards or _dashboards[key].process.poll() is not None:
+        _dashboards[key] = _start(flags)
+    return _dashboards[key]
 
 
-def _start(flags: tuple[str, ...]) -> _Started:
+def _start(flags: tuple[str, ...]) -> _RunningDashboard:
     # -P keeps the notebook's own files, such as a random.py, from being imported in place of Python's.
     command = [sys.executable, "-P", "-m", "stepsight", "serve", "--end_with_stdin", *flags]
     proxy_key = secrets.token_urlsafe(24)
@@ -82,9 +82,9 @@ def _start(flags: tuple[str, ...]) -> _Started:
         announced = re.match(r"Stepsight \S+ at (http\S+)", first_line)
         rest = "" if announced else process.communicate()[0]
         log.seek(0)
-        said = printable(log.read().strip(), keep_newlines=True)
+        stderr = printable(log.read().strip(), keep_newlines=True)
     if not announced:
-        raise StepsightError(said or first_line + rest or f"The dashboard ended with status {process.returncode}.")
-    if said:
-        print(said, file=sys.stderr)
-    return _Started(process, announced[1], proxy_key)
+        raise StepsightError(stderr or first_line + rest or f"The dashboard ended with status {process.returncode}.")
+    if stderr:
+        print(stderr, file=sys.stderr)
+    return _RunningDashboard(process, announced[1], proxy_key)

@@ -1,7 +1,7 @@
-"""The output of `%stepsight`: a frame, at an address where the user's browser can reach the board.
+"""The output of `%stepsight`: an iframe with an address at which the user's browser can reach the dashboard.
 
 The kernel may be on another machine, so `localhost` is the last resort. Only the browser can tell whether Jupyter has
-jupyter-server-proxy, and only it can ask Colab for an address, so a script finishes the job.
+jupyter-server-proxy, or ask Colab for an address, so a script in the output makes the final choice.
 """
 
 import html
@@ -45,7 +45,7 @@ SCRIPT = """
 
 
 def frame(url: str, *, proxy_key: str, proxy_url: str | None, height: int) -> dict[str, str]:
-    """Display data for the board that printed `url`."""
+    """Display data for the dashboard that printed `url`."""
     parts = urlsplit(url)
     query = urlencode([*parse_qsl(parts.query), (PROXY_KEY_PARAMETER, proxy_key)])
     board = {

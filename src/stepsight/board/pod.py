@@ -1,4 +1,4 @@
-"""In a pod, nobody but the board can look at its mounts."""
+"""Checks a dashboard's mounts from inside its Kubernetes pod, where the hub cannot see them."""
 
 import errno
 import os
@@ -12,11 +12,11 @@ from stepsight.model.errors import StepsightError
 from stepsight.storage.bucket import BucketStore
 
 FOLDER_REPLACED = 3
-LOOK_EVERY_S = 2
+CHECK_EVERY_S = 2
 
 
-def look_after_mounts(mounts: Sequence[MountSettings]) -> None:
-    """Wrong keys or permissions should fail the start, and not give a running board that shows nothing."""
+def check_and_watch_mounts(mounts: Sequence[MountSettings]) -> None:
+    """Wrong keys or permissions should fail the start-up, instead of giving an empty dashboard."""
     for mount in mounts:
         if mount.within is None:
             BucketStore(mount.location, mount.store_settings).list(lambda name: False, deep=False)
@@ -26,15 +26,15 @@ def look_after_mounts(mounts: Sequence[MountSettings]) -> None:
                 "Open the folder to others, or have an admin set kubernetes.run_as_user or kubernetes.groups."
             )
     folders = [Path(mount.within) for mount in mounts if mount.within]
-    # Some file systems count no links at all.
+    # Some file systems always report zero links, so deletion cannot be detected there.
     watched = [folder for folder in folders if not _is_deleted(folder)]
-    threading.Thread(target=_end_once_deleted, args=(watched,), daemon=True).start()
+    threading.Thread(target=_exit_when_deleted, args=(watched,), daemon=True).start()
 
 
-def _end_once_deleted(folders: Sequence[Path]) -> None:
-    """After `rm -r logs` and a new training run, a sub-path's mount would go on showing the deleted folder."""
+def _exit_when_deleted(folders: Sequence[Path]) -> None:
+    """Exits so that the pod is replaced. After `rm -r logs`, a subPath mount would keep showing the deleted folder."""
     while not any(map(_is_deleted, folders)):
-        time.sleep(LOOK_EVERY_S)
+        time.sleep(CHECK_EVERY_S)
     os._exit(FOLDER_REPLACED)
 
 

@@ -20,11 +20,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from stepsight.board.state import Board, NotFoundError
+from stepsight.board.state import Dashboard, NotFoundError
 from stepsight.model.errors import StepsightError
 from stepsight.storage.store import StoreError, readable
 
-LONGEST_BODY = 16 << 20
+MAX_BODY_BYTES = 16 << 20
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Query = TypeVar("Query")
@@ -42,7 +42,7 @@ STATUSES = {BadRequestError: 400, NotFoundError: 404, TooLargeError: 413, StoreE
 
 
 class RouteGroup:
-    def __init__(self, *, before: Callable[[Board], Awaitable[None]] | None = None) -> None:
+    def __init__(self, *, before: Callable[[Dashboard], Awaitable[None]] | None = None) -> None:
         """`before` is awaited ahead of each of the group's handlers."""
         self.routes: list[Route] = []
         self._before = before
@@ -57,7 +57,7 @@ class RouteGroup:
         wanted = [parameter.annotation for parameter in inspect.signature(handler).parameters.values()][1:]
 
         async def endpoint(request: Request) -> Response:
-            board: Board = request.app.state.board
+            board: Dashboard = request.app.state.board
             try:
                 arguments = [await _argument(request, kind) for kind in wanted]
                 if self._before:
@@ -78,8 +78,8 @@ async def read_body(request: Request) -> bytes:
     try:
         async for piece in request.stream():
             body += piece
-            if len(body) > LONGEST_BODY:
-                raise TooLargeError(f"A request may hold at most {LONGEST_BODY >> 20} MiB.")
+            if len(body) > MAX_BODY_BYTES:
+                raise TooLargeError(f"A request may hold at most {MAX_BODY_BYTES >> 20} MiB.")
     except ClientDisconnect:
         raise BadRequestError("The request was cut off.") from None
     return bytes(body)

@@ -1,4 +1,4 @@
-"""Names one logged image or clip in a URL, and serves its bytes."""
+"""Identifies a logged image or audio clip in a URL, and serves its bytes."""
 
 import re
 from typing import Annotated
@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 from starlette.responses import Response
 
-from stepsight.board.state import Board, NotFoundError
+from stepsight.board.state import Dashboard, NotFoundError
 from stepsight.runs.plugins import media
 from stepsight.runs.plugins.fetching import FILE, fetch
 from stepsight.runs.points import OFFSET, WALL_TIME, Rows
 
-# The type is told from the bytes: what a log says of them is not to be trusted.
+# The content type is detected from the bytes, because the type that a log declares cannot be trusted.
 SIGNATURES = {
     rb"\x89PNG": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",
@@ -39,11 +39,11 @@ class SampleQuery(SeriesQuery):
 
 
 def point_names(rows: Rows) -> list[str]:
-    """Unlike an index, such a name never comes to mean another point after a restart, so browsers may cache by it."""
+    """Unlike an index, these names still mean the same point after a restart, so browsers can cache by them."""
     return ["{:x}-{:x}-{:x}".format(*point) for point in rows[IDENTIFYING_ROWS].view(np.uint64).T.tolist()]
 
 
-def sample_response(board: Board, kind: str, query: SampleQuery, byte_range: str | None = None) -> Response:
+def sample_response(board: Dashboard, kind: str, query: SampleQuery, byte_range: str | None = None) -> Response:
     run, rows = board.points(kind, query.run, query.tag)
     wanted = np.array([[int(part, 16)] for part in query.point.split("-")], np.uint64)
     found = np.flatnonzero((rows[IDENTIFYING_ROWS].view(np.uint64) == wanted).all(axis=0))

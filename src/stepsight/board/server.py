@@ -1,4 +1,4 @@
-"""Runs a board until it is interrupted."""
+"""Runs a dashboard until it is interrupted."""
 
 import contextlib
 import gc
@@ -13,13 +13,14 @@ from urllib.parse import quote
 import msgspec
 
 from stepsight.board.heap import trim_after_changes
-from stepsight.board.listening import Listener, listen
+from stepsight.board.listening import ListeningSockets, listen
 from stepsight.board.settings import Settings, is_loopback
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.model.text import printable
 from stepsight.runs.loading.catalog import Catalog
 
-LONGEST_HEAD_START_S = 0.03
+# Without a head start, the first file was read up to 35 ms later.
+MAX_HEAD_START_S = 0.03
 
 
 def serve(settings: Settings, *, print_token: bool = False) -> None:
@@ -28,7 +29,7 @@ def serve(settings: Settings, *, print_token: bool = False) -> None:
         # Whoever can write to a log folder must not be able to publish other files by linking to them.
         private = listener.on_loopback and all(map(is_loopback, settings.allowed_hosts))
         settings = msgspec.structs.replace(settings, follow_symlinks=private)
-    board = Board(settings)
+    board = Dashboard(settings)
     board.catalog.listeners.append(_NoticePrinter(board.catalog))
     trim_after_changes(board.catalog)
     # The compiled reader needs the GIL only briefly, but often. By default each time costs it 5 ms of waiting.
@@ -39,16 +40,16 @@ def serve(settings: Settings, *, print_token: bool = False) -> None:
         threading.Thread(target=_end_with_stdin, daemon=True).start()
     try:
         with contextlib.suppress(KeyboardInterrupt):
-            _let_reading_begin(board.catalog)
+            _wait_for_first_read(board.catalog)
             _announce(settings, listener, print_token)
             _run(board, listener)
     finally:
         board.stop()
 
 
-def _let_reading_begin(catalog: Catalog) -> None:
-    """A listing is many short system calls. Beside an import it would wait for the GIL after each, with a core idle."""
-    deadline = time.monotonic() + LONGEST_HEAD_START_S
+def _wait_for_first_read(catalog: Catalog) -> None:
+    """Delays the web stack's import. A listing makes many short system calls, and would wait for the GIL after each."""
+    deadline = time.monotonic() + MAX_HEAD_START_S
     while catalog.snapshot.loading and not catalog.held_bytes and time.monotonic() < deadline:
         time.sleep(0.001)
 
@@ -59,7 +60,7 @@ def _end_with_stdin() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _announce(settings: Settings, listener: Listener, print_token: bool) -> None:
+def _announce(settings: Settings, listener: ListeningSockets, print_token: bool) -> None:
     from importlib.metadata import version
 
     if listener.exposed and settings.secret is None:
@@ -70,14 +71,14 @@ def _announce(settings: Settings, listener: Listener, print_token: bool) -> None
     print(f"Stepsight {version('stepsight')} at {url} (Press CTRL+C to quit)", flush=True)
 
 
-def _run(board: Board, listener: Listener) -> None:
+def _run(board: Dashboard, listener: ListeningSockets) -> None:
     import uvicorn
 
     from stepsight.board.app import build_app
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-            board.stop()  # Ends the requests in which open pages wait for news.
+            board.stop()  # Ends the long polls of open pages.
             super().handle_exit(sig, frame)
 
     config = uvicorn.Config(
@@ -91,14 +92,14 @@ def _run(board: Board, listener: Listener) -> None:
         timeout_keep_alive=65,
         timeout_graceful_shutdown=2,
     )
-    # What exists by now is nearly all modules. Searching those for cycles would stall every few large replies.
+    # Nearly all objects so far belong to modules. Freezing them keeps garbage collections from delaying responses.
     gc.freeze()
     gc.enable()
     Server(config).run(listener.sockets)
 
 
 class _NoticePrinter:
-    """Tells the terminal too when a whole folder or bucket cannot be read."""
+    """Prints to the terminal when a whole folder or bucket cannot be read."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -112,5 +113,5 @@ class _NoticePrinter:
 
 
 def _warn(text: str) -> None:
-    with contextlib.suppress(OSError):  # The terminal may be gone while the board lives on.
+    with contextlib.suppress(OSError):  # The terminal may be gone while the dashboard lives on.
         print(f"stepsight: {printable(text)}", file=sys.stderr, flush=True)

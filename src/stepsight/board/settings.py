@@ -1,4 +1,4 @@
-"""Everything that configures a board. The command line fills it in from flags; a launcher writes it to a file."""
+"""The settings of a dashboard. The command line builds them from flags, and the hub writes them to a file."""
 
 import ipaddress
 import re
@@ -16,13 +16,13 @@ PROXY_KEY_PARAMETER = "proxy_key"
 class MountSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     location: str
     name: str = ""
-    """What its runs' names start with."""
+    """The prefix of its runs' names."""
     store_settings: dict[str, str] | None = None
     """obstore's options for a bucket. If given, the environment is not asked for keys."""
     within: str | None = None
-    """For a folder: the real path of a folder around it, which nothing that is read may leave."""
+    """For a folder: the real path of an enclosing folder. Nothing outside that path is read."""
     relay: str | None = None
-    """For a bucket: a unix socket on which the launcher reads it for us."""
+    """For a bucket: the unix socket of a hub that reads the bucket for us."""
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,25 +32,25 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     port: int | None = None
     """None takes the first free one from 6006, and 0 any."""
     unix_socket: str | None = None
-    """Listened on in place of host and port."""
+    """If set, it replaces `host` and `port`."""
     path_prefix: str = ""
     title: str = ""
     reload_interval: float | None = None
     secret: str | None = None
-    """Every request must carry it."""
+    """The token that every request must carry."""
     allowed_hosts: list[str] = []
-    """Host names to accept on loopback besides its own."""
+    """Extra host names to accept when listening on loopback."""
     proxy_key: str | None = None
-    """A request that carries it adds its own host name to those. A kernel does not know the name of its proxy."""
+    """A request with this key gets its host name accepted. A notebook kernel does not know its proxy's name."""
     follow_symlinks: bool | None = None
     """Whether links may lead out of a log folder. None allows it unless other machines can connect."""
     memory_budget: int | None = None
-    """Bytes that points may take up."""
+    """How many bytes the loaded points may use."""
     end_with_stdin: bool = False
-    """For a launcher that holds the other end of a pipe: however it dies, the board does not outlive it."""
+    """Exit when standard input closes, so that the dashboard never outlives the process that started it."""
 
     in_pod: bool = False
-    """It then answers the kubelet's probes, and ends by itself where a launcher would have looked at its mounts."""
+    """Answer the kubelet's probes, and check the mounts as the hub does for a local process."""
 
     def __post_init__(self) -> None:
         if not self.mounts:
@@ -87,7 +87,7 @@ def read_launch_file(path: Path) -> Settings:
 
 
 def parse_logdir_spec(spec: str) -> list[MountSettings]:
-    """TensorBoard's `name:path,name:path`. Among several, a folder without a name goes by its path."""
+    """Parses TensorBoard's `name:path,name:path`. If there are several, an unnamed folder is named by its path."""
     parts = [part for part in spec.split(",") if part]
     mounts = []
     for part in parts:

@@ -1,4 +1,4 @@
-"""What a running board knows. It imports no web stack, so loading can start before the server has."""
+"""The state of a running dashboard. This module imports no web stack, so loading can start before the server does."""
 
 import secrets
 import time
@@ -21,7 +21,7 @@ Service = TypeVar("Service")
 
 
 class NotFoundError(StepsightError):
-    """The request names something that the logs do not hold, or no longer do."""
+    """The request asks for something that is not in the logs, or no longer is."""
 
 
 def _open(mount: MountSettings, confined: bool) -> Store:
@@ -32,7 +32,7 @@ def _open(mount: MountSettings, confined: bool) -> Store:
     return open_store(mount.location, confined=confined, settings=mount.store_settings)
 
 
-class Board:
+class Dashboard:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         confined = not settings.follow_symlinks
@@ -42,11 +42,11 @@ class Board:
             Follower(mount, self.catalog, reload_interval=settings.reload_interval) for mount in self.mounts
         ]
         self.epoch = secrets.token_hex(8)
-        """Tells an open page that the versions it knows were those of an earlier server."""
+        """Lets an open page detect that the server has restarted, so that its version numbers are no longer valid."""
         self.last_activity: float | None = None
         """When a person last did something on a page, in seconds since 1970."""
         self.stopping = False
-        self._services: dict[Callable[[Board], Any], Any] = {}
+        self._services: dict[Callable[[Dashboard], Any], Any] = {}
 
     def start(self) -> None:
         for follower in self.followers:
@@ -56,10 +56,10 @@ class Board:
         self.stopping = True
         for follower in self.followers:
             follower.stop()
-        self.catalog.tell_listeners()
+        self.catalog.notify_listeners()
 
-    def service(self, make: Callable[["Board"], Service]) -> Service:
-        """The board's one `make(board)`: where a group of routes keeps its caches."""
+    def service(self, make: Callable[["Dashboard"], Service]) -> Service:
+        """Returns this dashboard's single instance of `make(board)`. Route groups keep their caches in these."""
         if make not in self._services:
             self._services.setdefault(make, make(self))
         service: Service = self._services[make]

@@ -1,4 +1,4 @@
-"""One process's profile as columns, whatever wrote it. Times are picoseconds from the trace's own start."""
+"""One process's profile as columns, independent of the file format. Times are picoseconds from the trace's start."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,10 +17,10 @@ Floats: TypeAlias = NDArray[np.float64]
 
 PS_PER_US = 10**6
 PS_PER_MS = 10**9
-# Few spans lie deeper than this.
-SHALLOW = 64
-# Comparing a column with this many values is quicker than looking each entry up.
-FEW = 8
+# Few spans are nested deeper than this. Beyond it, `enclosing` switches to pointer doubling.
+TYPICAL_MAX_DEPTH = 64
+# Up to this many values, comparing a column with each is quicker than a lookup table.
+MAX_DIRECT_COMPARISONS = 8
 
 
 class Role(IntEnum):
@@ -29,7 +29,7 @@ class Role(IntEnum):
     OTHER = 0
     STEP = 1
     FETCH = 2
-    """Its thread waits for a batch."""
+    """The thread waits for a batch."""
     GRAPH_FETCH = 3
     """A compiled function waits for a batch, on whichever thread."""
     CALL = 4
@@ -75,21 +75,21 @@ class TracedStage:
     events: Indices
     name: str | None = None
     inputs: dict[int, "TracedStage"] = field(default_factory=dict)
-    """By argument position; one that never ran is missing."""
+    """By argument position. An input that never ran is missing."""
     inner: "TracedStage | None" = None
     """The datasets that an interleave or flat_map makes."""
     parallel: bool = False
-    """As written; tf.data may run a serial map in parallel all the same."""
+    """Whether the user asked for parallelism. tf.data may parallelise a serial map anyway."""
     parallelism: float | None = None
     autotuned: bool = False
     buffered: float | None = None
     buffer_limit: float | None = None
     function_calls: Times | None = None
-    """A row of starts and one of ends, where its function runs apart from the stage's own events."""
+    """Start and end times (two rows) of its function's calls, if they run outside the stage's own events."""
     tasks: Indices = field(default_factory=_no_indices)
     """The events in which its function runs on a thread pool."""
     between_tasks: Times | None = None
-    """A row of starts and one of ends, where a call of its function had been made and its next task had not begun."""
+    """Start and end times (two rows) of the waits between a call of its function and that call's next task."""
     python: bool = False
     fused_with_next: bool = False
     """tf.data merged its function with that of the next stage, so their costs cannot be told apart."""
@@ -110,7 +110,7 @@ class MemoryCurve:
 
 
 def distinct(numbers: Indices) -> Indices:
-    """Sorted. Unlike `np.unique`, it is quick where equal numbers stand together, and imports nothing."""
+    """The distinct numbers, sorted. It is faster than `np.unique` on runs of equal numbers, and imports nothing."""
 
     def without_repeats(some: Indices) -> Indices:
         return np.append(some[:1], some[1:][some[1:] != some[:-1]])
@@ -118,8 +118,8 @@ def distinct(numbers: Indices) -> Indices:
     return without_repeats(np.sort(without_repeats(numbers)))
 
 
-def _places_of(column: Indices, wanted: Sequence[int]) -> Indices:
-    # Compared with a Role and not a plain int, the column would first be widened to 64 bits.
+def _indices_of(column: Indices, wanted: Sequence[int]) -> Indices:
+    # Comparing with a Role instead of a plain int would first widen the column to 64 bits.
     chosen = column == int(wanted[0])
     for other in wanted[1:]:
         chosen |= column == int(other)
@@ -152,15 +152,15 @@ class Trace:
     link_to: Indices = field(default_factory=_no_indices)
     """link_from[n] launched or produced link_to[n]."""
     pipelines: list[TracedStage] = field(default_factory=list)
-    """The last stage of each."""
+    """The last stage of each pipeline."""
     memory: list[MemoryCurve] = field(default_factory=list)
     asynchronous_ops: bool = False
     """Whether host ops may run on after the call that asked for them has returned."""
     source_bytes: int = 0
-    """How much of the file `details` holds on to."""
+    """How many bytes of the file `details` keeps in memory."""
 
     def with_role(self, *roles: Role) -> Indices:
-        return _places_of(self.role, roles)
+        return _indices_of(self.role, roles)
 
     def track_of(self, events: Indices) -> Indices:
         return np.searchsorted(self.track_offsets, events, side="right") - 1
@@ -172,12 +172,12 @@ class Trace:
 
     def on_device(self, device: str | None, *roles: Role) -> Indices:
         """Events of a device, or with None those of the host."""
-        found = [first + _places_of(self.role[first:end], roles) for first, end in self._ranges.get(device, ())]
+        found = [first + _indices_of(self.role[first:end], roles) for first, end in self._ranges.get(device, ())]
         return found[0] if len(found) == 1 else np.concatenate([_no_indices(), *found])
 
     @cached_property
     def _ranges(self) -> dict[str | None, list[tuple[int, int]]]:
-        """Where each device's events lie."""
+        """The ranges of event indices for each device."""
         ranges: dict[str | None, list[tuple[int, int]]] = {}
         first, offsets = 0, self.track_offsets.tolist()
         for device, tracks in groupby(self.tracks, lambda track: track.device):
@@ -197,23 +197,23 @@ class Trace:
 
     def named(self, wanted: Callable[[str], object]) -> Indices:
         numbers = [number for number, name in enumerate(self.names) if wanted(name)]
-        if len(numbers) <= FEW:
-            return _places_of(self.name, numbers) if numbers else _no_indices()
+        if len(numbers) <= MAX_DIRECT_COMPARISONS:
+            return _indices_of(self.name, numbers) if numbers else _no_indices()
         return np.flatnonzero(np.bincount(numbers, minlength=len(self.names)).astype(bool)[self.name])
 
     def enclosing(self, events: Indices, candidates: Indices) -> Indices:
         """For each event, the innermost of `candidates` around it, or -1."""
         if not len(events) or not len(candidates):
             return np.full(len(events), -1, np.int32)
-        # The spare last place stops the climb at a parent of -1.
+        # The extra last element stops the climb at a parent of -1.
         stops = np.zeros(len(self.parent) + 1, dtype=bool)
         stops[candidates] = stops[-1] = True
         found = self.parent[events]
         climbing = np.flatnonzero(~stops[found])
         above, height = self.parent, 0
         while len(climbing):
-            if (height := height + 1) > SHALLOW:
-                # From here on each leap is twice the last, so that depth costs only its logarithm.
+            if (height := height + 1) > TYPICAL_MAX_DEPTH:
+                # From here on each jump is twice as long as the last, so the cost is logarithmic in the depth.
                 above = np.where(stops[above], above, above[above])
             found[climbing] = above[found[climbing]]
             climbing = climbing[~stops[found[climbing]]]
@@ -224,7 +224,7 @@ class Trace:
         return kept
 
     def self_times(self, events: Indices) -> Floats:
-        """Each event's length without that of the others inside it. `events` must be sorted."""
+        """Each event's duration minus that of the given events inside it. `events` must be sorted."""
         lengths = self.lengths(events).astype(np.float64)
         around = self.enclosing(events, events)
         inner = np.bincount(np.searchsorted(events, around[around >= 0]), lengths[around >= 0], len(events))

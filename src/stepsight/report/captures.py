@@ -18,7 +18,7 @@ from stepsight.model.trace import Trace
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.traces.detection import base_name
-from stepsight.traces.discovery import Capture, Finder
+from stepsight.traces.discovery import Capture, CaptureFinder
 from stepsight.traces.files import read_notes, read_trace
 from stepsight.traces.grouping import ProfileFile
 from stepsight.traces.limits import UnreadableError, out_of_memory
@@ -51,7 +51,7 @@ def open_source(path: str | os.PathLike[str]) -> Source:
     except (OSError, ValueError) as error:
         raise StepsightError(f"Cannot open {readable(text)}: {getattr(error, 'strerror', error)}.") from None
     store = open_store(text)
-    captures, messages = Finder(store, local.resolve().as_posix() if is_local else text.rstrip("/")).captures()
+    captures, messages = CaptureFinder(store, local.resolve().as_posix() if is_local else text.rstrip("/")).captures()
     return Source(store, captures, [Problem(path="", message=message) for message in messages])
 
 
@@ -62,7 +62,7 @@ def _one_file(file: Path) -> Source:
     store = open_store(file.parent)
     beside = file.with_name(file.name + notes.SUFFIX)
     only = ProfileFile(entry(file), entry(beside) if beside.is_file() else None)
-    return Source(store, [Finder(store, file.parent.as_posix()).single(only)], [], file.name)
+    return Source(store, [CaptureFinder(store, file.parent.as_posix()).single(only)], [], file.name)
 
 
 def problem_with(path: str, error: Exception) -> Problem:

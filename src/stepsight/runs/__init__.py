@@ -1,1 +1,1 @@
-"""Private. Event files to series: discovery, tailing, restarts, downsampling."""
+"""Reads training logs into runs: the log formats, live loading, restarts, and views for charts and exports."""

@@ -1,7 +1,7 @@
-"""What has been read of one event file. All of it is immutable, so requests read it while the loader goes on.
+"""What a reader has read from one log file. It is immutable, so requests can use it while loading continues.
 
-A *kind* is what a tag holds, named after TensorBoard's plugin. A *track* is one tag's points in one file, in the
-order they were written. *Rows* hold points column by column: one row for the steps, one for the wall times, ...
+A tag's *kind* is the type of its data, named after TensorBoard's plugin. `Rows` is a 2-D array with a column for each
+point: one row holds the steps, the next the wall times, and so on.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 HparamValue = float | str | bool
 Rows = NDArray[np.int64]
-# Wall times and values are the bits of doubles. Media have the three rows after WALL_TIME in place of VALUE.
+# Row numbers. Wall times and values are stored as the bits of doubles. Media have three rows in place of VALUE: the
+# value's offset and length in the file, and the number of strings in its tensor.
 STEP, WALL_TIME, VALUE = 0, 1, 2
 OFFSET, LENGTH, STRINGS = 2, 3, 4
 
@@ -28,7 +29,8 @@ GRAPH_PLUGINS = (
     "graph_run_metadata",
     "graph_run_metadata_graph",
 )
-# A full track grows by one such part. If all grew alike, all would be copied at once and take twice the memory.
+# A full buffer grows by 1/4 to 1/10, in rotation. With one growth rate, all tags would be copied at the same moment,
+# and briefly take twice the memory.
 _SPARE_SHARES = cycle(range(4, 11))
 
 
@@ -51,9 +53,11 @@ class Notice(NamedTuple):
 
 
 class TagPoints(NamedTuple):
+    """One tag's points in one file, in the order in which they were written."""
+
     metadata: TagMetadata
     buffer: Rows
-    """Only the first `size` columns belong to this track; the loader appends to the rest."""
+    """Only the first `size` columns are valid. The loader appends to the rest."""
     size: int
     ascending: bool
     top_step: int
@@ -73,12 +77,12 @@ class TagPoints(NamedTuple):
 
 
 class Marker(NamedTuple):
-    """A writer's statement that it resumed at `step` (PyTorch's `purge_step`)."""
+    """A record in which the writer says that it resumed at `step` (PyTorch's `purge_step`)."""
 
     step: int
     wall_time: float
     written: Mapping[TagKey, int]
-    """How many points the file then held, for each tag that had reached `step`."""
+    """For each tag that had reached `step`, how many points the file held at that time."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

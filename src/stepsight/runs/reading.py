@@ -1,4 +1,4 @@
-"""A log folder read once, for scripts."""
+"""`stepsight.read`: loads a log folder once, for scripts."""
 
 import os
 import warnings
@@ -15,7 +15,7 @@ from stepsight.runs.loading.folder import LogFolder
 from stepsight.runs.points import SCALARS, HparamValue
 from stepsight.runs.run import Run, natural_order
 from stepsight.runs.views.exporting import COLUMNS, LeftOut, numbered_attempts
-from stepsight.runs.views.trials import gather
+from stepsight.runs.views.trials import group_into_trials
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Mount
 
@@ -33,7 +33,7 @@ class Scalars(dict[str, dict[str, Series]]):
     """`{run: {tag: series}}`."""
 
     hparams: dict[str, dict[str, HparamValue]]
-    """`{run: {name: value}}` for every run: those of the training that it is a part of."""
+    """`{run: {name: value}}` for every run. A run has the hyperparameters of the training that it belongs to."""
 
     def to_pandas(self, *, superseded: bool = False) -> "pandas.DataFrame":
         """A row for each point, with the columns of `stepsight export`. `run` and `tag` are categorical."""
@@ -72,7 +72,7 @@ def read(logdir: str | os.PathLike[str]) -> Scalars:
     that was skipped. Raises StepsightError if there are no event files to read.
     """
     runs, problems = load(logdir)
-    trials = gather(runs)
+    trials = group_into_trials(runs)
     for problem in problems + [f"Run {problem}" for trial in trials for problem in trial.problems]:
         warnings.warn(printable(problem), stacklevel=2)
     scalars = Scalars({run.name: {tag: run.series(tag) for tag in run.tags(SCALARS)} for run in runs})

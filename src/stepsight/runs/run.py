@@ -1,4 +1,4 @@
-"""One run at one moment: the event files of a folder, taken together."""
+"""A snapshot of one run: the contents of all its log files."""
 
 import re
 from collections.abc import Iterable
@@ -19,17 +19,17 @@ from stepsight.runs.points import (
     TagMetadata,
     floats,
 )
-from stepsight.runs.restarts.attempts import Attempts, History
+from stepsight.runs.restarts.attempts import Attempts, RestartHistory
 from stepsight.storage.store import Store
 
-MOST_NOTICES = 50
+MAX_NOTICES = 50
 NAMED_RESTARTS = 3
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
-class Superseded(Series):
+class SupersededSeries(Series):
     attempt: int
-    """-1 for what the run's last restart replaced, and so on. It means the same for all of a run's tags."""
+    """-1 for the points that the run's last restart replaced, and so on. All tags of a run share this numbering."""
 
 
 class Run:
@@ -54,7 +54,7 @@ class Run:
 
     @property
     def started(self) -> float:
-        """Infinite while the run is empty."""
+        """Infinite if the run is empty or has no wall times."""
         return self.files[0].first_wall_time if self.files else float("inf")
 
     @property
@@ -63,7 +63,7 @@ class Run:
 
     @cached_property
     def last_step(self) -> int | None:
-        """The highest of any scalar, in the current attempt."""
+        """The highest step of any scalar in the current attempt."""
         if self.history.steps:
             ends = [step for tag in self.tags(SCALARS) for step in self.series(tag).steps[-1:].tolist()]
         else:
@@ -74,8 +74,8 @@ class Run:
         return {key.tag: metadata for key, metadata in self.keys.items() if key.kind == kind}
 
     @cached_property
-    def history(self) -> History:
-        return History(self.files)
+    def history(self) -> RestartHistory:
+        return RestartHistory(self.files)
 
     def attempts(self, key: TagKey) -> Attempts:
         return self.history.join(key)
@@ -83,23 +83,23 @@ class Run:
     def series(self, tag: str) -> Series:
         """The arrays may share memory with the loader: do not write to them."""
         current, superseded = self.attempts(TagKey(SCALARS, tag))
-        lost = tuple(Superseded(**_columns(rows), attempt=attempt) for attempt, rows in superseded.items())
+        lost = tuple(SupersededSeries(**_columns(rows), attempt=attempt) for attempt, rows in superseded.items())
         return Series(**_columns(current), superseded=lost)
 
     @cached_property
     def notices(self) -> list[Notice]:
         notices = [notice for file in self.files for notice in file.notices]
-        if len(notices) > MOST_NOTICES:
+        if len(notices) > MAX_NOTICES:
             notices.sort(key=lambda notice: ("error", "warning", "info").index(notice.level))
-            text = f"Its log files have {len(notices) - MOST_NOTICES:,} more problem(s), which are not listed."
-            notices[MOST_NOTICES:] = [Notice(notices[MOST_NOTICES].level, text)]
+            text = f"Its log files have {len(notices) - MAX_NOTICES:,} more problem(s), which are not listed."
+            notices[MAX_NOTICES:] = [Notice(notices[MAX_NOTICES].level, text)]
         if self.history.steps:
-            notices.append(Notice("restart", f"Restarted {self.restarts_in_words}. Replaced points no longer count."))
+            notices.append(Notice("restart", f"Restarted {self.restart_description}. Replaced points no longer count."))
         return notices
 
     @property
-    def restarts_in_words(self) -> str:
-        """As in "at steps 60 and 100", for a run that has restarted."""
+    def restart_description(self) -> str:
+        """For example "at steps 60 and 100". The run must have restarted."""
         *others, last = (f"{step:,}" for step in self.history.steps)
         if len(others) >= NAMED_RESTARTS:
             return f"{len(others) + 1:,} times, last at step {last}"

@@ -1,1 +1,1 @@
-"""Private. A log folder on disk or in an object store: list it, read a range."""
+"""Lists and reads the files of a log folder, on disk or in an object store."""

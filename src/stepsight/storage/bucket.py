@@ -1,4 +1,4 @@
-"""A log folder in an object store, through obstore. Only keys that it cannot take go through the vendor's client."""
+"""A log folder in an object store, read through obstore. Only irregular keys go through the vendor's own client."""
 
 import re
 import threading
@@ -9,8 +9,15 @@ from typing import Any
 
 from stepsight.model.errors import StepsightError
 from stepsight.storage.clouds import azure, gcs, s3
-from stepsight.storage.clouds.access import CONNECT_WITHIN_S, READ_WITHIN_S, RETRIES, VendorClient, first_line, library
-from stepsight.storage.keys import as_listing, is_odd, tidy
+from stepsight.storage.clouds.access import (
+    CONNECT_TIMEOUT_S,
+    READ_TIMEOUT_S,
+    RETRIES,
+    VendorClient,
+    first_line,
+    library,
+)
+from stepsight.storage.keys import as_listing, is_irregular, normalise
 from stepsight.storage.store import Entry, Listing, PathFilter, Store, StoreError, StoreRefusedError
 
 SCHEMES = {
@@ -20,9 +27,9 @@ SCHEMES = {
     "az": (azure.from_environment, azure.KEYS),
 }
 KEYS_PER_PAGE = 1000
-# Whoever polls will try again, and must be able to report an outage meanwhile.
+# Retry only briefly: the caller polls again anyway, and must be able to report an outage meanwhile.
 RETRY_CONFIG = {"max_retries": RETRIES, "retry_timeout": timedelta(seconds=10)}
-TIMEOUTS = {"connect_timeout": f"{CONNECT_WITHIN_S}s", "read_timeout": f"{READ_WITHIN_S}s", "timeout": "600s"}
+TIMEOUTS = {"connect_timeout": f"{CONNECT_TIMEOUT_S}s", "read_timeout": f"{READ_TIMEOUT_S}s", "timeout": "600s"}
 
 
 class BucketStore(Store):
@@ -38,12 +45,12 @@ class BucketStore(Store):
         if ".." in prefix.split("/"):
             raise StepsightError(f"Cannot open {url}: a bucket has no `..`.")
         self.location = url.rstrip("/")
-        self._prefix = tidy(prefix) and f"{tidy(prefix)}/"
-        # Whoever types `a//b` may mean the keys that have it, or those under `a/b`.
+        self._prefix = normalise(prefix) and f"{normalise(prefix)}/"
+        # A URL with `a//b` may mean keys that really contain `//`, or the keys under `a/b`.
         typed = f"{prefix.rstrip('/')}/"
         self._prefixes = [self._prefix] if typed.startswith(self._prefix) else [self._prefix, typed]
-        self._has_odd_keys = len(self._prefixes) > 1
-        self._odd_keys: dict[str, str] = {}
+        self._has_irregular_keys = len(self._prefixes) > 1
+        self._irregular_keys: dict[str, str] = {}
         """By path. Each listing updates the part that it covers."""
         self._vendor_client: VendorClient | None = None
         self._lock = threading.Lock()
@@ -71,7 +78,7 @@ class BucketStore(Store):
         from obstore.exceptions import InvalidPathError
 
         with self._requesting():
-            if not self._has_odd_keys:
+            if not self._has_irregular_keys:
                 with suppress(InvalidPathError):
                     return self._list_plain_keys(wanted, folder, deep)
             return self._list_any_keys(wanted, folder, deep)
@@ -88,8 +95,8 @@ class BucketStore(Store):
                 raise
 
     def _read(self, path: str, start: int, length: int) -> Any:
-        key = self._odd_keys.get(path, self._prefix + path)
-        if path in self._odd_keys:
+        key = self._irregular_keys.get(path, self._prefix + path)
+        if path in self._irregular_keys:
             return self._vendor().read(key, start, length)
         try:
             return self._client.get_range(key, start=start, length=length)
@@ -98,7 +105,7 @@ class BucketStore(Store):
                 # obstore lists the key `/a` as `a`, without complaint.
                 with suppress(OSError):
                     data = self._vendor().read(f"/{key}", start, length)
-                    self._odd_keys[path], self._has_odd_keys = f"/{key}", True
+                    self._irregular_keys[path], self._has_irregular_keys = f"/{key}", True
                     return data
             raise
 
@@ -129,7 +136,7 @@ class BucketStore(Store):
         spellings = {prefix + inside for prefix in self._prefixes}
         if not deep:
             spellings |= {
-                key[: key.rfind("/") + 1] for path, key in self._odd_keys.copy().items() if is_asked_for(path)
+                key[: key.rfind("/") + 1] for path, key in self._irregular_keys.copy().items() if is_asked_for(path)
             }
         elif folder:
             spellings = set(self._prefixes)
@@ -138,13 +145,17 @@ class BucketStore(Store):
         listing.entries = [entry for entry in listing.entries if is_asked_for(entry.path)]
         listing.requests = len(pages)
         with self._lock:
-            # Other callers want other names.
+            # Keep the entries that this listing did not cover. Other callers use other filters.
             kept = {
-                path: key for path, key in self._odd_keys.copy().items() if not (is_asked_for(path) and wanted(path))
+                path: key
+                for path, key in self._irregular_keys.copy().items()
+                if not (is_asked_for(path) and wanted(path))
             }
-            self._odd_keys = kept | {path: key for path, key in keys.items() if is_odd(key)}
+            self._irregular_keys = kept | {path: key for path, key in keys.items() if is_irregular(key)}
         if deep:
-            self._has_odd_keys = len(self._prefixes) > 1 or any(is_odd(found.key) for page in pages for found in page)
+            self._has_irregular_keys = len(self._prefixes) > 1 or any(
+                is_irregular(found.key) for page in pages for found in page
+            )
         return listing
 
     def _entry(self, found: Mapping[str, Any]) -> Entry:
@@ -163,7 +174,7 @@ class BucketStore(Store):
         credentials = self._access.credentials
         try:
             if credentials:
-                credentials()  # Raised inside obstore, the cause would be lost in its text.
+                credentials()  # Fetch them here, because an error raised inside obstore would lose its cause.
             yield
         except StepsightError as error:
             kind = StoreRefusedError if isinstance(error, StoreRefusedError) else StoreError

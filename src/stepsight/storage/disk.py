@@ -1,7 +1,7 @@
 """A log folder on a local or network file system.
 
 It is polled, since inotify sees nothing of other hosts' writes. To keep that cheap, a directory is read again only
-when its modification time moves, or now and then for file systems that do not keep one.
+when its modification time changes, and periodically for file systems that do not update it.
 """
 
 import os
@@ -20,6 +20,7 @@ from stepsight.storage.store import Entry, Listing, PathFilter, Store, StoreErro
 # Timestamps can be as coarse as two seconds, so a directory changed more recently may change again unnoticed.
 SETTLED_AFTER_S = 2.0
 REREAD_AFTER_S = 10.0
+# Files modified within this time may still be growing, so their size is checked in a way that bypasses NFS's cache.
 RECENT_S = 24 * 3600
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 READ_FLAGS = os.O_RDONLY | os.O_NONBLOCK
@@ -47,9 +48,9 @@ class DiskStore(Store):
     remote = False
 
     def __init__(self, root: Path, *, confined: bool, within: Path | None = None) -> None:
-        """A `confined` store follows no link that leads out of `root`. A file as `root` stands for itself alone.
+        """A `confined` store follows no link that leads out of `root`. If `root` is a file, only that file is listed.
 
-        `within` confines it to that real path instead, which holds even if `root` itself becomes a link.
+        `within` confines the store to that real path instead, which is safe even if `root` itself becomes a link.
         """
         root = expand_home(root).absolute()
         self.location = readable(str(root))
@@ -58,14 +59,14 @@ class DiskStore(Store):
         self._prefix = f"{self.root}/"
         self._confined, self._within = confined or within is not None, within
         self._directories: dict[str, _Directory] = {}
-        self._vetted: dict[str, tuple[int, int]] = {}
+        self._verified: dict[str, tuple[int, int]] = {}
         self._last_seen: dict[str, Entry] = {}
 
     def list(self, wanted: PathFilter, *, folder: str = "", deep: bool = True) -> Listing:
         listing = Listing()
         visited: set[tuple[int, int]] = set()
         stamps: list[tuple[str, tuple[int, int]]] = []
-        # Links wait at the back, so that a folder with two names is listed under its real one.
+        # Links go to the back of the queue, so that a folder with two names is listed under its real one.
         waiting = deque([(folder, False)])
         while waiting:
             current, linked = waiting.popleft()
@@ -80,7 +81,7 @@ class DiskStore(Store):
             if deep and not self._only:
                 waiting.extendleft((inside + name, linked) for name in directory.folders)
                 waiting.extend((inside + name, True) for name in directory.links)
-        listing.seems_outdated = partial(self._has_moved, stamps, listing.entries)
+        listing.seems_outdated = partial(self._has_changed, stamps, listing.entries)
         return listing
 
     def read(self, path: str, start: int, length: int) -> memoryview:
@@ -92,7 +93,7 @@ class DiskStore(Store):
 
     @contextmanager
     def opened(self, path: str) -> Iterator[int]:
-        """A file descriptor. It fails as `read` does."""
+        """Yields a file descriptor. Raises the same errors as `read`."""
         try:
             descriptor = os.open(self._prefix + path, READ_FLAGS)
             try:
@@ -106,11 +107,11 @@ class DiskStore(Store):
         except OSError as error:
             raise StoreError(f"Cannot read {readable(path)}: {error.strerror}.") from None
 
-    def _has_moved(self, stamps: Iterable[tuple[str, tuple[int, int]]], entries: Iterable[Entry]) -> bool:
-        look, prefix = os.stat, self._prefix
+    def _has_changed(self, stamps: Iterable[tuple[str, tuple[int, int]]], entries: Iterable[Entry]) -> bool:
+        status_of, prefix = os.stat, self._prefix
         try:
-            return any(look(prefix + entry.path).st_size != entry.size for entry in entries) or any(
-                look(path).st_mtime_ns != modified for path, (_, modified) in stamps
+            return any(status_of(prefix + entry.path).st_size != entry.size for entry in entries) or any(
+                status_of(path).st_mtime_ns != modified for path, (_, modified) in stamps
             )
         except OSError:
             return True
@@ -119,11 +120,11 @@ class DiskStore(Store):
         known = self._directories.get(folder)
         try:
             status = os.stat(self._prefix + folder)  # noqa: PTH116 (pathlib would double the cost of a poll)
-            # Only a link can lead back. Some network file systems give unrelated folders the same inode number.
+            # Only links can form cycles. Check no other folders, since some network file systems reuse inode numbers.
             if linked and (status.st_dev, status.st_ino) in visited:
                 return None
             if linked and self._confined and not self._is_inside(folder):
-                listing.problems.append(self._leads_out(folder))
+                listing.problems.append(self._outside_link_message(folder))
                 return None
             visited.add((status.st_dev, status.st_ino))
             if known and known.stamp == (status.st_ino, status.st_mtime_ns) and time.monotonic() < known.trusted_until:
@@ -135,7 +136,7 @@ class DiskStore(Store):
                 listing.problems.append(f"{self.location} does not exist.")
             return None
         except OSError as error:
-            # A network file system that hiccups must not look like runs being deleted.
+            # Keep the old contents, so that a brief network failure does not look like deleted runs.
             listing.problems.append(f"Cannot list {readable(folder) or self.location}: {error.strerror}.")
             return known
         if known:
@@ -143,14 +144,14 @@ class DiskStore(Store):
         return directory
 
     def _forget(self, folder: str, known: _Directory, keeping: _Directory) -> None:
-        """Sweeps delete runs all day, and no listing comes back to a deleted one."""
+        """Drops the cached state of deleted files and folders. Sweeps delete runs all day, so it would pile up."""
         waiting = [(folder, known, keeping)]
         while waiting:
             folder, known, keeping = waiting.pop()
             inside = f"{folder}/" if folder else ""
             for name in set(known.files).difference(keeping.files):
                 self._last_seen.pop(inside + name, None)
-                self._vetted.pop(inside + name, None)
+                self._verified.pop(inside + name, None)
             for name in {*known.folders, *known.links}.difference(keeping.folders, keeping.links):
                 if gone := self._directories.pop(inside + name, None):
                     waiting.append((inside + name, gone, _EMPTY))
@@ -162,12 +163,12 @@ class DiskStore(Store):
             if not stat.S_ISREG(status.st_mode):
                 return
             if not self._is_allowed(path, status):
-                listing.problems.append(self._leads_out(path))
+                listing.problems.append(self._outside_link_message(path))
                 return
             known = self._last_seen[path] = Entry(path, status.st_size, status.st_mtime, str(status.st_ino))
         except FileNotFoundError:
             self._last_seen.pop(path, None)
-            self._vetted.pop(path, None)
+            self._verified.pop(path, None)
             return
         except OSError as error:
             listing.problems.append(f"Cannot read {readable(path)}: {error.strerror}.")
@@ -175,23 +176,23 @@ class DiskStore(Store):
             listing.entries.append(known)
 
     def _is_allowed(self, path: str, status: os.stat_result) -> bool:
-        """Judge the file that was really opened, so that swapping it for a link gains nothing."""
+        """Checks the file that was actually opened, so that swapping it for a link cannot bypass the check."""
         identity = (status.st_dev, status.st_ino)
-        if not self._confined or self._vetted.get(path) == identity:
+        if not self._confined or self._verified.get(path) == identity:
             return True
         real = (self.root / path).resolve()
         if not real.is_relative_to(self._within or self.root.resolve()):
             return False
-        # It differs only if the file was replaced just now, as rsync does. The caller comes back for the new one.
+        # They differ only if the file was just replaced, as rsync does. The caller retries with the new file.
         if not os.path.samestat(real.stat(), status):
             raise OSError(0, "it was being replaced")
-        self._vetted[path] = identity
+        self._verified[path] = identity
         return True
 
     def _is_inside(self, path: str) -> bool:
         return (self.root / path).resolve().is_relative_to(self._within or self.root.resolve())
 
-    def _leads_out(self, path: str) -> str:
+    def _outside_link_message(self, path: str) -> str:
         advice = "" if self._within else " Pass --follow_symlinks to read it."
         return f"{readable(path)} is a link that leads out of the log folder.{advice}"
 
@@ -220,7 +221,7 @@ def _read_directory(path: str, status: os.stat_result) -> _Directory:
                 directory.files.append(child.name)
     directory.links.sort()
     cost = time.monotonic() - started
-    # A huge directory is left alone for longer, even while it is being filled.
+    # The cache time grows with the cost of reading, so that a huge directory is read rarely even while it fills.
     settled = abs(time.time() - status.st_mtime) > SETTLED_AFTER_S
     directory.trusted_until += max(REREAD_AFTER_S, 1000 * cost) if settled else 20 * cost
     return directory

@@ -1,7 +1,7 @@
-"""From a bucket's keys to paths.
+"""Converts a bucket's keys to paths.
 
-A key is any text, and `f"{logdir}/{run}"` easily makes one with `//`. obstore can neither list nor read such a key,
-or one with a `.` or `..` segment or a control character: we call those odd.
+A key can be any text, and `f"{logdir}/{run}"` easily produces one with `//`. We call a key *irregular* if it has `//`,
+a `.` or `..` segment, or a control character. obstore can neither list nor read such keys.
 """
 
 import re
@@ -11,15 +11,15 @@ from stepsight.model.text import printable
 from stepsight.storage.clouds.access import StoredObject
 from stepsight.storage.store import Entry, Listing, PathFilter
 
-_ODD = re.compile(r"(^|/)\.{0,2}/|(^|/)\.\.?$|[\x00-\x1f\x7f]")
+_IRREGULAR = re.compile(r"(^|/)\.{0,2}/|(^|/)\.\.?$|[\x00-\x1f\x7f]")
 
 
-def is_odd(key: str) -> bool:
-    return _ODD.search(key) is not None
+def is_irregular(key: str) -> bool:
+    return _IRREGULAR.search(key) is not None
 
 
-def tidy(key: str) -> str:
-    """As a file system would read it: `a//b` and `a/./b` are `a/b`."""
+def normalise(key: str) -> str:
+    """Normalises a key as a file system would: `a//b` and `a/./b` become `a/b`."""
     return "/".join(part for part in key.split("/") if part not in ("", "."))
 
 
@@ -31,10 +31,10 @@ def as_listing(
     keys: dict[str, str] = {}
 
     def path_of(key: str) -> str:
-        return tidy(next((key.removeprefix(one) for one in prefixes if key.startswith(one)), ""))
+        return normalise(next((key.removeprefix(one) for one in prefixes if key.startswith(one)), ""))
 
     files = ((found, path) for found in objects if not found.key.endswith("/") and wanted(path := path_of(found.key)))
-    for found, path in sorted(files, key=lambda file: is_odd(file[0].key)):
+    for found, path in sorted(files, key=lambda file: is_irregular(file[0].key)):
         if ".." in path.split("/"):
             # A server or a proxy may resolve it, and answer with an object from outside the log folder.
             listing.problems.append(f"{printable(found.key)} is left out: its key has `..` in it.")

@@ -1,4 +1,4 @@
-"""From what the user typed to a store."""
+"""Opens the right store for a path or a URL."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The two calls that every kind of log folder answers."""
+"""The interface of a log folder: list its files, and read a range of one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -37,11 +37,11 @@ class Entry(NamedTuple):
 class Listing:
     entries: list[Entry] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    """What was passed over and why, as sentences for the user."""
+    """What was skipped and why, as sentences for the user."""
     requests: int = 0
     """How many billable requests it took."""
     seems_outdated: Callable[[], bool] | None = None
-    """Where a store can tell far more cheaply than by listing again. It may miss a change."""
+    """A check for changes that is much cheaper than listing again, if the store has one. It may miss a change."""
 
 
 class Store(ABC):
@@ -73,5 +73,5 @@ class Mount(NamedTuple):
 
 
 def readable(path: str) -> str:
-    """Spell out the bytes of a file name that are not UTF-8, which JSON cannot carry."""
+    """Escapes the bytes of a file name that are not valid UTF-8, which JSON cannot carry."""
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -1,1 +1,1 @@
-"""Profile files: finding them, and one importer for each format, to a Trace."""
+"""Finds profile files, groups them into captures, and reads each into a Trace."""

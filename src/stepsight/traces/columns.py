@@ -1,4 +1,4 @@
-"""Column work that every importer needs."""
+"""Array helpers that the readers of all trace formats share."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,8 +11,9 @@ from stepsight.wire import matching, nesting
 
 
 def span_order(start: Times, end: Times) -> Indices:
-    """By start, then longest first."""
-    # Profilers write a span when it ends, so backwards and stable usually settles ties, at a third of lexsort's cost.
+    """The order that sorts spans by start, and then longest first."""
+    # Profilers write a span when it ends, so a stable sort of the reversed list usually breaks ties correctly, at a
+    # third of lexsort's cost.
     order = len(start) - 1 - np.argsort(start[::-1], kind="stable")
     starts, ends = start[order], end[order]
     if ((starts[1:] == starts[:-1]) & (ends[1:] > ends[:-1])).any():
@@ -28,49 +29,49 @@ def parents(start: Times, end: Times, track_offsets: Times) -> NDArray[np.int32]
 
 
 def launches(trace: Trace, events: Indices, correlations: Indices) -> tuple[Indices, Indices]:
-    """Pairs of a host's event and a device's that have one correlation id."""
+    """Pairs each device event with the host event that has the same correlation id."""
     on_device = trace.is_on_device(events)
     sources = look_up(correlations[~on_device], events[~on_device], correlations[on_device])
     return sources[sources >= 0], events[on_device][sources >= 0]
 
 
 def groups(keys: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each distinct key in order, with the places where it stands."""
+    """Yields each distinct key in ascending order, with the indices at which it occurs."""
     order = np.argsort(keys, kind="stable")
     bounds = np.flatnonzero(np.diff(keys[order])) + 1
-    return ((int(keys[places[0]]), places) for places in np.split(order, bounds) if len(places))
+    return ((int(keys[indices[0]]), indices) for indices in np.split(order, bounds) if len(indices))
 
 
 def look_up(keys: Indices, values: Indices, wanted: Indices, missing: int = -1) -> Times:
-    """The value of each wanted key; of the first, where keys repeat."""
+    """The value of each wanted key. If a key repeats, its first value is used."""
     if not len(keys):
         return np.full(len(wanted), missing, np.int64)
     low, span = int(keys.min()), int(keys.max()) - int(keys.min()) + 1
     if span <= 4 * (len(keys) + len(wanted)) and abs(low) < 2**62:
-        # Keys that lie close together, as ids and event numbers do, index a table. Its ends catch all others.
+        # Dense keys, such as ids and event numbers, can index a table. Its two end slots catch keys out of range.
         table = np.full(span + 2, missing, np.int64)
         table[keys[::-1] - low + 1] = values[::-1]
         return table.take(wanted - (low - 1), mode="clip")
-    places = matching.first_indices(np.ascontiguousarray(keys, np.int64), np.ascontiguousarray(wanted, np.int64))
-    return np.append(values, missing).astype(np.int64, copy=False)[places]
+    indices = matching.first_indices(np.ascontiguousarray(keys, np.int64), np.ascontiguousarray(wanted, np.int64))
+    return np.append(values, missing).astype(np.int64, copy=False)[indices]
 
 
 def table(keys: Times, values: Indices, missing: int) -> Callable[[Indices], Indices]:
-    """`look_up`, for keys that are asked many times. Its answers have the type of `values`."""
+    """Like `look_up`, but prepared once for many queries. The results have the dtype of `values`."""
     order = np.argsort(keys, kind="stable")
     keys, values = keys[order], values[order]
 
     def answer(wanted: Indices) -> Indices:
         if len(wanted) >= len(keys):
             return look_up(keys, values, wanted, missing).astype(values.dtype)
-        places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        return np.where(keys[places] == wanted, values[places], missing)
+        indices = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return np.where(keys[indices] == wanted, values[indices], missing)
 
     return answer
 
 
-class Names:
-    """Each distinct text once, numbered."""
+class StringTable:
+    """Gives each distinct string a number. Thread-safe."""
 
     def __init__(self) -> None:
         self.texts: list[str] = []

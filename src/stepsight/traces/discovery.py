@@ -14,40 +14,40 @@ from stepsight.traces.grouping import RANK_IN_NAME, Candidate, Group, ProfileFil
 from stepsight.traces.trace_format import TraceFormat
 
 SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)")
-# Seconds from the epoch that a clock which was set can show.
+# Times outside this range (2001 to 2286) come from a clock that was never set, or that counts from boot.
 PLAUSIBLE_TIMES = (1e9, 1e10)
 
 
 @dataclass(frozen=True)
 class Capture:
     folder: str
-    """Of its run, from the log folder."""
+    """The run's folder, relative to the log folder."""
     name: str
     files: tuple[ProfileFile, ...]
     began: float
-    """Seconds from the epoch, by the trace's own clock. Where it has none, when the file was written."""
+    """Seconds since 1970, from the trace itself, or else from the file's name or modification time."""
     world_size: int | None
     """How many ranks the job had, if its files say."""
     apart_s: float
-    """How long after its first host the last one began, by their clocks."""
+    """How long after the first host the last one began, according to their own clocks."""
 
 
 def _may_be_profile(path: str) -> bool:
     return path.endswith((*all_suffixes(), notes.SUFFIX))
 
 
-class Finder:
-    """Remembers what it saw in each file, so that looking again costs only a listing."""
+class CaptureFinder:
+    """Caches what it read from each file, so that a repeated search only costs a listing."""
 
     def __init__(self, store: Store, outer_folder: str = "") -> None:
-        """`outer_folder` is where the store lies, in case that is inside `plugins/profile`."""
+        """`outer_folder` is the store's own location, which matters if it is inside `plugins/profile`."""
         self._store = store
         self._outer = outer_folder
         self._seen: dict[ProfileFile, Candidate] = {}
         self._captures: list[Capture] = []
 
     def captures(self) -> tuple[list[Capture], list[str]]:
-        """Oldest first within each run; and what could not be looked at."""
+        """Returns the captures, oldest first within each run, and messages about what could not be read."""
         listing = self._store.list(_may_be_profile)
         entries = {entry.path: entry for entry in listing.entries if f"/{notes.STAGING_PREFIX}" not in f"/{entry.path}"}
         formats_in: dict[str, set[TraceFormat]] = defaultdict(set)
@@ -114,7 +114,7 @@ def _is_plausible(time: float | None) -> bool:
 
 
 def _name_from_file(group: Group) -> str:
-    """A file that someone named keeps its name. Otherwise the time, as TensorFlow names its captures."""
+    """A file that the user named keeps its name. Other captures are named by their time, as TensorFlow does."""
     first = group.first
     name = base_name(first.file.trace.path)
     if (len(group.members) > 1 or first.stamp) and _is_plausible(first.peek.began):

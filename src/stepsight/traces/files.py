@@ -64,7 +64,7 @@ def read_notes(store: Store, entry: Entry) -> notes.CaptureNotes:
     if any(abs(size or 0) > 2**63 for size in sizes) or not all(0 <= (count or 0) <= 2**63 for count in counts):
         raise UnreadableError("is damaged: it holds an impossible number.")
     # Each stage feeds one other: a dataset that is used twice is listed twice.
-    used = [(place, consumer) for consumer, stage in enumerate(found.stages) for place in stage.inputs]
-    if len({place for place, _ in used}) < len(used) or any(not 0 <= place < consumer for place, consumer in used):
+    used = [(index, consumer) for consumer, stage in enumerate(found.stages) for index in stage.inputs]
+    if len({index for index, _ in used}) < len(used) or any(not 0 <= index < consumer for index, consumer in used):
         raise UnreadableError("is damaged: its stages do not form a pipeline.")
     return found

@@ -1,4 +1,4 @@
-"""Names for people, in place of thread ids and iterator paths."""
+"""Readable labels for tracks and spans, in place of thread ids and iterator paths."""
 
 import re
 from collections import Counter
@@ -33,9 +33,9 @@ def track_labels(trace: Trace) -> list[str]:
     """Tracks that would share a label are numbered."""
     labels = [_label(trace, number) for number in range(len(trace.tracks))]
     counts, seen = Counter(labels), Counter[str]()
-    for place, label in enumerate(labels):
+    for index, label in enumerate(labels):
         seen[label] += 1
-        labels[place] = f"{label} {seen[label]}" if counts[label] > 1 else label
+        labels[index] = f"{label} {seen[label]}" if counts[label] > 1 else label
     return labels
 
 

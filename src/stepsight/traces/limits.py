@@ -1,22 +1,22 @@
-"""What is too large to read, and the error for a file that cannot be read."""
+"""The limits on a trace's size, and the errors for files that cannot be read."""
 
 from stepsight.model.errors import StepsightError
 from stepsight.model.trace import Track
 
 MAX_BYTES = 8 * 2**30
-# Real traces shrink 10 to 40 times.
+# Real traces compress by a factor of 10 to 40. Far more than that means a decompression bomb.
 MAX_EXPANSION = 250
 EXPANSION_CHECKED_FROM = 128 * 2**20
-# A compressed trace is refused early if, at its rate so far, it will end this far past the limit.
-SURELY_PAST = 1.25
-# Tracks and devices cost time that their few bytes do not pay for.
+# A compressed trace is refused early if its projected size is this many times the limit.
+EARLY_REFUSAL_FACTOR = 1.25
+# A track or device takes few bytes in a file but much time to process, so their numbers have limits too.
 MAX_TRACKS = 50_000
 MAX_DEVICES = 1024
 MAX_PLANES = 4096
 TRACKS = "threads and streams"
 MAX_EVENT_BYTES = 16 * 2**20
-# No real record is this short. It bounds the memory that a byte of the file can ask for.
-LEAST_RECORD_BYTES = 8
+# No real record is shorter than this. It bounds the memory that each byte of a file can cause us to allocate.
+MIN_RECORD_BYTES = 8
 MAX_NOTES_BYTES = 16 * 2**20
 # Picoseconds in int64 reach 106 days; this leaves room to add and subtract them.
 MAX_DURATION_PS = 30 * 86400 * 10**12
@@ -42,7 +42,7 @@ def check_expansion(expanded: int, read: int, compressed: int) -> None:
         return
     if expanded > MAX_EXPANSION * read:
         raise UnreadableError(f"expands more than {MAX_EXPANSION} times, which no real trace does.")
-    if expanded / read * compressed > SURELY_PAST * MAX_BYTES:
+    if expanded / read * compressed > EARLY_REFUSAL_FACTOR * MAX_BYTES:
         raise too_large()
 
 
@@ -51,7 +51,7 @@ def check_devices(tracks: list[Track]) -> None:
 
 
 def most_records(size: int) -> int:
-    return size // LEAST_RECORD_BYTES + 1024
+    return size // MIN_RECORD_BYTES + 1024
 
 
 def empty_records() -> UnreadableError:

@@ -7,7 +7,7 @@ import numpy as np
 from stepsight.model.trace import Indices, Mask, Role, Trace
 
 NEXT = re.compile(r"\$builtins next|<built-in function next>|.*[ :]__next__")
-# `for batch in generator` leaves only the generator's own name, and a prefetching thread only a wait at its queue.
+# `for batch in generator` shows up only under the generator's name, and a prefetching thread only as a queue's `get`.
 DATA_SOURCE = re.compile(
     r"(?i).*[ :]_*+(?:(?:get|next|load|read|fetch|make|sample|gen|generate|iter|iterate|train)_)?"
     r"(?:batch|batches|minibatches|data|dataset|examples|samples|gen|generator|loader|dataloader|stream|prefetch\w*+|iter)"
@@ -31,9 +31,9 @@ def mark_python_fetches(trace: Trace) -> None:
     candidates = np.intersect1d(python, trace.named(lambda name: NEXT.fullmatch(name) or DATA_SOURCE.fullmatch(name)))
     candidates = trace.on_tracks(candidates, lambda track: track.group == "host")
     candidates = candidates[trace.enclosing(candidates, internal) < 0]
-    # A loop that is itself written as a generator holds the step.
+    # If the training loop is itself a generator, its span contains the step and is not a fetch.
     steps = np.union1d(trace.with_role(Role.STEP, Role.UPDATE), _main_calls(trace))
-    trace.role[candidates[~_holds_any(trace, candidates, steps)]] = Role.FETCH
+    trace.role[candidates[~_contains_any(trace, candidates, steps)]] = Role.FETCH
 
 
 def _main_calls(trace: Trace) -> Indices:
@@ -44,11 +44,11 @@ def _main_calls(trace: Trace) -> Indices:
     return main
 
 
-def _holds_any(trace: Trace, spans: Indices, events: Indices) -> Mask:
-    """What lies inside a span follows it directly, so only the next of the sorted `events` can tell."""
+def _contains_any(trace: Trace, spans: Indices, events: Indices) -> Mask:
+    """A span's children directly follow it, so it is enough to check the next of the sorted `events`."""
     if not len(events):
         return np.zeros(len(spans), bool)
     following = events[np.searchsorted(events, spans).clip(max=len(events) - 1)]
     is_after = (following > spans) & (trace.track_of(following) == trace.track_of(spans))
-    holds: Mask = is_after & (trace.start[following] < trace.end[spans]) & (trace.end[following] <= trace.end[spans])
-    return holds
+    contains: Mask = is_after & (trace.start[following] < trace.end[spans]) & (trace.end[following] <= trace.end[spans])
+    return contains

@@ -1,4 +1,4 @@
-"""The lines of a chart whose runs are grouped, or whose horizontal axis is a metric; and where steps lie on an axis."""
+"""Routes for charts that average groups of runs, or have a metric on the horizontal axis."""
 
 from typing import Annotated
 
@@ -8,10 +8,10 @@ from starlette.responses import Response
 
 from stepsight.board.api.scalars import ChartQuery, check_size, columns_response, one_chart_at_a_time
 from stepsight.board.routing import RouteGroup
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.runs.points import SCALARS, TagKey
 from stepsight.runs.run import Run
-from stepsight.runs.views.derived_series import Curve, Drawn, Spread, along, mean, reduced
+from stepsight.runs.views.derived_series import ChartLine, RunCurve, Spread, curve_along, downsample_curve, mean
 from stepsight.runs.views.downsampling import Axis, View, origin
 
 routes = RouteGroup()
@@ -35,25 +35,25 @@ class CurveHeader(msgspec.Struct, array_like=True):
     exact: bool
     origin: float
     members: int
-    """How many runs a mean is over; 0 for a single run's line."""
+    """How many runs were averaged. 0 for a single run's line."""
     doubles_back: bool
 
 
 @routes.post("/_api/curves")
-def chart(board: Board, query: CurvesQuery) -> Response:
-    """As `/_api/scalars`, with CurveHeader and the columns of Drawn. Superseded points are left out."""
+def chart(board: Dashboard, query: CurvesQuery) -> Response:
+    """Like `/_api/scalars`, but with CurveHeader and the columns of ChartLine. Superseded points are left out."""
     view = View(query.axis, query.columns, query.smoothing, query.zoom)
     known = board.catalog.snapshot.runs
     tags = list(dict.fromkeys(query.tags))
     check_size((len(query.runs) + sum(len(names) for _, names in query.groups)) * len(tags), 1)
     headers: list[CurveHeader] = []
-    lines: list[Drawn] = []
+    lines: list[ChartLine] = []
 
-    def curves_of(names: list[str], tag: str) -> list[tuple[Run, Curve]]:
+    def curves_of(names: list[str], tag: str) -> list[tuple[Run, RunCurve]]:
         runs = [known[name].run for name in dict.fromkeys(names) if name in known]
         return [(run, curve) for run in runs if (curve := _curve(run, tag, view, query.against))]
 
-    def add(name: str, tag: str, line: Drawn, start: float, members: int, doubles_back: bool) -> None:
+    def add(name: str, tag: str, line: ChartLine, start: float, members: int, doubles_back: bool) -> None:
         check_size(len(lines) + 1, query.columns)
         headers.append(CurveHeader(name, tag, len(line.xs), line.exact, start, members, doubles_back))
         lines.append(line)
@@ -63,40 +63,40 @@ def chart(board: Board, query: CurvesQuery) -> Response:
             alone = list(query.runs)
             for name, names in query.groups:
                 members = curves_of(names, tag)
-                # A run that passes an x twice has no one value there to average.
+                # A run that passes the same x twice has no single value to average there, so it is drawn alone.
                 alone += [run.name for run, curve in members if curve.doubles_back]
                 if averaged := [curve for _, curve in members if not curve.doubles_back]:
                     add(name, tag, mean(averaged, view, query.spread), 0, len(averaged), False)
             for run, curve in curves_of(alone, tag):
-                add(run.name, tag, reduced(curve, view), origin(run.series(tag)), 0, curve.doubles_back)
+                add(run.name, tag, downsample_curve(curve, view), origin(run.series(tag)), 0, curve.doubles_back)
     return columns_response(headers, [line[:-1] for line in lines])
 
 
-class PlacesQuery(msgspec.Struct):
+class PositionsQuery(msgspec.Struct):
     steps: Annotated[list[tuple[str, str, float]], msgspec.Meta(max_length=100_000)]
-    """Each with its run and tag first."""
+    """Each item is a run, a tag and a step."""
     axis: Axis = "step"
     against: str | None = None
 
 
 @routes.post("/_api/places")
-def places(board: Board, query: PlacesQuery) -> list[float | None]:
+def positions(board: Dashboard, query: PositionsQuery) -> list[float | None]:
     """The x of the point nearest to each step, or None if its line does not reach that step."""
     view, known = View(query.axis, 1, 0, None), board.catalog.snapshot.runs
 
-    def place(name: str, tag: str, step: float) -> float | None:
+    def position(name: str, tag: str, step: float) -> float | None:
         curve = _curve(known[name].run, tag, view, query.against) if name in known else None
         if curve is None or not curve.steps.min() <= step <= curve.steps.max():
             return None
         return float(curve.xs[np.abs(curve.steps - step).argmin()])
 
     with one_chart_at_a_time:
-        return [place(*one) for one in query.steps]
+        return [position(*one) for one in query.steps]
 
 
-def _curve(run: Run, tag: str, view: View, against: str | None) -> Curve | None:
+def _curve(run: Run, tag: str, view: View, against: str | None) -> RunCurve | None:
     """None if the run has no point to draw."""
     if any(TagKey(SCALARS, name) not in run.keys for name in (tag, against) if name is not None):
         return None
-    curve = along(run.series(tag), view, None if against is None else run.series(against))
+    curve = curve_along(run.series(tag), view, None if against is None else run.series(against))
     return curve if len(curve.xs) else None

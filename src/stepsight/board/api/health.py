@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from stepsight.board.routing import RouteGroup
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.model.finding import Finding
 from stepsight.model.report import Problem
 from stepsight.runs.plugins.hparams import END
 from stepsight.runs.points import WALL_TIME, floats
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.views.trials import gather
+from stepsight.runs.views.trials import group_into_trials
 
 if TYPE_CHECKING:
     from stepsight.health.examination import Examination
@@ -34,10 +34,10 @@ class Skipped(msgspec.Struct):
     runs: list[str]
 
 
-class Health(msgspec.Struct):
+class HealthReply(msgspec.Struct):
     findings: list[Finding]
     silent: list[Finding]
-    """Apart from the findings, since a run that has finished may look the same."""
+    """Runs that stopped logging. They are separate from the findings, because a finished run may look the same."""
     skipped: list[Skipped]
     unjudged: list[str]
     problems: list[str]
@@ -52,18 +52,18 @@ class _Examined(NamedTuple):
 
 
 class Examiner:
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Dashboard) -> None:
         self._board = board
         self._lock = threading.Lock()
         self._known: dict[tuple[str, ...], _Examined] = {}
         self._began = time.time()
 
-    def health(self, overrides: dict[str, str]) -> Health:
+    def health(self, overrides: dict[str, str]) -> HealthReply:
         from stepsight.health.training import trainings_among
 
         with self._lock:
             listed = self._board.catalog.snapshot.runs
-            health, known = Health([], [], [], [], []), {}
+            health, known = HealthReply([], [], [], [], []), {}
             skipped: dict[tuple[str, str], list[str]] = defaultdict(list)
             for group in map(tuple, trainings_among(sorted(listed, key=natural_order))):
                 runs, versions = [listed[name].run for name in group], [listed[name].version for name in group]
@@ -82,7 +82,7 @@ class Examiner:
         return health
 
     def _silent(self, runs: dict[str, Run]) -> list[Finding]:
-        """The trainings that went quiet while somebody looked, and show no sign of having finished."""
+        """Trainings that stopped logging while this dashboard was running, and show no sign of having finished."""
         from stepsight.health.rules import stalled
 
         if self._board.settings.reload_interval == 0:
@@ -109,9 +109,9 @@ class Examiner:
 
 
 def _session_ends(runs: dict[str, Run]) -> dict[str, float]:
-    """When the hyperparameters of each run's training last said that it was over."""
+    """For each run, when its training last logged the end of an hparams session."""
     ends: dict[str, float] = {}
-    for trial in gather(runs.values()):
+    for trial in group_into_trials(runs.values()):
         ended = (file.tags[END] for _, run in trial.members for file in run.files if END in file.tags)
         if times := [float(floats(points.rows[WALL_TIME])[-1]) for points in ended]:
             ends |= {run.name: max(times) for _, run in trial.members}
@@ -129,7 +129,7 @@ def _examine(runs: list[Run], versions: list[int], overrides: dict[str, str]) ->
 
 
 @routes.get("/_api/health")
-def health(board: Board, query: Query) -> Health:
+def health(board: Dashboard, query: Query) -> HealthReply:
     from stepsight.health.names import parsed_overrides
 
     pairs = [pair.strip() for pair in query.roles.split(",") if pair.strip()]

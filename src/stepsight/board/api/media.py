@@ -1,4 +1,4 @@
-"""What the pages other than Scalars draw. Steps travel as text, since JavaScript rounds numbers above 2^53."""
+"""Routes for histograms, media, text and graphs. Steps are sent as text, since JavaScript rounds above 2^53."""
 
 import math
 from typing import Annotated, Literal
@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from stepsight.board.routing import RouteGroup
 from stepsight.board.samples import SampleQuery, SeriesQuery, point_names, sample_response
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.runs.plugins import histograms, media
 from stepsight.runs.plugins.fetching import fetch
 from stepsight.runs.plugins.graph_model import Node
@@ -20,8 +20,8 @@ from stepsight.runs.points import GRAPHS, HISTOGRAMS, PR_CURVES, STEP, TEXT, WAL
 routes = RouteGroup()
 
 BINS = 48
-LONGEST_TEXT = 200_000
-MOST_CELLS = 5_000
+MAX_TEXT_LENGTH = 200_000
+MAX_CELLS = 5_000
 
 Step = Annotated[str, msgspec.Meta(pattern=r"^-?[0-9]{1,19}\Z")]
 
@@ -45,27 +45,27 @@ class TextQuery(SeriesQuery):
     repeat: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
-class CurvesQuery(msgspec.Struct):
+class PrCurvesQuery(msgspec.Struct):
     runs: list[str]
     tag: str
     step: Step | None = None
 
 
 @routes.get("/_api/histograms")
-def histogram_counts(board: Board, query: HistogramQuery) -> dict[str, object]:
+def histogram_counts(board: Dashboard, query: HistogramQuery) -> dict[str, object]:
     tables, about = _sample_histograms(board, query)
     edges, counts = histograms.on_one_grid(tables, BINS)
     return {**about, "edges": edges.tolist(), "counts": [row.tolist() for row in counts]}
 
 
 @routes.get("/_api/distributions")
-def histogram_quantiles(board: Board, query: HistogramQuery) -> dict[str, object]:
+def histogram_quantiles(board: Dashboard, query: HistogramQuery) -> dict[str, object]:
     tables, about = _sample_histograms(board, query)
     return {**about, "quantiles": [histograms.quantiles(table).tolist() for table in tables]}
 
 
-def _sample_histograms(board: Board, query: HistogramQuery) -> tuple[list[histograms.Floats], dict[str, object]]:
-    """At most `most` evenly spaced ones of the steps from `low` to `high`, the last among them."""
+def _sample_histograms(board: Dashboard, query: HistogramQuery) -> tuple[list[histograms.Floats], dict[str, object]]:
+    """Picks up to `most` evenly spaced histograms between the steps `low` and `high`, always including the last."""
     run, rows = board.points(HISTOGRAMS, query.run, query.tag)
     rows = rows[:, (rows[STEP] >= query.low) & (rows[STEP] <= query.high)]
     total = rows.shape[1]
@@ -78,19 +78,19 @@ def _sample_histograms(board: Board, query: HistogramQuery) -> tuple[list[histog
 
 
 @routes.get("/_api/steps")
-def steps(board: Board, query: StepsQuery) -> dict[str, object]:
+def steps(board: Dashboard, query: StepsQuery) -> dict[str, object]:
     _, rows = board.points(query.kind, query.run, query.tag)
     return {**_times(rows), "points": point_names(rows), "samples": media.sample_counts(query.kind, rows).tolist()}
 
 
 @routes.get("/_api/sample")
-def sample(board: Board, query: ShownSampleQuery, request: Request) -> Response:
+def sample(board: Dashboard, query: ShownSampleQuery, request: Request) -> Response:
     return sample_response(board, query.kind, query, request.headers.get("range"))
 
 
 @routes.get("/_api/text")
-def text(board: Board, query: TextQuery) -> dict[str, object]:
-    """All steps, and the text of one: by default the last. For a missing step, the last before it or else the first."""
+def text(board: Dashboard, query: TextQuery) -> dict[str, object]:
+    """All steps, and the text at one of them (the last by default). A missing step gives the one before it."""
     run, rows = board.points(TEXT, query.run, query.tag)
     index = rows.shape[1] - 1
     if query.step is not None:
@@ -103,9 +103,9 @@ def text(board: Board, query: TextQuery) -> dict[str, object]:
 
 def _shortened(cells: list[list[str]]) -> list[list[str]]:
     kept: list[list[str]] = []
-    room = LONGEST_TEXT
-    for whole in cells[: max(1, MOST_CELLS // len(cells[0]))] if cells else []:
-        row = whole[:MOST_CELLS]
+    room = MAX_TEXT_LENGTH
+    for whole in cells[: max(1, MAX_CELLS // len(cells[0]))] if cells else []:
+        row = whole[:MAX_CELLS]
         if sum(map(len, row)) > room:
             return [*kept, [cell[: room // len(row)] for cell in row]]
         kept.append(row)
@@ -114,8 +114,8 @@ def _shortened(cells: list[list[str]]) -> list[list[str]]:
 
 
 @routes.post("/_api/pr_curves")
-def pr_curves(board: Board, query: CurvesQuery) -> dict[str, object]:
-    """The steps that any of the runs has, and each run's last curve up to `step`, or to the first if that is later."""
+def pr_curves(board: Dashboard, query: PrCurvesQuery) -> dict[str, object]:
+    """All steps of the runs, and each run's last curve at or before `step`. Too early a step means the first."""
     key, known = TagKey(PR_CURVES, query.tag), board.catalog.snapshot.runs
     runs = (known[name].run for name in dict.fromkeys(query.runs) if name in known)
     points = {run: run.attempts(key).current for run in runs if key in run.keys}
@@ -129,7 +129,7 @@ def pr_curves(board: Board, query: CurvesQuery) -> dict[str, object]:
 
 
 @routes.get("/_api/graph")
-def graph(board: Board, query: SeriesQuery) -> list[Node]:
+def graph(board: Dashboard, query: SeriesQuery) -> list[Node]:
     run = board.run(query.run)
     board.points(GRAPHS, query.run, query.tag)
     key = TagKey(GRAPHS, query.tag)

@@ -1,7 +1,7 @@
-"""The runs and their tags, as they change; and the board's own status.
+"""Routes for the list of runs and tags, and for the dashboard's status.
 
-A page asks for what changed since the version it has, and the request waits until something does. Plain JSON
-replies pass through every proxy, which streams and WebSockets do not.
+Pages use long polling: they ask for what has changed since their version, and the request waits until something does.
+Plain JSON responses work through every proxy, unlike streams and WebSockets.
 """
 
 import asyncio
@@ -13,8 +13,8 @@ import msgspec
 from starlette.concurrency import run_in_threadpool
 
 from stepsight.board.routing import RouteGroup
-from stepsight.board.state import Board
-from stepsight.runs.loading.catalog import Listed
+from stepsight.board.state import Dashboard
+from stepsight.runs.loading.catalog import CatalogEntry
 from stepsight.runs.plugins.hparams import START
 from stepsight.runs.points import EMBEDDINGS, HPARAMS, Notice
 from stepsight.runs.run import Run, natural_order
@@ -22,13 +22,13 @@ from stepsight.runs.run import Run, natural_order
 routes = RouteGroup()
 
 
-class Known(msgspec.Struct):
+class UpdatesQuery(msgspec.Struct):
     epoch: str = ""
     version: int = 0
     wait: Annotated[float, msgspec.Meta(ge=0, le=30)] = 0
 
 
-class RunNews(msgspec.Struct, rename="camel"):
+class RunUpdate(msgspec.Struct, rename="camel"):
     name: str
     version: int
     started: float | None
@@ -42,7 +42,7 @@ TagSet = dict[str, dict[str, str]]
 """By kind, each tag's description."""
 
 
-class News(msgspec.Struct, rename="camel"):
+class Updates(msgspec.Struct, rename="camel"):
     epoch: str
     version: int
     title: str
@@ -51,28 +51,28 @@ class News(msgspec.Struct, rename="camel"):
     live: bool
     notices: list[Notice]
     names: list[str] | None
-    """Of all runs, in order, if any came or went."""
-    runs: list[RunNews]
+    """The sorted names of all runs, if any was added or removed."""
+    runs: list[RunUpdate]
     tag_sets: list[TagSet]
 
 
 @routes.get("/_api/news")
-async def news(board: Board, known: Known) -> News:
+async def updates(board: Dashboard, known: UpdatesQuery) -> Updates:
     board.watch()
     since = known.version if known.epoch == board.epoch else -1
     await _wait_for_change(board, since, known.wait)
-    return await run_in_threadpool(_news_since, board, since)
+    return await run_in_threadpool(_updates_since, board, since)
 
 
 @routes.post("/_api/activity")
-async def activity(board: Board) -> None:
-    """Pages call this when they are opened, clicked or typed in. A forgotten tab only asks for news."""
+async def activity(board: Dashboard) -> None:
+    """Pages call this when they are opened, clicked or typed in. A forgotten tab only polls for updates."""
     board.note_activity()
 
 
 @routes.get("/_api/status")
-async def status(board: Board) -> dict[str, object]:
-    """For a launcher. Asking does not count as watching."""
+async def status(board: Dashboard) -> dict[str, object]:
+    """For the hub. This request does not count as someone watching."""
     snapshot = board.catalog.snapshot
     return {
         "ready": not snapshot.loading,
@@ -83,7 +83,7 @@ async def status(board: Board) -> dict[str, object]:
     }
 
 
-async def _wait_for_change(board: Board, version: int, seconds: float) -> None:
+async def _wait_for_change(board: Dashboard, version: int, seconds: float) -> None:
     changed, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def wake() -> None:
@@ -99,12 +99,12 @@ async def _wait_for_change(board: Board, version: int, seconds: float) -> None:
         board.catalog.listeners.remove(wake)
 
 
-def _news_since(board: Board, since: int) -> News:
+def _updates_since(board: Dashboard, since: int) -> Updates:
     snapshot = board.catalog.snapshot
     numbers: dict[object, int] = {}
     tag_sets: list[TagSet] = []
 
-    def describe(listed: Listed) -> RunNews:
+    def describe(listed: CatalogEntry) -> RunUpdate:
         run, number = listed.run, None
         if listed.tags_version > since:
             number = numbers.setdefault(
@@ -112,9 +112,9 @@ def _news_since(board: Board, since: int) -> News:
             )
             if number == len(tag_sets):
                 tag_sets.append(_tag_set(run))
-        return RunNews(run.name, listed.version, _finite(run.started), _finite(run.last_written), run.notices, number)
+        return RunUpdate(run.name, listed.version, _finite(run.started), _finite(run.last_written), run.notices, number)
 
-    return News(
+    return Updates(
         epoch=board.epoch,
         version=snapshot.version,
         title=board.settings.title,

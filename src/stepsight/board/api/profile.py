@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from starlette.responses import Response, StreamingResponse
 
-from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, Shelf
+from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, TraceCache
 from stepsight.board.routing import RouteGroup
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.bottlenecks.ops import ops_of
 from stepsight.bottlenecks.steps import find_steps
 from stepsight.bottlenecks.summary import Summary
@@ -28,7 +28,7 @@ from stepsight.traces.detection import host_of
 from stepsight.traces.views.chrome import chrome_trace
 from stepsight.traces.views.totals import flame_graph, totals_by_name
 
-MOST_NAMES = 20_000
+MAX_NAMES = 20_000
 MEMORY_BINS = 1000
 
 # `ops` are the model's ops on the host; the others are every span of that group of tracks.
@@ -47,9 +47,9 @@ class DiffQuery(msgspec.Struct):
 
 
 @routes.get("/_api/profile/captures")
-def captures(board: Board) -> object:
-    shelf = board.service(Shelf)
-    found, problems = shelf.captures()
+def captures(board: Dashboard) -> object:
+    cache = board.service(TraceCache)
+    found, problems = cache.captures()
     listed = [
         {
             "run": one.run,
@@ -62,31 +62,31 @@ def captures(board: Board) -> object:
         }
         for one in found
     ]
-    return {"captures": listed, "problems": problems, "everyS": shelf.search_every_s}
+    return {"captures": listed, "problems": problems, "everyS": cache.search_every_s}
 
 
-def summary_of(board: Board, query: CaptureQuery) -> tuple[Summary, list[Problem]]:
-    shelf = board.service(Shelf)
-    found, problems = shelf.summary(shelf.find(query))
+def summary_of(board: Dashboard, query: CaptureQuery) -> tuple[Summary, list[Problem]]:
+    cache = board.service(TraceCache)
+    found, problems = cache.summary(cache.find(query))
     if found is None:
         raise StepsightError(" ".join(problem.message for problem in problems))
     return found, problems
 
 
-def _judged(board: Board, query: CaptureQuery) -> tuple[Summary | None, list[Problem]]:
-    """A host is judged among the others, since its own file cannot show that it waits for one of them."""
-    shelf = board.service(Shelf)
-    found, problems = shelf.summary(shelf.find(msgspec.structs.replace(query, host=None)))
+def _summary_in_job(board: Dashboard, query: CaptureQuery) -> tuple[Summary | None, list[Problem]]:
+    """One host is analysed together with the others, since its own file cannot show that it waits for them."""
+    cache = board.service(TraceCache)
+    found, problems = cache.summary(cache.find(msgspec.structs.replace(query, host=None)))
     if found is None or query.host is None:
         return found, problems
-    file = readable(shelf.find(query).capture.files[0].trace.path)
+    file = readable(cache.find(query).capture.files[0].trace.path)
     return found.of_host(file) if file in found.job.files else None, problems
 
 
 @routes.get("/_api/profile/summary")
-def summary(board: Board, query: CaptureQuery) -> object:
-    """A capture that cannot be read is an answer, not a failed request."""
-    found, problems = _judged(board, query)
+def summary(board: Dashboard, query: CaptureQuery) -> object:
+    """An unreadable capture gives a normal response that lists the problems, not an HTTP error."""
+    found, problems = _summary_in_job(board, query)
     messages = [problem.message for problem in problems]
     if found is None:
         return {"profile": None, "problems": messages}
@@ -105,8 +105,8 @@ def summary(board: Board, query: CaptureQuery) -> object:
 
 
 @routes.get("/_api/profile/report")
-def report(board: Board, query: CaptureQuery) -> Response:
-    found, problems = _judged(board, query)
+def report(board: Dashboard, query: CaptureQuery) -> Response:
+    found, problems = _summary_in_job(board, query)
     if found is None:
         raise StepsightError(" ".join(problem.message for problem in problems))
     page = html_report(
@@ -118,7 +118,7 @@ def report(board: Board, query: CaptureQuery) -> Response:
 
 
 @routes.post("/_api/profile/diff")
-def diff(board: Board, query: DiffQuery) -> object:
+def diff(board: Dashboard, query: DiffQuery) -> object:
     try:
         (before, old_problems), (after, new_problems) = summary_of(board, query.before), summary_of(board, query.after)
     except StepsightError as error:
@@ -127,9 +127,9 @@ def diff(board: Board, query: DiffQuery) -> object:
     return {"difference": difference, "sentence": wording.change_sentence(difference)}
 
 
-def events_of(board: Board, query: CaptureQuery, of: Subject) -> tuple[Trace, Indices, int]:
-    """Those within the steps, and what to divide by for figures per step and device."""
-    trace = board.service(Shelf).open(query).trace
+def events_of(board: Dashboard, query: CaptureQuery, of: Subject) -> tuple[Trace, Indices, int]:
+    """The events inside the steps, and the divisor that turns totals into figures per step and device."""
+    trace = board.service(TraceCache).open(query).trace
     profile = summary_of(board, query)[0].profile
     steps = find_steps(trace, profile.steps if trace.step_numbers and not profile.steps_inferred else None)
     if of in ("ops", "device"):
@@ -144,18 +144,18 @@ def events_of(board: Board, query: CaptureQuery, of: Subject) -> tuple[Trace, In
 
 
 @routes.get("/_api/profile/ops")
-def ops(board: Board, query: OpsQuery) -> object:
+def ops(board: Dashboard, query: OpsQuery) -> object:
     trace, events, divisor = events_of(board, query, query.of)
     totals = totals_by_name(trace, events)
-    return {"rows": totals[:MOST_NAMES], "names": len(totals), "divisor": divisor, "flame": flame_graph(trace, events)}
+    return {"rows": totals[:MAX_NAMES], "names": len(totals), "divisor": divisor, "flame": flame_graph(trace, events)}
 
 
 @routes.get("/_api/profile/memory")
-def memory(board: Board, query: CaptureQuery) -> object:
-    return [_thinned(curve) for curve in board.service(Shelf).open(query).trace.memory]
+def memory(board: Dashboard, query: CaptureQuery) -> object:
+    return [_downsampled(curve) for curve in board.service(TraceCache).open(query).trace.memory]
 
 
-def _thinned(curve: MemoryCurve) -> object:
+def _downsampled(curve: MemoryCurve) -> object:
     """Each bin keeps its lowest, highest and last point, so no peak is lost."""
     sizes = curve.bytes_in_use
     bins = np.array_split(np.arange(len(sizes)), min(MEMORY_BINS, len(sizes)))
@@ -171,15 +171,15 @@ def _thinned(curve: MemoryCurve) -> object:
 
 
 @routes.get("/_api/profile/chrome-trace")
-def export(board: Board, query: CaptureQuery) -> Response:
-    shelf = board.service(Shelf)
-    places = range(len(shelf.find(query).capture.files)) if query.host is None else [query.host]
+def export(board: Dashboard, query: CaptureQuery) -> Response:
+    cache = board.service(TraceCache)
+    places = range(len(cache.find(query).capture.files)) if query.host is None else [query.host]
 
     def opened() -> Iterator[OpenTrace]:
         for place in places:
             # The page names the files that cannot be read.
             with suppress(StepsightError):
-                yield shelf.open(msgspec.structs.replace(query, host=place))
+                yield cache.open(msgspec.structs.replace(query, host=place))
 
     pieces = chrome_trace(one.trace for one in opened())
     return StreamingResponse(pieces, media_type="application/json", headers={"Content-Disposition": "attachment"})

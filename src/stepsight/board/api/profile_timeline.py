@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from stepsight.board.api.profile import Subject, events_of, summary_of
-from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, Shelf
+from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, TraceCache
 from stepsight.board.routing import RouteGroup
-from stepsight.board.state import Board, NotFoundError
+from stepsight.board.state import Dashboard, NotFoundError
 from stepsight.bottlenecks.intervals import Intervals
 from stepsight.model.trace import PS_PER_MS, Indices, Role, Trace
 from stepsight.traces.labels import span_label, track_labels
@@ -16,43 +16,43 @@ from stepsight.traces.views.totals import totals_by_name
 from stepsight.traces.views.zoom import Lane
 
 MINIMAP_BINS = 600
-MOST_LINKS, MOST_SUMS = 50, 200
-# A track that is busy for less of the steps than this starts folded.
+MAX_LINKS, MAX_SUMS = 50, 200
+# A track that is busy for less than this share of the steps starts collapsed, so that idle threads take no room.
 QUIET_SHARE = 0.02
-LONGEST_LABEL = 200
+MAX_LABEL_LENGTH = 200
 
 Nanoseconds = Annotated[float, msgspec.Meta(ge=-4e15, le=4e15)]
-Place = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 routes = RouteGroup()
 
 
-class Search(CaptureQuery, kw_only=True, frozen=True):
+class SpanFilter(CaptureQuery, kw_only=True, frozen=True):
     text: str = ""
     of: Subject | None = None
-    """The table of ops that `text` is a whole name from."""
+    """If set, `text` is an exact name from this table of ops."""
 
     def matches(self, name: str) -> bool:
         if self.of:
             return name == self.text
-        # Every stage's path holds the names of the stages after it, so a path matches only as a whole.
+        # A stage's path contains the names of all later stages, so a path must match in full.
         text = self.text.lower()
         return text in span_label(name).lower() or text == name.lower()
 
 
-class SpansQuery(Search, kw_only=True, frozen=True):
+class SpansQuery(SpanFilter, kw_only=True, frozen=True):
     start: Nanoseconds
     end: Nanoseconds
     pixels: Annotated[int, msgspec.Meta(ge=1, le=20_000)]
-    lanes: Annotated[list[tuple[Place, Place]], msgspec.Meta(max_length=2000)]
-    """Tracks and their lanes."""
+    lanes: Annotated[list[tuple[Index, Index]], msgspec.Meta(max_length=2000)]
+    """Pairs of a track and a lane."""
 
 
 class EventQuery(CaptureQuery, kw_only=True, frozen=True):
-    event: Place
+    event: Index
 
 
-class SearchQuery(Search, kw_only=True, frozen=True):
+class SearchQuery(SpanFilter, kw_only=True, frozen=True):
     place: int = 0
     """Which match, in order of time; it wraps around."""
 
@@ -67,8 +67,8 @@ def _picoseconds(nanoseconds: float) -> int:
 
 
 @routes.get("/_api/profile/timeline")
-def timeline(board: Board, query: CaptureQuery) -> object:
-    opened = board.service(Shelf).open(query)
+def timeline(board: Dashboard, query: CaptureQuery) -> object:
+    opened = board.service(TraceCache).open(query)
     trace, lanes = opened.trace, opened.index.lanes
     edges = np.linspace(0, trace.duration, MINIMAP_BINS + 1).astype(np.int64)
 
@@ -109,9 +109,9 @@ def timeline(board: Board, query: CaptureQuery) -> object:
 
 
 @routes.post("/_api/profile/spans")
-def spans(board: Board, query: SpansQuery) -> object:
-    """For each lane, five numbers a block: start, end, event, count, and its place in the other lists."""
-    opened = board.service(Shelf).open(query)
+def spans(board: Dashboard, query: SpansQuery) -> object:
+    """For each lane, five numbers per block: start, end, event, count, and an index into the other lists."""
+    opened = board.service(TraceCache).open(query)
     trace, index = opened.trace, opened.index
     start, end = _picoseconds(query.start), _picoseconds(max(query.start, query.end))
     kinds: dict[int, int] = {}
@@ -125,7 +125,7 @@ def spans(board: Board, query: SpansQuery) -> object:
         places = [kinds.setdefault(key, len(kinds)) for key in keys]
         columns = (blocks.start / 1000, blocks.end / 1000, blocks.event, blocks.count, np.array(places))
         lanes.append(np.column_stack(columns).ravel().tolist())
-    labels = [span_label(trace.names[key >> 8])[:LONGEST_LABEL] for key in kinds]
+    labels = [span_label(trace.names[key >> 8])[:MAX_LABEL_LENGTH] for key in kinds]
     return {
         "lanes": lanes,
         "labels": labels,
@@ -147,8 +147,8 @@ def _located(opened: OpenTrace, event: int) -> dict[str, object]:
 
 
 @routes.get("/_api/profile/event")
-def event(board: Board, query: EventQuery) -> object:
-    opened = board.service(Shelf).open(query)
+def event(board: Dashboard, query: EventQuery) -> object:
+    opened = board.service(TraceCache).open(query)
     trace, chosen = opened.trace, query.event
     if chosen >= len(trace.start):
         raise NotFoundError(f"This trace has no event {chosen}.")
@@ -163,16 +163,16 @@ def event(board: Board, query: EventQuery) -> object:
         "details": trace.details(chosen),
         "links": [
             [_located(opened, int(trace.link_from[link])), _located(opened, int(trace.link_to[link]))]
-            for link in links[:MOST_LINKS]
+            for link in links[:MAX_LINKS]
         ],
         "linkCount": len(links),
     }
 
 
 @routes.get("/_api/profile/search")
-def search(board: Board, query: SearchQuery) -> object:
-    """`first` is the place of the match to begin with."""
-    opened = board.service(Shelf).open(query)
+def search(board: Dashboard, query: SearchQuery) -> object:
+    """`first` is the index of the match to show first."""
+    opened = board.service(TraceCache).open(query)
     trace = opened.trace
     matches = trace.by_start(trace.named(query.matches))
     if not len(matches):
@@ -186,10 +186,10 @@ def search(board: Board, query: SearchQuery) -> object:
 
 
 def _typical(trace: Trace, calls: Indices, in_table: Indices) -> int:
-    """The place of a call that the table counted, and that is as long as those in which most of its time goes."""
+    """Picks a typical call: one that the table counted, with the time-weighted median duration."""
     # A kernel that was launched before the capture began has no launch to lead back to.
-    merit = 2 * np.isin(calls, in_table) + (np.isin(calls, trace.link_to) | ~trace.is_on_device(calls))
-    best = np.flatnonzero(merit == merit.max())
+    score = 2 * np.isin(calls, in_table) + (np.isin(calls, trace.link_to) | ~trace.is_on_device(calls))
+    best = np.flatnonzero(score == score.max())
     lengths = trace.lengths(calls[best])
     ordered = np.sort(lengths)
     middle = ordered[np.searchsorted(np.cumsum(ordered, dtype=float), ordered.sum(dtype=float) / 2)]
@@ -197,11 +197,11 @@ def _typical(trace: Trace, calls: Indices, in_table: Indices) -> int:
 
 
 @routes.get("/_api/profile/sum")
-def range_sum(board: Board, query: SumQuery) -> object:
-    trace = board.service(Shelf).open(query).trace
+def range_sum(board: Dashboard, query: SumQuery) -> object:
+    trace = board.service(TraceCache).open(query).trace
     start, end = _picoseconds(query.start), _picoseconds(max(query.start, query.end))
     events = _overlapping(trace, start, end)
-    return {"events": len(events), "rows": totals_by_name(trace, events, (start, end))[:MOST_SUMS]}
+    return {"events": len(events), "rows": totals_by_name(trace, events, (start, end))[:MAX_SUMS]}
 
 
 def _overlapping(trace: Trace, start: int, end: int) -> Indices:

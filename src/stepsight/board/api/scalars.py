@@ -1,4 +1,4 @@
-"""The lines of a chart, and the same as a download."""
+"""Routes for a scalar chart's lines, its CSV download, and custom chart layouts."""
 
 import struct
 import threading
@@ -11,27 +11,27 @@ from numpy.typing import NDArray
 from starlette.responses import Response, StreamingResponse
 
 from stepsight.board.routing import RouteGroup, TooLargeError
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.runs.plugins.layouts import Category, merged_layout
 from stepsight.runs.points import SCALARS, TagKey
 from stepsight.runs.run import Run
 from stepsight.runs.views import exporting
-from stepsight.runs.views.downsampling import Axis, Line, View, downsample, origin
+from stepsight.runs.views.downsampling import Axis, SampledLine, View, downsample, origin
 
 routes = RouteGroup()
 
-MOST_COLUMNS_IN_ALL = 5_000_000
+MAX_COLUMNS_IN_ALL = 5_000_000
 
-# A page asks for all its charts at once. Made side by side they would fight over the GIL, and all be late.
+# A page requests all its charts at once. Computed concurrently, they would compete for the GIL and all finish late.
 one_chart_at_a_time = threading.Lock()
 
 
-class Chosen(msgspec.Struct):
+class RunsAndTags(msgspec.Struct):
     runs: Annotated[list[str], msgspec.Meta(max_length=100_000)]
     tags: Annotated[list[str], msgspec.Meta(max_length=1000)]
 
 
-class ChartQuery(Chosen):
+class ChartQuery(RunsAndTags):
     axis: Axis = "step"
     columns: Annotated[int, msgspec.Meta(ge=1, le=16_384)] = 600
     smoothing: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0
@@ -52,7 +52,7 @@ class LineHeader(msgspec.Struct, array_like=True):
 
 
 @routes.post("/_api/scalars")
-def chart(board: Board, query: ChartQuery) -> Response:
+def chart(board: Dashboard, query: ChartQuery) -> Response:
     """The length of a JSON list of LineHeader (8 bytes), that list, and then four columns over all lines' points:
 
     steps (int64), wall times, values and smoothed values (float64). A page uses them in place, without parsing.
@@ -61,7 +61,7 @@ def chart(board: Board, query: ChartQuery) -> Response:
     present = list(_present(board, query))
     check_size(len(present), query.columns)
     headers: list[LineHeader] = []
-    lines: list[Line] = []
+    lines: list[SampledLine] = []
     with one_chart_at_a_time:
         for run, tag in present:
             current = run.series(tag)
@@ -73,7 +73,7 @@ def chart(board: Board, query: ChartQuery) -> Response:
 
 
 def check_size(lines: int, columns: int) -> None:
-    if lines * columns > MOST_COLUMNS_IN_ALL:
+    if lines * columns > MAX_COLUMNS_IN_ALL:
         raise TooLargeError(f"{lines:,} lines are too many for one chart. Choose fewer runs.")
 
 
@@ -85,19 +85,19 @@ def columns_response(headers: Sequence[msgspec.Struct], lines: Sequence[Sequence
 
 
 @routes.post("/_api/scalars/csv")
-def download(board: Board, chosen: Chosen) -> Response:
+def download(board: Dashboard, chosen: RunsAndTags) -> Response:
     runs = {run.name: run for run, _ in _present(board, chosen)}
     table = exporting.pieces(runs.values(), set(chosen.tags).__contains__, superseded=True)
     return StreamingResponse(exporting.csv_chunks(table), media_type="text/csv")
 
 
 @routes.get("/_api/layout")
-def layout(board: Board) -> list[Category]:
+def layout(board: Dashboard) -> list[Category]:
     return merged_layout(board.runs)
 
 
-def _present(board: Board, chosen: Chosen) -> Iterator[tuple[Run, str]]:
-    """A run may have been deleted since the page last had news, so what is missing is no error."""
+def _present(board: Dashboard, chosen: RunsAndTags) -> Iterator[tuple[Run, str]]:
+    """Skips missing runs and tags, since a run may have been deleted after the page's last update."""
     known = board.catalog.snapshot.runs
     keys = [TagKey(SCALARS, tag) for tag in dict.fromkeys(chosen.tags)]
     for name in dict.fromkeys(chosen.runs):

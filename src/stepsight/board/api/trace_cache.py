@@ -1,4 +1,4 @@
-"""The captures that a board offers, and the traces that it keeps open."""
+"""Lists a dashboard's captures, and caches their traces and summaries."""
 
 import threading
 import time
@@ -9,23 +9,24 @@ from typing import TypeVar
 import msgspec
 from cachetools import LRUCache
 
-from stepsight.board.state import Board, NotFoundError
+from stepsight.board.state import Dashboard, NotFoundError
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem
 from stepsight.model.trace import Trace
 from stepsight.report.captures import UNREADABLE, problem_with, summarise_capture
 from stepsight.storage.store import Entry, Store, StoreError
-from stepsight.traces.discovery import Capture, Finder
+from stepsight.traces.discovery import Capture, CaptureFinder
 from stepsight.traces.files import read_trace
 from stepsight.traces.limits import UnreadableError
 from stepsight.traces.views import zoom
 
 DEFAULT_BUDGET = 2 * 2**30
+# An estimate for a Trace's columns, plus the zoom index.
 BYTES_PER_EVENT = 37 + zoom.BYTES_PER_EVENT
 # Reading a file takes up to this many times its size.
 READING_COST = 4
-KEPT_SUMMARIES = 64
+MAX_SUMMARIES = 64
 DISK_SEARCH_S, BUCKET_SEARCH_S = 1.5, 30.0
 # The share of the time that searching may take.
 SEARCH_SHARE = 0.02
@@ -38,11 +39,11 @@ class CaptureQuery(msgspec.Struct, kw_only=True, frozen=True):
     run: str
     capture: str
     host: int | None = None
-    """A place among the capture's files."""
+    """An index into the capture's files."""
 
 
 @dataclass(frozen=True)
-class Shelved:
+class FoundCapture:
     run: str
     store: Store
     capture: Capture
@@ -58,26 +59,27 @@ class OpenTrace:
         return zoom.ZoomIndex(self.trace)
 
 
-class Shelf:
-    def __init__(self, board: Board) -> None:
-        self._finders = [(mount, Finder(mount.store)) for mount in board.mounts]
+class TraceCache:
+    def __init__(self, board: Dashboard) -> None:
+        self._finders = [(mount, CaptureFinder(mount.store)) for mount in board.mounts]
         self._limit = board.settings.memory_budget
         self._budget = self._limit // 2 if self._limit else DEFAULT_BUDGET
         self._reload_interval = board.settings.reload_interval
         self.search_every_s = DISK_SEARCH_S
         self._searched_at: float | None = None
-        self._found: dict[tuple[str, str], Shelved] = {}
+        self._found: dict[tuple[str, str], FoundCapture] = {}
         self._problems: list[str] = []
         # A trace that is larger than the budget stays open alone, or each request would read it again.
         self._open: LRUCache[tuple[Store, Entry], OpenTrace] = LRUCache(
             self._budget, getsizeof=lambda opened: min(opened.size, self._budget)
         )
-        self._summaries: LRUCache[Shelved, tuple[Summary | None, list[Problem]]] = LRUCache(KEPT_SUMMARIES)
-        # One file is read at a time, to bound memory. `_reading` is taken before `_keeping`, which is held briefly.
-        self._searching, self._reading, self._keeping = threading.Lock(), threading.RLock(), threading.Lock()
+        self._summaries: LRUCache[FoundCapture, tuple[Summary | None, list[Problem]]] = LRUCache(MAX_SUMMARIES)
+        # One file is read at a time, to bound memory. Take `_read_lock` before `_cache_lock`, and hold the latter
+        # briefly.
+        self._search_lock, self._read_lock, self._cache_lock = threading.Lock(), threading.RLock(), threading.Lock()
 
-    def captures(self) -> tuple[list[Shelved], list[str]]:
-        with self._searching:
+    def captures(self) -> tuple[list[FoundCapture], list[str]]:
+        with self._search_lock:
             now = time.monotonic()
             if self._searched_at is None or (
                 self._reload_interval != 0 and now > self._searched_at + self.search_every_s
@@ -90,7 +92,7 @@ class Shelf:
             return list(self._found.values()), self._problems
 
     def _search(self) -> None:
-        found: dict[tuple[str, str], Shelved] = {}
+        found: dict[tuple[str, str], FoundCapture] = {}
         problems = []
         for mount, finder in self._finders:
             try:
@@ -101,43 +103,45 @@ class Shelf:
                 continue
             for capture in captures:
                 run = mount.run_name(capture.folder)
-                found[run, capture.name] = Shelved(run, mount.store, capture)
+                found[run, capture.name] = FoundCapture(run, mount.store, capture)
         self._found, self._problems = found, problems
 
-    def find(self, query: CaptureQuery) -> Shelved:
-        """With only that host's file, if the query names one."""
+    def find(self, query: CaptureQuery) -> FoundCapture:
+        """If the query names a host, the result has only that host's file."""
         if (query.run, query.capture) not in self._found:
             self.captures()
-        shelved = self._found.get((query.run, query.capture))
-        if shelved is None:
+        found_capture = self._found.get((query.run, query.capture))
+        if found_capture is None:
             raise NotFoundError(f"The run {query.run!r} has no capture {query.capture!r}.")
         if query.host is None:
-            return shelved
-        if not 0 <= query.host < len(shelved.capture.files):
+            return found_capture
+        if not 0 <= query.host < len(found_capture.capture.files):
             raise NotFoundError(f"The capture {query.capture!r} has no host {query.host}.")
-        return replace(shelved, capture=replace(shelved.capture, files=(shelved.capture.files[query.host],)))
+        return replace(
+            found_capture, capture=replace(found_capture.capture, files=(found_capture.capture.files[query.host],))
+        )
 
-    def summary(self, shelved: Shelved) -> tuple[Summary | None, list[Problem]]:
-        if known := self._cached(self._summaries, shelved):
+    def summary(self, found_capture: FoundCapture) -> tuple[Summary | None, list[Problem]]:
+        if known := self._cached(self._summaries, found_capture):
             return known
-        with self._reading:
-            if known := self._cached(self._summaries, shelved):
+        with self._read_lock:
+            if known := self._cached(self._summaries, found_capture):
                 return known
-            store = shelved.store
+            store = found_capture.store
             result = summarise_capture(
-                store, shelved.capture, shelved.run, load=lambda one: self._load(store, one).trace
+                store, found_capture.capture, found_capture.run, load=lambda one: self._load(store, one).trace
             )
-            # A problem may pass, as a bucket's outage does.
+            # Results with problems are not cached, since a problem such as a bucket's outage may be temporary.
             if not result[1]:
-                with self._keeping:
-                    self._summaries[shelved] = result
+                with self._cache_lock:
+                    self._summaries[found_capture] = result
             return result
 
     def open(self, query: CaptureQuery) -> OpenTrace:
-        shelved = self.find(query)
-        entry = shelved.capture.files[0].trace
+        found_capture = self.find(query)
+        entry = found_capture.capture.files[0].trace
         try:
-            return self._load(shelved.store, entry)
+            return self._load(found_capture.store, entry)
         except UNREADABLE as error:
             raise StepsightError(problem_with(entry.path, error).message) from None
 
@@ -147,11 +151,11 @@ class Shelf:
     def _load(self, store: Store, entry: Entry) -> OpenTrace:
         if opened := self._cached(self._open, (store, entry)):
             return opened
-        with self._reading:
+        with self._read_lock:
             if opened := self._cached(self._open, (store, entry)):
                 return opened
             opened = OpenTrace(read_trace(store, entry, admit=self._admit))
-            with self._keeping:
+            with self._cache_lock:
                 self._open[store, entry] = opened
             return opened
 
@@ -162,10 +166,10 @@ class Shelf:
             raise UnreadableError(
                 "is too large for this dashboard's memory. Use `stepsight diagnose`, or give the dashboard more."
             )
-        with self._keeping:
+        with self._cache_lock:
             while self._open and self._open.currsize + needed > self._budget:
                 self._open.popitem()
 
     def _cached(self, cache: LRUCache[K, V], key: K) -> V | None:
-        with self._keeping:
+        with self._cache_lock:
             return cache.get(key)

@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from stepsight.board.routing import BadRequestError, RouteGroup, parse_query, read_body, reply
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.board.tensorboard.hparams_download import Format, table_response
 from stepsight.board.tensorboard.hparams_experiment import Json, describe_experiment
 from stepsight.board.tensorboard.hparams_groups import metric_run, session_groups
@@ -19,7 +19,7 @@ from stepsight.runs.points import SCALARS
 routes = RouteGroup(before=catch_up)
 
 
-class InQuery(msgspec.Struct):
+class GetArguments(msgspec.Struct):
     request: str
 
 
@@ -28,17 +28,19 @@ class DownloadQuery(msgspec.Struct, rename="camel"):
     columns_visibility: str
 
 
-Answer = Callable[[Board, str | bytes, Request], object]
+HparamsHandler = Callable[[Dashboard, str | bytes, Request], object]
 
 
-def _route(name: str) -> Callable[[Answer], Answer]:
+def _route(name: str) -> Callable[[HparamsHandler], HparamsHandler]:
     """The message is a POST's body, or a GET's `request` argument."""
 
-    def register(answer: Answer) -> Answer:
+    def register(answer: HparamsHandler) -> HparamsHandler:
         @routes.get(f"{PLUGIN}/hparams/{name}")
         @routes.post(f"{PLUGIN}/hparams/{name}")
-        async def handle(board: Board, request: Request) -> object:
-            message = await read_body(request) if request.method == "POST" else parse_query(request, InQuery).request
+        async def handle(board: Dashboard, request: Request) -> object:
+            message = (
+                await read_body(request) if request.method == "POST" else parse_query(request, GetArguments).request
+            )
             return await run_in_threadpool(lambda: reply(answer(board, message, request)))
 
         return answer
@@ -47,37 +49,37 @@ def _route(name: str) -> Callable[[Answer], Answer]:
 
 
 @_route("experiment")
-def experiment(board: Board, message: str | bytes, _: Request) -> object:
+def experiment(board: Dashboard, message: str | bytes, _: Request) -> object:
     return _experiment(board, parse_request(message, ExperimentRequest))
 
 
 @_route("session_groups")
-def groups(board: Board, message: str | bytes, _: Request) -> object:
+def groups(board: Dashboard, message: str | bytes, _: Request) -> object:
     return session_groups(board, parse_request(message, GroupsRequest))
 
 
 @_route("metric_evals")
-def metric_evals(board: Board, message: str | bytes, _: Request) -> object:
-    asked = parse_request(message, EvalsRequest)
-    run = metric_run(asked.session_name, asked.metric_name)
-    return scalar_points(board.points(SCALARS, run, asked.metric_name.tag)[1])
+def metric_evals(board: Dashboard, message: str | bytes, _: Request) -> object:
+    parsed = parse_request(message, EvalsRequest)
+    run = metric_run(parsed.session_name, parsed.metric_name)
+    return scalar_points(board.points(SCALARS, run, parsed.metric_name.tag)[1])
 
 
 @_route("download_data")
-def download_data(board: Board, message: str | bytes, request: Request) -> object:
-    asked, query = parse_request(message, GroupsRequest), parse_query(request, DownloadQuery)
+def download_data(board: Dashboard, message: str | bytes, request: Request) -> object:
+    parsed, query = parse_request(message, GroupsRequest), parse_query(request, DownloadQuery)
     try:
         visible = msgspec.json.decode(query.columns_visibility, type=list[bool], strict=False)
     except msgspec.DecodeError:
         raise BadRequestError("columnsVisibility must be a JSON list with true or false for each column.") from None
-    described = _experiment(board, ExperimentRequest(include_metrics=asked.include_metrics))
-    return table_response(described, session_groups(board, asked)["sessionGroups"], visible, query.format)
+    described = _experiment(board, ExperimentRequest(include_metrics=parsed.include_metrics))
+    return table_response(described, session_groups(board, parsed)["sessionGroups"], visible, query.format)
 
 
-def _experiment(board: Board, asked: ExperimentRequest) -> Json:
+def _experiment(board: Dashboard, parsed: ExperimentRequest) -> Json:
     runs = sorted(board.runs, key=lambda run: run.name)
     described = describe_experiment(runs, hparams_of(runs))
     return described | {
-        "hparamInfos": described["hparamInfos"][: asked.hparams_limit or None],
-        "metricInfos": described["metricInfos"] if asked.include_metrics else [],
+        "hparamInfos": described["hparamInfos"][: parsed.hparams_limit or None],
+        "metricInfos": described["metricInfos"] if parsed.include_metrics else [],
     }

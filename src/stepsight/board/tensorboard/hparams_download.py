@@ -13,7 +13,7 @@ from stepsight.board.tensorboard.hparams_experiment import Json
 from stepsight.board.tensorboard.hparams_requests import MetricName
 from stepsight.runs.json_numbers import json_number
 from stepsight.runs.points import HparamValue
-from stepsight.runs.views.exporting import as_text
+from stepsight.runs.views.exporting import escape_formula
 
 Format = Literal["json", "csv", "latex"]
 Row = list[HparamValue | None]
@@ -25,7 +25,7 @@ LATEX_ESCAPES = str.maketrans(
 
 
 def table_response(experiment: Json, groups: list[Json], visible: list[bool], form: Format) -> Response:
-    """The columns are the experiment's hyperparameters and then its metrics, as far as `visible` says so."""
+    """The columns are the experiment's hyperparameters and then its metrics, filtered by `visible`."""
     hparams, metrics = experiment["hparamInfos"], experiment["metricInfos"]
     header: Row = [info["displayName"] or info["name"] for info in hparams]
     header += [info["displayName"] or info["name"]["tag"] for info in metrics]
@@ -42,7 +42,9 @@ def table_response(experiment: Json, groups: list[Json], visible: list[bool], fo
     if form == "latex":
         return Response(_latex(rows), media_type="application/x-latex")
     table = io.StringIO()
-    csv.writer(table).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in cells] for cells in rows)
+    csv.writer(table).writerows(
+        [escape_formula(cell) if isinstance(cell, str) else cell for cell in cells] for cells in rows
+    )
     return Response(table.getvalue(), media_type="text/csv")
 
 

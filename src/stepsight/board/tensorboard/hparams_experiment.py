@@ -20,9 +20,11 @@ Json = dict[str, Any]
 
 
 def describe_experiment(runs: Iterable[Run], logged: Mapping[str, RunHparams]) -> Json:
-    """As declared, or else as the sessions show it. PyTorch declares one with each session: they are united."""
-    declared = [experiment for about in logged.values() for experiment in about.experiments]
-    sessions = {name: about.values for name, about in logged.items() if about.session is not None}
+    """Uses the declared experiments, or else infers one from the sessions. PyTorch declares one for each session, so
+    several declarations are merged.
+    """
+    declared = [experiment for found in logged.values() for experiment in found.experiments]
+    sessions = {name: found.values for name, found in logged.items() if found.session is not None}
     if declared:
         hparams = {hparam.name: hparam for experiment in reversed(declared) for hparam in experiment.hparams}
         metrics = {(one.name.group, one.name.tag): one for experiment in declared for one in experiment.metrics}
@@ -47,7 +49,7 @@ def describe_experiment(runs: Iterable[Run], logged: Mapping[str, RunHparams]) -
 
 
 def fits_json(value: HparamValue | None) -> bool:
-    """A protobuf Value cannot spell non-finite numbers, so TensorBoard leaves them out."""
+    """A protobuf Value has no JSON form for non-finite numbers, so TensorBoard leaves them out."""
     return value is not None and (not isinstance(value, float) or math.isfinite(value))
 
 

@@ -1,4 +1,4 @@
-"""The session groups of TensorBoard's hparams routes: gathered, aggregated, filtered and sorted as it does."""
+"""The session groups of TensorBoard's hparams routes, aggregated, filtered and sorted the way TensorBoard does."""
 
 import math
 import re
@@ -6,31 +6,31 @@ import time
 from collections.abc import Callable, Mapping
 
 from stepsight.board.routing import BadRequestError
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.board.tensorboard.hparams_experiment import Json, describe_experiment, enum_name, fits_json
-from stepsight.board.tensorboard.hparams_requests import Column, GroupsRequest, MetricName, given_enum
+from stepsight.board.tensorboard.hparams_requests import Column, GroupsRequest, MetricName, parse_enum
 from stepsight.runs.json_numbers import json_number
 from stepsight.runs.plugins.hparams import HparamsSession, hparams_of
 from stepsight.runs.points import SCALARS, HparamValue, TagKey
 from stepsight.runs.run import Run
 
-MATCHING_S, MOST_REPEATS = 2.0, 100_000
+MATCHING_S, MAX_REPEATS = 2.0, 100_000
 STATUSES = ("STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING")
 ORDERS = ("ORDER_UNSPECIFIED", "ORDER_ASC", "ORDER_DESC")
 AGGREGATIONS = ("AGGREGATION_UNSET", "AGGREGATION_AVG", "AGGREGATION_MEDIAN", "AGGREGATION_MIN", "AGGREGATION_MAX")
 
 
-def session_groups(board: Board, request: GroupsRequest) -> Json:
+def session_groups(board: Dashboard, request: GroupsRequest) -> Json:
     runs = {run.name: run for run in sorted(board.runs, key=lambda run: run.name)}
     logged = hparams_of(runs.values())
     infos = describe_experiment(runs.values(), logged)["metricInfos"] if request.include_metrics else []
     metrics = [MetricName(**info["name"]) for info in infos]
-    allowed = {given_enum(STATUSES, status) for status in request.allowed_statuses}
+    allowed = {parse_enum(STATUSES, status) for status in request.allowed_statuses}
     by_name: dict[str, Json] = {}
-    for name, about in logged.items():
-        if about.session and (session := _session(name, about.session, runs, metrics))["status"] in allowed:
-            group_name = about.session.group or name
-            hparams = {name: value for name, value in about.values.items() if fits_json(value)}
+    for name, found in logged.items():
+        if found.session and (session := _session(name, found.session, runs, metrics))["status"] in allowed:
+            group_name = found.session.group or name
+            hparams = {name: value for name, value in found.values.items() if fits_json(value)}
             new = {"name": group_name, "hparams": hparams, "sessions": [], "monitorUrl": session["monitorUrl"]}
             by_name.setdefault(group_name, new)["sessions"].append(session)
     groups = [by_name[name] for name in sorted(by_name)]
@@ -72,8 +72,8 @@ def _metric_value(name: MetricName, value: float, step: int, wall_time: float) -
 
 
 def _aggregate(sessions: list[Json], request: GroupsRequest) -> list[Json]:
-    """The mean of each metric, or all metrics of the session that is the lowest, median or highest in one."""
-    kind = given_enum(AGGREGATIONS, request.aggregation_type)
+    """The mean of each metric, or the metrics of the session with the lowest, median or highest value of one."""
+    kind = parse_enum(AGGREGATIONS, request.aggregation_type)
     if kind in AGGREGATIONS[:2]:
         by_metric: dict[MetricName, list[Json]] = {}
         for value in (value for session in sessions for value in session["metricValues"]):
@@ -92,12 +92,12 @@ def _aggregate(sessions: list[Json], request: GroupsRequest) -> list[Json]:
     return list(ranked[(len(ranked) - 1) // 2 if kind == "AGGREGATION_MEDIAN" else 0]["metricValues"]) if ranked else []
 
 
-def _value(holder: Json, column: Column) -> HparamValue | None:
+def _value(item: Json, column: Column) -> HparamValue | None:
     if column.metric is not None:
-        return next((float(one["value"]) for one in holder["metricValues"] if one["name"] == column.metric), None)
+        return next((float(one["value"]) for one in item["metricValues"] if one["name"] == column.metric), None)
     if column.hparam is None:
         raise BadRequestError("Each of colParams needs a `metric` or an `hparam`.")
-    value: HparamValue | None = holder["hparams"].get(column.hparam)
+    value: HparamValue | None = item["hparams"].get(column.hparam)
     return value
 
 
@@ -106,17 +106,17 @@ def _is_comparable(value: HparamValue | None) -> bool:
 
 
 def _matcher(expression: str) -> Callable[[str], bool]:
-    """A pattern can backtrack for ever, and `re` would hold every other request up meanwhile."""
+    """Uses `regex` for its timeout. A pattern can backtrack for ever, and `re` would block all other requests."""
     import regex
 
     try:
         re.compile(expression)
         # `regex` unrolls counted repeats, so a few nested ones could fill the memory.
-        if math.prod(int(count) + 1 for count in re.findall(r"\{(\d+)", expression)) > MOST_REPEATS:
-            raise BadRequestError(f"filterRegexp's repeat counts multiply to more than {MOST_REPEATS:,}.")
+        if math.prod(int(count) + 1 for count in re.findall(r"\{(\d+)", expression)) > MAX_REPEATS:
+            raise BadRequestError(f"filterRegexp's repeat counts multiply to more than {MAX_REPEATS:,}.")
         pattern = regex.compile(expression)
     except (re.error, regex.error, OverflowError, RecursionError) as error:
-        raise BadRequestError(f"filterRegexp is no regular expression: {error}.") from None
+        raise BadRequestError(f"filterRegexp is not a valid regular expression: {error}.") from None
     deadline = time.monotonic() + MATCHING_S
 
     def matches(value: str) -> bool:
@@ -147,13 +147,13 @@ def _filtered(groups: list[Json], column: Column) -> list[Json]:
     return [group for group in groups if passes(_value(group, column))]
 
 
-def _in_order(holders: list[Json], column: Column) -> list[Json]:
-    """NaN goes with the missing values, and text after numbers."""
-    if (order := given_enum(ORDERS, column.order)) == "ORDER_UNSPECIFIED":
-        return holders
-    valued = [(_value(holder, column), holder) for holder in holders]
-    missing = [holder for value, holder in valued if not _is_comparable(value)]
+def _in_order(items: list[Json], column: Column) -> list[Json]:
+    """NaN sorts with the missing values, and text sorts after numbers."""
+    if (order := parse_enum(ORDERS, column.order)) == "ORDER_UNSPECIFIED":
+        return items
+    valued = [(_value(item, column), item) for item in items]
+    missing = [item for value, item in valued if not _is_comparable(value)]
     present = [pair for pair in valued if _is_comparable(pair[0])]
     present.sort(key=lambda pair: (isinstance(pair[0], str), pair[0]), reverse=order == "ORDER_DESC")
-    ranked = [holder for _, holder in present]
+    ranked = [item for _, item in present]
     return missing + ranked if column.missing_values_first else ranked + missing

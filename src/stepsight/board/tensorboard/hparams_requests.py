@@ -61,19 +61,19 @@ class EvalsRequest(Message, frozen=True):
     metric_name: MetricName = MetricName()
 
 
-Asked = TypeVar("Asked", bound=Message)
+RequestType = TypeVar("RequestType", bound=Message)
 
 
-def parse_request(body: str | bytes, kind: type[Asked]) -> Asked:
+def parse_request(body: str | bytes, kind: type[RequestType]) -> RequestType:
     try:
         return msgspec.convert(_camel_case(msgspec.json.decode(body)), kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadRequestError(f"Bad request: {error}.") from None
 
 
-def given_enum(names: tuple[str, ...], given: str | int) -> str:
+def parse_enum(names: tuple[str, ...], given: str | int) -> str:
     if given not in (*names, *range(len(names))):
-        raise BadRequestError(f"{given!r} is none of {', '.join(names)}.")
+        raise BadRequestError(f"{given!r} is not one of {', '.join(names)}.")
     return given if isinstance(given, str) else names[given]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepsight.runs.plugins.media import TextTable
 
-# These survive without their attributes. Any other tag, such as a tokenizer's <s> or <eos>, is shown as text.
+# These tags are kept, without attributes. Any other, such as a tokenizer's <s> or <eos>, is shown as text.
 PLAIN_TAG = re.compile(
     r"&lt;(/?(?:b|blockquote|br|code|em|h[1-6]|hr|i|li|ol|p|pre|strong|table|tbody|td|th|thead|tr|ul))"
     r"(?:[\s/](?:(?!&[lg]t;).){0,500})?&gt;",

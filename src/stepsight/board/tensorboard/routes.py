@@ -1,4 +1,4 @@
-"""TensorBoard's data routes, in its shapes, so that scripts written for it keep working. They give every point."""
+"""TensorBoard's data routes, with the same response formats so that existing scripts work. They return every point."""
 
 import asyncio
 import csv
@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from stepsight.board.routing import BadRequestError, RouteGroup, read_body
 from stepsight.board.samples import SampleQuery, SeriesQuery, point_names, sample_response
-from stepsight.board.state import Board
+from stepsight.board.state import Dashboard
 from stepsight.board.tensorboard.markdown import markdown_html, table_html
 from stepsight.runs.json_numbers import json_numbers
 from stepsight.runs.plugins import histograms, media
@@ -39,15 +39,13 @@ from stepsight.runs.run import Run
 PLUGIN = "/data/plugin"
 PLUGIN_KINDS = {kind: kind for kind in (SCALARS, IMAGES, AUDIO, HISTOGRAMS, TEXT, PR_CURVES)}
 PLUGIN_KINDS["distributions"] = HISTOGRAMS
-LONGEST_CATCH_UP_S = 10.0
+MAX_CATCH_UP_S = 10.0
 
 
-async def catch_up(board: Board) -> None:
-    """A script cannot tell half-loaded logs from whole ones, so wait while a search is owed."""
+async def catch_up(board: Dashboard) -> None:
+    """Waits for a pending scan, because a script cannot tell half-loaded logs from complete ones."""
     board.watch()
-    while not board.stopping and any(
-        0 < (follower.behind_s() or 0) < LONGEST_CATCH_UP_S for follower in board.followers
-    ):
+    while not board.stopping and any(0 < (follower.behind_s() or 0) < MAX_CATCH_UP_S for follower in board.followers):
         await asyncio.sleep(0.01)
 
 
@@ -63,18 +61,18 @@ class SamplesQuery(SeriesQuery):
 
 
 @routes.get("/data/runs")
-def runs(board: Board) -> list[str]:
+def runs(board: Dashboard) -> list[str]:
     begun = (run for run in board.runs if run.keys or run.started < float("inf"))
     return [run.name for run in sorted(begun, key=lambda run: (run.started, run.name))]
 
 
 @routes.get("/data/logdir")
-def logdir(board: Board) -> dict[str, str]:
+def logdir(board: Dashboard) -> dict[str, str]:
     return {"logdir": board.location}
 
 
 @routes.get("/data/environment")
-def environment(board: Board) -> dict[str, object]:
+def environment(board: Dashboard) -> dict[str, object]:
     return {
         "version": version("stepsight"),
         "data_location": board.location,
@@ -87,7 +85,7 @@ def environment(board: Board) -> dict[str, object]:
 
 
 @routes.get("/data/plugins_listing")
-def plugins_listing(board: Board) -> dict[str, object]:
+def plugins_listing(board: Dashboard) -> dict[str, object]:
     kinds = {key.kind for run in board.runs for key in run.keys}
     kinds.update(HPARAMS for run in board.runs if run.has_plain_hparams)
     fixed = {"disable_reload": False, "remove_dom": False, "loading_mechanism": {"type": "NONE"}}
@@ -97,7 +95,7 @@ def plugins_listing(board: Board) -> dict[str, object]:
 
 def _add_tags_route(plugin: str, kind: str) -> None:
     @routes.get(f"{PLUGIN}/{plugin}/tags")
-    def tags(board: Board) -> dict[str, object]:
+    def tags(board: Dashboard) -> dict[str, object]:
         return {run.name: described for run in board.runs if (described := _describe_tags(run, kind))}
 
 
@@ -118,7 +116,7 @@ def _describe_tags(run: Run, kind: str) -> list[str] | dict[str, dict[str, objec
 
 
 @routes.get(f"{PLUGIN}/scalars/scalars")
-def scalars(board: Board, query: ScalarsQuery) -> object:
+def scalars(board: Dashboard, query: ScalarsQuery) -> object:
     _, rows = board.points(SCALARS, query.run, query.tag)
     if query.format == "json":
         return scalar_points(rows)
@@ -129,7 +127,7 @@ def scalars(board: Board, query: ScalarsQuery) -> object:
 
 
 @routes.post(f"{PLUGIN}/scalars/scalars_multirun")
-async def scalars_multirun(board: Board, request: Request) -> object:
+async def scalars_multirun(board: Dashboard, request: Request) -> object:
     form = _form_fields(request.headers.get("content-type", ""), await read_body(request))
     tags = [value for name, value in form if name == "tag"]
     if len(tags) != 1:
@@ -142,43 +140,43 @@ async def scalars_multirun(board: Board, request: Request) -> object:
 
 
 @routes.get(f"{PLUGIN}/histograms/histograms")
-def histogram_series(board: Board, query: SeriesQuery) -> object:
+def histogram_series(board: Dashboard, query: SeriesQuery) -> object:
     run, rows = board.points(HISTOGRAMS, query.run, query.tag)
     return _timed(rows, [[json_numbers(bucket) for bucket in media.buckets(data)] for data in fetch(run, rows)])
 
 
 @routes.get(f"{PLUGIN}/distributions/distributions")
-def distributions(board: Board, query: SeriesQuery) -> object:
+def distributions(board: Dashboard, query: SeriesQuery) -> object:
     run, rows = board.points(HISTOGRAMS, query.run, query.tag)
     quantiles = (json_numbers(histograms.quantiles(media.buckets(data))) for data in fetch(run, rows))
     return _timed(rows, [list(zip(histograms.BASIS_POINTS, values, strict=True)) for values in quantiles])
 
 
 @routes.get(f"{PLUGIN}/images/images")
-def images(board: Board, query: SamplesQuery) -> object:
+def images(board: Dashboard, query: SamplesQuery) -> object:
     _, rows = _with_sample(board, IMAGES, query)
     return _records(rows, [{"query": _sample_query(query, name)} for name in point_names(rows)])
 
 
 @routes.get(f"{PLUGIN}/images/individualImage")
-def image(board: Board, query: SampleQuery) -> Response:
+def image(board: Dashboard, query: SampleQuery) -> Response:
     return sample_response(board, IMAGES, query)
 
 
 @routes.get(f"{PLUGIN}/audio/audio")
-def audio(board: Board, query: SamplesQuery) -> object:
+def audio(board: Dashboard, query: SamplesQuery) -> object:
     _, rows = _with_sample(board, AUDIO, query)
     fixed = {"label": "", "contentType": "audio/wav"}
     return _records(rows, [{**fixed, "query": _sample_query(query, name)} for name in point_names(rows)])
 
 
 @routes.get(f"{PLUGIN}/audio/individualAudio")
-def clip(board: Board, query: SampleQuery, request: Request) -> Response:
+def clip(board: Dashboard, query: SampleQuery, request: Request) -> Response:
     return sample_response(board, AUDIO, query, request.headers.get("range"))
 
 
 @routes.get(f"{PLUGIN}/text/text")
-def text(board: Board, query: SeriesQuery, request: Request) -> object:
+def text(board: Dashboard, query: SeriesQuery, request: Request) -> object:
     run, rows = board.points(TEXT, query.run, query.tag)
     markdown = request.query_params.get("markdown") != "false"
     tables = map(media.text_table, fetch(run, rows))
@@ -186,7 +184,7 @@ def text(board: Board, query: SeriesQuery, request: Request) -> object:
 
 
 @routes.get(f"{PLUGIN}/pr_curves/pr_curves")
-def pr_curves(board: Board, request: Request) -> object:
+def pr_curves(board: Dashboard, request: Request) -> object:
     names, tag = request.query_params.getlist("run"), request.query_params.get("tag")
     if not names or tag is None:
         raise BadRequestError("Give a `tag` and at least one `run`.")
@@ -206,7 +204,7 @@ def _records(rows: Rows, fields: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{"wall_time": wall_time, "step": step, **more} for wall_time, step, more in _timed(rows, fields)]
 
 
-def _with_sample(board: Board, kind: str, query: SamplesQuery) -> tuple[Run, Rows]:
+def _with_sample(board: Dashboard, kind: str, query: SamplesQuery) -> tuple[Run, Rows]:
     run, rows = board.points(kind, query.run, query.tag)
     return run, rows[:, media.sample_counts(kind, rows) > query.sample]
 

@@ -1,7 +1,4 @@
-"""Writes scalars and histograms as a standard event file, without TensorFlow or the TensorBoard package.
-
-The field numbers are those of TensorFlow's event.proto, summary.proto and histogram.proto.
-"""
+"""Writes scalars and histograms as a standard event file, without TensorFlow or the TensorBoard package."""
 
 import os
 import socket
@@ -21,7 +18,7 @@ BINS = 30
 
 
 class FileTakenError(Exception):
-    """This process is a fork of the one that made the writer, and a relative has begun the file."""
+    """This process is a fork of the one that created the writer, and another process already writes the file."""
 
 
 class EventWriter:
@@ -51,12 +48,12 @@ class EventWriter:
                 while rest:
                     rest = rest[file.write(rest) :]
             except BaseException:
-                # Half a record, as a full disk leaves, would hide from readers all that is written after it.
+                # A full disk can leave half a record, which would hide all later records from readers.
                 file.truncate(size)
                 raise
 
     def _claim(self) -> None:
-        """Forked children inherit the writer. Were all to write, each step would be logged several times."""
+        """Forked children inherit the writer. Only one process may use the file, or each step would be logged twice."""
         if self._written_by == os.getpid():
             return
         try:

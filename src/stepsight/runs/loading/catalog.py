@@ -9,22 +9,22 @@ from stepsight.runs.points import Notice
 from stepsight.runs.run import Run
 
 
-class Listed(NamedTuple):
+class CatalogEntry(NamedTuple):
     run: Run
     version: int
     """The catalog's version when the run last changed."""
     tags_version: int
-    """The same, for its set of tags."""
+    """The catalog's version when the run's set of tags last changed."""
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     version: int = 0
-    runs: Mapping[str, Listed] = field(default_factory=dict)
+    runs: Mapping[str, CatalogEntry] = field(default_factory=dict)
     names_version: int = 0
-    """The version at which a run last came or went."""
+    """The catalog's version when a run was last added or removed."""
     notices: Mapping[str, tuple[Notice, ...]] = field(default_factory=dict)
-    """About whole mounts, by their names."""
+    """Problems with a whole mount, by the mount's name."""
     loading: frozenset[str] = frozenset()
     """The mounts that have not yet been read once."""
 
@@ -39,7 +39,7 @@ class Catalog:
         self._lock = threading.Lock()
 
     def reserve(self, change: int) -> bool:
-        """Account for points taken in or let go, and say whether there is room for more."""
+        """Adds `change` to the bytes held, and returns whether the memory budget has room for more."""
         with self._lock:
             self.held_bytes += change
             return self._memory_budget is None or self.held_bytes < self._memory_budget
@@ -53,13 +53,13 @@ class Catalog:
             for run in changed:
                 before = runs.get(run.name)
                 same_tags = before and before.run.tag_signature == run.tag_signature
-                runs[run.name] = Listed(run, version, before.tags_version if before and same_tags else version)
+                runs[run.name] = CatalogEntry(run, version, before.tags_version if before and same_tags else version)
             names_version = old.names_version if runs.keys() == old.runs.keys() else version
             self.snapshot = replace(old, version=version, runs=runs, names_version=names_version)
-        self.tell_listeners()
+        self.notify_listeners()
 
     def report(self, mount_name: str, notices: tuple[Notice, ...]) -> None:
-        """Record how a pass over a whole mount went."""
+        """Records the result of a full scan of a mount."""
         with self._lock:
             old = self.snapshot
             if mount_name not in old.loading and old.notices.get(mount_name) == notices:
@@ -70,8 +70,8 @@ class Catalog:
                 notices={**old.notices, mount_name: notices},
                 loading=old.loading - {mount_name},
             )
-        self.tell_listeners()
+        self.notify_listeners()
 
-    def tell_listeners(self) -> None:
+    def notify_listeners(self) -> None:
         for listener in self.listeners.copy():
             listener()

@@ -12,7 +12,7 @@ from stepsight.runs.detection import all_formats, recognise
 from stepsight.runs.loading.catalog import Catalog
 from stepsight.runs.log_format import LogFormat, LogReader
 from stepsight.runs.points import FileContent, Notice, TagKey
-from stepsight.runs.run import MOST_NOTICES, Run
+from stepsight.runs.run import MAX_NOTICES, Run
 from stepsight.storage.store import PARALLEL_REQUESTS, Entry, Listing, Mount
 
 PROJECTOR_CONFIG = "projector_config.pbtxt"
@@ -70,7 +70,7 @@ class LogFolder:
         self._cancelled = True
 
     def refresh(self, folders: Iterable[str] | None = None) -> Refresh:
-        """Checks the given run folders, or searches everywhere. Raises StoreError if nothing could be listed."""
+        """Checks the given run folders, or scans everything. Raises StoreError if nothing could be listed."""
         started, started_cpu = time.monotonic(), time.thread_time()
         scope = set(self._groups if folders is None else folders)
         listing = self.mount.store.list(_is_wanted) if folders is None else self._list_each(scope)
@@ -92,7 +92,7 @@ class LogFolder:
 
         anything_changed = self._read(stale, changed)
         if folders is None:
-            problems = listing.problems[:MOST_NOTICES]
+            problems = listing.problems[:MAX_NOTICES]
             self._catalog.report(self.mount.name, tuple(Notice("warning", text) for text in problems))
         return Refresh(anything_changed, listing.requests, *cost, listing.seems_outdated)
 

@@ -6,30 +6,32 @@ import time
 
 from stepsight.runs.loading.catalog import Catalog
 from stepsight.runs.loading.folder import LogFolder, Refresh
-from stepsight.runs.loading.polling import NEVER, PEEK_SHARE, Pace, choose_pace, retry_pause
+from stepsight.runs.loading.polling import CHANGE_CHECK_SHARE, NEVER, PollSchedule, choose_schedule, retry_pause
 from stepsight.runs.points import Notice
 from stepsight.storage.store import Mount, StoreError
 
+# Longer than a page's long poll, which is at most 30 s, so that an open page always counts as watching.
 WATCHED_FOR_S = 45.0
-GLANCE_WITHIN_S = 3600.0
+# Runs that were written within this time are polled between scans.
+RECENT_S = 3600.0
 
 logger = logging.getLogger("stepsight")
 
 
 class Follower:
     def __init__(self, mount: Mount, catalog: Catalog, *, reload_interval: float | None = None) -> None:
-        """`reload_interval` is the shortest pause between looks; 0 reads once."""
+        """`reload_interval` is the shortest pause between polls. With 0, the logs are read once."""
         self._folder = LogFolder(mount, catalog)
         self._catalog, self._reload_interval = catalog, reload_interval
         self._wake = threading.Event()
         self._stopped = False
         self._watched_at = self._changed_at = time.monotonic()
-        self._searched_at = float("-inf")
-        self._search = Refresh(False, 1, 0, 0)
+        self._scanned_at = float("-inf")
+        self._last_scan = Refresh(False, 1, 0, 0)
         self._failures = 0
-        self._next_peek_at = 0.0
+        self._next_check_at = 0.0
         self._grew = False
-        self._lately_written: list[str] = []
+        self._recent_folders: list[str] = []
         self._thread = threading.Thread(target=self._follow, name="stepsight-follow", daemon=True)
         self._current_at: float | None = None
         self._needed_at = self._watched_at
@@ -43,7 +45,7 @@ class Follower:
         self._wake.set()
 
     def watch(self) -> None:
-        """Someone is looking. If nobody was, search at once."""
+        """Notes that a page or script wants current data. After an idle period, it triggers a scan at once."""
         now = time.monotonic()
         was_watched = now - self._watched_at < WATCHED_FOR_S
         self._watched_at = now
@@ -52,7 +54,7 @@ class Follower:
             self._wake.set()
 
     def behind_s(self) -> float | None:
-        """For how long a search has been owed, at start or after a doze; None if none is."""
+        """How long a scan has been pending, after start-up or an idle period. None if the data is current."""
         if self._current_at is not None and self._current_at >= self._needed_at:
             return None
         return time.monotonic() - self._needed_at
@@ -60,25 +62,25 @@ class Follower:
     def _follow(self) -> None:
         while not self._stopped:
             self._wake.clear()
-            self._look()
+            self._poll()
             if self._reload_interval == 0 and not self._failures:
                 return
-            pause = self._pace().glance_s
+            pause = self._schedule().poll_s
             if self._failures:
-                # Even where nobody watches: a hub shows the failure until a look has succeeded.
+                # Retry even when nobody is watching, because a hub shows the failure until a poll succeeds.
                 pause = max((self._reload_interval or 0) if pause == NEVER else pause, retry_pause(self._failures))
             self._wake.wait(min(pause, threading.TIMEOUT_MAX))
 
-    def _look(self) -> None:
-        started, pace = time.monotonic(), self._pace()
-        since_search = started - self._searched_at
-        searching = self._failures > 0 or self.behind_s() is not None or since_search >= pace.search_s
-        searching = searching or (since_search >= pace.early_search_s and self._peek())
-        glanced = self._lately_written[: pace.most_glanced]
-        if not searching and not glanced:
+    def _poll(self) -> None:
+        started, schedule = time.monotonic(), self._schedule()
+        since_scan = started - self._scanned_at
+        scanning = self._failures > 0 or self.behind_s() is not None or since_scan >= schedule.scan_s
+        scanning = scanning or (since_scan >= schedule.early_scan_s and self._has_changes())
+        recent = self._recent_folders[: schedule.max_polled_runs]
+        if not scanning and not recent:
             return
         try:
-            result = self._folder.refresh(None if searching else glanced)
+            result = self._folder.refresh(None if scanning else recent)
         except StoreError as error:
             self._fail(f"{error} Trying again.")
         except MemoryError:
@@ -90,35 +92,35 @@ class Follower:
             self._fail(f"Reading failed with {error!r}. This is a bug in Stepsight; the terminal has the details.")
         else:
             self._failures = 0
-            if searching:
-                self._search, self._searched_at = result, time.monotonic()
+            if scanning:
+                self._last_scan, self._scanned_at = result, time.monotonic()
             if result.changed:
                 self._grew = self._current_at is not None
                 self._changed_at = time.monotonic()
-                self._lately_written = self._folder.recently_written(GLANCE_WITHIN_S)
-        if searching:
+                self._recent_folders = self._folder.recently_written(RECENT_S)
+        if scanning:
             self._current_at = started
 
-    def _peek(self) -> bool:
+    def _has_changes(self) -> bool:
         started, started_cpu = time.monotonic(), time.thread_time()
-        if started < self._next_peek_at or self._search.seems_outdated is None:
+        if started < self._next_check_at or self._last_scan.seems_outdated is None:
             return False
-        outdated = self._search.seems_outdated()
+        outdated = self._last_scan.seems_outdated()
         cpu_s, wall_s = time.thread_time() - started_cpu, time.monotonic() - started
-        self._next_peek_at = started + max(cpu_s / PEEK_SHARE, 5 * wall_s)
+        self._next_check_at = started + max(cpu_s / CHANGE_CHECK_SHARE, 5 * wall_s)
         return outdated
 
     def _fail(self, text: str) -> None:
         self._failures += 1
         self._catalog.report(self._folder.mount.name, (Notice("error", text),))
 
-    def _pace(self) -> Pace:
+    def _schedule(self) -> PollSchedule:
         now = time.monotonic()
-        return choose_pace(
+        return choose_schedule(
             remote=self._folder.mount.store.remote,
             watched=now - self._watched_at < WATCHED_FOR_S,
             quiet_s=now - self._changed_at,
             grew=self._grew,
-            search=self._search,
-            at_least_s=self._reload_interval or 0,
+            last_scan=self._last_scan,
+            min_interval_s=self._reload_interval or 0,
         )

@@ -1,52 +1,56 @@
-"""How often to look for new data: soon enough to feel live, seldom enough to cost next to nothing.
+"""How often to poll for new data: often enough to feel live, and rarely enough to cost almost nothing.
 
-A *search* lists the whole folder. Between searches, a *glance* lists only the runs that were written lately, and a
-*peek* asks a disk whether anything at all has moved, in which case the next search comes early.
+A *scan* lists the whole log folder. Between scans, a *poll* lists only the recently written runs. On a disk, a cheap
+*change check* also stats the known files and folders, and brings the next scan forward if any has changed.
 """
 
 from typing import NamedTuple
 
 from stepsight.runs.loading.folder import Refresh
 
+# Chosen for the target of one second from a flush to the chart (docs/figures.md).
 DISK_TICK_S = 0.2
 DISK_UNWATCHED_S = 10.0
 REMOTE_TICK_S = 0.5
 REMOTE_SLOWEST_S = 30.0
-LONGEST_RETRY_S = 30.0
+MAX_RETRY_S = 30.0
 # PyTorch's writer flushes at least every two minutes.
 BUSY_FOR_S = 150.0
-# Shares of one core.
-SEARCH_SHARE = 0.005
-EARLY_SEARCH_SHARE = 0.1
-PEEK_SHARE = 0.015
+# The share of one core that each kind of polling may use. Scans and change checks add up to 2%, to stay within the
+# target of 3% for an idle dashboard (docs/figures.md). Early scans happen only after a change.
+SCAN_SHARE = 0.005
+EARLY_SCAN_SHARE = 0.1
+CHANGE_CHECK_SHARE = 0.015
 NEVER = float("inf")
 
 
-class Pace(NamedTuple):
-    glance_s: float
-    search_s: float
-    most_glanced: int
-    """How many runs a glance may cover."""
-    early_search_s: float = NEVER
+class PollSchedule(NamedTuple):
+    poll_s: float
+    scan_s: float
+    max_polled_runs: int
+    """How many runs one poll may list."""
+    early_scan_s: float = NEVER
 
 
-def choose_pace(*, remote: bool, watched: bool, quiet_s: float, grew: bool, search: Refresh, at_least_s: float) -> Pace:
-    """`search` is the last search; `quiet_s` the time since anything changed; `grew` whether anything ever did."""
+def choose_schedule(
+    *, remote: bool, watched: bool, quiet_s: float, grew: bool, last_scan: Refresh, min_interval_s: float
+) -> PollSchedule:
+    """`quiet_s` is the time since the last change, and `grew` is whether anything changed after the first load."""
     if remote and not watched:
         # Every request is billed, and the next visitor wakes the loader.
-        return Pace(NEVER, NEVER, 0)
+        return PollSchedule(NEVER, NEVER, 0)
     if remote:
-        tick = max(at_least_s, min(max(quiet_s / 10, REMOTE_TICK_S), REMOTE_SLOWEST_S))
-        if search.requests <= 2:
-            return Pace(tick, tick * search.requests, search.requests - 1)
-        return Pace(tick, 4 * tick * search.requests, min(search.requests // 2, 4))
-    tick = max(at_least_s, DISK_TICK_S if watched else DISK_UNWATCHED_S)
+        tick = max(min_interval_s, min(max(quiet_s / 10, REMOTE_TICK_S), REMOTE_SLOWEST_S))
+        if last_scan.requests <= 2:
+            return PollSchedule(tick, tick * last_scan.requests, last_scan.requests - 1)
+        return PollSchedule(tick, 4 * tick * last_scan.requests, min(last_scan.requests // 2, 4))
+    tick = max(min_interval_s, DISK_TICK_S if watched else DISK_UNWATCHED_S)
     # Wall time counts too: on a network file system the cost falls on a server that others share.
     usual, early = (
-        max(search.listing_cpu_s / share, 5 * search.listing_s) for share in (SEARCH_SHARE, EARLY_SEARCH_SHARE)
+        max(last_scan.listing_cpu_s / share, 5 * last_scan.listing_s) for share in (SCAN_SHARE, EARLY_SCAN_SHARE)
     )
-    return Pace(tick, max(tick, usual), 64 if grew and quiet_s < BUSY_FOR_S else 4, early if watched else NEVER)
+    return PollSchedule(tick, max(tick, usual), 64 if grew and quiet_s < BUSY_FOR_S else 4, early if watched else NEVER)
 
 
 def retry_pause(failures: int) -> float:
-    return float(min(2 ** min(failures - 1, 10), LONGEST_RETRY_S))
+    return float(min(2 ** min(failures - 1, 10), MAX_RETRY_S))

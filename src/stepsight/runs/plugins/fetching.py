@@ -1,4 +1,4 @@
-"""Fetches the values that were left in their files, in few requests."""
+"""Fetches media and other large values, which the loader leaves in their files, with as few reads as possible."""
 
 import threading
 from collections.abc import Iterator
@@ -14,20 +14,21 @@ from stepsight.wire.messages import UnreadableValueError
 
 FILE = -1
 # Values this close together are fetched in one request.
-NEAR_ON_DISK = 16 << 10
-NEAR_IN_BUCKET = 1 << 20
-LONGEST_READ = 8 << 20
+MAX_GAP_ON_DISK = 16 << 10
+MAX_GAP_IN_BUCKET = 1 << 20
+MAX_READ_BYTES = 8 << 20
+# The cache counts a rough allowance for each entry's key, so that tiny values are bounded too.
 CACHE_BYTES = 64 << 20
 BYTES_PER_ENTRY = 300
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     store: Store
     path: str
     offset: int
     length: int
     wall_time: int
-    """Tells the value from one that a rewritten file has at the same offset."""
+    """Distinguishes this value from one at the same offset in a rewritten file."""
 
 
 def _cost(value: bytes) -> int:
@@ -35,52 +36,52 @@ def _cost(value: bytes) -> int:
 
 
 # Values fetched from buckets. A live page asks for all of a tag's values again each time the tag gains one.
-_cache: LRUCache[_Place, bytes] = LRUCache(CACHE_BYTES, getsizeof=_cost)
+_cache: LRUCache[_Location, bytes] = LRUCache(CACHE_BYTES, getsizeof=_cost)
 _cache_lock = threading.Lock()
 
 
 def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
     """The bytes of each point, in order."""
     located = rows[[FILE, OFFSET, LENGTH, WALL_TIME]].T.tolist()
-    places = [_Place(run.store, run.files[number].path, *rest) for number, *rest in located]
+    locations = [_Location(run.store, run.files[number].path, *rest) for number, *rest in located]
     if not run.store.remote:
-        for stretch in _stretches(places, NEAR_ON_DISK):
-            yield from _read(stretch)
+        for batch in _batches(locations, MAX_GAP_ON_DISK):
+            yield from _read(batch)
         return
     with _cache_lock:
-        values = {place: _cache[place] for place in places if place in _cache}
-    stretches = _stretches([place for place in places if place not in values], NEAR_IN_BUCKET)
+        values = {location: _cache[location] for location in locations if location in _cache}
+    batches = _batches([location for location in locations if location not in values], MAX_GAP_IN_BUCKET)
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        # A copy lets go of the bytes that lay between the values.
-        copied = pool.map(lambda stretch: [bytes(value) for value in _read(stretch)], stretches)
-        for stretch, copies in zip(stretches, copied, strict=True):
-            for place, value in zip(stretch, copies, strict=True):
-                values[place] = value
+        # Copy the values, so that the bytes between them can be freed.
+        copied = pool.map(lambda batch: [bytes(value) for value in _read(batch)], batches)
+        for batch, copies in zip(batches, copied, strict=True):
+            for location, value in zip(batch, copies, strict=True):
+                values[location] = value
                 if _cost(value) <= _cache.maxsize:
                     with _cache_lock:
-                        _cache[place] = value
-    yield from (memoryview(values[place]) for place in places)
+                        _cache[location] = value
+    yield from (memoryview(values[location]) for location in locations)
 
 
-def _stretches(places: list[_Place], near: int) -> list[list[_Place]]:
-    stretches: list[list[_Place]] = []
-    for place in places:
-        first, last = (stretches[-1][0], stretches[-1][-1]) if stretches else (place, place)
-        is_near = place.path == last.path and 0 <= place.offset - last.offset - last.length <= near
-        if stretches and is_near and place.offset - first.offset < LONGEST_READ:
-            stretches[-1].append(place)
+def _batches(locations: list[_Location], max_gap: int) -> list[list[_Location]]:
+    batches: list[list[_Location]] = []
+    for location in locations:
+        first, last = (batches[-1][0], batches[-1][-1]) if batches else (location, location)
+        is_near = location.path == last.path and 0 <= location.offset - last.offset - last.length <= max_gap
+        if batches and is_near and location.offset - first.offset < MAX_READ_BYTES:
+            batches[-1].append(location)
         else:
-            stretches.append([place])
-    return stretches
+            batches.append([location])
+    return batches
 
 
-def _read(stretch: list[_Place]) -> list[memoryview]:
-    store, path, start, *_ = stretch[0]
-    size = stretch[-1].offset + stretch[-1].length - start
+def _read(batch: list[_Location]) -> list[memoryview]:
+    store, path, start, *_ = batch[0]
+    size = batch[-1].offset + batch[-1].length - start
     try:
         data = store.read(path, start, size)
     except FileNotFoundError:
         data = memoryview(b"")
     if len(data) < size:
         raise UnreadableValueError("The event file was deleted or cut short since it was read.")
-    return [data[place.offset - start :][: place.length] for place in stretch]
+    return [data[location.offset - start :][: location.length] for location in batch]

@@ -1,13 +1,13 @@
-"""A model's graph as the page draws it, whatever wrote it."""
+"""A model's graph as the page draws it, independent of the framework that logged it."""
 
 import msgspec
 
 from stepsight.wire.messages import UnreadableValueError
 
-LONGEST_ATTRIBUTE = 300
-MOST_NODES = 200_000
-# Each of a scope's nodes repeats its name.
-LONGEST_SCOPE = 1000
+MAX_ATTRIBUTE_LENGTH = 300
+MAX_NODES = 200_000
+# Every node in a scope repeats the scope's name, so a long name would multiply the memory.
+MAX_SCOPE_LENGTH = 1000
 
 
 class Node(msgspec.Struct, omit_defaults=True):
@@ -22,14 +22,14 @@ class Node(msgspec.Struct, omit_defaults=True):
 
 
 def check_size(nodes: int, scope: str = "") -> None:
-    if nodes > MOST_NODES:
-        raise UnreadableValueError(f"This graph has more than {MOST_NODES:,} nodes, which is the most that are drawn.")
-    if len(scope) > LONGEST_SCOPE:
-        raise UnreadableValueError(f"A scope of this graph has a name of more than {LONGEST_SCOPE:,} characters.")
+    if nodes > MAX_NODES:
+        raise UnreadableValueError(f"This graph has more than {MAX_NODES:,} nodes, which is the most that are drawn.")
+    if len(scope) > MAX_SCOPE_LENGTH:
+        raise UnreadableValueError(f"A scope of this graph has a name of more than {MAX_SCOPE_LENGTH:,} characters.")
 
 
 def shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_ATTRIBUTE else f"{text[:LONGEST_ATTRIBUTE]}…"
+    return text if len(text) <= MAX_ATTRIBUTE_LENGTH else f"{text[:MAX_ATTRIBUTE_LENGTH]}…"
 
 
 def shape_text(sizes: list[int | None]) -> str:

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 
 # In hundredths of a percent: the extremes, the median, and a normal distribution's 0.5, 1 and 1.5 deviations.
 BASIS_POINTS = (0, 668, 1587, 3085, 5000, 6915, 8413, 9332, 10000)
-# Each is held against every edge.
+# Each bucket is compared with every edge, so this bounds the temporary array.
 BUCKETS_AT_ONCE = 4096
 LARGEST = sys.float_info.max
 

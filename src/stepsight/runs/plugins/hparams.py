@@ -1,7 +1,8 @@
-"""Hyperparameters as TensorBoard's plugin logs them (tensorboard/plugins/hparams/plugin_data.proto and api.proto).
+"""A run's hyperparameters, as plain values.
 
-A run may hold a *session* (the values that it was trained with, and how it ended) and an *experiment* (a declaration
-of the names in a sweep). Both sit in a value's metadata, which is fetched from the file when first asked for.
+Most formats supply them directly. Event files log them through TensorBoard's plugin, as a *session* (the values of one
+training, and how it ended) and an *experiment* (a declaration of a sweep's names). Both are in a value's metadata,
+which is fetched from the file on first use.
 """
 
 import math
@@ -24,7 +25,7 @@ EXPERIMENT, START, END = (
     TagKey(HPARAMS, f"_hparams_/{name}") for name in ("experiment", "session_start_info", "session_end_info")
 )
 # Some loops log the same hyperparameters at every step.
-MOST_RECORDS_IN_FILE = 100
+MAX_RECORDS_IN_FILE = 100
 
 
 @dataclass
@@ -50,20 +51,20 @@ class RunHparams:
     problem: str | None = None
 
 
-_known: WeakKeyDictionary[Run, RunHparams] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Run, RunHparams] = WeakKeyDictionary()
 
 
 def hparams_of(runs: Iterable[Run]) -> dict[str, RunHparams]:
-    """By name, for the runs that log anything about hyperparameters."""
-    having = [run for run in runs if run.has_plain_hparams or START in run.keys or EXPERIMENT in run.keys]
-    if sum(run.store.remote and run not in _known for run in having) < 2:
-        return {run.name: _logged(run) for run in having}
+    """By run name. Runs without any hyperparameter data are left out."""
+    with_hparams = [run for run in runs if run.has_plain_hparams or START in run.keys or EXPERIMENT in run.keys]
+    if sum(run.store.remote and run not in _cache for run in with_hparams) < 2:
+        return {run.name: _cached_hparams(run) for run in with_hparams}
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return dict(zip((run.name for run in having), pool.map(_logged, having), strict=True))
+        return dict(zip((run.name for run in with_hparams), pool.map(_cached_hparams, with_hparams), strict=True))
 
 
 def hparam_value(value: Any) -> HparamValue | None:
-    """Of a google.protobuf.Value. No writer logs its lists, maps or null."""
+    """Converts a google.protobuf.Value. No writer logs lists, maps or null, so those give None."""
     if value.HasField("number"):
         return float(value.number)
     if value.HasField("text"):
@@ -84,47 +85,47 @@ def _is_nan(value: HparamValue) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def _logged(run: Run) -> RunHparams:
-    if (logged := _known.get(run)) is not None:
-        return logged
+def _cached_hparams(run: Run) -> RunHparams:
+    if (found := _cache.get(run)) is not None:
+        return found
     try:
-        logged = _read(run)
+        found = _read(run)
     except UnreadableValueError as error:
-        logged = RunHparams(problem=str(error))
+        found = RunHparams(problem=str(error))
     except StepsightError as error:
-        return RunHparams(problem=str(error))  # An outage may pass, so it is not remembered.
-    _known[run] = logged
-    return logged
+        return RunHparams(problem=str(error))  # An outage may be temporary, so this result is not cached.
+    _cache[run] = found
+    return found
 
 
 def _read(run: Run) -> RunHparams:
     """Restarts are ignored: a resumed job keeps the hyperparameters that it does not log again."""
-    logged = RunHparams()
+    found = RunHparams()
     for number, file in enumerate(run.files):
         values = dict(file.hparams)
         if values:
-            logged.session = logged.session or HparamsSession()
+            found.session = found.session or HparamsSession()
         for start in (data.start for data in _records(run, number, START)):
-            logged.session = HparamsSession(
+            found.session = HparamsSession(
                 text(start.group), text(start.model_uri), text(start.monitor_url), start.time
             )
             settings = ((text(pair.name), hparam_value(pair.value)) for pair in start.settings)
             values |= {name: value for name, value in settings if value is not None}
         # A later file that contradicts an earlier one is another configuration, run in the same folder.
-        logged.values = logged.values | values if agree(logged.values, values) else values
+        found.values = found.values | values if agree(found.values, values) else values
         for end in (data.end for data in _records(run, number, END)):
-            if logged.session:
-                logged.session = replace(logged.session, end_time=end.time, status=end.status, has_ended=True)
-        logged.experiments += [data.experiment for data in _records(run, number, EXPERIMENT)]
-    return logged
+            if found.session:
+                found.session = replace(found.session, end_time=end.time, status=end.status, has_ended=True)
+        found.experiments += [data.experiment for data in _records(run, number, EXPERIMENT)]
+    return found
 
 
 def _records(run: Run, file_number: int, key: TagKey) -> Iterator[Any]:
     if (points := run.files[file_number].tags.get(key)) is None:
         return
     rows = points.rows
-    if points.size > MOST_RECORDS_IN_FILE:
-        half = MOST_RECORDS_IN_FILE // 2
+    if points.size > MAX_RECORDS_IN_FILE:
+        half = MAX_RECORDS_IN_FILE // 2
         rows = np.hstack([rows[:, :half], rows[:, -half:]])
     for data in fetch(run, np.vstack([rows, np.full(rows.shape[1], file_number, np.int64)])):
         # TensorFlow 1's writer strips the metadata from all but a tag's first value.

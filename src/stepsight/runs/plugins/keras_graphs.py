@@ -11,7 +11,7 @@ from stepsight.wire.messages import UnreadableValueError
 def keras_nodes(description: bytes) -> list[Node]:
     nodes: list[Node] = []
     try:
-        # JSON can spell half of a surrogate pair, which no reply could carry.
+        # JSON can encode half of a surrogate pair, which could not be sent as UTF-8.
         model = json.dumps(json.loads(description), ensure_ascii=False).encode(errors="replace")
         _add(json.loads(model), "", [], nodes)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -46,7 +46,7 @@ def _add_functional(config: dict[str, Any], scope: str, inputs: list[str], nodes
     for layer in config["layers"]:
         sources = [scope + name for name in dict.fromkeys(_references(layer.get("inbound_nodes", [])))]
         outputs[scope + _name(layer)] = _add(layer, scope, sources or fed.get(_name(layer), []), nodes)
-    # Only now is it known where each nested model ends: a shared layer may take input from one listed after it.
+    # Resolve nested models' outputs last, because a shared layer may take input from a layer listed after it.
     for node in nodes[first_added:]:
         node.inputs = list(dict.fromkeys(end for source in node.inputs for end in outputs.get(source, [source])))
     ends = (end for name in _references(config["output_layers"]) for end in outputs.get(scope + name, []))

@@ -10,10 +10,11 @@ from stepsight.runs.points import AUDIO, STRINGS, Rows
 from stepsight.wire.messages import UnreadableValueError, parse, text
 
 NUMBER_TYPES = {1: ("<f4", "floats"), 2: ("<f8", "doubles"), 3: ("<i4", "ints"), 9: ("<i8", "int64s")}
-MOST_ELEMENTS = 10_000_000
-MOST_DIMENSIONS = 32
-# A list that stops early stands for its last element repeated. Without a limit, twenty bytes would stand for millions.
-MOST_IMPLIED = 2000
+MAX_ELEMENTS = 10_000_000
+MAX_DIMENSIONS = 32
+# A tensor's list may stop early, and its last element is then repeated. Without a limit, twenty bytes could expand to
+# millions of elements.
+MAX_IMPLIED = 2000
 
 
 class TextTable(NamedTuple):
@@ -22,7 +23,7 @@ class TextTable(NamedTuple):
 
 
 def sample_counts(kind: str, rows: Rows) -> NDArray[np.int64]:
-    """How many images or clips each point holds. A value that is no tensor holds one."""
+    """How many images or clips each point holds. A value that is not a tensor holds one."""
     strings = rows[STRINGS]
     return np.where(strings == 0, 1, strings // 2 if kind == AUDIO else np.maximum(strings - 2, 0))
 
@@ -54,7 +55,7 @@ def buckets(data: memoryview) -> NDArray[np.float64]:
     filled = np.flatnonzero(counts > 0)
     if not len(filled):
         return np.empty((0, 3))
-    # The outermost edges may be the largest doubles; the extremes that were seen take their place.
+    # The outermost edges may be the largest doubles, so use the observed minimum and maximum instead.
     inner = edges[filled[0] : filled[-1]]
     lefts, rights = np.append(histogram.min, inner), np.append(inner, histogram.max)
     return np.column_stack([lefts, rights, counts[filled[0] : filled[-1] + 1]])
@@ -73,7 +74,7 @@ def pr_curve(data: memoryview) -> dict[str, list[float]]:
 
 
 def text_table(data: memoryview) -> TextTable:
-    """Of a tensor with more than two dimensions, the first two-dimensional slice."""
+    """For a tensor with more than two dimensions, it returns the first two-dimensional slice."""
     tensor = parse("Value", data).tensor
     shape, strings = _shape(tensor), [text(raw) for raw in tensor.strings]
     height, width = (shape[-2:] if len(shape) >= 2 else [*shape, 1, 1][:2]) if strings else (0, 0)
@@ -104,15 +105,15 @@ def numbers(tensor: Any) -> NDArray[np.float64]:
 
 
 def _implied(listed: int, wanted: int, size_of_last: int = 1) -> int:
-    if (wanted - listed) * max(size_of_last // 100, 1) > MOST_IMPLIED:
+    if (wanted - listed) * max(size_of_last // 100, 1) > MAX_IMPLIED:
         raise UnreadableValueError(f"A tensor lists only {listed:,} of its {wanted:,} elements.")
     return max(wanted - listed, 0)
 
 
 def _shape(tensor: Any) -> list[int]:
     shape = [dimension.size for dimension in tensor.shape.dimensions]
-    if len(shape) > MOST_DIMENSIONS:
-        raise UnreadableValueError(f"A tensor has {len(shape):,} dimensions; at most {MOST_DIMENSIONS} are read.")
-    if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) > MOST_ELEMENTS:
-        raise UnreadableValueError(f"A tensor's shape {tuple(shape)} is invalid, or above {MOST_ELEMENTS:,} elements.")
+    if len(shape) > MAX_DIMENSIONS:
+        raise UnreadableValueError(f"A tensor has {len(shape):,} dimensions; at most {MAX_DIMENSIONS} are read.")
+    if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+        raise UnreadableValueError(f"A tensor's shape {tuple(shape)} is invalid, or above {MAX_ELEMENTS:,} elements.")
     return shape

@@ -1,8 +1,8 @@
-"""Joins a tag's tracks into one series, and sets aside what restarts superseded.
+"""Joins a tag's points from all files into one series, and separates the points that restarts replaced.
 
-A job that resumes from a checkpoint writes again the steps since that checkpoint. From the step it resumes at, a
-restart supersedes what came before it in its own file, and in files that had ended by then. A marker gives that step
-for all tags; `resumes` finds it where there is none.
+A job that resumes from a checkpoint logs the steps since that checkpoint again. The restart supersedes the older points
+from that step on, in its own file and in files that had ended by then. A restart marker gives the step for all tags.
+Without a marker, `resumes.py` infers it.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from stepsight.runs.restarts.segments import segments_of
 
 
 class Attempts(NamedTuple):
-    """Rows in step order. Those of media end with one more row: the number of the file that holds the point."""
+    """Points in step order. Media have one extra row at the end: the number of the file that holds the point."""
 
     current: Rows
     superseded: dict[int, Rows]
@@ -29,21 +29,21 @@ class _Restart(NamedTuple):
     file_number: int
     step: int
     steps: Mapping[TagKey, int] | None
-    """The first step that it replaces of each tag. None for a marker, whose `step` holds for all."""
+    """The first replaced step of each tag. None for a marker, whose `step` applies to all tags."""
     written: Mapping[TagKey, int]
-    """How many points its own file held."""
+    """How many points of each tag its own file held before the restart."""
 
 
-class _Cut(NamedTuple):
+class _Replacement(NamedTuple):
     """What a restart does to one tag."""
 
     restart: int
     step: int
-    reach: dict[int, int]
-    """By file number, how many of the track's first points were written before the restart."""
+    counts: dict[int, int]
+    """By file number, how many of the tag's points were written before the restart."""
 
 
-class History:
+class RestartHistory:
     """The restarts of one run."""
 
     def __init__(self, files: Sequence[FileContent]) -> None:
@@ -61,43 +61,47 @@ class History:
         ]
         self._restarts = sorted(restarts, key=lambda restart: restart.wall_time)
         self.steps: list[int] = []
-        """Of the restarts that replaced anything, the oldest first."""
-        self._places: dict[int, int] = {}
-        for index in self._effective():
-            if not (self._places and self._is_same(next(reversed(self._places)), index)):
+        """The steps of the restarts that replaced any points, oldest first."""
+        self._attempt_of: dict[int, int] = {}
+        for index in self._effective_restarts():
+            if not (self._attempt_of and self._is_same(next(reversed(self._attempt_of)), index)):
                 self.steps.append(self._restarts[index].step)
-            self._places[index] = len(self.steps) - 1
+            self._attempt_of[index] = len(self.steps) - 1
 
     def join(self, key: TagKey) -> Attempts:
         if len(self._files) == 1 and not self.steps and (only := self._files[0].tags[key]).ascending:
             return Attempts(_rows(only, key, 0), {})
         by_file = self._points_by_file(key)
         rows = {number: _rows(points, key, number) for number, points in by_file.items()}
-        cuts = list(self._cuts(key, by_file)) if self.steps else []
-        if len(by_file) == 1 and not cuts and next(iter(by_file.values())).ascending:
+        replacements = list(self._replacements(key, by_file)) if self.steps else []
+        if len(by_file) == 1 and not replacements and next(iter(by_file.values())).ascending:
             return Attempts(next(iter(rows.values())), {})
 
-        alive = {number: np.ones(by_file[number].size, bool) for cut in cuts for number in cut.reach}
-        lost: dict[int, list[Rows]] = defaultdict(list)
-        for cut in cuts:
-            for number, count in cut.reach.items():
-                hit = np.flatnonzero(alive[number][:count] & (rows[number][STEP, :count] >= cut.step))
+        alive = {
+            number: np.ones(by_file[number].size, bool) for replacement in replacements for number in replacement.counts
+        }
+        superseded: dict[int, list[Rows]] = defaultdict(list)
+        for replacement in replacements:
+            for number, count in replacement.counts.items():
+                hit = np.flatnonzero(alive[number][:count] & (rows[number][STEP, :count] >= replacement.step))
                 if len(hit):
                     alive[number][hit] = False
-                    lost[self._places[cut.restart] - len(self.steps)].append(rows[number].take(hit, axis=1))
+                    superseded[self._attempt_of[replacement.restart] - len(self.steps)].append(
+                        rows[number].take(hit, axis=1)
+                    )
         kept = [part.compress(alive[number], axis=1) if number in alive else part for number, part in rows.items()]
-        return Attempts(_in_step_order(kept), {attempt: _in_step_order(parts) for attempt, parts in lost.items()})
+        return Attempts(_in_step_order(kept), {attempt: _in_step_order(parts) for attempt, parts in superseded.items()})
 
-    def _effective(self) -> list[int]:
+    def _effective_restarts(self) -> list[int]:
         found: set[int] = set()
         for key in dict.fromkeys(key for file in self._files for key in file.tags) if self._restarts else ():
-            found.update(cut.restart for cut in self._cuts(key, self._points_by_file(key)))
+            found.update(replacement.restart for replacement in self._replacements(key, self._points_by_file(key)))
             if len(found) == len(self._restarts):
                 break
         return sorted(found)
 
     def _is_same(self, earlier: int, later: int) -> bool:
-        """A file's marker and its first points show one restart, as do the new files of a job's workers."""
+        """One restart can appear twice: as a file's marker and its first points, or in the files of several workers."""
         first, second = self._restarts[earlier], self._restarts[later]
         if first.file_number == second.file_number:
             return first.steps is None and second.steps is not None and not second.written
@@ -106,8 +110,8 @@ class History:
     def _points_by_file(self, key: TagKey) -> dict[int, TagPoints]:
         return {number: file.tags[key] for number, file in enumerate(self._files) if key in file.tags}
 
-    def _cuts(self, key: TagKey, by_file: Mapping[int, TagPoints]) -> Iterator[_Cut]:
-        """Those that reach points which no earlier one has replaced."""
+    def _replacements(self, key: TagKey, by_file: Mapping[int, TagPoints]) -> Iterator[_Replacement]:
+        """Yields only the restarts that affect points which no earlier restart has replaced."""
         files = self._files
         tops = {number: points.top_step for number, points in by_file.items()}
         for index, (wall_time, own, step, steps, written) in enumerate(self._restarts):
@@ -115,16 +119,16 @@ class History:
                 if key not in steps:
                     continue
                 step = steps[key]
-            reach = {
+            counts = {
                 number: by_file[number].size
                 for number, top in tops.items()
                 if top >= step and number != own and files[number].last_wall_time < wall_time
             }
-            tops.update(dict.fromkeys(reach, step - 1))
+            tops.update(dict.fromkeys(counts, step - 1))
             if written.get(key) and by_file[own].top_step >= step:
-                reach[own] = written[key]
-            if reach:
-                yield _Cut(index, step, reach)
+                counts[own] = written[key]
+            if counts:
+                yield _Replacement(index, step, counts)
 
 
 def _rows(points: TagPoints, key: TagKey, file_number: int) -> Rows:

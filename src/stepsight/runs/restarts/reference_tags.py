@@ -1,6 +1,6 @@
-"""Which tag tells how far a training has come, and what its steps say.
+"""Chooses the *reference tag*, whose steps show how far training has come, and interprets its steps.
 
-A *clock* is such a tag. A *baseline* is a point at step 0 that a script logs each time it starts, wherever it resumes.
+A *baseline* is a point at step 0 that a script logs at every start, even when it resumes from a later step.
 """
 
 import re
@@ -16,30 +16,33 @@ from stepsight.runs.points import GRAPHS, HPARAMS, LAYOUTS, SCALARS, STEP, TagKe
 Steps = NDArray[np.int64]
 
 # These describe the run, and their steps mean nothing.
-TIMELESS = (GRAPHS, HPARAMS, LAYOUTS)
+STEPLESS_KINDS = (GRAPHS, HPARAMS, LAYOUTS)
+# The logging interval is estimated from this many recent points.
 SAMPLED_STRIDES = 32
 
 _EVALUATION = re.compile(r"(?<![a-z])(val(id(ation)?)?|eval(uation)?|test|dev)(loss)?(?![a-z])")
 
 
-def density(points: TagPoints) -> int:
-    """About how many different steps it has."""
+def distinct_steps(points: TagPoints) -> int:
+    """An estimate of how many different steps the tag has."""
     return (
         max(1, min(points.size, points.top_step - int(points.buffer[STEP, 0]) + 1)) if points.ascending else points.size
     )
 
 
-def densest(densities: Mapping[TagKey, int]) -> TagKey | None:
-    """Of the training's own scalars, if it has any: a later job may evaluate again without training."""
-    return max(densities, key=lambda key: (key.kind == SCALARS, not _evaluates(key.tag), densities[key]), default=None)
+def most_frequent(step_counts: Mapping[TagKey, int]) -> TagKey | None:
+    """The tag with the most steps. Training scalars come first, because a later job may only evaluate."""
+    return max(
+        step_counts, key=lambda key: (key.kind == SCALARS, not _is_evaluation(key.tag), step_counts[key]), default=None
+    )
 
 
-def training_loss(densities: Mapping[TagKey, int]) -> TagKey | None:
-    return max(filter(is_training_loss, densities), key=densities.__getitem__, default=None)
+def training_loss(step_counts: Mapping[TagKey, int]) -> TagKey | None:
+    return max(filter(is_training_loss, step_counts), key=step_counts.__getitem__, default=None)
 
 
 def is_training_loss(key: TagKey) -> bool:
-    return key.kind == SCALARS and "loss" in key.tag.lower() and not _evaluates(key.tag)
+    return key.kind == SCALARS and "loss" in key.tag.lower() and not _is_evaluation(key.tag)
 
 
 def is_only_from_training(key: TagKey) -> bool:
@@ -47,9 +50,9 @@ def is_only_from_training(key: TagKey) -> bool:
     return is_training_loss(key) and ("train" in key.tag.lower() or key.tag.startswith("epoch_"))
 
 
-def role(key: TagKey) -> tuple[bool, bool, bool]:
-    """All that is read from a tag's name."""
-    return _evaluates(key.tag), is_training_loss(key), is_only_from_training(key)
+def name_traits(key: TagKey) -> tuple[bool, bool, bool]:
+    """Everything that restart detection infers from a tag's name."""
+    return _is_evaluation(key.tag), is_training_loss(key), is_only_from_training(key)
 
 
 def stride(steps: Steps) -> int:
@@ -60,7 +63,7 @@ def stride(steps: Steps) -> int:
 
 
 def baseline_size(steps: Steps, earlier: Steps) -> int:
-    """How many of the first `steps` are a baseline: at step 0, and followed by a leap or by nothing."""
+    """How many of the first `steps` are a baseline: points at step 0, followed by a jump or by nothing."""
     if steps[0] > 0:
         return 0
     size = int((steps > 0).argmax())
@@ -68,11 +71,13 @@ def baseline_size(steps: Steps, earlier: Steps) -> int:
         return len(steps)
     following = steps[size : size + SAMPLED_STRIDES]
     usual = stride(following if following[-1] > following[0] else earlier)
-    # Some tags always begin late, as after a warm-up.
-    begins_so = earlier[0] <= 0 and steps[size] == earlier[int((earlier > 0).argmax())] and earlier[-1] > steps[size]
-    return size if steps[size] > 1.5 * usual and not begins_so else 0
+    # Some tags always start late, for example after a warm-up.
+    always_starts_late = (
+        earlier[0] <= 0 and steps[size] == earlier[int((earlier > 0).argmax())] and earlier[-1] > steps[size]
+    )
+    return size if steps[size] > 1.5 * usual and not always_starts_late else 0
 
 
 @lru_cache(maxsize=1 << 16)
-def _evaluates(tag: str) -> bool:
+def _is_evaluation(tag: str) -> bool:
     return bool(_EVALUATION.search(tag.lower()))

@@ -1,1 +1,1 @@
-"""What is derived from runs for charts, tables and exports."""
+"""Views of runs for charts, tables and exports."""

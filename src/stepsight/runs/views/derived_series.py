@@ -1,7 +1,6 @@
-"""Curves that are derived for comparing: a tag against another metric, and the mean of several runs.
+"""Derived curves for comparing runs: one tag against another, and the mean of several runs.
 
-Between two of a run's points its value is taken from the straight line that a chart would draw. Before its first
-point and after its last it has none: nothing is extrapolated.
+Values between a run's points are interpolated linearly, as a chart draws them. Nothing is extrapolated.
 """
 
 from collections.abc import Sequence
@@ -18,11 +17,11 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Spread = Literal["deviation", "error", "range"]
 
-# Positions times runs. Past this a mean is worked out at evenly chosen positions only.
-MOST_INTERPOLATIONS = 4_000_000
+# A bound on positions times runs, to keep a chart responsive. Above it, the mean uses a subset of the positions.
+MAX_INTERPOLATIONS = 4_000_000
 
 
-class Curve(NamedTuple):
+class RunCurve(NamedTuple):
     """One run's points, in the order of `xs`."""
 
     xs: Floats
@@ -31,10 +30,10 @@ class Curve(NamedTuple):
     values: Floats
     smoothed: Floats
     doubles_back: bool
-    """Whether x both rises and falls as training goes on, so that one x can stand for unrelated moments."""
+    """Whether x both rises and falls during training, so that one x can belong to unrelated steps."""
 
 
-class Drawn(NamedTuple):
+class ChartLine(NamedTuple):
     """What a chart needs of a curve or a mean. A mean has no steps or wall times of its own."""
 
     steps: Indices
@@ -51,11 +50,11 @@ class Drawn(NamedTuple):
     exact: bool
 
 
-def along(series: Series, view: View, metric: Series | None) -> Curve:
-    """Against the `metric`'s value at the same step if one is given, or else along the view's axis."""
+def curve_along(series: Series, view: View, metric: Series | None) -> RunCurve:
+    """Puts the series against `metric`'s value at the same step, or along the view's axis if `metric` is None."""
     steps, wall_times, values = series.steps, series.wall_times, series.values
     if metric is not None:
-        xs = _paired(steps, metric)
+        xs = _metric_at_steps(steps, metric)
     elif view.axis == "step":
         xs = steps.astype(np.float64)
     else:
@@ -63,29 +62,29 @@ def along(series: Series, view: View, metric: Series | None) -> Curve:
     smoothed = smooth_at(values, np.arange(len(values), dtype=np.int64), view.smoothing) if view.smoothing else values
     columns = (xs, steps, wall_times, values, smoothed)
     if (finite := np.isfinite(xs)).all() and (xs[1:] >= xs[:-1]).all():
-        return Curve(*columns, False)
+        return RunCurve(*columns, False)
     placed = np.flatnonzero(finite)
     later, earlier = xs[placed[1:]], xs[placed[:-1]]
     rises, falls = bool((later > earlier).any()), bool((later < earlier).any())
     order = placed[::-1] if falls and not rises else placed[np.argsort(xs[placed], kind="stable")]
     doubles_back = metric is not None and rises and falls
-    return Curve(xs[order], steps[order], wall_times[order], values[order], smoothed[order], doubles_back)
+    return RunCurve(xs[order], steps[order], wall_times[order], values[order], smoothed[order], doubles_back)
 
 
-def reduced(curve: Curve, view: View) -> Drawn:
+def downsample_curve(curve: RunCurve, view: View) -> ChartLine:
     chosen, exact = visible(curve.xs, [curve.values], view)
     values, smoothed = curve.values[chosen], curve.smoothed[chosen]
     finite = np.isfinite(values).astype(np.float64)
     where = (curve.steps[chosen], curve.wall_times[chosen])
-    return Drawn(*where, values, smoothed, curve.xs[chosen], smoothed, smoothed, finite, 1 - finite, exact)
+    return ChartLine(*where, values, smoothed, curve.xs[chosen], smoothed, smoothed, finite, 1 - finite, exact)
 
 
-def mean(curves: Sequence[Curve], view: View, spread: Spread) -> Drawn:
-    """At the positions where any of the runs has a point. Each run weighs the same, however often it logs."""
+def mean(curves: Sequence[RunCurve], view: View, spread: Spread) -> ChartLine:
+    """The mean at each position where any run has a point. Every run has the same weight, however often it logs."""
     tables = []
     for curve in curves:
-        xs, values = _once_each(curve.xs, curve.values)
-        tables.append((xs, values, _once_each(curve.xs, curve.smoothed)[1] if view.smoothing else values))
+        xs, values = _average_duplicates(curve.xs, curve.values)
+        tables.append((xs, values, _average_duplicates(curve.xs, curve.smoothed)[1] if view.smoothing else values))
     grid, complete = _grid([(xs, values) for xs, values, _ in tables], view)
     raw, left_out = _Moments(len(grid)), np.zeros(len(grid))
     smooth = _Moments(len(grid)) if view.smoothing else raw
@@ -101,7 +100,7 @@ def mean(curves: Sequence[Curve], view: View, spread: Spread) -> Drawn:
     columns = [column[chosen] for column in (values, smooth.means(), grid, lower, upper, raw.count, left_out)]
     values, smoothed, xs, lower, upper, counts, left_out = columns
     where = (np.zeros(len(chosen), np.int64), np.full(len(chosen), np.nan))
-    return Drawn(*where, values, smoothed, xs, lower, upper, counts, left_out, exact and complete)
+    return ChartLine(*where, values, smoothed, xs, lower, upper, counts, left_out, exact and complete)
 
 
 class _Moments:
@@ -136,36 +135,36 @@ class _Moments:
 
 
 def _grid(tables: list[tuple[Floats, Floats]], view: View) -> tuple[Floats, bool]:
-    """Where to work out a mean, and whether that is at every point in view."""
-    affordable = max(MOST_INTERPOLATIONS // len(tables), 64)
+    """The positions at which to compute a mean, and whether they include every point in view."""
+    max_positions = max(MAX_INTERPOLATIONS // len(tables), 64)
     first = tables[0][0]
     if all(np.array_equal(xs, first) for xs, _ in tables[1:]):
         start, stop = in_view(first, view)
         return first[max(start - 1, 0) : stop + 1], True
     # Each run's own extremes are among the positions, so that a spike in one of them still shows.
-    each = view._replace(columns=max(view.columns, affordable // len(tables) // 2))
+    each = view._replace(columns=max(view.columns, max_positions // len(tables) // 2))
     picks = [(xs, *visible(xs, [values], each)) for xs, values in tables]
     grid = np.unique(np.concatenate([xs[chosen] for xs, chosen, _ in picks]))
     start, stop = in_view(grid, view)
     grid = grid[max(start - 1, 0) : stop + 1]
-    if len(grid) <= affordable:
+    if len(grid) <= max_positions:
         return grid, all(exact for _, _, exact in picks)
-    landmarks = [xs[[0, int(values.argmin()), int(values.argmax()), -1]] for xs, values in tables]
-    return np.unique(np.concatenate([grid[:: len(grid) // affordable + 1], *landmarks])), False
+    extremes = [xs[[0, int(values.argmin()), int(values.argmax()), -1]] for xs, values in tables]
+    return np.unique(np.concatenate([grid[:: len(grid) // max_positions + 1], *extremes])), False
 
 
-def _paired(steps: Indices, metric: Series) -> Floats:
+def _metric_at_steps(steps: Indices, metric: Series) -> Floats:
     if np.array_equal(steps, metric.steps):
         return metric.values
     if not len(metric):
         return np.full(len(steps), np.nan)
-    # Of several values on one step, the one written last stands.
+    # If a step has several values, use the one written last.
     last = np.append(metric.steps[1:] != metric.steps[:-1], True)
     return np.asarray(np.interp(steps, metric.steps[last], metric.values[last], left=np.nan, right=np.nan))
 
 
-def _once_each(xs: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """Points that share a position become their mean."""
+def _average_duplicates(xs: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Replaces the points that share a position by their mean."""
     if (new := xs[1:] != xs[:-1]).all():
         return xs, values
     starts = np.flatnonzero(np.append(True, new))

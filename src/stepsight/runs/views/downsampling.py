@@ -20,8 +20,8 @@ class View(NamedTuple):
     """In the axis's own unit: steps, or seconds."""
 
 
-class Line(NamedTuple):
-    """Points that were really written, in the order of the axis."""
+class SampledLine(NamedTuple):
+    """A subset of the logged points, in the order of the axis. Nothing is interpolated."""
 
     steps: NDArray[np.int64]
     wall_times: NDArray[np.float64]
@@ -32,7 +32,7 @@ class Line(NamedTuple):
 
 
 def origin(series: Series) -> float:
-    """When relative time starts. Attempts share it, so that they line up."""
+    """The wall time at which relative time is zero. All attempts share it, so that they line up."""
     starts = [float(np.fmin.reduce(part.wall_times)) for part in (series, *series.superseded) if len(part)]
     return min(filter(math.isfinite, starts), default=0.0)
 
@@ -42,7 +42,7 @@ def since(wall_times: NDArray[np.float64], origin_s: float) -> NDArray[np.float6
         return wall_times - origin_s
 
 
-def downsample(series: Series, view: View, origin_s: float) -> Line:
+def downsample(series: Series, view: View, origin_s: float) -> SampledLine:
     steps, wall_times, values = series.steps, series.wall_times, series.values
     if view.axis == "step":
         xs = steps.astype(np.float64)
@@ -56,7 +56,7 @@ def downsample(series: Series, view: View, origin_s: float) -> Line:
     chosen, exact = visible(xs, [values], view)
     raw = values[chosen]
     smoothed = smooth_at(values, chosen, view.smoothing) if view.smoothing else raw
-    return Line(steps[chosen], wall_times[chosen], raw, smoothed, exact)
+    return SampledLine(steps[chosen], wall_times[chosen], raw, smoothed, exact)
 
 
 def in_view(xs: NDArray[np.float64], view: View) -> tuple[int, int]:
@@ -66,7 +66,7 @@ def in_view(xs: NDArray[np.float64], view: View) -> tuple[int, int]:
 
 
 def visible(xs: NDArray[np.float64], curves: list[NDArray[np.float64]], view: View) -> tuple[NDArray[np.int64], bool]:
-    """The points in view, or each pixel column's extremes in any of the curves; and whether that is all of them."""
+    """The indices to draw, and whether they are all the points in view. If too many, each pixel column's extremes."""
     start, stop = in_view(xs, view)
     # One more point on each side lets the line run to the chart's edges.
     before, after = max(start - 1, 0), min(stop + 1, len(xs))

@@ -1,4 +1,4 @@
-"""Scalars as a table with one row per point, written piece by piece."""
+"""Exports scalars as a table with one row per point, in chunks."""
 
 import csv
 import io
@@ -13,16 +13,16 @@ from stepsight.model.errors import import_extra
 from stepsight.model.series import Series
 from stepsight.runs.json_numbers import json_numbers
 from stepsight.runs.points import SCALARS
-from stepsight.runs.run import Run, Superseded, natural_order
+from stepsight.runs.run import Run, SupersededSeries, natural_order
 
 COLUMNS = ("run", "tag", "step", "wall_time", "value", "attempt")
 NAMED_RUNS = 3
-PIECE_SIZE = 65_536
+CHUNK_ROWS = 65_536
 ROW_GROUP_SIZE = 1 << 20
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-class Piece(NamedTuple):
+class TableChunk(NamedTuple):
     run: str
     tag: str
     steps: NDArray[np.int64]
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
 
 class LeftOut:
-    """Counts the superseded points that a table lacks, to say so."""
+    """Counts the superseded points that an export omits. `str()` gives the warning for the user."""
 
     def __init__(self) -> None:
         self._counts: dict[Run, int] = {}
@@ -50,7 +50,7 @@ class LeftOut:
 
     def __str__(self) -> str:
         runs, count = list(self._counts), sum(self._counts.values())
-        causes = [f"run {run.name!r} restarted {run.restarts_in_words}" for run in runs[:NAMED_RUNS]]
+        causes = [f"run {run.name!r} restarted {run.restart_description}" for run in runs[:NAMED_RUNS]]
         if len(runs) > NAMED_RUNS:
             causes.append(f"so did {len(runs) - NAMED_RUNS:,} more")
         verb, them = ("is", "it") if count == 1 else ("are", "them")
@@ -58,45 +58,45 @@ class LeftOut:
 
 
 def numbered_attempts(current: Series, *, superseded: bool) -> Iterator[tuple[int, Series]]:
-    for place, lost in enumerate(current.superseded if superseded else (), -len(current.superseded)):
-        yield lost.attempt if isinstance(lost, Superseded) else place, lost
+    for index, lost in enumerate(current.superseded if superseded else (), -len(current.superseded)):
+        yield lost.attempt if isinstance(lost, SupersededSeries) else index, lost
     yield 0, current
 
 
 def pieces(
     runs: Iterable[Run], chosen: Callable[[str], bool], *, superseded: bool, left_out: LeftOut | None = None
-) -> Iterator[Piece]:
+) -> Iterator[TableChunk]:
     for run in runs:
         for tag in sorted(filter(chosen, run.tags(SCALARS)), key=natural_order):
             current = run.series(tag)
             if left_out is not None and not superseded:
                 left_out.add(run, current)
             for attempt, series in numbered_attempts(current, superseded=superseded):
-                for start in range(0, len(series), PIECE_SIZE):
-                    part = slice(start, start + PIECE_SIZE)
-                    yield Piece(
+                for start in range(0, len(series), CHUNK_ROWS):
+                    part = slice(start, start + CHUNK_ROWS)
+                    yield TableChunk(
                         run.name, tag, series.steps[part], series.wall_times[part], series.values[part], attempt
                     )
 
 
-def csv_chunks(table: Iterable[Piece]) -> Iterator[bytes]:
+def csv_chunks(table: Iterable[TableChunk]) -> Iterator[bytes]:
     yield ",".join(COLUMNS).encode() + b"\n"
-    for piece in table:
+    for chunk in table:
         names = io.StringIO()
-        csv.writer(names).writerow([as_text(piece.run), as_text(piece.tag)])
-        before, after = names.getvalue().removesuffix("\r\n").encode() + b",", b",%d\n" % piece.attempt
+        csv.writer(names).writerow([escape_formula(chunk.run), escape_formula(chunk.tag)])
+        before, after = names.getvalue().removesuffix("\r\n").encode() + b",", b",%d\n" % chunk.attempt
         # msgspec prints numbers several times faster than Python, and a JSON array of numbers is nearly a CSV row.
-        rows = msgspec.json.encode(list(_points(piece))).replace(b'"', b"")
+        rows = msgspec.json.encode(list(_points(chunk))).replace(b'"', b"")
         yield before + rows[2:-2].replace(b"],[", after + before) + after
 
 
-def jsonl_chunks(table: Iterable[Piece]) -> Iterator[bytes]:
+def jsonl_chunks(table: Iterable[TableChunk]) -> Iterator[bytes]:
     encoder = msgspec.json.Encoder()
-    for piece in table:
-        yield encoder.encode_lines([_Line(piece.run, piece.tag, *point, piece.attempt) for point in _points(piece)])
+    for chunk in table:
+        yield encoder.encode_lines([_JsonRow(chunk.run, chunk.tag, *point, chunk.attempt) for point in _points(chunk)])
 
 
-def write_parquet(table: Iterable[Piece], out: BinaryIO) -> None:
+def write_parquet(table: Iterable[TableChunk], out: BinaryIO) -> None:
     arrow = import_extra("pyarrow", extra="parquet", needed_for="Writing Parquet")
     parquet = import_extra("pyarrow.parquet", extra="parquet", needed_for="Writing Parquet")
     types = (arrow.string(), arrow.string(), arrow.int64(), arrow.float64(), arrow.float64(), arrow.int32())
@@ -116,7 +116,7 @@ def write_parquet(table: Iterable[Piece], out: BinaryIO) -> None:
             writer.write_table(arrow.Table.from_batches(batches))
 
 
-class _Line(msgspec.Struct, gc=False):
+class _JsonRow(msgspec.Struct, gc=False):
     run: str
     tag: str
     step: int
@@ -125,10 +125,10 @@ class _Line(msgspec.Struct, gc=False):
     attempt: int
 
 
-def _points(piece: Piece) -> Iterator[tuple[int, float | str, float | str]]:
-    return zip(piece.steps.tolist(), json_numbers(piece.wall_times), json_numbers(piece.values), strict=True)
+def _points(chunk: TableChunk) -> Iterator[tuple[int, float | str, float | str]]:
+    return zip(chunk.steps.tolist(), json_numbers(chunk.wall_times), json_numbers(chunk.values), strict=True)
 
 
-def as_text(name: str) -> str:
+def escape_formula(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{name}" if name.startswith(FORMULA_STARTS) or name.lstrip().startswith(FORMULA_STARTS) else name

@@ -1,4 +1,4 @@
-"""A metric in three numbers: where it ended, and its extremes."""
+"""Summarises a metric by its last, lowest and highest values."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,21 +11,21 @@ from stepsight.runs.run import Run
 PLACEHOLDER_TAG, PLACEHOLDER = "hp_metric", -1
 
 
-class Reading(NamedTuple):
+class ValueAtStep(NamedTuple):
     value: float
     step: int
 
 
-class Outcome(NamedTuple):
-    last: Reading
-    """NaN stays NaN: a run that blew up did not end on its last good value."""
-    lowest: Reading
-    highest: Reading
-    """Of the finite values, at the first step that reached them. NaN if there are none."""
+class MetricSummary(NamedTuple):
+    last: ValueAtStep
+    """It may be NaN: a run that diverged did not end on its last good value."""
+    lowest: ValueAtStep
+    highest: ValueAtStep
+    """The extremes of the finite values, each at the first step that reached it. NaN if there are none."""
 
 
-def outcome(sources: Iterable[tuple[Run, str]]) -> Outcome | None:
-    """Over the current attempts of runs and tags that continue one another."""
+def summarise_metric(sources: Iterable[tuple[Run, str]]) -> MetricSummary | None:
+    """Treats the current attempts of the given runs and tags as one series. None if it has no points."""
     parts = [(run.series(tag), tag) for run, tag in sources]
     steps = np.concatenate([series.steps for series, _ in parts]) if len(parts) > 1 else parts[0][0].steps
     values = np.concatenate([series.values for series, _ in parts]) if len(parts) > 1 else parts[0][0].values
@@ -33,9 +33,11 @@ def outcome(sources: Iterable[tuple[Run, str]]) -> Outcome | None:
         steps, values = steps[values != PLACEHOLDER], values[values != PLACEHOLDER]
     if not len(values):
         return None
-    last = Reading(float(values[-1]), int(steps[-1]))
+    last = ValueAtStep(float(values[-1]), int(steps[-1]))
     if not (finite := np.isfinite(values)).all():
         steps, values = steps[finite], values[finite]
     if not len(values):
-        return Outcome(last, *[Reading(float("nan"), last.step)] * 2)
-    return Outcome(last, *(Reading(float(values[at]), int(steps[at])) for at in (values.argmin(), values.argmax())))
+        return MetricSummary(last, *[ValueAtStep(float("nan"), last.step)] * 2)
+    return MetricSummary(
+        last, *(ValueAtStep(float(values[at]), int(steps[at])) for at in (values.argmin(), values.argmax()))
+    )

@@ -1,4 +1,4 @@
-"""Gathers runs into trials: the rows of the runs table.
+"""Groups runs into trials: the rows of the runs table.
 
 A *trial* is one training, which writers often spread over several runs:
 
@@ -6,7 +6,7 @@ A *trial* is one training, which writers often spread over several runs:
     PyTorch's add_hparams      job (curves), job/1767225600.25 (hyperparameters and final metrics)
     PyTorch's add_scalars      job, job/loss_train, job/loss_test (job/loss/train with tensorboardX)
 
-Each run of a trial has a *part*, such as `validation`; that of the trial's own folder is empty.
+Each run of a trial has a *part*, such as `validation`. The run in the trial's own folder has the part "".
 """
 
 import math
@@ -29,13 +29,13 @@ HPARAMS_PART = "hparams"
 class Trial:
     name: str
     members: list[tuple[str, Run]] = field(default_factory=list)
-    """Parts and their runs: the trial's own folder first, then as they began."""
+    """Each part with its run: the trial's own folder first, then by start time."""
     hparams: dict[str, HparamValue] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     @cached_property
     def metrics(self) -> dict[str, list[tuple[Run, str]]]:
-        """By the metric's name in the table, the runs and tags that hold it, the latest last."""
+        """For each column name in the table, the runs and tags that hold its values, the latest last."""
         found: dict[str, list[tuple[Run, str]]] = {}
         parts: dict[str, str] = {}
         for part, run in self.members:
@@ -58,40 +58,40 @@ class Trial:
         return seconds if math.isfinite(seconds) and seconds >= 0 else None
 
 
-def gather(runs: Iterable[Run]) -> list[Trial]:
-    """In the order of their names."""
+def group_into_trials(runs: Iterable[Run]) -> list[Trial]:
+    """Returns the trials sorted by name."""
     by_name = {run.name: run for run in runs}
     logged = hparams_of(by_name.values())
-    sessions = {name: about for name, about in logged.items() if about.session is not None}
+    sessions = {name: found for name, found in logged.items() if found.session is not None}
     children: dict[str, list[Run]] = defaultdict(list)
     for run in by_name.values():
         if run.name != ".":
             children[_parent(run.name)].append(run)
-    homes = {
+    trial_and_part = {
         run.name: (folder, part)
         for folder, inside in children.items()
         for run, part in _parts(by_name.get(folder), inside, sessions)
     }
-    homes |= dict(_nested_parts(by_name))
+    trial_and_part |= dict(_nested_parts(by_name))
     # A folder that has parts of its own is a trial, whatever it is called.
-    folders = {folder for folder, _ in homes.values()}
+    folders = {folder for folder, _ in trial_and_part.values()}
     trials: dict[str, Trial] = {}
     for run in sorted(by_name.values(), key=lambda run: (run.name not in folders, run.started, run.name)):
-        name, part = (run.name, "") if run.name in folders else homes.get(run.name, (run.name, ""))
+        name, part = (run.name, "") if run.name in folders else trial_and_part.get(run.name, (run.name, ""))
         trial = trials.setdefault(name, Trial(name))
         trial.members.append((part, run))
-        if about := logged.get(run.name):
-            trial.hparams |= about.values
-            trial.problems += [f"{run.name}: {about.problem}"] if about.problem else []
+        if found := logged.get(run.name):
+            trial.hparams |= found.values
+            trial.problems += [f"{run.name}: {found.problem}"] if found.problem else []
     for trial in trials.values():
-        # As in TensorBoard, what lies under a session belongs to it: the folds of a cross-validation, say.
+        # As in TensorBoard, runs below a session inherit its values, for example the folds of a cross-validation.
         if not trial.hparams and (above := next((name for name in ancestors(trial.name) if name in sessions), None)):
             trial.hparams = sessions[above].values
-    holders = {folder for name in trials for folder in ancestors(name)}
+    parent_folders = {folder for name in trials for folder in ancestors(name)}
     kept = [
         trial
         for trial in trials.values()
-        if trial.name not in holders or trial.hparams or trial.problems or trial.metrics
+        if trial.name not in parent_folders or trial.hparams or trial.problems or trial.metrics
     ]
     return sorted(kept, key=lambda trial: natural_order(trial.name))
 
@@ -132,10 +132,11 @@ def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, RunHpar
 
 
 def _calls_of_latest_training(parent: Run, calls: list[Run], sessions: Mapping[str, RunHparams]) -> list[Run]:
-    """Which calls of `add_hparams` describe the parent's curves.
+    """The calls of `add_hparams` that describe the parent's curves.
 
-    Several alike are one call in each epoch. Settings may change at each resume, and any more changes than that are
-    a sweep through one writer. Trainings that started over in the folder replaced the curves of those before them.
+    Calls with equal values come from a script that calls it every epoch. Values may change once per resume; more
+    changes than that mean a sweep through one writer. A training that started over in the folder replaced the earlier
+    curves, so earlier calls do not count.
     """
 
     def changes(runs: list[Run]) -> int:

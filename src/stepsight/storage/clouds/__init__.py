@@ -1,1 +1,1 @@
-"""For each object store: where it is, and who we are there. Each vendor's own library finds that out."""
+"""Endpoints and credentials for each object store, found by the vendor's own library."""

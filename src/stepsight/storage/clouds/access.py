@@ -1,4 +1,4 @@
-"""What the module of each cloud gives a bucket."""
+"""The settings and credentials that each cloud's module passes to BucketStore."""
 
 import os
 import threading
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from stepsight.model.errors import import_extra
 
-CONNECT_WITHIN_S, READ_WITHIN_S, RETRIES = 5, 30, 2
+CONNECT_TIMEOUT_S, READ_TIMEOUT_S, RETRIES = 5, 30, 2
 RENEW_EARLY_S, RENEW_AT_MOST_EVERY_S = 240, 10
 
 
@@ -23,18 +23,18 @@ class StoredObject(NamedTuple):
 
 
 class VendorClient(Protocol):
-    """Slower than obstore, but it takes any key. It raises FileNotFoundError, or else OSError with the cause."""
+    """Slower than obstore, but it accepts any key. It raises FileNotFoundError, or else OSError with the cause."""
 
     def pages(self, prefix: str, *, deep: bool) -> Iterator[list[StoredObject]]: ...
 
     def read(self, key: str, start: int, length: int) -> bytes: ...
 
 
-class Credentials:
-    """A credential provider for obstore. Nothing is fetched until the first request, and a failure is not kept.
+class CredentialCache:
+    """A credential provider for obstore. It fetches nothing until the first request, and does not cache failures.
 
-    obstore's ready-made providers fetch when they are built, so a board could not outlast an expired sign-in, and the
-    one for boto3 keeps keys for 30 minutes even if they expire sooner.
+    obstore's own providers fetch when they are created, so a dashboard could not recover from an expired sign-in. Its
+    boto3 provider also keeps keys for 30 minutes, even if they expire sooner.
     """
 
     def __init__(self, fetch: Callable[[], tuple[dict[str, Any], float]]) -> None:
@@ -48,11 +48,11 @@ class Credentials:
             if time.time() >= self._renew_at:
                 self._fields, expires = self._fetch()
                 self._renew_at = max(expires - RENEW_EARLY_S, time.time() + RENEW_AT_MOST_EVERY_S)
-            # So that obstore asks each time, and keeps no copy of its own.
+            # Mark them as expired, so that obstore asks every time instead of caching them too.
             return {**self._fields, "expires_at": datetime.now(UTC)}
 
     def forget(self) -> None:
-        """The store has refused them. The user may have signed in again since."""
+        """Call this when the store rejects the credentials. The user may have signed in again since."""
         self._renew_at = 0.0
 
 
@@ -60,12 +60,12 @@ class Credentials:
 class Access:
     store_class: str
     options: dict[str, str]
-    """obstore's, beyond the variables that it reads by itself."""
+    """Options for obstore, in addition to the environment variables that it reads itself."""
     vendor_client: Callable[[], VendorClient]
     advice: str
     """What to check when the store refuses us."""
-    credentials: Credentials | None = None
-    """None leaves them to `options` and those variables."""
+    credentials: CredentialCache | None = None
+    """If None, obstore takes the credentials from `options` and its environment variables."""
     root_certificate: bytes | None = None
 
 
@@ -74,7 +74,7 @@ def variable(*names: str) -> str:
 
 
 def is_on(name: str) -> bool:
-    """As obstore reads a switch."""
+    """Parses a boolean environment variable the way obstore does."""
     return variable(name).lower() in ("1", "true", "on", "yes", "y")
 
 

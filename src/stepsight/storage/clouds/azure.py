@@ -8,11 +8,11 @@ from typing import Any
 
 from stepsight.model.errors import StepsightError
 from stepsight.storage.clouds.access import (
-    CONNECT_WITHIN_S,
-    READ_WITHIN_S,
+    CONNECT_TIMEOUT_S,
+    READ_TIMEOUT_S,
     RETRIES,
     Access,
-    Credentials,
+    CredentialCache,
     StoredObject,
     first_line,
     is_on,
@@ -46,7 +46,7 @@ def from_environment(container: str) -> Access:
     public = is_on("AZURE_SKIP_SIGNATURE")
     left_to_obstore = public or emulated or is_on("AZURE_USE_AZURE_CLI")
     left_to_obstore = left_to_obstore or bool(variable(*ACCOUNT_KEY, *SAS, TOKEN, *OBSTORE_VARIABLES))
-    token = Credentials(_fetch_token)
+    token = CredentialCache(_fetch_token)
     if not left_to_obstore:
         library("azure.identity", "az")
         # Python would print its warning, a page long, at each failed try.
@@ -70,7 +70,7 @@ def _fetch_token() -> tuple[dict[str, Any], float]:
         with library("azure.identity", "az").DefaultAzureCredential() as identity:
             found = identity.get_token(SCOPE)
     except (library("azure.core.exceptions", "az").AzureError, OSError, ValueError) as error:
-        # It lists what each way of signing in said. Only one that is set up and fails is worth quoting.
+        # The error lists every sign-in method. Quote only one that was configured and failed.
         failed = re.search(r"\w+Credential: .*(Authentication failed|AADSTS).*", str(error))
         cause = first_line(failed[0] if failed else error)
         raise StoreRefusedError(f"Azure gave no credentials: {cause}. Run `az login`, or set {KEYS}.") from None
@@ -80,7 +80,7 @@ def _fetch_token() -> tuple[dict[str, Any], float]:
 class _Bearer:
     """Gives the vendor's client the token that obstore has."""
 
-    def __init__(self, token: Credentials) -> None:
+    def __init__(self, token: CredentialCache) -> None:
         self._token = token
 
     def get_token(self, *scopes: str, **_: object) -> Any:
@@ -89,9 +89,9 @@ class _Bearer:
 
 class _BlobClient:
     def __init__(self, url: str, container: str, credential: object) -> None:
-        patience = {"connection_timeout": CONNECT_WITHIN_S, "read_timeout": READ_WITHIN_S, "retry_total": RETRIES}
+        timeouts = {"connection_timeout": CONNECT_TIMEOUT_S, "read_timeout": READ_TIMEOUT_S, "retry_total": RETRIES}
         self._client = library("azure.storage.blob", "az").ContainerClient(
-            url, container, credential, initial_backoff=1, increment_base=1, **patience
+            url, container, credential, initial_backoff=1, increment_base=1, **timeouts
         )
 
     def pages(self, prefix: str, *, deep: bool) -> Iterator[list[StoredObject]]:

@@ -5,13 +5,13 @@ from datetime import UTC
 from functools import partial
 from typing import Any
 
-from stepsight.storage.clouds.access import Access, Credentials, first_line, is_on, library, variable
+from stepsight.storage.clouds.access import Access, CredentialCache, first_line, is_on, library, variable
 from stepsight.storage.clouds.s3_client import S3Client
 from stepsight.storage.store import StoreRefusedError
 
 KEYS = "GOOGLE_APPLICATION_CREDENTIALS"
 SIGN_IN = f"Run `gcloud auth application-default login`, or set {KEYS}."
-# Workload identity federation accepts no narrower one.
+# Workload identity federation accepts no narrower scope.
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 ACCOUNT_FILE = ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_PATH")
 ACCOUNT_KEY, TOKEN = "GOOGLE_SERVICE_ACCOUNT_KEY", "GOOGLE_BEARER_TOKEN"
@@ -19,7 +19,7 @@ ACCOUNT_KEY, TOKEN = "GOOGLE_SERVICE_ACCOUNT_KEY", "GOOGLE_BEARER_TOKEN"
 
 def from_environment(bucket: str) -> Access:
     options = {"base_url": endpoint.rstrip("/")} if (endpoint := variable("GOOGLE_BASE_URL")) else {}
-    token = None if is_on("GOOGLE_SKIP_SIGNATURE") else Credentials(_fetch_token)
+    token = None if is_on("GOOGLE_SKIP_SIGNATURE") else CredentialCache(_fetch_token)
     left_to_obstore = token is None or variable(*ACCOUNT_FILE, ACCOUNT_KEY, TOKEN)
     if not left_to_obstore:
         library("google.auth.transport.requests", "gs")
@@ -39,7 +39,7 @@ def _fetch_token() -> tuple[dict[str, Any], float]:
         elif key := variable(ACCOUNT_KEY):
             found = accounts.from_service_account_info(json.loads(key))
         else:
-            # Given scopes, it would also ask Google for the project's name, which we have no use for.
+            # Pass no scopes here, or it would also ask Google for the project's name, which we do not need.
             found = auth.default()[0]
         found = library("google.auth.credentials", "gs").with_scopes_if_required(found, SCOPES)
         found.refresh(library("google.auth.transport.requests", "gs").Request())

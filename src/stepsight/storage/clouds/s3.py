@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 
 from stepsight.model.errors import StepsightError
 from stepsight.model.paths import expand_home
-from stepsight.storage.clouds.access import Access, Credentials, first_line, is_on, library, variable
+from stepsight.storage.clouds.access import Access, CredentialCache, first_line, is_on, library, variable
 from stepsight.storage.clouds.s3_client import S3Client
 from stepsight.storage.store import StoreRefusedError
 
 KEYS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 OSS_KEYS = "OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET"
-# Where obstore goes by itself. Naming it would override obstore's variables for other styles of address.
+# obstore's default endpoints. Passing one explicitly would override its variables for other addressing styles.
 USUAL_ENDPOINT = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
 
 
@@ -51,13 +51,13 @@ def from_environment(bucket: str) -> Access:
 
 
 def from_settings(bucket: str, options: Mapping[str, str], advice: str = KEYS) -> Access:
-    """For the hub, which must not lend a member its profiles: no file of AWS settings is read."""
+    """For the hub. It reads no AWS config files, so that members cannot use the hub's own profiles."""
     ca_bundle = variable("AWS_CA_BUNDLE")
     keys = None
     if "access_key_id" in options:
         # Given as options, they would be mixed with a session token in the environment.
         fields = {name: options.get(name, "") for name in ("access_key_id", "secret_access_key")}
-        keys = Credentials(lambda: ({**fields, "token": options.get("session_token")}, 0))
+        keys = CredentialCache(lambda: ({**fields, "token": options.get("session_token")}, 0))
     vendor_client = partial(S3Client, bucket, options, ca_bundle=ca_bundle, keys=keys)
     place = _at(options["endpoint"]) if "endpoint" in options else {}
     return Access("S3Store", {**options, **place}, vendor_client, advice, keys, _certificates(ca_bundle))
@@ -79,8 +79,8 @@ def oss_from_environment(bucket: str) -> Access:
     return from_settings(bucket, options, OSS_KEYS)
 
 
-class _ChainKeys(Credentials):
-    """From botocore's whole chain: variables, roles, single sign-on, `credential_process`, containers, instances."""
+class _ChainKeys(CredentialCache):
+    """Keys from botocore's whole chain: variables, roles, single sign-on, processes, containers and instances."""
 
     def __init__(self) -> None:
         super().__init__(self._from_chain)
@@ -94,7 +94,7 @@ class _ChainKeys(Credentials):
         try:
             found, self._found = self._found or _session().get_credentials(), None
             keys = found and found.get_frozen_credentials()
-        except Exception as error:  # Besides botocore's own, those of a credential process and of its output.
+        except Exception as error:  # A credential process, and parsing its output, can raise anything.
             is_sso = re.search("SSO|Token(Retrieval|Load)", type(error).__name__)
             advice = " Run `aws sso login`." if is_sso else ""
             raise StoreRefusedError(f"AWS gave no credentials: {first_line(error)}.{advice}") from None
@@ -128,7 +128,7 @@ def _other_tools_endpoint() -> str | None:
 
 
 def _at(endpoint: str) -> dict[str, str]:
-    """Under both of obstore's names, since a variable for the second would win over the first."""
+    """Sets both of obstore's names for the endpoint, since a variable for the second would override the first."""
     return {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint}
 
 

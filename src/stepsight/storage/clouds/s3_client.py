@@ -9,10 +9,10 @@ from typing import Any
 
 from stepsight.model.paths import expand_home
 from stepsight.storage.clouds.access import (
-    CONNECT_WITHIN_S,
-    READ_WITHIN_S,
+    CONNECT_TIMEOUT_S,
+    READ_TIMEOUT_S,
     RETRIES,
-    Credentials,
+    CredentialCache,
     StoredObject,
     library,
 )
@@ -33,8 +33,8 @@ class S3Client:
         options: Mapping[str, str],
         *,
         ca_bundle: str | None = None,
-        keys: Credentials | None = None,
-        bearer: Credentials | None = None,
+        keys: CredentialCache | None = None,
+        bearer: CredentialCache | None = None,
         signed: bool = True,
     ) -> None:
         """`options` are obstore's. If requests are `signed` and there are no `keys`, the machine's identity signs."""
@@ -50,8 +50,8 @@ class S3Client:
             "config": library("botocore.config", "s3").Config(
                 signature_version="s3v4" if signed else library("botocore", "s3").UNSIGNED,
                 s3={"addressing_style": "virtual" if virtual else "path"},
-                connect_timeout=CONNECT_WITHIN_S,
-                read_timeout=READ_WITHIN_S,
+                connect_timeout=CONNECT_TIMEOUT_S,
+                read_timeout=READ_TIMEOUT_S,
                 retries={"max_attempts": RETRIES},
             ),
         }
@@ -71,7 +71,7 @@ class S3Client:
             return bytes(reply["Body"].read())
 
     def _client(self) -> Any:
-        """One that signs with the keys that obstore has just now."""
+        """Returns a client that signs with the current keys."""
         present = self._keys() if self._keys else {}
         keys = {argument: present.get(field) for field, argument in KEY_ARGUMENTS.items()}
         with self._lock:
@@ -86,7 +86,7 @@ class S3Client:
 
 
 def _isolated_session() -> Any:
-    """A botocore session that knows nothing of profiles and files of keys: a hub must not lend those to a member."""
+    """A botocore session that ignores profiles and credential files, so that a hub's members cannot use them."""
     # Each is a setting's name in the config file, its variable, its default and its converter.
     files = dict.fromkeys(("config_file", "credentials_file"), (None, None, os.devnull, None))
     session = library("botocore.session", "s3").Session({"profile": (None, None, None, None), **files})

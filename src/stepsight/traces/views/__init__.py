@@ -1,1 +1,1 @@
-"""What is derived from a trace for the timeline, totals and export."""
+"""Views of a trace: the timeline's zoom index, totals, and the Chrome trace export."""

@@ -11,12 +11,12 @@ from stepsight.model.trace import Trace
 from stepsight.traces.labels import track_labels
 
 PIECE_EVENTS = 20_000
-# Hosts are read one at a time, so the first sets the clock; this leaves room for those that began before it.
+# Hosts are read one at a time, so the first one sets time zero. This margin is for hosts that began earlier.
 LEAD_NS = 60 * 10**9
 
 
 def chrome_trace(traces: Iterable[Trace]) -> Iterator[str]:
-    """In pieces. Each host is a process, and all are on one clock."""
+    """Yields the JSON in pieces. Each host is a process, and all share one time axis."""
     yield '{"displayTimeUnit":"ns","traceEvents":['
     origin_ns, separator = None, "\n"
     for process, trace in enumerate(traces, 1):
@@ -58,8 +58,8 @@ def _events(trace: Trace, process: int, offset_ns: int) -> Iterator[str]:
             step = f',"args":{{"step":{trace.step_numbers[event]}}}' if event in trace.step_numbers else ""
             yield f'{{"ph":"X","name":{names[name]},{at(start, thread)},"dur":{(end - start) / 1000:.3f}{step}}}'
     for phase, events in (('"s"', trace.link_from), ('"f","bp":"e"', trace.link_to)):
-        places = zip((trace.start[events] // 1000).tolist(), (trace.track_of(events) + 1).tolist(), strict=True)
-        for link, (start, thread) in enumerate(places, process << 32):
+        positions = zip((trace.start[events] // 1000).tolist(), (trace.track_of(events) + 1).tolist(), strict=True)
+        for link, (start, thread) in enumerate(positions, process << 32):
             yield f'{{"ph":{phase},"cat":"link","name":"link","id":{link},{at(start, thread)}}}'
     for curve in trace.memory:
         for time, size in zip((curve.times // 1000).tolist(), curve.bytes_in_use.tolist(), strict=True):

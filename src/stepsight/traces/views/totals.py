@@ -8,8 +8,8 @@ from stepsight.model.trace import PS_PER_MS, Indices, Trace
 from stepsight.traces.labels import span_label
 
 # A flame graph's frame below this share of the whole is under a pixel wide even after zooming in a few times.
-LEAST_SHARE = 1e-4
-DEEPEST = 200
+MIN_SHARE = 1e-4
+MAX_DEPTH = 200
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ class Frame:
 
 
 def totals_by_name(trace: Trace, events: Indices, within: tuple[int, int] | None = None) -> list[NameTotal]:
-    """The greatest self time first. `events` must be sorted; `within` counts only what lies in that range."""
+    """Sorted by self time, largest first. `events` must be sorted. `within` counts only the time in that range."""
     start, end = trace.start[events], trace.end[events]
     lengths = (end - start if within is None else np.minimum(end, within[1]) - np.maximum(start, within[0])) / PS_PER_MS
     around = trace.enclosing(events, events)
-    place = np.empty(len(trace.start), np.int32)
-    place[events] = np.arange(len(events), dtype=np.int32)
-    own = np.maximum(lengths - np.bincount(place[around[around >= 0]], lengths[around >= 0], len(events)), 0)
+    position = np.empty(len(trace.start), np.int32)
+    position[events] = np.arange(len(events), dtype=np.int32)
+    own = np.maximum(lengths - np.bincount(position[around[around >= 0]], lengths[around >= 0], len(events)), 0)
     names = trace.name[events]
     # A span directly inside one of its own name is in that one's total already.
     lengths[(around >= 0) & (trace.name[around] == names)] = 0
@@ -48,23 +48,23 @@ def totals_by_name(trace: Trace, events: Indices, within: tuple[int, int] | None
 
 
 def flame_graph(trace: Trace, events: Indices) -> Frame:
-    """Spans with the same names from the outermost down are summed, over all their threads."""
+    """Sums the spans that have the same call path, over all threads."""
     around = trace.enclosing(events, events)
     lengths = trace.lengths(events) / PS_PER_MS
     level = np.flatnonzero(around < 0)
     root = Frame("all", float(lengths[level].sum()), 1)
     frames, outer_frames = [root], np.zeros(len(level), np.int64)
-    for _ in range(DEEPEST):
+    for _ in range(MAX_DEPTH):
         if not len(level):
             break
         keys, inverse = np.unique(outer_frames << 32 | trace.name[events[level]], return_inverse=True)
         sums, calls = np.bincount(inverse, lengths[level]), np.bincount(inverse)
         frame_of_key = np.full(len(keys), -1)
-        for key in np.argsort(-sums, kind="stable")[: np.count_nonzero(sums > LEAST_SHARE * root.ms)].tolist():
+        for key in np.argsort(-sums, kind="stable")[: np.count_nonzero(sums > MIN_SHARE * root.ms)].tolist():
             frame_of_key[key] = len(frames)
             frames.append(Frame(span_label(trace.names[keys[key] & 0xFFFFFFFF]), float(sums[key]), int(calls[key])))
             frames[keys[key] >> 32].children.append(frames[-1])
-        # The spare last place answers for events with nothing around them.
+        # The extra last element is for events without a parent, whose index is -1.
         frame_of_event = np.full(len(trace.start) + 1, -1, np.int32)
         frame_of_event[events[level]] = frame_of_key[inverse]
         level = np.flatnonzero(frame_of_event[around] >= 0)

@@ -1,6 +1,6 @@
 """What a timeline shows of a trace at one zoom level.
 
-Each track's spans are dealt into lanes, in which they never overlap. So the spans that start in a pixel are a
+Each track's spans are assigned to lanes, in which they never overlap. So the spans that start in a pixel are a
 contiguous run, and only the last of them can be wider than the pixel: a view costs a search per pixel, however many
 events it covers.
 """
@@ -26,7 +26,7 @@ class Lane:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Each is one span, or `count` narrow ones of which `event` is the first. Together they hold all in the view."""
+    """Each block is one span, or `count` narrow spans of which `event` is the first. They cover the whole view."""
 
     event: Indices
     count: Indices

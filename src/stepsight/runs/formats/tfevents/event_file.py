@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stepsight.runs.formats.tfevents.window import Window
+from stepsight.runs.formats.tfevents.window import ReadWindow
 from stepsight.runs.log_format import LogReader, Reserve
 from stepsight.runs.points import GRAPH_PLUGINS, GRAPHS, FileContent, Marker, Notice, TagKey, TagMetadata, TagPoints
 from stepsight.storage.disk import DiskStore
@@ -14,29 +14,31 @@ from stepsight.wire.records import find_header, record_size
 from stepsight.wire.tag_table import MAX_TAGS
 
 HEADER_SIZE = 12
-WITNESS_SIZE = events.LAST_BYTES
-# Of a file on disk, the scanner itself reads this much between two looks at the memory budget,
-DIRECT_STRETCH = 16 << 20
-# in pieces that stay in the CPU's cache.
+PROBE_SIZE = events.LAST_BYTES
+# The scanner reads local files directly. It reads this much between two checks of the memory budget.
+DIRECT_BATCH = 16 << 20
+# Each of its reads is small enough to stay in the CPU's cache.
 DIRECT_PIECE = 128 << 10
+# How many damaged ranges are checked again later, in case the writer fills them in.
 WATCHED_GAPS = 16
-MOST_TRIES = 3
-# Each marker notes where every tag stood.
-MOST_MARKERS_TIMES_TAGS = 2_000_000
-# A header that is doubted has had its payload checksummed in vain. This many times the file's size may go on that.
-DOUBTED_SHARE = 8
-# A live writer is often caught in mid-record. That is worth a word only once it has gone quiet.
+MAX_TRIES = 3
+# Each restart marker stores a count for every tag, so this bounds their memory.
+MAX_MARKERS_TIMES_TAGS = 2_000_000
+# Distrusting a header wastes the checksum of its payload. To keep reading linear, the wasted bytes are limited to this
+# multiple of the file's size.
+MAX_RECHECK_FACTOR = 8
+# A live writer is often in the middle of a record, so we report that only after the file has been idle this long.
 UNFINISHED_AFTER_S = 5.0
 
 
-class Witness(NamedTuple):
-    """Bytes that were at an offset. If they no longer are, what was concluded from them does not hold."""
+class Probe(NamedTuple):
+    """A sample of the file's bytes. If they change, the file was rewritten and must be read again."""
 
     offset: int
     content: bytes
 
     @property
-    def is_blank(self) -> bool:
+    def is_zeros(self) -> bool:
         return not any(self.content[-4:])
 
 
@@ -55,26 +57,26 @@ class EventFile(LogReader):
         self._tags: dict[TagKey, TagPoints] = {}
         self._markers: list[Marker] = []
         self._offset = 0
-        self._last_read = self._earliest = Witness(0, b"")
-        self._gaps: list[Witness] = []
-        self._gap_count = self._gap_bytes = self._first_gap = self._doubted_bytes = 0
+        self._last_read = self._earliest = Probe(0, b"")
+        self._gaps: list[Probe] = []
+        self._gap_count = self._gap_bytes = self._first_gap = self._rechecked_bytes = 0
         self._marker_cost = self._ignored_markers = 0
         self._tail: Notice | None = None
-        self._tail_witnesses: list[Witness] = []
+        self._tail_probes: list[Probe] = []
         self._failure: Notice | None = None
-        self._awaits_quiet = self._has_blanks = False
+        self._writer_may_flush = self._has_zeros = False
 
     def is_stale(self, entries: Sequence[Entry]) -> bool:
         if entries[0] != self._entry or self._failure:
             return True
         # Zeros can be filled in without any change in size or, through a memory map, in modification time.
-        return self._awaits_quiet or (self._has_blanks and not self._store.remote)
+        return self._writer_may_flush or (self._has_zeros and not self._store.remote)
 
     def update(self, entries: Sequence[Entry]) -> bool:
         try:
             return self._update(entries[0])
         except MemoryError:
-            # The scanner may have stopped within a piece, whose points it would then take in twice.
+            # The scanner may have stopped in the middle of a piece, and would then read its points twice.
             self._start_over()
             self._entry, self.runs = None, {"": self._snapshot()}
             raise
@@ -86,15 +88,15 @@ class EventFile(LogReader):
     def _update(self, entry: Entry) -> bool:
         before = self.runs[""]
         try:
-            if entry != self._entry or self._failure or (self._has_blanks and self._gaps_changed()):
+            if entry != self._entry or self._failure or (self._has_zeros and self._gaps_changed()):
                 self._failure = None
                 self._read(entry)
         except FileNotFoundError:
-            # A board's next listing will not have it, but a script must learn that it got only a part.
+            # A dashboard drops the file at its next listing, but a script must be told that its data is incomplete.
             self._failure = Notice("warning", f"{self._name} was deleted while it was being read.")
         except StoreError as error:
             self._failure = Notice("error", str(error))
-        self._awaits_quiet = self._tail is not None and 0 <= time.time() - entry.modified < UNFINISHED_AFTER_S
+        self._writer_may_flush = self._tail is not None and 0 <= time.time() - entry.modified < UNFINISHED_AFTER_S
         self._drain()
         after = self._snapshot()
         if after.tags is before.tags and (after.markers, after.notices) == (before.markers, before.notices):
@@ -103,27 +105,27 @@ class EventFile(LogReader):
         return True
 
     def _read(self, entry: Entry) -> None:
-        for _ in range(MOST_TRIES):
+        for _ in range(MAX_TRIES):
             if self._read_one_version(entry):
-                self._has_blanks = any(witness.is_blank for witness in self._gaps + self._tail_witnesses)
+                self._has_zeros = any(probe.is_zeros for probe in self._gaps + self._tail_probes)
                 self._entry = entry
                 return
             self._start_over()
         raise StoreError(f"{self._name} was replaced each time that it was being read.")
 
     def _read_one_version(self, entry: Entry) -> bool:
-        """False if the file was replaced between two pieces: a rerun's records line up with the old ones."""
-        window = Window(self._store, self._path, entry.size)
+        """Returns False if the file was replaced between two reads. A rerun's records can line up with the old ones."""
+        window = ReadWindow(self._store, self._path, entry.size)
         if self._offset and self._was_rewritten(entry, window):
             self._start_over()
-        self._tail, self._tail_witnesses = None, []
+        self._tail, self._tail_probes = None, []
         self._earliest = self._last_read
         while self._offset < window.size and self._read_chunk(window):
             pass
-        return window.fetches < 2 or not self._earliest.content or self._holds(self._earliest)
+        return window.fetches < 2 or not self._earliest.content or self._is_unchanged(self._earliest)
 
-    def _was_rewritten(self, entry: Entry, window: Window) -> bool:
-        """A longer copy of the same file, as rsync and bucket uploads make, is no rewrite."""
+    def _was_rewritten(self, entry: Entry, window: ReadWindow) -> bool:
+        """A longer copy of the same file, as rsync and bucket uploads make, does not count as a rewrite."""
         if entry.size < self._offset:
             return True
         old = self._entry
@@ -131,15 +133,17 @@ class EventFile(LogReader):
         if swapped and old is not None and (entry.size <= old.size or self._gap_count):
             return True
         offset, content = self._last_read
-        return window.at(offset, len(content))[: len(content)] != content or not all(map(self._holds, self._gaps))
+        return window.at(offset, len(content))[: len(content)] != content or not all(
+            map(self._is_unchanged, self._gaps)
+        )
 
     def _gaps_changed(self) -> bool:
-        return not self._store.remote and not all(map(self._holds, self._gaps + self._tail_witnesses))
+        return not self._store.remote and not all(map(self._is_unchanged, self._gaps + self._tail_probes))
 
-    def _holds(self, witness: Witness) -> bool:
-        return self._store.read(self._path, witness.offset, len(witness.content)) == witness.content
+    def _is_unchanged(self, probe: Probe) -> bool:
+        return self._store.read(self._path, probe.offset, len(probe.content)) == probe.content
 
-    def _read_chunk(self, window: Window) -> bool:
+    def _read_chunk(self, window: ReadWindow) -> bool:
         """Returns whether there may be more to read."""
         if not self._reserve(0):
             self._failure = Notice("error", f"{self._name} was not read to its end: the memory budget is used up.")
@@ -151,18 +155,18 @@ class EventFile(LogReader):
             return self._skip_damage(window) if abandoned else self._stop_at_tail(window, damaged=False)
         data = window.at(self._offset, max(size, HEADER_SIZE))
         used, stop = self._scanner.scan(data, self._offset, window.size)
-        self._advance(used, bytes(data[:used][-WITNESS_SIZE:]))
+        self._advance(used, bytes(data[:used][-PROBE_SIZE:]))
         if stop == events.NEEDS_BYTES and window.size - self._offset > DIRECT_PIECE:
             stop = self._scan_directly(window)
         if stop == events.RESTARTED:
             self._mark_restart()
         return stop != events.DAMAGED or self._skip_damage(window)
 
-    def _scan_directly(self, window: Window) -> int:
-        """A short cut without the GIL. Whatever it stops short at, such as a read error, the next chunk meets again."""
+    def _scan_directly(self, window: ReadWindow) -> int:
+        """A fast path without the GIL. If it stops early, as on a read error, the next chunk hits the same problem."""
         if not isinstance(self._store, DiskStore):
             return events.NEEDS_BYTES
-        end = min(self._offset + DIRECT_STRETCH, window.size)
+        end = min(self._offset + DIRECT_BATCH, window.size)
         with self._store.opened(self._path) as descriptor:
             used, stop, last = self._scanner.scan_file(descriptor, self._offset, end, window.size, DIRECT_PIECE)
         window.fetches += 1
@@ -173,39 +177,39 @@ class EventFile(LogReader):
         if not used:
             return
         self._offset += used
-        self._last_read = Witness(self._offset - len(last_bytes), last_bytes)
+        self._last_read = Probe(self._offset - len(last_bytes), last_bytes)
         self._earliest = self._earliest if self._earliest.content else self._last_read
         self._reserve(self._scanner.held_bytes - self._reserved)
         self._reserved = self._scanner.held_bytes
 
-    def _skip_damage(self, window: Window) -> bool:
+    def _skip_damage(self, window: ReadWindow) -> bool:
         start = self._offset
         size = record_size(window.at(start, HEADER_SIZE))
-        # An intact header is believed only if another follows: a killed writer leaves one that promises too much.
-        believed = size > 0 and record_size(window.at(start + size, HEADER_SIZE)) > 0
-        if not believed and 0 < size <= window.size - start:
-            self._doubted_bytes += size
-            believed = self._doubted_bytes > DOUBTED_SHARE * window.size and start + size < window.size
-        resume = start + size if believed else _next_header(window, start + 1)
+        # A killed writer leaves a valid header without its full payload, so trust one only if another header follows.
+        trusted = size > 0 and record_size(window.at(start + size, HEADER_SIZE)) > 0
+        if not trusted and 0 < size <= window.size - start:
+            self._rechecked_bytes += size
+            trusted = self._rechecked_bytes > MAX_RECHECK_FACTOR * window.size and start + size < window.size
+        resume = start + size if trusted else _next_header(window, start + 1)
         if resume is None:
             last_byte = start + (size if size > 0 else HEADER_SIZE) - 1
-            return self._stop_at_tail(window, damaged=not _is_blank_from(window, last_byte))
+            return self._stop_at_tail(window, damaged=not _is_zeros_from(window, last_byte))
         if len(self._gaps) < 2 * WATCHED_GAPS:
-            self._gaps += _witnesses(window, start, resume)
+            self._gaps += _probes(window, start, resume)
         self._first_gap = self._first_gap if self._gap_count else start
         self._gap_count += 1
         self._gap_bytes += resume - start
         self._offset = resume
         return True
 
-    def _stop_at_tail(self, window: Window, *, damaged: bool) -> bool:
+    def _stop_at_tail(self, window: ReadWindow, *, damaged: bool) -> bool:
         """The offset stays where it is, so the tail is tried again when the file changes."""
         size = window.size - self._offset
         if size <= 0:
             return False
         record_end = self._offset + record_size(window.at(self._offset, HEADER_SIZE))
         if not self._store.remote and record_end <= window.size:
-            self._tail_witnesses = _witnesses(window, self._offset, max(record_end, self._offset + HEADER_SIZE))
+            self._tail_probes = _probes(window, self._offset, max(record_end, self._offset + HEADER_SIZE))
         if damaged:
             self._tail = Notice("warning", f"{self._name}: the last {size:,} bytes are damaged and were skipped.")
         else:
@@ -216,7 +220,7 @@ class EventFile(LogReader):
 
     def _mark_restart(self) -> None:
         self._marker_cost += self._scanner.table.count
-        if self._marker_cost > MOST_MARKERS_TIMES_TAGS:
+        if self._marker_cost > MAX_MARKERS_TIMES_TAGS:
             self._ignored_markers += 1
             return
         self._drain()
@@ -249,7 +253,7 @@ class EventFile(LogReader):
             f"only its first {len(self._markers):,} restart markers were followed": self._ignored_markers,
         }
         notices = [Notice("warning", f"{name}: {text}.") for text, count in counted.items() if count]
-        if self._tail and not (self._awaits_quiet and self._tail.level == "info"):
+        if self._tail and not (self._writer_may_flush and self._tail.level == "info"):
             notices.append(self._tail)
         if self._failure:
             notices.append(self._failure)
@@ -266,7 +270,7 @@ def _describe(points: tuple[bytes, ...]) -> tuple[TagKey, TagMetadata]:
     return TagKey(GRAPHS if plugin in GRAPH_PLUGINS else plugin, tag), TagMetadata(plugin, display_name, description)
 
 
-def _next_header(window: Window, start: int) -> int | None:
+def _next_header(window: ReadWindow, start: int) -> int | None:
     while len(data := window.at(start, HEADER_SIZE)) >= HEADER_SIZE:
         if (found := find_header(data)) >= 0:
             return start + found
@@ -274,7 +278,7 @@ def _next_header(window: Window, start: int) -> int | None:
     return None
 
 
-def _is_blank_from(window: Window, start: int) -> bool:
+def _is_zeros_from(window: ReadWindow, start: int) -> bool:
     while data := window.at(start, 1):
         if bytes(data).count(0) < len(data):
             return False
@@ -282,7 +286,7 @@ def _is_blank_from(window: Window, start: int) -> bool:
     return True
 
 
-def _witnesses(window: Window, start: int, end: int) -> list[Witness]:
-    """Both ends of a stretch that could not be read."""
-    size = min(end - start, WITNESS_SIZE)
-    return [Witness(at, bytes(window.at(at, size)[:size])) for at in sorted({start, end - size})]
+def _probes(window: ReadWindow, start: int, end: int) -> list[Probe]:
+    """Samples both ends of a range that could not be read."""
+    size = min(end - start, PROBE_SIZE)
+    return [Probe(at, bytes(window.at(at, size)[:size])) for at in sorted({start, end - size})]

@@ -1,4 +1,4 @@
-"""Reads a file forwards in large pieces, so that looking around a damaged record costs no further requests."""
+"""Reads a file forwards in large chunks, so that inspecting a damaged record costs no extra requests."""
 
 from stepsight.storage.store import Store
 
@@ -6,7 +6,7 @@ DISK_CHUNK = 1 << 20
 REMOTE_CHUNK = 16 << 20
 
 
-class Window:
+class ReadWindow:
     def __init__(self, store: Store, path: str, size: int) -> None:
         self.size = size
         self.fetches = 0

@@ -1,4 +1,4 @@
-"""The JSON of a PyTorch trace, without its meaning."""
+"""Splits and decodes the JSON of a PyTorch trace. `kineto_roles.py` interprets the events."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from stepsight.wire.json_items import separators
 # Decoded events take ten times their text, so only this much is decoded at once.
 CHUNK_BYTES = 2**20
 KEY = re.compile(rb'\s*"(\w+)"\s*:\s*')
-# A whole escape, or else a backslash that begins none. Half a surrogate pair is none, since it could not be printed.
+# Matches a valid escape, or else a stray backslash. Half a surrogate pair counts as stray, since it cannot be printed.
 ESCAPE = re.compile(
     rb'(?i:(\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}))|(\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[\da-fA-F]{4})|\\'
 )
@@ -45,8 +45,8 @@ class Event(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(list[Event], strict=False)
 
 
-def outline(data: memoryview) -> tuple[dict[str, Any], Times]:
-    """The small top-level members, and the separators of the events."""
+def scan_structure(data: memoryview) -> tuple[dict[str, Any], Times]:
+    """Returns the small top-level members, and the offsets of the commas between the events."""
     opening = re.match(rb"(?:\xef\xbb\xbf)?\s*([\[{])", bytes(data[:4096]))
     if not opening:
         raise UnreadableError("is not a PyTorch trace: it is not JSON.")
@@ -58,14 +58,14 @@ def outline(data: memoryview) -> tuple[dict[str, Any], Times]:
         if key == "traceEvents" and data[start] == ord("["):
             commas = _separators(data, start)
         elif key in ("distributedInfo", "baseTimeNanoseconds") and end - start <= limits.MAX_EVENT_BYTES:
-            header[key] = _lenient(bytes(data[start:end]), start)
+            header[key] = _decode_leniently(bytes(data[start:end]), start)
     if commas is None:
         raise UnreadableError("is not a PyTorch trace: it has no traceEvents.")
     return header, commas
 
 
 def chunks(data: memoryview, commas: Times) -> Iterator[tuple[int, list[Event]]]:
-    """The events, some at a time, with the place of the first."""
+    """Yields the events in chunks, each with the index of its first event."""
     first = 0
     while first < len(commas) - 1:
         last = min(int(np.searchsorted(commas, commas[first] + CHUNK_BYTES)), len(commas) - 1)
@@ -74,9 +74,9 @@ def chunks(data: memoryview, commas: Times) -> Iterator[tuple[int, list[Event]]]
         first = last
 
 
-def details(data: memoryview, commas: Times, place: int) -> dict[str, str]:
-    start, end = int(commas[place]) + 1, int(commas[place + 1])
-    event = _lenient(bytes(data[start:end]), start)
+def details(data: memoryview, commas: Times, index: int) -> dict[str, str]:
+    start, end = int(commas[index]) + 1, int(commas[index + 1])
+    event = _decode_leniently(bytes(data[start:end]), start)
     arguments = {"category": event.get("cat", "")} | (given if isinstance(given := event.get("args"), dict) else {})
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}
 
@@ -104,16 +104,16 @@ def _decode(data: memoryview, start: int, end: int) -> list[Event]:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         pass
     try:
-        return msgspec.convert(_lenient(text, start), list[Event], strict=False)
+        return msgspec.convert(_decode_leniently(text, start), list[Event], strict=False)
     except msgspec.ValidationError as error:
         cause = str(error).partition(" - at ")[0]
         raise UnreadableError(f"is damaged or not a PyTorch trace: an event after byte {start}: {cause}.") from None
 
 
-def _lenient(text: bytes, at: int) -> Any:
+def _decode_leniently(text: bytes, at: int) -> Any:
     """Kineto copies names and paths unescaped, so real traces hold control characters and stray backslashes."""
-    mended = ESCAPE.sub(lambda match: match[0] if match.lastindex else b"/", text)
+    repaired = ESCAPE.sub(lambda match: match[0] if match.lastindex else b"/", text)
     try:
-        return json.loads(re.sub(r",\s*\]$", "]", mended.decode(errors="replace")), strict=False)
+        return json.loads(re.sub(r",\s*\]$", "]", repaired.decode(errors="replace")), strict=False)
     except (ValueError, RecursionError) as error:
         raise UnreadableError(f"is damaged: its JSON breaks near byte {at + getattr(error, 'pos', 0)}.") from None

@@ -1,4 +1,4 @@
-"""What PyTorch's events mean, under today's categories and those of 2021."""
+"""Assigns roles to PyTorch's events, for both the current category names and those of 2021."""
 
 import re
 
@@ -40,7 +40,7 @@ def device_kind(category: str) -> str | None:
 
 
 def shown_name(name: str) -> str:
-    """A step's number is kept apart, so that all steps have one name."""
+    """Drops the number from a step marker, so that all steps have the same name."""
     marker = STEP.fullmatch(name)
     return marker[1] if marker else name
 
@@ -61,7 +61,7 @@ def role_of(category: str, name: str) -> Role:
         return Role.UPDATE
     if category == "python_function":
         return Role.PYTHON
-    # Old traces file the user's ranges under ops.
+    # Old traces put the user's ranges in the category of ops.
     if category == "user_annotation" or (category == "operator" and not re.search(r"::|Backward\d*$", name)):
         return Role.ANNOTATION
     return Role.OP if category in HOST_OPS or name.startswith("aten::") else Role.OTHER
@@ -77,7 +77,7 @@ def _device_role(category: str, name: str) -> Role:
 
 
 def refine_roles(trace: Trace) -> None:
-    """What a name alone cannot say."""
+    """Corrects the roles that depend on an event's context and not only on its name."""
     mark_python_fetches(trace)
     ops = trace.on_device(None, Role.OP)
     trace.role[ops[trace.enclosing(ops, trace.with_role(Role.FETCH)) >= 0]] = Role.INPUT_OP

@@ -13,31 +13,31 @@ import numpy as np
 
 from stepsight.model.trace import Indices, MemoryCurve, Role, Times, Trace, Track
 from stepsight.traces import columns, limits
-from stepsight.traces.columns import Names
+from stepsight.traces.columns import StringTable
 from stepsight.traces.formats.kineto import kineto_json, kineto_roles
 from stepsight.traces.formats.kineto.kineto_json import Arguments, Event
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 
 EPOCH_2001_US = 10**15
-# Times are cut to this, so that their sums cannot overflow.
+# Times are clipped to this, so that their sums cannot overflow.
 ABSURD_US = 1e30
 
 
 @dataclass
-class _Collected:
+class _EventColumns:
     kinds: dict[tuple[str, str], int] = field(default_factory=dict)
-    """Numbers for each category and name."""
+    """A number for each pair of category and name."""
     threads: dict[tuple[int | str, int | str], int] = field(default_factory=dict)
     thread_names: dict[tuple[str, str], str] = field(default_factory=dict)
     numbers: "array[int]" = field(default_factory=lambda: array("q"))
-    """Four for each event: its place in the file, kind, thread and correlation id."""
+    """Four numbers for each event: its index in the file, kind, thread and correlation id."""
     times: "array[float]" = field(default_factory=lambda: array("d"))
     allocations: dict[tuple[str, bool], "array[float]"] = field(default_factory=dict)
-    """Times and sizes in turn, by device and by whether the sizes are totals or changes."""
+    """Alternating times and sizes, by device and by whether the sizes are totals or changes."""
 
     def add(self, first: int, events: list[Event]) -> None:
         kinds, threads, numbers, times = self.kinds, self.threads, self.numbers, self.times
-        for place, event in enumerate(events, first):
+        for index, event in enumerate(events, first):
             arguments = event.args
             if event.ph not in ("X", "i", "I"):
                 if event.name == "thread_name" and arguments:
@@ -49,7 +49,7 @@ class _Collected:
                 correlation = arguments.correlation if arguments else None
                 numbers.extend(
                     (
-                        place,
+                        index,
                         kinds.setdefault((event.cat, event.name), len(kinds)),
                         threads.setdefault((event.pid, event.tid), len(threads)),
                         correlation % 2**63 if type(correlation) is int else -1,
@@ -66,8 +66,8 @@ class _Collected:
 
 
 def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], None]) -> Trace:
-    header, commas = kineto_json.outline(data)
-    collected = _Collected()
+    header, commas = kineto_json.scan_structure(data)
+    collected = _EventColumns()
     for first, events in kineto_json.chunks(data, commas):
         collected.add(first, events)
         limits.check_count(len(collected.threads), limits.MAX_TRACKS, limits.TRACKS)
@@ -79,8 +79,8 @@ def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], No
     return _trace(data, commas, collected, header, file_host)
 
 
-def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[str, Any], file_host: str) -> Trace:
-    places, kinds, threads, correlations = np.frombuffer(collected.numbers, np.int64).reshape(-1, 4).T
+def _trace(data: memoryview, commas: Times, collected: _EventColumns, header: dict[str, Any], file_host: str) -> Trace:
+    indices, kinds, threads, correlations = np.frombuffer(collected.numbers, np.int64).reshape(-1, 4).T
     stamps, lengths = np.frombuffer(collected.times).clip(-ABSURD_US, ABSURD_US).reshape(-1, 2).T
     # A kernel whose time was lost is stamped zero.
     timed = stamps > 0 if np.median(stamps) > MAX_DURATION_PS / 1e6 else np.ones(len(stamps), bool)
@@ -93,9 +93,9 @@ def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[
     limits.check_devices(tracks)
     order = np.lexsort((-end, start, track))
     order = order[timed[order]]
-    start, end, kinds, places, correlations = (column[order] for column in (start, end, kinds, places, correlations))
+    start, end, kinds, indices, correlations = (column[order] for column in (start, end, kinds, indices, correlations))
     offsets = np.searchsorted(track[order], np.arange(len(tracks) + 1))
-    names = Names()
+    names = StringTable()
     name_of_kind = np.array([names.number(kineto_roles.shown_name(name)) for _, name in collected.kinds], np.int32)
     base_ns = header.get("baseTimeNanoseconds")
     epoch_ns = round(origin_us * 1000) + (base_ns if type(base_ns) is int and origin_us < EPOCH_2001_US else 0)
@@ -112,7 +112,7 @@ def _trace(data: memoryview, commas: Times, collected: _Collected, header: dict[
         end=end,
         role=np.array([kineto_roles.role_of(*kind) for kind in collected.kinds], np.uint8)[kinds],
         parent=columns.parents(start, end, offsets),
-        details=lambda event: kineto_json.details(data, commas, int(places[event])),
+        details=lambda event: kineto_json.details(data, commas, int(indices[event])),
         memory=[_curve(*key, values, origin_us) for key, values in collected.allocations.items()],
         source_bytes=len(data),
     )
@@ -133,15 +133,16 @@ def _picoseconds(microseconds: np.ndarray) -> Times:
 def _host(header: dict[str, Any], file_host: str) -> str:
     info = header.get("distributedInfo")
     rank = info.get("rank") if isinstance(info, dict) and info.get("world_size") != 1 else None
-    # A name that the user gave to the worker says more than its rank; the default, host_pid, says less.
+    # Prefer a worker name that the user chose over the rank, and the rank over the default name, host_pid.
     return f"rank{rank}" if type(rank) is int and not re.fullmatch(r"[A-Za-z]+[-_]?\d{1,3}", file_host) else file_host
 
 
-def _tracks(collected: _Collected, kinds: Indices, threads: Indices) -> tuple[list[Track], Indices]:
+def _tracks(collected: _EventColumns, kinds: Indices, threads: Indices) -> tuple[list[Track], Indices]:
     device_kinds = [kineto_roles.device_kind(category) for category, _ in collected.kinds]
-    sorts = sorted({kind or "" for kind in device_kinds})
+    device_types = sorted({kind or "" for kind in device_kinds})
     pairs, inverse = np.unique(
-        threads * len(sorts) + np.array([sorts.index(kind or "") for kind in device_kinds])[kinds], return_inverse=True
+        threads * len(device_types) + np.array([device_types.index(kind or "") for kind in device_kinds])[kinds],
+        return_inverse=True,
     )
     written = list(collected.threads)
     tracks: list[Track] = []
@@ -149,14 +150,14 @@ def _tracks(collected: _Collected, kinds: Indices, threads: Indices) -> tuple[li
     track_of_pair = []
     for pair in pairs.tolist():
         # One thread may be written as 25738 and as "25738".
-        process, thread = map(str, written[pair // len(sorts)])
-        sort = sorts[pair % len(sorts)]
-        track_of_pair.append(numbers.setdefault((process, thread, sort), len(tracks)))
+        process, thread = map(str, written[pair // len(device_types)])
+        device_type = device_types[pair % len(device_types)]
+        track_of_pair.append(numbers.setdefault((process, thread, device_type), len(tracks)))
         if track_of_pair[-1] == len(tracks):
             name = collected.thread_names.get((process, thread), "").strip()
-            if sort:
+            if device_type:
                 stream = thread if thread.startswith("stream") else f"stream {thread}"
-                tracks.append(Track(stream, "device", f"{sort}:{process}"))
+                tracks.append(Track(stream, "device", f"{device_type}:{process}"))
             else:
                 tracks.append(Track(re.sub(r"^thread -?\d+ \((.+)\)$", r"\1", name) or "thread", "host"))
     return tracks, np.array(track_of_pair)[inverse]

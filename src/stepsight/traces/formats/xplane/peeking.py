@@ -3,7 +3,7 @@
 import re
 
 from stepsight.storage.store import Entry, Store
-from stepsight.traces.columns import Names
+from stepsight.traces.columns import StringTable
 from stepsight.traces.formats.xplane import xspace
 from stepsight.traces.limits import UnreadableError
 from stepsight.traces.trace_format import Peek
@@ -14,7 +14,7 @@ MAX_FIELDS = 200
 
 
 def peek_xplane(store: Store, entry: Entry, host: str) -> Peek:
-    """Hops over the large planes, and reads the small fields between them."""
+    """Skips the large planes, and reads the small fields between them."""
     small, at = b"", 0
     for _ in range(MAX_FIELDS):
         header = re.match(rb"(?s)[\n\x12\x1a\x22]([\x80-\xff]{0,5}[\x00-\x7f])", bytes(store.read(entry.path, at, 8)))
@@ -28,8 +28,10 @@ def peek_xplane(store: Store, entry: Entry, host: str) -> Peek:
             break
     try:
         data = memoryview(small)
-        facts = {key: value for plane in xspace.planes(data, Names()) for key, value in plane.own_stats().items()}
-        began, ended = (int(facts.get(f"profile_{edge}_time", 0)) / 1e9 or None for edge in ("start", "stop"))
+        metadata = {
+            key: value for plane in xspace.planes(data, StringTable()) for key, value in plane.own_stats().items()
+        }
+        began, ended = (int(metadata.get(f"profile_{edge}_time", 0)) / 1e9 or None for edge in ("start", "stop"))
         machine = xspace.hostname(data) or None
         return Peek(machine or host, machine=machine, began=began, ended=ended)
     except (xplane.WireError, UnreadableError, ValueError, OverflowError):

@@ -13,7 +13,7 @@ from stepsight.traces.columns import look_up
 from stepsight.traces.formats.xplane import xplane_roles, xspace
 from stepsight.traces.formats.xplane.jax_runs import link_runs
 from stepsight.traces.formats.xplane.tf_stages import STAGE_STATS, find_pipelines
-from stepsight.traces.formats.xplane.xplane_lines import Collected, collect
+from stepsight.traces.formats.xplane.xplane_lines import LineColumns, collect
 from stepsight.traces.formats.xplane.xspace import NO_STAT, Plane, Stat
 from stepsight.traces.limits import MAX_DURATION_PS, UnreadableError, impossible_times, no_events
 from stepsight.wire import xplane
@@ -24,11 +24,11 @@ WANTED_STATS = (*LINK_STATS, *MEMORY_STATS, *STAGE_STATS, *xplane_roles.ROLE_STA
 
 
 def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], None], *, whole: bool = True) -> Trace:
-    """Unless `whole`, it leaves out what only a timeline shows: details, and thread pools' bookkeeping.
+    """Unless `whole` is set, this omits what only the timeline shows: event details and thread-pool events.
 
-    It then releases `data` as soon as it can, which takes a third off the peak of memory.
+    In that case it also releases `data` as early as possible, which cuts peak memory by a third.
     """
-    collected = Collected(whole)
+    collected = LineColumns(whole)
     try:
         planes = xspace.planes(data, collected.texts)
     except xplane.WireError as error:
@@ -39,7 +39,7 @@ def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], No
         raise UnreadableError(f"{cause}.") from None
     if not planes:
         raise UnreadableError("is not an XSpace profile.")
-    facts: dict[str, str] = {}
+    metadata: dict[str, str] = {}
     lines = 0
     try:
         for plane in planes:
@@ -47,26 +47,26 @@ def read_xplane(data: memoryview, file_host: str, progress: Callable[[float], No
             if plane.line_ranges:
                 collect(plane, WANTED_STATS, collected, lambda at: progress(0.7 * at / len(data)))
             else:
-                facts |= plane.own_stats()
+                metadata |= plane.own_stats()
         host, file_bytes = xspace.hostname(data) or file_host, len(data)
     except xplane.WireError as error:
         raise UnreadableError(f"is damaged at byte {error.at}.") from None
     if not whole:
         data.release()
-    return _trace(collected, facts, host, file_bytes)
+    return _trace(collected, metadata, host, file_bytes)
 
 
-def _trace(collected: Collected, facts: dict[str, str], host: str, file_bytes: int) -> Trace:
+def _trace(collected: LineColumns, metadata: dict[str, str], host: str, file_bytes: int) -> Trace:
     if not collected.tracks:
         raise no_events()
     limits.check_devices(collected.tracks)
     origin_ns = collected.align()
-    began, stopped = (_number(facts.get(f"profile_{edge}_time")) for edge in ("start", "stop"))
+    began, stopped = (_number(metadata.get(f"profile_{edge}_time")) for edge in ("start", "stop"))
     start, end, offsets = collected.column("start"), collected.column("end"), np.array(collected.offsets)
     if int(end.max()) - min(int(start.min()), 0) > MAX_DURATION_PS:
         raise impossible_times()
     recorded = (stopped - began) * 1000 if began and stopped and not origin_ns else 0
-    is_jax = "jax_version" in facts or any(name.startswith("PjitFunction") for name in collected.names.texts)
+    is_jax = "jax_version" in metadata or any(name.startswith("PjitFunction") for name in collected.names.texts)
     trace = Trace(
         host=host,
         framework="jax" if is_jax else "tensorflow",
@@ -122,8 +122,8 @@ def _memory(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> list[Memo
     events, sizes = in_use.owners[order], in_use.values[order]
     allocators = stats["allocator_name"].texts().of(events)
     return [
-        MemoryCurve(texts[text], trace.start[events[places]], sizes[places])
-        for text, places in columns.groups(allocators)
+        MemoryCurve(texts[text], trace.start[events[indices]], sizes[indices])
+        for text, indices in columns.groups(allocators)
         if text >= 0
     ]
 
@@ -141,6 +141,6 @@ class _Details:
         kind = xplane.field(plane.data, np.array([start]), np.array([end]), 1, False)[0][0]
         ids, starts, ends = plane.event_types
         shared: dict[str, str] = {}
-        for place in np.flatnonzero(ids == kind)[:1]:
-            shared = plane.stats_as_text(int(starts[place]), int(ends[place]), xspace.METADATA_STATS)
+        for index in np.flatnonzero(ids == kind)[:1]:
+            shared = plane.stats_as_text(int(starts[index]), int(ends[index]), xspace.METADATA_STATS)
         return shared | plane.stats_as_text(start, end, xspace.EVENT_STATS)

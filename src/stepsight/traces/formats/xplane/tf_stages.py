@@ -21,22 +21,26 @@ MEANS = ("parallelism", "buffered_elements", "buffer_limit")
 STAGE_STATS = ("name", "id", "parent_id", "autotune", *MEANS)
 
 INNER = -1
-# A loop that calls `predict` makes a pipeline each time. The loop's wait is for one of those that took longest.
-MOST_PIPELINES = 100
-# Over all pipelines. One that would pass this is left out whole, since a part of it would take the blame for the rest.
-MOST_STAGES = 10_000
-ADDED = frozenset({"Root", "Model", "Options", "Optimize", "MaxIntraOpParallelism", "PrivateThreadPool", "Finalize"})
+# A loop that calls `predict` creates a pipeline each time. We keep the slowest, since those cause the loop's wait.
+MAX_PIPELINES = 100
+# The total over all pipelines. A pipeline that does not fit is dropped entirely, because a partial one would put the
+# blame on the wrong stage.
+MAX_TOTAL_STAGES = 10_000
+# Stages that tf.data adds by itself.
+INTERNAL_OPS = frozenset(
+    {"Root", "Model", "Options", "Optimize", "MaxIntraOpParallelism", "PrivateThreadPool", "Finalize"}
+)
 FUSED = {"MapAndBatch": ["Map", "Batch"], "ShuffleAndRepeat": ["Shuffle", "Repeat"]}
 DEFAULT_NAME = re.compile(r"(\w+?)Dataset(?:V\d)?:\d+")
 MAKES_DATASETS = re.compile(r"FlatMap|(Legacy)?(Parallel)?Interleave(V\d)?|GroupByWindow")
 
 
 @dataclass(eq=False)
-class _Node:
+class _IteratorNode:
     path: tuple[str, ...]
     name: str
     pieces: list[Indices] = field(default_factory=list)
-    upstream: dict[int, "_Node"] = field(default_factory=dict)
+    upstream: dict[int, "_IteratorNode"] = field(default_factory=dict)
     function_calls: Times | None = None
     tasks: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     between_tasks: Times | None = None
@@ -57,9 +61,9 @@ def find_pipelines(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> li
     roots = [node for node, consumer in zip(nodes, consumer_of, strict=True) if consumer < 0 and len(node.path) == 1]
     # A distribution strategy puts a small pipeline of its own before each device; the user's runs behind those.
     roots = [root for root in roots if not _feeds_device(root)]
-    if len(roots) > MOST_PIPELINES:
-        roots = sorted(roots, key=lambda root: -trace.lengths(root.events).sum())[:MOST_PIPELINES]
-    settings, room = _Settings(stats, texts), MOST_STAGES
+    if len(roots) > MAX_PIPELINES:
+        roots = sorted(roots, key=lambda root: -trace.lengths(root.events).sum())[:MAX_PIPELINES]
+    settings, room = _StageSettings(stats, texts), MAX_TOTAL_STAGES
     pipelines = []
     for root in roots:
         if (size := _size(root, room)) <= room:
@@ -68,8 +72,8 @@ def find_pipelines(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> li
     return list(filter(None, pipelines))
 
 
-def _size(root: _Node, most: int) -> int:
-    """Its stages, counted until they are more than `most`."""
+def _size(root: _IteratorNode, most: int) -> int:
+    """Counts the pipeline's stages, and stops once there are more than `most`."""
     count, waiting = 0, [root]
     while waiting and count <= most:
         node = waiting.pop()
@@ -91,11 +95,11 @@ def _normal_path(name: str) -> tuple[str, ...]:
     return (*parts, EARLIER) if len(given) > MAX_STAGES else tuple(parts)
 
 
-def _group(trace: Trace, events: Indices, names: Indices, texts: list[str]) -> tuple[list[_Node], Indices]:
+def _group(trace: Trace, events: Indices, names: Indices, texts: list[str]) -> tuple[list[_IteratorNode], Indices]:
     numbers: dict[tuple[tuple[str, ...], str], int] = {}
-    nodes: list[_Node] = []
+    nodes: list[_IteratorNode] = []
     node_of = np.empty(len(events), np.int64)
-    for pair, places in groups(trace.name[events].astype(np.int64) << 32 | (names + 1)):
+    for pair, positions in groups(trace.name[events].astype(np.int64) << 32 | (names + 1)):
         event_name, text = trace.names[pair >> 32], pair & 0xFFFFFFFF
         path, name = _normal_path(event_name), texts[text - 1] if text else ""
         name = "" if path[-1:] == (EARLIER,) else name
@@ -103,15 +107,15 @@ def _group(trace: Trace, events: Indices, names: Indices, texts: list[str]) -> t
         is_inner = any(part.endswith("[]") for part in path)
         number = numbers.setdefault((path, "" if is_inner else name), len(nodes))
         if number == len(nodes):
-            nodes.append(_Node(path, name))
+            nodes.append(_IteratorNode(path, name))
         if not event_name.endswith("Impl"):
-            nodes[number].pieces.append(events[places])
-        node_of[places] = number
+            nodes[number].pieces.append(events[positions])
+        node_of[positions] = number
     return nodes, node_of
 
 
-def _connect(nodes: list[_Node], node_of: Indices, ids: Indices, consumer_ids: Indices) -> list[int]:
-    """Gives each node's consumer. One whose span outlasted the capture left no event, and is added from the path."""
+def _connect(nodes: list[_IteratorNode], node_of: Indices, ids: Indices, consumer_ids: Indices) -> list[int]:
+    """Returns each node's consumer. A consumer whose span outlasted the capture has no event, so the path adds it."""
     consumers = look_up(ids[ids != 0], node_of[ids != 0], consumer_ids)
     linked: dict[int, list[int]] = {}
     for pair in distinct(node_of[consumers >= 0] << 32 | consumers[consumers >= 0]).tolist():
@@ -129,7 +133,7 @@ def _connect(nodes: list[_Node], node_of: Indices, ids: Indices, consumer_ids: I
         slot = int(index[:9]) if index.isdecimal() else INNER if bracket else 0
         if path not in by_path:
             by_path[path] = [len(nodes)]
-            nodes.append(_Node(path, ""))
+            nodes.append(_IteratorNode(path, ""))
         fitting = [other for other in linked.get(number, []) if nodes[other].path == path] or by_path[path][:1]
         # The stream that picks among sample_from_datasets' inputs is not the user's.
         if op != "DirectedInterleave" or bracket:
@@ -140,7 +144,7 @@ def _connect(nodes: list[_Node], node_of: Indices, ids: Indices, consumer_ids: I
 
 
 def _attribute_functions(
-    trace: Trace, events: Indices, node_of: Indices, nodes: list[_Node], consumer_of: list[int], ids: Stat
+    trace: Trace, events: Indices, node_of: Indices, nodes: list[_IteratorNode], consumer_of: list[int], ids: Stat
 ) -> None:
     runs = trace.named(lambda name: name.startswith(FUNCTION_RUN))
     around = trace.enclosing(runs, events)
@@ -149,7 +153,7 @@ def _attribute_functions(
     fetches = trace.outermost(events)
     before = fetches[np.maximum(np.searchsorted(fetches, runs) - 1, 0)]
     follows = (around < 0) & (before < runs) & (trace.track_of(before) == trace.track_of(runs))
-    # A synchronous call stands alone only because its stage's span was open when the capture began.
+    # A synchronous call has no enclosing stage only if the stage's span began before the capture.
     follows &= np.array([name == f"{FUNCTION_RUN}Async" for name in trace.names])[trace.name[runs]]
     owners[follows] = np.array(consumer_of)[node_of[np.searchsorted(events, before[follows])]]
 
@@ -159,8 +163,8 @@ def _attribute_functions(
     np.maximum.at(last, worker_runs, trace.end[workers])
     timed = follows & (last > 0) & (owners >= 0)
     calls = np.stack([first[timed], last[timed]])
-    for owner, places in groups(owners[timed]):
-        nodes[owner].function_calls = calls[:, places]
+    for owner, positions in groups(owners[timed]):
+        nodes[owner].function_calls = calls[:, positions]
     _attribute_tasks(trace, nodes, runs, owners, workers, worker_runs)
 
     callbacks = trace.named(lambda name: name.rpartition(":")[2] in PYTHON_OPS)
@@ -171,25 +175,25 @@ def _attribute_functions(
 
 
 def _workers(trace: Trace, runs: Indices, ids: Stat) -> tuple[Indices, Indices]:
-    """The spans that do the work of these function calls, in order, and for each its call's place."""
+    """Returns the spans that do the work of these function calls, in order, and the index of each span's call."""
     launcher = trace.enclosing(trace.link_from, runs)
     run_of = np.full(len(trace.start), -1, np.int32)
     run_of[trace.link_to[launcher >= 0]] = np.searchsorted(runs, launcher[launcher >= 0])
-    # No link leads from a synchronous call, or to the calls that a function makes. Their spans have the call's id.
-    places = look_up(ids.of(runs, 0), np.arange(len(runs)), ids.values)
-    found = (places >= 0) & (ids.values != 0)
-    spans, places = ids.owners[found], places[found]
-    is_apart = (trace.track_of(spans) != trace.track_of(runs)[places]) & (trace.role[spans] != Role.STAGE)
-    run_of[spans[is_apart]] = places[is_apart]
+    # Synchronous calls and nested calls have no links, but their spans carry the call's id.
+    positions = look_up(ids.of(runs, 0), np.arange(len(runs)), ids.values)
+    found = (positions >= 0) & (ids.values != 0)
+    spans, positions = ids.owners[found], positions[found]
+    is_elsewhere = (trace.track_of(spans) != trace.track_of(runs)[positions]) & (trace.role[spans] != Role.STAGE)
+    run_of[spans[is_elsewhere]] = positions[is_elsewhere]
     workers = np.flatnonzero(run_of >= 0)
     workers = workers[trace.lengths(workers) > 0]
     return workers, run_of[workers]
 
 
 def _attribute_tasks(
-    trace: Trace, nodes: list[_Node], runs: Indices, owners: Indices, workers: Indices, worker_runs: Indices
+    trace: Trace, nodes: list[_IteratorNode], runs: Indices, owners: Indices, workers: Indices, worker_runs: Indices
 ) -> None:
-    """A task is a span of a call on another thread than its caller's."""
+    """A task is a span of a function call that runs on a different thread from the caller."""
     is_task = (trace.track_of(workers) != trace.track_of(runs)[worker_runs]) & (owners[worker_runs] >= 0)
     is_task &= trace.enclosing(workers, workers) < 0
     order = np.flatnonzero(is_task)[np.lexsort((trace.start[workers[is_task]], worker_runs[is_task]))]
@@ -197,13 +201,13 @@ def _attribute_tasks(
     is_first = np.diff(task_runs, prepend=-1) != 0
     ready = np.where(is_first, trace.start[runs[task_runs]], np.roll(trace.end[tasks], 1))
     gaps = np.stack([np.minimum(ready, trace.start[tasks]), trace.start[tasks]])
-    for owner, places in groups(owners[task_runs]):
-        nodes[owner].tasks, nodes[owner].between_tasks = tasks[places], gaps[:, places]
+    for owner, positions in groups(owners[task_runs]):
+        nodes[owner].tasks, nodes[owner].between_tasks = tasks[positions], gaps[:, positions]
 
 
-def _feeds_device(node: _Node) -> bool:
-    """A user's generator always stands under a FlatMap."""
-    while node.path[-1] in ADDED or node.path[-1] == "Prefetch":
+def _feeds_device(node: _IteratorNode) -> bool:
+    """Whether a distribution strategy added this pipeline. A user's own generator is always under a FlatMap."""
+    while node.path[-1] in INTERNAL_OPS or node.path[-1] == "Prefetch":
         if node.name == "device_prefetch":
             return True
         if 0 not in node.upstream:
@@ -212,7 +216,7 @@ def _feeds_device(node: _Node) -> bool:
     return node.path[-1] == "Generator"
 
 
-class _Settings:
+class _StageSettings:
     def __init__(self, stats: dict[str, Stat], texts: list[str]) -> None:
         self._numbers = {name: stats[name].numbers().in_order() for name in MEANS}
         self._autotune = stats["autotune"].texts().in_order()
@@ -228,11 +232,11 @@ class _Settings:
         return float(values[values >= 0].mean()) if (values >= 0).any() else None
 
 
-def _as_written(node: _Node, settings: _Settings) -> TracedStage | None:
+def _as_written(node: _IteratorNode, settings: _StageSettings) -> TracedStage | None:
     op = node.path[-1]
     upstream = {slot: stage for slot, other in node.upstream.items() if (stage := _as_written(other, settings))}
     inner = upstream.pop(INNER, None)
-    if op in ADDED or node.name.startswith("inject/"):
+    if op in INTERNAL_OPS or node.name.startswith("inject/"):
         return upstream.get(0)
     parts = _unfused(op, node.name)
     wrapped = node.upstream.get(INNER)
@@ -243,20 +247,22 @@ def _as_written(node: _Node, settings: _Settings) -> TracedStage | None:
         node.tasks, node.between_tasks = inner.tasks, inner.between_tasks
         node.python, inner = inner.kind == "Generator", None
     stage = None
-    for place, (kind, name, parallel) in enumerate(parts):
+    for position, (kind, name, parallel) in enumerate(parts):
         inputs: dict[int, TracedStage] = {0: stage} if stage else upstream
         stage = TracedStage(kind, node.events, name, inputs, parallel=parallel)
-        if place == 0:
+        if position == 0:
             stage.inner, stage.function_calls, stage.python = inner, node.function_calls, node.python
             stage.tasks, stage.between_tasks = node.tasks, node.between_tasks
-        if place == 0 or kind == "Map":
+        if position == 0 or kind == "Map":
             settings.fill(stage)
-        stage.fused_with_next = kind in ("Map", "Filter") and place + 1 < len(parts) and parts[place + 1][0] != "Batch"
+        stage.fused_with_next = (
+            kind in ("Map", "Filter") and position + 1 < len(parts) and parts[position + 1][0] != "Batch"
+        )
     return stage
 
 
 def _unfused(op: str, name: str) -> list[tuple[str, str | None, bool]]:
-    """The kind, the user's name and whether it was written as parallel, of each stage in a node; source first."""
+    """Splits a node into the user's stages, source first: each one's kind, name, and whether it is parallel."""
     kinds = FUSED.get(op, [stage_kind(op)])
     names = re.sub(r"fused\(|\)", "", name).split(",") if name.startswith("fused(") else [name]
     names += [""] * (len(kinds) - len(names))

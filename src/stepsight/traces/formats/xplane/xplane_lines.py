@@ -10,25 +10,25 @@ import numpy as np
 
 from stepsight.model.trace import Indices, Times, Track
 from stepsight.traces import columns, limits
-from stepsight.traces.columns import Names
+from stepsight.traces.columns import StringTable
 from stepsight.traces.formats.xplane import xspace
-from stepsight.traces.formats.xplane.xspace import NO_STAT, Line, Plane, Stat
+from stepsight.traces.formats.xplane.xspace import NO_STAT, Plane, Stat, XLine
 from stepsight.traces.limits import MAX_DURATION_PS, impossible_times
 
-MOST_THREADS = 4
+MAX_THREADS = 4
 LONG_LINE_BYTES = 2**20
-# Instants, and nearly half of a busy trace's events.
-BOOKKEEPING = "ThreadpoolListener::"
+# These have no duration, and are nearly half of a busy trace's events.
+THREAD_POOL_EVENTS = "ThreadpoolListener::"
 ACCELERATOR = re.compile(r"/device:((?!CPU|CUSTOM)\w+:\d+)")
 
 
 @dataclass
-class Collected:
+class LineColumns:
     """Columns in pieces, one for each line."""
 
     whole: bool
-    names: Names = field(default_factory=Names)
-    texts: Names = field(default_factory=Names)
+    names: StringTable = field(default_factory=StringTable)
+    texts: StringTable = field(default_factory=StringTable)
     tracks: list[Track] = field(default_factory=list)
     planes: list[Plane] = field(default_factory=list)
     stamps_ns: list[int] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Collected:
         return np.concatenate(self.pieces.pop(name))
 
     def align(self) -> int:
-        """Moves every line onto one clock. Gives where that starts, if the lines were stamped with the epoch."""
+        """Shifts all lines to one time axis. Returns its origin in nanoseconds since 1970, or 0 if that is unknown."""
         # As picoseconds, the epoch would overflow.
         origin_ns = min(self.stamps_ns) if min(self.stamps_ns) > MAX_DURATION_PS // 1000 else 0
         for stamp, start, end in zip(self.stamps_ns, self.pieces["start"], self.pieces["end"], strict=True):
@@ -54,15 +54,17 @@ class Collected:
         return origin_ns
 
 
-def collect(plane: Plane, stat_names: Iterable[str], into: Collected, reached: Callable[[int], None]) -> None:
+def collect(plane: Plane, stat_names: Iterable[str], into: LineColumns, reached: Callable[[int], None]) -> None:
     device = match[1] if (match := ACCELERATOR.match(plane.name)) else None
     type_ids, type_names = _event_types(plane, device, into)
     wanted = plane.wanted_stats(stat_names)
-    is_left_out = [not into.whole and into.names.texts[name].startswith(BOOKKEEPING) for name in type_names.tolist()]
+    is_left_out = [
+        not into.whole and into.names.texts[name].startswith(THREAD_POOL_EVENTS) for name in type_names.tolist()
+    ]
     left_out = np.sort(type_ids[np.array(is_left_out, bool)])
     names_of = columns.table(type_ids, type_names.astype(np.int32), into.names.number("(unnamed)"))
 
-    def read_line(extent: tuple[int, int]) -> Line:
+    def read_line(extent: tuple[int, int]) -> XLine:
         return _in_order(plane.line(*extent, without=left_out, wanted=wanted, with_ranges=into.whole), names_of)
 
     for (_, end), line in zip(plane.line_ranges, _in_parallel(read_line, plane.line_ranges), strict=True):
@@ -81,23 +83,23 @@ def collect(plane: Plane, stat_names: Iterable[str], into: Collected, reached: C
         reached(end)
 
 
-def _in_parallel(read: Callable[[tuple[int, int]], Line], extents: list[tuple[int, int]]) -> Iterator[Line]:
+def _in_parallel(read: Callable[[tuple[int, int]], XLine], extents: list[tuple[int, int]]) -> Iterator[XLine]:
     """Long lines are read on threads, the longest first."""
     long = sorted((one for one in extents if one[1] - one[0] > LONG_LINE_BYTES), key=lambda one: one[0] - one[1])
-    with ThreadPoolExecutor(MOST_THREADS) as pool:
+    with ThreadPoolExecutor(MAX_THREADS) as pool:
         begun = {extent: pool.submit(read, extent) for extent in long}
         for extent in extents:
             yield begun.pop(extent).result() if extent in begun else read(extent)
 
 
-def _in_order(line: Line, names_of: Callable[[Indices], Indices]) -> Line:
-    """With a Trace's columns, in a Trace's order; or with none, if it has no events."""
+def _in_order(line: XLine, names_of: Callable[[Indices], Indices]) -> XLine:
+    """Converts a line to a Trace's columns and sort order. A line without events gets no columns."""
     start, end = line.columns["offset"], line.columns["length"]
     if not len(start):
         return line._replace(columns={})
     if max(-int(start.min()), int(start.max()), int(end.max())) > MAX_DURATION_PS:
         raise impossible_times()
-    # From here on, each column is written over one that is no longer needed: fresh memory is the larger cost.
+    # Each new column overwrites one that is no longer needed, because allocating costs more than computing.
     np.maximum(end, 0, out=end)
     end += start
     order = columns.span_order(start, end)
@@ -106,14 +108,14 @@ def _in_order(line: Line, names_of: Callable[[Indices], Indices]) -> Line:
     found["start"] = start.take(order, out=end, mode="clip")
     if "at" in line.columns:
         found |= {"at": line.columns["at"][order], "size": line.columns["size"].astype(np.uint32)[order]}
-    place = start
-    place[order] = np.arange(len(order))
+    position = start
+    position[order] = np.arange(len(order))
     for stat in line.stats.values():
-        stat.owners[:] = place[stat.owners]
+        stat.owners[:] = position[stat.owners]
     return line._replace(columns=found)
 
 
-def _event_types(plane: Plane, device: str | None, into: Collected) -> tuple[Times, Times]:
+def _event_types(plane: Plane, device: str | None, into: LineColumns) -> tuple[Times, Times]:
     ids, starts, ends = plane.event_types
     # A TPU op's name is its whole HLO text. Old files append `#key=value#` to names.
     numbers = [

@@ -1,4 +1,4 @@
-"""What the events of TensorFlow and JAX mean."""
+"""Assigns roles to the events of TensorFlow and JAX."""
 
 import re
 
@@ -74,7 +74,7 @@ def _op_role(op_type: str) -> Role:
 
 
 def _mark_eager_ops(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> None:
-    """An eager op leaves no event of its own: its type stands on the dispatch around its kernel."""
+    """An eager op has no event of its own. Its type is a stat of the dispatch event around its kernel."""
     dispatches = stats["eager_op"].texts()
     kernels = trace.named(lambda name: name == "EagerKernelExecute")
     around = trace.enclosing(kernels, dispatches.owners)
@@ -82,8 +82,8 @@ def _mark_eager_ops(trace: Trace, stats: dict[str, Stat], texts: list[str]) -> N
     kernels, op_types = kernels[plain], dispatches.of(around[plain])
     # Older versions do record the op inside.
     unrecorded = ~np.isin(kernels, trace.enclosing(trace.with_role(Role.OP), kernels))
-    for op_type, places in groups(op_types):
-        chosen = kernels[places[unrecorded[places]]]
+    for op_type, indices in groups(op_types):
+        chosen = kernels[indices[unrecorded[indices]]]
         trace.name[chosen] = len(trace.names)
         trace.names.append(texts[op_type])
         trace.role[chosen] = _op_role(texts[op_type])
@@ -123,7 +123,7 @@ def _mark_devices(trace: Trace, categories: dict[int, str]) -> None:
             for name in names.tolist()
         ]
         trace.role[events] = np.array(roles, np.uint8)[inverse]
-    # A launch on the host bears its kernel's name.
+    # A launch on the host has its kernel's name, and must not count as an op too.
     trace.role[trace.link_from[trace.is_on_device(trace.link_to)]] = Role.OTHER
 
 
@@ -150,7 +150,7 @@ def _device_role(device: str, line: str, name: str, category: str) -> Role:
 
 
 def _separate_input_work(trace: Trace) -> None:
-    """What a pipeline runs is neither the model's work nor the loop's wait, on whichever thread it lands."""
+    """Events inside an input pipeline are neither model work nor the loop's wait, whichever thread runs them."""
     functions = trace.named(lambda name: name.startswith(FUNCTION_RUN))
     launched = trace.link_to[trace.enclosing(trace.link_from, functions) >= 0]
     pipeline_spans = np.concatenate([functions, launched, trace.with_role(Role.STAGE)])

@@ -1,4 +1,4 @@
-"""The structure of an XSpace file (tsl/profiler/protobuf/xplane.proto), without its meaning.
+"""The structure of an XSpace file (tsl/profiler/protobuf/xplane.proto). Other modules interpret it.
 
 Skipped: child ids, the bytes of event metadata, and the file's own errors and warnings.
 """
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from stepsight.model.trace import Indices, Mask, Times, distinct
 from stepsight.traces import limits
-from stepsight.traces.columns import Names, look_up
+from stepsight.traces.columns import StringTable, look_up
 from stepsight.wire import xplane
 
 # Field numbers of an XStat's value.
@@ -27,11 +27,11 @@ CHUNK = 2**14
 
 
 class Stat(NamedTuple):
-    """One stat, of the messages that have it."""
+    """The values of one stat. `owners` are the indices of the messages that have it."""
 
     owners: Indices
     values: Times
-    """A number, or the number of a text."""
+    """A number, or an index into the string table."""
     is_text: Mask
 
     def numbers(self) -> "Stat":
@@ -44,9 +44,9 @@ class Stat(NamedTuple):
         return self._rows(np.argsort(self.owners, kind="stable"))
 
     def among(self, owners: Indices) -> Times:
-        """The values of those that have one. It must be in order."""
-        places = np.searchsorted(self.owners, owners).clip(max=len(self.owners) - 1)
-        return self.values[places[self.owners[places] == owners]] if len(self.owners) else self.values
+        """The values of the given owners that have this stat. Call `in_order` first."""
+        indices = np.searchsorted(self.owners, owners).clip(max=len(self.owners) - 1)
+        return self.values[indices[self.owners[indices] == owners]] if len(self.owners) else self.values
 
     def _rows(self, rows: Indices | Mask) -> "Stat":
         return Stat(self.owners[rows], self.values[rows], self.is_text[rows])
@@ -64,17 +64,17 @@ def joined(parts: list[Stat]) -> Stat:
     return Stat(*(np.concatenate(column) for column in zip(NO_STAT, *parts, strict=True)))
 
 
-class Line(NamedTuple):
+class XLine(NamedTuple):
     """Its events are in the file's order."""
 
     name: str
     timestamp_ns: int
     columns: dict[str, NDArray[Any]]
-    """Each event's `type`, `offset` and `length`, and if asked for, the `at` and `size` of its bytes."""
+    """Each event's `type`, `offset` and `length`. On request, also the `at` and `size` of its bytes in the file."""
     stats: dict[str, Stat]
 
 
-class _Growing:
+class _GrowingColumns:
     """Columns that grow in place. Joining their pieces at the end would touch twice the memory."""
 
     def __init__(self, *types: type[np.generic]) -> None:
@@ -89,8 +89,8 @@ class _Growing:
 
 
 class Plane:
-    def __init__(self, data: memoryview, start: int, end: int, texts: Names) -> None:
-        """`texts` numbers the stats' texts."""
+    def __init__(self, data: memoryview, start: int, end: int, texts: StringTable) -> None:
+        """The stats' strings are added to `texts`."""
         self.data, self._texts = data, texts
         self._range = (start, end)
         (self.name,) = _texts(data, np.array([start]), np.array([end]), 2)
@@ -101,11 +101,11 @@ class Plane:
         limits.check_count(len(starts), limits.MAX_TRACKS, limits.TRACKS)
         return list(zip(starts.tolist(), ends.tolist(), strict=True))
 
-    def line(self, at: int, end: int, *, without: Times, wanted: Times, with_ranges: bool) -> Line:
+    def line(self, at: int, end: int, *, without: Times, wanted: Times, with_ranges: bool) -> XLine:
         """Leaves out the events whose type is in the sorted `without`."""
         others = np.zeros((LINE_DISPLAY_NAME + 1, 3), np.int64)
-        events = _Growing(*[np.int64] * (5 if with_ranges else 3))
-        stats = defaultdict[str, _Growing](lambda: _Growing(np.int64, np.int64, np.bool_))
+        events = _GrowingColumns(*[np.int64] * (5 if with_ranges else 3))
+        stats = defaultdict[str, _GrowingColumns](lambda: _GrowingColumns(np.int64, np.int64, np.bool_))
         count, most = 0, limits.most_records(end - at)
         while at < end:
             starts, ends, at = xplane.next_events(self.data, at, end, without, CHUNK, others)
@@ -116,7 +116,7 @@ class Plane:
             if (count := count + len(starts)) > most:
                 raise limits.empty_records()
         name, shown = (self.data[slice(*others[field, 1:])] for field in (LINE_NAME, LINE_DISPLAY_NAME))
-        return Line(
+        return XLine(
             str(shown or name, errors="replace"),
             int(others[LINE_TIMESTAMP, 0]),
             dict(zip(("type", "offset", "length", "at", "size"), events.columns(), strict=False)),
@@ -167,7 +167,7 @@ class Plane:
         _, (bounds, (_, kinds, values, ends)) = xplane.events(
             self.data, np.array([start]), np.array([end]), stats_field, np.array(keys, np.int64)
         )
-        # Of a stat that stands twice, the last counts.
+        # If a stat appears twice, the last value wins.
         return {
             self.stat_names.get(key, "?"): self._as_text(
                 int(kinds[high - 1]), int(values[high - 1]), int(ends[high - 1])
@@ -208,7 +208,7 @@ class Plane:
         return xplane.field(self.data, *entries, 1, False)[0], *xplane.field(self.data, *entries, 2, True)
 
 
-def planes(data: memoryview, texts: Names) -> list[Plane]:
+def planes(data: memoryview, texts: StringTable) -> list[Plane]:
     starts, ends = _children(data, 0, len(data), 1)
     limits.check_count(len(starts), limits.MAX_PLANES, "planes")
     return [Plane(data, start, end, texts) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
