@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import pytest
 from board.launching import STEPSIGHT, eventually, running
 from runs.events import START, event, graph, record, restart, scalar, scalars, tensor_value, text, write
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.event_pb2 import Event
 
 
 def capped(megabytes: int, *command: object) -> list[str]:
@@ -24,7 +24,8 @@ def run_capped(megabytes: int, *command: object) -> subprocess.CompletedProcess:
 
 
 def many_tags(count: int) -> bytes:
-    return event(0, *(Summary.Value(tag=f"t{number}", simple_value=1) for number in range(count)))
+    values = [{"tag": f"t{number}", "simple_value": 1} for number in range(count)]
+    return record(Event(wall_time=START, summary={"value": values}).SerializeToString())
 
 
 def strings(tag: str, shape: list[int], cells: list[bytes]) -> bytes:

@@ -6,9 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from board.launching import STEPSIGHT, eventually, running
@@ -45,9 +45,10 @@ def test_tensorboards_flags(serve, logs):
 def test_a_reload_interval_of_zero_reads_once(serve, logs):
     once, live = serve("--logdir", logs, "--reload_interval=0"), serve("--logdir", logs)
     assert once.steps("run") == [0, 1, 2]
-    write(logs / "run", scalars([3]))
-    eventually(lambda: live.steps("run"), [0, 1, 2, 3])
-    time.sleep(0.5)
+    # After two rounds of the live dashboard's polling, the other one would have polled too.
+    for step in (3, 4):
+        write(logs / "run", scalars([step]))
+        eventually(lambda: live.steps("run"), list(range(step + 1)))
     assert once.steps("run") == [0, 1, 2]
 
 
@@ -162,14 +163,14 @@ def test_a_host_name_is_learnt_only_from_a_request_with_the_proxy_key(serve, log
 def test_an_interrupt_ends_it_cleanly_while_a_page_waits(serve, logs):
     board = serve("--logdir", logs)
     board.steps("run")
-    news, answers = board.get("_api/news"), []
-    known = {"epoch": news["epoch"], "version": news["version"], "wait": 30}
-    waiting = threading.Thread(target=lambda: answers.append(board.get("_api/news", **known)))
-    waiting.start()
-    time.sleep(0.3)
+    news = board.get("_api/news")
+    waiting = http.client.HTTPConnection("127.0.0.1", urlsplit(board.url).port, timeout=20)
+    waiting.request("GET", f"/_api/news?epoch={news['epoch']}&version={news['version']}&wait=30")
+    # Requests start in order of arrival, so once a later one is answered, the long poll is waiting.
+    board.get("_api/status")
     board.process.send_signal(signal.SIGINT)
-    waiting.join()
-    assert (board.process.wait(20), board.stderr, answers[0]["runs"]) == (0, "", [])
+    answer = json.load(waiting.getresponse())
+    assert (board.process.wait(20), board.stderr, answer["runs"]) == (0, "", [])
 
 
 def test_a_launcher_configures_it_from_a_file(logs, tmp_path_factory):

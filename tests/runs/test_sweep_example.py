@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sweep"
@@ -19,6 +20,7 @@ def best(*arguments: object) -> list[str]:
     return done.stdout.splitlines()
 
 
+@pytest.mark.framework_process
 def test_the_best_run_is_found_during_and_after_the_sweep(tmp_path):
     # TensorBoard's writer would import TensorFlow, which takes longer than this sweep.
     script = "import runpy, sys; sys.modules['tensorflow'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"

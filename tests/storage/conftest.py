@@ -6,10 +6,12 @@ import shutil
 import socket
 import subprocess
 import urllib.request
+from functools import cache
 from pathlib import Path
 
 import pytest
 from board.launching import eventually, serve
+from botocore.loaders import JSONFileLoader
 from obstore.store import S3Store
 from runs.sample_logs import with_sample_formats
 from storage.fake_cloud import serving
@@ -79,9 +81,14 @@ def setenv(monkeypatch):
     return set_all
 
 
+# Each botocore session parses megabytes of service descriptions, which would be most of these tests' time.
+load_description = cache(JSONFileLoader().load_file)
+
+
 @pytest.fixture
 def cloud(tmp_path, monkeypatch, setenv):
     """Every endpoint and metadata address is this fake's, or is switched off. The home folder is `tmp_path`."""
+    monkeypatch.setattr(JSONFileLoader, "load_file", staticmethod(load_description))
     for name in list(os.environ):
         if re.match(r"AWS_|S3_|OSS_|GOOGLE_|GCE_|CLOUDSDK_|AZURE_|IDENTITY_|MSI_|BOTO_|\w+_PROXY$", name.upper()):
             monkeypatch.delenv(name)

@@ -86,9 +86,8 @@ class RestartHistory:
                 hit = np.flatnonzero(alive[number][:count] & (rows[number][STEP, :count] >= replacement.step))
                 if len(hit):
                     alive[number][hit] = False
-                    superseded[self._attempt_of[replacement.restart] - len(self.steps)].append(
-                        rows[number].take(hit, axis=1)
-                    )
+                    attempt = self._attempt_of[replacement.restart] - len(self.steps)
+                    superseded[attempt].append(rows[number].take(hit, axis=1))
         kept = [part.compress(alive[number], axis=1) if number in alive else part for number, part in rows.items()]
         return Attempts(_in_step_order(kept), {attempt: _in_step_order(parts) for attempt, parts in superseded.items()})
 

@@ -67,9 +67,8 @@ def _group_similar_tags(segments: Sequence[Segment]) -> dict[TagKey, list[TagKey
             spans[key].append((number, points.size, points.buffer.item(STEP, 0), points.top_step))
     groups: dict[object, list[TagKey]] = defaultdict(list)
     for key, span in spans.items():
-        groups[
-            key if key.kind in reference_tags.STEPLESS_KINDS else key.kind, reference_tags.name_traits(key), *span
-        ].append(key)
+        kind = key if key.kind in reference_tags.STEPLESS_KINDS else key.kind
+        groups[kind, reference_tags.name_traits(key), *span].append(key)
     # Keep two representatives per group, because `_has_trained` checks whether a single point has peers.
     return {keys[0]: keys for first, *others in groups.values() for keys in ([first], others) if keys}
 
@@ -118,11 +117,13 @@ class _StepAxis:
             return None
         lost_from = self._time_of(self._count_below(self.step + 1))
         reference_times = {id(part.segment): _last_time(part.points) for part in self.earlier}
-        tags = [(points, reference_times[id(segment)]) for segment, points in earlier if id(segment) in reference_times]
+        timed = [
+            (points, reference_times[id(segment)]) for segment, points in earlier if id(segment) in reference_times
+        ]
         # The times of a tag that was written only after training ended say nothing about the checkpoint.
-        if not any(_first_time(points) < reference_ended for points, reference_ended in tags):
+        if not any(_first_time(points) < reference_ended for points, reference_ended in timed):
             return None
-        for points, _ in tags:
+        for points, _ in timed:
             if points.ascending and _last_time(points) >= lost_from:
                 steps, kept = points.rows[STEP], int((floats(points.rows[WALL_TIME]) >= lost_from).argmax())
                 return max(int(steps[kept]), int(steps[kept - 1]) + 1 if kept else 1)
