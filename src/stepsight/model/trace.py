@@ -24,7 +24,7 @@ MAX_DIRECT_COMPARISONS = 8
 
 
 class Role(IntEnum):
-    """What an event means. Importers decide this, so that no analysis needs to know a framework's names."""
+    """What an event means. The format's reader decides this, so that no analysis needs to know a framework's names."""
 
     OTHER = 0
     STEP = 1

@@ -52,7 +52,7 @@ def _label(trace: Trace, number: int) -> str:
     if known := next((label for prefix, label in THREADS if track.name.startswith(prefix)), None):
         return known
     if roles[Role.STAGE]:
-        # Such a thread belongs to the stage that asks for its outermost spans.
+        # A tf.data thread is labelled by the stage that consumes its outermost spans.
         stages = first + np.flatnonzero(trace.role[first:end] == Role.STAGE)[:1000]
         path = min((trace.names[name].split("::") for name in set(trace.name[stages].tolist())), key=len)
         owner = re.sub(r"V\d|\[.*", "", path[-2])

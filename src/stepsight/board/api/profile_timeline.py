@@ -153,7 +153,7 @@ def event(board: Dashboard, query: EventQuery) -> object:
     if chosen >= len(trace.start):
         raise NotFoundError(f"This trace has no event {chosen}.")
     last = trace.track_offsets[trace.track_of(np.array([chosen]))[0] + 1]
-    # What starts inside an event follows it directly.
+    # An event's descendants directly follow it in the trace's order.
     inside = np.arange(chosen, chosen + 1 + np.searchsorted(trace.start[chosen + 1 : last], trace.end[chosen]))
     children = inside[trace.parent[inside] == chosen]
     outgoing = np.flatnonzero((trace.link_from >= chosen) & (trace.link_from <= inside[-1]))

@@ -28,7 +28,7 @@ BYTES_PER_EVENT = 37 + zoom.BYTES_PER_EVENT
 READING_COST = 4
 MAX_SUMMARIES = 64
 DISK_SEARCH_S, BUCKET_SEARCH_S = 1.5, 30.0
-# The share of the time that searching may take.
+# The share of wall time that searching for captures may take.
 SEARCH_SHARE = 0.02
 
 K = TypeVar("K")

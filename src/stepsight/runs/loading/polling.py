@@ -37,7 +37,7 @@ def choose_schedule(
 ) -> PollSchedule:
     """`quiet_s` is the time since the last change, and `grew` is whether anything changed after the first load."""
     if remote and not watched:
-        # Every request is billed, and the next visitor wakes the loader.
+        # Requests to a bucket cost money, so stop polling until someone opens a page.
         return PollSchedule(NEVER, NEVER, 0)
     if remote:
         tick = max(min_interval_s, min(max(quiet_s / 10, REMOTE_TICK_S), REMOTE_SLOWEST_S))

@@ -15,7 +15,7 @@ from stepsight.runs.points import GRAPHS, HPARAMS, LAYOUTS, SCALARS, STEP, TagKe
 
 Steps = NDArray[np.int64]
 
-# These describe the run, and their steps mean nothing.
+# These kinds describe the whole run, so their steps are meaningless.
 STEPLESS_KINDS = (GRAPHS, HPARAMS, LAYOUTS)
 # The logging interval is estimated from this many recent points.
 SAMPLED_STRIDES = 32

@@ -116,10 +116,8 @@ class _StepAxis:
         if self.starts_over:  # Keras counts batches from 1 in each `fit`, while its epochs go on.
             return None
         lost_from = self._time_of(self._count_below(self.step + 1))
-        reference_times = {id(part.segment): _last_time(part.points) for part in self.earlier}
-        timed = [
-            (points, reference_times[id(segment)]) for segment, points in earlier if id(segment) in reference_times
-        ]
+        ends = {id(part.segment): _last_time(part.points) for part in self.earlier}
+        timed = [(points, ends[id(segment)]) for segment, points in earlier if id(segment) in ends]
         # The times of a tag that was written only after training ended say nothing about the checkpoint.
         if not any(_first_time(points) < reference_ended for points, reference_ended in timed):
             return None

@@ -130,5 +130,5 @@ def _points(chunk: TableChunk) -> Iterator[tuple[int, float | str, float | str]]
 
 
 def escape_formula(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Prefixes a name with `'` if a spreadsheet would otherwise evaluate it as a formula."""
     return f"'{name}" if name.startswith(FORMULA_STARTS) or name.lstrip().startswith(FORMULA_STARTS) else name

@@ -49,7 +49,7 @@ def from_environment(container: str) -> Access:
     token = CredentialCache(_fetch_token)
     if not left_to_obstore:
         library("azure.identity", "az")
-        # Python would print its warning, a page long, at each failed try.
+        # Without a handler, Python would print azure-identity's page-long warning after each failed attempt.
         logging.getLogger("azure.identity").addHandler(logging.NullHandler())
 
     def vendor_client() -> _BlobClient:

@@ -103,7 +103,7 @@ class _ChainKeys(CredentialCache):
                 f"no keys were found. Set AWS_PROFILE, or {KEYS}, or AWS_SKIP_SIGNATURE=true for a public bucket."
             )
         self._found = found
-        # botocore knows when to renew them, so we ask it often.
+        # botocore renews the keys itself, so report them as expired and ask it often.
         return {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key, "token": keys.token}, 0
 
 

@@ -37,7 +37,7 @@ def totals_by_name(trace: Trace, events: Indices, within: tuple[int, int] | None
     position[events] = np.arange(len(events), dtype=np.int32)
     own = np.maximum(lengths - np.bincount(position[around[around >= 0]], lengths[around >= 0], len(events)), 0)
     names = trace.name[events]
-    # A span directly inside one of its own name is in that one's total already.
+    # A span directly inside another of the same name is already part of that span's total.
     lengths[(around >= 0) & (trace.name[around] == names)] = 0
     calls, owns, totals = np.bincount(names), np.bincount(names, own), np.bincount(names, lengths)
     return [

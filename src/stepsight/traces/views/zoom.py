@@ -41,7 +41,7 @@ class ZoomIndex:
         self.lanes: list[list[Lane]] = []
         for first, end in pairwise(trace.track_offsets.tolist()):
             lane = self.lane_of[first:end] = nesting.lanes(trace.start[first:end], trace.end[first:end])
-            # Small integers sort by radix.
+            # NumPy uses a fast radix sort for 16-bit integers.
             keys = lane.astype(np.uint16) if lane.max(initial=0) < 2**16 else lane
             events = (np.argsort(keys, kind="stable") + first).astype(np.int32)
             starts, bounds = trace.start[events], np.append(0, np.cumsum(np.bincount(lane))).tolist()

@@ -1,4 +1,4 @@
-"""Imports PyTorch's traces: the Trace Event Format, as Kineto writes it.
+"""Builds a Trace from PyTorch's JSON: the Trace Event Format, as Kineto writes it.
 
 Spans (`X`) and instants are kept. Flows are skipped, since correlation ids say the same more completely.
 """
@@ -82,7 +82,7 @@ def read_kineto(data: memoryview, file_host: str, progress: Callable[[float], No
 def _trace(data: memoryview, commas: Times, collected: _EventColumns, header: dict[str, Any], file_host: str) -> Trace:
     indices, kinds, threads, correlations = np.frombuffer(collected.numbers, np.int64).reshape(-1, 4).T
     stamps, lengths = np.frombuffer(collected.times).clip(-ABSURD_US, ABSURD_US).reshape(-1, 2).T
-    # A kernel whose time was lost is stamped zero.
+    # Kineto gives a timestamp of zero to kernels whose time it lost.
     timed = stamps > 0 if np.median(stamps) > MAX_DURATION_PS / 1e6 else np.ones(len(stamps), bool)
     origin_us = float(stamps[timed].min())
     if not (stamps[timed] - origin_us + np.abs(lengths[timed])).max() < MAX_DURATION_PS / 1e6:

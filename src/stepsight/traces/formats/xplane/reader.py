@@ -1,4 +1,4 @@
-"""Imports `*.xplane.pb`, which TensorFlow and JAX write."""
+"""Builds a Trace from an `*.xplane.pb` file."""
 
 import re
 from collections import defaultdict

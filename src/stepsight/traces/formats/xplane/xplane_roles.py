@@ -134,7 +134,7 @@ def _device_role(device: str, line: str, name: str, category: str) -> Role:
         if COPY.match(name):
             return Role.TRANSFER
         return Role.COLLECTIVE if COLLECTIVE.search(name) else Role.OP
-    # On a GPU every other line restates the streams.
+    # On a GPU, all remaining lines repeat what the streams show.
     if device.startswith("GPU") or line not in ("XLA Modules", "XLA Ops"):
         return Role.OTHER
     if line == "XLA Modules":
