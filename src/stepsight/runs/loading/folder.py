@@ -54,7 +54,9 @@ class LogFolder:
 
     def __init__(self, mount: Mount, catalog: Catalog, *, chosen: Callable[[str], bool] | None = None) -> None:
         """Only the runs whose names are `chosen` are read."""
-        self.mount, self._catalog, self._chosen = mount, catalog, chosen or (lambda _name: True)
+        self.mount, self._catalog, self._chosen = mount, catalog, chosen
+        # Import the formats now. On a loader's thread, the import would compete with the server's own imports.
+        self._formats = all_formats()
         self._groups: dict[str, dict[_GroupKey, _OpenGroup]] = {}
         """By folder."""
         self._runs_from: dict[str, set[str]] = {}
@@ -77,12 +79,12 @@ class LogFolder:
         found: dict[str, dict[_GroupKey, list[Entry]]] = defaultdict(dict)
         with_embeddings = self._with_embeddings - scope
         for entry in listing.entries:
-            if _is_projector_config(entry.path):
-                with_embeddings.add(entry.folder)
-            elif recognised := recognise(entry.path):
+            if recognised := recognise(entry.path):
                 log_format, (folder, name) = recognised
-                if log_format.names_its_runs or self._chosen(self.mount.run_name(folder)):
+                if log_format.names_its_runs or self._is_chosen(folder):
                     found[folder].setdefault((log_format, name), []).append(entry)
+            elif _is_projector_config(entry.path):
+                with_embeddings.add(entry.folder)
         changed = {folder for folder in scope | found.keys() if self._match_groups(folder, found.get(folder, {}))}
         changed |= (with_embeddings ^ self._with_embeddings) & self._groups.keys()
         self._with_embeddings = with_embeddings
@@ -108,6 +110,9 @@ class LogFolder:
             if entry.modified > since
         ]
         return list(dict.fromkeys(folder for _, folder in sorted(recent, reverse=True)))
+
+    def _is_chosen(self, path: str) -> bool:
+        return self._chosen is None or self._chosen(self.mount.run_name(path))
 
     def _list_each(self, folders: set[str]) -> Listing:
         """Leaves out groups that it may see only a part of, which would look as if files had been deleted."""
@@ -181,7 +186,7 @@ class LogFolder:
         for path in {path for folder in folders for path in self._collect(folder)}:
             name = self.mount.run_name(path)
             if contents := [one for some in self._contents[path].values() for one in some]:
-                files = _each_tag_from_one_format(contents)
+                files = _each_tag_from_one_format(contents, self._formats)
                 runs.append(Run(name, self.mount.store, files, has_embeddings=path in self._with_embeddings))
             else:
                 del self._contents[path]
@@ -197,7 +202,7 @@ class LogFolder:
         for (log_format, _), group in self._groups.get(folder, {}).items():
             for below, content in group.reader.runs.items():
                 path = "/".join(filter(None, (folder, below)))
-                if self._chosen(self.mount.run_name(path)):
+                if self._is_chosen(path):
                     self._contents[path].setdefault(folder, []).append((log_format, content))
                     now.add(path)
         if now:
@@ -213,10 +218,10 @@ def _is_wanted(path: str) -> bool:
     return recognise(path) is not None or _is_projector_config(path)
 
 
-def _each_tag_from_one_format(contents: _Contents) -> Iterator[FileContent]:
+def _each_tag_from_one_format(contents: _Contents, formats: Iterable[LogFormat]) -> Iterator[FileContent]:
     """A job that logs to two formats writes each curve twice, and the second copy would look like a restart."""
     taken: set[TagKey] = set()
-    present = [one for one in all_formats() if any(log_format is one for log_format, _ in contents)]
+    present = [one for one in formats if any(log_format is one for log_format, _ in contents)]
     for current in present:
         files = [file for log_format, file in contents if log_format is current]
         for file in files:

@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
-
-from cachetools import LRUCache
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from stepsight.runs.points import LENGTH, OFFSET, WALL_TIME, Rows
 from stepsight.runs.run import Run
 from stepsight.storage.store import PARALLEL_REQUESTS, Store
 from stepsight.wire.messages import UnreadableValueError
+
+if TYPE_CHECKING:
+    from cachetools import LRUCache
 
 FILE = -1
 # Values this close together are fetched in one request.
@@ -20,6 +22,8 @@ MAX_READ_BYTES = 8 << 20
 # The cache counts a rough allowance for each entry's key, so that tiny values are bounded too.
 CACHE_BYTES = 64 << 20
 BYTES_PER_ENTRY = 300
+
+_cache_lock = threading.Lock()
 
 
 class _Location(NamedTuple):
@@ -35,9 +39,12 @@ def _cost(value: bytes) -> int:
     return len(value) + BYTES_PER_ENTRY
 
 
-# Values fetched from buckets. A live page asks for all of a tag's values again each time the tag gains one.
-_cache: LRUCache[_Location, bytes] = LRUCache(CACHE_BYTES, getsizeof=_cost)
-_cache_lock = threading.Lock()
+@cache
+def _bucket_cache() -> "LRUCache[_Location, bytes]":
+    """Hold `_cache_lock` to use it. A live page asks for all of a tag's values again each time the tag gains one."""
+    from cachetools import LRUCache
+
+    return LRUCache(CACHE_BYTES, getsizeof=_cost)
 
 
 def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
@@ -49,7 +56,8 @@ def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
             yield from _read(batch)
         return
     with _cache_lock:
-        values = {location: _cache[location] for location in locations if location in _cache}
+        recent = _bucket_cache()
+        values = {location: recent[location] for location in locations if location in recent}
     batches = _batches([location for location in locations if location not in values], MAX_GAP_IN_BUCKET)
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         # Copy the values, so that the bytes between them can be freed.
@@ -57,9 +65,9 @@ def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
         for batch, copies in zip(batches, copied, strict=True):
             for location, value in zip(batch, copies, strict=True):
                 values[location] = value
-                if _cost(value) <= _cache.maxsize:
+                if _cost(value) <= recent.maxsize:
                     with _cache_lock:
-                        _cache[location] = value
+                        recent[location] = value
     yield from (memoryview(values[location]) for location in locations)
 
 

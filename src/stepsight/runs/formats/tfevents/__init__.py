@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from stepsight.runs.formats.tfevents.event_file import EventFile
 from stepsight.runs.log_format import FileGroup, LogFormat, LogReader, Reserve
 from stepsight.storage.store import Entry, Store
 
@@ -19,8 +20,6 @@ class EventFiles(LogFormat):
         return FileGroup(folder, name) if is_event_file else None
 
     def open(self, store: Store, entries: Sequence[Entry], reserve: Reserve) -> LogReader:
-        from stepsight.runs.formats.tfevents.event_file import EventFile
-
         return EventFile(store, entries[0].path, reserve)
 
 
