@@ -12,6 +12,10 @@ from urllib.parse import quote
 
 import msgspec
 
+# Imported here, near the top of the call stack. Deeper down, its import can straddle two chunks of CPython's frame
+# stack, and mapping and unmapping a chunk for each call then added 25 ms to the start-up.
+import numpy  # noqa: F401
+
 from stepsight.board.heap import trim_after_changes
 from stepsight.board.listening import ListeningSockets, listen
 from stepsight.board.settings import Settings, is_loopback
