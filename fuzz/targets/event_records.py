@@ -66,7 +66,7 @@ def _check_reader(actions, chunk):
         current, superseded = run.attempts(key)
         assert (current[0, 1:] >= current[0, :-1]).all()
         written = sum(file.tags[key].size for file in run.files if key in file.tags)
-        assert sum(rows.shape[1] for rows in (current, *superseded)) == written
+        assert sum(rows.shape[1] for rows in (current, *superseded.values())) == written
     if all(action in (EVENT, LOOK, NEW_FILE) for action, _ in actions):
         assert _scalars(followed) == _scalars(run)
 

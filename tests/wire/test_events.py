@@ -50,7 +50,7 @@ steps = st.one_of(st.integers(0, 3), st.integers(-(2**63), 2**63 - 1))
 @given(st.lists(st.tuples(steps, st.floats(0, 2e9), st.lists(values, min_size=1, max_size=2)), max_size=25))
 def test_any_mix_of_encodings_gives_the_points_that_were_written(written):
     content, expected = b"", {}
-    for step, time, group in written * 2:  # The second round meets the moulds of the first.
+    for step, time, group in written * 2:  # The second round matches the templates saved in the first.
         content += event(step, *(form(tag, number) for tag, number, form in group), at=time)
         for tag, number, _ in group:
             expected.setdefault(tag, []).append((step, time, number))
