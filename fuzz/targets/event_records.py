@@ -11,10 +11,10 @@ from event_logs import EVENT, LOOK, NEW_FILE, Folder, actions_of, changed, recor
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder
-from stepsight.runs.tfevents import window
-from stepsight.runs.tracks import SCALARS
+from stepsight.runs.formats.tfevents import window
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder
+from stepsight.runs.points import SCALARS
 from stepsight.storage.store import Mount
 from stepsight.wire import events
 
@@ -37,7 +37,7 @@ def check(data):
 
 
 def _check_scanner(payloads, size):
-    """With the right guess at the file's size or a wrong one, it takes in every record."""
+    """The scanner must read every record, whether or not the hint about the file's size is right."""
     content, scanner = b"".join(map(record, payloads)) * (1 + size % 3), events.EventScanner()
     at, guess = 0, len(content) * (size % 7) // 3
     os.ftruncate(FILE.fileno(), os.pwrite(FILE.fileno(), content, 0))
@@ -65,20 +65,20 @@ def _check_reader(actions, chunk):
     for key in run.keys:
         current, superseded = run.attempts(key)
         assert (current[0, 1:] >= current[0, :-1]).all()
-        written = sum(file.tracks[key].size for file in run.files if key in file.tracks)
-        assert sum(rows.shape[1] for rows in (current, *superseded)) == written
+        written = sum(file.tags[key].size for file in run.files if key in file.tags)
+        assert sum(rows.shape[1] for rows in (current, *superseded.values())) == written
     if all(action in (EVENT, LOOK, NEW_FILE) for action, _ in actions):
         assert _scalars(followed) == _scalars(run)
 
 
 def _scalars(run):
     files = sorted(run.files, key=lambda file: int(file.path.partition(".")[2]))
-    tracks = [(key, track) for file in files for key, track in file.tracks.items() if key.kind == SCALARS]
-    return {(key, *point) for key, track in tracks for point in track.rows.T.tolist()}
+    scalars = [(key, points) for file in files for key, points in file.tags.items() if key.kind == SCALARS]
+    return {(key, *point) for key, points in scalars for point in points.rows.T.tolist()}
 
 
 def _check_against_protobuf(payloads, points):
-    """Each plain value is there, bit for bit, if its event is just as protobuf itself would write it."""
+    """Each simple value must be read bit for bit, if its event is encoded as protobuf would encode it."""
     for payload in payloads:
         with contextlib.suppress(DecodeError):
             event = Event.FromString(payload)

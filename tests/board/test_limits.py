@@ -1,4 +1,4 @@
-"""Each stated limit, from both sides, with caps on the memory and the CPU time of the process that meets it."""
+"""Each documented limit, just below and just above, in a process with capped memory and CPU time."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import pytest
 from board.launching import STEPSIGHT, eventually, running
 from runs.events import START, event, graph, record, restart, scalar, scalars, tensor_value, text, write
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.event_pb2 import Event
 
 
 def capped(megabytes: int, *command: object) -> list[str]:
@@ -24,7 +24,8 @@ def run_capped(megabytes: int, *command: object) -> subprocess.CompletedProcess:
 
 
 def many_tags(count: int) -> bytes:
-    return event(0, *(Summary.Value(tag=f"t{number}", simple_value=1) for number in range(count)))
+    values = [{"tag": f"t{number}", "simple_value": 1} for number in range(count)]
+    return record(Event(wall_time=START, summary={"value": values}).SerializeToString())
 
 
 def strings(tag: str, shape: list[int], cells: list[bytes]) -> bytes:
@@ -92,7 +93,7 @@ def test_a_histogram_may_have_very_many_buckets(board):
         ("histograms/histograms", "deep", "at most 32"),
     ],
 )
-def test_a_few_bytes_cannot_stand_for_a_huge_tensor(board, route, tag, message):
+def test_a_few_bytes_cannot_expand_to_a_huge_tensor(board, route, tag, message):
     status, said = refusal(board, f"data/plugin/{route}", run="run", tag=tag)
     assert (status, message in said) == (422, True)
 
@@ -124,7 +125,7 @@ def test_restart_markers_times_tags(tmp_path):
     assert (count, "only its first 1,000 restart markers" in warnings) == ("2000", True)
 
 
-def test_headers_that_promise_much_and_keep_nothing_take_linear_time(tmp_path):
+def test_many_headers_with_invalid_payloads_take_linear_time(tmp_path):
     write(tmp_path, scalars([0]) + record(bytes(4_000_001))[:12] * 700_000 + scalars([1]))
     steps, warnings = read_capped(200, tmp_path, "logs['.']['loss'].steps.tolist()")
     assert (steps, "damaged place" in warnings) == ("[0, 1]", True)

@@ -4,13 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from board.launching import STEPSIGHT, eventually
 from runs.events import FILE, histogram, scalars, text
+from runs.sample_logs import database, progress
 
 from stepsight.model.errors import StepsightError
-from stepsight.runs import following
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder
+from stepsight.runs.loading import following
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder
 from stepsight.runs.plugins.fetching import fetch
-from stepsight.runs.tracks import Key
+from stepsight.runs.points import TagKey
 from stepsight.storage.bucket import BucketStore
 from stepsight.storage.store import Mount, StoreRefusedError
 
@@ -50,7 +51,7 @@ def test_only_what_grew_is_fetched(minio):
     def look() -> int:
         folder.refresh()
         run = catalog.snapshot.runs["run"].run
-        return len(list(fetch(run, run.attempts(Key("histograms", "weights")).current)))
+        return len(list(fetch(run, run.attempts(TagKey("histograms", "weights")).current)))
 
     minio.bucket.put(f"grow/run/{FILE}", content)
     assert (look(), store.reads) == (50, 2)
@@ -96,7 +97,7 @@ def test_a_wrong_key_reaches_the_terminal_and_the_page(minio, serve):
     assert "not-this-one" not in board.stderr + notice
 
 
-def test_a_board_follows_a_bucket_through_an_outage(minio, serve):
+def test_a_dashboard_follows_a_bucket_through_an_outage(minio, serve):
     minio.bucket.put(f"live/run/{FILE}", text(0, "hello") + scalars(range(3)))
     board = serve("--logdir=s3://logs/live", env=minio.env)
     assert board.steps("run") == [0, 1, 2]
@@ -127,7 +128,7 @@ def test_oss_names_the_bucket_in_the_host(minio, tmp_path, monkeypatch):
     for name, value in oss.items():
         monkeypatch.setenv(f"OSS_{name}", value)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,.oss.test")
-    # Those of another store must not be mixed in.
+    # Credentials for another store must not be used.
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:1")
     monkeypatch.setenv("AWS_SESSION_TOKEN", "stale")
     done = subprocess.run([*private, *STEPSIGHT, "export", "oss://logs/hosted"], capture_output=True, text=True)
@@ -138,3 +139,12 @@ def test_keys_in_the_url_are_refused_without_being_repeated():
     with pytest.raises(StepsightError, match="Keys do not go in the URL") as refusal:
         BucketStore("s3://key:hunter2@logs/x")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_new_log_format_is_followed_in_a_bucket(minio, cloud, serve, with_sample_formats):
+    minio.bucket.put("formats/job/saved-1/progress.json", progress([2]))
+    minio.bucket.put("formats/all.sample-db", database(a=[5, 4]))
+    board = serve("--logdir", "s3://logs/formats", env=minio.env | with_sample_formats)
+    eventually(lambda: (board.steps("job"), board.steps("a")), ([0], [0, 1]))
+    minio.bucket.put("formats/job/saved-2/progress.json", progress([2, 1]))
+    eventually(lambda: board.steps("job"), [0, 1])

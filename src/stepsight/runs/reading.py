@@ -1,4 +1,4 @@
-"""A log folder read once, for scripts."""
+"""`stepsight.read`: loads a log folder once, for scripts."""
 
 import os
 import warnings
@@ -10,13 +10,12 @@ import numpy as np
 from stepsight.model.errors import StepsightError, import_extra
 from stepsight.model.series import Series
 from stepsight.model.text import printable
-from stepsight.runs.catalog import Catalog
-from stepsight.runs.folder import LogFolder
-from stepsight.runs.plugins.hparams import Setting
+from stepsight.runs.loading.catalog import Catalog
+from stepsight.runs.loading.folder import LogFolder
+from stepsight.runs.points import SCALARS, HparamValue
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.tracks import SCALARS
 from stepsight.runs.views.exporting import COLUMNS, LeftOut, numbered_attempts
-from stepsight.runs.views.trials import gather
+from stepsight.runs.views.trials import group_into_trials
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Mount
 
@@ -33,8 +32,8 @@ class Loaded(NamedTuple):
 class Scalars(dict[str, dict[str, Series]]):
     """`{run: {tag: series}}`."""
 
-    hparams: dict[str, dict[str, Setting]]
-    """`{run: {name: value}}` for every run: those of the training that it is a part of."""
+    hparams: dict[str, dict[str, HparamValue]]
+    """`{run: {name: value}}` for every run. A run has the hyperparameters of the training that it belongs to."""
 
     def to_pandas(self, *, superseded: bool = False) -> "pandas.DataFrame":
         """A row for each point, with the columns of `stepsight export`. `run` and `tag` are categorical."""
@@ -73,7 +72,7 @@ def read(logdir: str | os.PathLike[str]) -> Scalars:
     that was skipped. Raises StepsightError if there are no event files to read.
     """
     runs, problems = load(logdir)
-    trials = gather(runs)
+    trials = group_into_trials(runs)
     for problem in problems + [f"Run {problem}" for trial in trials for problem in trial.problems]:
         warnings.warn(printable(problem), stacklevel=2)
     scalars = Scalars({run.name: {tag: run.series(tag) for tag in run.tags(SCALARS)} for run in runs})

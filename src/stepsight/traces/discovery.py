@@ -2,58 +2,60 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from stepsight.model import notes
-from stepsight.model.notes import XPLANE
 from stepsight.storage.store import Store, StoreError, readable
-from stepsight.traces.files import bare_name, base_name
-from stepsight.traces.grouping import Candidate, Group, ProfileFile, grouped
-from stepsight.traces.peeking import peek
+from stepsight.traces.compression import read_head
+from stepsight.traces.detection import HEAD_BYTES, all_suffixes, base_name, format_of, formats_by_name, host_of, stem_of
+from stepsight.traces.grouping import RANK_IN_NAME, Candidate, Group, ProfileFile, grouped
+from stepsight.traces.trace_format import TraceFormat
 
 SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)")
-# Seconds from the epoch that a clock which was set can show.
+# Times outside this range (2001 to 2286) come from a clock that was never set, or that counts from boot.
 PLAUSIBLE_TIMES = (1e9, 1e10)
 
 
 @dataclass(frozen=True)
 class Capture:
     folder: str
-    """Of its run, from the log folder."""
+    """The run's folder, relative to the log folder."""
     name: str
     files: tuple[ProfileFile, ...]
     began: float
-    """Seconds from the epoch, by the trace's own clock. Where it has none, when the file was written."""
+    """Seconds since 1970, from the trace itself, or else from the file's name or modification time."""
     world_size: int | None
     """How many ranks the job had, if its files say."""
     apart_s: float
-    """How long after its first host the last one began, by their clocks."""
+    """How long after the first host the last one began, according to their own clocks."""
 
 
-def _may_be_profile(name: str) -> bool:
-    return name.endswith((XPLANE, ".json", ".json.gz"))
+def _may_be_profile(path: str) -> bool:
+    return path.endswith((*all_suffixes(), notes.SUFFIX))
 
 
-class Finder:
-    """Remembers what it saw in each file, so that looking again costs only a listing."""
+class CaptureFinder:
+    """Caches what it read from each file, so that a repeated search only costs a listing."""
 
     def __init__(self, store: Store, outer_folder: str = "") -> None:
-        """`outer_folder` is where the store lies, in case that is inside `plugins/profile`."""
+        """`outer_folder` is the store's own location, which matters if it is inside `plugins/profile`."""
         self._store = store
         self._outer = outer_folder
         self._seen: dict[ProfileFile, Candidate] = {}
         self._captures: list[Capture] = []
 
     def captures(self) -> tuple[list[Capture], list[str]]:
-        """Oldest first within each run; and what could not be looked at."""
+        """Returns the captures, oldest first within each run, and messages about what could not be read."""
         listing = self._store.list(_may_be_profile)
         entries = {entry.path: entry for entry in listing.entries if f"/{notes.STAGING_PREFIX}" not in f"/{entry.path}"}
-        xplane_folders = {entry.folder for entry in entries.values() if entry.path.endswith(XPLANE)}
+        formats_in: dict[str, set[TraceFormat]] = defaultdict(set)
+        for entry in entries.values():
+            formats_in[entry.folder].update(formats_by_name(entry.path))
         seen, problems = {}, list(listing.problems)
         for path, entry in sorted(entries.items()):
-            # JAX writes each capture a second time as JSON.
-            is_copy = entry.folder in xplane_folders and re.search(r"(?<!\.pt)\.trace\.json\.gz$", path)
+            is_copy = any(one.is_copy(base_name(path)) for one in formats_in[entry.folder])
             if path.endswith(notes.SUFFIX) or is_copy:
                 continue
             file = ProfileFile(entry, entries.get(path + notes.SUFFIX))
@@ -76,7 +78,12 @@ class Finder:
             folder, session = match[1] or "", match[2]
         elif match := SESSION.fullmatch(f"{self._outer}/{folder}".rstrip("/")):
             folder, session = "", match[2]
-        return Candidate(file, folder, session, peek(self._store, file.trace))
+        store, entry, host = self._store, file.trace, host_of(file.trace.path)
+        chosen = format_of(entry.path, lambda: read_head(store, entry, HEAD_BYTES))
+        peek = chosen.peek(store, entry, host)
+        if peek.rank is None and (named := RANK_IN_NAME.search(host)):
+            peek.rank, peek.world_size = int(named[1]), None
+        return Candidate(file, chosen, folder, session, peek)
 
 
 def _named(groups: list[Group]) -> list[Capture]:
@@ -107,9 +114,9 @@ def _is_plausible(time: float | None) -> bool:
 
 
 def _name_from_file(group: Group) -> str:
-    """A file that someone named keeps its name. Otherwise the time, as TensorFlow names its captures."""
+    """A file that the user named keeps its name. Other captures are named by their time, as TensorFlow does."""
     first = group.first
     name = base_name(first.file.trace.path)
     if (len(group.members) > 1 or first.stamp) and _is_plausible(first.peek.began):
         return datetime.fromtimestamp(first.began, UTC).strftime("%Y_%m_%d_%H_%M_%S")
-    return bare_name(name) or name
+    return stem_of(name) or name

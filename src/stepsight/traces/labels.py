@@ -1,4 +1,4 @@
-"""Names for people, in place of thread ids and iterator paths."""
+"""Readable labels for tracks and spans, in place of thread ids and iterator paths."""
 
 import re
 from collections import Counter
@@ -33,9 +33,9 @@ def track_labels(trace: Trace) -> list[str]:
     """Tracks that would share a label are numbered."""
     labels = [_label(trace, number) for number in range(len(trace.tracks))]
     counts, seen = Counter(labels), Counter[str]()
-    for place, label in enumerate(labels):
+    for index, label in enumerate(labels):
         seen[label] += 1
-        labels[place] = f"{label} {seen[label]}" if counts[label] > 1 else label
+        labels[index] = f"{label} {seen[label]}" if counts[label] > 1 else label
     return labels
 
 
@@ -52,7 +52,7 @@ def _label(trace: Trace, number: int) -> str:
     if known := next((label for prefix, label in THREADS if track.name.startswith(prefix)), None):
         return known
     if roles[Role.STAGE]:
-        # Such a thread belongs to the stage that asks for its outermost spans.
+        # A tf.data thread is labelled by the stage that consumes its outermost spans.
         stages = first + np.flatnonzero(trace.role[first:end] == Role.STAGE)[:1000]
         path = min((trace.names[name].split("::") for name in set(trace.name[stages].tolist())), key=len)
         owner = re.sub(r"V\d|\[.*", "", path[-2])

@@ -57,10 +57,10 @@ def children(data: Bytes, start: Size, end: Size, number: cython.uint, most: Siz
 
 
 def next_events(data: Bytes, start: Size, end: Size, unwanted: Numbers, most: Size, others: int64_t[:, ::1]):
-    """Goes on through an XLine: the ranges of up to `most` events, and where it stopped.
+    """Continues through an XLine. Returns the byte ranges of up to `most` events, and the offset where it stopped.
 
-    Events that open with one of the sorted `unwanted` metadata ids are left out. Of the line's other fields, each that
-    has a row in `others` is noted there: a varint in the first column, and a range in the next two.
+    Events that start with one of the sorted `unwanted` metadata ids are skipped. The line's other fields are stored in
+    `others`, by field number: a varint in the first column, and a byte range in the next two.
     """
     ranges = np.empty((2, min(most, (end - start) // 2)), np.int64)
     found: int64_t[:, ::1] = ranges
@@ -72,7 +72,7 @@ def next_events(data: Bytes, start: Size, end: Size, unwanted: Numbers, most: Si
             if cursor.number == 4 and cursor.kind == SIZED:
                 event: Cursor = cursor_over(cursor.start, cursor.at)
                 has_id: cython.bint = next_field(data, cython.address(event)) == FOUND and event.number == 1
-                if not has_id or event.kind != VARINT or place_of(unwanted, cython.cast(int64_t, event.value)) < 0:
+                if not has_id or event.kind != VARINT or index_of(unwanted, cython.cast(int64_t, event.value)) < 0:
                     found[0, count], found[1, count] = cursor.start, cursor.at
                     count += 1
             elif cursor.number < others.shape[0] and cursor.kind == VARINT:
@@ -85,7 +85,7 @@ def next_events(data: Bytes, start: Size, end: Size, unwanted: Numbers, most: Si
 
 
 def field(data: Bytes, starts: Numbers, ends: Numbers, number: cython.uint, sized: cython.bint):
-    """Field `number` of each message: the range of a sized one, or a varint and nothing. Zeros where absent."""
+    """Field `number` of each message: its start and end if `sized`, or else its varint and zero. Zeros if absent."""
     result = np.zeros((2, starts.shape[0]), np.int64)
     found: int64_t[:, ::1] = result
     status: cython.int = DONE
@@ -111,7 +111,7 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
     """Read XEvents, or any message that holds XStats in `stats_field`.
 
     Gives fields 1 to 3 as rows (metadata id, offset, duration), then the stats whose id is in the sorted `wanted`, as
-    `_by_place` does.
+    `_group_by_stat` does.
     """
     heads = np.zeros((3, starts.shape[0]), np.int64)
     head: int64_t[:, ::1] = heads
@@ -153,7 +153,7 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
                         value_end = stat.at
                 if status != DONE:
                     break
-                place: Size = place_of(wanted, key)
+                place: Size = index_of(wanted, key)
                 if place >= 0 and which:
                     row[count, 0], row[count, 1], row[count, 2] = index, value, value_end
                     kind[count, 0], kind[count, 1] = place, which
@@ -162,14 +162,14 @@ def events(data: Bytes, starts: Numbers, ends: Numbers, stats_field: cython.uint
                 break
     if status != DONE:
         raise WireError(False, cursor.at)
-    return heads, _by_place(row, kind, count, min(wanted.shape[0], 256))
+    return heads, _group_by_stat(row, kind, count, min(wanted.shape[0], 256))
 
 
-def _by_place(row: int64_t[:, ::1], kind: uint8_t[:, ::1], count: Size, places: Size):
-    """Where the stats of each place in `wanted` begin, and their columns.
+def _group_by_stat(row: int64_t[:, ::1], kind: uint8_t[:, ::1], count: Size, places: Size):
+    """Sorts stats by their index in `wanted`. Returns where each index's stats begin, and four columns.
 
-    Those are the message's index, the value's field number, and the value. For text and bytes the value is where they
-    start, and a last column says where they end.
+    The columns are the message's index, the value's field number, the value, and an end offset. For text and bytes the
+    value is the start offset.
     """
     bounds = np.zeros(places + 2, np.int64)
     columns = np.empty(count, np.int64), np.empty(count, np.uint8), np.empty(count, np.int64), np.empty(count, np.int64)
@@ -205,7 +205,7 @@ def wire_type(stat_field: cython.uint) -> cython.int:
 @cython.inline
 @cython.nogil
 @cython.exceptval(-9, check=False)
-def place_of(wanted: Numbers, key: int64_t) -> Size:
+def index_of(wanted: Numbers, key: int64_t) -> Size:
     low: Size = 0
     high: Size = min(wanted.shape[0], 256)
     while low < high:

@@ -12,11 +12,11 @@ from starlette.responses import Response
 from stepsight.board.tensorboard.hparams_experiment import Json
 from stepsight.board.tensorboard.hparams_requests import MetricName
 from stepsight.runs.json_numbers import json_number
-from stepsight.runs.plugins.hparams import Setting
-from stepsight.runs.views.exporting import as_text
+from stepsight.runs.points import HparamValue
+from stepsight.runs.views.exporting import escape_formula
 
 Format = Literal["json", "csv", "latex"]
-Row = list[Setting | None]
+Row = list[HparamValue | None]
 
 LATEX_ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "_%&#${}"}
@@ -25,7 +25,7 @@ LATEX_ESCAPES = str.maketrans(
 
 
 def table_response(experiment: Json, groups: list[Json], visible: list[bool], form: Format) -> Response:
-    """The columns are the experiment's hyperparameters and then its metrics, as far as `visible` says so."""
+    """The columns are the experiment's hyperparameters and then its metrics, filtered by `visible`."""
     hparams, metrics = experiment["hparamInfos"], experiment["metricInfos"]
     header: Row = [info["displayName"] or info["name"] for info in hparams]
     header += [info["displayName"] or info["name"]["tag"] for info in metrics]
@@ -42,7 +42,9 @@ def table_response(experiment: Json, groups: list[Json], visible: list[bool], fo
     if form == "latex":
         return Response(_latex(rows), media_type="application/x-latex")
     table = io.StringIO()
-    csv.writer(table).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in cells] for cells in rows)
+    csv.writer(table).writerows(
+        [escape_formula(cell) if isinstance(cell, str) else cell for cell in cells] for cells in rows
+    )
     return Response(table.getvalue(), media_type="text/csv")
 
 
@@ -52,7 +54,7 @@ def _latex(rows: list[Row]) -> str:
     return "\n".join([*opening, *body, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
 
-def _latex_cell(cell: Setting | None) -> str:
+def _latex_cell(cell: HparamValue | None) -> str:
     if cell is None or isinstance(cell, str):
         return "-" if cell is None else cell.translate(LATEX_ESCAPES)
     if not math.isfinite(cell):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from stepsight.board.routing import BadRequestError
-from stepsight.runs.plugins.hparams import Setting
+from stepsight.runs.points import HparamValue
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Bound = float | Literal["Infinity", "-Infinity"]
@@ -33,7 +33,7 @@ class Column(Message, frozen=True):
     missing_values_first: bool = False
     filter_regexp: Annotated[str, msgspec.Meta(max_length=1000)] | None = None
     filter_interval: Interval | None = None
-    filter_discrete: list[Setting] | None = None
+    filter_discrete: list[HparamValue] | None = None
     exclude_missing_values: bool = False
     include_in_result: bool | None = None
 
@@ -61,19 +61,19 @@ class EvalsRequest(Message, frozen=True):
     metric_name: MetricName = MetricName()
 
 
-Asked = TypeVar("Asked", bound=Message)
+RequestType = TypeVar("RequestType", bound=Message)
 
 
-def parse_request(body: str | bytes, kind: type[Asked]) -> Asked:
+def parse_request(body: str | bytes, kind: type[RequestType]) -> RequestType:
     try:
         return msgspec.convert(_camel_case(msgspec.json.decode(body)), kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadRequestError(f"Bad request: {error}.") from None
 
 
-def given_enum(names: tuple[str, ...], given: str | int) -> str:
+def parse_enum(names: tuple[str, ...], given: str | int) -> str:
     if given not in (*names, *range(len(names))):
-        raise BadRequestError(f"{given!r} is none of {', '.join(names)}.")
+        raise BadRequestError(f"{given!r} is not one of {', '.join(names)}.")
     return given if isinstance(given, str) else names[given]
 
 

@@ -1,100 +1,95 @@
-"""Fetches the values that were left in their files, in few requests."""
+"""Fetches media and other large values, which the loader leaves in their files, with as few reads as possible."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from stepsight.runs.folder import PARALLEL_REQUESTS
+from stepsight.runs.points import LENGTH, OFFSET, WALL_TIME, Rows
 from stepsight.runs.run import Run
-from stepsight.runs.tfevents.messages import UnreadableValueError
-from stepsight.runs.tracks import LENGTH, OFFSET, WALL_TIME, Rows
-from stepsight.storage.store import Store
+from stepsight.storage.store import PARALLEL_REQUESTS, Store
+from stepsight.wire.messages import UnreadableValueError
+
+if TYPE_CHECKING:
+    from cachetools import LRUCache
 
 FILE = -1
 # Values this close together are fetched in one request.
-NEAR_ON_DISK = 16 << 10
-NEAR_IN_BUCKET = 1 << 20
-LONGEST_READ = 8 << 20
-REMEMBERED_BYTES = 64 << 20
-BYTES_PER_PLACE = 300
+MAX_GAP_ON_DISK = 16 << 10
+MAX_GAP_IN_BUCKET = 1 << 20
+MAX_READ_BYTES = 8 << 20
+# The cache counts a rough allowance for each entry's key, so that tiny values are bounded too.
+CACHE_BYTES = 64 << 20
+BYTES_PER_ENTRY = 300
+
+_cache_lock = threading.Lock()
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     store: Store
     path: str
     offset: int
     length: int
     wall_time: int
-    """Tells the value from one that a rewritten file has at the same offset."""
+    """Distinguishes this value from one at the same offset in a rewritten file."""
 
 
-class _Remembered:
-    """What came from buckets lately. A live page asks for all of a tag's values each time that it gains one."""
-
-    def __init__(self) -> None:
-        self._values: OrderedDict[_Place, bytes] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def recall(self, places: list[_Place]) -> dict[_Place, bytes]:
-        with self._lock:
-            found = {place: self._values[place] for place in places if place in self._values}
-            for place in found:
-                self._values.move_to_end(place)
-        return found
-
-    def keep(self, place: _Place, value: bytes) -> None:
-        with self._lock:
-            self._size += 0 if place in self._values else len(value) + BYTES_PER_PLACE
-            self._values[place] = value
-            while self._size > REMEMBERED_BYTES:
-                self._size -= len(self._values.popitem(last=False)[1]) + BYTES_PER_PLACE
+def _cost(value: bytes) -> int:
+    return len(value) + BYTES_PER_ENTRY
 
 
-_remembered = _Remembered()
+@cache
+def _bucket_cache() -> "LRUCache[_Location, bytes]":
+    """Hold `_cache_lock` to use it. A live page asks for all of a tag's values again each time the tag gains one."""
+    from cachetools import LRUCache
+
+    return LRUCache(CACHE_BYTES, getsizeof=_cost)
 
 
 def fetch(run: Run, rows: Rows) -> Iterator[memoryview]:
     """The bytes of each point, in order."""
     located = rows[[FILE, OFFSET, LENGTH, WALL_TIME]].T.tolist()
-    places = [_Place(run.store, run.files[number].path, *rest) for number, *rest in located]
+    locations = [_Location(run.store, run.files[number].path, *rest) for number, *rest in located]
     if not run.store.remote:
-        for stretch in _stretches(places, NEAR_ON_DISK):
-            yield from _read(stretch)
+        for batch in _batches(locations, MAX_GAP_ON_DISK):
+            yield from _read(batch)
         return
-    values = _remembered.recall(places)
-    stretches = _stretches([place for place in places if place not in values], NEAR_IN_BUCKET)
+    with _cache_lock:
+        recent = _bucket_cache()
+        values = {location: recent[location] for location in locations if location in recent}
+    batches = _batches([location for location in locations if location not in values], MAX_GAP_IN_BUCKET)
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        # A copy lets go of the bytes that lay between the values.
-        copied = pool.map(lambda stretch: [bytes(value) for value in _read(stretch)], stretches)
-        for stretch, copies in zip(stretches, copied, strict=True):
-            for place, value in zip(stretch, copies, strict=True):
-                values[place] = value
-                _remembered.keep(place, value)
-    yield from (memoryview(values[place]) for place in places)
+        # Copy the values, so that the bytes between them can be freed.
+        copied = pool.map(lambda batch: [bytes(value) for value in _read(batch)], batches)
+        for batch, copies in zip(batches, copied, strict=True):
+            for location, value in zip(batch, copies, strict=True):
+                values[location] = value
+                if _cost(value) <= recent.maxsize:
+                    with _cache_lock:
+                        recent[location] = value
+    yield from (memoryview(values[location]) for location in locations)
 
 
-def _stretches(places: list[_Place], near: int) -> list[list[_Place]]:
-    stretches: list[list[_Place]] = []
-    for place in places:
-        first, last = (stretches[-1][0], stretches[-1][-1]) if stretches else (place, place)
-        is_near = place.path == last.path and 0 <= place.offset - last.offset - last.length <= near
-        if stretches and is_near and place.offset - first.offset < LONGEST_READ:
-            stretches[-1].append(place)
+def _batches(locations: list[_Location], max_gap: int) -> list[list[_Location]]:
+    batches: list[list[_Location]] = []
+    for location in locations:
+        first, last = (batches[-1][0], batches[-1][-1]) if batches else (location, location)
+        is_near = location.path == last.path and 0 <= location.offset - last.offset - last.length <= max_gap
+        if batches and is_near and location.offset - first.offset < MAX_READ_BYTES:
+            batches[-1].append(location)
         else:
-            stretches.append([place])
-    return stretches
+            batches.append([location])
+    return batches
 
 
-def _read(stretch: list[_Place]) -> list[memoryview]:
-    store, path, start, *_ = stretch[0]
-    size = stretch[-1].offset + stretch[-1].length - start
+def _read(batch: list[_Location]) -> list[memoryview]:
+    store, path, start, *_ = batch[0]
+    size = batch[-1].offset + batch[-1].length - start
     try:
         data = store.read(path, start, size)
     except FileNotFoundError:
         data = memoryview(b"")
     if len(data) < size:
         raise UnreadableValueError("The event file was deleted or cut short since it was read.")
-    return [data[place.offset - start :][: place.length] for place in stretch]
+    return [data[location.offset - start :][: location.length] for location in batch]

@@ -1,59 +1,70 @@
-"""Hyperparameters as TensorBoard's plugin logs them (tensorboard/plugins/hparams/plugin_data.proto and api.proto).
+"""A run's hyperparameters, as plain values.
 
-A run may hold a *session* (the values that it was trained with, and how it ended) and an *experiment* (a declaration
-of the names in a sweep). Both sit in a value's metadata, which is fetched from the file when first asked for.
+Most formats supply them directly. Event files log them through TensorBoard's plugin, as a *session* (the values of one
+training, and how it ended) and an *experiment* (a declaration of a sweep's names). Both are in a value's metadata,
+which is fetched from the file on first use.
 """
 
 import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from stepsight.model.errors import StepsightError
-from stepsight.runs.folder import PARALLEL_REQUESTS
 from stepsight.runs.plugins.fetching import fetch
+from stepsight.runs.points import HPARAMS, HparamValue, TagKey
 from stepsight.runs.run import Run
-from stepsight.runs.tfevents.messages import UnreadableValueError, parse, text
-from stepsight.runs.tracks import HPARAMS, Key
+from stepsight.storage.store import PARALLEL_REQUESTS
+from stepsight.wire.messages import UnreadableValueError, parse, text
 
 EXPERIMENT, START, END = (
-    Key(HPARAMS, f"_hparams_/{name}") for name in ("experiment", "session_start_info", "session_end_info")
+    TagKey(HPARAMS, f"_hparams_/{name}") for name in ("experiment", "session_start_info", "session_end_info")
 )
 # Some loops log the same hyperparameters at every step.
-MOST_RECORDS_IN_FILE = 100
-
-Setting = float | str | bool
+MAX_RECORDS_IN_FILE = 100
 
 
 @dataclass
-class Logged:
-    """What one run says. `start` and `end` are the latest messages of their kinds."""
+class HparamsSession:
+    """What TensorBoard's hparams routes report about a training. Only event files record these fields."""
 
-    values: dict[str, Setting] = field(default_factory=dict)
-    start: Any = None
-    end: Any = None
+    group: str = ""
+    model_uri: str = ""
+    monitor_url: str = ""
+    start_time: float = 0.0
+    end_time: float = 0.0
+    status: int = 0
+    has_ended: bool = False
+
+
+@dataclass
+class RunHparams:
+    values: dict[str, HparamValue] = field(default_factory=dict)
+    session: HparamsSession | None = None
+    """The latest one. None if the run only declares an experiment."""
     experiments: list[Any] = field(default_factory=list)
+    """Experiment messages of `events.proto`."""
     problem: str | None = None
 
 
-_known: WeakKeyDictionary[Run, Logged] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Run, RunHparams] = WeakKeyDictionary()
 
 
-def logged_by(runs: Iterable[Run]) -> dict[str, Logged]:
-    """By name, for the runs that log anything about hyperparameters."""
-    having = [run for run in runs if START in run.keys or EXPERIMENT in run.keys]
-    if sum(run.store.remote and run not in _known for run in having) < 2:
-        return {run.name: _logged(run) for run in having}
+def hparams_of(runs: Iterable[Run]) -> dict[str, RunHparams]:
+    """By run name. Runs without any hyperparameter data are left out."""
+    with_hparams = [run for run in runs if run.has_plain_hparams or START in run.keys or EXPERIMENT in run.keys]
+    if sum(run.store.remote and run not in _cache for run in with_hparams) < 2:
+        return {run.name: _cached_hparams(run) for run in with_hparams}
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return dict(zip((run.name for run in having), pool.map(_logged, having), strict=True))
+        return dict(zip((run.name for run in with_hparams), pool.map(_cached_hparams, with_hparams), strict=True))
 
 
-def setting(value: Any) -> Setting | None:
-    """Of a google.protobuf.Value. No writer logs its lists, maps or null."""
+def hparam_value(value: Any) -> HparamValue | None:
+    """Converts a google.protobuf.Value. No writer logs lists, maps or null, so those give None."""
     if value.HasField("number"):
         return float(value.number)
     if value.HasField("text"):
@@ -61,7 +72,7 @@ def setting(value: Any) -> Setting | None:
     return bool(value.flag) if value.HasField("flag") else None
 
 
-def agree(some: dict[str, Setting], others: dict[str, Setting]) -> bool:
+def agree(some: dict[str, HparamValue], others: dict[str, HparamValue]) -> bool:
     """Whether no name has two different values."""
     return all(
         value == others[name] or (_is_nan(value) and _is_nan(others[name]))
@@ -70,46 +81,51 @@ def agree(some: dict[str, Setting], others: dict[str, Setting]) -> bool:
     )
 
 
-def _is_nan(value: Setting) -> bool:
+def _is_nan(value: HparamValue) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def _logged(run: Run) -> Logged:
-    if (logged := _known.get(run)) is not None:
-        return logged
+def _cached_hparams(run: Run) -> RunHparams:
+    if (found := _cache.get(run)) is not None:
+        return found
     try:
-        logged = _read(run)
+        found = _read(run)
     except UnreadableValueError as error:
-        logged = Logged(problem=str(error))
+        found = RunHparams(problem=str(error))
     except StepsightError as error:
-        return Logged(problem=str(error))  # An outage may pass, so it is not remembered.
-    _known[run] = logged
-    return logged
+        return RunHparams(problem=str(error))  # An outage may be temporary, so this result is not cached.
+    _cache[run] = found
+    return found
 
 
-def _read(run: Run) -> Logged:
+def _read(run: Run) -> RunHparams:
     """Restarts are ignored: a resumed job keeps the hyperparameters that it does not log again."""
-    logged = Logged()
-    for number in range(len(run.files)):
-        values: dict[str, Setting] = {}
-        for data in _records(run, number, START):
-            logged.start, logged.end = data.start, None
-            settings = ((text(pair.name), setting(pair.value)) for pair in data.start.settings)
+    found = RunHparams()
+    for number, file in enumerate(run.files):
+        values = dict(file.hparams)
+        if values:
+            found.session = found.session or HparamsSession()
+        for start in (data.start for data in _records(run, number, START)):
+            found.session = HparamsSession(
+                text(start.group), text(start.model_uri), text(start.monitor_url), start.time
+            )
+            settings = ((text(pair.name), hparam_value(pair.value)) for pair in start.settings)
             values |= {name: value for name, value in settings if value is not None}
         # A later file that contradicts an earlier one is another configuration, run in the same folder.
-        logged.values = logged.values | values if agree(logged.values, values) else values
-        for data in _records(run, number, END):
-            logged.end = data.end
-        logged.experiments += [data.experiment for data in _records(run, number, EXPERIMENT)]
-    return logged
+        found.values = found.values | values if agree(found.values, values) else values
+        for end in (data.end for data in _records(run, number, END)):
+            if found.session:
+                found.session = replace(found.session, end_time=end.time, status=end.status, has_ended=True)
+        found.experiments += [data.experiment for data in _records(run, number, EXPERIMENT)]
+    return found
 
 
-def _records(run: Run, file_number: int, key: Key) -> Iterator[Any]:
-    if (track := run.files[file_number].tracks.get(key)) is None:
+def _records(run: Run, file_number: int, key: TagKey) -> Iterator[Any]:
+    if (points := run.files[file_number].tags.get(key)) is None:
         return
-    rows = track.rows
-    if track.size > MOST_RECORDS_IN_FILE:
-        half = MOST_RECORDS_IN_FILE // 2
+    rows = points.rows
+    if points.size > MAX_RECORDS_IN_FILE:
+        half = MAX_RECORDS_IN_FILE // 2
         rows = np.hstack([rows[:, :half], rows[:, -half:]])
     for data in fetch(run, np.vstack([rows, np.full(rows.shape[1], file_number, np.int64)])):
         # TensorFlow 1's writer strips the metadata from all but a tag's first value.

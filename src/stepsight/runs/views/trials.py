@@ -1,4 +1,4 @@
-"""Gathers runs into trials: the rows of the runs table.
+"""Groups runs into trials: the rows of the runs table.
 
 A *trial* is one training, which writers often spread over several runs:
 
@@ -6,7 +6,7 @@ A *trial* is one training, which writers often spread over several runs:
     PyTorch's add_hparams      job (curves), job/1767225600.25 (hyperparameters and final metrics)
     PyTorch's add_scalars      job, job/loss_train, job/loss_test (job/loss/train with tensorboardX)
 
-Each run of a trial has a *part*, such as `validation`; that of the trial's own folder is empty.
+Each run of a trial has a *part*, such as `validation`. The run in the trial's own folder has the part "".
 """
 
 import math
@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, pairwise
 
-from stepsight.runs.plugins.hparams import Logged, Setting, agree, logged_by
+from stepsight.runs.plugins.hparams import RunHparams, agree, hparams_of
+from stepsight.runs.points import SCALARS, HparamValue, TagKey
 from stepsight.runs.run import Run, natural_order
-from stepsight.runs.tracks import SCALARS, Key
 
 TRAINING_PARTS = {"train", "training"}
 SPLITS = {*TRAINING_PARTS, "validation", "val", "valid", "eval", "evaluation", "test"}
@@ -29,13 +29,13 @@ HPARAMS_PART = "hparams"
 class Trial:
     name: str
     members: list[tuple[str, Run]] = field(default_factory=list)
-    """Parts and their runs: the trial's own folder first, then as they began."""
-    hparams: dict[str, Setting] = field(default_factory=dict)
+    """Each part with its run: the trial's own folder first, then by start time."""
+    hparams: dict[str, HparamValue] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     @cached_property
     def metrics(self) -> dict[str, list[tuple[Run, str]]]:
-        """By the metric's name in the table, the runs and tags that hold it, the latest last."""
+        """For each column name in the table, the runs and tags that hold its values, the latest last."""
         found: dict[str, list[tuple[Run, str]]] = {}
         parts: dict[str, str] = {}
         for part, run in self.members:
@@ -58,40 +58,40 @@ class Trial:
         return seconds if math.isfinite(seconds) and seconds >= 0 else None
 
 
-def gather(runs: Iterable[Run]) -> list[Trial]:
-    """In the order of their names."""
+def group_into_trials(runs: Iterable[Run]) -> list[Trial]:
+    """Returns the trials sorted by name."""
     by_name = {run.name: run for run in runs}
-    logged = logged_by(by_name.values())
-    sessions = {name: about for name, about in logged.items() if about.start is not None}
+    logged = hparams_of(by_name.values())
+    sessions = {name: found for name, found in logged.items() if found.session is not None}
     children: dict[str, list[Run]] = defaultdict(list)
     for run in by_name.values():
         if run.name != ".":
             children[_parent(run.name)].append(run)
-    homes = {
+    trial_and_part = {
         run.name: (folder, part)
         for folder, inside in children.items()
         for run, part in _parts(by_name.get(folder), inside, sessions)
     }
-    homes |= dict(_nested_parts(by_name))
+    trial_and_part |= dict(_nested_parts(by_name))
     # A folder that has parts of its own is a trial, whatever it is called.
-    folders = {folder for folder, _ in homes.values()}
+    folders = {folder for folder, _ in trial_and_part.values()}
     trials: dict[str, Trial] = {}
     for run in sorted(by_name.values(), key=lambda run: (run.name not in folders, run.started, run.name)):
-        name, part = (run.name, "") if run.name in folders else homes.get(run.name, (run.name, ""))
+        name, part = (run.name, "") if run.name in folders else trial_and_part.get(run.name, (run.name, ""))
         trial = trials.setdefault(name, Trial(name))
         trial.members.append((part, run))
-        if about := logged.get(run.name):
-            trial.hparams |= about.values
-            trial.problems += [f"{run.name}: {about.problem}"] if about.problem else []
+        if found := logged.get(run.name):
+            trial.hparams |= found.values
+            trial.problems += [f"{run.name}: {found.problem}"] if found.problem else []
     for trial in trials.values():
-        # As in TensorBoard, what lies under a session belongs to it: the folds of a cross-validation, say.
+        # As in TensorBoard, runs below a session inherit its values, for example the folds of a cross-validation.
         if not trial.hparams and (above := next((name for name in ancestors(trial.name) if name in sessions), None)):
             trial.hparams = sessions[above].values
-    holders = {folder for name in trials for folder in ancestors(name)}
+    parent_folders = {folder for name in trials for folder in ancestors(name)}
     kept = [
         trial
         for trial in trials.values()
-        if trial.name not in holders or trial.hparams or trial.problems or trial.metrics
+        if trial.name not in parent_folders or trial.hparams or trial.problems or trial.metrics
     ]
     return sorted(kept, key=lambda trial: natural_order(trial.name))
 
@@ -106,7 +106,7 @@ def _parent(name: str) -> str:
     return name.rpartition("/")[0] or "."
 
 
-def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, Logged]) -> Iterator[tuple[Run, str]]:
+def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, RunHparams]) -> Iterator[tuple[Run, str]]:
     """Which of a folder's runs are parts of one trial."""
 
     def all_agree(runs: list[Run]) -> bool:
@@ -131,11 +131,12 @@ def _parts(parent: Run | None, inside: list[Run], sessions: Mapping[str, Logged]
         yield from ((run, HPARAMS_PART) for run in calls)
 
 
-def _calls_of_latest_training(parent: Run, calls: list[Run], sessions: Mapping[str, Logged]) -> list[Run]:
-    """Which calls of `add_hparams` describe the parent's curves.
+def _calls_of_latest_training(parent: Run, calls: list[Run], sessions: Mapping[str, RunHparams]) -> list[Run]:
+    """The calls of `add_hparams` that describe the parent's curves.
 
-    Several alike are one call in each epoch. Settings may change at each resume, and any more changes than that are
-    a sweep through one writer. Trainings that started over in the folder replaced the curves of those before them.
+    Calls with equal values come from a script that calls it every epoch. Values may change once per resume; more
+    changes than that mean a sweep through one writer. A training that started over in the folder replaced the earlier
+    curves, so earlier calls do not count.
     """
 
     def changes(runs: list[Run]) -> int:
@@ -150,7 +151,7 @@ def _calls_of_latest_training(parent: Run, calls: list[Run], sessions: Mapping[s
     calls = [run for run in calls if not first or run.started >= parent.files[first].first_wall_time]
     # The latest attempt may not have logged a point yet.
     resumes = sum(
-        any(key.kind == SCALARS and track.size > 1 for key, track in segment.tracks.items())
+        any(key.kind == SCALARS and points.size > 1 for key, points in segment.tags.items())
         for segment in parent.history.segments[:-1]
         if segment.file_number >= first
     )
@@ -178,15 +179,15 @@ def _is_from_add_scalars(run: Run) -> bool:
     return kind == SCALARS and _leaf(run).startswith(f"{tag.replace('/', '_')}_")
 
 
-def _is_from_add_hparams(run: Run, logged: Logged) -> bool:
+def _is_from_add_hparams(run: Run, logged: RunHparams) -> bool:
     """Each call writes a file with a whole experiment, and one point of each metric that it declares."""
-    if not logged.experiments or logged.end is None:
+    if not logged.experiments or not (logged.session and logged.session.has_ended):
         return False
     tags = (metric.name.tag for experiment in logged.experiments for metric in experiment.metrics)
-    declared = {Key(SCALARS, tag.decode(errors="backslashreplace")) for tag in tags}
+    declared = {TagKey(SCALARS, tag.decode(errors="backslashreplace")) for tag in tags}
     return all(
-        key in declared and track.size == 1
+        key in declared and points.size == 1
         for file in run.files
-        for key, track in file.tracks.items()
+        for key, points in file.tags.items()
         if key.kind == SCALARS
     )

@@ -1,0 +1,1 @@
+"""Detects restarts from checkpoints, and works out which points each one replaced."""

@@ -1,1 +1,0 @@
-"""Reads TensorBoard's event files."""

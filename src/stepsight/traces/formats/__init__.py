@@ -1,0 +1,1 @@
+"""The trace formats. Each module or folder here defines `FORMAT`, a TraceFormat, and is found automatically."""

@@ -1,1 +1,0 @@
-"""Reads the `*.xplane.pb` traces of TensorFlow and JAX."""
