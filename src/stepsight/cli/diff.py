@@ -29,10 +29,7 @@ def _percentage(_context: click.Context, _option: click.Parameter, text: str | N
     help="Exit with 1 if steps are this much slower, beyond the normal variation between steps.",
 )
 def command(before: str, after: str, as_json: bool, fail_slower: float | None) -> None:
-    """Compare two profiles.
-
-    BEFORE and AFTER are each a file, a capture, or a run's folder, of which the newest capture is taken.
-    """
+    """Compare two runs, or two profiles."""
     from stepsight.report.difference import diff_paths
 
     with terminal.reading_progress() as progress:

@@ -12,9 +12,10 @@ from stepsight.model.errors import StepsightError
 
 # Each subcommand is `command` in the module of that name. The summaries are here so that --help imports none of them.
 COMMANDS = {
-    "run": "Profile a training script without editing it.",
+    "run": "Time a training script, down to its lines, without editing it.",
+    "capture": "Ask a running job for another trace.",
     "diagnose": "Say why a profiled run is slow.",
-    "diff": "Compare two profiles.",
+    "diff": "Compare two runs, or two profiles.",
     "pipeline": "Lint, measure or optimise a tf.data pipeline.",
     "serve": "Open the dashboard; `stepsight --logdir DIR` is short for it.",
     "export": "Write a log folder's scalars as CSV, JSON lines or Parquet.",

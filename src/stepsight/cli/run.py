@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING
 import click
 
 from stepsight.cli import terminal
+from stepsight.model import run_record
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 
 if TYPE_CHECKING:
-    from stepsight.capture.run.job import Receipt
+    from stepsight.capture.run.launcher import JobOutcome
+    from stepsight.report.captures import Source
 
 WAIT_FOR_RANKS_S = 20.0
 NO_LOOP = (
-    "Nothing was captured: no `fit` of Keras 3, and no long enough Python loop over a tf.data dataset or a DataLoader, "
-    "was seen on the main thread. Wrap the loop's batches in `stepsight.profile(batches, logdir)`."
+    "Nothing was captured: the script updated no model with PyTorch, TensorFlow, Keras or JAX, and ran no long enough "
+    "loop over their data. Wrap the loop's batches in `stepsight.profile(batches, logdir)`."
 )
 NO_TRAINING = (
     "The loop above showed no sign of training, so its figures may say nothing about the run. If another loop trains, "
@@ -29,15 +31,17 @@ NO_TRAINING = (
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
-@click.option("--logdir", default="logs/profile", show_default=True, metavar="DIR", help="Where the capture goes.")
-@click.option("--warmup", default=3, show_default=True, type=click.IntRange(0), help="Steps to skip first.")
-@click.option("--steps", default=5, show_default=True, type=click.IntRange(1), help="Steps to capture.")
+@click.option("--logdir", default="logs/profile", show_default=True, metavar="DIR", help="Where the records go.")
+@click.option(
+    "--warmup", type=click.IntRange(0), help="Trace after this many steps. By default, it picks typical ones."
+)
+@click.option("--steps", default=5, show_default=True, type=click.IntRange(1), help="Steps to trace.")
 @click.argument("script", nargs=-1, required=True, type=click.UNPROCESSED, metavar="SCRIPT [ARGS]...")
-def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> None:
-    """Profile a training script without editing it.
+def command(logdir: str, warmup: int | None, steps: int, script: tuple[str, ...]) -> None:
+    """Time a training script, down to its lines, without editing it.
 
-    It finds Keras's `fit`, or a loop over a tf.data dataset or a DataLoader, and prints the diagnosis on standard
-    error when the script ends. SCRIPT may also be `-m MODULE`, or a launcher such as `torchrun`.
+    It accounts for every second of the run, traces a few typical steps, and prints the diagnosis on standard error
+    when the script ends. SCRIPT may also be `-m MODULE`, or a launcher such as `torchrun`.
     """
     from stepsight.capture.run.launcher import exit_like_script, launch
     from stepsight.capture.run.signal_relay import Interrupted, SignalRelay
@@ -46,41 +50,43 @@ def command(logdir: str, warmup: int, steps: int, script: tuple[str, ...]) -> No
     if note := many_steps_note(steps):
         _say(note)
     with SignalRelay() as relay:
-        status, receipts = launch(list(script), logdir, relay, warmup=warmup, steps=steps)
-        was_signalled = status < 0 or relay.was_told_to_end
-        # Nothing from here on may change the status: not a signal, a terminal that has gone, or a fault of ours.
+        outcome = launch(list(script), logdir, relay, warmup=warmup, steps=steps)
+        was_signalled = outcome.status < 0 or relay.was_told_to_end
+        # Nothing from here on may change the status: not a signal, a terminal that has gone, or a failure of ours.
         with suppress(Interrupted, OSError):
             relay.allow_interruption()
             try:
-                _report(receipts, status, was_signalled=was_signalled)
+                _report(outcome, was_signalled=was_signalled)
             except Exception as error:
-                _say(str(error) if isinstance(error, StepsightError) else f"Could not diagnose the capture: {error!r}")
+                _say(str(error) if isinstance(error, StepsightError) else f"Could not diagnose the run: {error!r}")
     # A program that imported no framework is the wrong one to run. Training that went well is never made to fail.
-    exit_like_script(status if status or was_signalled or receipts else 2)
+    exit_like_script(outcome.status if outcome.status or was_signalled or outcome.results else 2)
 
 
-def _report(receipts: "list[Receipt]", status: int, *, was_signalled: bool) -> None:
+def _report(outcome: "JobOutcome", *, was_signalled: bool) -> None:
     from stepsight.capture.tracing.saving import CaptureResult, announcement
 
-    traces = {Path(one.trace): one.steps for one in receipts if one.trace and Path(one.trace).is_file()}
+    status, results = outcome.status, outcome.results
+    traces = {Path(file): count for one in results for file, count in one.traces.items() if Path(file).is_file()}
     for path, count in traces.items():
         click.echo(announcement(CaptureResult(steps=count, path=path, bytes=path.stat().st_size)), err=True)
-    messages = [trouble for receipt in receipts for trouble in receipt.troubles]
-    unsupported = [note for receipt in receipts for note in receipt.unsupported]
+    has_record = any(outcome.logdir.glob(f"{run_record.FOLDER}/{outcome.job}/*{run_record.SUFFIX}"))
+    messages = [problem for result in results for problem in result.problems]
+    unsupported = [note for result in results for note in result.unsupported]
     ending = _ending(status) if status or was_signalled else None
-    if any(receipt.staging for receipt in receipts):
+    if any(result.staging for result in results):
         messages = [f"{ending or 'A process ended'} during a capture, which could not be saved."]
     elif not traces and (was_signalled or (status and not messages)):
         messages = [f"Nothing was captured. {ending} before a step was recorded."]
     elif not traces:
-        # If the framework that trains is too old, no other trouble matters.
+        # If the framework that trains is too old, no other problem matters.
         messages = [message for message in messages if message in unsupported] or messages or unsupported
-    for message in dict.fromkeys(messages or ([] if traces else [NO_LOOP])):
-        _say(message)
-    # Under torchrun every rank has a launcher, and the first speaks for all.
-    if traces and os.environ.get("RANK", "0") == "0":
-        _diagnose(list(traces))
-        if all(one.is_idle for one in receipts if one.trace):
+    for message in dict.fromkeys(messages or ([] if traces or has_record else [NO_LOOP])):
+        _say(message.replace("othing was captured", "o trace was taken") if has_record else message)
+    # Under torchrun every rank may have a launcher, and the first one reports for all.
+    if (traces or has_record) and os.environ.get("RANK", "0") == "0":
+        _diagnose(outcome, list(traces))
+        if traces and all(one.is_idle for one in results if one.traces):
             _say(NO_TRAINING)
 
 
@@ -95,25 +101,47 @@ def _say(message: str) -> None:
     click.echo(f"stepsight: {printable(message)}", err=True)
 
 
-def _diagnose(traces: list[Path]) -> None:
+def _diagnose(outcome: "JobOutcome", traces: list[Path]) -> None:
     from stepsight.cli.show_report import show_report
-    from stepsight.report.captures import open_source
     from stepsight.report.diagnosis import report_on
 
-    folder = traces[0].parents[3 if traces[0].parent.parent.name == "profile" and traces[0].suffix == ".pb" else 0]
+    sources = [_wait_for_ranks(outcome, traces)] if outcome.logdir.is_dir() else []
+    # A script that captures by itself may do so into a folder of its own.
+    for trace in traces[-1:]:
+        if not trace.is_relative_to(outcome.logdir):
+            is_xplane = trace.parent.parent.name == "profile" and trace.suffix == ".pb"
+            sources.append(_own_part(trace.parents[3 if is_xplane else 0], outcome.job, traces))
+    for source in sources:
+        with terminal.reading_progress() as progress:
+            report = report_on(source, progress)
+        click.echo(err=True)
+        show_report(report, terminal.console(stderr=True))
+        terminal.warn_of(report.problems)
+
+
+def _wait_for_ranks(outcome: "JobOutcome", traces: list[Path]) -> "Source":
+    """Ranks that have launchers of their own may finish a little later."""
     expected = os.environ.get("WORLD_SIZE", "1")
     deadline = time.monotonic() + WAIT_FOR_RANKS_S
     while True:
-        source = open_source(folder)
-        ours = [one for one in source.captures if any(folder / file.trace.path in traces for file in one.files)]
-        missing = int(expected) - sum(len(one.files) for one in ours) if expected.isdecimal() else 0
+        source = _own_part(outcome.logdir, outcome.job, traces)
+        finished = sum(one.record.state != "running" for job in source.jobs for one in job.accounts)
+        missing = int(expected) - finished if expected.isdecimal() and source.jobs else 0
         if missing <= 0 or time.monotonic() > deadline:
             break
         time.sleep(0.25)
     if missing > 0:
-        _say(f"{missing} of {expected} ranks left no trace in this folder. Gather theirs here and diagnose it again.")
-    with terminal.reading_progress() as progress:
-        report = report_on(replace(source, captures=ours), progress)
-    click.echo(err=True)
-    show_report(report, terminal.console(stderr=True))
-    terminal.warn_of(report.problems)
+        _say(f"{missing} of {expected} ranks left no record in this folder. Gather theirs here and diagnose it again.")
+    return source
+
+
+def _own_part(folder: Path, job: str, traces: list[Path]) -> "Source":
+    """The folder may hold earlier runs too."""
+    from stepsight.report.captures import open_source
+
+    source = open_source(folder)
+    return replace(
+        source,
+        captures=[one for one in source.captures if any(folder / file.trace.path in traces for file in one.files)],
+        jobs=[one for one in source.jobs if any(account.record.job == job for account in one.accounts)],
+    )

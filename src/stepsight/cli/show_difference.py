@@ -1,12 +1,12 @@
-"""Prints the difference between two captures in the terminal."""
+"""Prints the difference between two runs or captures in the terminal."""
 
 from rich.console import Console
 from rich.text import Text
 
-from stepsight.cli.show_report import grid, one_line, plain, print_trimmed
+from stepsight.cli.layout import grid, one_line, plain, print_trimmed
 from stepsight.model.units import duration
 from stepsight.report.difference import Change, Difference
-from stepsight.report.wording import change_sentence
+from stepsight.report.wording import change_sentence, run_setting_line
 
 SHOWN = 5
 # Changes below this share of a step are not worth a line.
@@ -14,15 +14,22 @@ NEGLIGIBLE = 0.002
 
 
 def show_difference(difference: Difference, console: Console) -> None:
-    before, after = difference.before, difference.after
-    console.print(plain(f"{before.capture} ({before.verdict}-bound) → {after.capture} ({after.verdict}-bound)", "dim"))
+    before, after, runs = difference.before, difference.after, difference.runs
+    sections: dict[str, list[Change]] = {}
+    if runs:
+        console.print(plain(f"{run_setting_line(runs.before)} → {run_setting_line(runs.after)}", "dim"))
+        sections = {"Phases, per step": runs.phases, "Lines": runs.lines[:SHOWN]}
+    elif before and after:
+        console.print(
+            plain(f"{before.capture} ({before.verdict}-bound) → {after.capture} ({after.verdict}-bound)", "dim")
+        )
     console.print(plain(change_sentence(difference), "bold"))
-    min_change_ms = NEGLIGIBLE * max(before.step_ms, after.step_ms)
-    sections = {
-        "Parts": [part for part in difference.parts if part.before_ms or part.after_ms],
-        "Wait by stage": [stage for stage in difference.stages[:SHOWN] if abs(stage.change_ms) >= min_change_ms],
-        "Ops": [op for op in difference.ops[:SHOWN] if abs(op.change_ms) >= min_change_ms],
-    }
+    if before and after and not (before.contradiction or after.contradiction):
+        sections["Wait by stage"], sections["Ops"] = difference.stages[:SHOWN], difference.ops[:SHOWN]
+    min_change_ms = NEGLIGIBLE * max(difference.step.before_ms or 0, difference.step.after_ms or 0)
+    sections = {title: [one for one in rows if abs(one.change_ms) >= min_change_ms] for title, rows in sections.items()}
+    if not runs:
+        sections = {"Parts": [part for part in difference.parts if part.before_ms or part.after_ms]} | sections
     table = grid("<", ">", ">", ">", "<", flexible=0)
     for title, changes in sections.items():
         if changes:

@@ -6,7 +6,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from stepsight.cli.show_report import plain, print_trimmed, show_findings
+from stepsight.cli.layout import plain, print_trimmed
+from stepsight.cli.show_report import show_findings
 from stepsight.model.finding import SEVERITIES, Finding
 from stepsight.model.report import Report
 from stepsight.model.units import counted
@@ -15,10 +16,10 @@ SHOWN_IN_FULL, NAMED_RUNS, SHOWN_REASONS = 6, 4, 4
 
 
 def show_health(report: Report, trainings: int, judged: int, console: Console) -> None:
-    findings = [finding for finding in report.findings if finding.capture is None]
-    if report.profiles and not findings and not judged:
+    findings = [finding for finding in report.findings if finding.capture is None and finding.job is None]
+    if (report.profiles or report.runs) and not findings and not judged:
         return
-    if report.profiles:
+    if report.profiles or report.runs:
         console.print()
     console.print(Text.assemble(("Training health", "bold"), (f", {counted(trainings, 'run')}", "dim")))
     if len(findings) > SHOWN_IN_FULL:
@@ -27,11 +28,11 @@ def show_health(report: Report, trainings: int, judged: int, console: Console) -
         show_findings(findings, console)
     else:
         console.print("No findings, but there is no loss or gradient to check.")
-    if report.profiles and not findings:
+    if (report.profiles or report.runs) and not findings:
         return
     reasons: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for skipped in report.skipped_rules:
-        if skipped.capture is None:
+        if skipped.capture is None and skipped.job is None:
             reasons[skipped.reason][skipped.rule].add(skipped.run)
     if reasons:
         console.print(Text("\nNot checked", "dim bold"))

@@ -7,11 +7,13 @@ from rich.table import Table
 from rich.text import Text
 
 from stepsight.bottlenecks.profile_rule import profile_rule
+from stepsight.cli.layout import bar, grid, legend, one_line, plain, print_trimmed
+from stepsight.cli.show_run import run_blocks
 from stepsight.model.finding import Finding
-from stepsight.model.report import PARTS, Profile, Report, Stage
+from stepsight.model.report import PARTS, Profile, Report, Stage, WholeRun
 from stepsight.model.stage_kinds import NO_STAGE, stage_label
 from stepsight.model.text import printable
-from stepsight.model.units import duration
+from stepsight.model.units import duration, seconds_text
 from stepsight.report.wording import setting_line, spread_line, unexplained_ms, verdict_sentence
 
 # Each part has a pattern as well as a colour, so that the bar is readable in a log file too.
@@ -30,46 +32,53 @@ SHOWN_OPS, SHOWN_HOSTS, SHOWN_STAGES = 3, 6, 12
 
 
 def show_report(report: Report, console: Console) -> None:
-    for index, profile in enumerate(report.profiles):
+    """Each whole run comes first, with its findings and then its traces. Traces of no recorded run follow."""
+    for index, run in enumerate(report.runs):
         if index:
             console.print()
+        _show_run(run, report, console)
+    for index, profile in enumerate(one for one in report.profiles if one.job is None):
+        if index or report.runs:
+            console.print()
         own = [found for found in report.findings if (found.run, found.capture) == (profile.run, profile.capture)]
-        for block in _profile(profile, own, console):
+        console.print(plain(setting_line(profile), "dim"))
+        console.print(plain(verdict_sentence(profile, own), "bold"))
+        console.print()
+        for block in _profile(profile, console):
             print_trimmed(block, console)
         console.print()
         show_findings(own, console)
-        for skipped in report.skipped_rules:
-            if (skipped.run, skipped.capture) != (profile.run, profile.capture):
-                continue
-            rule = profile_rule(skipped.rule)
-            if rule.warn_if_skipped:
-                console.print(plain(skipped.reason, "yellow"))
-            elif rule.untraced_part and profile.percent[rule.untraced_part] >= LARGE_PART_PERCENT:
-                console.print(plain(skipped.reason, "dim"))
+        _show_missing_data(profile, report, console)
 
 
-def print_trimmed(block: RenderableType, console: Console) -> None:
-    """Prints without the trailing spaces that pad a table, which wrap badly in tickets and logs."""
-    for line in console.render_lines(block, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        console.print(text)
+def _show_run(run: WholeRun, report: Report, console: Console) -> None:
+    for block in run_blocks(run, console.width):
+        print_trimmed(block, console)
+    console.print()
+    show_findings([finding for finding in report.findings if finding.job == run.job], console)
+    for skipped in {one.reason: one for one in report.skipped_rules if one.job == run.job}.values():
+        console.print(plain(skipped.reason, "yellow"))
+    for profile in (one for one in report.profiles if one.job == run.job):
+        console.print()
+        console.print(Text.assemble(("Traced steps", "bold"), plain(f", {setting_line(profile)}", "dim")))
+        if profile.contradiction:
+            console.print(
+                plain(f"  They take {duration(profile.step_ms)} each, and do not show what the whole run does.", "dim")
+            )
+            continue
+        for block in _profile(profile, console):
+            print_trimmed(block, console)
 
 
-def plain(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
-
-
-def grid(*justified: str, flexible: int) -> Table:
-    """An indented table; one column is cut short when the terminal is narrow."""
-    table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-    for index, side in enumerate(justified):
-        table.add_column(justify="right" if side == ">" else "left", no_wrap=index != flexible, overflow="ellipsis")
-    return table
-
-
-def one_line(text: str, style: str = "") -> Text:
-    return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
+def _show_missing_data(profile: Profile, report: Report, console: Console) -> None:
+    for skipped in report.skipped_rules:
+        if (skipped.run, skipped.capture) != (profile.run, profile.capture):
+            continue
+        rule = profile_rule(skipped.rule)
+        if rule.warn_if_skipped:
+            console.print(plain(skipped.reason, "yellow"))
+        elif rule.untraced_part and profile.percent[rule.untraced_part] >= LARGE_PART_PERCENT:
+            console.print(plain(skipped.reason, "dim"))
 
 
 def show_findings(findings: list[Finding], console: Console) -> None:
@@ -77,9 +86,15 @@ def show_findings(findings: list[Finding], console: Console) -> None:
         console.print(Text("No findings.", "green"))
     for finding in findings:
         saving = f"  saves up to {duration(finding.max_saving_ms)} a step" if finding.max_saving_ms else ""
-        run = f"  in {printable(finding.run)}" if finding.run and finding.run != "." and not finding.capture else ""
+        saving = f"  saves up to {seconds_text(finding.max_saving_s)}" if finding.max_saving_s else saving
+        run = (
+            f"  in {printable(finding.run)}"
+            if finding.run and finding.run != "." and not (finding.capture or finding.job)
+            else ""
+        )
+        place = f"  {printable(finding.source)}" if finding.job and finding.source else ""
         severity = (finding.severity, SEVERITY_STYLES[finding.severity])
-        console.print(Text.assemble(severity, " ", (finding.rule, "bold"), run, (saving, "dim")))
+        console.print(Text.assemble(severity, " ", (finding.rule, "bold"), run, (place, ""), (saving, "dim")))
         body = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
         body.add_column(style="dim", no_wrap=True)
         body.add_column(overflow="fold")
@@ -88,17 +103,9 @@ def show_findings(findings: list[Finding], console: Console) -> None:
         print_trimmed(body, console)
 
 
-def _profile(profile: Profile, findings: list[Finding], console: Console) -> Iterator[RenderableType]:
-    yield plain(setting_line(profile), "dim")
-    yield plain(verdict_sentence(profile, findings), "bold")
-    yield ""
-    yield _bar(profile.percent, min(console.width - 4, 72))
-    legend = [
-        Text.assemble(PART_STYLES[part], f" {part} {profile.percent[part]:.0f}%")
-        for part in PARTS
-        if profile.percent[part] > 0.5
-    ]
-    yield Text("  ") + Text("   ").join(legend)
+def _profile(profile: Profile, console: Console) -> Iterator[RenderableType]:
+    yield Text("  ") + bar(profile.percent, PART_STYLES, min(console.width - 4, 72))
+    yield legend({part: f"{profile.percent[part]:.0f}%" for part in PARTS if profile.percent[part] > 0.5}, PART_STYLES)
     yield Text(f"  {spread_line(profile)}", "dim")
     if len(profile.hosts) > 1:
         yield Text("\nHosts", "bold")
@@ -114,21 +121,12 @@ def _profile(profile: Profile, findings: list[Finding], console: Console) -> Ite
         yield ops
 
 
-def _bar(percent: dict[str, float], width: int) -> Text:
-    bar, reached = Text("  "), 0.0
-    for part in PARTS:
-        reached += percent[part]
-        pattern, colour = PART_STYLES[part]
-        bar.append(pattern * (round(reached * width / 100) - len(bar) + 2), colour)
-    return bar
-
-
 def _hosts(profile: Profile) -> Table:
     table = grid("<", ">", "<", "<", flexible=0)
     ordered = sorted(profile.hosts, key=lambda host: host.host != profile.straggler)
     for host in ordered[:SHOWN_HOSTS]:
         mark = Text("◀ straggler" if host.host == profile.straggler else "", "bold dark_orange")
-        table.add_row(one_line(host.host), duration(host.step_ms), _bar(host.percent, 30)[2:], mark)
+        table.add_row(one_line(host.host), duration(host.step_ms), bar(host.percent, PART_STYLES, 30), mark)
     if len(ordered) > SHOWN_HOSTS:
         table.add_row(Text(f"{len(ordered) - SHOWN_HOSTS} more", "dim"))
     return table

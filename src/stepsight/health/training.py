@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from stepsight.health import names
 from stepsight.health.names import TagMeaning
 from stepsight.health.robust_statistics import TagCurve
+from stepsight.model.run_record import SCALARS_FOLDER
 from stepsight.model.series import Series
 
 Histogram = tuple[int, NDArray[np.float64]]
@@ -45,7 +46,8 @@ def _parse_run_name(run: str) -> tuple[str, TagMeaning]:
 def trainings_among(runs: Iterable[str]) -> list[list[str]]:
     """Groups the runs by training. In each group, the run with the training loss comes first."""
     groups: dict[str, list[str]] = defaultdict(list)
-    for run in runs:
+    # The speed and resource use that `stepsight run` logs are judged by the rules about whole runs.
+    for run in (name for name in runs if not SCALARS_FOLDER.search(name)):
         groups[_parse_run_name(run)[0]].append(run)
     order = {names.LOSS: 0, names.OTHER: 1, names.VALIDATION_LOSS: 2}
     return [sorted(group, key=lambda run: order[_parse_run_name(run)[1].role]) for group in groups.values()]

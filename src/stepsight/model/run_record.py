@@ -4,6 +4,7 @@ The file is replaced every few seconds while the job runs, and its size is bound
 release wrote must open in every later one: add fields with defaults, and never change a meaning.
 """
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
@@ -12,6 +13,8 @@ FORMAT = 1
 FOLDER = "stepsight"
 SUFFIX = ".stepsight-run"
 REQUEST_SUFFIX = ".stepsight-request"
+# Each process also logs scalars, as a run of this name.
+SCALARS_FOLDER = re.compile(r"(^|/)\d{4}(_\d\d){5}_[0-9a-f]{4}/(process|rank\d+\.)\d+$")
 
 Phase = Literal["startup", "input", "compile", "step", "evaluation", "checkpoint", "gc", "host"]
 PHASES: tuple[Phase, ...] = ("startup", "input", "compile", "step", "evaluation", "checkpoint", "gc", "host")
@@ -42,6 +45,10 @@ class Frame(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def source(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+def source_of(frame: Frame | None) -> str | None:
+    return frame.source if frame else None
 
 
 class Line(msgspec.Struct, omit_defaults=True):
@@ -116,7 +123,7 @@ class Interval(msgspec.Struct, omit_defaults=True):
     samples: Amount = 0
     """Training examples, where the batch size is known."""
     overhead_s: Amount = 0
-    """The part of `host` that went to starting a profiler and saving its trace."""
+    """The part of `host` that went to taking traces, and to the interpreter's exit."""
     stacks: list[tuple[Phase, Count, Amount]] = []
     """Seconds by phase and innermost node."""
 

@@ -12,6 +12,10 @@ def duration(ms: float) -> str:
 
 
 def seconds_text(seconds: float) -> str:
+    """In minutes, hours or days once there are two of them."""
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.{1 if seconds < 10 * length else 0}f} {unit}"
     return duration(seconds * 1000)
 
 

@@ -23,7 +23,7 @@ _INHERITED = object()
 
 
 class Call:
-    """One call that the program makes. A hook may replace its arguments before it is made, and its result afterwards."""
+    """One call that the program makes. A hook may replace its arguments beforehand, and its result afterwards."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stepsight.bottlenecks.analysis import Analysis, analyse
@@ -15,6 +15,7 @@ from stepsight.model.errors import StepsightError
 from stepsight.model.paths import expand_home
 from stepsight.model.report import Problem
 from stepsight.model.trace import Trace
+from stepsight.report.run_records import find_jobs, is_record
 from stepsight.storage.locations import open_store
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.traces.detection import base_name
@@ -22,6 +23,7 @@ from stepsight.traces.discovery import Capture, CaptureFinder
 from stepsight.traces.files import read_notes, read_trace
 from stepsight.traces.grouping import ProfileFile
 from stepsight.traces.limits import UnreadableError, out_of_memory
+from stepsight.whole_run.job import Job as RunJob
 
 # Takes a file's path and how much of it is done, from 0 to 1.
 Progress = Callable[[str, float], None]
@@ -37,6 +39,8 @@ class Source:
     problems: list[Problem]
     only_file: str | None = None
     """The file's name, if the path is a single file."""
+    jobs: list[RunJob] = field(default_factory=list)
+    """The whole runs that were recorded."""
 
 
 def open_source(path: str | os.PathLike[str]) -> Source:
@@ -52,7 +56,8 @@ def open_source(path: str | os.PathLike[str]) -> Source:
         raise StepsightError(f"Cannot open {readable(text)}: {getattr(error, 'strerror', error)}.") from None
     store = open_store(text)
     captures, messages = CaptureFinder(store, local.resolve().as_posix() if is_local else text.rstrip("/")).captures()
-    return Source(store, captures, [Problem(path="", message=message) for message in messages])
+    jobs, problems = find_jobs(store)
+    return Source(store, captures, [Problem(path="", message=message) for message in messages] + problems, jobs=jobs)
 
 
 def _one_file(file: Path) -> Source:
@@ -60,6 +65,9 @@ def _one_file(file: Path) -> Source:
         return Entry(path.name, path.stat().st_size, 0.0, "")
 
     store = open_store(file.parent)
+    if is_record(file.name):
+        jobs, problems = find_jobs(store, [entry(file)])
+        return Source(store, [], problems, file.name, jobs)
     beside = file.with_name(file.name + notes.SUFFIX)
     only = ProfileFile(entry(file), entry(beside) if beside.is_file() else None)
     return Source(store, [CaptureFinder(store, file.parent.as_posix()).single(only)], [], file.name)

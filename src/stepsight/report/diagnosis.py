@@ -3,13 +3,16 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem, Report
 from stepsight.report.captures import Progress, Source, open_source, summarise_capture
 from stepsight.storage.store import Mount, readable
+
+if TYPE_CHECKING:
+    from stepsight.whole_run.job import Job
 
 LISTED_PROBLEMS = 20
 
@@ -22,7 +25,7 @@ class Diagnosis(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return not self.report.profiles and not self.trainings
+        return not self.report.profiles and not self.report.runs and not self.trainings
 
 
 def diagnose(path: str | os.PathLike[str], *, tags: Mapping[str, str] | None = None) -> Report:
@@ -73,14 +76,23 @@ def nothing_to_diagnose(path: str | os.PathLike[str], problems: list[Problem]) -
 
 
 def report_on(source: Source, progress: Progress = lambda _path, _done: None) -> Report:
-    """A report on the profiles only, without the health checks."""
+    """A report on speed only, without the health checks."""
     summaries, problems = summarise_all(source, progress)
-    return Report(
+    return report_of(summaries, source.jobs, problems)
+
+
+def report_of(summaries: list[Summary], jobs: "list[Job]", problems: list[Problem]) -> Report:
+    report = Report(
         profiles=[summary.profile for summary in summaries],
         findings=[finding for summary in summaries for finding in summary.findings],
         problems=problems,
         skipped_rules=[skipped for summary in summaries for skipped in summary.skipped_rules],
     )
+    if not jobs:
+        return report
+    from stepsight.report.whole_runs import with_whole_runs
+
+    return with_whole_runs(report, jobs)
 
 
 def summarise_all(source: Source, progress: Progress) -> tuple[list[Summary], list[Problem]]:

@@ -2,18 +2,29 @@
 
 import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean, variance
+from typing import Any, NamedTuple
 
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
-from stepsight.model.report import PARTS, Problem, Profile
+from stepsight.model.report import PARTS, Problem, Profile, Report, WholeRun
+from stepsight.model.run_record import PHASES
 from stepsight.model.stage_kinds import NO_STAGE, stage_label
 from stepsight.report.captures import Progress, open_source
-from stepsight.report.diagnosis import nothing_readable, summarise_all
+from stepsight.report.diagnosis import nothing_readable, report_of, summarise_all
+from stepsight.report.whole_runs import trace_files
+from stepsight.storage.store import readable
+from stepsight.whole_run.account import Account
+from stepsight.whole_run.job import Job
+from stepsight.whole_run.summary import costly_lines
 
 LISTED_OPS = 20
+# A whole run's noise is judged from the means of its stretches, within these shares of a step. The lower bound is what
+# two runs of one script differ by at best. The upper one keeps a checkpoint in one stretch from hiding a large change.
+RUN_BLOCKS, RUN_NOISE = 8, (0.03, 0.25)
 # With four steps on each side, the chance that all of one side are slower than all of the other is 1 in 35.
 MIN_STEPS_FOR_RANGES = 4
 # Two-sided 95% critical values of Student's t, by degrees of freedom. Between entries, the larger value is used.
@@ -34,10 +45,21 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RunDifference:
+    before: WholeRun
+    after: WholeRun
+    phases: list[Change]
+    lines: list[Change]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Difference:
+    """With `runs`, `step` and `change_percent` are those of the whole runs. The rest compares their traces."""
+
     schema: int = 1
-    before: Profile
-    after: Profile
+    runs: RunDifference | None = None
+    before: Profile | None
+    after: Profile | None
     change_percent: float
     step: Change
     parts: list[Change]
@@ -47,22 +69,102 @@ class Difference:
     problems: list[Problem]
 
 
+class _Side(NamedTuple):
+    summary: Summary | None
+    job: Job | None
+    report: Report
+
+
 def diff_paths(before: str | os.PathLike[str], after: str | os.PathLike[str], progress: Progress) -> Difference:
-    (old, old_problems), (new, new_problems) = _newest(before, progress), _newest(after, progress)
-    return replace(compare(old, new), problems=old_problems + new_problems)
+    old, new = _newest(before, progress), _newest(after, progress)
+    problems = old.report.problems + new.report.problems
+    traced = compare(old.summary, new.summary) if old.summary and new.summary else None
+    if old.job and new.job:
+        return replace(_compare_runs(old, new, traced), problems=problems)
+    if traced is None:
+        path, side = (before, old) if old.summary is None else (after, new)
+        raise nothing_readable(path, side.report.problems)
+    return replace(traced, problems=problems)
 
 
-def _newest(path: str | os.PathLike[str], progress: Progress) -> tuple[Summary, list[Problem]]:
+def _newest(path: str | os.PathLike[str], progress: Progress) -> _Side:
     source = open_source(path)
-    runs = list(dict.fromkeys(capture.folder or "." for capture in source.captures))
-    if len(runs) > 1:
+    folders = [capture.folder for capture in source.captures] + [job.folder for job in source.jobs]
+    if len(runs := list(dict.fromkeys(folder or "." for folder in folders))) > 1:
         raise StepsightError(f"{os.fspath(path)} has profiles of {len(runs)} runs. Name one: {', '.join(runs[:10])}")
+    job = source.jobs[-1] if source.jobs and source.jobs[-1].lead.steps else None
+    own = [one for one in source.captures if job and any(readable(f.trace.path) in trace_files(job) for f in one.files)]
+    if job and source.captures and source.captures[-1] not in own:
+        # The newest capture belongs to no recorded run. It counts if it was made after this one began.
+        job = None if source.captures[-1].began > job.lead.record.started else job
     # If the newest capture cannot be read, fail: comparing an older one would mislead.
-    source.captures = source.captures[-1:]
+    source.captures = (own if job else source.captures)[-1:]
     summaries, problems = summarise_all(source, progress)
-    if not summaries:
+    if not summaries and not job:
         raise nothing_readable(path, problems)
-    return summaries[0], problems
+    return _Side(summaries[0] if summaries else None, job, report_of(summaries, [job] if job else [], problems))
+
+
+def _compare_runs(old: _Side, new: _Side, traced: Difference | None) -> Difference:
+    assert old.job and new.job
+    before, after = old.job.lead, new.job.lead
+    before_ms, after_ms = (side.per_step_ms(side.training_s) for side in (before, after))
+    spread_ms = _noise(_block_means_ms(before), _block_means_ms(after))
+    shorter_ms = min(before_ms, after_ms)
+    noise_ms = min(
+        max(math.inf if spread_ms is None else spread_ms, RUN_NOISE[0] * shorter_ms), RUN_NOISE[1] * shorter_ms
+    )
+    step = Change(
+        name="step",
+        before_ms=round(before_ms, 4),
+        after_ms=round(after_ms, 4),
+        change_ms=round(after_ms - before_ms, 4),
+        noise_ms=round(noise_ms, 4),
+        exceeds_spread=abs(after_ms - before_ms) > noise_ms,
+    )
+    phases = (
+        {phase: side.per_step_ms(side.training_phase_s(phase)) for phase in PHASES[1:]} for side in (before, after)
+    )
+    runs = RunDifference(
+        before=old.report.runs[0],
+        after=new.report.runs[0],
+        phases=_changes_by_name(*map(_rounded, phases)),
+        lines=_changes_by_name(_line_ms(before), _line_ms(after))[:LISTED_OPS],
+    )
+    return Difference(
+        runs=runs,
+        before=next(iter(old.report.profiles), None),
+        after=next(iter(new.report.profiles), None),
+        change_percent=round(100 * step.change_ms / max(before_ms, 1e-6), 2),
+        step=step,
+        parts=traced.parts if traced else [],
+        stages=traced.stages if traced else [],
+        ops=traced.ops if traced else [],
+        problems=[],
+    )
+
+
+def _block_means_ms(account: Account) -> list[float]:
+    return [
+        1000 * sum(one.seconds - one.overhead_s for one in block) / sum(one.steps for one in block)
+        for block in account.blocks(RUN_BLOCKS)
+        if any(one.steps for one in block)
+    ]
+
+
+def _line_ms(account: Account) -> dict[str, float]:
+    """By the line's text, which survives edits that move it."""
+    totals: dict[str, float] = defaultdict(float)
+    for line in costly_lines(account):
+        if line.phase != "startup":
+            totals[f"{line.source.rpartition(':')[0]}: {line.text or line.function}"] += account.per_step_ms(
+                line.seconds
+            )
+    return _rounded(totals)
+
+
+def _rounded(values: Mapping[Any, float]) -> dict[str, float]:
+    return {name: round(value, 4) for name, value in values.items()}
 
 
 def compare(before: Summary, after: Summary) -> Difference:

@@ -6,7 +6,7 @@ from typing import Any
 from stepsight.bottlenecks.profile_rule import ProfileRule
 from stepsight.model.rule import Rule, discover_rules
 
-FAMILIES = ("stepsight.bottlenecks.rules", "stepsight.health.rules")
+FAMILIES = ("stepsight.bottlenecks.rules", "stepsight.health.rules", "stepsight.whole_run.rules")
 
 
 def all_rules() -> Iterator[Rule[Any]]:

@@ -1,13 +1,17 @@
 """The sentences that the terminal and the pages share."""
 
+import time
+
 from stepsight.bottlenecks.profile_rule import profile_rule
 from stepsight.model.finding import Finding
-from stepsight.model.report import Profile
+from stepsight.model.report import Profile, WholeRun
 from stepsight.model.stage_kinds import located
-from stepsight.model.units import counted, duration
+from stepsight.model.units import counted, duration, file_size, seconds_text
 from stepsight.report.difference import Difference
 
 FRAMEWORKS = {"tensorflow": "TensorFlow", "jax": "JAX", "pytorch": "PyTorch"}
+RUN_STATES = {"running": "still running", "failed": "failed", "killed": "killed"}
+LAST_DATE = 1e11
 VERDICTS = {
     "input": "Input-bound: {share} of each {step} step is spent waiting for data",
     "host": "Host-bound: {share} of each {step} step goes to Python and other host work",
@@ -26,6 +30,20 @@ def setting_line(profile: Profile) -> str:
     if profile.missing_hosts:
         hosts = f" · only {count} of {count + profile.missing_hosts} hosts"
     return f"{where} · {FRAMEWORKS[profile.framework]} on {devices}{hosts}"
+
+
+def run_setting_line(run: WholeRun) -> str:
+    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(min(run.started, LAST_DATE)))
+    parts = [run.run if run.run != "." else "", run.script, started, FRAMEWORKS.get(run.framework or "", "")]
+    parts += [f"{len(run.ranks)} processes" if len(run.ranks) > 1 else "", RUN_STATES.get(run.state, "")]
+    return " · ".join(filter(None, parts))
+
+
+def run_totals_line(run: WholeRun) -> str:
+    return (
+        f"{counted(run.steps, 'step')} of {duration(run.step_ms)} in {seconds_text(run.training_s)} of training; "
+        f"{seconds_text(run.seconds)} in all; peak memory {file_size(run.peak_memory_bytes)}"
+    )
 
 
 def unexplained_ms(profile: Profile) -> float:
@@ -47,6 +65,8 @@ def spread_line(profile: Profile) -> str:
 
 
 def verdict_sentence(profile: Profile, findings: list[Finding]) -> str:
+    if profile.contradiction:
+        return f"{profile.contradiction} The traced steps, of {duration(profile.step_ms)}, do not show this."
     sentence = VERDICTS[profile.verdict].format(
         share=f"{profile.percent[profile.verdict]:.0f}%", step=duration(profile.step_ms)
     )
@@ -72,10 +92,12 @@ def _verdict_without_profiler(profile: Profile) -> str:
 
 
 def change_sentence(difference: Difference) -> str:
-    step, before, after = difference.step, difference.before.step_ms, difference.after.step_ms
-    times = f"{duration(before)} → {duration(after)} a step"
+    step = difference.step
+    before, after = step.before_ms or 0, step.after_ms or 0
+    spread = "the noise between runs" if difference.runs else "the spread between steps"
+    times = f"{duration(before)} → {duration(after)} a step{' over the whole run' if difference.runs else ''}"
     if step.noise_ms is not None and not step.exceeds_spread:
-        return f"No clear change: {times}, within the spread between steps (±{duration(step.noise_ms)})."
+        return f"No clear change: {times}, within {spread} (±{duration(step.noise_ms)})."
     ratio = max(before, after) / max(min(before, after), 1e-6)
     size = f"{ratio:.1f}x" if ratio >= 1.5 else f"{abs(difference.change_percent):.1f}%"
     headline = f"{size} {'slower' if after > before else 'faster'}: {times}"
@@ -83,4 +105,4 @@ def change_sentence(difference: Difference) -> str:
         return f"{headline}. One step is too few to rule out noise."
     if abs(step.change_ms) <= step.noise_ms:
         return f"{headline}. Steps vary widely, but the two captures' ranges do not overlap."
-    return f"{headline}, beyond the spread between steps (±{duration(step.noise_ms)})."
+    return f"{headline}, beyond {spread} (±{duration(step.noise_ms)})."

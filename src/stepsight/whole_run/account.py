@@ -64,8 +64,7 @@ class Account:
     @cached_property
     def not_training_s(self) -> float:
         """The part of `host` that is no part of training: taking traces, and the interpreter's exit."""
-        exit_s = self.cost("host").where(lambda line: line.frame is None).seconds
-        return min(exit_s + sum(interval.overhead_s for interval in self.training), self.phases_s["host"])
+        return min(sum(interval.overhead_s for interval in self.training), self.phases_s["host"])
 
     @cached_property
     def training_s(self) -> float:

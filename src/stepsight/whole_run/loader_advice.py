@@ -41,9 +41,9 @@ def parallel(loader: Loader | None, in_worker: bool) -> str:
 def for_stage(loader: Loader, stage: str) -> str:
     """For a stage that runs only a library's code."""
     if stage in (run_record.GET_ITEM, run_record.COLLATE) and loader.dataset == "TensorDataset":
-        return (
-            "A TensorDataset is read one sample at a time and stacked again. Index it by whole batches: pass "
-            "`batch_size=None, sampler=BatchSampler(sampler, batch_size, drop_last)`, with the sampler that you use now."
+        return "A TensorDataset is read one sample at a time and stacked again. Index it by whole batches: pass "(
+            "`batch_size=None, sampler=BatchSampler(sampler, batch_size, drop_last)`, "
+            "with the sampler that you use now."
         )
     advice = {
         run_record.HAND_OVER: "Batches are slow to pass from the workers. Return few, large tensors in small dtypes.",

@@ -6,7 +6,7 @@ from stepsight.model.finding import Finding, Severity
 from stepsight.model.report import Profile
 from stepsight.model.rule import Rule, discover_rules
 from stepsight.model.run_record import Frame, Phase
-from stepsight.model.units import counted, duration
+from stepsight.model.units import counted, duration, seconds_text
 from stepsight.whole_run.account import Account, Cost
 from stepsight.whole_run.job import Job
 
@@ -48,7 +48,7 @@ class RunContext:
         return profile.framework == "jax" and any((one.max_saving_ms or 0) < profile.step_ms / 20 for one in waits)
 
     def takes(self, seconds: float) -> str:
-        return f"{self.account.share(seconds):.0%} of training ({duration(1000 * seconds)})"
+        return f"{self.account.share(seconds):.0%} of training ({seconds_text(seconds)})"
 
     def how_often(self, cost: Cost) -> str:
         """For work that is long enough to be sampled each time it runs."""

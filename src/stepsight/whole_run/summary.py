@@ -2,7 +2,7 @@
 
 from stepsight.model.finding import Finding
 from stepsight.model.report import CostlyLine, Rank, Stage, WholeRun
-from stepsight.model.run_record import PHASES, Phase
+from stepsight.model.run_record import PHASES, Phase, source_of
 from stepsight.model.units import duration
 from stepsight.whole_run.account import Account
 from stepsight.whole_run.job import Job
@@ -62,7 +62,7 @@ def summarise(job: Job, run: str, findings: list[tuple[Phase | None, Finding]]) 
             )
             for one in job.accounts
         ],
-        straggler=job.straggler and job.name_of(job.straggler),
+        straggler=job.name_of(job.straggler) if job.straggler else None,
     )
 
 
@@ -95,7 +95,7 @@ def _stages(account: Account) -> list[Stage]:
             kind=loader.kind if loader else "DataLoader",
             position=place,
             name=stage.name,
-            source=stage.frame and stage.frame.source,
+            source=source_of(stage.frame),
             inputs=[place - 1] if place else [],
             wait_ms=round(account.per_step_ms(stage.wait_s), 3),
             busy_ms=round(account.per_step_ms(stage.busy_s), 3),
@@ -133,5 +133,8 @@ def _sentence(job: Job, findings: list[tuple[Phase | None, Finding]]) -> str:
 
 def _plain_sentence(account: Account, phase: Phase, shares: dict[Phase, float]) -> str:
     if phase == "step" and not account.record.is_sampled:
-        return f"Getting batches takes {account.share(account.phases_s['input']):.0%} of training; the rest could not be sampled"
+        return (
+            f"Getting batches takes {account.share(account.phases_s['input']):.0%} of training; the rest "
+            "could not be sampled"
+        )
     return SENTENCES[phase].format(share=f"{shares[phase]:.0%}")

@@ -37,10 +37,10 @@ def is_contradicted(account: Account, profile: Profile) -> bool:
     seconds = max(account.training_s - first_compile_s - once_s, 1e-6)
     steps_per_turn = account.record.steps / max(account.record.iterations, 1) if account.record.is_whole_process else 1
     turn_ms = account.per_step_ms(seconds) * steps_per_turn
-    traced_input = profile.percent["input"] + (profile.percent["host"] if profile.percent["input"] == 0 else 0)
-    misses_input = (
-        not profile.devices and 100 * (account.phases_s["input"] - once_s) / seconds > traced_input + INPUT_POINTS
-    )
+    input_percent = 100 * (account.phases_s["input"] - once_s) / seconds
+    # A device may be busy while the loop waits, and the trace then counts no wait.
+    traced_percent = profile.percent["input"] + (profile.percent["compute"] if profile.devices else 0)
+    misses_input = input_percent > traced_percent + INPUT_POINTS
     return misses_input or not (profile.step_ms - profile.profiler_ms) / FASTER <= turn_ms <= SLOWER * profile.step_ms
 
 

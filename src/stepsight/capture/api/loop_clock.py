@@ -116,7 +116,7 @@ _running: dict[str, LoopClock] = {}
 
 @functools.cache
 def _hook_forks() -> None:
-    Guard(lambda _: None).in_forked_child(lambda: [clock.forked() for clock in _running.values()])
+    Guard(lambda _: None).in_forked_child(lambda: _running["clock"].forked() if _running else None)
 
 
 def _finish(

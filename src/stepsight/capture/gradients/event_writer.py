@@ -23,13 +23,19 @@ class FileTakenError(Exception):
 
 class EventWriter:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / _new_name()
+        self.path = folder / _new_name()
         self._made_in = os.getpid()
         self._written_by: int | None = None
 
-    def write(self, step: int, scalars: Mapping[str, float], samples: Mapping[str, NDArray[np.float64]]) -> None:
+    def write(
+        self,
+        step: int,
+        scalars: Mapping[str, float],
+        samples: Mapping[str, NDArray[np.float64]],
+        wall_time: float | None = None,
+    ) -> None:
         """Each of `samples` becomes a histogram. The file is closed again, so nothing is lost in a crash."""
-        event, now = message_class("Event"), time.time()
+        event, now = message_class("Event"), wall_time or time.time()
         with np.errstate(over="ignore"):
             values: list[dict[str, object]] = [
                 {"tag": tag.encode(), "simple_value": float(np.float32(value))} for tag, value in scalars.items()
@@ -39,9 +45,9 @@ class EventWriter:
                 values.append({"tag": tag.encode(), "histogram": _histogram(finite)})
         header = _record(event(wall_time=now, file_version=b"brain.Event:2").SerializeToString())
         record = _record(event(wall_time=now, step=step, summary={"values": values}).SerializeToString())
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         self._claim()
-        with self._path.open("ab", buffering=0) as file:
+        with self.path.open("ab", buffering=0) as file:
             size = file.tell()
             rest = memoryview(record if size else header + record)
             try:
@@ -57,11 +63,11 @@ class EventWriter:
         if self._written_by == os.getpid():
             return
         try:
-            self._path.touch(exist_ok=False)
+            self.path.touch(exist_ok=False)
         except FileExistsError:
             if os.getpid() != self._made_in:
                 raise FileTakenError from None
-            self._path = self._path.with_name(_new_name())
+            self.path = self.path.with_name(_new_name())
         self._written_by = os.getpid()
 
 

@@ -37,11 +37,11 @@ def fill(record: RunRecord, ledger: Ledger, locations: Locations, origin: float)
     record.lines = [
         Line(
             key.phase,
-            key.location and tree.describe(key.location),
+            tree.describe(key.location) if key.location else None,
             seconds=round(total.seconds, 5),
             library=key.library,
             stage=key.stage,
-            caller=key.caller and tree.describe(key.caller),
+            caller=tree.describe(key.caller) if key.caller else None,
             in_worker=key.in_worker,
             in_library=key.in_library,
             steps=total.steps,

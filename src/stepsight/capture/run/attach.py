@@ -1,4 +1,4 @@
-"""Runs as each Python process of a job starts. It imports the rest of Stepsight only if the process imports a framework."""
+"""Runs as each Python process of a job starts. The rest of Stepsight is imported only along with a framework."""
 
 import functools
 import os

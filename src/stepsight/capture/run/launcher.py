@@ -28,6 +28,7 @@ class JobOutcome(NamedTuple):
     """Negative for a signal."""
     results: list[config.RunResult]
     job: str
+    logdir: Path
 
 
 def launch(words: list[str], logdir: str, relay: SignalRelay, *, warmup: int | None, steps: int) -> JobOutcome:
@@ -51,7 +52,7 @@ def launch(words: list[str], logdir: str, relay: SignalRelay, *, warmup: int | N
         # A process that was killed while it wrote its trace could not clean up.
         if result.staging:
             discard(Path(result.staging))
-    return JobOutcome(status, results, monitor.job)
+    return JobOutcome(status, results, monitor.job, folder)
 
 
 def exit_like_script(status: int) -> NoReturn:

@@ -68,8 +68,9 @@ class MonitorLink:
             positions.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_qualname))
             frame = frame.f_back
         if self._is_new((role, hash(tuple(positions)))):
+            positions = [(_encodable(file), line, function) for file, line, function in positions]
             self._checks_left = EARLY_CHECKS
-            self.send(messages.CallPath(role, [(_encodable(file), *rest) for file, *rest in reversed(positions)]))
+            self.send(messages.CallPath(role, positions[::-1]))
 
     def note_compiled_call(self, caller: FrameType) -> None:
         if self._is_new((caller.f_code.co_filename, caller.f_lineno)):

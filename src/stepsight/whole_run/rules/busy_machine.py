@@ -21,7 +21,10 @@ def check(context: RunContext) -> Iterator[Finding]:
         f"The training thread waited for a core for {context.takes(waited_s)}, while other programs used "
         f"{others:.1f} of the {account.record.cores:.0f} cores. That makes every other figure here larger too."
     )
-    advice = "Stop the other programs or give this job cores of its own, with `taskset` or your scheduler. Then measure again."
+    advice = (
+        "Stop the other programs or give this job cores of its own, with `taskset` or your scheduler. "
+        "Then measure again."
+    )
     yield context.finding(RULE.id, "warning", evidence, advice, None, waited_s)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stepsight.model.finding import Finding
+from stepsight.model.run_record import source_of
 from stepsight.whole_run.run_rule import RunContext, RunRule, named, needs_samples
 
 LESS_OFTEN = "Save less often"
@@ -51,7 +52,7 @@ def check(context: RunContext) -> Iterator[Finding]:
         evidence += f" With the other lines that save, it is {context.takes(seconds)}."
     if context.is_worth_mentioning(seconds):
         severity = context.severity(seconds) if repeats else "info"
-        yield context.finding(RULE.id, severity, evidence, advice.strip(), frame and frame.source, seconds)
+        yield context.finding(RULE.id, severity, evidence, advice.strip(), source_of(frame), seconds)
 
 
 RULE = RunRule(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stepsight.model.finding import Finding
+from stepsight.model.run_record import source_of
 from stepsight.whole_run.run_rule import RunContext, RunRule, named, needs_samples
 
 # A judgement. Validating a usual split after every epoch takes up to about a fifth of a run, and is no fault.
@@ -49,7 +50,7 @@ def check(context: RunContext) -> Iterator[Finding]:
     if inner and (line := inner[0].main.frame) and inner[0].seconds >= main.seconds / 2 and line != frame:
         evidence += f" {inner[0].seconds / main.seconds:.0%} of that is {named(line)}."
     severity = context.severity(seconds, WARNING_SHARE) if repeats else "info"
-    yield context.finding(RULE.id, severity, evidence, advice, frame and frame.source, seconds)
+    yield context.finding(RULE.id, severity, evidence, advice, source_of(frame), seconds)
 
 
 RULE = RunRule(

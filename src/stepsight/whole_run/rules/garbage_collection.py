@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stepsight.model.finding import Finding
+from stepsight.model.run_record import source_of
 from stepsight.whole_run.run_rule import RunContext, RunRule, named, needs_samples
 
 FREEZE = (
@@ -21,15 +22,16 @@ def check(context: RunContext) -> Iterator[Finding]:
     assert frame
     if frame.call == "gc.collect":
         evidence += f" {named(frame)} runs it, {context.how_often(places[0])}."
-        advice = "Remove the call, or make it once an epoch. Tensors are freed without it, as soon as nothing refers to them."
+        advice = (
+            "Remove the call, or make it once an epoch. Tensors are freed without it, "
+            "as soon as nothing refers to them."
+        )
     elif places[0].seconds >= cost.seconds / 2:
         evidence += f" Mostly, {named(frame)} sets it off by making many objects."
         advice = f"Make fewer objects at {frame.source}. {FREEZE}"
     else:
         frame = None
-    yield context.finding(
-        RULE.id, context.severity(cost.seconds), evidence, advice, frame and frame.source, cost.seconds
-    )
+    yield context.finding(RULE.id, context.severity(cost.seconds), evidence, advice, source_of(frame), cost.seconds)
 
 
 RULE = RunRule(

@@ -62,7 +62,10 @@ def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, s
         )
     stages = [stage for stage in record.stages if stage.name != run_record.WORKER_START]
     if stages and record.loader and (slowest := max(stages, key=lambda one: one.wait_s)).wait_s:
-        evidence = f"{min(slowest.wait_s / seconds, 1):.0%} of that is {slowest.name}, in {loader_advice.label(record.loader)}."
+        evidence = (
+            f"{min(slowest.wait_s / seconds, 1):.0%} of that is {slowest.name}, "
+            f"in {loader_advice.label(record.loader)}."
+        )
         built_at = context.setting("DataLoader")
         source = slowest.frame.source if slowest.frame else record.loader.source or (built_at and built_at.source)
         return evidence, loader_advice.for_stage(record.loader, slowest.name), source or _loop_line(cost)

@@ -17,12 +17,18 @@ LIBRARY_LOOP_MS = 5.0
 ADVICE = [
     (r"sleep$", "The loop only waits here. Remove the wait, or move what it stands for to a background thread."),
     (r"requests\.|urlopen|upload|subprocess\.|os\.system|shutil\.", "Do this in a background thread, or less often."),
-    (r"add_(histogram|image|figure|embedding)s?|summary\.|savefig|plt\.", "Log this less often, such as once an epoch."),
-    (r"print$|\.(log|info|write|flush|add_scalars?)$|^wandb|^mlflow|^tensorboard|^logging", "Log every so many steps, and not in each."),
+    (
+        r"add_(histogram|image|figure|embedding)s?|summary\.|savefig|plt\.",
+        "Log this less often, such as once an epoch.",
+    ),
+    (
+        r"print$|\.(log|info|write|flush|add_scalars?)$|^wandb|^mlflow|^tensorboard|^logging",
+        "Log every so many steps, and not in each.",
+    ),
     (r"deepcopy|state_dict|\.clone$", "Copy less often, or update one copy in place."),
     (r"empty_cache$", "Remove this call. The allocator reuses its cache by itself, and refilling it is slow."),
     (r"^torchmetrics|^sklearn", "Collect the metric's inputs in each step, and compute it once an epoch."),
-]  # fmt: skip
+]
 GENERAL_ADVICE = (
     "The next update does not need its result. Run it every so many steps or in the background, or make it cheaper."
 )

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from stepsight.model.finding import Finding
-from stepsight.model.run_record import Interval, Phase
+from stepsight.model.run_record import Interval, Phase, source_of
 from stepsight.model.units import duration
 from stepsight.whole_run.account import phase_seconds
 from stepsight.whole_run.run_rule import RunContext, RunRule, named
@@ -17,10 +17,16 @@ SLOWER, NOISE = 1.5, 0.95
 PHASES: tuple[Phase, ...] = ("input", "step", "gc", "host")
 BY_PHASE = {
     "input": "Loading gets slower. Look for a dataset whose work grows with the position, or a disk that is throttled.",
-    "step": "The model's own work grows. Look for inputs that get longer, a graph that is kept from step to step, or a device that throttles.",
+    "step": (
+        "The model's own work grows. Look for inputs that get longer, "
+        "a graph that is kept from step to step, or a device that throttles."
+    ),
     "gc": "More and more objects are alive. Look for a list that gains an entry in each step.",
-    "host": "Its work grows with the run, as when it goes over all of the history. Keep a running total, or a window of fixed length.",
-}  # fmt: skip
+    "host": (
+        "Its work grows with the run, as when it goes over all of the history. Keep a running total, "
+        "or a window of fixed length."
+    ),
+}
 
 
 def check(context: RunContext) -> Iterator[Finding]:
@@ -47,7 +53,7 @@ def check(context: RunContext) -> Iterator[Finding]:
         line = None
         evidence += f" Most of the difference is in `{phase}`."
     lost_s = sum(max(pace - paces[0], 0) * _steps(block) for pace, block in zip(paces, blocks, strict=True)) / 1000
-    yield context.finding(RULE.id, "warning", evidence, BY_PHASE[phase], line and line.source, lost_s)
+    yield context.finding(RULE.id, "warning", evidence, BY_PHASE[phase], source_of(line), lost_s)
 
 
 def _steps(block: list[Interval]) -> float:

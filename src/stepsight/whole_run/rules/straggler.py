@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stepsight.model.finding import Finding
-from stepsight.model.run_record import Phase
+from stepsight.model.run_record import Phase, source_of
 from stepsight.model.units import duration
 from stepsight.whole_run.run_rule import RunContext, RunRule, named
 
@@ -28,8 +28,11 @@ def check(context: RunContext) -> Iterator[Finding]:
         evidence += f" Most of that is {named(line)}."
     advice = f"Every rank waits for what {name} does alone. Share that work out evenly, or move it to the background."
     if phase == "input":
-        advice = f"Check that {name} gets no larger or slower samples than the others, and that its disk and cores are as free."
-    yield context.finding(RULE.id, "warning", evidence, advice, line and line.source, waited_s)
+        advice = (
+            f"Check that {name} gets no larger or slower samples than the others, "
+            "and that its disk and cores are as free."
+        )
+    yield context.finding(RULE.id, "warning", evidence, advice, source_of(line), waited_s)
 
 
 def needs(context: RunContext) -> str | None:

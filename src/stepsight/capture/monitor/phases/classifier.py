@@ -1,6 +1,7 @@
 """Gives a sample of the training thread its phase. docs/whole-run.md has the order in which phases apply."""
 
 import functools
+import itertools
 import operator
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.model.run_record import Phase
 
 MOST_REMEMBERED_STACKS = 20_000
+# A stack that starts anywhere else belongs to the interpreter's exit, such as an `atexit` function.
+OUTERMOST = ("<module>", "_run_module_as_main", "Thread._bootstrap")
 
 
 class Verdict(NamedTuple):
@@ -79,9 +82,9 @@ class Classifier:
 
     def _judge(self, stack: Stack) -> Verdict:
         code, marks = self.code, marks_of(stack)
-        if marks & m.TRACER:
+        if marks & m.TRACER or not stack or stack[0].function not in OUTERMOST:
             return Verdict("host", is_overhead=True)
-        if stack and stack[-1].marks & m.COLLECTS:
+        if stack[-1].marks & m.COLLECTS:
             return Verdict("gc")
         for one in stack:
             is_call = one.is_user and one is not stack[-1]
@@ -96,9 +99,9 @@ class Classifier:
             return Verdict("compile")
         roles = [code.role(one) for one in stack if code.is_analysed(one)]
         # A device runs behind the loop, and whichever call needs its result waits for all that was queued.
-        waits_for_device = self.uses_accelerator and stack and stack[-1].marks & m.READS_DEVICE
-        is_compiled_call = bool(stack) and (stack[-1].path, stack[-1].line) in code.compiled_calls
-        is_in_jax = bool(stack) and (stack[-1].module or "").startswith("jax/")
+        waits_for_device = self.uses_accelerator and stack[-1].marks & m.READS_DEVICE
+        is_compiled_call = (stack[-1].path, stack[-1].line) in code.compiled_calls
+        is_in_jax = (stack[-1].module or "").startswith("jax/")
         if marks & m.INPUT:
             return Verdict("input")
         if "input" in roles:
@@ -106,7 +109,7 @@ class Classifier:
             return Verdict("step" if is_copy or is_in_jax else "input")
         if waits_for_device or is_compiled_call or is_in_jax:
             return Verdict("step")
-        if roles and roles[-1] is None and stack and any(one.marks & m.TRAINING_STEP for one in stack):
+        if roles and roles[-1] is None and any(one.marks & m.TRAINING_STEP for one in stack):
             return Verdict("step" if marks_of(below_users_code(stack)) & m.STEP and not marks & m.LOGGING else "host")
         if marks & m.LOGGING:
             return Verdict("host")
@@ -125,7 +128,7 @@ def below_users_code(stack: Stack) -> Stack:
 
 
 def _is_without_gradients(stack: Stack) -> bool:
-    for one, inner in zip(stack, stack[1:], strict=False):
+    for one, inner in itertools.pairwise(stack):
         if one.marks & m.FORWARD:
             return False
         if (one.marks & m.NO_GRAD and inner.is_user) or (

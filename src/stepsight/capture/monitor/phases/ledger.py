@@ -55,7 +55,8 @@ class Ledger:
         for sample in samples:
             if sample.time >= training_start:
                 self._classifier.study(sample)
-        spans, run = [], []
+        spans: list[Span] = []
+        run: list[Sample] = []
         for sample in samples:
             if self._last.time < training_start <= sample.time:
                 # Training began between two samples. Its fetches until then are charged with the next interval.

@@ -14,25 +14,49 @@ _LIGHTNING = r"(lightning/(pytorch|fabric)|pytorch_lightning|lightning_fabric)/"
 # The marks, a pattern for the start of the module's path, and one for the function's name without its class.
 LIBRARY_MARKS = [
     (CHECKPOINT, r"torch/serialization\.py", r"save"),
-    (CHECKPOINT, r"torch/(distributed/checkpoint/|nn/modules/module\.py|optim/optimizer\.py)", r"(async_)?save|state_dict"),
+    (
+        CHECKPOINT,
+        r"torch/(distributed/checkpoint/|nn/modules/module\.py|optim/optimizer\.py)",
+        r"(async_)?save|state_dict",
+    ),
     (CHECKPOINT, r"(safetensors|accelerate|transformers|peft|diffusers|deepspeed)/", r"_?save\w*|_?rotate_checkpoints"),
     (CHECKPOINT, _LIGHTNING, r"_?(save|dump|remove)_checkpoint"),
     (CHECKPOINT, _KERAS + r"(saving/|legacy/saving/|models/model|engine/training|callbacks)", r"_?save\w*"),
     (CHECKPOINT, r"tensorflow/python/(checkpoint|saved_model|training/saver)", r"_?(save|write)\w*"),
-    (CHECKPOINT, r"(orbax/|flax/training/checkpoints|flax/serialization|equinox/_serial)", r"save\w*|wait_until\w*|to_bytes|tree_ser\w*"),
+    (
+        CHECKPOINT,
+        r"(orbax/|flax/training/checkpoints|flax/serialization|equinox/_serial)",
+        r"save\w*|wait_until\w*|to_bytes|tree_ser\w*",
+    ),
     (CHECKPOINT, r"(joblib/numpy_pickle|dill/|cloudpickle/)", r"dump"),
-    (EVALUATION, _KERAS + r"(backend/\w+/trainer|engine/training|trainers/)", r"evaluate|predict|(test|predict)_on_batch"),
+    (
+        EVALUATION,
+        _KERAS + r"(backend/\w+/trainer|engine/training|trainers/)",
+        r"evaluate|predict|(test|predict)_on_batch",
+    ),
     (EVALUATION, r"transformers/trainer", r"evaluate|predict|(evaluation|prediction)_loop"),
     (EVALUATION, _LIGHTNING + r"loops/(evaluation|prediction)_loop", r"run"),
     (COMPILE, r"jax/_src/(compiler|interpreters/mlir)\.py", r".*"),
-    (COMPILE, r"jax/_src/(pjit|stages|interpreters/(partial_eval|pxla))\.py", r"trace_to_jaxpr\w*|_?(pjit_)?lower\w*|compile"),
+    (
+        COMPILE,
+        r"jax/_src/(pjit|stages|interpreters/(partial_eval|pxla))\.py",
+        r"trace_to_jaxpr\w*|_?(pjit_)?lower\w*|compile",
+    ),
     (COMPILE, r"tensorflow/python/framework/func_graph\.py", r"func_graph_from_py_func"),
     (COMPILE, r"tensorflow/python/eager/polymorphic_function/tracing_compilation", r"_create_concrete_function"),
     (COMPILE, r"torch/(_dynamo/convert_frame|_inductor/compile_fx)\.py", r".*"),
     (COMPILE, _KERAS + r"(backend/\w+/trainer|trainers/trainer)", r"_symbolic_build"),
-    (INPUT, r"(torch/utils/data|torchdata|tensorflow/python/data|grain|datasets|webdataset|tensorflow_datasets)/", r".*"),
+    (
+        INPUT,
+        r"(torch/utils/data|torchdata|tensorflow/python/data|grain|datasets|webdataset|tensorflow_datasets)/",
+        r".*",
+    ),
     (INPUT, r"(accelerate/data_loader|tensorflow/python/distribute/input_lib|gym(nasium)?/|nvidia/dali/|ffcv/)", r".*"),
-    (INPUT, _KERAS + r"(trainers/(data_adapters|epoch_iterator)|engine/data_adapter|utils/data_utils)", r"(?!catch_).*"),
+    (
+        INPUT,
+        _KERAS + r"(trainers/(data_adapters|epoch_iterator)|engine/data_adapter|utils/data_utils)",
+        r"(?!catch_).*",
+    ),
     (INPUT, _LIGHTNING + r"(loops/fetchers|utilities/combined_loader)", r".*"),
     (INPUT, r"transformers/trainer\.py", r"get_batch_samples"),
     (INPUT, r"stepsight/(data|tfgraph)/", r"__next__|__iter__"),
@@ -47,11 +71,19 @@ LIBRARY_MARKS = [
     (STEP, r"tensorflow/python/framework/ops\.py", r"_?numpy|__(float|int|bool|array|format|str|repr)__"),
     (STEP, _KERAS + r"(optimizers|losses|metrics|trainers/compile_utils)", r".*"),
     (STEP, _KERAS + r"(backend/\w+/trainer|engine/training)", r"(.*_)?(step|function)(_.*)?|train_on_batch"),
-    (STEP, r"(accelerate/|transformers/trainer\.py|" + _LIGHTNING + ")", r"backward|clip_grad\w*|_clip_grad\w*|gather\w*|training_step"),
+    (
+        STEP,
+        r"(accelerate/|transformers/trainer\.py|" + _LIGHTNING + ")",
+        r"backward|clip_grad\w*|_clip_grad\w*|gather\w*|training_step",
+    ),
     (NO_GRAD, r"torch/utils/_contextlib\.py", r"decorate_context"),
     (LOGGING, r"(torchmetrics|tensorboardX?|torch/utils/tensorboard|wandb|mlflow|logging|matplotlib|sklearn)/", r".*"),
     (LIBRARY_LOOP, _KERAS + r"(backend/\w+/trainer|engine/training)", r"fit"),
-    (LIBRARY_LOOP, r"(transformers/trainer\.py|ignite/engine/|fastai/learner|" + _LIGHTNING + "trainer/)", r"train|fit|run"),
+    (
+        LIBRARY_LOOP,
+        r"(transformers/trainer\.py|ignite/engine/|fastai/learner|" + _LIGHTNING + "trainer/)",
+        r"train|fit|run",
+    ),
     (WAITS, r"(threading|queue|selectors)\.py", r"wait\w*|_wait\w*|join|get|put|select|acquire|__enter__"),
     (WAITS, r"multiprocessing/(connection|synchronize|popen_\w+)\.py", r"_recv|wait|poll|accept|__enter__"),
     (WAITS, r"(multiprocessing/(pool|queues)|concurrent/futures/thread)\.py", r"_?worker|_handle_\w+|_feed|get|put"),
@@ -61,24 +93,34 @@ LIBRARY_MARKS = [
     (WORKER, r"(tensorflow/python/ops/script_ops\.py|grain/|stepsight/(data|tfgraph)/)", r".*"),
     (WORKER, _KERAS + r"(trainers/data_adapters/|utils/data_utils)", r".*"),
     (RUNS_TASKS, r"(multiprocessing/pool|concurrent/futures/(thread|process))\.py", r"(_process_|_)?worker"),
-    (PLAIN_PYTHON, r"(numpy|scipy|sklearn|pandas|PIL|cv2|json|re|requests|urllib3?)/|(statistics|random|copy|difflib|subprocess)\.py", r".*"),
+    (
+        PLAIN_PYTHON,
+        r"(numpy|scipy|sklearn|pandas|PIL|cv2|json|re|requests|urllib3?)/|(statistics|random|copy|difflib|subprocess)\.py",
+        r".*",
+    ),
     (TRACER, r"stepsight/capture/(tracing/session|api/loop_clock)\.py", r"_start|close|discard|_release|stop"),
     (TRACER, r"stepsight/capture/frameworks/iterator_counter\.py", r"address"),
-]  # fmt: skip
+]
 # The marks, and a pattern for the whole name of a function of the user's.
 FUNCTION_MARKS = [
     (TRAINING_STEP, r"training_step"),
-    (NAMED_EVALUATION, r"(\w*_)?(eval|evaluate|evaluation|val|valid|validate|validation|test|accuracy|estimate_loss)(_\w*)?"),
+    (
+        NAMED_EVALUATION,
+        r"(\w*_)?(eval|evaluate|evaluation|val|valid|validate|validation|test|accuracy|estimate_loss)(_\w*)?",
+    ),
     (NAMED_CHECKPOINT, r"_?(save|write|dump)_\w*(checkpoint|ckpt|model|state|weights|snapshot)s?"),
-]  # fmt: skip
+]
 # The marks, and a pattern for the whole call that a line of the user's is making. These calls go straight into C.
 CALL_MARKS = [
     (WAITS, r".*\.(get|put|acquire|wait|recv)"),
-    (READS_DEVICE, r".*\.(item|cpu|numpy|tolist|to|cuda|block_until_ready|synchronize)|float|int|bool|(np|numpy)\.(as)?array"),
+    (
+        READS_DEVICE,
+        r".*\.(item|cpu|numpy|tolist|to|cuda|block_until_ready|synchronize)|float|int|bool|(np|numpy)\.(as)?array",
+    ),
     (PLAIN_PYTHON, r"(time|math|json|re|random|os|hashlib|cv2)\..*|(np|numpy)\.(?!(as)?array$).*|sorted|open"),
     (COLLECTS, r"gc\.collect"),
     (CHECKPOINT, r"pickle\.dump"),
-]  # fmt: skip
+]
 _LIBRARY_MARKS = [(marks, re.compile(module), re.compile(function)) for marks, module, function in LIBRARY_MARKS]
 _CALLS_STAGES = re.compile(r"torch/utils/data/_utils/(fetch|worker)\.py|.*(transforms|compos\w+|container)\.py")
 
