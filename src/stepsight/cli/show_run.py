@@ -11,6 +11,7 @@ from stepsight.model.report import WholeRun
 from stepsight.model.units import duration, seconds_text
 from stepsight.report.wording import run_setting_line, run_totals_line
 
+OVERHEAD = "tracing and exit"
 # Each phase has a pattern as well as a colour, so that the bar is readable in a log file too.
 PHASE_STYLES = {
     "startup": ("·", "grey42"),
@@ -21,6 +22,7 @@ PHASE_STYLES = {
     "checkpoint": ("▓", "cyan"),
     "gc": ("#", "yellow"),
     "host": ("░", "grey62"),
+    OVERHEAD: (":", "grey42"),
 }
 SHOWN_LINES, SHOWN_RANKS, SHOWN_STAGES = 5, 6, 10
 # Lines and loaders below these shares of training are left to the dashboard and `--json`.
@@ -31,8 +33,11 @@ def run_blocks(run: WholeRun, width: int) -> Iterator[RenderableType]:
     yield plain(run_setting_line(run), "dim")
     yield plain(run.summary, "bold")
     yield ""
-    yield Text("  ") + bar(run.phases_s, PHASE_STYLES, min(width - 4, 72))
-    shown = {phase: seconds_text(part) for phase, part in run.phases_s.items() if part >= 0.005 * run.seconds}
+    # In a short run, the part of `host` that is not the script's would look like a cause.
+    overhead_s = min(max(run.seconds - run.phases_s["startup"] - run.training_s, 0), run.phases_s["host"])
+    phases_s = run.phases_s | {"host": run.phases_s["host"] - overhead_s, OVERHEAD: overhead_s}
+    yield Text("  ") + bar(phases_s, PHASE_STYLES, min(width - 4, 72))
+    shown = {phase: seconds_text(part) for phase, part in phases_s.items() if part >= 0.005 * run.seconds}
     yield legend(shown, PHASE_STYLES)
     yield Text(f"  {run_totals_line(run)}", "dim")
     lines = [one for one in run.lines if one.phase != "startup" and one.seconds >= SMALLEST_LINE * run.training_s]
@@ -56,7 +61,7 @@ def _ranks(run: WholeRun) -> Table:
     ordered = sorted(run.ranks, key=lambda rank: rank.name != run.straggler)
     for rank in ordered[:SHOWN_RANKS]:
         mark = Text("◀ straggler" if rank.name == run.straggler else "", "bold dark_orange")
-        phases = bar(rank.phases_s | {"startup": 0}, PHASE_STYLES, 36)
+        phases = bar(rank.phases_s | {"startup": 0, OVERHEAD: 0}, PHASE_STYLES, 36)
         table.add_row(one_line(rank.name), f"{rank.steps:,} steps", phases, mark)
     if len(ordered) > SHOWN_RANKS:
         table.add_row(Text(f"{len(ordered) - SHOWN_RANKS} more", "dim"))

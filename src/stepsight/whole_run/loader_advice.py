@@ -9,6 +9,10 @@ SPLIT_STREAM = (
     "`torch.utils.data.get_worker_info()`. If yours does, {change}."
 )
 WORKER_COPIES = "Each worker has a copy of the dataset, so open files and seed your own random generators per worker."
+WHOLE_BATCHES = (
+    "A TensorDataset is read one sample at a time and stacked again. Index it by whole batches: pass "
+    "`batch_size=None, sampler=BatchSampler(sampler, batch_size, drop_last)`, with the sampler that you use now."
+)
 
 
 def label(loader: Loader) -> str:
@@ -41,15 +45,10 @@ def parallel(loader: Loader | None, in_worker: bool) -> str:
 def for_stage(loader: Loader, stage: str) -> str:
     """For a stage that runs only a library's code."""
     if stage in (run_record.GET_ITEM, run_record.COLLATE) and loader.dataset == "TensorDataset":
-        return "A TensorDataset is read one sample at a time and stacked again. Index it by whole batches: pass "(
-            "`batch_size=None, sampler=BatchSampler(sampler, batch_size, drop_last)`, "
-            "with the sampler that you use now."
-        )
-    advice = {
-        run_record.HAND_OVER: "Batches are slow to pass from the workers. Return few, large tensors in small dtypes.",
-        run_record.SAMPLER: "The sampler runs in the training process, so workers do not help. Make it cheaper.",
-    }
+        return WHOLE_BATCHES
+    if stage == run_record.HAND_OVER:
+        return "Batches are slow to pass from the workers. Return few, large tensors in small dtypes."
+    if stage == run_record.SAMPLER:
+        return "The sampler runs in the training process, so workers do not help. Make it cheaper."
     once = f"If {stage} gives the same result in every epoch, apply it once, beforehand. "
-    return advice.get(stage) or (once if stage not in (run_record.GET_ITEM, run_record.COLLATE) else "") + parallel(
-        loader, in_worker=False
-    )
+    return ("" if stage in (run_record.GET_ITEM, run_record.COLLATE) else once) + parallel(loader, in_worker=False)

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager
 
 import msgspec
 
+from stepsight.capture.frameworks import adapters
 from stepsight.capture.frameworks.instrumentation import Instrumentation
 from stepsight.capture.monitor.launching import MonitorHandle, start_monitor
 from stepsight.capture.steps import connection, messages
@@ -97,7 +98,8 @@ class LoopClock:
         self._stop = functools.partial(_finish, self, instrumentation, monitor, cancel_exit)
         _running["clock"] = self
         _hook_forks()
-        instrumentation.install()
+        for framework in adapters.frameworks():
+            self._guard.when_imported(framework, instrumentation.install)
 
     def forked(self) -> None:
         """A loader's workers are read too. They must not write into their parent's counters."""

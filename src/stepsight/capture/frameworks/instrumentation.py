@@ -1,11 +1,5 @@
-"""Puts the step clock's hooks into each framework, when the program imports it.
+"""Puts the step clock's hooks into a framework, and takes them out again."""
 
-Each module of `adapters` lists its hooks in `HOOKS`, by the module that must be imported first.
-"""
-
-import functools
-import pkgutil
-import sys
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
@@ -26,10 +20,11 @@ class Instrumentation:
         self._fetch_hooks = FetchHooks(clock.fetching, guard, any_thread=True)
         self._is_removed = False
 
-    def install(self) -> None:
-        for found in pkgutil.iter_modules(adapters.__path__, f"{adapters.__name__}."):
-            for module, hook in import_module(found.name).HOOKS.items():
-                self.guard.when_imported(module, functools.partial(self._hook_into, hook))
+    def install(self, framework: ModuleType) -> None:
+        name = framework.__name__
+        if not self._is_removed and not (name in OLDEST and too_old(name, framework.__version__)):
+            self._fetch_hooks.install()
+            import_module(f"{adapters.__name__}.{name}").install(self, framework)
 
     def patch(self, owner: object, name: str, hook: Hook) -> None:
         """Does nothing if this release of the framework lacks the function."""
@@ -41,10 +36,3 @@ class Instrumentation:
         attempt(self._fetch_hooks.remove)
         while self.undo:
             attempt(self.undo.pop())
-
-    def _hook_into(self, hook: Callable[["Instrumentation", ModuleType], None], module: ModuleType) -> None:
-        package = module.__name__.partition(".")[0]
-        version = getattr(sys.modules.get(package), "__version__", None)
-        if not self._is_removed and not (package in OLDEST and version and too_old(package, version)):
-            self._fetch_hooks.install()
-            hook(self, module)

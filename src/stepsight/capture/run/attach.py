@@ -5,11 +5,11 @@ import os
 import sys
 from types import ModuleType
 
+from stepsight.capture.frameworks import adapters
 from stepsight.capture.steps import connection
 from stepsight.patching.guard import Guard
 
 MONITOR_VARIABLE = "STEPSIGHT_MONITOR"
-FRAMEWORKS = ("tensorflow", "torch", "jax")
 
 
 def attach() -> None:
@@ -17,7 +17,7 @@ def attach() -> None:
     if address := os.environ.get(MONITOR_VARIABLE):
         connection.introduce(address)
         guard.in_forked_child(functools.partial(connection.introduce, address))
-    for framework in FRAMEWORKS:
+    for framework in adapters.frameworks():
         guard.when_imported(framework, _framework_imported)
 
 

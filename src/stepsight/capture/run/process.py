@@ -13,7 +13,7 @@ from stepsight.capture.run.tracer import Tracer
 from stepsight.capture.steps.clock import StepClock
 from stepsight.capture.steps.monitor_link import MonitorLink
 from stepsight.capture.tracing.session import Session, failure_note, unsupported_note
-from stepsight.model.versions import too_old
+from stepsight.model.versions import OLDEST, too_old
 from stepsight.patching.guard import Call, Guard, attempt
 
 
@@ -23,18 +23,15 @@ class WatchedProcess:
         self.clock = StepClock(MonitorLink(run.monitor))
         self._tracer = Tracer(run, self.clock, self.guard)
         self._instrumentation = Instrumentation(self.clock, self.guard)
-        self._is_instrumented = False
         self.clock.subscribers.append(self._tracer)
         self.guard.in_forked_child(self.clock.start_in_forked_child)
         self.guard.in_forked_child(self._tracer.forget_parent)
 
     def attach(self, framework: Any) -> None:
-        if reason := too_old(framework.__name__, framework.__version__):
+        if framework.__name__ in OLDEST and (reason := too_old(framework.__name__, framework.__version__)):
             self._tracer.result.unsupported.append(unsupported_note(reason))
         self._tracer.write_result()
-        if not self._is_instrumented:
-            self._is_instrumented = True
-            self._instrumentation.install()
+        self._instrumentation.install(framework)
         self._instrumentation.undo += give_way_to_profilers(framework.__name__)
         if framework.__name__ == "tensorflow":
             self._instrumentation.patch(framework.data.Dataset, "__init__", _noting_site)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stepsight.model import run_record
 from stepsight.model.finding import Finding
-from stepsight.model.run_record import Frame
+from stepsight.model.run_record import Frame, source_of
 from stepsight.model.units import counted, duration
 from stepsight.whole_run import loader_advice
 from stepsight.whole_run.account import Cost
@@ -37,7 +37,14 @@ def check(context: RunContext) -> Iterator[Finding]:
         severity, cause = "info", cause + HIDDEN_BY_DEVICE
     elif is_tiny or is_once:
         severity = "info"
-    yield context.finding(RULE.id, severity, f"{evidence} {cause.strip()}".strip(), advice, source, seconds)
+    yield context.finding(
+        RULE.id,
+        severity,
+        f"{evidence} {cause.strip()}".strip(),
+        advice,
+        source,
+        _saving_s(context, cost, source, seconds),
+    )
 
 
 def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, str | None]:
@@ -73,6 +80,18 @@ def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, s
         evidence = f"It is spread over {counted(len(lines), 'line')}; the costliest is {named(lines[0].main.frame)}."
         return evidence, loader_advice.parallel(record.loader, lines[0].main.in_worker), lines[0].main.frame.source
     return "", loader_advice.parallel(record.loader, in_worker=False), _loop_line(cost)
+
+
+def _saving_s(context: RunContext, cost: Cost, source: str | None, seconds: float) -> float:
+    """What removing the line would save, if one line has most of the wait. Otherwise, all of the wait."""
+    own = cost.where(lambda line: not line.in_library and source_of(line.frame) == source)
+    if not own.lines or own.seconds < seconds / 2:
+        return seconds
+    if not own.main.in_worker:
+        return own.seconds
+    # Workers run the line also while the loop trains. Without it, they need that much less of every step.
+    working_s = sum(line.seconds for line in cost.lines if line.in_worker or line.stage != run_record.HAND_OVER)
+    return min(own.seconds / working_s * (seconds + context.account.phases_s["step"]), seconds)
 
 
 def _cheaper(line: Frame) -> str:

@@ -15,7 +15,7 @@ from stepsight.patching import guard as guard_module
 from stepsight.patching.guard import Call, Hook
 
 
-def _hook_jax(instrumentation: Instrumentation, _: Any) -> None:
+def install(instrumentation: Instrumentation, _: Any) -> None:
     clock, calls, guard = instrumentation.clock, instrumentation.compiled_calls, instrumentation.guard
     api, core, pjit = (sys.modules[f"jax._src.{name}"] for name in ("api", "core", "pjit"))
     calls.is_tracing.append(lambda: not core.trace_state_clean())
@@ -54,14 +54,10 @@ def _hook_jax(instrumentation: Instrumentation, _: Any) -> None:
     instrumentation.patch(pjit, "_infer_params", tracing)
     instrumentation.patch(pjit, "_run_python_pjit", uncached_call(2))
     instrumentation.patch(pjit, "_python_pjit_helper", uncached_call(0))
-    instrumentation.patch(api, "_vjp", _reporting(instrumentation, Signal.GRADIENT))
+    instrumentation.patch(api, "_vjp", reporting(instrumentation, Signal.GRADIENT))
 
 
-def _hook_optax(instrumentation: Instrumentation, optax: Any) -> None:
-    instrumentation.patch(optax, "apply_updates", _reporting(instrumentation, Signal.UPDATE))
-
-
-def _reporting(instrumentation: Instrumentation, signal: Signal) -> Hook:
+def reporting(instrumentation: Instrumentation, signal: Signal) -> Hook:
     @contextmanager
     def hook(_: Call) -> Iterator[None]:
         yield
@@ -78,6 +74,3 @@ def _swap_post_hook(api: Any, old: Callable[..., None] | None, new: Callable[...
             api._post_hook_state.set_global(new)
     elif (state := api.jax_jit.global_state()).post_hook is old:
         state.post_hook = new
-
-
-HOOKS = {"jax": _hook_jax, "optax": _hook_optax}

@@ -88,7 +88,7 @@ class _FitHooks:
         return self._clock.fetching(epoch_iterator if source is None else source, epoch_iterator, 0.0)
 
 
-def _hook_keras(instrumentation: Instrumentation, keras: Any) -> None:
+def install(instrumentation: Instrumentation, keras: Any) -> None:
     backend = keras.backend.backend()
     if backend not in ("tensorflow", "jax", "torch"):
         return
@@ -121,6 +121,3 @@ def _number(call: Call, name: str) -> int:
 def _steps_per_call(model: Any) -> int:
     steps = getattr(model, "steps_per_execution", None)
     return steps if isinstance(steps, int) and steps else 1
-
-
-HOOKS = {"keras": _hook_keras, "tf_keras": _hook_keras}

@@ -11,7 +11,7 @@ from stepsight.capture.steps.shared_state import Signal
 from stepsight.patching.guard import Call
 
 
-def _hook_tensorflow(instrumentation: Instrumentation, tf: Any) -> None:
+def install(instrumentation: Instrumentation, tf: Any) -> None:
     clock, calls = instrumentation.clock, instrumentation.compiled_calls
     context = sys.modules["tensorflow.python.eager.context"]
     calls.is_tracing.append(lambda: not tf.executing_eagerly())
@@ -46,6 +46,3 @@ def _hook_tensorflow(instrumentation: Instrumentation, tf: Any) -> None:
     instrumentation.patch(context.Context, "_initialize_logical_devices", initializing)
     for name in ("_next_internal", "get_next_as_optional"):
         instrumentation.patch(modules["data.ops.iterator_ops"].OwnedIterator, name, fetching)
-
-
-HOOKS = {"tensorflow": _hook_tensorflow}

@@ -13,7 +13,7 @@ from stepsight.patching.guard import Call
 from stepsight.tfgraph.sites import short_site
 
 
-def _hook_torch(instrumentation: Instrumentation, torch: Any) -> None:
+def install(instrumentation: Instrumentation, torch: Any) -> None:
     clock, guard = instrumentation.clock, instrumentation.guard
 
     def updated(optimizer: object, *_: object) -> None:
@@ -45,6 +45,3 @@ def _noting_site(call: Call) -> Iterator[None]:
         frame = frame.f_back
     if "-packages" not in frame.f_code.co_filename:
         vars(call.args[0])[SITE_ATTRIBUTE] = short_site(frame.f_code.co_filename, frame.f_lineno)
-
-
-HOOKS = {"torch": _hook_torch}
