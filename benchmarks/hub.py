@@ -21,7 +21,7 @@ from statistics import median, quantiles
 
 from dashboard_logs import TAGS, write_sweep
 
-from stepsight.hub.vault import Vault
+from stepsight.hub.db.vault import Vault
 
 STARTS, PAIRS, LISTS, ON_RECORD = 10, 1000, 30, 10_000
 INSTANCES = "/api/v1/workspaces/bench/instances"

@@ -25,9 +25,9 @@ from stepsight.hub.backends.base import Key, Launch
 from stepsight.hub.backends.kubernetes import pods
 from stepsight.hub.backends.kubernetes.api import CALLS_AT_ONCE
 from stepsight.hub.backends.kubernetes.names import Owner
-from stepsight.hub.kubernetes_config import Kubernetes
-from stepsight.hub.sources import Claim
-from stepsight.hub.words import Size
+from stepsight.hub.backends.sources import Claim
+from stepsight.hub.config.kubernetes import Kubernetes
+from stepsight.hub.types import Size
 
 # In place of this folder, whose hub.py would hide the tests' package.
 sys.path[0] = str(Path(__file__).parents[1] / "tests")
@@ -38,8 +38,8 @@ WORKSPACES = [f"team{number}" for number in range(5)]
 FEW, REST_S = 10, 20
 # At rest, the hub does everything once in five minutes. Here, it does so twice in each rest.
 HURRIED = f"""
-from stepsight.hub.backends.kubernetes import mirror, place
-mirror.LIST_EVERY_S = place.APPLY_EVERY_S = {REST_S / 2}
+from stepsight.hub.backends.kubernetes import informer, namespace_client
+informer.LIST_EVERY_S = namespace_client.APPLY_EVERY_S = {REST_S / 2}
 from stepsight.cli.main import main
 main()
 """

@@ -14,13 +14,13 @@ from board.launching import eventually
 from hub.hubs import boards_of, processes_of
 from runs.events import scalars, write
 
-from stepsight.hub.backends import process
 from stepsight.hub.backends.base import Key, Launch
-from stepsight.hub.backends.cgroups import Cgroups, Parent, own_groups
-from stepsight.hub.backends.local import LocalBackend
-from stepsight.hub.config import Local
-from stepsight.hub.sources import Bucket, Folder
-from stepsight.hub.words import Size
+from stepsight.hub.backends.local import process
+from stepsight.hub.backends.local.backend import LocalBackend
+from stepsight.hub.backends.local.cgroups import Cgroups, Parent, own_groups
+from stepsight.hub.backends.sources import Bucket, Folder
+from stepsight.hub.config.schema import Local
+from stepsight.hub.types import Size
 from stepsight.model.errors import StepsightError
 
 

@@ -9,11 +9,11 @@ from hub.hubs import Space, boards_of
 from hub.terminals import Terminal
 from runs.events import FILE, scalars
 
-from stepsight.hub.backends.relay import RuledBucket, relaying
-from stepsight.hub.config import Endpoint
+from stepsight.hub.backends.local.relay import RuledBucket, relaying
+from stepsight.hub.backends.sources import Bucket
+from stepsight.hub.config.schema import Endpoint
 from stepsight.hub.db.tables import Dataset
 from stepsight.hub.instances.mounts import _bucket_settings
-from stepsight.hub.sources import Bucket
 from stepsight.runs import following
 from stepsight.runs.catalog import Catalog
 from stepsight.storage import relay

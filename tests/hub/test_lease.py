@@ -7,12 +7,12 @@ import pytest
 from sqlalchemy import select
 
 from stepsight.hub.backends.base import Key, Observation
-from stepsight.hub.config import Config
+from stepsight.hub.config.environment import Secrets
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db import clock, data_folder, lease
 from stepsight.hub.db.database import fact
 from stepsight.hub.db.lease import Lease
 from stepsight.hub.db.tables import Instance, Usage, User, Workspace
-from stepsight.hub.environment import Secrets
 from stepsight.hub.errors import DatabaseDownError
 from stepsight.hub.instances import lifecycle
 from stepsight.hub.instances.reconciler import Reconciler

@@ -20,7 +20,7 @@ from sqlalchemy import MetaData, insert, select, text
 from stepsight.hub.db.database import MIGRATIONS, Sqlite
 from stepsight.hub.db.postgresql import Postgresql
 from stepsight.hub.db.tables import Job, Table
-from stepsight.hub.vault import Vault
+from stepsight.hub.db.vault import Vault
 from stepsight.model.errors import StepsightError
 
 REVISIONS = [script.revision for script in ScriptDirectory(str(MIGRATIONS)).walk_revisions()]

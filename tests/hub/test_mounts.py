@@ -8,7 +8,7 @@ from board.launching import eventually
 from hub.hubs import Space
 from runs.events import scalars, write
 
-from stepsight.hub.log_paths import named_log_paths
+from stepsight.hub.instances.log_paths import named_log_paths
 
 CONFIG = """
 [[regions]]

@@ -12,16 +12,16 @@ from lightkube.resources.batch_v1 import Job as KubernetesJob
 from lightkube.resources.core_v1 import Pod
 from sqlalchemy import select
 
-from stepsight.hub.backends.kubernetes import reasons
+from stepsight.hub.backends.kubernetes import pod_status
 from stepsight.hub.backends.kubernetes.api import read_access
 from stepsight.hub.backends.kubernetes.jobs import KEPT_FOR_S, describe_job, record_jobs
 from stepsight.hub.backends.kubernetes.names import Owner, namespace_of
-from stepsight.hub.config import load_config
+from stepsight.hub.config.kubernetes import DNS_LABEL, Cluster
+from stepsight.hub.config.schema import load_config
 from stepsight.hub.db.database import Sqlite
 from stepsight.hub.db.tables import Job, Workspace
 from stepsight.hub.errors import HubError
 from stepsight.hub.instances.mounts import clean_uri, job_mount_at
-from stepsight.hub.kubernetes_config import DNS_LABEL, Cluster
 from stepsight.model.errors import StepsightError
 
 MANUAL = (Path(__file__).parents[2] / "docs/kubernetes.md").read_text()
@@ -71,15 +71,15 @@ def pulling(message):
     ],
 )
 def test_an_ended_pod_gives_its_reason(seen, reason, kind):
-    ending = reasons.ending(seen)
+    ending = pod_status.ending(seen)
     assert reason in ending.reason
     assert (ending.hopeless, ending.disrupted) == (kind == "hopeless", kind == "disrupted")
 
 
 def test_a_registry_that_is_down_and_a_disruption_that_was_called_off_end_nothing():
-    assert reasons.ending(pod({"running": {}}, conditions=disruption("PreemptionByScheduler"))) is None
-    assert reasons.ending(waiting := pulling("dial tcp: i/o timeout")) is None
-    assert reasons.delay(waiting) == "Waiting for the image ours:1: dial tcp: i/o timeout."
+    assert pod_status.ending(pod({"running": {}}, conditions=disruption("PreemptionByScheduler"))) is None
+    assert pod_status.ending(waiting := pulling("dial tcp: i/o timeout")) is None
+    assert pod_status.delay(waiting) == "Waiting for the image ours:1: dial tcp: i/o timeout."
 
 
 def test_every_workspace_gets_a_valid_namespace_of_its_own():

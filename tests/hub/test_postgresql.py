@@ -11,11 +11,11 @@ from hub.postgres import DATABASE_PASSWORD, free_port
 from hub.write_released import KEY, restored
 from sqlalchemy import select, text
 
+from stepsight.hub.config.environment import Secrets
 from stepsight.hub.db import backups, data_folder, postgresql
 from stepsight.hub.db.database import Sqlite, fact
 from stepsight.hub.db.postgresql import Postgresql
 from stepsight.hub.db.tables import Fact, Table
-from stepsight.hub.environment import Secrets
 from stepsight.model.errors import StepsightError
 
 

@@ -15,8 +15,8 @@ from hub.providers import CLIENT_SECRET, running_provider
 from hub.terminals import Terminal
 from playwright.sync_api import expect
 
-from stepsight.hub.auth.oidc import _person
-from stepsight.hub.config import Oidc
+from stepsight.hub.config.schema import Oidc
+from stepsight.hub.sso.oidc import _person
 
 __all__ = ["chromium", "complaints", "page", "serve"]
 

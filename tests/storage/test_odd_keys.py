@@ -5,7 +5,7 @@ from botocore.session import Session
 from runs.events import FILE, scalars
 
 import stepsight
-from stepsight.hub.backends.relay import relaying
+from stepsight.hub.backends.local.relay import relaying
 from stepsight.storage.bucket import BucketStore
 from stepsight.storage.relay import RelayedStore
 

@@ -1,1 +1,1 @@
-"""Private. Runs boards for a team: accounts, workspaces, quotas, auto-stop and a proxy."""
+"""Runs dashboards for a team: accounts, workspaces, quotas, auto-stop and a proxy."""

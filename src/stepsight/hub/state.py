@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepsight.hub.backends.base import Backend
-from stepsight.hub.config import Config
+from stepsight.hub.config.environment import Secrets
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db.database import Database
-from stepsight.hub.environment import Secrets
-from stepsight.hub.vault import Vault
+from stepsight.hub.db.vault import Vault
 
 
 @dataclass

@@ -6,8 +6,8 @@ import sys
 
 import click
 
+from stepsight.cli.hub import client
 from stepsight.cli.hub.common import Remote, ask_secret, given, parse_duration, remote, tell
-from stepsight.hub import client
 from stepsight.model.errors import StepsightError
 
 WHOSE = click.option("--user", "owner", metavar="NAME", help="Another user's, for an admin.")

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from stepsight.cli.hub.client import Client, connect
 from stepsight.cli.terminal import print_json
-from stepsight.hub.client import Client, connect
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 

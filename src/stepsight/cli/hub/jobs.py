@@ -14,9 +14,9 @@ from typing import Any
 
 import click
 
+from stepsight.cli.hub.client import UnreachableError
 from stepsight.cli.hub.common import Columns, Record, Remote, given, remote, tell
 from stepsight.cli.hub.workspaces import as_uri
-from stepsight.hub.client import UnreachableError
 from stepsight.model.errors import StepsightError
 from stepsight.model.paths import expand_home
 from stepsight.model.text import printable

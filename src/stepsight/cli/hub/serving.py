@@ -51,9 +51,9 @@ def serve(
     The data is kept in the data folder, unless STEPSIGHT_HUB_DATABASE_URL names a PostgreSQL database.
     """
     _require_extra()
-    from stepsight.hub.server import flags, server
+    from stepsight.hub.server import flags, main
 
-    server.serve(flags.Flags(data_dir, host, port, config, mount_root, allow_endpoint, log_format, metrics_port))
+    main.serve(flags.Flags(data_dir, host, port, config, mount_root, allow_endpoint, log_format, metrics_port))
 
 
 @click.command()
@@ -65,7 +65,7 @@ def backup(data_dir: Path, target: Path) -> None:
     To restore it, serve that folder, or `import` it into PostgreSQL.
     """
     _require_extra()
-    from stepsight.hub import environment
+    from stepsight.hub.config import environment
     from stepsight.hub.db import backups
 
     backups.back_up(data_dir, target, environment.take_secrets())
@@ -80,7 +80,7 @@ def import_folder(folder: Path) -> None:
     STEPSIGHT_HUB_DATABASE_URL names the database, which must be empty. FOLDER is not changed.
     """
     _require_extra()
-    from stepsight.hub import environment
+    from stepsight.hub.config import environment
     from stepsight.hub.db import backups
 
     name = backups.import_folder(folder, environment.take_secrets())

@@ -7,15 +7,15 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, select
 
-from stepsight.hub.api.places import Credentials, Place, locate, sealed
+from stepsight.hub.api.locations import Credentials, Place, locate, sealed
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import Page, Search, containing, moment, paged
+from stepsight.hub.api.schemas import Page, Search, containing, moment, paged
 from stepsight.hub.auth.access import Need, may_manage, may_see
-from stepsight.hub.config import pick
+from stepsight.hub.config.schema import pick
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount
 from stepsight.hub.errors import ConflictError, HubError, listed
 from stepsight.hub.instances.mounts import is_volume, volume_source
-from stepsight.hub.words import Name, Strict, Text
+from stepsight.hub.types import Name, Strict, Text
 
 routes = RouteGroup("datasets")
 ALL = "/workspaces/{workspace}/datasets"

@@ -1,13 +1,13 @@
 """Writes what a request asks for into an instance's row."""
 
-from stepsight.hub.api.instance_shapes import AutoStop, NetworkChoice, PayAsYouGo, Quota, Resources
+from stepsight.hub.api.instance_schemas import AutoStop, NetworkChoice, PayAsYouGo, Quota, Resources
 from stepsight.hub.api.routing import Call
-from stepsight.hub.config import pick
+from stepsight.hub.config.schema import pick
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Instance
 from stepsight.hub.errors import HubError
 from stepsight.hub.instances import lifecycle
-from stepsight.hub.words import WANTED, Size
+from stepsight.hub.types import WANTED, Size
 
 
 def set_resources(call: Call, instance: Instance, resources: Resources) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import selectinload
 
 from stepsight.hub.api import instance_editing as editing
-from stepsight.hub.api.instance_shapes import (
+from stepsight.hub.api.instance_schemas import (
     InstanceChange,
     InstanceFilter,
     InstanceView,
@@ -18,14 +18,14 @@ from stepsight.hub.api.instance_shapes import (
 )
 from stepsight.hub.api.mount_editing import set_mounts
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import Page, containing, paged
+from stepsight.hub.api.schemas import Page, containing, paged
 from stepsight.hub.auth.access import Need, visible_instances
 from stepsight.hub.backends.base import Key, Site
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, User
 from stepsight.hub.errors import ConflictError
 from stepsight.hub.instances import admission, lifecycle
 from stepsight.hub.instances.mounts import sources_of
-from stepsight.hub.words import HOLDING, WANTED
+from stepsight.hub.types import HOLDING, WANTED
 
 routes = RouteGroup("instances")
 ALL = "/workspaces/{workspace}/instances"

@@ -11,11 +11,13 @@ from sqlalchemy import or_, select
 
 from stepsight.hub.api.datasets import refuse_if_mounted
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import Link, Page, Search, Seconds, containing, moment, moment_or_none, paged
+from stepsight.hub.api.schemas import Link, Page, Search, Seconds, containing, moment, moment_or_none, paged
 from stepsight.hub.auth.access import Need, may_manage
+from stepsight.hub.backends.sources import absolute_path, relative_path
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Dataset, InstanceMount, Job
 from stepsight.hub.errors import ConflictError, HubError
+from stepsight.hub.instances.log_paths import named_log_paths
 from stepsight.hub.instances.mounts import (
     clean_uri,
     dataset_obstacle,
@@ -26,9 +28,7 @@ from stepsight.hub.instances.mounts import (
     reachable_mounts,
     volume_source,
 )
-from stepsight.hub.log_paths import named_log_paths
-from stepsight.hub.sources import absolute_path, relative_path
-from stepsight.hub.words import ENDED, JobState, Line, Name, Strict
+from stepsight.hub.types import ENDED, JobState, Line, Name, Strict
 
 routes = RouteGroup("jobs")
 ALL = "/workspaces/{workspace}/jobs"

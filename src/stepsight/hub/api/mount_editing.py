@@ -4,13 +4,13 @@ import re
 
 from sqlalchemy import select
 
-from stepsight.hub.api.mount_shapes import DatasetMount, JobLogMount, Mount, MountView, ObjectStoreMount
-from stepsight.hub.api.places import locate
+from stepsight.hub.api.locations import locate
+from stepsight.hub.api.mount_schemas import DatasetMount, JobLogMount, Mount, MountView, ObjectStoreMount
 from stepsight.hub.api.routing import Call
+from stepsight.hub.backends.sources import absolute_path, relative_path
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job
 from stepsight.hub.errors import HubError
 from stepsight.hub.instances.mounts import dataset_obstacle, find_dataset, is_volume, job_mount_at
-from stepsight.hub.sources import absolute_path, relative_path
 
 Rows = tuple[InstanceMount, ...]
 

@@ -8,13 +8,13 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, select, true
 
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import Page, Paging, Time, moment, paged
+from stepsight.hub.api.schemas import Page, Paging, Time, moment, paged
 from stepsight.hub.auth.access import Need
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import AuditEvent, Usage
 from stepsight.hub.errors import HubError
 from stepsight.hub.instances import metering
-from stepsight.hub.words import Line, Size, Strict
+from stepsight.hub.types import Line, Size, Strict
 
 routes = RouteGroup("reports")
 

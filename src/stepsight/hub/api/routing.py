@@ -21,7 +21,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepsight.hub.api.shapes import Problem
+from stepsight.hub.api.schemas import Problem
 from stepsight.hub.auth.access import Grant, Need, as_key, authorise
 from stepsight.hub.auth.callers import SAFE_METHODS
 from stepsight.hub.db import audit

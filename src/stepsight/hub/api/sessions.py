@@ -3,7 +3,6 @@
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from stepsight.hub import sso
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.api.users import Guessed, UserView, user_view
 from stepsight.hub.auth import accounts, passwords
@@ -11,7 +10,8 @@ from stepsight.hub.auth.access import Need, as_key
 from stepsight.hub.auth.callers import set_cookie
 from stepsight.hub.db.tables import User
 from stepsight.hub.errors import NotSignedInError
-from stepsight.hub.words import Strict
+from stepsight.hub.sso import flow
+from stepsight.hub.types import Strict
 
 routes = RouteGroup("accounts")
 SESSION_S = 14 * 24 * 3600
@@ -41,7 +41,7 @@ class SignInWays(BaseModel):
 def get_sign_in_ways(call: Call) -> SignInWays:
     """What there is beside passwords."""
     oidc = call.config.oidc
-    return SignInWays(sso=SingleSignOn(label=oidc.label, url=f"{call.config.public_url}{sso.START}") if oidc else None)
+    return SignInWays(sso=SingleSignOn(label=oidc.label, url=f"{call.config.public_url}{flow.START}") if oidc else None)
 
 
 @routes.post("/session", Need.NOTHING, slow=True)

@@ -8,13 +8,13 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import YEAR_S, Link, Page, Paging, moment, paged
+from stepsight.hub.api.schemas import YEAR_S, Link, Page, Paging, moment, paged
 from stepsight.hub.auth.access import Need, as_key
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Share
+from stepsight.hub.db.vault import digest, new_secret
 from stepsight.hub.errors import NotFoundError
-from stepsight.hub.vault import digest, new_secret
-from stepsight.hub.words import Strict
+from stepsight.hub.types import Strict
 
 routes = RouteGroup("shares")
 ALL = "/workspaces/{workspace}/instances/{instance}/shares"

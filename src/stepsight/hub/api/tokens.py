@@ -8,13 +8,13 @@ from pydantic import BaseModel, Field
 from sqlalchemy import or_, select, update
 
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import Page, Paging, Seconds, moment, moment_or_none, paged
+from stepsight.hub.api.schemas import Page, Paging, Seconds, moment, moment_or_none, paged
 from stepsight.hub.auth import accounts
 from stepsight.hub.auth.access import Need, as_key
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Token
 from stepsight.hub.errors import NotFoundError
-from stepsight.hub.words import Line, Strict
+from stepsight.hub.types import Line, Strict
 
 routes = RouteGroup("accounts")
 

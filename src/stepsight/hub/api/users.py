@@ -7,16 +7,16 @@ from fastapi import Query
 from pydantic import BaseModel, Field, StrictBool
 from sqlalchemy import delete, func, select
 
-from stepsight.hub import roles
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import Page, Search, containing, moment, paged
+from stepsight.hub.api.schemas import Page, Search, containing, moment, paged
 from stepsight.hub.auth import accounts, passwords
 from stepsight.hub.auth.access import Need
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Token, User
 from stepsight.hub.errors import ConflictError, ForbiddenError
 from stepsight.hub.instances import lifecycle
-from stepsight.hub.words import Strict, UserName
+from stepsight.hub.sso import roles
+from stepsight.hub.types import Strict, UserName
 
 routes = RouteGroup("accounts")
 

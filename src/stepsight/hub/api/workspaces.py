@@ -7,14 +7,14 @@ from fastapi import Query
 from pydantic import BaseModel, Field, StrictBool
 from sqlalchemy import delete, func, select
 
-from stepsight.hub import roles
 from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.shapes import Page, Search, containing, moment, paged
+from stepsight.hub.api.schemas import Page, Search, containing, moment, paged
 from stepsight.hub.auth.access import Need, find_user, role_of
 from stepsight.hub.db.tables import Instance, Member, User, Workspace
 from stepsight.hub.errors import ConflictError, NotFoundError, listed
 from stepsight.hub.instances import lifecycle
-from stepsight.hub.words import Name, Role, Strict, Text
+from stepsight.hub.sso import roles
+from stepsight.hub.types import Name, Role, Strict, Text
 
 routes = RouteGroup("workspaces")
 

@@ -16,9 +16,9 @@ from starlette.requests import Request
 from stepsight.hub.auth import callers
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Dataset, Instance, Job, Member, Share, Token, User, Workspace
+from stepsight.hub.db.vault import digest
 from stepsight.hub.errors import ForbiddenError, NotFoundError
 from stepsight.hub.state import Hub
-from stepsight.hub.vault import digest
 
 WORKING_ROLES = ("owner", "developer")
 

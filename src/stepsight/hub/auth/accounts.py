@@ -7,11 +7,11 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from stepsight.hub.auth.passwords import SHORTEST_PASSWORD, hash_password
+from stepsight.hub.config.environment import ADMIN_PASSWORD, ADMIN_TOKEN
 from stepsight.hub.db import audit, clock
 from stepsight.hub.db.database import Database
 from stepsight.hub.db.tables import Token, User
-from stepsight.hub.environment import ADMIN_PASSWORD, ADMIN_TOKEN
-from stepsight.hub.vault import digest, new_secret
+from stepsight.hub.db.vault import digest, new_secret
 from stepsight.model.errors import StepsightError
 
 FIRST_ADMIN = "admin"

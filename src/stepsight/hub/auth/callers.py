@@ -10,9 +10,9 @@ from starlette.responses import Response
 
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Token, User
+from stepsight.hub.db.vault import digest
 from stepsight.hub.errors import ForbiddenError, NotSignedInError
 from stepsight.hub.state import Hub
-from stepsight.hub.vault import digest
 
 SAFE_METHODS = ("GET", "HEAD")
 # Built once: it runs for every request that the proxy passes on.

@@ -14,8 +14,8 @@ from sqlalchemy.orm import Session
 from stepsight.hub.db import audit, clock
 from stepsight.hub.db.database import Database
 from stepsight.hub.db.tables import Guess, User
+from stepsight.hub.db.vault import new_secret
 from stepsight.hub.errors import ThrottledError
-from stepsight.hub.vault import new_secret
 
 SHORTEST_PASSWORD = 10
 GUESS_WINDOW_S = 300

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from sqlalchemy.orm import Session
 
-from stepsight.hub.config import Config
-from stepsight.hub.sources import Source
-from stepsight.hub.words import Size
+from stepsight.hub.backends.sources import Source
+from stepsight.hub.config.schema import Config
+from stepsight.hub.types import Size
 
 LONGEST_LOG = 32 << 10
 

@@ -3,8 +3,8 @@
 from sqlalchemy import event
 from sqlalchemy.orm import Session
 
-from stepsight.hub import logs, metrics
 from stepsight.hub.db.tables import AuditEvent, Workspace
+from stepsight.hub.observability import logs, metrics
 
 LONGEST_DETAIL = 2000
 

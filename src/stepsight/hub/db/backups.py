@@ -11,11 +11,11 @@ from pathlib import Path
 from sqlalchemy import delete, exc, insert, select, text, update
 from sqlalchemy.orm import Session
 
+from stepsight.hub.config.environment import DATABASE_URL, Secrets
 from stepsight.hub.db import data_folder, lease
 from stepsight.hub.db.data_folder import CONFIG, DATABASE, KEY, LOCK
 from stepsight.hub.db.database import Database, Sqlite, cause_of
 from stepsight.hub.db.tables import Fact, Table, User
-from stepsight.hub.environment import DATABASE_URL, Secrets
 from stepsight.model.errors import StepsightError
 
 ROWS_AT_A_TIME = 2000

@@ -14,10 +14,10 @@ from pathlib import Path
 from cryptography.fernet import Fernet
 from sqlalchemy import select
 
+from stepsight.hub.config.environment import DATABASE_URL, SECRET_KEY, Secrets
 from stepsight.hub.db.database import Database, Sqlite, fact
 from stepsight.hub.db.tables import User
-from stepsight.hub.environment import DATABASE_URL, SECRET_KEY, Secrets
-from stepsight.hub.vault import Vault
+from stepsight.hub.db.vault import Vault
 from stepsight.model.errors import StepsightError
 
 DATABASE, KEY, CONFIG, LOCK, ELSEWHERE = "hub.db", "secret.key", "hub.toml", "hub.lock", "uses-postgresql"

@@ -8,9 +8,9 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, create_engine, event, exc
 
+from stepsight.hub.config.environment import DATABASE_URL
 from stepsight.hub.db import clock
 from stepsight.hub.db.database import BUSY_WAIT_S, Database
-from stepsight.hub.environment import DATABASE_URL
 from stepsight.model.errors import StepsightError
 
 WRITERS_LOCK = int.from_bytes(b"step")

@@ -21,7 +21,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from stepsight.hub.db import clock
-from stepsight.hub.words import Size
+from stepsight.hub.types import Size
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

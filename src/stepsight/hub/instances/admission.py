@@ -6,10 +6,10 @@ Each decision counts what is held in its own transaction, which shuts out every 
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, joinedload
 
-from stepsight.hub.config import Config, Pool, pick
+from stepsight.hub.config.schema import Config, Pool, pick
 from stepsight.hub.db.tables import Instance, User
 from stepsight.hub.errors import ConflictError, ForbiddenError, HubError, listed
-from stepsight.hub.words import HOLDING, WANTED, Size
+from stepsight.hub.types import HOLDING, WANTED, Size
 
 LARGEST_FREE = Size.of(2, 4)
 QUEUE_ORDER = (Instance.priority.desc(), Instance.requested_at, Instance.id)

@@ -10,12 +10,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from stepsight.hub.auth.access import WORKING_ROLES, may_share, role_of
-from stepsight.hub.config import Config, pick
+from stepsight.hub.config.schema import Config, pick
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Instance, Share, User
 from stepsight.hub.errors import ConflictError
 from stepsight.hub.instances import admission, metering
-from stepsight.hub.words import ACTIVE, HOLDING, WANTED, Size
+from stepsight.hub.types import ACTIVE, HOLDING, WANTED, Size
 
 
 def start(session: Session, config: Config, instance: Instance, caller: User) -> None:

@@ -13,11 +13,11 @@ from urllib.parse import unquote, urlsplit
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stepsight.hub.config import Config, Endpoint, SecurityGroup, pick
+from stepsight.hub.backends.sources import Bucket, Claim, Folder, Source, absolute_path, joined, relative_path
+from stepsight.hub.config.kubernetes import OBJECT_NAME
+from stepsight.hub.config.schema import Config, Endpoint, SecurityGroup, pick
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job, Located
 from stepsight.hub.errors import HubError, listed
-from stepsight.hub.kubernetes_config import OBJECT_NAME
-from stepsight.hub.sources import Bucket, Claim, Folder, Source, absolute_path, joined, relative_path
 from stepsight.hub.state import Hub
 
 LOCATIONS = "file:///folder, pvc://claim/folder, s3://bucket/prefix or oss://bucket/prefix"

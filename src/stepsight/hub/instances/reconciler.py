@@ -14,18 +14,18 @@ from functools import partial
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, selectinload
 
-from stepsight.hub import metrics
 from stepsight.hub.backends.base import LONGEST_LOG, Key, Launch, Observation, Overseer, Site, Trouble, log_line
-from stepsight.hub.config import Config
+from stepsight.hub.backends.sources import Bucket
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db import audit, clock
 from stepsight.hub.db.lease import Lease
 from stepsight.hub.db.tables import Instance, Job
 from stepsight.hub.errors import HubError
 from stepsight.hub.instances import admission, lifecycle, metering
 from stepsight.hub.instances.mounts import sources_of
-from stepsight.hub.sources import Bucket
+from stepsight.hub.observability import metrics
 from stepsight.hub.state import Hub
-from stepsight.hub.words import ACTIVE, WANTED
+from stepsight.hub.types import ACTIVE, WANTED
 from stepsight.model.errors import StepsightError
 
 TICK_S = 1.0

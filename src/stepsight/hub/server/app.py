@@ -10,12 +10,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepsight.hub import sso
-from stepsight.hub.api import datasets, instances, jobs, offer, reports, sessions, shares, tokens, users, workspaces
+from stepsight.hub.api import datasets, info, instances, jobs, reports, sessions, shares, tokens, users, workspaces
 from stepsight.hub.api.routing import PREFIX, guarded
 from stepsight.hub.auth.access import Need
-from stepsight.hub.server import monitoring, pages, refusals
+from stepsight.hub.server import error_handlers, monitoring, pages
 from stepsight.hub.server.proxy import Proxy
+from stepsight.hub.sso import flow
 from stepsight.hub.state import Hub
 
 LONGEST_BODY = 1 << 20
@@ -41,7 +41,7 @@ def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastA
 
     app = FastAPI(
         title="Stepsight hub",
-        version=offer.VERSION,
+        version=info.VERSION,
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
@@ -52,8 +52,8 @@ def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastA
     app.state.hub, app.state.probes, app.state.proxy = hub, probes, proxy
     app.add_middleware(_ProtectiveHeaders)
     app.add_middleware(monitoring.RecordRequests)
-    for kind in refusals.KINDS:
-        app.add_exception_handler(kind, refusals.reply_to)
+    for kind in error_handlers.KINDS:
+        app.add_exception_handler(kind, error_handlers.reply_to)
 
     def add(path: str, need: Need, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
         app.router.add_api_route(
@@ -69,14 +69,14 @@ def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastA
     for root, need in (("/w/{workspace}/{instance}", Need.BOARD), ("/s/{link}", Need.SHARE)):
         add(root + "/{path:path}", need, proxy.serve, "GET", "HEAD", "POST", max_body_size=LONGEST_BOARD_QUERY)
         add(root, need, proxy.add_slash, "GET")
-    for group in (sessions, users, tokens, offer, workspaces, datasets, jobs, instances, shares, reports):
+    for group in (sessions, users, tokens, info, workspaces, datasets, jobs, instances, shares, reports):
         group.routes.add_to(app)
     add(f"{PREFIX}/openapi.json", Need.NOTHING, lambda: JSONResponse(_description(app)), "GET")
     for path, probe in (("/livez", monitoring.live), ("/readyz", monitoring.ready), ("/healthz", monitoring.healthy)):
         add(path, Need.NOTHING, probe, "GET", "HEAD")
     add("/metrics", Need.ADMIN, monitoring.get_metrics, "GET")
-    add(sso.START, Need.NOTHING, sso.start, "GET")
-    add(sso.CALLBACK, Need.NOTHING, sso.finish, "GET")
+    add(flow.START, Need.NOTHING, flow.start, "GET")
+    add(flow.CALLBACK, Need.NOTHING, flow.finish, "GET")
     add("/", Need.NOTHING, _console, "GET", "HEAD")
     add("/_static/{name}", Need.NOTHING, pages.asset, "GET")
     return app

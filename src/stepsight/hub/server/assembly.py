@@ -4,17 +4,17 @@ import contextlib
 import threading
 from pathlib import Path
 
-from stepsight.hub.backends.local import LocalBackend, end_boards_of
-from stepsight.hub.config import Config
+from stepsight.hub.backends.local.backend import LocalBackend, end_boards_of
+from stepsight.hub.config.environment import Secrets
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db.database import Database
 from stepsight.hub.db.lease import Lease
-from stepsight.hub.environment import Secrets
+from stepsight.hub.db.vault import Vault
 from stepsight.hub.errors import DatabaseDownError
 from stepsight.hub.instances.mounts import take_ambient_keys
 from stepsight.hub.instances.reconciler import Reconciler
 from stepsight.hub.server import replicas
 from stepsight.hub.state import Hub
-from stepsight.hub.vault import Vault
 
 
 def assemble(

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepsight.hub import roles
-from stepsight.hub.config import Config, load_config
+from stepsight.hub.config.schema import Config, load_config
 from stepsight.hub.db import audit, data_folder
+from stepsight.hub.sso import roles
 from stepsight.hub.state import Hub
 from stepsight.model.errors import StepsightError
 

@@ -15,13 +15,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepsight.hub import logs, metrics
 from stepsight.hub.db.tables import Instance
 from stepsight.hub.errors import DatabaseDownError, UnavailableError
 from stepsight.hub.instances import admission
 from stepsight.hub.instances.reconciler import Reconciler
+from stepsight.hub.observability import logs, metrics
 from stepsight.hub.state import Hub
-from stepsight.hub.words import Status
+from stepsight.hub.types import Status
 
 DATABASE_ANSWERS_WITHIN_S = 3
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")

@@ -14,10 +14,10 @@ from lightkube.config.kubeconfig import SingleConfig
 
 from stepsight.hub.backends.base import Key
 from stepsight.hub.backends.kubernetes.names import pod_name
+from stepsight.hub.backends.kubernetes.pod_status import quoted
 from stepsight.hub.backends.kubernetes.pods import CONTAINER
-from stepsight.hub.backends.kubernetes.reasons import quoted
-from stepsight.hub.backends.status import shown_log
-from stepsight.hub.kubernetes_config import Cluster
+from stepsight.hub.backends.protocol import shown_log
+from stepsight.hub.config.kubernetes import Cluster
 from stepsight.model.errors import StepsightError
 
 Result = TypeVar("Result")

@@ -19,14 +19,14 @@ from stepsight.hub.backends.kubernetes.api import Api, CallError, read_access
 from stepsight.hub.backends.kubernetes.jobs import Jobs, record_jobs
 from stepsight.hub.backends.kubernetes.names import Owner, namespace_of, pod_name
 from stepsight.hub.backends.kubernetes.namespace import Namespace
-from stepsight.hub.backends.kubernetes.place import Commons, Place
+from stepsight.hub.backends.kubernetes.namespace_client import Commons, Place
 from stepsight.hub.backends.kubernetes.policies import policies
-from stepsight.hub.backends.status import STATUS_WITHIN_S
-from stepsight.hub.config import Config
+from stepsight.hub.backends.protocol import STATUS_WITHIN_S
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db.database import Database, fact
 from stepsight.hub.db.tables import Instance, Workspace
-from stepsight.hub.vault import Vault
-from stepsight.hub.words import HOLDING
+from stepsight.hub.db.vault import Vault
+from stepsight.hub.types import HOLDING
 from stepsight.model.errors import StepsightError
 
 # Boards are asked directly when they were last used. With many, each is asked less often.

@@ -12,10 +12,10 @@ from lightkube.resources.batch_v1 import Job as KubernetesJob
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from stepsight.hub.backends.sources import joined
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import InstanceMount, Job
-from stepsight.hub.sources import joined
-from stepsight.hub.words import ENDED, JobState
+from stepsight.hub.types import ENDED, JobState
 
 # A CronJob makes them without end.
 KEPT_FOR_S = 30 * 24 * 3600

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lightkube.models.meta_v1 import ObjectMeta
 
 from stepsight.hub.backends.base import Key
-from stepsight.hub.kubernetes_config import DNS_LABEL
+from stepsight.hub.config.kubernetes import DNS_LABEL
 
 HUB, INSTANCE, GENERATION = "stepsight/hub", "stepsight/instance", "stepsight/generation"
 EGRESS = "stepsight/egress"

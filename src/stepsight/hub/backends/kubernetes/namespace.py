@@ -11,12 +11,12 @@ from lightkube.resources.core_v1 import Pod
 
 from stepsight.hub.backends.base import Key, Launch, Trouble
 from stepsight.hub.backends.kubernetes.api import CallError
-from stepsight.hub.backends.kubernetes.board import PodBoard
+from stepsight.hub.backends.kubernetes.informer import Mirror
 from stepsight.hub.backends.kubernetes.jobs import Jobs, describe_job
-from stepsight.hub.backends.kubernetes.mirror import Mirror
 from stepsight.hub.backends.kubernetes.names import key_of
-from stepsight.hub.backends.kubernetes.place import Place
-from stepsight.hub.backends.status import STATUS_WITHIN_S
+from stepsight.hub.backends.kubernetes.namespace_client import Place
+from stepsight.hub.backends.kubernetes.pod_controller import PodBoard
+from stepsight.hub.backends.protocol import STATUS_WITHIN_S
 
 TEND_EVERY_S, TEND_AFTER_FAILURE_S = 1, 15
 

@@ -14,9 +14,9 @@ from lightkube.resources.scheduling_v1 import PriorityClass
 from stepsight.hub.backends.base import Launch
 from stepsight.hub.backends.kubernetes import names
 from stepsight.hub.backends.kubernetes.policies import PORT, TO_BUCKETS
-from stepsight.hub.backends.status import BOARD_MODULE, ENVIRONMENT, STATUS_WITHIN_S, launch_file
-from stepsight.hub.kubernetes_config import Kubernetes
-from stepsight.hub.sources import Bucket, Claim, Source, joined
+from stepsight.hub.backends.protocol import BOARD_MODULE, ENVIRONMENT, STATUS_WITHIN_S, launch_file
+from stepsight.hub.backends.sources import Bucket, Claim, Source, joined
+from stepsight.hub.config.kubernetes import Kubernetes
 
 CONTAINER, PROBE_PATH = "board", "/_alive"
 LAUNCH_VOLUME, LAUNCH_FOLDER, LAUNCH_FILE = "launch", "/etc/stepsight", "launch.json"

@@ -12,9 +12,9 @@ from lightkube.resources.networking_v1 import NetworkPolicy
 from pydantic import IPvAnyNetwork
 
 from stepsight.hub.backends.kubernetes import names
-from stepsight.hub.config import Config, Endpoint, Pool, Rule
-from stepsight.hub.kubernetes_config import Kubernetes
-from stepsight.hub.words import USUAL_PORTS
+from stepsight.hub.config.kubernetes import Kubernetes
+from stepsight.hub.config.schema import Config, Endpoint, Pool, Rule
+from stepsight.hub.types import USUAL_PORTS
 
 Policy = ResourceQuota | NetworkPolicy
 PORT = 6006

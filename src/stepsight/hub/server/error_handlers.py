@@ -7,10 +7,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 
-from stepsight.hub import sso
+from stepsight.hub.api.form_errors import explain_to_person
 from stepsight.hub.errors import HubError, NotSignedInError, UnavailableError, explain_invalid
-from stepsight.hub.invalid_input import explain_to_person
 from stepsight.hub.server import pages
+from stepsight.hub.sso import flow
 
 KINDS = (HubError, RequestValidationError, HTTPException, ClientDisconnect)
 
@@ -25,7 +25,7 @@ async def reply_to(request: Request, error: Exception) -> Response:
         status, message = 422, _explain(request, error)
     message = message.encode(errors="backslashreplace").decode()
     path = request.scope["path"]
-    if path in (sso.START, sso.CALLBACK):
+    if path in (flow.START, flow.CALLBACK):
         return pages.problem_page("sign-in", message, status)
     if _has_followed_link(request):
         return _page_for(request, error, message, status)

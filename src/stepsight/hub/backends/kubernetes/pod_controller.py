@@ -14,15 +14,15 @@ from lightkube import AsyncClient
 from lightkube.resources.core_v1 import Pod
 
 from stepsight.hub.backends.base import Key, Launch, Observation, log_line
-from stepsight.hub.backends.kubernetes import pods, reasons
+from stepsight.hub.backends.kubernetes import pod_status, pods
 from stepsight.hub.backends.kubernetes.api import CallError, pause_after
 from stepsight.hub.backends.kubernetes.names import pod_name
-from stepsight.hub.backends.kubernetes.place import EXISTS, Place
+from stepsight.hub.backends.kubernetes.namespace_client import EXISTS, Place
+from stepsight.hub.backends.kubernetes.pod_status import Ending
 from stepsight.hub.backends.kubernetes.policies import PORT
-from stepsight.hub.backends.kubernetes.reasons import Ending
-from stepsight.hub.backends.status import ANSWERS_WITHIN_S, LONGEST_STATUS, SILENT, STATUS_PATH, Status
+from stepsight.hub.backends.protocol import ANSWERS_WITHIN_S, LONGEST_STATUS, SILENT, STATUS_PATH, Status
+from stepsight.hub.backends.sources import Bucket
 from stepsight.hub.errors import HubError
-from stepsight.hub.sources import Bucket
 
 ASK_WHILE_STARTING_S = 0.2
 # A pod that is pending for longer gets its events read, and again as often.
@@ -88,7 +88,7 @@ class PodBoard:
         failures = 0
         while not self._stopped:
             self._news.clear()
-            if ending := (self._pod and reasons.ending(self._pod)) or (reasons.DELETED if self._gone else None):
+            if ending := (self._pod and pod_status.ending(self._pod)) or (pod_status.DELETED if self._gone else None):
                 return ending
             try:
                 ending = await self._provide() or await self._examine()
@@ -116,7 +116,12 @@ class PodBoard:
             await place.ensure_class(pods.priority_class(launch, self._commons.owner))
             await place.write(self._create, unless=EXISTS)
             self._known_since = self._known_since or (time.monotonic() if self._may_exist else None)
-        if self._pod is None or self._has_secret or self._stopped or (not launch and reasons.state(self._pod).running):
+        if (
+            self._pod is None
+            or self._has_secret
+            or self._stopped
+            or (not launch and pod_status.state(self._pod).running)
+        ):
             return None
         if (secret := pods.secret(self._pod, launch, self._commons.owner)) is None:
             return Ending("Its pod was replaced by one that the hub did not make.", disrupted=True)
@@ -144,9 +149,9 @@ class PodBoard:
     async def _examine(self) -> Ending | None:
         if (pod := self._pod) is None:
             return None
-        if not (reasons.state(pod).running and pod.status and (host := pod.status.podIP)):
+        if not (pod_status.state(pod).running and pod.status and (host := pod.status.podIP)):
             self._answered_at = time.monotonic()
-            self._show(Observation("starting", reasons.delay(pod) or await self._delay_in_events(pod)))
+            self._show(Observation("starting", pod_status.delay(pod) or await self._delay_in_events(pod)))
             return None
         address = f"http://{f'[{host}]' if ':' in host else host}:{PORT}"
         if status := await self._ask(address):
@@ -160,11 +165,11 @@ class PodBoard:
                 )
             )
         elif time.monotonic() - self._answered_at > ANSWERS_WITHIN_S:
-            if reasons.is_ready(pod):
+            if pod_status.is_ready(pod):
                 # The kubelet gets answers, so the fault lies between here and there, and a restart would not mend it.
                 advice = "Check the routes to pods, and kubernetes.hub_namespace or hub_addresses."
                 self._show(replace(self.seen, reason=f"Waiting for an answer from {address}, which is ready. {advice}"))
-            elif (container := reasons.container(pod)) and container.started:
+            elif (container := pod_status.container(pod)) and container.started:
                 return Ending(SILENT)
         elif self.seen.phase == "starting":
             self._show(Observation("starting"))
@@ -176,7 +181,7 @@ class PodBoard:
         if pod.spec.nodeName and time.monotonic() - self._events_read_at >= SLOW_START_S:
             self._events_read_at = time.monotonic()
             self._warning = await self._place.last_warning(str(pod.metadata.uid))
-        return self._warning and f"Waiting for its node: {reasons.quoted(self._warning)}"
+        return self._warning and f"Waiting for its node: {pod_status.quoted(self._warning)}"
 
     async def _ask(self, address: str) -> Status | None:
         headers = {"Authorization": f"Bearer {self._commons.secret_of(*self.key)}"}
@@ -187,7 +192,7 @@ class PodBoard:
         return None
 
     def _pause(self) -> float:
-        if self._pod is None or not reasons.state(self._pod).running:
+        if self._pod is None or not pod_status.state(self._pod).running:
             return SLOW_START_S
         if self.seen.phase == "starting" and self.seen.reason is None:
             return ASK_WHILE_STARTING_S
@@ -199,7 +204,7 @@ class PodBoard:
                 await self._news.wait()
 
     async def _last_words(self) -> str:
-        state = self._pod and reasons.state(self._pod)
+        state = self._pod and pod_status.state(self._pod)
         if state and (state.running or state.terminated) and not self._gone:
             with contextlib.suppress(CallError):
                 return await self._place.api.read_log(self._place.namespace, self.key)
@@ -210,7 +215,9 @@ class PodBoard:
         failures, began = 0, time.monotonic()
         while self._may_exist and not self._gone:
             # A node that is down never confirms. Since a board writes nothing, there is no harm in not waiting.
-            forced = bool(self._pod and reasons.is_terminating(self._pod) and time.monotonic() - began > GONE_WITHIN_S)
+            forced = bool(
+                self._pod and pod_status.is_terminating(self._pod) and time.monotonic() - began > GONE_WITHIN_S
+            )
             try:
                 if not await self._place.delete(Pod, pod_name(self.key), 0 if forced else None) or forced:
                     return

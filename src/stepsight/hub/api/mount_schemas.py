@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from stepsight.hub.api.places import Place
-from stepsight.hub.words import Line, Name, Strict
+from stepsight.hub.api.locations import Place
+from stepsight.hub.types import Line, Name, Strict
 
 MOST_MOUNTS = 100
 RunPrefix = Annotated[Name | None, Field(description="With several mounts, what this one's runs are named under")]

@@ -8,10 +8,10 @@ from sqlalchemy import select
 
 from stepsight.hub.api.routing import Call, RouteGroup
 from stepsight.hub.auth.access import Need
-from stepsight.hub.config import Endpoint, InstanceType, Network, Pool, Region
+from stepsight.hub.config.schema import Endpoint, InstanceType, Network, Pool, Region
 from stepsight.hub.db.tables import Instance, Member
 from stepsight.hub.instances import admission
-from stepsight.hub.words import Size
+from stepsight.hub.types import Size
 
 routes = RouteGroup("hub")
 VERSION = version("stepsight")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from stepsight.hub.backends.base import LONGEST_LOG, Launch
-from stepsight.hub.words import Size
+from stepsight.hub.types import Size
 from stepsight.model.text import printable
 
 BOARD_MODULE = "stepsight.board"

@@ -1,6 +1,6 @@
 """A script that ties its process to the hub and to its limits, and then becomes the command.
 
-    python -I -S enter.py '{"parent": PID, "cgroups": [...], "heap": BYTES, "cpus": [...]}' COMMAND...
+    python -I -S launcher.py '{"parent": PID, "cgroups": [...], "heap": BYTES, "cpus": [...]}' COMMAND...
 
 A threaded program cannot safely do this between fork and exec, and doing it from outside would come too late.
 """

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, IPvAnyNetwork
 
-from stepsight.hub.words import Line, Name, Strict, Text, shaped
+from stepsight.hub.types import Line, Name, Strict, Text, shaped
 
 IMAGE_VARIABLE = "STEPSIGHT_HUB_IMAGE"
 DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"

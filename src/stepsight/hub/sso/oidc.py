@@ -12,7 +12,7 @@ from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
 from joserfc.errors import JoseError
 
-from stepsight.hub.config import Oidc
+from stepsight.hub.config.schema import Oidc
 from stepsight.hub.errors import BadUpstreamError
 
 ANSWERS_WITHIN_S = 10

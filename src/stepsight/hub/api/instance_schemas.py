@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from stepsight.hub.api.mount_editing import mount_view
-from stepsight.hub.api.mount_shapes import Mounts, MountView
+from stepsight.hub.api.mount_schemas import Mounts, MountView
 from stepsight.hub.api.routing import Call
-from stepsight.hub.api.shapes import Link, Search, Seconds, Time, moment, moment_or_none
+from stepsight.hub.api.schemas import Link, Search, Seconds, Time, moment, moment_or_none
 from stepsight.hub.auth.access import may_manage
-from stepsight.hub.config import Config
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Instance
 from stepsight.hub.instances import lifecycle
-from stepsight.hub.words import (
+from stepsight.hub.types import (
     ACTIVE,
     WANTED,
     Gibibytes,

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stepsight.hub.backends.base import Limit
-from stepsight.hub.backends.cgroups import CONTROLLERS, Cgroups, own_groups
-from stepsight.hub.backends.sandbox import Sandbox
-from stepsight.hub.config import Local
-from stepsight.hub.words import Size
+from stepsight.hub.backends.local.cgroups import CONTROLLERS, Cgroups, own_groups
+from stepsight.hub.backends.local.sandbox import Sandbox
+from stepsight.hub.config.schema import Local
+from stepsight.hub.types import Size
 from stepsight.model.errors import StepsightError
 
-ENTER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("enter.py")))
+ENTER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py")))
 IS_LINUX = sys.platform == "linux"
 SWITCHED_OFF = "the config switches it off"
 

@@ -18,7 +18,7 @@ from stepsight.hub.backends.kubernetes.api import Api, CallError
 from stepsight.hub.backends.kubernetes.names import Owner
 from stepsight.hub.backends.kubernetes.pods import revision
 from stepsight.hub.backends.kubernetes.policies import Policy
-from stepsight.hub.kubernetes_config import Kubernetes
+from stepsight.hub.config.kubernetes import Kubernetes
 
 Result = TypeVar("Result")
 # Puts back what was deleted or edited by hand.

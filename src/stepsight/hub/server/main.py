@@ -9,16 +9,17 @@ import threading
 
 from prometheus_client import start_http_server
 
-from stepsight.hub import logs, metrics, roles
-from stepsight.hub.api.offer import VERSION
+from stepsight.hub.api.info import VERSION
 from stepsight.hub.auth import accounts
+from stepsight.hub.config.environment import take_secrets
 from stepsight.hub.db import data_folder
 from stepsight.hub.db.lease import Lease
-from stepsight.hub.environment import take_secrets
-from stepsight.hub.server import listening, monitoring, replicas
+from stepsight.hub.observability import logs, metrics
+from stepsight.hub.server import http_server, monitoring, replicas
 from stepsight.hub.server.app import build_app
 from stepsight.hub.server.assembly import assemble
 from stepsight.hub.server.flags import Flags, reload
+from stepsight.hub.sso import roles
 from stepsight.hub.state import Hub
 from stepsight.model.errors import import_extra
 
@@ -30,12 +31,12 @@ def serve(flags: Flags) -> None:
     config, secrets, data_dir = flags.load_config(), take_secrets(), flags.data_dir.resolve()
     if config.kubernetes:
         import_extra("lightkube", extra="kubernetes", needed_for="Running dashboards on Kubernetes")
-    listening.allow_more_open_files()
+    http_server.allow_more_open_files()
     # SIGTERM, too, should run the clean-up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         database, vault = cleanup.enter_context(data_folder.opened(data_dir, secrets))
-        listeners = cleanup.enter_context(listening.listen(flags.host, flags.port))
+        listeners = cleanup.enter_context(http_server.listen(flags.host, flags.port))
         # A shutdown closes it before it waits for the open requests.
         stepping_down = cleanup.enter_context(contextlib.ExitStack())
         hub, lease, reconciler = assemble(config, data_dir, database, vault, secrets, stepping_down)
@@ -43,7 +44,7 @@ def serve(flags: Flags) -> None:
         accounts.ensure_admin(database, secrets.admin_token, secrets.admin_password, _announce_secret)
         with database.write() as session:
             roles.apply_groups_of_all(session, config.oidc)
-        server = listening.Server(build_app(hub, monitoring.Probes(hub, reconciler)), config, stepping_down.close)
+        server = http_server.Server(build_app(hub, monitoring.Probes(hub, reconciler)), config, stepping_down.close)
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload, args=(hub, flags)).start())
         reconciler.start()
         stepping_down.callback(reconciler.stop)
@@ -61,7 +62,7 @@ def _offer_metrics(hub: Hub, lease: Lease, flags: Flags) -> None:
     metrics.leader.set_function(lambda: lease.held)
     metrics.registry.register(monitoring.StateMetrics(hub))
     if flags.metrics_port is not None:
-        with listening.listen(flags.host, flags.metrics_port) as probes:
+        with http_server.listen(flags.host, flags.metrics_port) as probes:
             # Bound to `::`, this server takes IPv4 too.
             host, port = probes[-1].getsockname()[:2]
         start_http_server(port, host, metrics.registry)

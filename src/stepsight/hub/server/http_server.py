@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import uvicorn
 from fastapi import FastAPI
 
-from stepsight.hub.config import Config
+from stepsight.hub.config.schema import Config
 from stepsight.model.errors import StepsightError
 
 MOST_OPEN_FILES = 65_536

@@ -13,9 +13,9 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, IPvAnyNetwork, ValidationError, model_validator
 
+from stepsight.hub.config.kubernetes import Kubernetes
 from stepsight.hub.errors import HubError, explain_invalid, listed
-from stepsight.hub.kubernetes_config import Kubernetes
-from stepsight.hub.words import Gibibytes, Line, Name, Origin, Role, Size, Strict, UserName, Vcpus, shaped
+from stepsight.hub.types import Gibibytes, Line, Name, Origin, Role, Size, Strict, UserName, Vcpus, shaped
 from stepsight.model.errors import StepsightError
 
 WORKSPACE_PLACEHOLDER = "{workspace}"

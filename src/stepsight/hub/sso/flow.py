@@ -14,18 +14,18 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from stepsight.hub import roles
 from stepsight.hub.auth import accounts
 from stepsight.hub.auth.callers import cookie_name, set_cookie
-from stepsight.hub.config import Oidc
+from stepsight.hub.config.schema import Oidc
 from stepsight.hub.db import audit, clock
 from stepsight.hub.db.tables import User
 from stepsight.hub.errors import BadUpstreamError, ForbiddenError, HubError, NotFoundError
+from stepsight.hub.sso import roles
 from stepsight.hub.state import Hub
-from stepsight.hub.words import USER_NAME
+from stepsight.hub.types import USER_NAME
 
 if TYPE_CHECKING:
-    from stepsight.hub.auth.oidc import Person, Provider
+    from stepsight.hub.sso.oidc import Person, Provider
 
 START, CALLBACK = "/sso/start", "/sso/callback"
 LASTS_S = 900
@@ -65,7 +65,7 @@ def _settings(hub: Hub) -> Oidc:
 
 
 def _provider(hub: Hub, settings: Oidc) -> "Provider":
-    from stepsight.hub.auth.oidc import Provider
+    from stepsight.hub.sso.oidc import Provider
 
     return Provider(settings, hub.secrets.oidc_client_secret, f"{hub.config.public_url}{CALLBACK}")
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepsight.hub.backends.status import without_variables
+from stepsight.hub.backends.protocol import without_variables
+from stepsight.hub.backends.sources import Bucket
 from stepsight.hub.errors import HubError
-from stepsight.hub.sources import Bucket
 from stepsight.storage.bucket import BucketStore
 from stepsight.storage.relay import answer_call
 from stepsight.storage.store import Listing, NameFilter, Store, StoreError, StoreRefusedError

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from stepsight.hub.words import Size
+from stepsight.hub.types import Size
 
 CONTROLLERS = ("cpu", "memory")
 PERIOD_US = 100_000

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import stepsight
 from stepsight.hub.backends.base import Key, Launch, Observation, Site
-from stepsight.hub.backends.confinement import Confinement
-from stepsight.hub.backends.process import BoardProcess
-from stepsight.hub.backends.sandbox import PYTHON, environment
-from stepsight.hub.backends.status import BOARD_MODULE
-from stepsight.hub.config import Local
+from stepsight.hub.backends.local.confinement import Confinement
+from stepsight.hub.backends.local.process import BoardProcess
+from stepsight.hub.backends.local.sandbox import PYTHON, environment
+from stepsight.hub.backends.protocol import BOARD_MODULE
+from stepsight.hub.config.schema import Local
 from stepsight.model.errors import StepsightError
 
 # A socket's path may have 103 bytes, and a board's own part of it takes up to 35.

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
 from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session
 
-from stepsight.hub.words import Line, Strict
+from stepsight.hub.types import Line, Strict
 
 Item = TypeVar("Item")
 YEAR_S = 366 * 24 * 3600

@@ -22,10 +22,10 @@ from typing import IO, Any, cast
 import msgspec
 
 from stepsight.hub.backends.base import LONGEST_LOG, REPLACED, Launch, Observation, log_line
-from stepsight.hub.backends.confinement import Confinement
-from stepsight.hub.backends.relay import RuledBucket, relaying
-from stepsight.hub.backends.sandbox import PYTHON, environment
-from stepsight.hub.backends.status import (
+from stepsight.hub.backends.local.confinement import Confinement
+from stepsight.hub.backends.local.relay import RuledBucket, relaying
+from stepsight.hub.backends.local.sandbox import PYTHON, environment
+from stepsight.hub.backends.protocol import (
     ANSWERS_WITHIN_S,
     BOARD_MODULE,
     LONGEST_STATUS,
@@ -38,7 +38,7 @@ from stepsight.hub.backends.status import (
     out_of_memory,
     shown_log,
 )
-from stepsight.hub.sources import Bucket, Folder
+from stepsight.hub.backends.sources import Bucket, Folder
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 from stepsight.storage.store import StoreError, StoreRefusedError

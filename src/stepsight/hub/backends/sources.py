@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from stepsight.hub.config import SecurityGroup
+from stepsight.hub.config.schema import SecurityGroup
 from stepsight.hub.errors import HubError, listed
-from stepsight.hub.words import USUAL_PORTS
+from stepsight.hub.types import USUAL_PORTS
 
 LONGEST_PATH = 4095
 # Where a node, or a pod, puts a volume.

@@ -9,7 +9,7 @@ from stepsight.hub.api.routing import Call
 from stepsight.hub.db.tables import Located
 from stepsight.hub.errors import HubError
 from stepsight.hub.instances.mounts import LOCATIONS, allowed_endpoint, check_identity, clean_uri, is_volume
-from stepsight.hub.words import Line, Name, Origin, Strict, shaped
+from stepsight.hub.types import Line, Name, Origin, Strict, shaped
 
 # They go into HTTP headers. Pasting often brings a space or a line break along.
 Key = Annotated[str, Field(max_length=8192), shaped(r"\s*[!-~]+\s*", "printable ASCII without spaces")]

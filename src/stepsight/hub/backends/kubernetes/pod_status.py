@@ -9,8 +9,8 @@ from lightkube.utils.quantity import parse_quantity
 
 from stepsight.hub.backends.base import REPLACED
 from stepsight.hub.backends.kubernetes.pods import CONTAINER
-from stepsight.hub.backends.status import LONGEST_REASON, explain_exit, out_of_memory, shown_log
-from stepsight.hub.words import Size
+from stepsight.hub.backends.protocol import LONGEST_REASON, explain_exit, out_of_memory, shown_log
+from stepsight.hub.types import Size
 from stepsight.model.text import printable
 
 FOLDER_REPLACED = 3  # The exit status that board/pod.py gives.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, undefer
 
-from stepsight.hub.config import Oidc
+from stepsight.hub.config.schema import Oidc
 from stepsight.hub.db import audit
 from stepsight.hub.db.tables import Member, Share, User, Workspace
 from stepsight.hub.instances import lifecycle
