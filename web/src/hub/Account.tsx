@@ -2,7 +2,7 @@
 import { Button } from "../shared/controls";
 import { call, pathOf, session } from "./api";
 import { attempt, Choice, confirm, FormDialog, Input, open, SecretDialog, useDraft } from "./forms";
-import type { User } from "./types";
+import type { IssuedToken, TokenView, UserView } from "./types";
 import { Heading, PagedTable, Panel, useHubUrl, when } from "./widgets";
 
 export const NEW_PASSWORD = {
@@ -14,21 +14,14 @@ export const NEW_PASSWORD = {
 } as const;
 export const PASSWORD = { type: "password", autocomplete: "current-password", required: true } as const;
 
-interface Token {
-  id: string;
-  name: string;
-  created_at: string;
-  expires_at: string | null;
-}
-
-export function AccountPage({ user }: { user: User }) {
+export function AccountPage({ user }: { user: UserView }) {
   const tokens = pathOf("users", user.name, "tokens");
   const hubUrl = useHubUrl();
   const signOut = async () => {
     await call("DELETE", "session");
     location.replace("/");
   };
-  const revoke = ({ id, name }: Token) =>
+  const revoke = ({ id, name }: TokenView) =>
     confirm("Revoke", name || id, "Whatever uses this token stops working.", () => call("DELETE", `${tokens}/${id}`));
   return (
     <>
@@ -42,7 +35,7 @@ export function AccountPage({ user }: { user: User }) {
           it into <code>stepsight hub login {hubUrl} --with-token</code>.
           {user.sso && " Your tokens pause if you have not signed in here for some time."}
         </p>
-        <PagedTable<Token>
+        <PagedTable<TokenView>
           path={tokens}
           empty="You have no tokens."
           columns={{
@@ -80,7 +73,7 @@ function TokenDialog({ path }: { path: string }) {
   const [draft, bind] = useDraft({ name: "", seconds: String(90 * 86400) });
   const create = async () => {
     const body = { name: draft.name, expires_in_seconds: Number(draft.seconds) || null };
-    open(<SecretDialog title="Your new token" secret={(await call<{ token: string }>("POST", path, body)).token} />);
+    open(<SecretDialog title="Your new token" secret={(await call<IssuedToken>("POST", path, body)).token} />);
   };
   return (
     <FormDialog title="New token" action="Create" onSubmit={create}>

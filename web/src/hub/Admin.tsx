@@ -6,11 +6,11 @@ import { ActButton } from "./clicks";
 import { attempt, confirm, FormDialog, Input, NAME_RULE, open, useDraft } from "./forms";
 import { AuditTable } from "./Reports";
 import { go, link } from "./route";
-import type { Offer, SignInWays, User, Workspace } from "./types";
+import type { HubInfo, SignInWays, UserView, WorkspaceView } from "./types";
 import { Badge, capitalised, Heading, PagedTable, Panel, Shown, sizeOf, Table, when } from "./widgets";
 
 export function AdminPage() {
-  const offer = useFetched<Offer>("info");
+  const info = useFetched<HubInfo>("info");
   const hasSso = Boolean(useFetched<SignInWays>("sign-in").data?.sso);
   return (
     <>
@@ -19,7 +19,7 @@ export function AdminPage() {
         about="Mount roots, endpoints, prices, pools and networks are set in the hub's config file."
       />
       <Panel title="Users" action={<Button onClick={() => open(<UserDialog />)}>New user</Button>}>
-        <PagedTable<User>
+        <PagedTable<UserView>
           path="users"
           pager="users"
           keyOf={({ name }) => name}
@@ -27,14 +27,14 @@ export function AdminPage() {
           columns={{
             Name: ({ name }) => name,
             Standing: ({ admin, disabled }) => (disabled ? "Disabled" : admin ? "Admin" : "User"),
-            ...(hasSso ? { "Signs in with": ({ sso }: User) => (sso ? "Single sign-on" : "Password") } : {}),
+            ...(hasSso ? { "Signs in with": ({ sso }: UserView) => (sso ? "Single sign-on" : "Password") } : {}),
             Created: ({ created_at }) => when(created_at),
             Actions: (user) => user.name !== session.value?.user.name && <UserActions user={user} hasSso={hasSso} />,
           }}
         />
       </Panel>
       <Panel title="Workspaces" action={<Button onClick={() => open(<WorkspaceDialog />)}>New workspace</Button>}>
-        <PagedTable<Workspace>
+        <PagedTable<WorkspaceView>
           path="workspaces"
           pager="workspaces"
           empty="There are no workspaces yet."
@@ -50,7 +50,7 @@ export function AdminPage() {
           }}
         />
       </Panel>
-      <Shown of={offer}>
+      <Shown of={info}>
         {({ limits, pools }) => (
           <>
             {pools.length > 0 && (
@@ -79,7 +79,7 @@ export function AdminPage() {
   );
 }
 
-export function Limits({ limits }: { limits: Offer["limits"] }) {
+export function Limits({ limits }: { limits: HubInfo["limits"] }) {
   return (
     <Table
       rows={limits}
@@ -98,8 +98,8 @@ export function deleteWorkspace(name: string, afterwards?: () => void): void {
   confirm("Delete", name, consequence, () => call("DELETE", pathOf("workspaces", name)).then(afterwards));
 }
 
-function UserActions({ user, hasSso }: { user: User; hasSso: boolean }) {
-  const change = (body: Partial<User>) => call("PATCH", pathOf("users", user.name), body);
+function UserActions({ user, hasSso }: { user: UserView; hasSso: boolean }) {
+  const change = (body: Partial<UserView>) => call("PATCH", pathOf("users", user.name), body);
   const failure = `Could not change ${user.name}`;
   const consequence =
     "They can no longer sign in or use their tokens, their instances stop, and their share links end.";

@@ -16,7 +16,7 @@ import { MembersPage } from "./Members";
 import { AuditPage, UsagePage } from "./Reports";
 import { GLOBAL, go, link, route } from "./route";
 import { problem, SignIn, SignInAgain } from "./SignIn";
-import type { Session, User, Workspace } from "./types";
+import type { SessionView, UserView, WorkspaceView } from "./types";
 import { capitalised, Heading, plain, Shown } from "./widgets";
 
 const SECTIONS = ["instances", "jobs", "datasets", "members", "usage", "audit"];
@@ -63,15 +63,15 @@ function DeadLink({ why }: { why: string }) {
 }
 
 function Resuming() {
-  const fetched = useFetched<Session>("session");
+  const fetched = useFetched<SessionView>("session");
   useEffect(() => {
     if (fetched.data) session.value = fetched.data;
   }, [fetched.data]);
   return <main>{fetched.error && <Empty title={fetched.error} />}</main>;
 }
 
-function Console({ user }: { user: User }) {
-  const fetched = useEvery<Workspace>("workspaces");
+function Console({ user }: { user: UserView }) {
+  const fetched = useEvery<WorkspaceView>("workspaces");
   const workspaces = fetched.data ?? [];
   const { path, parts } = route.value;
   const [first, section = "instances"] = parts;
@@ -126,12 +126,12 @@ function Console({ user }: { user: User }) {
   );
 }
 
-function globalPage(section: string, user: User): ComponentChildren {
+function globalPage(section: string, user: UserView): ComponentChildren {
   if (section === "account") return <AccountPage user={user} />;
   return section === "admin" && user.admin ? <AdminPage /> : <Empty title="There is no such page" />;
 }
 
-function workspacePage(workspace: Workspace, section: string, name?: string, verb?: string): ComponentChildren {
+function workspacePage(workspace: WorkspaceView, section: string, name?: string, verb?: string): ComponentChildren {
   switch (section) {
     case "instances":
       if (!name) return <InstancesPage workspace={workspace} />;
@@ -154,7 +154,7 @@ function workspacePage(workspace: Workspace, section: string, name?: string, ver
   }
 }
 
-function NoWorkspace({ user, asked }: { user: User; asked?: string }) {
+function NoWorkspace({ user, asked }: { user: UserView; asked?: string }) {
   return (
     <Empty title={asked ? `You are in no workspace called ${asked}` : "You are in no workspace yet"}>
       <p>A workspace holds a team's datasets, jobs and dashboards.</p>

@@ -1,7 +1,7 @@
 import { formatDuration } from "../shared/format";
 import { call, pathOf } from "./api";
 import { type Bound, FormDialog, Input, useDraft, within } from "./forms";
-import type { AutoStop, Instance } from "./types";
+import type { AutoStop, InstanceView } from "./types";
 import { when } from "./widgets";
 
 const HOUR = 3600;
@@ -56,7 +56,7 @@ export function AutoStopFields(props: Bound<Draft>) {
   );
 }
 
-export function AutoStopDialog({ instance }: { instance: Instance }) {
+export function AutoStopDialog({ instance }: { instance: InstanceView }) {
   const [{ rules }, bind] = useDraft({ rules: autoStopDraft(instance.auto_stop) });
   const path = pathOf("workspaces", instance.workspace, "instances", instance.name);
   const save = () => call("PATCH", path, { auto_stop: autoStopRequest(rules) });

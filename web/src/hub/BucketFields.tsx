@@ -1,12 +1,12 @@
 // The way to a bucket, for a dataset and for a mount alike.
 import { Banner } from "../shared/surfaces";
 import { type Bound, Choice, Input, within } from "./forms";
-import type { Mount, Offer } from "./types";
+import type { HubInfo, MountView } from "./types";
 
-export function bucketDraft(offer: Offer, saved?: Mount) {
+export function bucketDraft(info: HubInfo, saved?: MountView) {
   return {
     uri: saved?.uri ?? "",
-    endpoint: saved?.endpoint ?? (offer.endpoints.length === 1 ? offer.endpoints[0].url : ""),
+    endpoint: saved?.endpoint ?? (info.endpoints.length === 1 ? info.endpoints[0].url : ""),
     region: saved?.bucket_region ?? "",
     key: "",
     secret: "",
@@ -30,13 +30,12 @@ export function bucketRequest(draft: Draft) {
   return { uri: uri.trim(), endpoint: endpoint || null, bucket_region: region.trim() || null, ...keys };
 }
 
-export function BucketFields({ offer, ...bound }: Bound<Draft> & { offer: Offer }) {
+export function BucketFields({ info, ...bound }: Bound<Draft> & { info: HubInfo }) {
   const [draft, bind] = [bound.value, within(bound)];
-  if (!offer.endpoints.length)
+  if (!info.endpoints.length)
     return <Banner level="info">An admin has allowed no object store on this hub. Ask for your endpoint.</Banner>;
   const hasIdentity =
-    offer.backend === "local" &&
-    offer.endpoints.some(({ url, hub_identity }) => url === draft.endpoint && hub_identity);
+    info.backend === "local" && info.endpoints.some(({ url, hub_identity }) => url === draft.endpoint && hub_identity);
   const placeholder = usableKeys(draft) ? "Unchanged" : hasIdentity ? "The hub's own identity" : "";
   const required = !placeholder || Boolean(draft.key || draft.secret);
   const outgrown = !usableKeys(draft) && draft.savedKeys;
@@ -46,7 +45,7 @@ export function BucketFields({ offer, ...bound }: Bound<Draft> & { offer: Offer 
         <Input label="Bucket path" placeholder="s3://bucket/prefix or oss://…" required {...bind("uri")} />
         <Choice
           label="Endpoint"
-          choices={offer.endpoints.map(({ url, everyone }) => [url, everyone ? url : `${url} (needs a network)`])}
+          choices={info.endpoints.map(({ url, everyone }) => [url, everyone ? url : `${url} (needs a network)`])}
           {...bind("endpoint")}
         />
         <Input label="Bucket region" placeholder="The endpoint's" {...bind("region")} />

@@ -4,20 +4,20 @@ import { BucketFields, bucketDraft, bucketRequest } from "./BucketFields";
 import { Choice, confirm, FormDialog, Input, NAME_RULE, open, Switch, useDraft } from "./forms";
 import { InstanceTable, NewInstanceLink } from "./InstanceTable";
 import { filter, filters, go, link } from "./route";
-import type { Dataset, Offer, Workspace } from "./types";
+import type { DatasetView, HubInfo, WorkspaceView } from "./types";
 import { Facts, Heading, PagedTable, Panel, plain, Shown, when } from "./widgets";
 
-export function DatasetsPage({ workspace }: { workspace: Workspace }) {
-  const offer = useFetched<Offer>("info").data;
+export function DatasetsPage({ workspace }: { workspace: WorkspaceView }) {
+  const info = useFetched<HubInfo>("info").data;
   const query = filters("search");
   return (
     <>
       <Heading
         title="Datasets"
-        about={`${offer?.backend === "kubernetes" ? "Volume claims" : "Folders"} and bucket prefixes that hold logs, registered once for the whole workspace.`}
+        about={`${info?.backend === "kubernetes" ? "Volume claims" : "Folders"} and bucket prefixes that hold logs, registered once for the whole workspace.`}
       >
-        {offer && workspace.role !== "viewer" && (
-          <Button kind="primary" onClick={() => open(<DatasetDialog workspace={workspace.name} offer={offer} />)}>
+        {info && workspace.role !== "viewer" && (
+          <Button kind="primary" onClick={() => open(<DatasetDialog workspace={workspace.name} info={info} />)}>
             Register dataset
           </Button>
         )}
@@ -25,7 +25,7 @@ export function DatasetsPage({ workspace }: { workspace: Workspace }) {
       <div class="filters">
         <SearchBox state={filter("search")} label="Search by name" shortcut="/" />
       </div>
-      <PagedTable<Dataset>
+      <PagedTable<DatasetView>
         path={pathOf("workspaces", workspace.name, "datasets")}
         query={query}
         empty={query.search ? "No dataset has such a name." : "There are no datasets yet."}
@@ -41,11 +41,11 @@ export function DatasetsPage({ workspace }: { workspace: Workspace }) {
   );
 }
 
-function DatasetDialog({ workspace, offer }: { workspace: string; offer: Offer }) {
-  const blank = { name: "", description: "", folder: "", claim: "", network: "", bucket: bucketDraft(offer) };
+function DatasetDialog({ workspace, info }: { workspace: string; info: HubInfo }) {
+  const blank = { name: "", description: "", folder: "", claim: "", network: "", bucket: bucketDraft(info) };
   const [draft, bind] = useDraft({ ...blank, kind: "folder" as "folder" | "bucket" });
-  const roots = offer.mount_roots.map((root) => root.replaceAll("{workspace}", workspace));
-  const onKubernetes = offer.backend === "kubernetes";
+  const roots = info.mount_roots.map((root) => root.replaceAll("{workspace}", workspace));
+  const onKubernetes = info.backend === "kubernetes";
   const register = async () => {
     const uri = onKubernetes ? `pvc://${draft.claim.trim()}/${draft.folder.trim()}` : draft.folder.trim();
     const place = draft.kind === "folder" ? { uri } : bucketRequest(draft.bucket);
@@ -69,7 +69,7 @@ function DatasetDialog({ workspace, offer }: { workspace: string; offer: Offer }
         />
       </div>
       {draft.kind === "bucket" ? (
-        <BucketFields offer={offer} {...bind("bucket")} />
+        <BucketFields info={info} {...bind("bucket")} />
       ) : onKubernetes ? (
         <div class="form-row">
           <Input label="Claim" required hint="In this workspace's namespace." {...bind("claim")} />
@@ -89,12 +89,12 @@ function DatasetDialog({ workspace, offer }: { workspace: string; offer: Offer }
           {...bind("folder")}
         />
       )}
-      {offer.networks.length > 0 && (
+      {info.networks.length > 0 && (
         <Choice
           label="Network"
           optional="None"
           hint="If it lives in one, only pay-as-you-go instances in that network can mount it."
-          choices={plain(offer.networks.map(({ name }) => name))}
+          choices={plain(info.networks.map(({ name }) => name))}
           {...bind("network")}
         />
       )}
@@ -103,7 +103,7 @@ function DatasetDialog({ workspace, offer }: { workspace: string; offer: Offer }
   );
 }
 
-export function DatasetPage({ workspace, name }: { workspace: Workspace; name: string }) {
+export function DatasetPage({ workspace, name }: { workspace: WorkspaceView; name: string }) {
   const path = pathOf("workspaces", workspace.name, "datasets", name);
   const remove = () =>
     confirm(
@@ -113,7 +113,7 @@ export function DatasetPage({ workspace, name }: { workspace: Workspace; name: s
       () => call("DELETE", path).then(() => go([workspace.name, "datasets"])),
     );
   return (
-    <Shown of={useFetched<Dataset>(path)}>
+    <Shown of={useFetched<DatasetView>(path)}>
       {(dataset) => (
         <>
           <Heading title={name} parent={["Datasets", link([workspace.name, "datasets"])]} about={dataset.description}>

@@ -8,7 +8,7 @@ import { Choice, Form, Input, NAME_RULE, useDraft } from "./forms";
 import { MountFields, mountDraft, mountRequest } from "./MountFields";
 import { ResourceFields, resourceDraft, resourceRequest } from "./ResourceFields";
 import { filters, go, link } from "./route";
-import type { Dataset, Instance, Mount, Offer, Workspace } from "./types";
+import type { DatasetView, HubInfo, InstanceView, MountView, WorkspaceView } from "./types";
 import { Heading, Panel, Shown } from "./widgets";
 
 const VISIBILITIES: [string, string][] = [
@@ -16,7 +16,7 @@ const VISIBILITIES: [string, string][] = [
   ["workspace", "The whole workspace"],
 ];
 
-export function NewInstancePage({ workspace }: { workspace: Workspace }) {
+export function NewInstancePage({ workspace }: { workspace: WorkspaceView }) {
   return (
     <div class="narrow">
       <Heading title="New instance" parent={["Instances", link([workspace.name, "instances"])]} />
@@ -25,11 +25,11 @@ export function NewInstancePage({ workspace }: { workspace: Workspace }) {
   );
 }
 
-export function ChangeInstancePage({ workspace, name }: { workspace: Workspace; name: string }) {
+export function ChangeInstancePage({ workspace, name }: { workspace: WorkspaceView; name: string }) {
   return (
     <div class="narrow">
       <Heading title="Change" parent={[name, link([workspace.name, "instances", name])]} />
-      <Shown of={useFetched<Instance>(pathOf("workspaces", workspace.name, "instances", name))}>
+      <Shown of={useFetched<InstanceView>(pathOf("workspaces", workspace.name, "instances", name))}>
         {(saved) => <Prepared workspace={workspace.name} saved={saved} />}
       </Shown>
     </div>
@@ -38,32 +38,32 @@ export function ChangeInstancePage({ workspace, name }: { workspace: Workspace; 
 
 interface Props {
   workspace: string;
-  saved?: Instance;
+  saved?: InstanceView;
 }
 
 function Prepared(props: Props) {
-  const datasets = useEvery<Dataset>(pathOf("workspaces", props.workspace, "datasets")).data;
+  const datasets = useEvery<DatasetView>(pathOf("workspaces", props.workspace, "datasets")).data;
   return (
-    <Shown of={useFetched<Offer>("info")}>
-      {(offer) => datasets && <InstanceForm {...props} offer={offer} datasets={datasets} />}
+    <Shown of={useFetched<HubInfo>("info")}>
+      {(info) => datasets && <InstanceForm {...props} info={info} datasets={datasets} />}
     </Shown>
   );
 }
 
 /** The job or dataset from whose page the user came. */
-function firstMount(datasets: Dataset[]): Partial<Mount> {
+function firstMount(datasets: DatasetView[]): Partial<MountView> {
   const { job, dataset, path } = filters("job", "dataset", "path");
   if (job) return { type: "job", job, path };
   return { type: "dataset", dataset: dataset ?? (datasets.length === 1 ? datasets[0].name : "") };
 }
 
-function InstanceForm({ workspace, saved, offer, datasets }: Props & { offer: Offer; datasets: Dataset[] }) {
+function InstanceForm({ workspace, saved, info, datasets }: Props & { info: HubInfo; datasets: DatasetView[] }) {
   const [initial] = useState(() => ({
     name: saved?.name ?? "",
     description: saved?.description ?? "",
     visibility: (saved?.visibility ?? "private") as string,
-    mounts: (saved?.mounts ?? [firstMount(datasets)]).map((mount) => mountDraft(offer, mount)),
-    resources: resourceDraft(offer, saved),
+    mounts: (saved?.mounts ?? [firstMount(datasets)]).map((mount) => mountDraft(info, mount)),
+    resources: resourceDraft(info, saved),
     autoStop: autoStopDraft(saved?.auto_stop),
   }));
   const [draft, bind] = useDraft(initial);
@@ -104,12 +104,12 @@ function InstanceForm({ workspace, saved, offer, datasets }: Props & { offer: Of
       </Panel>
       <Panel
         title="What it shows"
-        action={<Button onClick={() => setMounts([...draft.mounts, mountDraft(offer)])}>Add a mount</Button>}
+        action={<Button onClick={() => setMounts([...draft.mounts, mountDraft(info)])}>Add a mount</Button>}
       >
         {draft.mounts.map((mount, index) => (
           <MountFields
             key={index}
-            {...{ workspace, offer, datasets }}
+            {...{ workspace, info, datasets }}
             value={mount}
             onChange={(next) => setMounts(draft.mounts.with(index, next))}
             onRemove={draft.mounts.length > 1 ? () => setMounts(draft.mounts.toSpliced(index, 1)) : undefined}
@@ -117,7 +117,7 @@ function InstanceForm({ workspace, saved, offer, datasets }: Props & { offer: Of
         ))}
       </Panel>
       <Panel title="Resources">
-        <ResourceFields offer={offer} usualRegion={saved?.region} {...bind("resources")} />
+        <ResourceFields info={info} usualRegion={saved?.region} {...bind("resources")} />
       </Panel>
       <Panel title="Auto-stop">
         <AutoStopFields {...bind("autoStop")} />

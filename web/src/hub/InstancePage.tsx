@@ -3,10 +3,11 @@ import { Banner } from "../shared/surfaces";
 import { lifetimes } from "./Account";
 import { describeAutoStop } from "./AutoStop";
 import { call, pathOf, useFetched } from "./api";
+import { MOUNT_TYPES, RESOURCE_TYPES } from "./choices";
 import { Choice, confirm, FormDialog, open, SecretDialog, useDraft } from "./forms";
 import { InstanceActions, isMoving, runningFor } from "./InstanceTable";
 import { link } from "./route";
-import { type Instance, MOUNT_TYPES, type Mount, type Offer, RESOURCE_TYPES, type Workspace } from "./types";
+import type { HubInfo, InstanceView, IssuedShare, LogsView, MountView, ShareView, WorkspaceView } from "./types";
 import {
   Badge,
   type Columns,
@@ -22,17 +23,10 @@ import {
   when,
 } from "./widgets";
 
-interface Share {
-  id: string;
-  owner: string;
-  created_at: string;
-  expires_at: string;
-}
-
-export function InstancePage({ workspace, name }: { workspace: Workspace; name: string }) {
+export function InstancePage({ workspace, name }: { workspace: WorkspaceView; name: string }) {
   const path = pathOf("workspaces", workspace.name, "instances", name);
   return (
-    <Shown of={useFetched<Instance>(path, {}, isMoving)}>
+    <Shown of={useFetched<InstanceView>(path, {}, isMoving)}>
       {(instance) => (
         <>
           <Heading
@@ -63,7 +57,7 @@ export function InstancePage({ workspace, name }: { workspace: Workspace; name: 
   );
 }
 
-function Basics({ instance }: { instance: Instance }) {
+function Basics({ instance }: { instance: InstanceView }) {
   const facts = {
     Id: <code>{instance.id}</code>,
     Owner: instance.owner,
@@ -79,26 +73,26 @@ function Basics({ instance }: { instance: Instance }) {
   );
 }
 
-function Configuration({ instance }: { instance: Instance }) {
+function Configuration({ instance }: { instance: InstanceView }) {
   const { resources, network } = instance;
-  const offer = useFetched<Offer>("info").data;
-  const loose = offer?.limits.filter(({ enforcement }) => enforcement !== "enforced") ?? [];
+  const info = useFetched<HubInfo>("info").data;
+  const loose = info?.limits.filter(({ enforcement }) => enforcement !== "enforced") ?? [];
   const facts = {
     Resources: `${RESOURCE_TYPES[resources.type]}: ${sizeOf(resources)}`,
     "Instance type":
       resources.instance_type &&
-      `${resources.instance_type}, at ${formatPrice(resources.price_per_hour ?? 0)} ${offer?.currency ?? ""} an hour`,
+      `${resources.instance_type}, at ${formatPrice(resources.price_per_hour ?? 0)} ${info?.currency ?? ""} an hour`,
     Pool: resources.pool && `${resources.pool}, with priority ${resources.priority} of 9`,
     Region: instance.region,
     Network: network ? `${network.name}, subnet ${network.subnet}, security group ${network.security_group}` : "None",
     "Auto-stop": capitalised(describeAutoStop(instance.auto_stop)),
     "Will stop": when(instance.stops_at),
     Limits:
-      offer?.backend === "kubernetes"
+      info?.backend === "kubernetes"
         ? "Enforced; network rules only if the cluster's plugin does"
         : loose.length
           ? `Not fully enforced here: ${loose.map(({ name }) => name).join(", ")}`
-          : offer && "All enforced",
+          : info && "All enforced",
   };
   return (
     <Panel title="Configuration">
@@ -107,7 +101,7 @@ function Configuration({ instance }: { instance: Instance }) {
   );
 }
 
-function mountColumns({ workspace, mounts }: Instance): Columns<Mount> {
+function mountColumns({ workspace, mounts }: InstanceView): Columns<MountView> {
   return {
     Type: ({ type }) => MOUNT_TYPES[type],
     Source: ({ job, dataset, uri, endpoint }) => {
@@ -120,11 +114,11 @@ function mountColumns({ workspace, mounts }: Instance): Columns<Mount> {
 }
 
 function Shares({ path }: { path: string }) {
-  const revoke = ({ id }: Share) =>
+  const revoke = ({ id }: ShareView) =>
     confirm("Revoke", "this link", "Whoever has it loses access at once.", () => call("DELETE", `${path}/${id}`));
   return (
     <Panel title="Share links" action={<Button onClick={() => open(<ShareDialog path={path} />)}>New link</Button>}>
-      <PagedTable<Share>
+      <PagedTable<ShareView>
         path={path}
         empty="None. A link lets someone without an account see this dashboard, and nothing else."
         columns={{
@@ -146,7 +140,7 @@ function Shares({ path }: { path: string }) {
 function ShareDialog({ path }: { path: string }) {
   const [{ seconds }, bind] = useDraft({ seconds: String(7 * 86400) });
   const create = async () => {
-    const made = await call<{ url: string; link: string | null }>("POST", path, {
+    const made = await call<IssuedShare>("POST", path, {
       expires_in_seconds: Number(seconds),
     });
     open(<SecretDialog title="Your share link" secret={made.link ?? location.origin + made.url} />);
@@ -162,7 +156,7 @@ function ShareDialog({ path }: { path: string }) {
 function Logs({ path }: { path: string }) {
   return (
     <Panel title="Logs">
-      <Shown of={useFetched<{ text: string }>(path)}>
+      <Shown of={useFetched<LogsView>(path)}>
         {({ text }) => (text ? <pre class="plain-text logs">{text}</pre> : <div class="nothing">Nothing yet.</div>)}
       </Shown>
     </Panel>

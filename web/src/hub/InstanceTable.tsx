@@ -7,18 +7,19 @@ import { Icon } from "../shared/Icon";
 import { Banner } from "../shared/surfaces";
 import { AutoStopDialog } from "./AutoStop";
 import { call, pathOf, type Query, useEvery } from "./api";
+import { RESOURCE_TYPES, STATUSES } from "./choices";
 import { ActButton } from "./clicks";
 import { attempt, confirm, open } from "./forms";
 import { filter, filters, go, link } from "./route";
-import { type Instance, RESOURCE_TYPES, STATUSES, type Workspace } from "./types";
+import type { InstanceView, MemberView, WorkspaceView } from "./types";
 import { Badge, FilterSelect, Heading, named, PagedTable, plain, sizeOf, when } from "./widgets";
 
-export const isMoving = ({ status }: Instance) => status === "starting" || status === "stopping";
-export const runningFor = ({ status, running_seconds }: Instance) =>
+export const isMoving = ({ status }: InstanceView) => status === "starting" || status === "stopping";
+export const runningFor = ({ status, running_seconds }: InstanceView) =>
   status === "running" ? formatDuration(running_seconds) : "";
 
-export function InstancesPage({ workspace }: { workspace: Workspace }) {
-  const members = useEvery<{ user: string }>(pathOf("workspaces", workspace.name, "members")).data ?? [];
+export function InstancesPage({ workspace }: { workspace: WorkspaceView }) {
+  const members = useEvery<MemberView>(pathOf("workspaces", workspace.name, "members")).data ?? [];
   const query = filters("search", "status", "owner", "resources");
   const none =
     workspace.role === "viewer" ? "Nobody has opened one to the workspace." : "Create one to look at your logs.";
@@ -42,7 +43,7 @@ export function InstancesPage({ workspace }: { workspace: Workspace }) {
   );
 }
 
-export function NewInstanceLink({ workspace, on }: { workspace: Workspace; on?: Record<string, string> }) {
+export function NewInstanceLink({ workspace, on }: { workspace: WorkspaceView; on?: Record<string, string> }) {
   if (workspace.role === "viewer") return null;
   return (
     <a class="button primary" href={link([workspace.name, "new"], on)}>
@@ -52,9 +53,9 @@ export function NewInstanceLink({ workspace, on }: { workspace: Workspace; on?: 
   );
 }
 
-export function InstanceTable({ workspace, query, empty }: { workspace: Workspace; query: Query; empty: string }) {
+export function InstanceTable({ workspace, query, empty }: { workspace: WorkspaceView; query: Query; empty: string }) {
   return (
-    <PagedTable<Instance>
+    <PagedTable<InstanceView>
       path={pathOf("workspaces", workspace.name, "instances")}
       query={query}
       empty={empty}
@@ -98,7 +99,7 @@ function Stacked({ below, children }: { below: string | null | false; children: 
   );
 }
 
-function Reminder({ instances }: { instances: Instance[] }) {
+function Reminder({ instances }: { instances: InstanceView[] }) {
   if (!instances.length) return null;
   const [verb, them] = instances.length > 1 ? ["are", "them"] : ["is", "it"];
   return (
@@ -134,7 +135,7 @@ function Associated({ noun, ids, under }: { noun: string; ids: string[]; under: 
   );
 }
 
-export function InstanceActions({ instance, compact }: { instance: Instance; compact?: boolean }) {
+export function InstanceActions({ instance, compact }: { instance: InstanceView; compact?: boolean }) {
   const { name, workspace, status } = instance;
   const path = pathOf("workspaces", workspace, "instances", name);
   const verb = status === "stopped" || status === "failed" || status === "stopping" ? "Start" : "Stop";

@@ -5,12 +5,12 @@ import { call, pathOf, useFetched } from "./api";
 import { confirm } from "./forms";
 import { InstanceTable, NewInstanceLink } from "./InstanceTable";
 import { filter, filters, go, link } from "./route";
-import type { Job, Offer, Workspace } from "./types";
+import type { HubInfo, JobView, WorkspaceView } from "./types";
 import { Badge, Facts, FilterSelect, Heading, named, PagedTable, Panel, Shown, Table, when } from "./widgets";
 
 const STATES = ["pending", "running", "succeeded", "failed", "cancelled", "lost"];
 
-function lasted({ created_at, ended_at, state }: Job): string {
+function lasted({ created_at, ended_at, state }: JobView): string {
   if (!ended_at && state !== "running") return "";
   return formatDuration(
     Math.max(Math.round(((ended_at ? Date.parse(ended_at) : Date.now()) - Date.parse(created_at)) / 1000), 0),
@@ -20,16 +20,16 @@ function lasted({ created_at, ended_at, state }: Job): string {
 /** As a shell would need it, should someone copy it. */
 const quoted = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 
-export function JobsPage({ workspace }: { workspace: Workspace }) {
+export function JobsPage({ workspace }: { workspace: WorkspaceView }) {
   const query = filters("search", "state");
-  const offer = useFetched<Offer>("info").data;
-  const onKubernetes = offer?.backend === "kubernetes";
+  const info = useFetched<HubInfo>("info").data;
+  const onKubernetes = info?.backend === "kubernetes";
   const howTo = onKubernetes ? (
     "There are no jobs yet. Each Job in this workspace's namespace will show up here."
   ) : (
     <>
       <p>There are no jobs yet. To record one, start your training like this:</p>
-      <pre class="plain-text">{`stepsight hub login ${offer?.public_url ?? location.origin}\nstepsight hub job run -w ${workspace.name} -- python train.py`}</pre>
+      <pre class="plain-text">{`stepsight hub login ${info?.public_url ?? location.origin}\nstepsight hub job run -w ${workspace.name} -- python train.py`}</pre>
     </>
   );
   return (
@@ -46,7 +46,7 @@ export function JobsPage({ workspace }: { workspace: Workspace }) {
         <SearchBox state={filter("search")} label="Search by name or id" shortcut="/" />
         <FilterSelect name="state" label="State" choices={named(STATES)} />
       </div>
-      <PagedTable<Job>
+      <PagedTable<JobView>
         path={pathOf("workspaces", workspace.name, "jobs")}
         query={query}
         empty={Object.keys(query).length ? "No job matches these filters." : howTo}
@@ -64,14 +64,14 @@ export function JobsPage({ workspace }: { workspace: Workspace }) {
   );
 }
 
-export function JobPage({ workspace, id }: { workspace: Workspace; id: string }) {
+export function JobPage({ workspace, id }: { workspace: WorkspaceView; id: string }) {
   const path = pathOf("workspaces", workspace.name, "jobs", id);
   const remove = () =>
     confirm("Delete", id, "The hub forgets it. Nothing is stopped, and no log file is touched.", () =>
       call("DELETE", path).then(() => go([workspace.name, "jobs"])),
     );
   return (
-    <Shown of={useFetched<Job>(path)}>
+    <Shown of={useFetched<JobView>(path)}>
       {(job) => (
         <>
           <Heading

@@ -2,15 +2,10 @@ import { useState } from "preact/hooks";
 import { Button, Select } from "../shared/controls";
 import { deleteWorkspace } from "./Admin";
 import { call, pathOf } from "./api";
+import { ROLES } from "./choices";
 import { attempt, Choice, confirm, FormDialog, Input, open, useDraft } from "./forms";
-import { ROLES, type Workspace } from "./types";
+import type { MemberView, WorkspaceView } from "./types";
 import { type Columns, capitalised, Heading, named, PagedTable } from "./widgets";
-
-interface Member {
-  user: string;
-  role: string;
-  group_role?: string;
-}
 
 const ABOUT =
   "Viewers open the workspace's dashboards. Developers also create their own. Owners manage everything, private instances too.";
@@ -19,14 +14,14 @@ const LOSSES: Record<string, string> = {
   developer: "They can then manage only what they created. Their share links to other people's instances end for good.",
 };
 
-export function MembersPage({ workspace }: { workspace: Workspace }) {
+export function MembersPage({ workspace }: { workspace: WorkspaceView }) {
   const path = pathOf("workspaces", workspace.name, "members");
   const isOwner = workspace.role === "owner";
   const remove = (user: string) =>
     confirm("Remove", user, "Their instances stop, and their share links end for good.", () =>
       call("DELETE", `${path}/${pathOf(user)}`),
     );
-  const managing: Columns<Member> = {
+  const managing: Columns<MemberView> = {
     Role: (member) => <RoleEditor key={member.role} path={path} {...member} />,
     Actions: ({ user, group_role }) =>
       group_role ? (
@@ -50,7 +45,7 @@ export function MembersPage({ workspace }: { workspace: Workspace }) {
           </Button>
         )}
       </Heading>
-      <PagedTable<Member>
+      <PagedTable<MemberView>
         path={path}
         empty="There are no members."
         keyOf={({ user }) => user}
@@ -61,8 +56,8 @@ export function MembersPage({ workspace }: { workspace: Workspace }) {
 }
 
 /** Choosing saves nothing: on a closed list, each arrow key chooses. */
-function RoleEditor({ path, user, role }: Member & { path: string }) {
-  const [chosen, choose] = useState(role);
+function RoleEditor({ path, user, role }: MemberView & { path: string }) {
+  const [chosen, choose] = useState<string>(role);
   const put = () => call("PUT", `${path}/${pathOf(user)}`, { role: chosen });
   const save = () =>
     chosen === "viewer" || role === "owner"

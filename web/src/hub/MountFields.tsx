@@ -1,14 +1,16 @@
 import { IconButton } from "../shared/controls";
 import { Banner } from "../shared/surfaces";
+import type { Page } from "./api";
 import { pathOf, useFetched } from "./api";
 import { BucketFields, bucketDraft, bucketRequest } from "./BucketFields";
+import { MOUNT_TYPES } from "./choices";
 import { type Bound, Choice, Input, NAME_RULE, Switch, within } from "./forms";
 import { link } from "./route";
-import { type Dataset, type Job, MOUNT_TYPES, type Mount, type Offer, type Page } from "./types";
+import type { DatasetView, HubInfo, JobView, MountView } from "./types";
 
 const NEWEST_JOBS = 200;
 
-export function mountDraft(offer: Offer, saved: Partial<Mount> = {}) {
+export function mountDraft(info: HubInfo, saved: Partial<MountView> = {}) {
   return {
     type: saved.type ?? "dataset",
     dataset: (saved.type === "dataset" && saved.dataset) || "",
@@ -16,7 +18,7 @@ export function mountDraft(offer: Offer, saved: Partial<Mount> = {}) {
     path: saved.path ?? "",
     name: saved.name ?? "",
     namedAfterSource: saved.named_after_source ?? false,
-    bucket: bucketDraft(offer, saved.type === "object_store" ? (saved as Mount) : undefined),
+    bucket: bucketDraft(info, saved.type === "object_store" ? (saved as MountView) : undefined),
   };
 }
 type Draft = ReturnType<typeof mountDraft>;
@@ -28,8 +30,8 @@ export function mountRequest({ type, dataset, job, path, name, bucket }: Draft) 
 
 interface Props extends Bound<Draft> {
   workspace: string;
-  offer: Offer;
-  datasets: Dataset[];
+  info: HubInfo;
+  datasets: DatasetView[];
   /** Given when there are several mounts. */
   onRemove?: () => void;
 }
@@ -64,8 +66,8 @@ export function MountFields(given: Props) {
       )}
       {type === "object_store" && (
         <>
-          <BucketFields offer={props.offer} {...bind("bucket")} />
-          {props.offer.endpoints.length > 0 && summaryPath}
+          <BucketFields info={props.info} {...bind("bucket")} />
+          {props.info.endpoints.length > 0 && summaryPath}
         </>
       )}
       {type === "job" && <JobFields {...props} />}
@@ -98,8 +100,8 @@ function DatasetChoice(props: Props) {
 function JobFields(props: Props) {
   const [draft, bind] = [props.value, within(props)];
   const path = pathOf("workspaces", props.workspace, "jobs");
-  const jobs = useFetched<Page<Job>>(path, { page_size: NEWEST_JOBS }).data?.items;
-  const found = useFetched<Page<Job>>(path, { search: draft.job, page_size: 1 }).data?.items;
+  const jobs = useFetched<Page<JobView>>(path, { page_size: NEWEST_JOBS }).data?.items;
+  const found = useFetched<Page<JobView>>(path, { search: draft.job, page_size: 1 }).data?.items;
   const chosen = found?.find(({ id }) => id === draft.job);
   const mounted = chosen?.mounts.flatMap((mount) => (mount.problem ? [] : mount.path)) ?? [];
   // The path of the job that was chosen before would show that one's runs under this one's name.

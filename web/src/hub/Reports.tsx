@@ -2,8 +2,9 @@
 import { Select } from "../shared/controls";
 import { formatDuration } from "../shared/format";
 import { pathOf, useFetched } from "./api";
+import { RESOURCE_TYPES } from "./choices";
 import { filter } from "./route";
-import { type Amount, RESOURCE_TYPES, type Workspace } from "./types";
+import type { AuditView, UsageReport, WorkspaceView } from "./types";
 import {
   Badge,
   type Columns,
@@ -17,27 +18,6 @@ import {
   when,
 } from "./widgets";
 
-interface UsageLine extends Amount {
-  instance: string;
-  owner: string;
-  resources: keyof typeof RESOURCE_TYPES;
-  plan: string | null;
-  price_per_hour: number;
-  seconds: number;
-  cost: number;
-}
-
-interface AuditEvent {
-  at: string;
-  actor: string | null;
-  address: string | null;
-  action: string;
-  workspace: string | null;
-  target: string;
-  outcome: string;
-  detail: string;
-}
-
 const MONTHS_OFFERED = 24;
 const monthName = new Intl.DateTimeFormat(undefined, { month: "long", year: "numeric", timeZone: "UTC" });
 const money = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 4 }).format;
@@ -47,7 +27,7 @@ function monthStart(back: number): Date {
   return new Date(Date.UTC(now.getUTCFullYear(), now.getUTCMonth() - back));
 }
 
-export function UsagePage({ workspace }: { workspace: Workspace }) {
+export function UsagePage({ workspace }: { workspace: WorkspaceView }) {
   const month = filter("month");
   const months = Array.from({ length: MONTHS_OFFERED }, (_, back): [string, string] => [
     monthStart(back).toISOString().slice(0, 7),
@@ -57,10 +37,10 @@ export function UsagePage({ workspace }: { workspace: Workspace }) {
     months.findIndex(([value]) => value === month.value),
     0,
   );
-  const report = useFetched<{ currency: string; seconds: number; cost: number; items: UsageLine[] }>(
-    pathOf("workspaces", workspace.name, "usage"),
-    { since: monthStart(back).toISOString(), until: monthStart(back - 1).toISOString() },
-  );
+  const report = useFetched<UsageReport>(pathOf("workspaces", workspace.name, "usage"), {
+    since: monthStart(back).toISOString(),
+    until: monthStart(back - 1).toISOString(),
+  });
   const whose = workspace.role === "owner" ? "Everyone's instances" : "Your instances";
   const choose = (value: string) => {
     month.value = value;
@@ -101,7 +81,7 @@ export function UsagePage({ workspace }: { workspace: Workspace }) {
   );
 }
 
-export function AuditPage({ workspace }: { workspace: Workspace }) {
+export function AuditPage({ workspace }: { workspace: WorkspaceView }) {
   return (
     <>
       <Heading title="Audit log" about="Every change in this workspace, and every one that a role did not allow." />
@@ -111,7 +91,7 @@ export function AuditPage({ workspace }: { workspace: Workspace }) {
 }
 
 export function AuditTable({ path, withWorkspace }: { path: string; withWorkspace?: boolean }) {
-  const columns: Columns<AuditEvent> = {
+  const columns: Columns<AuditView> = {
     Time: ({ at }) => when(at),
     Who: ({ actor, address }) => (
       <span title={address ?? ""}>{actor ?? <i class="muted">{address ?? "the hub"}</i>}</span>

@@ -1,6 +1,7 @@
 import { Banner } from "../shared/surfaces";
+import { RESOURCE_TYPES } from "./choices";
 import { type Bound, Choice, Input, Switch, within } from "./forms";
-import { type Amount, type Instance, type Offer, RESOURCE_TYPES } from "./types";
+import type { Amount, HubInfo, InstanceView } from "./types";
 import { formatPrice, plain, sizeOf } from "./widgets";
 
 const PRIORITIES = Array.from({ length: 9 }, (_, index): [string, string] => [
@@ -8,14 +9,14 @@ const PRIORITIES = Array.from({ length: 9 }, (_, index): [string, string] => [
   `${index + 1}${index === 0 ? " (lowest)" : index === 8 ? " (highest)" : ""}`,
 ]);
 
-export function resourceDraft(offer: Offer, saved?: Instance) {
+export function resourceDraft(info: HubInfo, saved?: InstanceView) {
   const { resources, network } = saved ?? {};
   return {
     type: resources?.type ?? "free",
     vcpus: String(resources && !resources.instance_type ? resources.vcpus : 1),
     memory: String(resources && !resources.instance_type ? resources.memory_gib : 2),
-    instanceType: resources?.instance_type ?? offer.instance_types[0]?.name ?? "",
-    pool: resources?.pool ?? offer.pools.find(({ allowed }) => allowed)?.name ?? "",
+    instanceType: resources?.instance_type ?? info.instance_types[0]?.name ?? "",
+    pool: resources?.pool ?? info.pools.find(({ allowed }) => allowed)?.name ?? "",
     priority: String(resources?.priority ?? 1),
     region: saved?.region ?? "",
     network: network?.name ?? "",
@@ -40,11 +41,11 @@ export function resourceRequest(draft: Draft) {
   };
 }
 
-type Props = Bound<Draft> & { offer: Offer };
+type Props = Bound<Draft> & { info: HubInfo };
 
 /** `usualRegion` is where it goes if nothing ties it to one. */
 export function ResourceFields({ usualRegion, ...given }: Props & { usualRegion?: string }) {
-  const { free, regions, pools } = given.offer;
+  const { free, regions, pools } = given.info;
   const { type, pool, region } = given.value;
   // A pool lies in one region, so choosing it moves the instance there, where the user can see it.
   const onChange = (next: Draft) => {
@@ -95,8 +96,8 @@ function SizeFields(props: Props & { most?: Amount }) {
 }
 
 function PaidFields(props: Props) {
-  const [{ offer, value: draft }, bind] = [props, within(props)];
-  const networks = offer.networks.filter(({ region }) => !draft.region || region === draft.region);
+  const [{ info, value: draft }, bind] = [props, within(props)];
+  const networks = info.networks.filter(({ region }) => !draft.region || region === draft.region);
   const network = networks.find(({ name }) => name === draft.network);
   const names = (items: { name: string }[]) => plain(items.map(({ name }) => name));
   const join = (chosen: string) => {
@@ -112,9 +113,9 @@ function PaidFields(props: Props) {
     <>
       <Choice
         label="Instance type"
-        choices={offer.instance_types.map((type) => [
+        choices={info.instance_types.map((type) => [
           type.name,
-          `${type.name}: ${sizeOf(type)}, at ${formatPrice(type.price_per_hour)} ${offer.currency} an hour`,
+          `${type.name}: ${sizeOf(type)}, at ${formatPrice(type.price_per_hour)} ${info.currency} an hour`,
         ])}
         {...bind("instanceType")}
       />
@@ -134,7 +135,7 @@ function PaidFields(props: Props) {
 
 function QuotaFields(props: Props) {
   const bind = within(props);
-  const pools = props.offer.pools.filter(({ allowed }) => allowed);
+  const pools = props.info.pools.filter(({ allowed }) => allowed);
   const pool = pools.find(({ name }) => name === props.value.pool);
   if (!pools.length) return <Banner level="info">You are on no quota pool's allow-list. An admin can add you.</Banner>;
   return (

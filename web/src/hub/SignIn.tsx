@@ -5,7 +5,7 @@ import { Banner } from "../shared/surfaces";
 import { PASSWORD } from "./Account";
 import { call, checkSession, lapsed, REFRESH_MS, signedIn, useFetched } from "./api";
 import { Form, Input, useDraft } from "./forms";
-import type { Session, SignInWays } from "./types";
+import type { SessionView, SignInWays } from "./types";
 import { Heading } from "./widgets";
 
 /** Why single sign-on failed. The hub writes it into the page with which it answers the provider's redirect. */
@@ -17,7 +17,7 @@ export function SignIn() {
   const sso = useFetched<SignInWays>("sign-in").data?.sso;
   const [draft, bind] = useDraft({ name: "", password: "" });
   const signIn = async () => {
-    signedIn(await call<Session>("POST", "session", draft));
+    signedIn(await call<SessionView>("POST", "session", draft));
     if (problem) location.reload();
   };
   return (

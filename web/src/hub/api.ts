@@ -3,12 +3,14 @@ import { batch, signal } from "@preact/signals";
 import { useEffect, useState } from "preact/hooks";
 import { apiUrl } from "../shared/api";
 import { settling } from "./clicks";
-import type { Page, Session } from "./types";
+import type { PageUserView, SessionView } from "./types";
 
+/** One page of a list. OpenAPI has no generics, so the schema has a copy of it for each kind of item. */
+export type Page<T> = Omit<PageUserView, "items"> & { items: T[] };
 export type Query = Record<string, string | number | undefined>;
 
 /** Undefined until the hub has said; null when signed out. */
-export const session = signal<Session | null | undefined>(undefined);
+export const session = signal<SessionView | null | undefined>(undefined);
 /** Whether the session has ended under an open page, which then waits for the next one with its forms intact. */
 export const lapsed = signal(false);
 /** Rises with each change that this page makes, so that all that it shows is fetched again. */
@@ -20,7 +22,7 @@ const LARGEST_PAGE = 500;
 
 export const pathOf = (...parts: string[]) => parts.map(encodeURIComponent).join("/");
 
-class Refusal extends Error {
+class ApiError extends Error {
   constructor(
     message: string,
     readonly status: number,
@@ -40,7 +42,7 @@ async function send(method: string, path: string, body?: unknown) {
   return { ok: response.ok, status: response.status, reply: await response.json().catch(() => null) };
 }
 
-export function signedIn(next: Session): void {
+export function signedIn(next: SessionView): void {
   if (!lapsed.peek() && JSON.stringify(next) === JSON.stringify(session.peek())) return;
   batch(() => {
     session.value = next;
@@ -78,8 +80,8 @@ export async function call<T>(method: string, path: string, body?: unknown): Pro
   const { ok, status, reply } = await (method === "GET" ? send(method, path) : settling(change(method, path, body)));
   if (status === 401 && session.peek() === before) signedOut();
   if (status === 401 && path !== "session")
-    throw new Refusal("You were signed out, so nothing was changed. Try again.", status);
-  if (!ok) throw new Refusal(reply?.message ?? reply?.detail ?? `The hub answered with status ${status}.`, status);
+    throw new ApiError("You were signed out, so nothing was changed. Try again.", status);
+  if (!ok) throw new ApiError(reply?.message ?? reply?.detail ?? `The hub answered with status ${status}.`, status);
   if (method !== "GET") changes.value++;
   return reply;
 }
@@ -112,7 +114,7 @@ function useRefreshed<T>(path: string, query: string, load: () => Promise<T>, is
           if (isBusy?.(data)) pause = WHILE_BUSY_MS;
         } catch (error) {
           // In an outage the last data is better than none. After a refusal it is wrong.
-          const status = error instanceof Refusal ? error.status : 503;
+          const status = error instanceof ApiError ? error.status : 503;
           const isGone = status < 500;
           const kept = (old: typeof result) => (isGone || old.path !== path ? undefined : old.data);
           // The sign-in form says as much, and this is fetched again after it.

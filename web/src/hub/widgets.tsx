@@ -5,9 +5,10 @@ import { IconButton, Select } from "../shared/controls";
 import { formatInteger, formatTime } from "../shared/format";
 import { useSize } from "../shared/hooks";
 import { Banner } from "../shared/surfaces";
+import type { Page } from "./api";
 import { type Fetched, type Query, useFetched } from "./api";
 import { filter } from "./route";
-import type { Amount, Offer, Page } from "./types";
+import type { Amount, HubInfo } from "./types";
 
 const PAGE_SIZE = 25;
 
@@ -190,7 +191,7 @@ export function PagedTable<T>(props: {
 }
 
 /** The address to give to others, and to other machines. This browser may have come by a tunnel. */
-export const useHubUrl = () => useFetched<Offer>("info").data?.public_url ?? location.origin;
+export const useHubUrl = () => useFetched<HubInfo>("info").data?.public_url ?? location.origin;
 
 export function FilterSelect(props: { name: string; label: string; choices: [string, string][] }) {
   const state = filter(props.name);

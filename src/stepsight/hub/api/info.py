@@ -42,7 +42,7 @@ class LimitView(BaseModel):
     detail: str
 
 
-class Offer(BaseModel):
+class HubInfo(BaseModel):
     version: str
     backend: Literal["local", "kubernetes"]
     public_url: str | None
@@ -58,14 +58,14 @@ class Offer(BaseModel):
 
 
 @routes.get("/info", Need.SIGN_IN)
-def get_info(call: Call) -> Offer:
+def get_info(call: Call) -> HubInfo:
     """The admin's catalogue, your free allowance, the pools open to you, and the limits that are enforced.
 
     Its lists are empty for someone in no workspace: single sign-on can give anyone an account.
     """
     config, user = call.config, call.user
     used = admission.held(call.session, admission.free_instances_of(user.id))
-    offer = Offer(
+    info = HubInfo(
         version=VERSION,
         backend="kubernetes" if config.kubernetes else "local",
         public_url=config.public_url,
@@ -73,12 +73,12 @@ def get_info(call: Call) -> Offer:
         free=FreeView(largest=_amount(admission.LARGEST_FREE), total=_amount(config.free.size), used=_amount(used)),
     )
     if user.admin or call.session.scalar(select(Member.role).where(Member.user_id == user.id).limit(1)):
-        offer.mount_roots = [] if config.kubernetes else config.mount_roots
-        offer.instance_types, offer.regions = config.instance_types, config.regions
-        offer.networks, offer.endpoints = config.networks, config.endpoints
-        offer.pools = [_pool_view(call, pool) for pool in config.pools if user.admin or user.name in pool.users]
-        offer.limits = [LimitView(**limit._asdict()) for limit in call.hub.backend.limits]
-    return offer
+        info.mount_roots = [] if config.kubernetes else config.mount_roots
+        info.instance_types, info.regions = config.instance_types, config.regions
+        info.networks, info.endpoints = config.networks, config.endpoints
+        info.pools = [_pool_view(call, pool) for pool in config.pools if user.admin or user.name in pool.users]
+        info.limits = [LimitView(**limit._asdict()) for limit in call.hub.backend.limits]
+    return info
 
 
 def _pool_view(call: Call, pool: Pool) -> PoolView:

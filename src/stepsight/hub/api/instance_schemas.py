@@ -1,7 +1,7 @@
 """An instance as requests give it and replies show it."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import BaseModel, Field
 
@@ -97,7 +97,7 @@ class InstanceFilter(Search):
 
 
 class ResourcesView(BaseModel):
-    type: str
+    type: ResourceType
     vcpus: float
     memory_gib: float
     instance_type: str | None
@@ -112,7 +112,7 @@ class InstanceView(BaseModel):
     workspace: str
     description: str
     owner: str
-    visibility: str
+    visibility: Visibility
     status: Status
     reason: str | None
     warning: str | None = Field(description="What the running dashboard cannot read")
@@ -194,7 +194,7 @@ def _resources_view(config: Config, instance: Instance) -> ResourcesView:
     offer = None if instance.status in WANTED else next(offers, None)
     size, price = (offer.size, offer.price_per_hour) if offer else (instance.size, instance.price_per_hour)
     return ResourcesView(
-        type=instance.resource_type,
+        type=cast(ResourceType, instance.resource_type),
         vcpus=size.vcpus,
         memory_gib=size.memory_gib,
         instance_type=instance.instance_type,

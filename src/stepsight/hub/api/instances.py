@@ -34,7 +34,7 @@ ONE = ALL + "/{instance}"
 SUBSTANCE = {"mounts", "resources", "network", "region"}
 
 
-class Logs(BaseModel):
+class LogsView(BaseModel):
     text: str
 
 
@@ -163,11 +163,11 @@ def delete_instance(call: Call) -> None:
 
 
 @routes.get(ONE + "/logs", Need.MEMBER)
-def get_instance_logs(call: Call) -> Logs:
+def get_instance_logs(call: Call) -> LogsView:
     """The end of what its boards have printed, across restarts."""
     instance = call.instance
     if instance.launched_at is None:
-        return Logs(text=instance.log)
+        return LogsView(text=instance.log)
     earlier, copied = instance.log, instance.board_log
     live = call.hub.backend.read_log(Key(instance.id, instance.generation), Site(instance.region, call.workspace.name))
-    return Logs(text=earlier + (copied if live is None else live))
+    return LogsView(text=earlier + (copied if live is None else live))

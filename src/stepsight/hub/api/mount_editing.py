@@ -1,11 +1,12 @@
 """An instance's mounts, from what a request asks for: their rows, their names, and the keys that they keep."""
 
 import re
+from typing import cast
 
 from sqlalchemy import select
 
 from stepsight.hub.api.locations import locate
-from stepsight.hub.api.mount_schemas import DatasetMount, JobLogMount, Mount, MountView, ObjectStoreMount
+from stepsight.hub.api.mount_schemas import DatasetMount, JobLogMount, Mount, MountType, MountView, ObjectStoreMount
 from stepsight.hub.api.routing import Call
 from stepsight.hub.backends.sources import absolute_path, relative_path
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job
@@ -32,7 +33,7 @@ def set_mounts(call: Call, instance: Instance, mounts: list[Mount]) -> bool:
 def mount_view(call: Call, mount: InstanceMount) -> MountView:
     usual = (_source_name(mount, with_path=with_path) for with_path in (False, True))
     return MountView(
-        type=mount.type,
+        type=cast(MountType, mount.type),
         name=mount.name,
         named_after_source=any(re.fullmatch(rf"{re.escape(name)}(-\d+)?", mount.name) for name in usual),
         path=mount.path,

@@ -8,6 +8,7 @@ from stepsight.hub.api.locations import Place
 from stepsight.hub.types import Line, Name, Strict
 
 MOST_MOUNTS = 100
+MountType = Literal["dataset", "object_store", "job"]
 RunPrefix = Annotated[Name | None, Field(description="With several mounts, what this one's runs are named under")]
 
 
@@ -37,7 +38,7 @@ Mounts = Annotated[list[Mount], Field(min_length=1, max_length=MOST_MOUNTS)]
 
 
 class MountView(BaseModel):
-    type: str
+    type: MountType
     name: str
     named_after_source: bool = Field(description="Then leave the name out when you change the source")
     path: str

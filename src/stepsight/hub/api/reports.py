@@ -14,7 +14,7 @@ from stepsight.hub.db import clock
 from stepsight.hub.db.tables import AuditEvent, Usage
 from stepsight.hub.errors import HubError
 from stepsight.hub.instances import metering
-from stepsight.hub.types import Line, Size, Strict
+from stepsight.hub.types import Line, ResourceType, Size, Strict
 
 routes = RouteGroup("reports")
 
@@ -29,7 +29,7 @@ class UsageLine(BaseModel):
     instance: str
     instance_id: str
     owner: str
-    resources: str
+    resources: ResourceType
     plan: str | None = Field(description="The instance type or the pool")
     vcpus: float
     memory_gib: float

@@ -1,7 +1,7 @@
 """Workspaces and their members."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, cast
 
 from fastapi import Query
 from pydantic import BaseModel, Field, StrictBool
@@ -27,7 +27,7 @@ class NewWorkspace(Strict):
 class WorkspaceView(BaseModel):
     name: str
     description: str
-    role: str
+    role: Role
     created_at: datetime
 
 
@@ -38,7 +38,7 @@ class Membership(Strict):
 
 class MemberView(BaseModel):
     user: str
-    role: str
+    role: Role
     group_role: str | None = Field(
         None, description="What their groups at the identity provider bring", exclude_if=lambda role: role is None
     )
@@ -136,9 +136,9 @@ def _settle(call: Call, member: Member) -> None:
 
 
 def _view(call: Call, workspace: Workspace) -> WorkspaceView:
-    role, created_at = str(role_of(call.session, call.user, workspace.id)), moment(workspace.created_at)
+    role, created_at = cast(Role, role_of(call.session, call.user, workspace.id)), moment(workspace.created_at)
     return WorkspaceView(name=workspace.name, description=workspace.description, role=role, created_at=created_at)
 
 
 def _member_view(member: Member) -> MemberView:
-    return MemberView(user=member.user.name, role=member.role, group_role=member.group_role)
+    return MemberView(user=member.user.name, role=cast(Role, member.role), group_role=member.group_role)
