@@ -15,7 +15,8 @@ from hub.terminals import Terminal
 from runs.events import FILE, scalars, write
 
 from stepsight.cli.hub import command
-from stepsight.hub.config.schema import Config, load_config
+from stepsight.hub.config.loading import load_config
+from stepsight.hub.config.schema import Config
 from stepsight.hub.server.app import build_app
 
 DOCS = Path(__file__).parents[2] / "docs"

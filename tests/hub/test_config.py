@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from stepsight.hub.config.schema import load_config
+from stepsight.hub.config.loading import load_config
 from stepsight.model.errors import StepsightError
 
 POOL = 'name = "lab"\nvcpus = 4\nmemory_gib = 8\nusers = ["a"]\n'

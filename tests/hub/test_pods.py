@@ -17,7 +17,7 @@ from stepsight.hub.backends.kubernetes.api import read_access
 from stepsight.hub.backends.kubernetes.jobs import KEPT_FOR_S, describe_job, record_jobs
 from stepsight.hub.backends.kubernetes.names import Owner, namespace_of
 from stepsight.hub.config.kubernetes import DNS_LABEL, Cluster
-from stepsight.hub.config.schema import load_config
+from stepsight.hub.config.loading import load_config
 from stepsight.hub.db.database import Sqlite
 from stepsight.hub.db.tables import Job, Workspace
 from stepsight.hub.errors import HubError

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from stepsight.cli.hub import client
+from stepsight.cli.hub import client, saved_login
 from stepsight.cli.hub.common import Remote, ask_secret, given, parse_duration, remote, tell
 from stepsight.model.errors import StepsightError
 
@@ -29,8 +29,8 @@ def login(url: str, name: str | None, with_token: bool, as_json: bool) -> None:
     name, token, token_id = _ask_token(hub.url) if with_token else _trade_password(hub, name)
     earlier: dict[str, str] = {}
     with contextlib.suppress(StepsightError):  # Signing in is how a damaged file is mended.
-        earlier = client.saved_login()
-    client.save_login({"url": hub.url, "user": name, "token": token, "token_id": token_id})
+        earlier = saved_login.load_login()
+    saved_login.save_login({"url": hub.url, "user": name, "token": token, "token_id": token_id})
     if earlier and earlier["token"] != token:
         _revoke_replaced(earlier)
     Remote(hub, None, as_json).say({"url": hub.url, "user": name}, f"Signed in to {hub.url} as {name}.")
@@ -41,7 +41,7 @@ def _revoke_replaced(saved: dict[str, str]) -> None:
     tokens = ("users", saved["user"], "tokens")
     try:
         hub = client.Client(saved["url"], saved["token"], timeout_s=EARLIER_HUB_TIMEOUT_S)
-        if any(one["id"] == saved["token_id"] and one["name"].startswith(LOGIN_TOKEN) for one in hub.every(*tokens)):
+        if any(one["id"] == saved["token_id"] and one["name"].startswith(LOGIN_TOKEN) for one in hub.list_all(*tokens)):
             hub.call("DELETE", *tokens, saved["token_id"])
     except client.UnreachableError as error:
         tell(f"The earlier login's token, {saved['token_id']}, was not revoked. {error}")
@@ -54,17 +54,15 @@ def _ask_token(url: str) -> tuple[str, str, str]:
         tell(f"Make a token at {url}/#/-/account, and paste it here.")
     token = ask_secret("Token").strip()
     session = client.Client(url, token).call("GET", "session")
-    return session["user"]["name"], token, session.get("token_id", "unknown")
+    return session["user"]["name"], token, session["token_id"]
 
 
 def _trade_password(browser: client.Client, name: str | None) -> tuple[str, str, str]:
     if name is None:
-        with contextlib.suppress(StepsightError):  # An older hub lacks the route.
-            if browser.call("GET", "sign-in")["sso"]:
-                tell("If you use single sign-on, you have no password here: add --with-token.")
+        if browser.call("GET", "sign-in")["sso"]:
+            tell("If you use single sign-on, you have no password here: add --with-token.")
         name = click.prompt("User", err=True)
-    session = browser.call("POST", "session", body={"name": name, "password": ask_secret("Password")})
-    browser.headers["X-CSRF-Token"] = session["csrf_token"]
+    session = browser.sign_in(name, ask_secret("Password"))
     purpose = {"name": LOGIN_TOKEN + socket.gethostname()}
     issued = browser.call("POST", "users", session["user"]["name"], "tokens", body=purpose)
     browser.call("DELETE", "session")
@@ -75,7 +73,7 @@ def _trade_password(browser: client.Client, name: str | None) -> tuple[str, str,
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def logout(as_json: bool) -> None:
     """Revoke and forget the token that `login` kept."""
-    if not (saved := client.saved_login()):
+    if not (saved := saved_login.load_login()):
         raise StepsightError("You are not signed in.")
     hub = Remote(client.Client(saved["url"], saved["token"]), None, as_json)
     try:
@@ -83,7 +81,7 @@ def logout(as_json: bool) -> None:
     except StepsightError as error:
         tell(f"{saved['token_id']} was not revoked. {error}")
     with contextlib.suppress(FileNotFoundError):
-        client.login_file().unlink()
+        saved_login.login_file().unlink()
     hub.say(None, f"Signed out of {saved['url']}.")
 
 
@@ -96,7 +94,7 @@ def user() -> None:
 @remote(in_workspace=False)
 def list_users(hub: Remote) -> None:
     """List the accounts."""
-    hub.table(hub.client.every("users"), {"name": "name", "admin": "admin", "disabled": "disabled", "sso": "sso"})
+    hub.table(hub.client.list_all("users"), {"name": "name", "admin": "admin", "disabled": "disabled", "sso": "sso"})
 
 
 @user.command("create")
@@ -108,7 +106,7 @@ def list_users(hub: Remote) -> None:
 def create_user(hub: Remote, name: str, admin: bool, no_password: bool, sso: bool) -> None:
     """Create an account. Its password is asked for, or read from stdin."""
     password = None if no_password or sso else ask_secret(f"Password for {name}", confirm=True)
-    account = given(name=name, admin=admin, password=password, sso=sso or None)
+    account = given(name=name, admin=admin, password=password, sso=sso)
     hub.say(hub.client.call("POST", "users", body=account), f"Created {name}.")
 
 
@@ -149,7 +147,7 @@ def token() -> None:
 @remote(in_workspace=False)
 def list_tokens(hub: Remote, owner: str | None) -> None:
     """List the tokens that work."""
-    tokens = hub.client.every("users", owner or hub.user, "tokens")
+    tokens = hub.client.list_all("users", owner or hub.user, "tokens")
     hub.table(tokens, {"id": "id", "name": "name", "created": "created_at", "expires": "expires_at"})
 
 

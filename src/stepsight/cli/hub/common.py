@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from stepsight.cli.hub.client import Client, connect
+from stepsight.cli.hub.client import Client
+from stepsight.cli.hub.saved_login import connect
 from stepsight.cli.terminal import print_json
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
@@ -27,7 +28,9 @@ class Remote:
     @functools.cached_property
     def workspace(self) -> tuple[str, str]:
         """The start of a path into the chosen workspace, or into the user's only one."""
-        names = [self._workspace] if self._workspace else [found["name"] for found in self.client.every("workspaces")]
+        names = (
+            [self._workspace] if self._workspace else [found["name"] for found in self.client.list_all("workspaces")]
+        )
         if not names:
             raise StepsightError("You are in no workspace. An admin makes one with `stepsight hub workspace create`.")
         if len(names) > 1:
@@ -40,7 +43,7 @@ class Remote:
 
     def link(self, record: Record, path: str) -> str:
         """For passing on, so under the hub's public address if it has one."""
-        return str(record.get("link") or self.client.url + path)
+        return str(record["link"] or self.client.url + path)
 
     def say(self, reply: object, text: str) -> None:
         if self.as_json:

@@ -109,7 +109,7 @@ def instance() -> None:
 @remote()
 def list_instances(hub: Remote, **filters: Any) -> None:
     """List the instances that you can see."""
-    instances = hub.client.every(*hub.workspace, "instances", **filters)
+    instances = hub.client.list_all(*hub.workspace, "instances", **filters)
     hub.table(instances, LISTED)
     if costly := [state["name"] for state in instances if state["reminder"] and state["can_manage"]]:
         tell(f"Paid for by the hour, with no auto-stop: {', '.join(costly)}.")
@@ -213,7 +213,7 @@ def create_share(hub: Remote, name: str, expires: int | None) -> None:
 @remote()
 def list_shares(hub: Remote, name: str) -> None:
     """List an instance's links."""
-    links = hub.client.every(*hub.workspace, "instances", name, "shares")
+    links = hub.client.list_all(*hub.workspace, "instances", name, "shares")
     hub.table(links, {"id": "id", "owner": "owner", "created": "created_at", "expires": "expires_at"})
 
 

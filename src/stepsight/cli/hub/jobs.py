@@ -104,7 +104,7 @@ def _register(hub: Remote, fields: Record, mounts: list[dict[str, str]]) -> Any:
     if mounts:
         return create(mounts)
     folders = {
-        found["uri"].removeprefix("file://"): found["name"] for found in hub.client.every(*hub.workspace, "datasets")
+        found["uri"].removeprefix("file://"): found["name"] for found in hub.client.list_all(*hub.workspace, "datasets")
     }
     mounts = [{"path": path, "dataset": name} for path, name in folders.items() if os.path.isdir(path)][:99]  # noqa: PTH112
     if not any(Path.cwd().is_relative_to(mount["path"]) for mount in mounts):
@@ -177,7 +177,7 @@ def _report_end(hub: Remote, record: Record, report: Record) -> Any:
 @remote()
 def list_jobs(hub: Remote, **filters: Any) -> None:
     """List the jobs."""
-    hub.table(hub.client.every(*hub.workspace, "jobs", **filters), LISTED)
+    hub.table(hub.client.list_all(*hub.workspace, "jobs", **filters), LISTED)
 
 
 def _mounts(record: Record) -> list[str]:

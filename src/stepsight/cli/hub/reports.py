@@ -64,5 +64,5 @@ def usage(hub: Remote, everywhere: bool, **period: Any) -> None:
 @remote()
 def audit(hub: Remote, everywhere: bool, **filters: Any) -> None:
     """Print the audit log, newest first."""
-    events = hub.client.every(*(() if everywhere else hub.workspace), "audit", **filters)
+    events = hub.client.list_all(*(() if everywhere else hub.workspace), "audit", **filters)
     hub.table(events, {key: key for key in ("at", "actor", "action", "workspace", "target", "outcome", "detail")})

@@ -45,7 +45,7 @@ def workspace() -> None:
 @remote(in_workspace=False)
 def list_workspaces(hub: Remote) -> None:
     """List your workspaces."""
-    hub.table(hub.client.every("workspaces"), {"name": "name", "your role": "role", "description": "description"})
+    hub.table(hub.client.list_all("workspaces"), {"name": "name", "your role": "role", "description": "description"})
 
 
 @workspace.command("create")
@@ -74,7 +74,7 @@ def member() -> None:
 @remote()
 def list_members(hub: Remote) -> None:
     """List the members."""
-    hub.table(hub.client.every(*hub.workspace, "members"), {"user": "user", "role": "role"})
+    hub.table(hub.client.list_all(*hub.workspace, "members"), {"user": "user", "role": "role"})
 
 
 @member.command("set")
@@ -104,7 +104,7 @@ def dataset() -> None:
 @remote()
 def list_datasets(hub: Remote) -> None:
     """List the datasets."""
-    hub.table(hub.client.every(*hub.workspace, "datasets"), DATASET)
+    hub.table(hub.client.list_all(*hub.workspace, "datasets"), DATASET)
 
 
 @dataset.command("create")

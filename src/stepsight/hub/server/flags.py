@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepsight.hub.config.schema import Config, load_config
+from stepsight.hub.config.loading import load_config
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db import audit, data_folder
 from stepsight.hub.sso import roles
 from stepsight.hub.state import Hub

@@ -4,13 +4,11 @@ The thread must stay: the kernel's signal on a parent's death comes when the thr
 """
 
 import contextlib
-import http.client
 import logging
 import os
 import selectors
 import shutil
 import signal
-import socket
 import subprocess
 import threading
 import time
@@ -19,6 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
+import httpx2
 import msgspec
 
 from stepsight.hub.backends.base import LONGEST_LOG, REPLACED, Launch, Observation, log_line
@@ -184,7 +183,12 @@ class BoardProcess:
     def _watch(self, output: IO[bytes]) -> bool:
         """Until it ends or is stopped (True), or stays silent for too long (False)."""
         answered_at = ask_at = time.monotonic()
-        with selectors.PollSelector() as selector:
+        client = httpx2.Client(
+            base_url="http://dashboard",
+            headers={"Authorization": f"Bearer {self._launch.secret}"},
+            transport=httpx2.HTTPTransport(uds=str(self._socket), verify=False),  # Plain HTTP: load no certificates.
+        )
+        with client, selectors.PollSelector() as selector:
             selector.register(output, selectors.EVENT_READ)
             while not self._stopped.is_set():
                 if selector.select(max(ask_at - time.monotonic(), 0)):
@@ -193,7 +197,7 @@ class BoardProcess:
                     self._note(piece)
                 if time.monotonic() < ask_at:
                     continue
-                if status := self._ask():
+                if status := self._ask(client):
                     answered_at = time.monotonic()
                     self._take(status)
                 elif time.monotonic() - answered_at > (STARTS_WITHIN_S if self._has_turn else ANSWERS_WITHIN_S):
@@ -211,16 +215,14 @@ class BoardProcess:
             time.sleep(0.01)
         return True
 
-    def _ask(self) -> Status | None:
-        with contextlib.closing(http.client.HTTPConnection("board")) as connection:
-            try:
-                connection.sock = socket.socket(socket.AF_UNIX)
-                connection.sock.settimeout(STATUS_WITHIN_S)
-                connection.sock.connect(str(self._socket))
-                connection.request("GET", STATUS_PATH, headers={"Authorization": f"Bearer {self._launch.secret}"})
-                return msgspec.json.decode(connection.getresponse().read(LONGEST_STATUS), type=Status)
-            except (OSError, http.client.HTTPException, msgspec.DecodeError):
-                return None
+    def _ask(self, client: httpx2.Client) -> Status | None:
+        with (
+            contextlib.suppress(httpx2.HTTPError, msgspec.DecodeError),
+            client.stream("GET", STATUS_PATH, timeout=STATUS_WITHIN_S) as reply,
+        ):
+            # The dashboard is not trusted, so its reply is not decompressed, and is read only up to a limit.
+            return msgspec.json.decode(next(reply.iter_raw(LONGEST_STATUS), b""), type=Status)
+        return None
 
     def _take(self, status: Status) -> None:
         before = self.seen
