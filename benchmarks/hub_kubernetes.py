@@ -188,6 +188,7 @@ def main() -> None:
     with running_cluster(node=False) as cluster, tempfile.TemporaryDirectory() as folder:
         config = CONFIG + kubernetes_table(cluster.hub_config)
         with ClusterHub(Path(folder), cluster, config) as hub:
+            hub.program = (sys.executable, "-m", "stepsight")  # Not a fork, which would share memory.
             hub.start()
             is_met = asyncio.run(measure(cluster, hub, int(sys.argv[1]) if sys.argv[1:] else 1000))
     sys.exit(not is_met)

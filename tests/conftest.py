@@ -12,7 +12,7 @@ os.environ.setdefault("PYTHONPATH", str(Path(__file__).with_name("startup")))
 # Workers start that way too, but they profile steps, where a rare and long collection would show.
 gc.set_threshold(700)
 # A worker takes whole files, so the longest must not come last.
-LONGEST_FILES = ("test_kubernetes.py", "test_run.py", "test_replicas.py")
+LONGEST_FILES = ("test_kubernetes.py", "test_kubernetes_lifecycle.py", "test_run.py", "test_replicas.py")
 # These profile five real steps, and one pause of a busy machine changes what there is to find.
 PROFILING_FILES = ("test_tensorflow.py", "test_torch_and_jax.py", "test_run.py", "test_demo.py", "test_tutorial.py")
 

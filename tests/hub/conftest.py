@@ -18,6 +18,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("database_kind", kinds, scope="module")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_itemcollected(item):
+    """Marks each test by what it uses."""
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if {"minio", "postgres", "cluster"} & set(item.fixturenames) or "postgresql" in values:
+        item.add_marker(pytest.mark.service)
+    if "chromium" in item.fixturenames:
+        item.add_marker(pytest.mark.browser)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with running_postgres() as server:

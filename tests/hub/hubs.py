@@ -15,12 +15,19 @@ import httpx
 import psutil
 import sqlalchemy
 from board.launching import STEPSIGHT, eventually
+from hub.forking import ForkedProcess
 from runs.events import scalars, write
 
 from stepsight.hub.db.tables import Table
 
 ADMIN_TOKEN = "the-first-admins-token"
 PASSWORD = "correct horse battery"
+# The real settings take 0.1 s for each hash.
+FAST_PASSWORDS = """
+import argon2
+from stepsight.hub.auth import passwords
+passwords._hasher = argon2.PasswordHasher(time_cost=1, memory_cost=8192)
+"""
 _numbers = itertools.count(1)
 
 
@@ -128,8 +135,9 @@ class RunningHub:
         limits = httpx.Limits(max_keepalive_connections=0)
         self.http = httpx.Client(trust_env=False, verify=False, timeout=60, limits=limits)
         self.admin, self.stranger = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
-        self.program, self.flags = STEPSIGHT, ["--port=0"]
-        self.process: subprocess.Popen | None = None
+        # By default the hub is forked, and runs `setup` first. Setting `program` starts that from scratch instead.
+        self.program, self.setup, self.flags = None, FAST_PASSWORDS, ["--port=0"]
+        self.process: subprocess.Popen | ForkedProcess | None = None
 
     def __enter__(self) -> "RunningHub":
         return self
@@ -158,9 +166,13 @@ class RunningHub:
         self.await_start()
 
     def launch(self) -> None:
-        command = [*self.program, "hub", "serve", "--data-dir", self.data, "--mount-root", self.root, *self.flags]
+        words = ["hub", "serve", "--data-dir", self.data, "--mount-root", self.root, *self.flags]
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=self.env)
+            if self.program:
+                command = [*self.program, *words]
+                self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=self.env)
+            else:
+                self.process = ForkedProcess(words, setup=self.setup, env=self.env, stderr=log)
 
     def await_start(self) -> None:
         self.printed = ""
@@ -170,13 +182,16 @@ class RunningHub:
         self.url = announced[1]
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.communicate()
+        self.process.send_signal(signal.SIGKILL)
+        self.await_exit()
 
     def stop(self) -> None:
-        self.process.terminate()
-        self.process.communicate(timeout=30)
-        assert self.process.returncode == 0, self.stderr
+        self.process.send_signal(signal.SIGTERM)
+        assert self.await_exit() == 0, self.stderr
+
+    def await_exit(self) -> int:
+        with self.process.stdout:
+            return self.process.wait(60)
 
     def reconfigure(self, config: str) -> None:
         (self.data / "hub.toml").write_text(config)
@@ -250,7 +265,8 @@ def boards_of(instance: dict[str, Any]) -> list[psutil.Process]:
 
 
 @contextlib.contextmanager
-def running_hub(folder: Path, config: str = "", **env: str) -> Iterator[RunningHub]:
+def running_hub(folder: Path, config: str = "", *, program=None, **env: str) -> Iterator[RunningHub]:
     with RunningHub(folder, config, **env) as hub:
+        hub.program = program
         hub.start()
         yield hub

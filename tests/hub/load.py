@@ -26,8 +26,21 @@ def leads(hub):
     return hub.metrics()["leader"] == 1
 
 
-def kill_under_load(leader, other) -> float:
-    """Checks that nothing is exceeded, doubled or lost. Gives the time of the kill; `paid` was to run throughout."""
+def shorten_lease(hub) -> float | None:
+    """Lets the other replica's lease expire within a second, instead of 15. Returns when it expires."""
+    soon = time.time() + 1
+    with hub.database() as sql:
+        # On a slow machine it may have expired already, and belong to `hub`.
+        shorten = "UPDATE facts SET until = least(until, :soon) WHERE name = 'reconciler' AND value NOT LIKE :own"
+        rows = sql(f"{shorten} RETURNING until", soon=soon, own=f"%:{hub.data}#%")
+    return rows[0][0] if rows else None
+
+
+def kill_under_load(leader, other) -> tuple[float, float]:
+    """Checks that nothing is exceeded, doubled or lost. The instance `paid` is meant to run throughout.
+
+    Returns when the leader was killed, and when its lease expired.
+    """
     space, done = Space(other), threading.Event()
     paid = space.run("paid", resources=PAID)
     # By name: whether it should be on, or None if the last request for it went unanswered.
@@ -72,8 +85,9 @@ def kill_under_load(leader, other) -> float:
             eventually(lambda: len(answers) > 60, True)
             leader.kill()
             killed_at, answered = time.time(), len(answers)
+            eventually(lambda: len(answers) > answered + 10, True)
+            expired_at = shorten_lease(other) or killed_at + 10
             eventually(lambda: leads(other), True)
-            assert len(answers) > answered + 10
             eventually(lambda: other.admin.send("GET", f"{paid['url']}data/runs").status_code, 200, 60)
         finally:
             done.set()
@@ -86,4 +100,4 @@ def kill_under_load(leader, other) -> float:
         assert wanted.get(name) in (None, statuses[name] != "stopped"), name
         assert len(boards_of(instance)) == (statuses[name] == "running"), name
     space.clear()
-    return killed_at
+    return killed_at, expired_at

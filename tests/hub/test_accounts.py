@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from board.launching import STEPSIGHT
 from hub.hubs import ADMIN_TOKEN, PASSWORD, Caller
 
 
@@ -20,7 +21,7 @@ def browser_headers(reply):
 
 
 def test_the_first_admins_secrets_are_printed_once(own_hub):
-    hub = own_hub(STEPSIGHT_HUB_ADMIN_TOKEN="")
+    hub = own_hub(program=STEPSIGHT, STEPSIGHT_HUB_ADMIN_TOKEN="")  # Not forked: the real command, unpatched.
     token, password = re.findall(r"only this once: (\S+)", hub.printed)
     hub.stop()
     hub.start()

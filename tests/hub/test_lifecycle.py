@@ -1,4 +1,4 @@
-"""The contract that every backend keeps. Here it runs on local boards, and in test_kubernetes.py on pods."""
+"""What every backend must do. These tests run here on processes, and in test_kubernetes_lifecycle.py on pods."""
 
 import shutil
 import time
@@ -14,6 +14,14 @@ pytestmark = pytest.mark.both_databases
 
 def soon(seconds):
     return (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
+
+
+def skip_wait(hub, instance, *, until):
+    """Checks that the next try is due no sooner than `until`, and makes it due now."""
+    with hub.database() as sql:
+        [(due,)] = sql("SELECT retry_at FROM instances WHERE id = :id", id=instance["id"])
+        assert due >= until
+        sql("UPDATE instances SET retry_at = 0 WHERE id = :id", id=instance["id"])
 
 
 def test_create_stop_start_and_delete(hub, space):
@@ -93,17 +101,19 @@ def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):
     instance = space.run()
     for tries, pause in ((2, 1), (3, 2), (4, 4), (5, 8)):
         boards_of(instance)[0].kill()
-        killed = time.monotonic()
+        killed = time.time()
         assert space.wait("board", "starting")["reason"] == (
             f"It was killed by signal 9. Trying again after {pause} s (try {tries} of 5)."
         )
+        if pause > 1:
+            skip_wait(space.hub, instance, until=killed + pause)
         assert space.wait("board", "running")["started_at"] == instance["started_at"]
-        assert time.monotonic() - killed >= pause
+        assert pause > 1 or time.time() - killed >= pause
     boards_of(instance)[0].kill()
     assert space.wait("board", "failed")["reason"] == "It was killed by signal 9. Gave up after 5 tries."
     log = space.hub.admin.get(f"{space.instances}/board/logs")["text"]
     assert log.count("hub: Running.\n") == log.count("hub: It was killed by signal 9.\n") == 5
-    assert space.seconds_billed() < time.time() - datetime.fromisoformat(instance["started_at"]).timestamp() - 15
+    assert space.seconds_billed() < time.time() - datetime.fromisoformat(instance["started_at"]).timestamp() - 1
     space.act("start")
     assert space.wait("board", "running")["reason"] is None
 

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import itertools
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,15 +13,10 @@ import psutil
 import pytest
 from board.launching import eventually
 from hub.hubs import PASSWORD, Caller, RunningHub, Space, boards_of
-from hub.load import CONFIG, SMALL, kill_under_load, leads
+from hub.load import CONFIG, SMALL, kill_under_load, leads, shorten_lease
 from hub.postgres import DATABASE_PASSWORD
 
 WRITERS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted"
-
-
-def altered(statement):
-    """The command, in a Python that has run the statement first."""
-    return (sys.executable, "-c", f"import socket, time; {statement}; from stepsight.cli.main import main; main()")
 
 
 def signal_all(processes, number):
@@ -37,7 +31,7 @@ def replicas(tmp_path_factory, postgres):
     env = {"STEPSIGHT_HUB_DATABASE_URL": postgres.new_database(), "STEPSIGHT_HUB_SECRET_KEY": "k" * 32}
     with RunningHub(tmp_path_factory.mktemp("replicas"), CONFIG, **env) as first, first.replica() as second:
         for hub, ahead in ((first, 3600), (second, -3600)):
-            hub.program = altered(f"right = time.time; time.time = lambda: right() + {ahead}")
+            hub.setup += f"import time; right = time.time; time.time = lambda: right() + {ahead}"
             hub.launch()
         first.await_start()
         second.await_start()
@@ -94,10 +88,9 @@ def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair
     eventually(lambda: other.admin.send("GET", f"{instance['url']}data/runs").status_code, 200)
 
     with other.replica() as far:
-        far.program = altered("socket.gethostname = lambda: 'another-machine'")
+        far.setup += "import socket; socket.gethostname = lambda: 'another-machine'"
         far.launch()
-        far.process.communicate(timeout=60)
-        assert (far.process.returncode, "Run all replicas on one machine" in far.stderr) == (2, True)
+        assert (far.await_exit(), "Run all replicas on one machine" in far.stderr) == (2, True)
 
 
 def test_what_must_stay_single_or_must_remain_does_so_across_replicas(pair):
@@ -139,10 +132,10 @@ def test_what_must_stay_single_or_must_remain_does_so_across_replicas(pair):
 
 
 def test_the_leader_is_killed_under_load_and_nothing_is_exceeded_doubled_or_lost(pair):
-    killed_at = kill_under_load(*pair)
+    killed_at, expired_at = kill_under_load(*pair)
     with pair[1].database() as sql:
         before, after = sql("SELECT since, until FROM usage WHERE instance = 'paid' ORDER BY since")
-    assert before[1] <= killed_at < after[0] - 5
+    assert before[1] <= killed_at < expired_at <= after[0]
 
 
 def test_a_leader_paused_in_the_middle_of_a_write_holds_nobody_up_and_acts_no_more(pair):
@@ -158,6 +151,7 @@ def test_a_leader_paused_in_the_middle_of_a_write_holds_nobody_up_and_acts_no_mo
         sql("COMMIT")
         assert sql(WRITERS) == [(1,)]
     other.admin.do("POST", "users", {"name": "patient"})
+    shorten_lease(other)
     eventually(lambda: leads(other), True)
     eventually(lambda: [board != old_board for board in boards_of(instance)], [True])
     space.wait("board", "running")

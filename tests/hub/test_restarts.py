@@ -43,11 +43,12 @@ def test_deadlines_that_passed_meanwhile_are_honoured_without_a_launch(own_hub):
     for name in ("at", "after", "idle", "stays"):
         space.create(name)
     eventually(lambda: set(space.statuses().values()), {"running"})
-    space.change("at", auto_stop={"at": (datetime.now(UTC) + timedelta(seconds=2)).isoformat()})
-    space.change("after", auto_stop={"after_seconds": space.state("after")["running_seconds"] + 3})
-    space.change("idle", auto_stop={"idle_seconds": 2})
+    space.change("at", auto_stop={"at": (datetime.now(UTC) + timedelta(seconds=50)).isoformat()})
+    space.change("after", auto_stop={"after_seconds": space.state("after")["running_seconds"] + 50})
+    space.change("idle", auto_stop={"idle_seconds": 50})
     hub.kill()
-    time.sleep(3)
+    with hub.database() as sql:  # As if the hub had been down for a minute.
+        sql("UPDATE instances SET stop_at = stop_at - 60, started_at = started_at - 60, active_at = active_at - 60")
     hub.start()
     for name in ("at", "after", "idle"):
         state = space.state(name)

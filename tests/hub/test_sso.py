@@ -289,6 +289,7 @@ def test_a_provider_that_fails_or_is_set_up_wrongly_is_named(scene):
     assert "no single sign-on" in problem(scene.hub.stranger.send("GET", "/sso/start"))
 
 
+@pytest.mark.service
 def test_claims_from_userinfo_a_public_client_and_a_secret_in_the_body_on_sqlite(tmp_path):
     port = free_port()
     with running_provider(tmp_path, url := f"http://127.0.0.1:{port}", "--frugal") as provider:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import secrets
@@ -143,7 +144,7 @@ def write_kubeconfig(path: Path, token: str, server: str = SERVER) -> Path:
 
 
 @contextlib.contextmanager
-def running_cluster(*, node: bool) -> Iterator[Cluster]:
+def running_cluster(*, node: bool, image_cache: Path | None = None) -> Iterator[Cluster]:
     """Meanwhile this thread, and all that it starts, is in the cluster's network, from which no route leads out."""
     with contextlib.ExitStack() as cleanup:
         # Not under pytest's folder, which the node's user may not enter.
@@ -164,8 +165,7 @@ def running_cluster(*, node: bool) -> Iterator[Cluster]:
         cleanup.callback(process.kill)
         cluster = Cluster(folder, process)
         if node:
-            with tempfile.TemporaryDirectory() as scratch:
-                write_images(folder / "images.tar", TOOLS / "debian/bin/busybox", Path(scratch))
+            _provide_images(folder / "images.tar", image_cache or folder)
         cluster.wait((folder / "started").exists, "its programs running")
         cleanup.enter_context(_in_network_of(process.pid))
         cluster.grant_shipped_rights()
@@ -174,6 +174,18 @@ def running_cluster(*, node: bool) -> Iterator[Cluster]:
             # That is the work of a controller which would also evict pods from a node that is slow under load.
             cluster.kubectl("patch", "node", "node", "-p", '{"spec": {"taints": null}}')
         yield cluster
+
+
+def _provide_images(target: Path, cache: Path) -> None:
+    """The first cluster that needs the images builds them into `cache`. Any other waits for it."""
+    with (cache / "images.lock").open("w") as lock, tempfile.TemporaryDirectory() as scratch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (built := cache / "built-images.tar").exists():
+            write_images(built, TOOLS / "debian/bin/busybox", Path(scratch))
+    try:
+        target.hardlink_to(built)
+    except OSError:  # The cache is on another file system.
+        Path(shutil.copy(built, target.with_suffix(".draft"))).rename(target)
 
 
 def _write_settings(folder: Path) -> None:

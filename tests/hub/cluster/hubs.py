@@ -10,6 +10,11 @@ from hub.cluster.images import BUSYBOX, IMAGE
 from hub.hubs import RunningHub
 
 SMALL = {"type": "free", "vcpus": 0.5, "memory_gib": 0.25}
+# Each is 10 s in a real hub.
+SHORTER_WAITS = """
+from stepsight.hub.backends.kubernetes import informer, pod_controller
+informer.REFUSAL_IS_MEANT_AFTER_S = pod_controller.SLOW_START_S = 2
+"""
 
 
 def kubernetes_table(kubeconfig: Path, other_clusters: str = "") -> str:
@@ -25,6 +30,7 @@ class ClusterHub(RunningHub):
     def __init__(self, folder: Path, cluster: Cluster, config: str) -> None:
         super().__init__(folder, config)
         self.cluster = cluster
+        self.setup += SHORTER_WAITS
 
     def new_storage(self, workspace: str) -> tuple[Path, str]:
         """The folder `data` of the claim `logs`, in a namespace that is ready for the hub."""

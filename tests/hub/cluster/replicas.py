@@ -21,8 +21,8 @@ def test_the_leader_is_killed_under_load_and_a_pod_runs_and_is_billed_right_thro
         second.await_start()
         eventually(lambda: leads(first) + leads(second), 1)
         other, leader = sorted((first, second), key=leads)
-        killed_at = kill_under_load(leader, other)
+        killed_at, expired_at = kill_under_load(leader, other)
         with other.database() as sql:
             [(since, until)] = sql("SELECT since, until FROM usage WHERE instance = 'paid'")
-            assert since < killed_at < until - 10
+            assert since < killed_at < expired_at < until
             eventually(lambda: sql("SELECT id FROM instances"), [], 60)
