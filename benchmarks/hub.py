@@ -85,7 +85,9 @@ def added_by_proxy(folder: Path, viewer: Client, path: str, body: object) -> tup
     """The medians directly and through the hub, and the 99th percentile through it, asking the two by turns."""
     with closing(sqlite3.connect(folder / "hub/hub.db")) as database:
         *key, address = database.execute("SELECT id, generation, address FROM instances WHERE name = 'b'").fetchone()
-    board = Client(address.removeprefix("unix:"), Vault((folder / "hub/secret.key").read_bytes()).board_secret(*key))
+    board = Client(
+        address.removeprefix("unix:"), Vault((folder / "hub/secret.key").read_bytes()).dashboard_secret(*key)
+    )
     direct, proxied = [], []
     for _ in range(PAIRS):
         (one, expected), (other, got) = board.timed(path, body), viewer.timed(f"/w/bench/b{path}", body)

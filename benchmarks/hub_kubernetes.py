@@ -21,17 +21,17 @@ from lightkube import AsyncClient, KubeConfig
 from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
 
-from stepsight.hub.backends.base import Key, Launch
+from stepsight.hub.backends.base import DashboardKey, LaunchSpec
 from stepsight.hub.backends.kubernetes import pods
 from stepsight.hub.backends.kubernetes.api import CALLS_AT_ONCE
-from stepsight.hub.backends.kubernetes.names import Owner
-from stepsight.hub.backends.sources import Claim
-from stepsight.hub.config.kubernetes import Kubernetes
+from stepsight.hub.backends.kubernetes.names import HubIdentity
+from stepsight.hub.backends.sources import ClaimSource
+from stepsight.hub.config.kubernetes import KubernetesConfig
 from stepsight.hub.types import Size
 
 # In place of this folder, whose hub.py would hide the tests' package.
 sys.path[0] = str(Path(__file__).parents[1] / "tests")
-from hub.cluster.cluster import Cluster, obstacle, running_cluster
+from hub.cluster.cluster import Cluster, running_cluster, skip_reason
 from hub.cluster.hubs import ClusterHub, kubernetes_table
 
 WORKSPACES = [f"team{number}" for number in range(5)]
@@ -68,11 +68,13 @@ async def bare_client(cluster: Cluster, admin: AsyncClient, count: int) -> float
     cluster.prepare_namespace("floor")
     while not cluster.items("serviceaccounts", "floor"):
         await asyncio.sleep(0.1)
-    source, owner, settings = Claim("", "logs", "", ""), Owner("floor"), Kubernetes(image="none")
-    launches = [Launch(Key(f"b{n}", 1), "floor", "b", "", Size.of(1, 2), [source], "secret") for n in range(count)]
+    source, owner, settings = ClaimSource("", "logs", "", ""), HubIdentity("floor"), KubernetesConfig(image="none")
+    launches = [
+        LaunchSpec(DashboardKey(f"b{n}", 1), "floor", "b", "", Size.of(1, 2), [source], "secret") for n in range(count)
+    ]
     await admin.create(pods.priority_class(launches[0], owner))
 
-    async def create(share: list[Launch]) -> None:
+    async def create(share: list[LaunchSpec]) -> None:
         for launch in share:
             made = await admin.create(pods.pod(launch, owner, settings, ""))
             await admin.create(pods.secret(made, launch, owner))
@@ -183,7 +185,7 @@ async def measure(cluster: Cluster, hub: ClusterHub, count: int) -> bool:
 
 
 def main() -> None:
-    if reason := obstacle():
+    if reason := skip_reason():
         sys.exit(f"This benchmark {reason}.")
     with running_cluster(node=False) as cluster, tempfile.TemporaryDirectory() as folder:
         config = CONFIG + kubernetes_table(cluster.hub_config)

@@ -52,7 +52,7 @@ spec:
           env:
             - name: STEPSIGHT_HUB_IMAGE
               value: stepsight
-            # Named, so that a pod waits for them. Without them each replica would be a hub of its own, and forgetful.
+            # Listed by name, so that a pod waits for them. Without them, each replica would use its own SQLite file.
             - name: STEPSIGHT_HUB_DATABASE_URL
               valueFrom:
                 secretKeyRef: { name: stepsight-hub, key: STEPSIGHT_HUB_DATABASE_URL }

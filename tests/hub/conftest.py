@@ -4,7 +4,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
-from hub.hubs import Space, running_hub
+from hub.hubs import SampleWorkspace, running_hub
 from hub.postgres import running_postgres
 from storage.conftest import minio
 
@@ -58,7 +58,7 @@ def hub(tmp_path_factory, config, new_database):
 
 @pytest.fixture
 def space(hub):
-    made = Space(hub)
+    made = SampleWorkspace(hub)
     yield made
     made.clear()
 

@@ -18,11 +18,11 @@ def fill(page, **fields):
 def sign_in(page, complaints, url, name):
     page.goto(url)
     fill(page, user_name=name, password=PASSWORD)
-    forgive(complaints, 401)
+    expect_http_errors(complaints, 401)
     press(page, "Sign in")
 
 
-def forgive(complaints, status):
+def expect_http_errors(complaints, status):
     """Chromium logs every refused request. A page's own refresh may be among them."""
     assert {str(status) in complaint for complaint in complaints} == {True}
     complaints.clear()

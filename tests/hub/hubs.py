@@ -18,7 +18,7 @@ from board.launching import STEPSIGHT, eventually
 from hub.forking import ForkedProcess
 from runs.events import scalars, write
 
-from stepsight.hub.db.tables import Table
+from stepsight.hub.db.tables import Base
 
 ADMIN_TOKEN = "the-first-admins-token"
 PASSWORD = "correct horse battery"
@@ -32,7 +32,7 @@ _numbers = itertools.count(1)
 
 
 def own_environment(**more: str) -> dict[str, str]:
-    """Without whatever would point a test at a real hub or store."""
+    """The environment without the variables that would point a test at a real hub or store."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "STEPSIGHT_HUB"))} | more
 
 
@@ -61,7 +61,7 @@ class Caller:
         return reply.json()["detail"]
 
 
-class Space:
+class SampleWorkspace:
     """A workspace with the dataset `logs`, whose run `exp/train` has the steps 0 to 9."""
 
     def __init__(self, hub: "RunningHub", name: str | None = None) -> None:
@@ -106,7 +106,7 @@ class Space:
         try:
             eventually(lambda: self.state(name)["status"], status, 60)
         except AssertionError:
-            raise AssertionError(f"It never was {status}: {self.state(name)}") from None
+            raise AssertionError(f"It never became {status}: {self.state(name)}") from None
         return self.state(name)
 
     def runs(self, name: str = "board") -> list[str]:
@@ -134,7 +134,7 @@ class RunningHub:
         # It speaks plain HTTP, and loading certificates would take 0.1 s.
         limits = httpx.Limits(max_keepalive_connections=0)
         self.http = httpx.Client(trust_env=False, verify=False, timeout=60, limits=limits)
-        self.admin, self.stranger = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
+        self.admin, self.anonymous = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
         # By default the hub is forked, and runs `setup` first. Setting `program` starts that from scratch instead.
         self.program, self.setup, self.flags = None, FAST_PASSWORDS, ["--port=0"]
         self.process: subprocess.Popen | ForkedProcess | None = None
@@ -150,7 +150,7 @@ class RunningHub:
         assert failure or not self.process or "Traceback" not in self.stderr, self.stderr
 
     def new_storage(self, workspace: str) -> tuple[Path, str]:
-        """A folder for its logs, and how the hub is told of it."""
+        """A folder for the workspace's logs, and its URI."""
         return self.root / workspace, (self.root / workspace).as_uri()
 
     def replica(self) -> "RunningHub":
@@ -212,7 +212,7 @@ class RunningHub:
 
     @contextlib.contextmanager
     def database(self) -> Iterator[Callable[..., list]]:
-        """Behind the hub's back: `sql("SELECT ... = :id", id=...)` gives the rows, and commits."""
+        """Direct database access: `sql("SELECT ... = :id", id=...)` returns the rows, and commits."""
         url = self.env.get("STEPSIGHT_HUB_DATABASE_URL") or f"sqlite:///{self.data}/hub.db"
         engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool)
         with engine.connect() as connection:
@@ -224,9 +224,9 @@ class RunningHub:
             yield sql
 
     def stored(self) -> str:
-        """All that it keeps, to look for secrets in."""
+        """Everything in the database as text, to search for leaked secrets."""
         with self.database() as sql:
-            rows = [sql(f"SELECT * FROM {table}") for table in Table.metadata.tables]
+            rows = [sql(f"SELECT * FROM {table}") for table in Base.metadata.tables]
         return repr(rows) + "".join(path.read_bytes().decode("latin-1") for path in self.data.glob("hub.db*"))
 
     def metrics(self) -> dict[str, float]:
@@ -244,7 +244,7 @@ class RunningHub:
 
 
 def processes_of(instance: dict[str, Any]) -> list[psutil.Process]:
-    """Found by the instance's random id in their launch file's path or their pod's name. The board comes last."""
+    """Finds them by the instance's id in their launch file's path or pod name. The dashboard comes last."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -255,13 +255,13 @@ def processes_of(instance: dict[str, Any]) -> list[psutil.Process]:
     return [process for *_, process in sorted(found)]
 
 
-def boards_of(instance: dict[str, Any]) -> list[psutil.Process]:
-    """Without the sandbox's own processes."""
-    boards = []
+def dashboards_of(instance: dict[str, Any]) -> list[psutil.Process]:
+    """The dashboard processes, without the sandbox's own."""
+    dashboards = []
     for process in processes_of(instance):
         with contextlib.suppress(psutil.Error):
-            boards += [process] * (process.cmdline()[1:3] == ["-P", "-m"])
-    return boards
+            dashboards += [process] * (process.cmdline()[1:3] == ["-P", "-m"])
+    return dashboards
 
 
 @contextlib.contextmanager

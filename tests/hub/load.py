@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from board.launching import eventually
-from hub.hubs import Space, boards_of
+from hub.hubs import SampleWorkspace, dashboards_of
 
 # Room for one free instance and two pooled ones.
 CONFIG = """
@@ -22,7 +22,7 @@ PAID = {"type": "pay_as_you_go", "instance_type": "small"}
 HOLDERS = "SELECT count(*) FROM instances WHERE resource_type = :type AND status IN "
 
 
-def leads(hub):
+def is_leader(hub):
     return hub.metrics()["leader"] == 1
 
 
@@ -41,9 +41,9 @@ def kill_under_load(leader, other) -> tuple[float, float]:
 
     Returns when the leader was killed, and when its lease expired.
     """
-    space, done = Space(other), threading.Event()
+    space, done = SampleWorkspace(other), threading.Event()
     paid = space.run("paid", resources=PAID)
-    # By name: whether it should be on, or None if the last request for it went unanswered.
+    # Whether each instance should be on, or None if the last request for it went unanswered.
     wanted, known, answers = {}, {"paid": paid}, []
 
     def keep_busy(number):
@@ -74,7 +74,7 @@ def kill_under_load(leader, other) -> tuple[float, float]:
                 seen = {
                     "quota": sql(HOLDERS + "('starting', 'running', 'stopping')", type="quota")[0][0],
                     "free": sql(HOLDERS + "('starting', 'running')", type="free")[0][0],
-                    "boards": len(boards_of(random.choice(list(known.values())))),
+                    "boards": len(dashboards_of(random.choice(list(known.values())))),
                 }
                 most = {key: max(most[key], seen[key]) for key in most}
         return most
@@ -87,7 +87,7 @@ def kill_under_load(leader, other) -> tuple[float, float]:
             killed_at, answered = time.time(), len(answers)
             eventually(lambda: len(answers) > answered + 10, True)
             expired_at = shorten_lease(other) or killed_at + 10
-            eventually(lambda: leads(other), True)
+            eventually(lambda: is_leader(other), True)
             eventually(lambda: other.admin.send("GET", f"{paid['url']}data/runs").status_code, 200, 60)
         finally:
             done.set()
@@ -98,6 +98,6 @@ def kill_under_load(leader, other) -> tuple[float, float]:
     statuses = space.statuses()
     for name, instance in known.items():
         assert wanted.get(name) in (None, statuses[name] != "stopped"), name
-        assert len(boards_of(instance)) == (statuses[name] == "running"), name
+        assert len(dashboards_of(instance)) == (statuses[name] == "running"), name
     space.clear()
     return killed_at, expired_at

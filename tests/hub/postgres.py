@@ -42,12 +42,12 @@ class Postgres:
         eventually(self._is_ready, True, 60)
 
     def stop(self) -> None:
-        """As a crash would."""
+        """Stops without a clean shutdown, like a crash."""
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait(30)
 
     def new_database(self, options: str = "") -> str:
-        """Its URL. The owner is an ordinary user, as on a managed server."""
+        """Returns the new database's URL. Its owner is an ordinary user, as on a managed server."""
         name = f"hub{next(self._numbers)}"
         self.execute(f"CREATE USER {name} PASSWORD '{DATABASE_PASSWORD}'")
         self.execute(f"CREATE DATABASE {name} OWNER {name} {options}")

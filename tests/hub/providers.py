@@ -32,7 +32,7 @@ class Provider:
             file.unlink()
 
     def send_back(self, browser: httpx.Client, start_url: str, login: str) -> httpx.URL:
-        """The address to which it returns the browser, not yet visited."""
+        """Signs in, and returns the callback URL without visiting it."""
         reply = browser.get(start_url)
         while not reply.next_request or reply.next_request.url.path != "/sso/callback":
             if reply.next_request:

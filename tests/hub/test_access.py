@@ -1,7 +1,7 @@
 """Every route against every kind of caller. The routes come from the app, and who may use them from this file."""
 
 import pytest
-from hub.hubs import PASSWORD, Space
+from hub.hubs import PASSWORD, SampleWorkspace
 
 from stepsight.hub.server.app import build_app
 
@@ -12,7 +12,7 @@ MANAGERS = OWNERS | {"creator"}
 WORKERS = MANAGERS | {"developer"}
 MEMBERS = WORKERS | {"viewer"}
 USERS = MEMBERS | {"outsider"}
-# The link's holder sends its secret as a bearer token. The disabled user is an owner, with a token from before.
+# The link's holder sends the link as a bearer token. The disabled user is an owner with a token issued earlier.
 ANYONE = USERS | {"stranger", "link holder", "disabled"}
 SPACE = "/api/v1/workspaces/{workspace}"
 INSTANCE = SPACE + "/instances/{instance}"
@@ -65,22 +65,22 @@ def config():
     return "[free]\nvcpus = 1000\nmemory_gib = 1000"
 
 
-class Scene:
+class Scenario:
     def __init__(self, hub):
-        self.hub, self.space, self.count = hub, Space(hub), 0
+        self.hub, self.space, self.count = hub, SampleWorkspace(hub), 0
         roles = {"owner": "owner", "disabled": "owner", "creator": "developer", "developer": "developer"}
         self.callers = {who: self.space.member(role, who, PASSWORD) for who, role in roles.items()}
-        self.callers |= {"viewer": self.space.member("viewer"), "outsider": Space(hub).member("owner")}
+        self.callers |= {"viewer": self.space.member("viewer"), "outsider": SampleWorkspace(hub).member("owner")}
         hub.admin.do("PATCH", "users/disabled", {"disabled": True})
         self.creator = self.callers["creator"]
         for visibility in ("workspace", "private"):
             self.space.run(visibility, by=self.creator, visibility=visibility)
         self.link = self.creator.do("POST", f"{self.space.instances}/private/shares", {})["url"].split("/")[2]
         holder = type(hub.admin)(hub, "link holder", self.link)
-        self.callers |= {"admin": hub.admin, "stranger": hub.stranger, "link holder": holder}
+        self.callers |= {"admin": hub.admin, "stranger": hub.anonymous, "link holder": holder}
 
     def request(self, method, route, visibility):
-        """A path and a body that would succeed. What the request would use up is made afresh."""
+        """A path and a body that would succeed. Anything that the request would consume is created afresh."""
         self.count += 1
         space, creator, fresh = self.space, self.creator, f"fresh{self.count}"
         named = {"workspace": space.name, "instance": visibility, "user": "creator", "link": self.link}
@@ -116,8 +116,8 @@ class Scene:
 
 
 @pytest.fixture(scope="module")
-def scene(hub):
-    return Scene(hub)
+def scenario(hub):
+    return Scenario(hub)
 
 
 def test_this_file_knows_every_route():
@@ -126,47 +126,49 @@ def test_this_file_knows_every_route():
 
 # Without a provider those of single sign-on refuse everyone; test_sso.py tries them.
 @pytest.mark.parametrize(("method", "route"), [key for key in ROUTES if not key[1].startswith("/sso/")])
-def test_only_those_allowed_get_through(scene, method, route):
+def test_only_those_allowed_get_through(scenario, method, route):
     for visibility in ("workspace", "private") if "{instance}" in route else ("workspace",):
         seeing = MANAGERS if visibility == "private" else MEMBERS if "{workspace}" in route else USERS
         allowed = EXPECTED[method, route] & (seeing if "{instance}" in route else ANYONE)
-        path, body = scene.request(method, route, visibility)
+        path, body = scenario.request(method, route, visibility)
         for who in ANYONE - allowed:
             wanted = 401 if who not in USERS else 403 if who in seeing else 404
-            assert scene.callers[who].send(method, path, body).status_code == wanted, (who, visibility)
+            assert scenario.callers[who].send(method, path, body).status_code == wanted, (who, visibility)
             # Not even a malformed request gets as far as being parsed.
             malformed = {"content": b"{", "headers": {"Content-Type": "application/json"}, "params": {"page": "x"}}
-            assert scene.callers[who].send(method, path, **malformed).status_code == wanted, (who, visibility)
+            assert scenario.callers[who].send(method, path, **malformed).status_code == wanted, (who, visibility)
         for who in allowed:
-            reply = scene.callers[who].send(method, path, body)
+            reply = scenario.callers[who].send(method, path, body)
             assert reply.status_code < 400, (who, visibility, reply.text)
-            path, body = scene.request(method, route, visibility)
+            path, body = scenario.request(method, route, visibility)
 
 
-def test_lists_hold_only_what_the_caller_may_see(scene):
+def test_lists_hold_only_what_the_caller_may_see(scenario):
     def names(who, path, **query):
-        return {item["name"] for item in scene.callers[who].get(path, page_size=500, **query)["items"]}
+        return {item["name"] for item in scenario.callers[who].get(path, page_size=500, **query)["items"]}
 
     for who in MEMBERS:
         for query in ({}, {"dataset": "logs"}, {"owner": "creator"}, {"status": "running"}):
-            seen = names(who, scene.space.instances, **query)
+            seen = names(who, scenario.space.instances, **query)
             assert "workspace" in seen
             assert ("private" in seen) == (who in MANAGERS), who
-    assert scene.space.name not in names("outsider", "workspaces")
-    assert scene.callers["viewer"].get(f"{scene.space.path}/usage")["items"] == []
-    assert "private" in {line["instance"] for line in scene.callers["owner"].get(f"{scene.space.path}/usage")["items"]}
-    in_the_way = scene.callers["developer"]
-    in_the_way.do("POST", f"{scene.space.path}/datasets", {"name": "shared", "uri": scene.space.folder.as_uri()})
-    scene.space.create("secret-plan", by=scene.creator, mounts=[{"type": "dataset", "dataset": "shared"}])
-    assert "secret-plan" not in in_the_way.refused(409, "DELETE", f"{scene.space.path}/datasets/shared")
+    assert scenario.space.name not in names("outsider", "workspaces")
+    assert scenario.callers["viewer"].get(f"{scenario.space.path}/usage")["items"] == []
+    assert "private" in {
+        line["instance"] for line in scenario.callers["owner"].get(f"{scenario.space.path}/usage")["items"]
+    }
+    in_the_way = scenario.callers["developer"]
+    in_the_way.do("POST", f"{scenario.space.path}/datasets", {"name": "shared", "uri": scenario.space.folder.as_uri()})
+    scenario.space.create("secret-plan", by=scenario.creator, mounts=[{"type": "dataset", "dataset": "shared"}])
+    assert "secret-plan" not in in_the_way.refused(409, "DELETE", f"{scenario.space.path}/datasets/shared")
 
 
-def test_one_workspace_gives_no_way_to_anothers_things(scene):
-    theirs, mine = scene.space, Space(scene.hub)
+def test_one_workspace_gives_no_access_to_another(scenario):
+    theirs, mine = scenario.space, SampleWorkspace(scenario.hub)
     me = mine.member("owner")
-    job = scene.creator.do("POST", f"{theirs.path}/jobs", {"mounts": [{"path": "/out", "dataset": "logs"}]})["id"]
-    share = scene.creator.do("POST", f"{theirs.instances}/workspace/shares", {})["id"]
-    token = scene.creator.do("POST", "users/creator/tokens", {})["id"]
+    job = scenario.creator.do("POST", f"{theirs.path}/jobs", {"mounts": [{"path": "/out", "dataset": "logs"}]})["id"]
+    share = scenario.creator.do("POST", f"{theirs.instances}/workspace/shares", {})["id"]
+    token = scenario.creator.do("POST", "users/creator/tokens", {})["id"]
     mine.create(by=me)
     assert "no job" in mine.refused(422, by=me, mounts=[{"type": "job", "job": job, "path": "/out"}])
     me.refused(404, "GET", f"{mine.path}/jobs/{job}")

@@ -13,7 +13,7 @@ def config():
 
 
 def sign_in(hub, name, password=PASSWORD, **headers):
-    return hub.stranger.send("POST", "session", {"name": name, "password": password}, headers=headers)
+    return hub.anonymous.send("POST", "session", {"name": name, "password": password}, headers=headers)
 
 
 def browser_headers(reply):
@@ -70,16 +70,16 @@ def test_the_cookie_is_guarded_and_ends_with_the_session(hub):
     assert "; Secure" in over_https
     headers = browser_headers(reply)
     Caller(hub, "", headers["Cookie"].partition("=")[2]).refused(401, "GET", "session")
-    assert hub.stranger.send("DELETE", "session", headers=headers).status_code == 204
-    assert hub.stranger.send("GET", "session", headers=headers).status_code == 401
+    assert hub.anonymous.send("DELETE", "session", headers=headers).status_code == 204
+    assert hub.anonymous.send("GET", "session", headers=headers).status_code == 401
 
 
-def test_a_cookie_alone_changes_nothing(hub):
+def test_a_cookie_needs_the_csrf_token_and_the_same_origin_for_changes(hub):
     user = hub.user(password=PASSWORD)
     good, other = (browser_headers(sign_in(hub, user.name)) for _ in range(2))
 
     def status(**headers):
-        return hub.stranger.send("POST", f"users/{user.name}/tokens", {}, headers=good | headers).status_code
+        return hub.anonymous.send("POST", f"users/{user.name}/tokens", {}, headers=good | headers).status_code
 
     assert status(Origin=hub.url) == 201
     assert status(**{"X-CSRF-Token": ""}) == 403
@@ -123,12 +123,12 @@ def test_a_new_password_needs_the_old_and_signs_other_browsers_out(hub):
     user.refused(403, "PATCH", path, {"password": "mot de passe \u00e9", "current_password": "wrong"})
     assert "shortish" not in user.refused(422, "PATCH", path, {"password": "shortish", "current_password": PASSWORD})
     user.do("PATCH", path, {"password": "mot de passe \u00e9", "current_password": PASSWORD})
-    assert hub.stranger.send("GET", "session", headers=elsewhere).status_code == 401
+    assert hub.anonymous.send("GET", "session", headers=elsewhere).status_code == 401
     assert sign_in(hub, user.name, "mot de passe e\u0301").status_code == 201
 
 
 @pytest.mark.both_databases
-def test_the_last_admin_and_the_last_owner_stay(hub, space):
+def test_the_last_admin_and_the_last_owner_cannot_be_removed(hub, space):
     for change in ({"admin": False}, {"disabled": True}):
         assert "only admin" in hub.admin.refused(409, "PATCH", "users/admin", change)
     assert "only owner" in hub.admin.refused(409, "DELETE", f"{space.path}/members/admin")
@@ -141,7 +141,7 @@ def test_losing_access_stops_instances_and_ends_links(hub, space, how):
     user = space.member("developer")
     space.run(by=user)
     link = user.do("POST", f"{space.instances}/board/shares", {})["url"]
-    assert hub.stranger.get(f"{link}data/runs") == ["train"]
+    assert hub.anonymous.get(f"{link}data/runs") == ["train"]
     hub.admin.do(
         *{
             "removed": ("DELETE", f"{space.path}/members/{user.name}"),
@@ -149,16 +149,16 @@ def test_losing_access_stops_instances_and_ends_links(hub, space, how):
             "disabled": ("PATCH", f"users/{user.name}", {"disabled": True}),
         }[how]
     )
-    assert hub.stranger.send("GET", f"{link}data/runs").status_code == 404
+    assert hub.anonymous.send("GET", f"{link}data/runs").status_code == 404
     assert "may no longer" in space.wait("board", "stopped")["reason"]
     hub.admin.refused(409, "POST", f"{space.instances}/board/start")
     hub.admin.do("PATCH", f"users/{user.name}", {"disabled": False})
     hub.admin.do("PUT", f"{space.path}/members/{user.name}", {"role": "developer"})
-    assert hub.stranger.send("GET", f"{link}data/runs").status_code == 404
+    assert hub.anonymous.send("GET", f"{link}data/runs").status_code == 404
     assert user.get(f"{space.instances}/board/shares")["items"] == []
 
 
-def test_a_lower_role_ends_only_the_links_that_it_could_not_make(hub, space):
+def test_a_demotion_deletes_only_links_that_the_new_role_could_not_create(hub, space):
     user = space.member("owner")
     for name, owner in (("own", user), ("other", hub.admin)):
         space.create(name, by=owner)

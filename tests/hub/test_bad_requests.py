@@ -3,14 +3,14 @@ import subprocess
 import sys
 
 import pytest
-from hub.hubs import Space
+from hub.hubs import SampleWorkspace
 
 JSON = {"Content-Type": "application/json"}
 
 
 @pytest.fixture(scope="module")
 def config(minio):
-    """The only endpoint is the tests' own, and the allowance keeps a fuzzer from starting many boards."""
+    """The only endpoint is the tests' own, and the allowance keeps a fuzzer from starting many dashboards."""
     return f"""
         endpoints = [{{ url = "{minio.endpoint}" }}]
         instance_types = []
@@ -64,7 +64,7 @@ def test_a_dashboards_queries_may_be_larger_than_the_apis(hub, space):
 
 
 def test_schemathesis_finds_no_server_error(hub, tmp_path):
-    space = Space(hub, "fuzzed")
+    space = SampleWorkspace(hub, "fuzzed")
     space.create()
     hub.user("someone")
     job = hub.admin.do("POST", f"{space.path}/jobs", {"mounts": [{"path": "/out", "dataset": "logs"}]})["id"]

@@ -5,12 +5,12 @@ import socket
 import msgspec
 import pytest
 from board.launching import eventually
-from hub.hubs import Space, boards_of
+from hub.hubs import SampleWorkspace, dashboards_of
 from hub.terminals import Terminal
 from runs.events import FILE, scalars
 
-from stepsight.hub.backends.local.relay import RuledBucket, relaying
-from stepsight.hub.backends.sources import Bucket
+from stepsight.hub.backends.local.relay import RestrictedBucket, relaying
+from stepsight.hub.backends.sources import BucketSource
 from stepsight.hub.config.schema import Endpoint
 from stepsight.hub.db.tables import Dataset
 from stepsight.hub.instances.mounts import _bucket_settings
@@ -63,13 +63,13 @@ def test_a_bucket_is_followed_live_and_its_keys_are_seen_nowhere(hub, space, min
     assert space.runs() == space.runs("by-dataset") == ["train"]
     minio.bucket.put(f"team/exp/train/{FILE}", scalars(range(8)))
     eventually(space.steps, list(range(8)))
-    (board,) = boards_of(instance)
+    (dashboard,) = dashboards_of(instance)
     paths = (space.instances, f"{space.instances}/board/logs", f"{space.path}/datasets", "audit")
     seen = [hub.admin.send("GET", path).text for path in paths]
     seen += [
         space.refused(422, mounts=mounts(place, surprise=1)),
-        str(board.environ()),
-        str(board.cmdline()),
+        str(dashboard.environ()),
+        str(dashboard.cmdline()),
         hub.stderr,
     ]
     seen += [path.read_bytes().decode("latin-1") for path in hub.data.rglob("*") if path.is_file()]
@@ -112,7 +112,7 @@ def test_an_outage_is_no_longer_reported_once_it_is_over_though_nobody_watches(
     follower.start()
     try:
         eventually(lambda: len(catalog.snapshot.notices.get("", ())), 1)
-        with relaying(RuledBucket(Bucket("", "s3://logs/team/exp-two", minio.settings, None)), path):
+        with relaying(RestrictedBucket(BucketSource("", "s3://logs/team/exp-two", minio.settings, None)), path):
             eventually(lambda: (catalog.snapshot.notices[""], list(catalog.snapshot.runs)), ((), ["train"]))
     finally:
         follower.stop()
@@ -145,7 +145,7 @@ def test_members_name_only_allowed_endpoints_and_plain_buckets(space, place, min
 def test_the_hubs_identity_is_used_only_where_allowed_and_never_mixed_in(own_hub, minio, place):
     allowing = f'endpoints = [{{ url = "{minio.endpoint}", hub_identity = true }}]'
     hub = own_hub(allowing, AWS_ACCESS_KEY_ID=minio.key, AWS_SECRET_ACCESS_KEY=minio.secret)
-    space = Space(hub)
+    space = SampleWorkspace(hub)
     space.run(mounts=mounts(place, credentials=None, endpoint=None))
     assert space.runs() == ["train"]
     hub.reconfigure(allowing.replace("true", "false"))
@@ -175,7 +175,7 @@ def test_networks_are_for_pay_as_you_go_in_their_own_region(space):
     assert "no security group" in space.refused(422, resources=PAID, network=network("absent"))
 
 
-def test_a_dataset_in_a_network_takes_that_network_also_through_a_job(hub, space):
+def test_a_dataset_in_a_network_requires_that_network_even_through_a_job(hub, space):
     hub.admin.do("POST", f"{space.path}/datasets", {"name": "nas", "uri": space.folder.as_uri(), "network": "lab"})
     job = hub.admin.do("POST", f"{space.path}/jobs", {"mounts": [{"path": "/out", "dataset": "nas"}]})["id"]
     for mount in ({"type": "dataset", "dataset": "nas"}, {"type": "job", "job": job, "path": "/out"}):
@@ -202,11 +202,11 @@ def test_oss_puts_the_bucket_into_the_host_name():
     }
 
 
-def test_the_relay_gives_its_prefix_and_nothing_else(minio, config, tmp_path_factory, monkeypatch):
+def test_the_relay_serves_only_its_prefix(minio, config, tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("r") / "s"
     store = relay.RelayedStore("bucket", str(path))
     monkeypatch.setattr(relay, "LONGEST_READ", 7)
-    with relaying(RuledBucket(Bucket("", "s3://logs/team/exp-two", minio.settings, None)), path):
+    with relaying(RestrictedBucket(BucketSource("", "s3://logs/team/exp-two", minio.settings, None)), path):
         assert [entry.path for entry in store.list(lambda name: True).entries] == [f"train/{FILE}"]
         assert store.read(f"train/{FILE}", 3, 10_000) == scalars(range(5))[3:]
         with pytest.raises(FileNotFoundError):

@@ -54,7 +54,7 @@ def test_a_new_member_signs_in_and_runs_an_instance(hub, space, admin, tmp_path)
         "idle_seconds": 5400,
     }
     assert "\\x1b[2Jnote" in user("instance show board")
-    assert hub.stranger.get(user("share create board").strip().removeprefix(hub.url) + "data/runs") == ["train"]
+    assert hub.anonymous.get(user("share create board").strip().removeprefix(hub.url) + "data/runs") == ["train"]
     assert user("instance stop board") == "board is stopped.\n"
     assert user("instance change board --free --no-auto-stop --json")["resources"]["type"] == "free"
     assert re.search(r"^board +stopped +newcomer", user("instance list"), re.M)
@@ -83,7 +83,7 @@ def test_a_later_login_revokes_the_token_that_an_earlier_one_made(hub, tmp_path)
     assert len(user("token list --json")) == 2
 
 
-def test_a_failed_start_is_status_2_and_mends(admin, space, minio):
+def test_a_failed_start_exits_with_2_and_works_once_the_keys_are_fixed(admin, space, minio):
     minio.bucket.put(f"a/{FILE}", scalars(range(2)))
     admin("instance create board --bucket s3://logs/a --access-key-id", minio.key, typed="wrong\n", status=2)
     assert "the secret key is wrong" in admin.stderr
@@ -149,7 +149,7 @@ def test_bad_usage_names_the_cause(admin, line, message):
     assert message in admin.stderr
 
 
-def test_a_port_that_is_taken_or_silent_is_named(admin, tmp_path):
+def test_a_busy_port_and_an_unreachable_hub_are_reported(admin, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         admin("serve --data-dir data --port", port, status=2)
@@ -192,7 +192,7 @@ def test_the_manuals_configs_are_valid(tmp_path):
     assert [config_in("hub-sign-in.md").oidc.admits([group]) for group in ("vision", "other")] == [True, False]
 
 
-def test_the_manual_sets_up_two_teams_and_shares_a_board(own_hub, tmp_path):
+def test_the_manual_sets_up_two_teams_and_shares_a_dashboard(own_hub, tmp_path):
     logs = tmp_path / "logs"
     write(logs / "speech/train", scalars(range(3)))
     hub = own_hub(f'mount_roots = ["{logs}/{{workspace}}"]')
@@ -201,7 +201,7 @@ def test_the_manual_sets_up_two_teams_and_shares_a_board(own_hub, tmp_path):
     scripts = re.findall(r"```sh\n(.*?)```", (DOCS / "hub.md").read_text().replace("/data/logs", str(logs)), re.S)
     for terminal, script in zip((admin, lead), scripts, strict=True):
         said = [terminal(line.removeprefix("stepsight hub"), typed=PASSWORD) for line in script.splitlines()]
-    assert hub.stranger.get(said[-1].strip().removeprefix(hub.url) + "data/runs") == ["train"]
+    assert hub.anonymous.get(said[-1].strip().removeprefix(hub.url) + "data/runs") == ["train"]
     lead("login --user vision-lead", typed=PASSWORD)
     assert [one["name"] for one in lead("instance list -w speech --json")] == ["asr"]
     lead("dataset create theirs -w vision", logs / "speech", status=2)

@@ -52,7 +52,7 @@ def test_files_saved_on_windows_are_read(tmp_path, encoding):
     assert (config.currency, config.free.vcpus, config.free.memory_gib) == ("€", 3, 16)
 
 
-def test_flags_add_to_the_file_and_to_no_other_config(tmp_path):
+def test_flags_add_to_the_config_without_changing_the_defaults(tmp_path):
     config = load_config(None, mount_roots=[tmp_path], endpoints=["http://Store.test:80/"])
     assert (config.mount_roots, config.endpoints[0].url) == ([str(tmp_path)], "http://store.test")
     assert load_config(None).mount_roots == load_config(None).endpoints == []

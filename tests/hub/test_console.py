@@ -5,7 +5,7 @@ import re
 import pytest
 from board.launching import eventually, serve
 from browser.conftest import chromium, complaints, page
-from hub.console import expect_status, fill, forgive, press, sign_in
+from hub.console import expect_http_errors, expect_status, fill, press, sign_in
 from hub.hubs import PASSWORD
 from playwright.sync_api import expect
 from runs.events import FILE, scalars, write
@@ -24,13 +24,13 @@ def view(page):
     return opened.value
 
 
-def expect_last_step(board, step):
-    """As the readout gives it, with the cursor at the chart's right end."""
-    board.get_by_role("article", name="loss").locator(".plot").focus()
+def expect_last_step(dashboard, step):
+    """Checks the step in the chart's readout, with the cursor at the right end."""
+    dashboard.get_by_role("article", name="loss").locator(".plot").focus()
 
     def readout():
-        board.keyboard.press("End")
-        return str(step) in " ".join(board.locator(".tooltip").all_inner_texts()).split()
+        dashboard.keyboard.press("End")
+        return str(step) in " ".join(dashboard.locator(".tooltip").all_inner_texts()).split()
 
     eventually(readout, True)
 
@@ -45,20 +45,20 @@ def test_an_instance_of_each_mount_type_from_sign_in_to_restart(page, complaints
     fill(page, name="of-dataset", summary_path="exp")
     page.get_by_label("Dataset", exact=True).select_option("logs")
     press(page, "Create and start")
-    with view(page) as board:
-        expect_last_step(board, 9)
+    with view(page) as dashboard:
+        expect_last_step(dashboard, 9)
         write(space.folder / "exp/train", scalars(range(10, 14)))
-        expect_last_step(board, 13)
+        expect_last_step(dashboard, 13)
 
     page.goto(f"{hub.url}/#/{space.name}/new")
     page.get_by_label("Object store").check()
     fill(page, name="of-bucket", bucket_path="s3://logs/team", summary_path="exp")
     fill(page, access_key_id=minio.key, secret_access_key=minio.secret)
     press(page, "Create and start")
-    with view(page) as board:
-        expect_last_step(board, 5)
+    with view(page) as dashboard:
+        expect_last_step(dashboard, 5)
         minio.bucket.put(f"team/exp/train/{FILE}", scalars(range(12)))
-        expect_last_step(board, 11)
+        expect_last_step(dashboard, 11)
 
     page.get_by_role("link", name="Jobs").click()
     page.get_by_role("link", name=job["id"]).click()
@@ -67,11 +67,11 @@ def test_an_instance_of_each_mount_type_from_sign_in_to_restart(page, complaints
     fill(page, name="of-job", log_path="/out/exp")
     press(page, "Create and start")
     expect(page.get_by_role("alert")).to_contain_text(f"{space.name}/of-dataset, {space.name}/of-bucket")
-    forgive(complaints, 409)
+    expect_http_errors(complaints, 409)
     page.get_by_label("Pay as you go").check()
     press(page, "Create and start")
-    with view(page) as board:
-        expect_last_step(board, 13)
+    with view(page) as dashboard:
+        expect_last_step(dashboard, 13)
 
     expect(page.get_by_text("Stop it when you are done")).to_be_visible()
     press(page, "Auto-stop")
@@ -133,11 +133,11 @@ def test_an_admin_sets_a_team_up(page, complaints, hub):
     fill(page, what_it_is_for="nightly")
     press(page, "Create")
     token = page.locator(".secret").inner_text()
-    assert hub.stranger.send("GET", "session", headers={"Authorization": f"Bearer {token}"}).is_success
+    assert hub.anonymous.send("GET", "session", headers={"Authorization": f"Bearer {token}"}).is_success
     press(page, "Close")
     press(page, "Sign out")
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-    forgive(complaints, 401)
+    expect_http_errors(complaints, 401)
 
 
 def test_a_viewer_follows_a_link_through_sign_in_and_pages_the_list(page, complaints, hub, space):

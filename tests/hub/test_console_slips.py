@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 from board.launching import eventually, serve
 from browser.conftest import chromium, complaints, page
-from hub.console import fill, forgive, press
-from hub.hubs import PASSWORD, Space
+from hub.console import expect_http_errors, fill, press
+from hub.hubs import PASSWORD, SampleWorkspace
 from hub.postgres import free_port
 from playwright.sync_api import expect
 
@@ -111,7 +111,7 @@ def test_no_role_changes_by_accident(page, complaints, visit, space):
     fill(page, user_name=other)
     press(page, "Add")
     expect(page.get_by_role("alert")).to_contain_text("already a member")
-    forgive(complaints, 409)
+    expect_http_errors(complaints, 409)
     press(page, "Cancel")
     for _ in range(2):
         page.get_by_label(f"Role of {other}").press("ArrowDown")
@@ -123,7 +123,7 @@ def test_no_role_changes_by_accident(page, complaints, visit, space):
 
 
 def test_an_owner_deletes_a_workspace(page, complaints, visit, hub):
-    doomed = Space(hub)
+    doomed = SampleWorkspace(hub)
     hub.admin.do("PUT", f"{doomed.path}/members/lead", {"role": "owner"})
     page.goto(f"{hub.url}/#/{doomed.name}/members")
     press(page, "Delete workspace")
@@ -166,14 +166,14 @@ def test_the_change_form_saves_what_it_shows(page, complaints, visit, space, lea
     expect(page.get_by_role("alert")).to_have_text(
         "The idle time must be at least a second. The description must have at most 4,096 characters."
     )
-    forgive(complaints, 422)
+    expect_http_errors(complaints, 422)
     fill(page, when_idle="", description="")
     save(page)
     saved = space.state()
     assert (saved["region"], [mount["name"] for mount in saved["mounts"]]) == ("south", ["third", "baseline"])
 
 
-def test_keys_and_a_passed_time_do_not_hold_up_other_changes(page, visit, space, lead):
+def test_saved_keys_and_an_expired_stop_time_do_not_block_other_changes(page, visit, space, lead):
     stopped(space, by=lead)
     bucket = {"type": "object_store", "uri": "s3://logs/one", "credentials": KEYS}
     lead.do("PATCH", f"{space.instances}/board", {"mounts": [bucket]})
@@ -191,7 +191,7 @@ def test_keys_and_a_passed_time_do_not_hold_up_other_changes(page, visit, space,
     assert (stops["at"], stops["idle_seconds"]) == (None, 1800)
 
 
-def test_an_open_form_outlasts_a_new_session_but_passes_to_nobody_else(page, complaints, visit, hub, space):
+def test_an_open_form_survives_a_new_session_of_the_same_user_only(page, complaints, visit, hub, space):
     def begin(name):
         visit("datasets")
         press(page, "Register dataset")
@@ -234,7 +234,7 @@ def test_a_link_that_shows_nothing_gets_a_page_that_says_why(page, complaints, h
         assert page.goto(hub.url + path).status == status
         expect(page.get_by_role("heading")).to_contain_text("cannot be shown")
         expect(page.get_by_role("alert")).to_contain_text(why)
-        forgive(complaints, status)
+        expect_http_errors(complaints, status)
 
 
 OUT_OF_REACH = """() => [...document.querySelectorAll("a, button, input, select, td, h1")].filter((element) => {
@@ -246,7 +246,7 @@ OUT_OF_REACH = """() => [...document.querySelectorAll("a, button, input, select,
 
 
 def test_nothing_is_cut_off_on_a_phone_or_a_tablet(page, hub):
-    space, user = Space(hub, "a-workspace-with-quite-a-long-name"), hub.user(LONG_NAME, PASSWORD)
+    space, user = SampleWorkspace(hub, "a-workspace-with-quite-a-long-name"), hub.user(LONG_NAME, PASSWORD)
     hub.admin.do("PATCH", f"users/{LONG_NAME}", {"admin": True})
     hub.admin.do("PUT", f"{space.path}/members/{LONG_NAME}", {"role": "owner"})
     job = user.do("POST", f"{space.path}/jobs", {"mounts": [{"path": "/out", "dataset": "logs"}]})["id"]

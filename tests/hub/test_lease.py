@@ -6,11 +6,11 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import select
 
-from stepsight.hub.backends.base import Key, Observation
+from stepsight.hub.backends.base import DashboardKey, Observation
 from stepsight.hub.config.environment import Secrets
 from stepsight.hub.config.schema import Config
 from stepsight.hub.db import clock, data_folder, lease
-from stepsight.hub.db.database import fact
+from stepsight.hub.db.database import key_value_row
 from stepsight.hub.db.lease import Lease
 from stepsight.hub.db.tables import Instance, Usage, User, Workspace
 from stepsight.hub.errors import DatabaseDownError
@@ -21,28 +21,28 @@ from stepsight.hub.state import Hub
 pytestmark = pytest.mark.both_databases
 
 
-class LastingBackend:
-    """Its boards outlive a replica, as pods do."""
+class PersistentFakeBackend:
+    """A backend whose dashboards outlive a replica, as pods do."""
 
     def __init__(self):
-        self.limits, self.boards, self.started, self.during_next_start = [], {}, [], int
+        self.limits, self.dashboards, self.started, self.during_next_start = [], {}, [], int
 
     def start(self, launch):
-        self.boards[launch.key] = Observation("running", address="http://board.test")
+        self.dashboards[launch.key] = Observation("running", address="http://board.test")
         self.started.append(launch.key)
         during, self.during_next_start = self.during_next_start, int
         during()
 
     def stop(self, key):
-        self.boards.pop(key, None)
+        self.dashboards.pop(key, None)
 
     def observe(self):
-        return dict(self.boards)
+        return dict(self.dashboards)
 
 
-class Team:
+class ReplicaPair:
     def __init__(self, folder, database, vault, monkeypatch):
-        self.database, self.backend, self._monkeypatch = database, LastingBackend(), monkeypatch
+        self.database, self.backend, self._monkeypatch = database, PersistentFakeBackend(), monkeypatch
         self.leases = [Lease(database, name) for name in "ab"]
         self.first, self.second = (
             Reconciler(Hub(Config(), folder, database, vault, self.backend), one) for one in self.leases
@@ -52,14 +52,14 @@ class Team:
             shared |= {"region": "local", "resource_type": "free", "millicpus": 1000, "memory_mib": 1024}
             session.add_all(Instance(id=name, name=name, status="starting", **shared) for name in "xy")
 
-    def outlast_the_lease(self):
+    def expire_lease(self):
         with self.database.write() as session:
-            fact(session, lease.NAME).until = clock.now() - 1
+            key_value_row(session, lease.NAME).until = clock.now() - 1
         steady = time.monotonic
-        self._monkeypatch.setattr(lease, "time", type("", (), {"monotonic": lambda: steady() + lease.LASTS_S}))
+        self._monkeypatch.setattr(lease, "time", type("", (), {"monotonic": lambda: steady() + lease.DURATION_S}))
 
     def take_over(self):
-        self.outlast_the_lease()
+        self.expire_lease()
         self.second.reconcile()
 
     def read(self, *columns):
@@ -68,62 +68,62 @@ class Team:
 
 
 @pytest.fixture
-def team(tmp_path, new_database, monkeypatch):
+def replicas(tmp_path, new_database, monkeypatch):
     with ExitStack() as stack:
         opened = stack.enter_context(data_folder.opened(tmp_path, Secrets(*new_database().values())))
-        yield Team(tmp_path, *opened, monkeypatch)
+        yield ReplicaPair(tmp_path, *opened, monkeypatch)
 
 
-def test_only_the_holder_acts_and_a_takeover_keeps_lasting_boards_and_their_bill(team):
-    team.first.reconcile()
-    team.backend.boards[Key("unwanted", 1)] = Observation("running")
-    team.second.reconcile()
-    assert len(team.backend.boards) == 3
-    team.first.reconcile()
-    before = team.read(Usage.id, Usage.until)
-    team.take_over()
-    assert [one.held for one in team.leases] == [False, True]
-    assert sorted(team.backend.started) == sorted(team.backend.boards) == [("x", 1), ("y", 1)]
-    for (old, old_end), (new, new_end) in zip(before, team.read(Usage.id, Usage.until), strict=True):
+def test_only_the_holder_acts_and_a_takeover_keeps_dashboards_and_billing(replicas):
+    replicas.first.reconcile()
+    replicas.backend.dashboards[DashboardKey("unwanted", 1)] = Observation("running")
+    replicas.second.reconcile()
+    assert len(replicas.backend.dashboards) == 3
+    replicas.first.reconcile()
+    before = replicas.read(Usage.id, Usage.until)
+    replicas.take_over()
+    assert [one.held for one in replicas.leases] == [False, True]
+    assert sorted(replicas.backend.started) == sorted(replicas.backend.dashboards) == [("x", 1), ("y", 1)]
+    for (old, old_end), (new, new_end) in zip(before, replicas.read(Usage.id, Usage.until), strict=True):
         assert (old, old_end < new_end) == (new, True)
 
 
-def test_a_leader_paused_between_two_launches_makes_no_more(team):
-    team.backend.during_next_start = team.take_over
-    team.first.reconcile()
-    team.second.reconcile()
-    team.second.reconcile()
-    assert sorted(key.instance_id for key in team.backend.started) == ["x", "y"]
-    assert team.read(Instance.status) == [("running",)] * 2
+def test_a_leader_paused_between_two_launches_makes_no_more(replicas):
+    replicas.backend.during_next_start = replicas.take_over
+    replicas.first.reconcile()
+    replicas.second.reconcile()
+    replicas.second.reconcile()
+    assert sorted(key.instance_id for key in replicas.backend.started) == ["x", "y"]
+    assert replicas.read(Instance.status) == [("running",)] * 2
 
 
-def test_a_lease_that_another_had_meanwhile_counts_as_lost_even_if_it_is_free_again(team):
-    team.first.reconcile()
-    team.take_over()
-    team.leases[1].release()
-    assert [team.leases[0].renew(taking=taking) for taking in (False, True)] == [False, True]
+def test_a_lease_taken_by_another_replica_stays_lost_after_its_release(replicas):
+    replicas.first.reconcile()
+    replicas.take_over()
+    replicas.leases[1].release()
+    assert [replicas.leases[0].renew(taking=taking) for taking in (False, True)] == [False, True]
 
 
-def test_a_slow_leader_whom_nobody_replaced_goes_on(team):
-    team.backend.during_next_start = team.outlast_the_lease
-    team.first.reconcile()
-    assert sorted(team.backend.started) == [("x", 1), ("y", 1)]
+def test_a_slow_leader_that_was_not_replaced_continues(replicas):
+    replicas.backend.during_next_start = replicas.expire_lease
+    replicas.first.reconcile()
+    assert sorted(replicas.backend.started) == [("x", 1), ("y", 1)]
 
 
-def test_after_an_outage_the_holder_goes_first(team, monkeypatch):
-    team.first.reconcile()
-    team.outlast_the_lease()
-    with pytest.raises(DatabaseDownError), team.leases[1].writing():
+def test_after_an_outage_the_holder_goes_first(replicas, monkeypatch):
+    replicas.first.reconcile()
+    replicas.expire_lease()
+    with pytest.raises(DatabaseDownError), replicas.leases[1].writing():
         raise DatabaseDownError
     monkeypatch.setattr(lease, "HOLDERS_HEAD_START_S", 3600)
-    assert [one.renew(taking=True) for one in reversed(team.leases)] == [False, True]
+    assert [one.renew(taking=True) for one in reversed(replicas.leases)] == [False, True]
 
 
-def test_a_stop_bills_no_time_in_which_nobody_saw_the_board(team):
-    team.first.reconcile()
-    team.first.reconcile()
-    with team.database.write() as session:
+def test_a_stop_bills_no_time_in_which_nobody_saw_the_dashboard(replicas):
+    replicas.first.reconcile()
+    replicas.first.reconcile()
+    with replicas.database.write() as session:
         for usage in session.scalars(select(Usage)):
             usage.since, usage.until = 100, 200
         lifecycle.stop(session, session.get(Instance, "x"))
-    assert team.read(Usage.until) == [(200,)] * 2
+    assert replicas.read(Usage.until) == [(200,)] * 2

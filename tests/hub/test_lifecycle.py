@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from board.launching import eventually
-from hub.hubs import boards_of, processes_of
+from hub.hubs import dashboards_of, processes_of
 from runs.events import scalars, write
 
 pytestmark = pytest.mark.both_databases
@@ -29,10 +29,10 @@ def test_create_stop_start_and_delete(hub, space):
     assert (created["status"], created["running_seconds"], created["url"]) == ("starting", 0, f"/w/{space.name}/board/")
     space.wait("board", "running")
     assert space.steps() == list(range(10))
-    (first,) = boards_of(created)
+    (first,) = dashboards_of(created)
     eventually(lambda: space.state()["running_seconds"] >= 2, True)
     assert space.act("start")["running_seconds"] >= 2
-    assert boards_of(created) == [first]
+    assert dashboards_of(created) == [first]
 
     space.act("stop")
     assert space.wait("board", "stopped")["running_seconds"] == 0
@@ -50,7 +50,7 @@ def test_create_stop_start_and_delete(hub, space):
     eventually(lambda: processes_of(created), [])
 
 
-def test_a_workspace_can_go_straight_after_its_last_instance(hub, space):
+def test_a_workspace_can_be_deleted_right_after_its_last_instance(hub, space):
     instance = space.run()
     space.clear()
     hub.admin.do("DELETE", space.path)
@@ -60,24 +60,24 @@ def test_a_workspace_can_go_straight_after_its_last_instance(hub, space):
     assert hub.admin.get(f"{space.path}/datasets")["total"] == space.seconds_billed() == 0
 
 
-def test_hasty_stops_and_starts_end_in_one_board(space):
+def test_rapid_stops_and_starts_leave_one_dashboard(space):
     instance = space.create()
     for pause in (0, 0.01, 0.03, 0.05, 0.1, 0.2, 0):
         space.act("stop")
         space.act("start")
         time.sleep(pause)
-        assert len(boards_of(instance)) <= 1
+        assert len(dashboards_of(instance)) <= 1
     space.wait("board", "running")
-    assert len(boards_of(instance)) == 1
+    assert len(dashboards_of(instance)) == 1
     assert space.runs() == ["train"]
 
 
-def test_only_a_change_of_substance_restarts_it(space):
+def test_changing_the_description_or_visibility_does_not_restart_the_dashboard(space):
     instance = space.run()
-    before = boards_of(instance)
+    before = dashboards_of(instance)
     changed = space.change(description="<b>note</b>", visibility="workspace", mounts=space.body()["mounts"])
     assert (changed["status"], changed["description"], changed["visibility"]) == ("running", "<b>note</b>", "workspace")
-    assert boards_of(instance) == before
+    assert dashboards_of(instance) == before
     space.hub.admin.refused(
         422, "PATCH", f"{space.instances}/board", {"description": "lost", "auto_stop": {"at": soon(-1)}}
     )
@@ -97,10 +97,10 @@ def test_a_dataset_that_is_deleted_and_written_anew_is_followed(space):
     eventually(runs, '["again"]')
 
 
-def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):
+def test_a_crashed_dashboard_restarts_with_growing_pauses_and_then_fails(space):
     instance = space.run()
     for tries, pause in ((2, 1), (3, 2), (4, 4), (5, 8)):
-        boards_of(instance)[0].kill()
+        dashboards_of(instance)[0].kill()
         killed = time.time()
         assert space.wait("board", "starting")["reason"] == (
             f"It was killed by signal 9. Trying again after {pause} s (try {tries} of 5)."
@@ -109,7 +109,7 @@ def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):
             skip_wait(space.hub, instance, until=killed + pause)
         assert space.wait("board", "running")["started_at"] == instance["started_at"]
         assert pause > 1 or time.time() - killed >= pause
-    boards_of(instance)[0].kill()
+    dashboards_of(instance)[0].kill()
     assert space.wait("board", "failed")["reason"] == "It was killed by signal 9. Gave up after 5 tries."
     log = space.hub.admin.get(f"{space.instances}/board/logs")["text"]
     assert log.count("hub: Running.\n") == log.count("hub: It was killed by signal 9.\n") == 5
@@ -137,7 +137,7 @@ def test_auto_stop_at_a_time_and_after_a_duration(space):
     assert space.wait("timed", "running")["stops_at"] is None
 
 
-def test_a_person_keeps_it_from_idling_and_a_forgotten_tab_does_not(hub, space):
+def test_user_activity_resets_the_idle_timer_and_polling_does_not(hub, space):
     for name in ("used", "forgotten"):
         space.run(name)
     for name in ("used", "forgotten"):

@@ -1,4 +1,4 @@
-"""Each limit that the reference states holds at its edge, and what is past it is refused."""
+"""Each limit in the reference accepts its maximum, and rejects anything beyond it."""
 
 import json
 
@@ -27,7 +27,7 @@ def test_names_passwords_descriptions_pages_and_links(hub, space):
     for path, body, most in edges:
         hub.admin.refused(422, "POST", path, body(most + 1))
         hub.admin.do("POST", path, body(most))
-    assert hub.stranger.send("POST", "session", {"name": "long", "password": "😀" * 1024}).status_code == 201
+    assert hub.anonymous.send("POST", "session", {"name": "long", "password": "😀" * 1024}).status_code == 201
     assert [hub.admin.send("GET", f"users?page_size={size}").status_code for size in (500, 501)] == [200, 422]
 
 
@@ -38,7 +38,7 @@ def test_an_instance_with_the_longest_name_and_the_most_mounts_runs(space):
     assert len(space.runs(name)) == 100
 
 
-def test_a_path_that_no_board_could_open_is_refused_at_once(space):
+def test_a_path_that_no_dashboard_could_open_is_refused_at_once(space):
     def mounts(size):
         return [{"type": "dataset", "dataset": "logs", "path": ("p" * 99 + "/") * (size // 100) + "p" * (size % 100)}]
 
@@ -66,6 +66,6 @@ def test_fifty_wrong_passwords_from_anywhere_lock_a_name_for_five_minutes(hub):
         [(now,)] = sql("SELECT max(at) FROM audit")
         for n in range(50):
             sql("INSERT INTO guesses VALUES (:id, :name, :id, :at)", id=f"192.0.2.{n}", name=user.name, at=now)
-        assert "Try again in" in hub.stranger.refused(429, *attempt)
+        assert "Try again in" in hub.anonymous.refused(429, *attempt)
         sql("UPDATE guesses SET at = at - 300 WHERE id = '192.0.2.0'")
-    hub.stranger.do(*attempt)
+    hub.anonymous.do(*attempt)

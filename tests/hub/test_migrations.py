@@ -19,7 +19,7 @@ from sqlalchemy import MetaData, insert, select, text
 
 from stepsight.hub.db.database import MIGRATIONS, Sqlite
 from stepsight.hub.db.postgresql import Postgresql
-from stepsight.hub.db.tables import Job, Table
+from stepsight.hub.db.tables import Base, Job
 from stepsight.hub.db.vault import Vault
 from stepsight.model.errors import StepsightError
 
@@ -50,7 +50,7 @@ def test_migrations_arrive_at_the_tables_that_the_code_uses(tmp_path, revision):
     database = restored(tmp_path, revision) if revision else Sqlite(tmp_path / "hub.db")
     database.migrate()
     with database.reader.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
 def test_the_same_migrations_serve_postgresql_and_are_all_or_nothing(tmp_path, postgres):
@@ -58,7 +58,7 @@ def test_the_same_migrations_serve_postgresql_and_are_all_or_nothing(tmp_path, p
     with pytest.raises(ZeroDivisionError):
         database.migrate(with_another_revision(tmp_path / "broken", "op.drop_table('shares')", "1 / 0"))
     with database.reader.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
     database.migrate(with_another_revision(tmp_path, "pass"))
     with pytest.raises(StepsightError, match="written by a newer Stepsight"):
         database.migrate()
@@ -75,14 +75,14 @@ def test_a_released_database_keeps_every_value_and_is_served(tmp_path, revision)
     with database.read() as session:
         assert session.scalar(text(given)) == 0
     with running_hub(tmp_path, STEPSIGHT_HUB_ADMIN_TOKEN="") as hub:
-        assert hub.stranger.send("POST", "session", {"name": "developer", "password": PASSWORD}).is_success
+        assert hub.anonymous.send("POST", "session", {"name": "developer", "password": PASSWORD}).is_success
         instances = {item["name"]: item for item in hub.admin.get("workspaces/vision/instances")["items"]}
         assert [mount["type"] for mount in instances["paid"]["mounts"]] == ["dataset", "job", "object_store"]
         assert (instances["pooled"]["owner"], instances["pooled"]["resources"]["priority"]) == ("developer", 7)
         assert {"user": "developer", "role": "developer"} in hub.admin.get("workspaces/vision/members")["items"]
         assert hub.admin.get("usage", since="2000-01-01T00:00:00Z", until="2999-01-01T00:00:00Z")["cost"] > 0
     (sealed,) = (value.strip("(',)") for value in before["mounts", "sealed_keys"] if "None" not in value)
-    assert Vault(KEY).unseal(sealed) == KEYS
+    assert Vault(KEY).decrypt(sealed) == KEYS
 
 
 def on_postgresql(source: Sqlite, revision: str, url: str, tmp_path: Path) -> Postgresql:
@@ -128,7 +128,7 @@ def test_what_schema_0002_did_not_record_is_taken_from_its_history(request, tmp_
         database = on_postgresql(database, "0002", request.getfixturevalue("postgres").new_database(), tmp_path)
     database.migrate()
     with closing(database), database.read() as session:
-        assert compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []
+        assert compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
         found = {
             "places": session.scalars(select(Job)).one().dataset_places,
             "links": session.scalar(text("SELECT count(*) FROM shares")),
@@ -146,7 +146,7 @@ def test_rebuilding_a_table_keeps_the_rows_that_refer_to_it(tmp_path):
         database.migrate()
 
 
-def test_a_migration_that_breaks_off_changes_nothing(tmp_path):
+def test_a_failed_migration_changes_nothing(tmp_path):
     before = contents(database := restored(tmp_path, REVISIONS[0]))
     with pytest.raises(ZeroDivisionError):
         database.migrate(with_another_revision(tmp_path, "op.drop_table('shares')", "1 / 0"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 from board.launching import eventually
-from hub.hubs import PASSWORD, RunningHub, Space
+from hub.hubs import PASSWORD, RunningHub, SampleWorkspace
 from prometheus_client.parser import text_string_to_metric_families
 
 CONFIG = 'pools = [{ name = "lab", vcpus = 1, memory_gib = 4, users = ["admin"] }]'
@@ -32,8 +32,8 @@ def test_metrics_count_requests_by_route_and_give_the_hubs_state(hub, space):
         space.create(name, resources={"type": "quota", "pool": "lab"})
     space.wait("first", "running")
     for path in ("/made-up", "/s/made-up/", "/w/made-up/b/"):
-        hub.stranger.send("GET", path)
-        hub.stranger.send("PROPFIND", path)
+        hub.anonymous.send("GET", path)
+        hub.anonymous.send("PROPFIND", path)
     port = re.search(r"Metrics are on port (\d+)", hub.stderr)[1]
     text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
     assert "process_resident_memory_bytes" in {family.name for family in text_string_to_metric_families(text)}
@@ -56,15 +56,15 @@ def test_metrics_count_requests_by_route_and_give_the_hubs_state(hub, space):
 
 
 def test_every_line_of_the_log_is_json_and_none_holds_a_secret(hub):
-    space = Space(hub, "logged")
+    space = SampleWorkspace(hub, "logged")
     user = space.member("developer", "logging", PASSWORD)
     space.run(by=user)
     link = user.do("POST", f"{space.instances}/board/shares", {})["url"]
-    signed_in = hub.stranger.send("POST", "session", {"name": user.name, "password": PASSWORD})
-    hub.stranger.send("POST", "session", {"name": "my-password-by-mistake", "password": PASSWORD})
+    signed_in = hub.anonymous.send("POST", "session", {"name": user.name, "password": PASSWORD})
+    hub.anonymous.send("POST", "session", {"name": "my-password-by-mistake", "password": PASSWORD})
     user.do("POST", f"{space.path}/jobs", {"name": '"}\N{LINE SEPARATOR}{"'})
     hub.admin.refused(409, "POST", "workspaces", {"name": "logged"})
-    hub.stranger.get(f"{link}data/runs", asked="in-the-query")
+    hub.anonymous.get(f"{link}data/runs", asked="in-the-query")
     eventually(lambda: lines_of(hub, "request")[-1]["route"], "/s/{link}/{path}")
     assert {"status": 200, "instance": "board", "user": None}.items() <= lines_of(hub, "request")[-1].items()
     audited = [(line["action"], line["actor"]) for line in lines_of(hub, "audit") if line["workspace"] == "logged"]
@@ -83,14 +83,14 @@ def test_every_line_of_the_log_is_json_and_none_holds_a_secret(hub):
     space.clear()
 
 
-def test_a_replica_that_a_newer_one_has_migrated_past_is_alive_but_not_ready(hub):
-    assert hub.stranger.get("/readyz") == {"status": "ok"}
+def test_a_replica_with_an_outdated_schema_is_alive_but_not_ready(hub):
+    assert hub.anonymous.get("/readyz") == {"status": "ok"}
     with hub.database() as sql:
         [(revision,)] = sql("SELECT version_num FROM alembic_version")
         sql("UPDATE alembic_version SET version_num = 'newer'")
         try:
-            assert "Upgrade this replica" in hub.stranger.refused(503, "GET", "/readyz")
-            assert hub.stranger.get("/livez") == {"status": "ok"}
+            assert "Upgrade this replica" in hub.anonymous.refused(503, "GET", "/readyz")
+            assert hub.anonymous.get("/livez") == {"status": "ok"}
         finally:
             sql("UPDATE alembic_version SET version_num = :revision", revision=revision)
 

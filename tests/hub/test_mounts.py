@@ -5,7 +5,7 @@ import time
 
 import pytest
 from board.launching import eventually
-from hub.hubs import Space
+from hub.hubs import SampleWorkspace
 from runs.events import scalars, write
 
 from stepsight.hub.instances.log_paths import named_log_paths
@@ -93,7 +93,7 @@ def test_folders_may_have_any_printable_name(hub, space):
 
 
 def test_no_link_leads_out_of_a_dataset(space, outside):
-    neighbour = Space(space.hub).folder
+    neighbour = SampleWorkspace(space.hub).folder
     (space.folder / "out").symlink_to(neighbour)
     assert "symbolic link" in space.refused(422, mounts=[mount("out/exp")])
     (space.folder / "exp/linked-run").symlink_to(outside / "secret")
@@ -126,7 +126,7 @@ def test_a_dataset_swapped_for_a_link_fails_the_next_start(space, outside):
 
 
 def test_each_workspace_can_have_a_root_of_its_own(hub, tmp_path):
-    one, other = Space(hub), Space(hub)
+    one, other = SampleWorkspace(hub), SampleWorkspace(hub)
     (tmp_path / one.name).mkdir()
     hub.reconfigure(f'mount_roots = ["{tmp_path}/{{workspace}}"]\n{CONFIG}')
     dataset = {"name": "own", "uri": (tmp_path / one.name).as_uri()}
@@ -162,7 +162,7 @@ def test_a_log_path_resolves_through_the_innermost_of_a_jobs_mounts(hub, space):
 
 
 @pytest.mark.both_databases
-def test_a_job_keeps_to_the_folder_that_its_dataset_had(hub, space):
+def test_a_job_stays_tied_to_its_datasets_original_folder(hub, space):
     def register(folder):
         hub.admin.do("POST", f"{space.path}/datasets", {"name": "logs", "uri": folder.as_uri()})
 

@@ -13,10 +13,10 @@ from lightkube.resources.core_v1 import Pod
 from sqlalchemy import select
 
 from stepsight.hub.backends.kubernetes import pod_status
-from stepsight.hub.backends.kubernetes.api import read_access
+from stepsight.hub.backends.kubernetes.api import load_kubeconfig
 from stepsight.hub.backends.kubernetes.jobs import KEPT_FOR_S, describe_job, record_jobs
-from stepsight.hub.backends.kubernetes.names import Owner, namespace_of
-from stepsight.hub.config.kubernetes import DNS_LABEL, Cluster
+from stepsight.hub.backends.kubernetes.names import HubIdentity, namespace_of
+from stepsight.hub.config.kubernetes import DNS_LABEL, ClusterConfig
 from stepsight.hub.config.loading import load_config
 from stepsight.hub.db.database import Sqlite
 from stepsight.hub.db.tables import Job, Workspace
@@ -29,8 +29,8 @@ DELETING = {"deletionTimestamp": "2030-01-01T00:00:00Z"}
 
 
 def pod(state=None, metadata=None, **status):
-    board = {"name": "board", "image": "ours:1", "imageID": "", "ready": False, "restartCount": 0, "state": state}
-    status["containerStatuses"] = [{**board, "name": "sidecar", "state": {"running": {}}}, board]
+    dashboard = {"name": "board", "image": "ours:1", "imageID": "", "ready": False, "restartCount": 0, "state": state}
+    status["containerStatuses"] = [{**dashboard, "name": "sidecar", "state": {"running": {}}}, dashboard]
     spec = {"containers": [{"name": "board", "image": "ours:1", "resources": {"limits": {"memory": "1536Mi"}}}]}
     return Pod.from_dict({"metadata": metadata or {}, "spec": spec, "status": status})
 
@@ -71,14 +71,14 @@ def pulling(message):
     ],
 )
 def test_an_ended_pod_gives_its_reason(seen, reason, kind):
-    ending = pod_status.ending(seen)
-    assert reason in ending.reason
-    assert (ending.hopeless, ending.disrupted) == (kind == "hopeless", kind == "disrupted")
+    termination = pod_status.termination(seen)
+    assert reason in termination.reason
+    assert (termination.fatal, termination.disrupted) == (kind == "hopeless", kind == "disrupted")
 
 
-def test_a_registry_that_is_down_and_a_disruption_that_was_called_off_end_nothing():
-    assert pod_status.ending(pod({"running": {}}, conditions=disruption("PreemptionByScheduler"))) is None
-    assert pod_status.ending(waiting := pulling("dial tcp: i/o timeout")) is None
+def test_a_registry_outage_and_a_cancelled_disruption_do_not_end_a_pod():
+    assert pod_status.termination(pod({"running": {}}, conditions=disruption("PreemptionByScheduler"))) is None
+    assert pod_status.termination(waiting := pulling("dial tcp: i/o timeout")) is None
     assert pod_status.delay(waiting) == "Waiting for the image ours:1: dial tcp: i/o timeout."
 
 
@@ -90,7 +90,7 @@ def test_every_workspace_gets_a_valid_namespace_of_its_own():
         assert all(re.fullmatch(DNS_LABEL, one) for one in spaces)
     assert namespace_of("team", "ml-{workspace}") == "ml-team"
     assert f"`My_Team` is `{namespace_of('My_Team', '{workspace}')}`" in MANUAL
-    assert all(re.fullmatch(DNS_LABEL, Owner("0123abcd").priority_class(name, 9)) for name in names)
+    assert all(re.fullmatch(DNS_LABEL, HubIdentity("0123abcd").priority_class(name, 9)) for name in names)
 
 
 def job(*containers, uid="u", **status):
@@ -147,7 +147,7 @@ def test_a_bad_claim_is_refused(uri):
         clean_uri(uri)
 
 
-def test_a_hub_of_local_boards_refuses_a_claim(hub, space):
+def test_a_hub_of_local_dashboards_refuses_a_claim(hub, space):
     body = {"name": "claimed", "uri": "pvc://logs//a/"}
     assert "pvc://logs/a is a volume claim" in hub.admin.refused(422, "POST", f"{space.path}/datasets", body)
 
@@ -196,7 +196,7 @@ def kubeconfig(user="u", **cluster):
 def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path, content):
     (path := tmp_path / "config").write_bytes(content)
     with pytest.raises(StepsightError, match=f"Cannot use {path} for the region north") as refusal:
-        read_access(Cluster(region="north", kubeconfig=str(path)))
+        load_kubeconfig(ClusterConfig(region="north", kubeconfig=str(path)))
     assert "a-secret" not in str(refusal.value)
 
 

@@ -6,25 +6,25 @@ from contextlib import closing
 
 import psycopg
 import pytest
-from hub.hubs import PASSWORD, Space, running_hub
+from hub.hubs import PASSWORD, SampleWorkspace, running_hub
 from hub.postgres import DATABASE_PASSWORD, free_port
 from hub.write_released import KEY, restored
 from sqlalchemy import select, text
 
 from stepsight.hub.config.environment import Secrets
 from stepsight.hub.db import backups, data_folder, postgresql
-from stepsight.hub.db.database import Sqlite, fact
+from stepsight.hub.db.database import Sqlite, key_value_row
 from stepsight.hub.db.postgresql import Postgresql
-from stepsight.hub.db.tables import Fact, Table
+from stepsight.hub.db.tables import Base, KeyValue
 from stepsight.model.errors import StepsightError
 
 
 def rows_of(database):
-    """But for the lease, which no copy keeps."""
+    """All rows except the lease, which is not copied."""
     with closing(database), database.read() as session:
         return {
             name: sorted(repr(row) for row in session.execute(select(table)) if row[0] != "reconciler")
-            for name, table in Table.metadata.tables.items()
+            for name, table in Base.metadata.tables.items()
         }
 
 
@@ -35,7 +35,7 @@ def refusal(folder, secrets):
 
 
 @pytest.mark.both_databases
-def test_sorting_searching_and_the_largest_values_are_alike(hub):
+def test_sorting_searching_and_the_largest_values_work_on_both_databases(hub):
     names = ["B", "a-z", "a.b", "aA", "a_c", "aa", "b"]
     for name in reversed(names):
         hub.admin.do("POST", "workspaces", {"name": name})
@@ -51,7 +51,7 @@ def test_sorting_searching_and_the_largest_values_are_alike(hub):
     assert found("workspaces", page=1_000_000, page_size=500) == []
 
     hub.reconfigure('pools = [{ name = "all", vcpus = 100000, memory_gib = 1000000, users = ["admin"] }]')
-    space, largest = Space(hub), {"type": "quota", "pool": "all", "vcpus": 100_000, "memory_gib": 1_000_000}
+    space, largest = SampleWorkspace(hub), {"type": "quota", "pool": "all", "vcpus": 100_000, "memory_gib": 1_000_000}
     space.create("small", resources={"type": "quota", "pool": "all"})
     assert space.create(resources=largest, auto_stop={"after_seconds": 316_224_000})["status"] == "queued"
     assert largest.items() <= space.state()["resources"].items()
@@ -67,9 +67,9 @@ def test_sorting_searching_and_the_largest_values_are_alike(hub):
 def test_any_text_can_be_stored(tmp_path, new_database):
     with data_folder.opened(tmp_path, Secrets(*new_database().values())) as (database, _):
         with database.write() as session:
-            fact(session, "odd").value = "a\0b\udc80😀"
+            key_value_row(session, "odd").value = "a\0b\udc80😀"
         with database.read() as session:
-            assert session.get(Fact, "odd").value == "a\ufffdb\ufffd😀"
+            assert session.get(KeyValue, "odd").value == "a\ufffdb\ufffd😀"
 
 
 def test_replicas_that_start_together_migrate_once_and_sort_all_text_by_its_bytes(postgres):
@@ -82,8 +82,8 @@ def test_replicas_that_start_together_migrate_once_and_sort_all_text_by_its_byte
         assert session.scalars(text(f"{texts} AND table_schema = 'public'")).all() == ["C"]
 
 
-def test_a_writer_that_no_timeout_reaches_is_ended(postgres, monkeypatch):
-    for name, seconds in (("BEGIN_WRITING", "'12s'"), ("END_SILENT_WRITER", "'10 s'")):
+def test_a_stalled_writer_is_terminated(postgres, monkeypatch):
+    for name, seconds in (("BEGIN_WRITING", "'12s'"), ("TERMINATE_STALLED_WRITER", "'10 s'")):
         monkeypatch.setattr(postgresql, name, getattr(postgresql, name).replace(seconds, "'500 ms'"))
     with psycopg.connect(url := postgres.new_database()) as silent:
         silent.execute(f"SELECT pg_advisory_xact_lock({postgresql.WRITERS_LOCK}), pg_sleep(0.1)")
@@ -118,7 +118,7 @@ def test_a_replica_needs_the_first_ones_key(tmp_path, postgres):
     assert "Every replica needs the key" in refusal(tmp_path / "second", Secrets(url))
     assert "SECRET_KEY is another hub's key" in refusal(tmp_path / "second", Secrets(url, "x" * 40))
     with data_folder.opened(tmp_path / "second", Secrets(url, key)) as (_, same):
-        assert same.unseal(vault.seal({"a": "b"})) == {"a": "b"}
+        assert same.decrypt(vault.encrypt({"a": "b"})) == {"a": "b"}
     with pytest.raises(StepsightError, match="another hub's key"):
         backups.back_up(tmp_path / "second", tmp_path / "backup", Secrets(url, "x" * 40))
     assert not (tmp_path / "backup").exists()
@@ -131,7 +131,7 @@ def test_a_released_hub_moves_to_postgresql_and_back_whole(tmp_path, postgres):
     (upgraded := Sqlite(shutil.copy(folder / "hub.db", tmp_path))).migrate()
     rows = rows_of(upgraded)
     assert "stepsight hub import" in refusal(folder, Secrets(url))
-    with data_folder.held(folder), pytest.raises(StepsightError, match="already serving"):
+    with data_folder.locked(folder), pytest.raises(StepsightError, match="already serving"):
         backups.import_folder(folder, Secrets(url))
     backups.import_folder(folder, Secrets(url))
     assert (rows_of(Postgresql(url)), (folder / "hub.db").read_bytes()) == (rows, written)
@@ -139,7 +139,7 @@ def test_a_released_hub_moves_to_postgresql_and_back_whole(tmp_path, postgres):
     assert (rows_of(Sqlite(tmp_path / "backup/hub.db")), (tmp_path / "backup/secret.key").read_bytes()) == (rows, KEY)
 
     with running_hub(tmp_path, STEPSIGHT_HUB_ADMIN_TOKEN="", STEPSIGHT_HUB_DATABASE_URL=url) as hub:
-        assert hub.stranger.send("POST", "session", {"name": "developer", "password": PASSWORD}).is_success
+        assert hub.anonymous.send("POST", "session", {"name": "developer", "password": PASSWORD}).is_success
         assert hub.admin.get("audit")["items"][0]["action"] == "sign_in"
         assert "already a hub" in hub.command("import", tmp_path / "backup").stderr
         restoring = hub.command("import", tmp_path / "backup", STEPSIGHT_HUB_DATABASE_URL=postgres.new_database())

@@ -12,8 +12,8 @@ from datetime import datetime
 import psutil
 import pytest
 from board.launching import eventually
-from hub.hubs import PASSWORD, Caller, RunningHub, Space, boards_of
-from hub.load import CONFIG, SMALL, kill_under_load, leads, shorten_lease
+from hub.hubs import PASSWORD, Caller, RunningHub, SampleWorkspace, dashboards_of
+from hub.load import CONFIG, SMALL, is_leader, kill_under_load, shorten_lease
 from hub.postgres import DATABASE_PASSWORD
 
 WRITERS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted"
@@ -44,19 +44,19 @@ def pair(replicas):
     for hub in replicas:
         if hub.process.poll() is not None:
             hub.start()
-    eventually(lambda: sum(map(leads, replicas)), 1)
+    eventually(lambda: sum(map(is_leader, replicas)), 1)
     admin = replicas[0].admin
     for workspace in admin.get("workspaces")["items"]:
         for instance in admin.get(path := f"workspaces/{workspace['name']}/instances")["items"]:
             admin.do("DELETE", f"{path}/{instance['name']}")
-    return sorted(replicas, key=leads, reverse=True)
+    return sorted(replicas, key=is_leader, reverse=True)
 
 
 def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair):
     leader, other = pair
     assert other.admin.get("audit", action="create_user", target="admin")["total"] == 1
     assert not (other.data / "secret.key").exists()
-    space = Space(other)
+    space = SampleWorkspace(other)
     instance = space.run(resources=SMALL, auto_stop={"idle_seconds": 600})
     for key in ("created_at", "started_at"):
         assert datetime.fromisoformat(instance[key]).timestamp() == pytest.approx(time.time(), abs=120)
@@ -64,12 +64,12 @@ def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair
     eventually(lambda: "Running." in other.admin.get(f"{space.instances}/board/logs")["text"], True)
     assert other.admin.send("POST", f"{instance['url']}_api/activity").is_success
     eventually(lambda: space.state()["stops_at"] > instance["stops_at"], True)
-    assert leader.stranger.get(other.admin.do("POST", f"{space.instances}/board/shares", {})["url"] + "data/runs")
+    assert leader.anonymous.get(other.admin.do("POST", f"{space.instances}/board/shares", {})["url"] + "data/runs")
 
     user = leader.user(password=PASSWORD)
-    cookie = leader.stranger.send("POST", "session", {"name": user.name, "password": PASSWORD}).headers["set-cookie"]
-    assert other.stranger.send("GET", "session", headers={"Cookie": cookie.partition(";")[0]}).is_success
-    guesses = [hub.stranger.send("POST", "session", {"name": user.name, "password": "x"}) for hub in pair * 3]
+    cookie = leader.anonymous.send("POST", "session", {"name": user.name, "password": PASSWORD}).headers["set-cookie"]
+    assert other.anonymous.send("GET", "session", headers={"Cookie": cookie.partition(";")[0]}).is_success
+    guesses = [hub.anonymous.send("POST", "session", {"name": user.name, "password": "x"}) for hub in pair * 3]
     assert [reply.status_code for reply in guesses] == [401] * 5 + [429]
 
     news = other.admin.get(path := f"{instance['url']}_api/news")
@@ -84,7 +84,7 @@ def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair
     leader.stop()
     with other.database() as sql:
         assert sql("SELECT 1 FROM facts WHERE until IS NOT NULL AND value LIKE :own", own=f"%{leader.data}#%") == []
-    eventually(lambda: leads(other), True)
+    eventually(lambda: is_leader(other), True)
     eventually(lambda: other.admin.send("GET", f"{instance['url']}data/runs").status_code, 200)
 
     with other.replica() as far:
@@ -93,11 +93,11 @@ def test_either_replica_serves_everything_and_a_shutdown_hands_over_at_once(pair
         assert (far.await_exit(), "Run all replicas on one machine" in far.stderr) == (2, True)
 
 
-def test_what_must_stay_single_or_must_remain_does_so_across_replicas(pair):
-    space = Space(pair[0])
+def test_uniqueness_quotas_and_last_owners_hold_under_races_between_replicas(pair):
+    space = SampleWorkspace(pair[0])
 
     def race(*requests):
-        """Each goes to another replica, all at once."""
+        """Sends the requests at once, alternating between the replicas."""
         gate = threading.Barrier(len(requests))
 
         def send(hub, request):
@@ -138,13 +138,13 @@ def test_the_leader_is_killed_under_load_and_nothing_is_exceeded_doubled_or_lost
     assert before[1] <= killed_at < expired_at <= after[0]
 
 
-def test_a_leader_paused_in_the_middle_of_a_write_holds_nobody_up_and_acts_no_more(pair):
+def test_a_leader_paused_in_a_write_blocks_nobody_and_steps_down(pair):
     leader, other = pair
-    space = Space(other)
+    space = SampleWorkspace(other)
     instance = space.run(resources=SMALL)
-    (old_board,) = boards_of(instance)
+    (old_dashboard,) = dashboards_of(instance)
     with other.database() as sql:
-        # Only the leader reads this table. Its next pass gets stuck there, and is let go once it cannot go on.
+        # Only the leader reads this table. The lock traps it inside a write, where it can then be paused.
         sql("BEGIN; LOCK TABLE instances")
         eventually(lambda: sql("SELECT count(*) FROM pg_locks WHERE relation IS NOT NULL AND NOT granted"), [(1,)])
         leader.process.send_signal(signal.SIGSTOP)
@@ -152,39 +152,39 @@ def test_a_leader_paused_in_the_middle_of_a_write_holds_nobody_up_and_acts_no_mo
         assert sql(WRITERS) == [(1,)]
     other.admin.do("POST", "users", {"name": "patient"})
     shorten_lease(other)
-    eventually(lambda: leads(other), True)
-    eventually(lambda: [board != old_board for board in boards_of(instance)], [True])
+    eventually(lambda: is_leader(other), True)
+    eventually(lambda: [dashboard != old_dashboard for dashboard in dashboards_of(instance)], [True])
     space.wait("board", "running")
-    boards = boards_of(instance)
+    dashboards = dashboards_of(instance)
     leader.process.send_signal(signal.SIGCONT)
     eventually(lambda: "was silent for too long" in leader.stderr, True)
-    assert (leads(leader), leads(other), boards_of(instance)) == (False, True, boards)
+    assert (is_leader(leader), is_leader(other), dashboards_of(instance)) == (False, True, dashboards)
     assert leader.admin.get(f"{instance['url']}data/runs") == ["train"]
 
 
-def test_a_database_that_hangs_or_crashes_is_said_plainly_and_restarts_no_board(pair, postgres):
-    space = Space(pair[1])
-    boards = boards_of(instance := space.run(resources=SMALL))
+def test_a_database_outage_is_reported_and_restarts_no_dashboard(pair, postgres):
+    space = SampleWorkspace(pair[1])
+    dashboards = dashboards_of(instance := space.run(resources=SMALL))
     frozen = [server := psutil.Process(postgres.process.pid), *server.children()]
     try:
         signal_all(frozen, signal.SIGSTOP)
-        assert "cannot be used" in pair[0].stranger.refused(503, "GET", "/readyz")
-        assert pair[0].stranger.get("/livez") == {"status": "ok"}
+        assert "cannot be used" in pair[0].anonymous.refused(503, "GET", "/readyz")
+        assert pair[0].anonymous.get("/livez") == {"status": "ok"}
     finally:
         signal_all(frozen, signal.SIGCONT)
     postgres.stop()
     try:
         for hub in pair:
-            assert hub.stranger.get("/livez") == {"status": "ok"}
+            assert hub.anonymous.get("/livez") == {"status": "ok"}
             for path in ("/readyz", "info"):
                 assert hub.admin.refused(503, "GET", path).startswith("The hub's database cannot be used")
-            eventually(lambda hub=hub: hub.stranger.send("GET", "/healthz").status_code, 503)
+            eventually(lambda hub=hub: hub.anonymous.send("GET", "/healthz").status_code, 503)
     finally:
         postgres.start()
     for hub in pair:
-        assert hub.stranger.get("/readyz") == {"status": "ok"}
+        assert hub.anonymous.get("/readyz") == {"status": "ok"}
         assert hub.admin.get(f"{instance['url']}data/runs") == ["train"]
-        eventually(lambda hub=hub: hub.stranger.send("GET", "/healthz").status_code, 200)
+        eventually(lambda hub=hub: hub.anonymous.send("GET", "/healthz").status_code, 200)
         assert "Cannot use the PostgreSQL database" in hub.stderr
         assert DATABASE_PASSWORD not in hub.stderr
-    assert ([leads(hub) for hub in pair], boards_of(instance)) == ([True, False], boards)
+    assert ([is_leader(hub) for hub in pair], dashboards_of(instance)) == ([True, False], dashboards)

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 from board.launching import eventually
-from hub.hubs import Space, boards_of
+from hub.hubs import SampleWorkspace, dashboards_of
 
 CONFIG = """
     currency = "EUR"
@@ -24,14 +24,14 @@ def quota(vcpus=1, priority=1, memory_gib=1):
     return {"type": "quota", "pool": "lab", "vcpus": vcpus, "memory_gib": memory_gib, "priority": priority}
 
 
-def test_a_free_instance_is_small(space):
+def test_a_free_instance_has_a_maximum_size(space):
     for size in ({"vcpus": 2.5}, {"memory_gib": 5}):
         assert "at most 2 vCPUs and 4 GiB" in space.refused(422, resources={"type": "free", **size})
 
 
 @pytest.mark.both_databases
 def test_a_used_up_allowance_names_the_instances_to_stop(hub, space):
-    user, elsewhere = space.member("developer"), Space(hub)
+    user, elsewhere = space.member("developer"), SampleWorkspace(hub)
     hub.admin.do("PUT", f"{elsewhere.path}/members/{user.name}", {"role": "developer"})
     space.create("first", by=user, resources={"type": "free", "vcpus": 2, "memory_gib": 4})
     elsewhere.create("second", by=user)
@@ -72,7 +72,7 @@ def test_fifty_creations_at_once_never_exceed_a_quota(hub, space):
         try:
             created = list(pool.map(lambda n: space.create(f"b{n}", resources=quota()), range(50)))
             eventually(lambda: sorted(space.statuses().values()), ["queued"] * 47 + ["running"] * 3)
-            assert sum(len(boards_of(one)) for one in created if one["status"] != "queued") == 3
+            assert sum(len(dashboards_of(one)) for one in created if one["status"] != "queued") == 3
             list(pool.map(lambda n: space.act("stop", f"b{n}"), range(50)))
             eventually(lambda: set(space.statuses().values()), {"stopped"})
         finally:
@@ -81,13 +81,13 @@ def test_fifty_creations_at_once_never_exceed_a_quota(hub, space):
 
 
 @pytest.mark.both_databases
-def test_one_name_is_created_once(space):
+def test_parallel_creations_of_one_name_succeed_once(space):
     with ThreadPoolExecutor(8) as pool:
         replies = pool.map(lambda _: space.hub.admin.send("POST", space.instances, space.body()), range(8))
     assert sorted(reply.status_code for reply in replies) == [201] + [409] * 7
 
 
-def test_a_pool_is_for_its_list_and_for_what_can_fit(space):
+def test_a_pool_rejects_unlisted_users_and_oversized_instances(space):
     assert "not on the allow-list" in space.refused(403, by=space.member("owner"), resources=quota())
     assert "would never fit" in space.refused(422, resources=quota(memory_gib=5))
     for priority in (0, 10, True):
@@ -175,7 +175,7 @@ def test_the_price_shown_is_the_one_billed_before_and_after_the_catalogue_change
     )
 
 
-def test_a_time_that_passed_while_it_was_stopped_holds_up_no_other_rule(hub, space):
+def test_an_expired_stop_time_does_not_block_other_auto_stop_changes(hub, space):
     space.create()
     space.act("stop")
     space.wait("board", "stopped")

@@ -9,20 +9,20 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 from board.launching import eventually
-from hub.hubs import Space, boards_of, processes_of, running_hub
+from hub.hubs import SampleWorkspace, dashboards_of, processes_of, running_hub
 
 PAID = {"type": "pay_as_you_go", "instance_type": "small"}
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "off"])
-def test_boards_end_with_the_hub_and_come_back_unbilled(own_hub, sandbox):
+def test_dashboards_exit_and_restart_with_the_hub_and_the_gap_is_not_billed(own_hub, sandbox):
     hub = own_hub(f'local.sandbox = "{sandbox}"')
-    space = Space(hub)
+    space = SampleWorkspace(hub)
     instance = space.run(resources=PAID)
     started = datetime.fromisoformat(instance["started_at"]).timestamp()
     eventually(lambda: space.seconds_billed() > 1, True)
     billed = space.seconds_billed()
-    boards_of(instance)[0].suspend()  # Even one that cannot notice.
+    dashboards_of(instance)[0].suspend()  # Even a suspended dashboard must exit.
     hub.kill()
     killed = time.time()
     eventually(lambda: processes_of(instance), [])
@@ -31,7 +31,7 @@ def test_boards_end_with_the_hub_and_come_back_unbilled(own_hub, sandbox):
     hub.start()
     assert space.wait("board", "running")["started_at"] == instance["started_at"]
     assert space.steps() == list(range(10))
-    assert len(boards_of(instance)) == 1
+    assert len(dashboards_of(instance)) == 1
     assert billed <= space.seconds_billed() <= (killed - started) + (time.time() - restarted)
     hub.stop()
     assert processes_of(instance) == []
@@ -39,7 +39,7 @@ def test_boards_end_with_the_hub_and_come_back_unbilled(own_hub, sandbox):
 
 def test_deadlines_that_passed_meanwhile_are_honoured_without_a_launch(own_hub):
     hub = own_hub()
-    space = Space(hub)
+    space = SampleWorkspace(hub)
     for name in ("at", "after", "idle", "stays"):
         space.create(name)
     eventually(lambda: set(space.statuses().values()), {"running"})
@@ -58,8 +58,8 @@ def test_deadlines_that_passed_meanwhile_are_honoured_without_a_launch(own_hub):
 
 def test_repeated_kills_during_starts_and_stops_lose_nothing(own_hub):
     hub = own_hub('pools = [{ name = "lab", vcpus = 2, memory_gib = 8, users = ["admin"] }]')
-    space, chance = Space(hub), random.Random(7)
-    # By name: whether it should be on, or None if the last request for it went unanswered.
+    space, chance = SampleWorkspace(hub), random.Random(7)
+    # Whether each instance should be on, or None if the last request for it went unanswered.
     wanted: dict[str, bool | None] = {}
     known = {}
 
@@ -87,19 +87,19 @@ def test_repeated_kills_during_starts_and_stops_lose_nothing(own_hub):
             if is_on is not None:
                 assert statuses[name] in (("queued", "starting", "running") if is_on else ("stopped",)), name
         assert sum(status in ("starting", "running", "stopping") for status in statuses.values()) <= 2
-        assert all(len(boards_of(instance)) <= 1 for instance in known.values())
+        assert all(len(dashboards_of(instance)) <= 1 for instance in known.values())
     eventually(lambda: set(space.statuses().values()) <= {"running", "queued", "stopped"}, True)
     assert len(known) >= 3
     for name, status in space.statuses().items():
         instance = space.state(name)
-        assert len(boards_of(instance)) == bool(processes_of(instance)) == (status == "running")
+        assert len(dashboards_of(instance)) == bool(processes_of(instance)) == (status == "running")
         assert status != "running" or space.runs(name) == ["train"]
 
 
 def test_a_backup_of_a_running_hub_restores_everything(own_hub, tmp_path, minio):
     config = f'endpoints = [{{ url = "{minio.endpoint}" }}]'
     hub = own_hub(config)
-    space = Space(hub)
+    space = SampleWorkspace(hub)
     keys = {"access_key_id": minio.key, "secret_access_key": minio.secret}
     space.run(mounts=[{"type": "object_store", "uri": "s3://logs", "credentials": keys}])
     assert "Another hub is already serving" in hub.command("serve", "--data-dir", hub.data, "--port=0").stderr

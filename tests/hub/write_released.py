@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from hub.hubs import PASSWORD, Space, running_hub
+from hub.hubs import PASSWORD, SampleWorkspace, running_hub
 
 from stepsight.hub.db.database import Sqlite
 
@@ -37,14 +37,14 @@ def restored(folder: Path, revision: str) -> Sqlite:
     return Sqlite(folder / "hub.db")
 
 
-def fill(space: Space) -> None:
+def fill(space: SampleWorkspace) -> None:
     space.hub.admin.do("POST", "users", {"name": "visitor", "sso": True})
     with space.hub.database() as sql:
         sql("UPDATE users SET subject = 'https://login.test 1', groups = '[\"team\"]' WHERE sso")
     space.hub.reconfigure(CONFIG)
     hub, developer = space.hub, space.member("developer", "developer", PASSWORD)
     for password in (PASSWORD, "wrong"):
-        hub.stranger.send("POST", "session", {"name": "developer", "password": password})
+        hub.anonymous.send("POST", "session", {"name": "developer", "password": password})
     fields = {"command": ["python", "train.py"], "mounts": [{"path": "/out", "dataset": "logs"}]}
     job = developer.do("POST", f"{space.path}/jobs", {"name": "train", "state": "failed", "exit_code": 1, **fields})
     pooled, stops = {"type": "quota", "pool": "lab", "priority": 7}, {"at": "2999-01-01T00:00:00Z", "idle_seconds": 60}
@@ -66,7 +66,7 @@ def main() -> None:
         (data := Path(scratch, "data")).mkdir()
         (data / "secret.key").write_bytes(KEY)
         with running_hub(Path(scratch), CONFIG) as hub:
-            fill(Space(hub, "vision"))
+            fill(SampleWorkspace(hub, "vision"))
         with closing(sqlite3.connect(data / "hub.db")) as database:
             (revision,) = database.execute("SELECT version_num FROM alembic_version").fetchone()
             dump = "\n".join(database.iterdump()).replace(scratch, "/srv/hub")

@@ -1,11 +1,11 @@
-"""Refusals, each with the HTTP status that carries it."""
+"""The errors that the hub reports to a client, each with its HTTP status."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stepsight.model.errors import StepsightError
 
-MOST_NAMED = 20
+MAX_NAMES_SHOWN = 20
 
 
 class HubError(StepsightError):
@@ -40,7 +40,7 @@ class ThrottledError(HubError):
 
 
 class BadUpstreamError(HubError):
-    """A board, or the identity provider."""
+    """A dashboard or the identity provider sent a bad reply."""
 
     status = 502
 
@@ -50,20 +50,20 @@ class UnavailableError(HubError):
 
 
 class DatabaseDownError(UnavailableError):
-    """The cause names hosts and accounts, so it goes to the log alone."""
+    """The cause is only logged, because it may name hosts and accounts."""
 
     def __init__(self) -> None:
         super().__init__("The hub's database cannot be used just now. The hub's log has the cause.")
 
 
-def listed(names: Iterable[str]) -> str:
+def format_names(names: Iterable[str]) -> str:
     every = list(names)
-    more = f" and {len(every) - MOST_NAMED} more" if len(every) > MOST_NAMED else ""
-    return ", ".join(every[:MOST_NAMED]) + more or "none"
+    more = f" and {len(every) - MAX_NAMES_SHOWN} more" if len(every) > MAX_NAMES_SHOWN else ""
+    return ", ".join(every[:MAX_NAMES_SHOWN]) + more or "none"
 
 
 def explain_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors as sentences that name the key. Values are left out: one may be a secret."""
+    """Pydantic's errors as sentences that name the key. They omit the values, which may be secrets."""
     sentences = []
     for error in list(errors)[:5]:
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in error["loc"]).lstrip(".")

@@ -1,4 +1,4 @@
-"""What a running hub's parts share."""
+"""The state that all parts of a running hub share."""
 
 import threading
 from dataclasses import dataclass, field
@@ -14,13 +14,13 @@ from stepsight.hub.db.vault import Vault
 @dataclass
 class Hub:
     config: Config
-    """Replaced whole when the file is read again."""
+    """Replaced, never mutated, when the config file is reloaded."""
     data_dir: Path
     database: Database
     vault: Vault
     backend: Backend
     ambient_keys: dict[str, str] = field(default_factory=dict)
-    """The hub's own bucket keys, if its environment gave any."""
+    """The hub's own bucket credentials, if its environment had any."""
     changed: threading.Event = field(default_factory=threading.Event)
-    """Set it to wake the reconciler. What other replicas change, it finds at its next tick."""
+    """Set this to wake the reconciler. It sees changes made by other replicas at its next tick."""
     secrets: Secrets = field(default_factory=Secrets)

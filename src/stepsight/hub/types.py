@@ -1,4 +1,4 @@
-"""The kinds of value that the config file and the API share. Invalid ones are turned away when they are parsed."""
+"""Validated types that the config file and the API share."""
 
 import re
 from typing import Annotated, Any, Literal, NamedTuple
@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 USER_NAME = r"^[a-z0-9][a-z0-9._@+-]{0,126}$"
-USUAL_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 
 Role = Literal["owner", "developer", "viewer"]
 Status = Literal["queued", "starting", "running", "stopping", "stopped", "failed"]
@@ -16,21 +16,21 @@ JobState = Literal["pending", "running", "succeeded", "failed", "cancelled", "lo
 Visibility = Literal["private", "workspace"]
 ResourceType = Literal["free", "pay_as_you_go", "quota"]
 
-WANTED = ("starting", "running")
-"""The statuses in which a board should exist."""
-HOLDING = (*WANTED, "stopping")
-"""Those in which it counts against its allowance or pool."""
-ACTIVE = ("queued", *HOLDING)
+RUNNING_OR_STARTING = ("starting", "running")
+"""The statuses in which an instance should have a dashboard."""
+HOLDING_RESOURCES = (*RUNNING_OR_STARTING, "stopping")
+"""The statuses in which an instance counts against its allowance or pool."""
+ACTIVE = ("queued", *HOLDING_RESOURCES)
 ENDED = ("succeeded", "failed", "cancelled")
-"""The states that a job never leaves."""
+"""A job's final states."""
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-def shaped(pattern: str, expected: str) -> Any:
-    """Holds text to a pattern, and says in words what is wrong when it does not match."""
+def matching(pattern: str, expected: str) -> Any:
+    """A validator that matches text against `pattern`. Its error says `expected` instead of the regex."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -41,33 +41,33 @@ def shaped(pattern: str, expected: str) -> Any:
 
 
 def _origin(url: str) -> str:
-    """One spelling for each address, so that they can be compared."""
+    """Normalises the URL, so that two spellings of one origin compare equal."""
     if not re.fullmatch(r"(?i)https?://([a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", url):
         raise ValueError("must look like https://host or http://host:9000, with no path")
     parts = urlsplit(url.lower())
-    host = parts.netloc.rpartition(":")[0] if parts.port == USUAL_PORTS[parts.scheme] else parts.netloc
+    host = parts.netloc.rpartition(":")[0] if parts.port == DEFAULT_PORTS[parts.scheme] else parts.netloc
     return f"{parts.scheme}://{host}"
 
 
 Name = Annotated[
     str,
-    shaped(NAME, "1 to 63 letters, digits, dots, dashes or underscores, starting with a letter or digit"),
+    matching(NAME, "1 to 63 letters, digits, dots, dashes or underscores, starting with a letter or digit"),
     Field(json_schema_extra={"pattern": NAME}),
 ]
 UserName = Annotated[
     str,
-    shaped(USER_NAME, "lower-case letters, digits and any of . _ @ + -, starting with a letter or digit"),
+    matching(USER_NAME, "lower-case letters, digits and any of . _ @ + -, starting with a letter or digit"),
     Field(json_schema_extra={"pattern": USER_NAME}),
 ]
-Line = Annotated[str, Field(max_length=4096), shaped(r"[^\x00-\x1f\x7f]*", "one line without control characters")]
-Text = Annotated[str, Field(max_length=4096), shaped(r"[^\x00]*", "text without NUL")]
+Line = Annotated[str, Field(max_length=4096), matching(r"[^\x00-\x1f\x7f]*", "one line without control characters")]
+Text = Annotated[str, Field(max_length=4096), matching(r"[^\x00]*", "text without NUL")]
 Origin = Annotated[str, Field(max_length=300), AfterValidator(_origin)]
 Vcpus = Annotated[float, Field(ge=0.25, le=100_000, strict=True)]
 Gibibytes = Annotated[float, Field(ge=0.25, le=1_000_000, strict=True)]
 
 
 class Size(NamedTuple):
-    """In whole units, so that sums are exact."""
+    """CPU and memory, as integers so that sums are exact."""
 
     millicpus: int
     memory_mib: int

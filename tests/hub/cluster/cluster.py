@@ -64,7 +64,7 @@ AUDIT = {
 }
 
 
-def obstacle() -> str | None:
+def skip_reason() -> str | None:
     """Why no cluster can run here, if none can."""
     if not (TOOLS / "debian/usr/bin/containerd").exists():
         return f"needs Kubernetes and containerd in {TOOLS}; .ci/kubernetes installs them"
@@ -145,7 +145,7 @@ def write_kubeconfig(path: Path, token: str, server: str = SERVER) -> Path:
 
 @contextlib.contextmanager
 def running_cluster(*, node: bool, image_cache: Path | None = None) -> Iterator[Cluster]:
-    """Meanwhile this thread, and all that it starts, is in the cluster's network, from which no route leads out."""
+    """While it runs, this thread and its child processes are in the cluster's network, which has no route out."""
     with contextlib.ExitStack() as cleanup:
         # Not under pytest's folder, which the node's user may not enter.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stepsight-cluster-", dir="/tmp")))
@@ -171,7 +171,7 @@ def running_cluster(*, node: bool, image_cache: Path | None = None) -> Iterator[
         cluster.grant_shipped_rights()
         if node:
             cluster.wait(lambda: " Ready " in cluster.kubectl("get", "nodes"), "a node")
-            # That is the work of a controller which would also evict pods from a node that is slow under load.
+            # A controller normally removes the taint, but it would also evict pods from a node that is slow under load.
             cluster.kubectl("patch", "node", "node", "-p", '{"spec": {"taints": null}}')
         yield cluster
 
@@ -210,7 +210,7 @@ def _write_settings(folder: Path) -> None:
 
 
 def _make_cgroups(name: str, cleanup: contextlib.ExitStack) -> list[Path]:
-    """A child of our own in each hierarchy, which the node takes for the root."""
+    """Creates a child group in each hierarchy, which the node sees as the root."""
     made = []
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, own = line.split(":", 2)

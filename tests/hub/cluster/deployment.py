@@ -14,7 +14,7 @@ from hub.cluster.faults import open_to_pods
 from hub.cluster.hubs import claim, new_volume
 from hub.cluster.images import IMAGE, PROJECT
 from hub.console import expect_status, fill, press, sign_in
-from hub.hubs import PASSWORD, boards_of, own_environment
+from hub.hubs import PASSWORD, dashboards_of, own_environment
 from hub.postgres import running_postgres
 from hub.test_console import expect_last_step, view
 from playwright.sync_api import expect
@@ -27,7 +27,7 @@ def blocks(language: str) -> list[str]:
     return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.S)
 
 
-def test_the_manual_leads_to_two_replicas_and_a_board_outlives_the_leaders_pod(cluster, tmp_path):
+def test_the_manual_leads_to_two_replicas_and_a_dashboard_outlives_the_leaders_pod(cluster, tmp_path):
     shutil.copytree(PROJECT / "deploy", tmp_path / "deploy")
     (overlay := tmp_path / "my-hub").mkdir()
     image, tag = IMAGE.split(":")
@@ -46,7 +46,7 @@ def test_the_manual_leads_to_two_replicas_and_a_board_outlives_the_leaders_pod(c
         assert (done.returncode, "Warning" in done.stderr) == (0, False), done.stdout + done.stderr
         return done.stdout
 
-    def leads(address: str) -> bool:
+    def is_leader(address: str) -> bool:
         return "stepsight_hub_leader 1.0" in httpx.get(f"http://{address}:9100/metrics", trust_env=False).text
 
     with running_postgres() as postgres, open_to_pods(postgres.port):
@@ -57,29 +57,29 @@ def test_the_manual_leads_to_two_replicas_and_a_board_outlives_the_leaders_pod(c
             shell("kubectl apply --dry-run=server -f gke.yaml")
             cluster.apply(*claim("vision", "training-logs", volume))
             replicas = {one["status"]["podIP"]: one["metadata"]["name"] for one in cluster.items("pods", "stepsight")}
-            eventually(lambda: sorted(map(leads, replicas)), [False, True])
-            follower, leader = sorted(replicas, key=leads)
+            eventually(lambda: sorted(map(is_leader, replicas)), [False, True])
+            follower, leader = sorted(replicas, key=is_leader)
             # No Service works on this node, so the follower stands in for the host name.
             shell(f"echo '{PASSWORD}' | stepsight hub login http://{follower}:6100 --user admin")
             assert "resnet is running" in shell(use)
             token = {"Authorization": f"Bearer {shell('stepsight hub token create').strip()}"}
             with httpx.Client(base_url=f"http://{follower}:6100", headers=token, trust_env=False) as client:
                 instance = "/api/v1/workspaces/vision/instances/resnet"
-                (board,) = boards_of(client.get(instance).json())
+                (dashboard,) = dashboards_of(client.get(instance).json())
                 assert "The pod stepsight-board-" in client.get(f"{instance}/logs").json()["text"]
                 cluster.kubectl("cordon", "node")  # So that no successor competes for the lease, or for the cores.
                 cluster.kubectl("delete", "pod", "-n", "stepsight", replicas[leader], "--wait=false")
 
                 def has_taken_over():
                     assert client.get("/w/vision/resnet/data/runs").json() == ["train"]
-                    return leads(follower)
+                    return is_leader(follower)
 
                 eventually(has_taken_over, True, 60)
                 client.patch(instance, json={"auto_stop": {"after_seconds": 1}}).raise_for_status()
                 eventually(lambda: client.get(instance).json()["status"], "stopped")
                 actions = [event["action"] for event in client.get("/api/v1/audit").json()["items"]]
                 assert ("auto_stop" in actions, "restart_instance" in actions) == (True, False)
-                assert not board.is_running()
+                assert not dashboard.is_running()
             assert "Traceback" not in cluster.kubectl("logs", "-n", "stepsight", replicas[follower])
         finally:
             print(
@@ -104,5 +104,5 @@ def test_the_console_registers_a_claim_and_shows_the_clusters_reasons(page, comp
         if name == "mistyped":
             expect_status(page, "Failed")
             expect(page.get_by_role("alert")).to_contain_text("There is no volume claim 'lgos'")
-    with view(page) as board:
-        expect_last_step(board, 9)
+    with view(page) as dashboard:
+        expect_last_step(dashboard, 9)

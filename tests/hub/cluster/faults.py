@@ -1,4 +1,4 @@
-"""Stands between a hub and the real API server, to provoke what that server does only on a bad day."""
+"""A proxy between a hub and the real API server that injects outages, throttling and lost replies."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from hub.cluster.cluster import NODE_ADDRESS, SERVER, Cluster
 EXPIRED = {"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410, "message": "too old"}
 
 
-class Middle:
+class FaultProxy:
     """`mode` is `open`, `down`, `throttling`, `deaf` (watches lose their events) or `expiring` (they end)."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -83,13 +83,13 @@ def _loop_in_thread() -> Iterator:
 
 
 @contextlib.contextmanager
-def running_middle(cluster: Cluster) -> Iterator[Middle]:
+def running_fault_proxy(cluster: Cluster) -> Iterator[FaultProxy]:
     with _loop_in_thread() as run:
-        run((middle := Middle(cluster)).start())
+        run((fault_proxy := FaultProxy(cluster)).start())
         try:
-            yield middle
+            yield fault_proxy
         finally:
-            run(middle.stop())
+            run(fault_proxy.stop())
 
 
 @contextlib.contextmanager

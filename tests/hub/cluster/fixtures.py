@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from hub.cluster.cluster import NODE_ADDRESS, obstacle, running_cluster
+from hub.cluster.cluster import NODE_ADDRESS, running_cluster, skip_reason
 from hub.cluster.faults import open_to_pods
 from hub.cluster.hubs import ClusterHub, kubernetes_table
 
@@ -25,7 +25,7 @@ security_groups = [{{ name = "storage", allow = [{{ cidr = "{address}/32", ports
 @pytest.fixture(scope="module", autouse=True)
 def cluster(tmp_path_factory):
     """First of all fixtures, since the others' servers must start in its network."""
-    if reason := obstacle():
+    if reason := skip_reason():
         pytest.skip(reason)
     # The folder that all of a run's workers share.
     base = tmp_path_factory.getbasetemp()

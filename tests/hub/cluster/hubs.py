@@ -1,4 +1,4 @@
-"""Hubs that run their boards in the test's cluster, with the shipped account's token and no other."""
+"""Hubs that run their dashboards in the test's cluster, with the shipped account's token and no other."""
 
 import json
 import os
@@ -13,7 +13,7 @@ SMALL = {"type": "free", "vcpus": 0.5, "memory_gib": 0.25}
 # Each is 10 s in a real hub.
 SHORTER_WAITS = """
 from stepsight.hub.backends.kubernetes import informer, pod_controller
-informer.REFUSAL_IS_MEANT_AFTER_S = pod_controller.SLOW_START_S = 2
+informer.FORBIDDEN_GRACE_S = pod_controller.SLOW_START_S = 2
 """
 
 
@@ -105,7 +105,7 @@ def names_in(space, kinds: str) -> list[str]:
     return sorted(item["metadata"]["name"] for item in space.hub.cluster.items(kinds, space.name))
 
 
-def reason_once(space, name: str, words: str) -> dict:
+def wait_for_reason(space, name: str, words: str) -> dict:
     """The instance, as soon as its reason has those words."""
     seen = {}
     eventually(

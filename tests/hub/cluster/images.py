@@ -26,7 +26,7 @@ UNNEEDED = {"site-packages", "dist-packages", "test", "tests", "idlelib", "lib2t
 
 
 def write_images(target: Path, busybox: Path, scratch: Path) -> None:
-    """As `docker save` lays them out. The file appears whole."""
+    """Writes the images in the format of `docker save`, atomically."""
     tools, python = scratch / "tools.tar", scratch / "python.tar"
     with tarfile.open(tools, "w", dereference=True) as layer:
         layer.add(busybox, "bin/busybox", filter=_readable)
@@ -94,7 +94,7 @@ def _write_python_layer(path: Path, installed: Path) -> None:
 
 
 def _dependencies(distribution, extras, found: dict) -> dict:
-    """Those installed here stand in for a download. What the wheel does not ask for stays out of the image."""
+    """The wheel's dependencies, taken from this environment instead of downloaded. Nothing else goes in."""
     for requirement in map(Requirement, distribution.requires or []):
         if requirement.marker and not any(requirement.marker.evaluate({"extra": one}) for one in ("", *extras)):
             continue

@@ -1,4 +1,4 @@
-"""What the hub puts into a cluster, and what a real node makes of it."""
+"""The objects that the hub creates in a cluster, and how they behave on a real node."""
 
 import json
 import re
@@ -8,11 +8,11 @@ import httpx
 import pytest
 from board.launching import eventually
 from hub.cluster.cluster import NODE_ADDRESS
-from hub.cluster.hubs import SMALL, names_in, pod, pods_of, reason_once, training
-from hub.hubs import Space
+from hub.cluster.hubs import SMALL, names_in, pod, pods_of, training, wait_for_reason
+from hub.hubs import SampleWorkspace
 from runs.events import FILE, scalars, write
 
-LOOK_AROUND = """
+INSPECT_POD = """
 import json, os
 folder = "/claims/0/logs"
 print(json.dumps(dict(
@@ -33,7 +33,7 @@ def test_a_pod_from_our_wheel_is_confined_serves_a_claim_and_leaves_nothing(hub,
     assert container["resources"] == dict.fromkeys(("limits", "requests"), {"cpu": "500m", "memory": "256Mi"})  # noqa: RUF024
     assert made["metadata"]["annotations"]["example.test/volumes"] == "true"
     assert (made["spec"]["priority"], made["spec"]["preemptionPolicy"]) == (-3, "Never")
-    inside = json.loads(cluster.kubectl("exec", "-n", space.name, name, "--", "python", "-S", "-c", LOOK_AROUND))
+    inside = json.loads(cluster.kubectl("exec", "-n", space.name, name, "--", "python", "-S", "-c", INSPECT_POD))
     assert inside == {"files": ["exp"], "writable": ["/tmp"], "token": False, "user": 65532}
     for headers in ({}, {"Authorization": f"Bearer {hub.admin.token}"}):
         direct = httpx.get(f"http://{made['status']['podIP']}:6006/data/runs", headers=headers, trust_env=False)
@@ -138,12 +138,12 @@ def test_a_job_of_the_cluster_shows_up_and_its_log_path_resolves_through_its_mou
 def test_a_workspace_of_any_name_waits_for_its_namespace_and_says_which(hub, monkeypatch, tmp_path):
     with monkeypatch.context() as unprepared:
         unprepared.setattr(hub, "new_storage", lambda name: (tmp_path, "pvc://logs"))
-        space = Space(hub, "Late_Team")
+        space = SampleWorkspace(hub, "Late_Team")
     folder = {"name": "folder", "uri": hub.root.as_uri()}
     assert "Name a volume claim" in hub.admin.refused(422, "POST", f"{space.path}/datasets", folder)
     for name in ("board", "unwanted"):
         space.create(name)
-    reason = reason_once(space, "board", "Waiting for access to the namespace late-team-")["reason"]
+    reason = wait_for_reason(space, "board", "Waiting for access to the namespace late-team-")["reason"]
     space.act("stop", "unwanted")
     space.wait("unwanted", "stopped")
     volume = hub.new_storage(re.search(r"late-team-\w+", reason)[0])[0].parent

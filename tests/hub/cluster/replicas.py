@@ -1,8 +1,8 @@
-"""Two replicas on PostgreSQL, whose boards are pods."""
+"""Two replicas on PostgreSQL, whose dashboards are pods."""
 
 from board.launching import eventually
 from hub.cluster.hubs import ClusterHub, kubernetes_table
-from hub.load import CONFIG, kill_under_load, leads
+from hub.load import CONFIG, is_leader, kill_under_load
 from hub.postgres import running_postgres
 
 
@@ -19,8 +19,8 @@ def test_the_leader_is_killed_under_load_and_a_pod_runs_and_is_billed_right_thro
             hub.launch()
         first.await_start()
         second.await_start()
-        eventually(lambda: leads(first) + leads(second), 1)
-        other, leader = sorted((first, second), key=leads)
+        eventually(lambda: is_leader(first) + is_leader(second), 1)
+        other, leader = sorted((first, second), key=is_leader)
         killed_at, expired_at = kill_under_load(leader, other)
         with other.database() as sql:
             [(since, until)] = sql("SELECT since, until FROM usage WHERE instance = 'paid'")

@@ -1,4 +1,4 @@
-// One's own password and tokens.
+// The signed-in user's password and tokens.
 import { Button } from "../shared/controls";
 import { call, pathOf, session } from "./api";
 import { attempt, Choice, confirm, FormDialog, Input, open, SecretDialog, useDraft } from "./forms";

@@ -1,13 +1,13 @@
-// The whole hub: users, workspaces, and what is enforced.
+// The admin page: users, workspaces, and which limits are enforced.
 import { Button } from "../shared/controls";
 import { NEW_PASSWORD, PasswordDialog } from "./Account";
 import { call, pathOf, session, useFetched } from "./api";
-import { ActButton } from "./clicks";
+import { ActionButton } from "./clicks";
 import { attempt, confirm, FormDialog, Input, NAME_RULE, open, useDraft } from "./forms";
 import { AuditTable } from "./Reports";
 import { go, link } from "./route";
 import type { HubInfo, SignInWays, UserView, WorkspaceView } from "./types";
-import { Badge, capitalised, Heading, PagedTable, Panel, Shown, sizeOf, Table, when } from "./widgets";
+import { Badge, capitalised, Heading, Loaded, PagedTable, Panel, sizeOf, Table, when } from "./widgets";
 
 export function AdminPage() {
   const info = useFetched<HubInfo>("info");
@@ -50,7 +50,7 @@ export function AdminPage() {
           }}
         />
       </Panel>
-      <Shown of={info}>
+      <Loaded of={info}>
         {({ limits, pools }) => (
           <>
             {pools.length > 0 && (
@@ -71,7 +71,7 @@ export function AdminPage() {
             </Panel>
           </>
         )}
-      </Shown>
+      </Loaded>
       <Panel title="Audit log of the whole hub">
         <AuditTable path="audit" withWorkspace />
       </Panel>
@@ -122,12 +122,12 @@ function UserActions({ user, hasSso }: { user: UserView; hasSso: boolean }) {
           {user.sso ? "Switch to password" : "Switch to single sign-on"}
         </Button>
       )}
-      <ActButton kind="quiet" onClick={() => attempt(failure, change({ admin: !user.admin }))}>
+      <ActionButton kind="quiet" onClick={() => attempt(failure, change({ admin: !user.admin }))}>
         {user.admin ? "Remove admin" : "Make admin"}
-      </ActButton>
-      <ActButton kind="quiet" onClick={toggle}>
+      </ActionButton>
+      <ActionButton kind="quiet" onClick={toggle}>
         {user.disabled ? "Enable" : "Disable"}
-      </ActButton>
+      </ActionButton>
     </div>
   );
 }

@@ -5,7 +5,7 @@ import { Select } from "../shared/controls";
 import { Boundary, Empty } from "../shared/surfaces";
 import { AccountPage } from "./Account";
 import { AdminPage, NewWorkspaceButton } from "./Admin";
-import { checkSession, lapsed, session, useEvery, useFetched } from "./api";
+import { checkSession, session, sessionExpired, useEvery, useFetched } from "./api";
 import { DatasetPage, DatasetsPage } from "./Datasets";
 import { dialog, open } from "./forms";
 import { ChangeInstancePage, NewInstancePage } from "./InstanceForm";
@@ -17,11 +17,11 @@ import { AuditPage, UsagePage } from "./Reports";
 import { GLOBAL, go, link, route } from "./route";
 import { problem, SignIn, SignInAgain } from "./SignIn";
 import type { SessionView, UserView, WorkspaceView } from "./types";
-import { capitalised, Heading, plain, Shown } from "./widgets";
+import { capitalised, Heading, Loaded, plain } from "./widgets";
 
 const SECTIONS = ["instances", "jobs", "datasets", "members", "usage", "audit"];
 const LAST_WORKSPACE = "stepsight-workspace";
-/** Why the link that led here shows nothing. The hub writes it into the page with which it answers. */
+/** The error for a dead link. The hub writes it into the HTML of the page. */
 const deadLink = document.querySelector<HTMLMetaElement>("meta[name=link-problem]")?.content;
 
 export function App() {
@@ -29,7 +29,7 @@ export function App() {
   if (problem) return <SignIn />;
   if (session.value === undefined) return <Resuming />;
   if (session.value === null) return <SignIn />;
-  // The hub sends people here to sign in on their way to a dashboard. Nowhere else is a fit place to go on to.
+  // The hub redirects here for a sign-in on the way to a dashboard. No other target is allowed.
   const next = new URLSearchParams(location.search).get("next") ?? "";
   if (/^\/w(\/\w[\w.-]*){2}\/?$/.test(next)) {
     location.replace(next + location.hash);
@@ -37,11 +37,11 @@ export function App() {
   }
   return (
     <>
-      {/* Someone else who signs in gets a page of their own, and nobody sees this one meanwhile. */}
-      <div key={session.value.user.name} hidden={lapsed.value}>
+      {/* Hidden while signed out, and reset if a different user signs in. */}
+      <div key={session.value.user.name} hidden={sessionExpired.value}>
         <Console user={session.value.user} />
       </div>
-      {lapsed.value && <SignInAgain />}
+      {sessionExpired.value && <SignInAgain />}
     </>
   );
 }
@@ -117,7 +117,7 @@ function Console({ user }: { user: UserView }) {
           ) : workspace ? (
             workspacePage(workspace, section, parts[2], parts[3])
           ) : (
-            <Shown of={fetched}>{() => <NoWorkspace user={user} asked={first} />}</Shown>
+            <Loaded of={fetched}>{() => <NoWorkspace user={user} asked={first} />}</Loaded>
           )}
         </Boundary>
       </main>

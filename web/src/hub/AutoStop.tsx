@@ -22,7 +22,7 @@ export function autoStopDraft(saved?: AutoStop) {
 type Draft = ReturnType<typeof autoStopDraft>;
 
 export function autoStopRequest({ at, savedAt, afterHours, idleMinutes }: Draft): AutoStop {
-  // An untouched time keeps the seconds that the field does not show, and is dropped if it has passed meanwhile.
+  // An unedited time keeps the seconds that the field hides, and is dropped if it has passed meanwhile.
   const isUntouched = savedAt && at === asLocal(new Date(savedAt));
   const kept = isUntouched && Date.parse(savedAt) > Date.now() ? savedAt : null;
   return {

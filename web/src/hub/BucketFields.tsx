@@ -1,4 +1,4 @@
-// The way to a bucket, for a dataset and for a mount alike.
+// The fields for a bucket's endpoint and keys, shared by datasets and mounts.
 import { Banner } from "../shared/surfaces";
 import { type Bound, Choice, Input, within } from "./forms";
 import type { HubInfo, MountView } from "./types";
@@ -17,7 +17,7 @@ export function bucketDraft(info: HubInfo, saved?: MountView) {
 }
 type Draft = ReturnType<typeof bucketDraft>;
 
-/** The saved keys, if the hub lets them serve the place that the form now names. */
+/** The saved keys, if the hub allows them for the location that is now in the form. */
 function usableKeys({ uri, endpoint, savedKeys }: Draft) {
   return savedKeys?.endpoint === endpoint && `${uri.trim()}/`.startsWith(`${savedKeys.scope}/`) ? savedKeys : null;
 }

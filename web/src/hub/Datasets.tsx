@@ -5,7 +5,7 @@ import { Choice, confirm, FormDialog, Input, NAME_RULE, open, Switch, useDraft }
 import { InstanceTable, NewInstanceLink } from "./InstanceTable";
 import { filter, filters, go, link } from "./route";
 import type { DatasetView, HubInfo, WorkspaceView } from "./types";
-import { Facts, Heading, PagedTable, Panel, plain, Shown, when } from "./widgets";
+import { Facts, Heading, Loaded, PagedTable, Panel, plain, when } from "./widgets";
 
 export function DatasetsPage({ workspace }: { workspace: WorkspaceView }) {
   const info = useFetched<HubInfo>("info").data;
@@ -113,7 +113,7 @@ export function DatasetPage({ workspace, name }: { workspace: WorkspaceView; nam
       () => call("DELETE", path).then(() => go([workspace.name, "datasets"])),
     );
   return (
-    <Shown of={useFetched<DatasetView>(path)}>
+    <Loaded of={useFetched<DatasetView>(path)}>
       {(dataset) => (
         <>
           <Heading title={name} parent={["Datasets", link([workspace.name, "datasets"])]} about={dataset.description}>
@@ -141,7 +141,7 @@ export function DatasetPage({ workspace, name }: { workspace: WorkspaceView; nam
           </Panel>
         </>
       )}
-    </Shown>
+    </Loaded>
   );
 }
 

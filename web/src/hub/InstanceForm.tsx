@@ -9,7 +9,7 @@ import { MountFields, mountDraft, mountRequest } from "./MountFields";
 import { ResourceFields, resourceDraft, resourceRequest } from "./ResourceFields";
 import { filters, go, link } from "./route";
 import type { DatasetView, HubInfo, InstanceView, MountView, WorkspaceView } from "./types";
-import { Heading, Panel, Shown } from "./widgets";
+import { Heading, Loaded, Panel } from "./widgets";
 
 const VISIBILITIES: [string, string][] = [
   ["private", "Only me, and the workspace's owners"],
@@ -29,9 +29,9 @@ export function ChangeInstancePage({ workspace, name }: { workspace: WorkspaceVi
   return (
     <div class="narrow">
       <Heading title="Change" parent={[name, link([workspace.name, "instances", name])]} />
-      <Shown of={useFetched<InstanceView>(pathOf("workspaces", workspace.name, "instances", name))}>
+      <Loaded of={useFetched<InstanceView>(pathOf("workspaces", workspace.name, "instances", name))}>
         {(saved) => <Prepared workspace={workspace.name} saved={saved} />}
-      </Shown>
+      </Loaded>
     </div>
   );
 }
@@ -44,9 +44,9 @@ interface Props {
 function Prepared(props: Props) {
   const datasets = useEvery<DatasetView>(pathOf("workspaces", props.workspace, "datasets")).data;
   return (
-    <Shown of={useFetched<HubInfo>("info")}>
+    <Loaded of={useFetched<HubInfo>("info")}>
       {(info) => datasets && <InstanceForm {...props} info={info} datasets={datasets} />}
-    </Shown>
+    </Loaded>
   );
 }
 
@@ -79,7 +79,7 @@ function InstanceForm({ workspace, saved, info, datasets }: Props & { info: HubI
     const changed = Object.fromEntries(
       Object.entries(request).filter(([key, value]) => JSON.stringify(value) !== JSON.stringify(before[key])),
     );
-    // Left out, the region would follow the job, pool or network, and not the form.
+    // Always send the region. Otherwise the hub would take it from the job, pool or network.
     if (["mounts", "resources", "network"].some((key) => key in changed)) changed.region = request.region;
     if (saved) await call("PATCH", `${all}/${saved.name}`, changed);
     else await call("POST", all, { name: draft.name, ...request });

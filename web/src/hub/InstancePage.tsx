@@ -5,7 +5,7 @@ import { describeAutoStop } from "./AutoStop";
 import { call, pathOf, useFetched } from "./api";
 import { MOUNT_TYPES, RESOURCE_TYPES } from "./choices";
 import { Choice, confirm, FormDialog, open, SecretDialog, useDraft } from "./forms";
-import { InstanceActions, isMoving, runningFor } from "./InstanceTable";
+import { InstanceActions, isChanging, runningFor } from "./InstanceTable";
 import { link } from "./route";
 import type { HubInfo, InstanceView, IssuedShare, LogsView, MountView, ShareView, WorkspaceView } from "./types";
 import {
@@ -15,9 +15,9 @@ import {
   Facts,
   formatPrice,
   Heading,
+  Loaded,
   PagedTable,
   Panel,
-  Shown,
   sizeOf,
   Table,
   when,
@@ -26,7 +26,7 @@ import {
 export function InstancePage({ workspace, name }: { workspace: WorkspaceView; name: string }) {
   const path = pathOf("workspaces", workspace.name, "instances", name);
   return (
-    <Shown of={useFetched<InstanceView>(path, {}, isMoving)}>
+    <Loaded of={useFetched<InstanceView>(path, {}, isChanging)}>
       {(instance) => (
         <>
           <Heading
@@ -53,7 +53,7 @@ export function InstancePage({ workspace, name }: { workspace: WorkspaceView; na
           <Logs key={instance.status} path={`${path}/logs`} />
         </>
       )}
-    </Shown>
+    </Loaded>
   );
 }
 
@@ -156,9 +156,9 @@ function ShareDialog({ path }: { path: string }) {
 function Logs({ path }: { path: string }) {
   return (
     <Panel title="Logs">
-      <Shown of={useFetched<LogsView>(path)}>
+      <Loaded of={useFetched<LogsView>(path)}>
         {({ text }) => (text ? <pre class="plain-text logs">{text}</pre> : <div class="nothing">Nothing yet.</div>)}
-      </Shown>
+      </Loaded>
     </Panel>
   );
 }

@@ -1,4 +1,4 @@
-// The list of instances, which also stands on the pages of jobs and datasets.
+// The list of instances, which also appears on the pages of jobs and datasets.
 import type { ComponentChildren } from "preact";
 import { useRef } from "preact/hooks";
 import { Button, SearchBox } from "../shared/controls";
@@ -8,13 +8,13 @@ import { Banner } from "../shared/surfaces";
 import { AutoStopDialog } from "./AutoStop";
 import { call, pathOf, type Query, useEvery } from "./api";
 import { RESOURCE_TYPES, STATUSES } from "./choices";
-import { ActButton } from "./clicks";
+import { ActionButton } from "./clicks";
 import { attempt, confirm, open } from "./forms";
 import { filter, filters, go, link } from "./route";
 import type { InstanceView, MemberView, WorkspaceView } from "./types";
 import { Badge, FilterSelect, Heading, named, PagedTable, plain, sizeOf, when } from "./widgets";
 
-export const isMoving = ({ status }: InstanceView) => status === "starting" || status === "stopping";
+export const isChanging = ({ status }: InstanceView) => status === "starting" || status === "stopping";
 export const runningFor = ({ status, running_seconds }: InstanceView) =>
   status === "running" ? formatDuration(running_seconds) : "";
 
@@ -60,7 +60,7 @@ export function InstanceTable({ workspace, query, empty }: { workspace: Workspac
       query={query}
       empty={empty}
       keyOf={({ id }) => id}
-      isBusy={isMoving}
+      isBusy={isChanging}
       above={(rows) => <Reminder instances={rows.filter((row) => row.reminder && row.can_manage)} />}
       columns={{
         Name: ({ name, visibility }) => (
@@ -157,9 +157,9 @@ export function InstanceActions({ instance, compact }: { instance: InstanceView;
         </a>
       )}
       {instance.can_manage && (
-        <ActButton key={verb} kind={compact ? "quiet" : undefined} onClick={flip}>
+        <ActionButton key={verb} kind={compact ? "quiet" : undefined} onClick={flip}>
           {verb}
-        </ActButton>
+        </ActionButton>
       )}
       {instance.can_manage &&
         Object.entries(more).map(([text, act]) => (

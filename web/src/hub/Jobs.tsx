@@ -6,7 +6,7 @@ import { confirm } from "./forms";
 import { InstanceTable, NewInstanceLink } from "./InstanceTable";
 import { filter, filters, go, link } from "./route";
 import type { HubInfo, JobView, WorkspaceView } from "./types";
-import { Badge, Facts, FilterSelect, Heading, named, PagedTable, Panel, Shown, Table, when } from "./widgets";
+import { Badge, Facts, FilterSelect, Heading, Loaded, named, PagedTable, Panel, Table, when } from "./widgets";
 
 const STATES = ["pending", "running", "succeeded", "failed", "cancelled", "lost"];
 
@@ -17,7 +17,7 @@ function lasted({ created_at, ended_at, state }: JobView): string {
   );
 }
 
-/** As a shell would need it, should someone copy it. */
+/** Quoted for a shell, in case someone copies it. */
 const quoted = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 
 export function JobsPage({ workspace }: { workspace: WorkspaceView }) {
@@ -71,7 +71,7 @@ export function JobPage({ workspace, id }: { workspace: WorkspaceView; id: strin
       call("DELETE", path).then(() => go([workspace.name, "jobs"])),
     );
   return (
-    <Shown of={useFetched<JobView>(path)}>
+    <Loaded of={useFetched<JobView>(path)}>
       {(job) => (
         <>
           <Heading
@@ -134,6 +134,6 @@ export function JobPage({ workspace, id }: { workspace: WorkspaceView; id: strin
           </Panel>
         </>
       )}
-    </Shown>
+    </Loaded>
   );
 }

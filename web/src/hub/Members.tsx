@@ -9,7 +9,7 @@ import { type Columns, capitalised, Heading, named, PagedTable } from "./widgets
 
 const ABOUT =
   "Viewers open the workspace's dashboards. Developers also create their own. Owners manage everything, private instances too.";
-const LOSSES: Record<string, string> = {
+const DEMOTION_WARNINGS: Record<string, string> = {
   viewer: "Their instances stop, and their share links end for good.",
   developer: "They can then manage only what they created. Their share links to other people's instances end for good.",
 };
@@ -35,7 +35,7 @@ export function MembersPage({ workspace }: { workspace: WorkspaceView }) {
   return (
     <>
       <Heading title="Members" about={ABOUT}>
-        {/* A new load, since this page's list of workspaces would lead back to the deleted one. */}
+        {/* Reload, because the cached list of workspaces would lead back to the deleted one. */}
         {isOwner && (
           <Button onClick={() => deleteWorkspace(workspace.name, () => location.replace("/"))}>Delete workspace</Button>
         )}
@@ -55,13 +55,13 @@ export function MembersPage({ workspace }: { workspace: WorkspaceView }) {
   );
 }
 
-/** Choosing saves nothing: on a closed list, each arrow key chooses. */
+/** A choice is not saved at once, because each arrow key changes the value of a closed select. */
 function RoleEditor({ path, user, role }: MemberView & { path: string }) {
   const [chosen, choose] = useState<string>(role);
   const put = () => call("PUT", `${path}/${pathOf(user)}`, { role: chosen });
   const save = () =>
     chosen === "viewer" || role === "owner"
-      ? confirm("Make", `${user} a ${chosen}`, LOSSES[chosen], put, "Change role")
+      ? confirm("Make", `${user} a ${chosen}`, DEMOTION_WARNINGS[chosen], put, "Change role")
       : attempt(`Could not change the role of ${user}`, put());
   return (
     <div class="role">

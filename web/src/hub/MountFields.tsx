@@ -39,7 +39,7 @@ interface Props extends Bound<Draft> {
 const sourceOf = ({ type, dataset, job, path, bucket }: Draft) =>
   JSON.stringify([type, dataset, job, path, bucket.uri]);
 
-/** A name that came from the source goes with it, or one dataset's runs would stand under another's name. */
+/** A name derived from the source changes with it. Otherwise runs would appear under the wrong dataset's name. */
 function renamed(before: Draft, next: Draft): Draft {
   if (next.name !== before.name) return { ...next, namedAfterSource: false };
   return before.namedAfterSource && sourceOf(next) !== sourceOf(before) ? { ...next, name: "" } : next;
@@ -104,7 +104,7 @@ function JobFields(props: Props) {
   const found = useFetched<Page<JobView>>(path, { search: draft.job, page_size: 1 }).data?.items;
   const chosen = found?.find(({ id }) => id === draft.job);
   const mounted = chosen?.mounts.flatMap((mount) => (mount.problem ? [] : mount.path)) ?? [];
-  // The path of the job that was chosen before would show that one's runs under this one's name.
+  // Reset the path. The previous job's path would show its runs under this job's name.
   const choose = (job: string) =>
     props.onChange({
       ...draft,

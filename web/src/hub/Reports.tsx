@@ -11,8 +11,8 @@ import {
   capitalised,
   formatPrice,
   Heading,
+  Loaded,
   PagedTable,
-  Shown,
   sizeOf,
   Table,
   when,
@@ -50,7 +50,7 @@ export function UsagePage({ workspace }: { workspace: WorkspaceView }) {
       <Heading title="Usage" about={`${whose}, metered only while they run. Months are in UTC.`}>
         <Select label="Month" value={months[back][0]} choices={months} onChange={choose} />
       </Heading>
-      <Shown of={report}>
+      <Loaded of={report}>
         {({ items, seconds, cost, currency }) => (
           <>
             <div class="totals">
@@ -76,7 +76,7 @@ export function UsagePage({ workspace }: { workspace: WorkspaceView }) {
             />
           </>
         )}
-      </Shown>
+      </Loaded>
     </>
   );
 }

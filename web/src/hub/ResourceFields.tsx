@@ -43,11 +43,11 @@ export function resourceRequest(draft: Draft) {
 
 type Props = Bound<Draft> & { info: HubInfo };
 
-/** `usualRegion` is where it goes if nothing ties it to one. */
+/** `usualRegion` is the default when no job, pool or network decides the region. */
 export function ResourceFields({ usualRegion, ...given }: Props & { usualRegion?: string }) {
   const { free, regions, pools } = given.info;
   const { type, pool, region } = given.value;
-  // A pool lies in one region, so choosing it moves the instance there, where the user can see it.
+  // A pool belongs to one region, so choosing a pool also updates the region field.
   const onChange = (next: Draft) => {
     const isNewPool = next.type === "quota" && (type !== "quota" || next.pool !== pool);
     const home = isNewPool && next.region && pools.find(({ name }) => name === next.pool)?.region;

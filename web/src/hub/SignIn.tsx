@@ -3,14 +3,14 @@ import { AppBar } from "../shared/AppBar";
 import { apiUrl } from "../shared/api";
 import { Banner } from "../shared/surfaces";
 import { PASSWORD } from "./Account";
-import { call, checkSession, lapsed, REFRESH_MS, signedIn, useFetched } from "./api";
+import { call, checkSession, REFRESH_MS, sessionExpired, signedIn, useFetched } from "./api";
 import { Form, Input, useDraft } from "./forms";
 import type { SessionView, SignInWays } from "./types";
 import { Heading } from "./widgets";
 
-/** Why single sign-on failed. The hub writes it into the page with which it answers the provider's redirect. */
+/** Why single sign-on failed. The hub writes it into the HTML of the callback page. */
 export const problem = document.querySelector<HTMLMetaElement>("meta[name=sign-in-problem]")?.content;
-// That address holds a used code, and a reload would only complain of it.
+// The callback URL holds a used code, so reloading it would only give another error.
 if (problem) history.replaceState(null, "", "/");
 
 export function SignIn() {
@@ -26,7 +26,7 @@ export function SignIn() {
       <main class="sign-in panel">
         <Heading title="Sign in" />
         {problem && <Banner level="error">{problem}</Banner>}
-        {lapsed.value && (
+        {sessionExpired.value && (
           <Banner level="info">
             Your session has ended. Sign in, here or in another tab, to go on where you were.
           </Banner>
@@ -36,7 +36,7 @@ export function SignIn() {
             <a
               class="button primary"
               href={apiUrl(sso.url, { next: `/${location.search}${location.hash}` })}
-              target={lapsed.value ? "_blank" : undefined}
+              target={sessionExpired.value ? "_blank" : undefined}
             >
               Continue with {sso.label}
             </a>
@@ -52,7 +52,7 @@ export function SignIn() {
   );
 }
 
-/** Over a page whose session has ended. It is modal, since an open dialog of that page would make it inert. */
+/** Covers a page whose session has expired. It is modal, because an open dialog would otherwise make it inert. */
 export function SignInAgain() {
   const cover = useRef<HTMLDialogElement>(null);
   const show = () => cover.current?.isConnected && cover.current.showModal();

@@ -9,11 +9,11 @@ import type { PageUserView, SessionView } from "./types";
 export type Page<T> = Omit<PageUserView, "items"> & { items: T[] };
 export type Query = Record<string, string | number | undefined>;
 
-/** Undefined until the hub has said; null when signed out. */
+/** Undefined until the hub has answered, and null when signed out. */
 export const session = signal<SessionView | null | undefined>(undefined);
-/** Whether the session has ended under an open page, which then waits for the next one with its forms intact. */
-export const lapsed = signal(false);
-/** Rises with each change that this page makes, so that all that it shows is fetched again. */
+/** Whether the session expired while a page was open. The page keeps its forms until the next sign-in. */
+export const sessionExpired = signal(false);
+/** Incremented by each change that this page makes, so that all its data is fetched again. */
 const changes = signal(0);
 
 export const REFRESH_MS = 4000;
@@ -43,16 +43,16 @@ async function send(method: string, path: string, body?: unknown) {
 }
 
 export function signedIn(next: SessionView): void {
-  if (!lapsed.peek() && JSON.stringify(next) === JSON.stringify(session.peek())) return;
+  if (!sessionExpired.peek() && JSON.stringify(next) === JSON.stringify(session.peek())) return;
   batch(() => {
     session.value = next;
-    lapsed.value = false;
+    sessionExpired.value = false;
     changes.value++;
   });
 }
 
 function signedOut(): void {
-  if (session.peek()) lapsed.value = true;
+  if (session.peek()) sessionExpired.value = true;
   else session.value = null;
 }
 
@@ -63,7 +63,7 @@ export async function checkSession(): Promise<void> {
   else if (answer?.status === 401) signedOut();
 }
 
-/** A sign-in in another tab outdates this one's CSRF token. What was asked is sent again, but never as someone else. */
+/** A sign-in in another tab invalidates our CSRF token. Retry the request, but never as a different user. */
 async function change(method: string, path: string, body?: unknown) {
   const before = session.peek();
   const answer = await send(method, path, body);
@@ -107,17 +107,17 @@ function useRefreshed<T>(path: string, query: string, load: () => Promise<T>, is
     let current = true;
     const refresh = async (first: boolean) => {
       let pause = REFRESH_MS;
-      if (first || !(document.hidden || lapsed.peek())) {
+      if (first || !(document.hidden || sessionExpired.peek())) {
         try {
           const data = await load();
           if (current) setResult({ path, data });
           if (isBusy?.(data)) pause = WHILE_BUSY_MS;
         } catch (error) {
-          // In an outage the last data is better than none. After a refusal it is wrong.
+          // Keep the old data during an outage, but not after a 4xx, which means that it is wrong.
           const status = error instanceof ApiError ? error.status : 503;
           const isGone = status < 500;
           const kept = (old: typeof result) => (isGone || old.path !== path ? undefined : old.data);
-          // The sign-in form says as much, and this is fetched again after it.
+          // A 401 shows the sign-in form instead, and the data is fetched again after the sign-in.
           if (current && status !== 401)
             setResult((old) => ({ path, data: kept(old), error: (error as Error).message }));
         }

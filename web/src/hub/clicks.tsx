@@ -1,5 +1,5 @@
-// A change moves things: Stop becomes Start, a banner or a dialog goes, and rows shift. The second half of a double
-// click must not act on whatever has come to lie under the pointer.
+// A change rearranges the page: Stop becomes Start, a dialog closes, and rows shift. The second half of a double
+// click must not act on whatever is then under the pointer.
 import { signal } from "@preact/signals";
 import type { ComponentChildren } from "preact";
 
@@ -7,14 +7,14 @@ import type { ComponentChildren } from "preact";
 const SETTLES_IN_MS = 800;
 const unsettled = signal(0);
 
-/** Holds every ActButton while a change is on its way, and for a moment after. */
+/** Disables every ActionButton while a change is in flight, and for a moment after. */
 export function settling<T>(change: Promise<T>): Promise<T> {
   unsettled.value++;
   return change.finally(() => setTimeout(() => unsettled.value--, SETTLES_IN_MS));
 }
 
-/** For what takes effect at one click, with no form or question between. */
-export function ActButton(props: { onClick: () => void; kind?: "quiet"; children: ComponentChildren }) {
+/** A button that acts on a single click, with no form or confirmation. */
+export function ActionButton(props: { onClick: () => void; kind?: "quiet"; children: ComponentChildren }) {
   return (
     <button
       type="button"

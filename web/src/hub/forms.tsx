@@ -11,7 +11,7 @@ export const NAME_RULE = {
   required: true,
 };
 
-/** The one dialog that is open. It stands outside the page, so that a refreshed list does not close it. */
+/** The open dialog. It is rendered outside the page, so that refreshing a list does not close it. */
 export const dialog = signal<VNode | null>(null);
 
 export function open(content: VNode | null): void {
@@ -186,7 +186,7 @@ export function confirm(
   );
 }
 
-/** For an action without a form, whose refusal has nowhere else to show. */
+/** Runs an action that has no form, and shows any error in a dialog. */
 export function attempt(failure: string, act: Promise<unknown>): void {
   act.catch((error: Error) =>
     open(

@@ -1,4 +1,4 @@
-// The place in the console lives in the URL, as `#/workspace/section/name?filter=value`.
+// The console's route is kept in the URL, as `#/workspace/section/name?filter=value`.
 import { computed, signal } from "@preact/signals";
 import { apiUrl } from "../shared/api";
 import type { Param } from "../shared/url";
@@ -47,7 +47,7 @@ export function filter(name: string): Param<string> {
       try {
         history.replaceState(null, "", hash.peek());
       } catch {
-        // Safari refuses calls that come as fast as typing can make them. The page is right all the same.
+        // Safari rate-limits history updates, which typing can exceed. The page itself is still correct.
       }
     },
   };

@@ -38,7 +38,7 @@ export interface components {
         };
         /**
          * AutoStop
-         * @description Whichever comes first.
+         * @description The instance stops at whichever limit it reaches first.
          */
         AutoStop: {
             /** At */
@@ -55,10 +55,10 @@ export interface components {
             idle_seconds?: number | null;
         };
         /**
-         * Credentials
+         * BucketCredentials
          * @description Encrypted at rest, and never returned.
          */
-        Credentials: {
+        BucketCredentials: {
             /** Access Key Id */
             access_key_id: string;
             /** Secret Access Key */
@@ -70,8 +70,8 @@ export interface components {
         DatasetChange: {
             /** Description */
             description?: string | null;
-            /** @description Instances take them up at their next start */
-            credentials?: components["schemas"]["Credentials"] | null;
+            /** @description Instances use them from their next start */
+            credentials?: components["schemas"]["BucketCredentials"] | null;
         };
         /** DatasetMount */
         DatasetMount: {
@@ -90,7 +90,7 @@ export interface components {
             path: string;
             /**
              * Name
-             * @description With several mounts, what this one's runs are named under
+             * @description With several mounts, the prefix of this mount's run names
              */
             name?: string | null;
         };
@@ -136,6 +136,16 @@ export interface components {
              * @default false
              */
             hub_identity: boolean;
+        };
+        /** ErrorReply */
+        ErrorReply: {
+            /** Detail */
+            detail: string;
+            /**
+             * Message
+             * @description For invalid input: the same for a person, without the API's keys
+             */
+            message?: string | null;
         };
         /** Free */
         Free: {
@@ -213,7 +223,7 @@ export interface components {
         };
         /**
          * InstanceChange
-         * @description What is left out stays. Null removes the network, or the auto-stop.
+         * @description Omitted fields are not changed. Null removes the network or the auto-stop.
          */
         InstanceChange: {
             /** Mounts */
@@ -276,7 +286,7 @@ export interface components {
             reminder: string | null;
             /**
              * Url
-             * @description It answers there only while running
+             * @description The dashboard's path, which answers only while it is running
              */
             url: string;
             /**
@@ -374,7 +384,7 @@ export interface components {
             path: string;
             /**
              * Name
-             * @description With several mounts, what this one's runs are named under
+             * @description With several mounts, the prefix of this mount's run names
              */
             name?: string | null;
         };
@@ -423,7 +433,7 @@ export interface components {
             exit_code?: number | null;
             /**
              * Lost After Seconds
-             * @description A running job not reported on by then is `lost`
+             * @description A running job is `lost` after this long without a report
              */
             lost_after_seconds?: number | null;
         };
@@ -459,7 +469,7 @@ export interface components {
             owner: string;
             /**
              * From Cluster
-             * @description Whether it is a Job of Kubernetes, whose namespace and name are its host
+             * @description Whether it is a Kubernetes Job. If so, `host` is its namespace and name
              */
             from_cluster: boolean;
             /**
@@ -502,7 +512,7 @@ export interface components {
             role: "owner" | "developer" | "viewer";
             /**
              * Group Role
-             * @description What their groups at the identity provider bring
+             * @description The role that comes from their groups at the identity provider
              */
             group_role?: string | null;
         };
@@ -531,7 +541,7 @@ export interface components {
             name: string;
             /**
              * Named After Source
-             * @description Then leave the name out when you change the source
+             * @description If true, omit the name when you change the source
              */
             named_after_source: boolean;
             /** Path */
@@ -550,7 +560,7 @@ export interface components {
             has_credentials: boolean;
             /**
              * Credentials Scope
-             * @description Within what you may change the uri and keep the keys
+             * @description The prefix within which you can change the uri and keep the keys
              */
             credentials_scope: string | null;
         };
@@ -589,7 +599,7 @@ export interface components {
             /** Bucket Region */
             bucket_region?: string | null;
             /** @description Without them, the hub's own identity, if allowed */
-            credentials?: components["schemas"]["Credentials"] | null;
+            credentials?: components["schemas"]["BucketCredentials"] | null;
             /** Name */
             name: string;
             /**
@@ -649,7 +659,7 @@ export interface components {
             exit_code?: number | null;
             /**
              * Lost After Seconds
-             * @description A running job not reported on by then is `lost`
+             * @description A running job is `lost` after this long without a report
              */
             lost_after_seconds?: number | null;
             /**
@@ -715,7 +725,7 @@ export interface components {
             admin: boolean;
             /**
              * Sso
-             * @description The account goes to the first to bring its name through single sign-on, and has no password
+             * @description The account has no password, and goes to the first person who signs in with its name through single sign-on
              * @default false
              */
             sso: boolean;
@@ -745,7 +755,7 @@ export interface components {
             /** Bucket Region */
             bucket_region?: string | null;
             /** @description Without them, the hub's own identity, if allowed */
-            credentials?: components["schemas"]["Credentials"] | null;
+            credentials?: components["schemas"]["BucketCredentials"] | null;
             /**
              * @description discriminator enum property added by openapi-typescript
              * @enum {string}
@@ -759,7 +769,7 @@ export interface components {
             path: string;
             /**
              * Name
-             * @description With several mounts, what this one's runs are named under
+             * @description With several mounts, the prefix of this mount's run names
              */
             name?: string | null;
             /**
@@ -888,16 +898,6 @@ export interface components {
             /** Allowed */
             allowed: boolean;
         };
-        /** Problem */
-        Problem: {
-            /** Detail */
-            detail: string;
-            /**
-             * Message
-             * @description For invalid input: the same for a person, without the API's keys
-             */
-            message?: string | null;
-        };
         /** Quota */
         Quota: {
             /**
@@ -949,23 +949,13 @@ export interface components {
             instance_type: string | null;
             /**
              * Price Per Hour
-             * @description What it is billed; unless it runs, what a start would be
+             * @description The price being billed, or the price that a start would get
              */
             price_per_hour: number | null;
             /** Pool */
             pool: string | null;
             /** Priority */
             priority: number | null;
-        };
-        /** Rule */
-        Rule: {
-            /**
-             * Cidr
-             * Format: ipvanynetwork
-             */
-            cidr: string;
-            /** Ports */
-            ports?: number[] | null;
         };
         /** SecurityGroup */
         SecurityGroup: {
@@ -975,7 +965,17 @@ export interface components {
              * Allow
              * @default []
              */
-            allow: components["schemas"]["Rule"][];
+            allow: components["schemas"]["SecurityRule"][];
+        };
+        /** SecurityRule */
+        SecurityRule: {
+            /**
+             * Cidr
+             * Format: ipvanynetwork
+             */
+            cidr: string;
+            /** Ports */
+            ports?: number[] | null;
         };
         /** SessionView */
         SessionView: {
@@ -987,7 +987,7 @@ export interface components {
             csrf_token: string | null;
             /**
              * Token Id
-             * @description Of the API token that you sent
+             * @description The id of the API token that you sent
              */
             token_id: string | null;
         };
@@ -1025,7 +1025,7 @@ export interface components {
             label: string;
             /**
              * Url
-             * @description Where a browser begins
+             * @description Where to send a browser to sign in
              */
             url: string;
         };
@@ -1120,7 +1120,7 @@ export interface components {
             disabled?: boolean | null;
             /**
              * Sso
-             * @description The account goes to the first to bring its name through single sign-on, and has no password
+             * @description The account has no password, and goes to the first person who signs in with its name through single sign-on
              */
             sso?: boolean | null;
         };
@@ -1167,11 +1167,12 @@ export interface components {
 export type Amount = components['schemas']['Amount'];
 export type AuditView = components['schemas']['AuditView'];
 export type AutoStop = components['schemas']['AutoStop'];
-export type Credentials = components['schemas']['Credentials'];
+export type BucketCredentials = components['schemas']['BucketCredentials'];
 export type DatasetChange = components['schemas']['DatasetChange'];
 export type DatasetMount = components['schemas']['DatasetMount'];
 export type DatasetView = components['schemas']['DatasetView'];
 export type Endpoint = components['schemas']['Endpoint'];
+export type ErrorReply = components['schemas']['ErrorReply'];
 export type Free = components['schemas']['Free'];
 export type FreeView = components['schemas']['FreeView'];
 export type HubInfo = components['schemas']['HubInfo'];
@@ -1211,12 +1212,11 @@ export type PageUserView = components['schemas']['Page_UserView_'];
 export type PageWorkspaceView = components['schemas']['Page_WorkspaceView_'];
 export type PayAsYouGo = components['schemas']['PayAsYouGo'];
 export type PoolView = components['schemas']['PoolView'];
-export type Problem = components['schemas']['Problem'];
 export type Quota = components['schemas']['Quota'];
 export type Region = components['schemas']['Region'];
 export type ResourcesView = components['schemas']['ResourcesView'];
-export type Rule = components['schemas']['Rule'];
 export type SecurityGroup = components['schemas']['SecurityGroup'];
+export type SecurityRule = components['schemas']['SecurityRule'];
 export type SessionView = components['schemas']['SessionView'];
 export type ShareView = components['schemas']['ShareView'];
 export type SignIn = components['schemas']['SignIn'];

@@ -1,4 +1,4 @@
-// The parts that pages are made of.
+// The components that the pages share.
 import type { ComponentChildren } from "preact";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { IconButton, Select } from "../shared/controls";
@@ -80,7 +80,7 @@ export function Badge({ status }: { status: string }) {
   );
 }
 
-export function Shown<T>({ of, children }: { of: Fetched<T>; children: (data: T) => ComponentChildren }) {
+export function Loaded<T>({ of, children }: { of: Fetched<T>; children: (data: T) => ComponentChildren }) {
   return (
     <>
       {of.error && <Banner level="error">{of.error}</Banner>}
@@ -91,14 +91,14 @@ export function Shown<T>({ of, children }: { of: Fetched<T>; children: (data: T)
 
 export type Columns<T> = Record<string, (row: T) => ComponentChildren>;
 
-/** Lays its table out as cards while that would not fit, which depends on the names in it as much as on the screen. */
+/** Switches to cards when the table does not fit, which depends on its contents as well as on the screen. */
 function Listing({ children }: { children: ComponentChildren }) {
   const box = useRef<HTMLDivElement>(null);
   const { width } = useSize(box);
   const tooNarrow = useRef(-1);
   useLayoutEffect(() => {
     const element = box.current;
-    // Trying the table again at each refresh would make the page jump.
+    // Retrying the table layout at each refresh would make the page jump.
     if (!element || (width > 0 && width <= tooNarrow.current)) return;
     element.classList.remove("stacked");
     const overflows = element.scrollWidth > element.clientWidth;
@@ -171,7 +171,7 @@ export function PagedTable<T>(props: {
     if (fetched.data?.page === page && page > last) turnTo(last);
   });
   return (
-    <Shown of={fetched}>
+    <Loaded of={fetched}>
       {({ items, total, page: shown }) => (
         <>
           {props.above?.(items)}
@@ -186,11 +186,11 @@ export function PagedTable<T>(props: {
           )}
         </>
       )}
-    </Shown>
+    </Loaded>
   );
 }
 
-/** The address to give to others, and to other machines. This browser may have come by a tunnel. */
+/** The URL to give to other people and machines. This browser may be using a tunnel. */
 export const useHubUrl = () => useFetched<HubInfo>("info").data?.public_url ?? location.origin;
 
 export function FilterSelect(props: { name: string; label: string; choices: [string, string][] }) {

@@ -7,12 +7,12 @@ import sys
 import click
 
 from stepsight.cli.hub import client, saved_login
-from stepsight.cli.hub.common import Remote, ask_secret, given, parse_duration, remote, tell
+from stepsight.cli.hub.common import CommandContext, ask_secret, hub_command, notify, omit_none, parse_duration
 from stepsight.model.errors import StepsightError
 
-WHOSE = click.option("--user", "owner", metavar="NAME", help="Another user's, for an admin.")
+OWNER_OPTION = click.option("--user", "owner", metavar="NAME", help="Act on this user's tokens (admins only).")
 LOGIN_TOKEN = "login on "
-# The hub of an earlier login may be gone for good.
+# A short timeout, because the hub of an earlier login may no longer exist.
 EARLIER_HUB_TIMEOUT_S = 5
 
 
@@ -24,48 +24,48 @@ EARLIER_HUB_TIMEOUT_S = 5
 def login(url: str, name: str | None, with_token: bool, as_json: bool) -> None:
     """Sign in to the hub at URL, and keep a token for later commands."""
     if with_token and name:
-        raise click.UsageError("A token already says whose it is. Leave out --user.")
+        raise click.UsageError("A token already identifies its user. Leave out --user.")
     hub = client.Client(url)
-    name, token, token_id = _ask_token(hub.url) if with_token else _trade_password(hub, name)
+    name, token, token_id = _ask_token(hub.url) if with_token else _token_from_password(hub, name)
     earlier: dict[str, str] = {}
-    with contextlib.suppress(StepsightError):  # Signing in is how a damaged file is mended.
+    with contextlib.suppress(StepsightError):  # Signing in again is how a user repairs a damaged file.
         earlier = saved_login.load_login()
     saved_login.save_login({"url": hub.url, "user": name, "token": token, "token_id": token_id})
     if earlier and earlier["token"] != token:
         _revoke_replaced(earlier)
-    Remote(hub, None, as_json).say({"url": hub.url, "user": name}, f"Signed in to {hub.url} as {name}.")
+    CommandContext(hub, None, as_json).output({"url": hub.url, "user": name}, f"Signed in to {hub.url} as {name}.")
 
 
 def _revoke_replaced(saved: dict[str, str]) -> None:
-    """Only a token that `login` made, which nobody holds any more. A pasted one may be in use elsewhere."""
+    """Revokes the previous token if `login` created it. A pasted token may still be in use elsewhere."""
     tokens = ("users", saved["user"], "tokens")
     try:
         hub = client.Client(saved["url"], saved["token"], timeout_s=EARLIER_HUB_TIMEOUT_S)
         if any(one["id"] == saved["token_id"] and one["name"].startswith(LOGIN_TOKEN) for one in hub.list_all(*tokens)):
             hub.call("DELETE", *tokens, saved["token_id"])
     except client.UnreachableError as error:
-        tell(f"The earlier login's token, {saved['token_id']}, was not revoked. {error}")
+        notify(f"The earlier login's token, {saved['token_id']}, was not revoked. {error}")
     except StepsightError:
         pass  # The hub no longer accepts it.
 
 
 def _ask_token(url: str) -> tuple[str, str, str]:
     if sys.stdin.isatty():
-        tell(f"Make a token at {url}/#/-/account, and paste it here.")
+        notify(f"Make a token at {url}/#/-/account, and paste it here.")
     token = ask_secret("Token").strip()
     session = client.Client(url, token).call("GET", "session")
     return session["user"]["name"], token, session["token_id"]
 
 
-def _trade_password(browser: client.Client, name: str | None) -> tuple[str, str, str]:
+def _token_from_password(hub: client.Client, name: str | None) -> tuple[str, str, str]:
     if name is None:
-        if browser.call("GET", "sign-in")["sso"]:
-            tell("If you use single sign-on, you have no password here: add --with-token.")
+        if hub.call("GET", "sign-in")["sso"]:
+            notify("If you use single sign-on, you have no password here: add --with-token.")
         name = click.prompt("User", err=True)
-    session = browser.sign_in(name, ask_secret("Password"))
+    session = hub.sign_in(name, ask_secret("Password"))
     purpose = {"name": LOGIN_TOKEN + socket.gethostname()}
-    issued = browser.call("POST", "users", session["user"]["name"], "tokens", body=purpose)
-    browser.call("DELETE", "session")
+    issued = hub.call("POST", "users", session["user"]["name"], "tokens", body=purpose)
+    hub.call("DELETE", "session")
     return session["user"]["name"], issued["token"], issued["id"]
 
 
@@ -75,14 +75,14 @@ def logout(as_json: bool) -> None:
     """Revoke and forget the token that `login` kept."""
     if not (saved := saved_login.load_login()):
         raise StepsightError("You are not signed in.")
-    hub = Remote(client.Client(saved["url"], saved["token"]), None, as_json)
+    hub = CommandContext(client.Client(saved["url"], saved["token"]), None, as_json)
     try:
         hub.client.call("DELETE", "users", saved["user"], "tokens", saved["token_id"])
     except StepsightError as error:
-        tell(f"{saved['token_id']} was not revoked. {error}")
+        notify(f"{saved['token_id']} was not revoked. {error}")
     with contextlib.suppress(FileNotFoundError):
         saved_login.login_file().unlink()
-    hub.say(None, f"Signed out of {saved['url']}.")
+    hub.output(None, f"Signed out of {saved['url']}.")
 
 
 @click.group()
@@ -91,8 +91,8 @@ def user() -> None:
 
 
 @user.command("list")
-@remote(in_workspace=False)
-def list_users(hub: Remote) -> None:
+@hub_command(in_workspace=False)
+def list_users(hub: CommandContext) -> None:
     """List the accounts."""
     hub.table(hub.client.list_all("users"), {"name": "name", "admin": "admin", "disabled": "disabled", "sso": "sso"})
 
@@ -101,13 +101,13 @@ def list_users(hub: Remote) -> None:
 @click.argument("name")
 @click.option("--admin", is_flag=True, help="Let them do anything, anywhere.")
 @click.option("--no-password", is_flag=True, help="For an account that only uses tokens.")
-@click.option("--sso", is_flag=True, help="Keep it for whoever first brings that name through single sign-on.")
-@remote(in_workspace=False)
-def create_user(hub: Remote, name: str, admin: bool, no_password: bool, sso: bool) -> None:
+@click.option("--sso", is_flag=True, help="Reserve it for the first single sign-on with that name.")
+@hub_command(in_workspace=False)
+def create_user(hub: CommandContext, name: str, admin: bool, no_password: bool, sso: bool) -> None:
     """Create an account. Its password is asked for, or read from stdin."""
     password = None if no_password or sso else ask_secret(f"Password for {name}", confirm=True)
-    account = given(name=name, admin=admin, password=password, sso=sso)
-    hub.say(hub.client.call("POST", "users", body=account), f"Created {name}.")
+    account = omit_none(name=name, admin=admin, password=password, sso=sso)
+    hub.output(hub.client.call("POST", "users", body=account), f"Created {name}.")
 
 
 @user.command("change")
@@ -117,24 +117,24 @@ def create_user(hub: Remote, name: str, admin: bool, no_password: bool, sso: boo
     "--disable/--enable", "disabled", default=None, help="Lock them out and stop their instances, or undo it."
 )
 @click.option("--sso/--no-sso", default=None, help="Have them use single sign-on in place of a password, or undo it.")
-@remote(in_workspace=False)
-def change_user(hub: Remote, name: str, admin: bool | None, disabled: bool | None, sso: bool | None) -> None:
-    """Change an account's standing."""
-    if not (change := given(admin=admin, disabled=disabled, sso=sso)):
+@hub_command(in_workspace=False)
+def change_user(hub: CommandContext, name: str, admin: bool | None, disabled: bool | None, sso: bool | None) -> None:
+    """Change whether an account is an admin, is disabled, or uses single sign-on."""
+    if not (change := omit_none(admin=admin, disabled=disabled, sso=sso)):
         raise click.UsageError("Give --admin, --no-admin, --disable, --enable, --sso or --no-sso.")
-    hub.say(hub.client.call("PATCH", "users", name, body=change), f"Changed {name}.")
+    hub.output(hub.client.call("PATCH", "users", name, body=change), f"Changed {name}.")
 
 
 @user.command()
 @click.argument("name", required=False)
-@remote(in_workspace=False)
-def password(hub: Remote, name: str | None) -> None:
+@hub_command(in_workspace=False)
+def password(hub: CommandContext, name: str | None) -> None:
     """Set a password: your own, or as an admin NAME's."""
     me = hub.client.call("GET", "session")["user"]
     name = name or me["name"]
     current = ask_secret("Current password") if name == me["name"] and not me["admin"] else None
-    change = given(password=ask_secret("New password", confirm=True), current_password=current)
-    hub.say(hub.client.call("PATCH", "users", name, body=change), f"Set the password of {name}.")
+    change = omit_none(password=ask_secret("New password", confirm=True), current_password=current)
+    hub.output(hub.client.call("PATCH", "users", name, body=change), f"Set the password of {name}.")
 
 
 @click.group()
@@ -143,9 +143,9 @@ def token() -> None:
 
 
 @token.command("list")
-@WHOSE
-@remote(in_workspace=False)
-def list_tokens(hub: Remote, owner: str | None) -> None:
+@OWNER_OPTION
+@hub_command(in_workspace=False)
+def list_tokens(hub: CommandContext, owner: str | None) -> None:
     """List the tokens that work."""
     tokens = hub.client.list_all("users", owner or hub.user, "tokens")
     hub.table(tokens, {"id": "id", "name": "name", "created": "created_at", "expires": "expires_at"})
@@ -154,20 +154,20 @@ def list_tokens(hub: Remote, owner: str | None) -> None:
 @token.command("create")
 @click.argument("name", default="")
 @click.option("--expires", metavar="DURATION", callback=parse_duration, help="Such as 30d.  [default: never]")
-@WHOSE
-@remote(in_workspace=False)
-def create_token(hub: Remote, name: str, expires: int | None, owner: str | None) -> None:
+@OWNER_OPTION
+@hub_command(in_workspace=False)
+def create_token(hub: CommandContext, name: str, expires: int | None, owner: str | None) -> None:
     """Print a new token. It cannot be shown again."""
     issued = hub.client.call(
-        "POST", "users", owner or hub.user, "tokens", body=given(name=name, expires_in_seconds=expires)
+        "POST", "users", owner or hub.user, "tokens", body=omit_none(name=name, expires_in_seconds=expires)
     )
-    hub.say(issued, issued["token"])
+    hub.output(issued, issued["token"])
 
 
 @token.command("revoke")
 @click.argument("token_id", metavar="ID")
-@WHOSE
-@remote(in_workspace=False)
-def revoke_token(hub: Remote, token_id: str, owner: str | None) -> None:
-    """Make a token stop working."""
-    hub.say(hub.client.call("DELETE", "users", owner or hub.user, "tokens", token_id), f"Revoked {token_id}.")
+@OWNER_OPTION
+@hub_command(in_workspace=False)
+def revoke_token(hub: CommandContext, token_id: str, owner: str | None) -> None:
+    """Revoke a token."""
+    hub.output(hub.client.call("DELETE", "users", owner or hub.user, "tokens", token_id), f"Revoked {token_id}.")

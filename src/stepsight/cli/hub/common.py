@@ -17,17 +17,17 @@ from stepsight.model.text import printable
 
 Record = Mapping[str, Any]
 Columns = Mapping[str, str | Callable[[Record], object]]
-"""By heading: a key of the record, or a function of it."""
+"""Maps each heading to a key of the record, or to a function of the record."""
 UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
-class Remote:
+class CommandContext:
     def __init__(self, client: Client, workspace: str | None, as_json: bool) -> None:
         self.client, self._workspace, self.as_json = client, workspace, as_json
 
     @functools.cached_property
     def workspace(self) -> tuple[str, str]:
-        """The start of a path into the chosen workspace, or into the user's only one."""
+        """The API path of the chosen workspace, or of the user's only workspace."""
         names = (
             [self._workspace] if self._workspace else [found["name"] for found in self.client.list_all("workspaces")]
         )
@@ -42,34 +42,39 @@ class Remote:
         return str(self.client.call("GET", "session")["user"]["name"])
 
     def link(self, record: Record, path: str) -> str:
-        """For passing on, so under the hub's public address if it has one."""
+        """A link to share with others, so it uses the hub's public URL if there is one."""
         return str(record["link"] or self.client.url + path)
 
-    def say(self, reply: object, text: str) -> None:
+    def output(self, reply: object, text: str) -> None:
         if self.as_json:
             print_json({} if reply is None else reply)
         else:
             click.echo(printable(text, keep_newlines=True))
 
     def table(self, records: Sequence[Record], columns: Columns) -> None:
-        self.say(records, tabulated(records, columns))
+        self.output(records, tabulated(records, columns))
 
     def details(self, record: Record, fields: Columns) -> None:
-        self.say(record, aligned([[f"{name}:", text] for name in fields if (text := _cell(record, fields[name]))]))
+        self.output(record, aligned([[f"{name}:", text] for name in fields if (text := _cell(record, fields[name]))]))
 
 
-def remote(*, in_workspace: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command the shared options, and a Remote as its first argument."""
+def hub_command(*, in_workspace: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds the shared options to a command, and passes it a CommandContext as its first argument."""
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         @click.option("--url", metavar="URL", envvar="STEPSIGHT_HUB_URL", help="The hub.  [default: the last login's]")
         @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
         @functools.wraps(function)
         def command(url: str | None, as_json: bool, chosen: str | None = None, **options: Any) -> None:
-            function(Remote(connect(url), chosen, as_json), **options)
+            function(CommandContext(connect(url), chosen, as_json), **options)
 
         choice = click.option(
-            "-w", "--workspace", "chosen", metavar="NAME", envvar="STEPSIGHT_HUB_WORKSPACE", help="If you have several."
+            "-w",
+            "--workspace",
+            "chosen",
+            metavar="NAME",
+            envvar="STEPSIGHT_HUB_WORKSPACE",
+            help="Needed if you have several workspaces.",
         )
         return choice(command) if in_workspace else command
 
@@ -82,7 +87,7 @@ def tabulated(records: Sequence[Record], columns: Columns) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Never wrapped or shortened, so that ids can be copied and lines searched."""
+    """Aligns columns without wrapping or truncating, so that ids can be copied and lines searched."""
     from rich.cells import cell_len
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -117,16 +122,16 @@ def size(amount: Record) -> str:
     return f"{amount['vcpus']:g} vCPU, {amount['memory_gib']:g} GiB"
 
 
-def given(**fields: object) -> dict[str, Any]:
+def omit_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def tell(text: str) -> None:
+def notify(text: str) -> None:
     click.echo(f"stepsight: {printable(text)}", err=True)
 
 
 def ask_secret(prompt: str, *, confirm: bool = False) -> str:
-    """From the terminal or a line of standard input, and never from argv, which other users can read."""
+    """Reads a secret from the terminal or standard input. Never from argv, which other users can read."""
     if sys.stdin.isatty():
         return str(click.prompt(prompt, hide_input=True, confirmation_prompt=confirm, err=True))
     if secret := sys.stdin.readline().rstrip("\r\n"):

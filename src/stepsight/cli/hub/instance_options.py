@@ -1,11 +1,11 @@
-"""The flags that describe an instance, and the request that they stand for."""
+"""The flags that describe an instance, and the request body built from them."""
 
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from stepsight.cli.hub.common import Record, given, parse_duration, parse_time
+from stepsight.cli.hub.common import Record, omit_none, parse_duration, parse_time
 from stepsight.cli.hub.workspaces import DESCRIPTION, bucket_options, credentials
 
 OPTIONS: tuple[Callable[[Callable[..., None]], Callable[..., None]], ...] = (
@@ -42,15 +42,15 @@ def instance_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-def request_from(flags: Record, present: Record | None = None) -> dict[str, Any]:
-    """Only what the flags speak of. Parts of the resources and auto-stop that they leave out stay as at `present`."""
-    body = given(
-        mounts=_mounts(flags, present["mounts"] if present else []) or None,
-        resources=_resources(flags, present["resources"] if present else {"type": "free"}),
+def request_from(flags: Record, current: Record | None = None) -> dict[str, Any]:
+    """A body with only the given flags. Resource and auto-stop fields that are not given come from `current`."""
+    body = omit_none(
+        mounts=_mounts(flags, current["mounts"] if current else []) or None,
+        resources=_resources(flags, current["resources"] if current else {"type": "free"}),
         **{key: flags[key] for key in ("region", "visibility", "description")},
     )
-    if stops := given(at=flags["stop_at"], after_seconds=flags["stop_after"], idle_seconds=flags["stop_idle"]):
-        body["auto_stop"] = {**(present["auto_stop"] if present else {}), **stops}
+    if stops := omit_none(at=flags["stop_at"], after_seconds=flags["stop_after"], idle_seconds=flags["stop_idle"]):
+        body["auto_stop"] = {**(current["auto_stop"] if current else {}), **stops}
     if flags["network"] == "none":
         body["network"] = None
     elif flags["network"] is not None:
@@ -60,39 +60,48 @@ def request_from(flags: Record, present: Record | None = None) -> dict[str, Any]
     return body
 
 
-def _mounts(flags: Record, present: list[Record]) -> list[dict[str, Any]]:
+def _mounts(flags: Record, current: list[Record]) -> list[dict[str, Any]]:
     mounts: list[dict[str, Any]] = []
     for kind in ("dataset", "job"):
         for source, _, path in (text.partition(":") for text in flags[kind]):
             mounts.append({"type": kind, kind: source, "path": path})
     if not flags["bucket"] and (flags["endpoint"] or flags["bucket_region"] or flags["access_key_id"]):
         raise click.UsageError("--endpoint, --bucket-region and --access-key-id go with --bucket.")
-    way = given(endpoint=flags["endpoint"], bucket_region=flags["bucket_region"])
-    way |= given(credentials=credentials(flags["access_key_id"]))
+    connection = omit_none(endpoint=flags["endpoint"], bucket_region=flags["bucket_region"])
+    connection |= omit_none(credentials=credentials(flags["access_key_id"]))
     return mounts + [
-        {"type": "object_store", "uri": uri, **_saved_way(uri, way, present), **way} for uri in flags["bucket"]
+        {"type": "object_store", "uri": uri, **_saved_connection(uri, connection, current), **connection}
+        for uri in flags["bucket"]
     ]
 
 
-def _saved_way(uri: str, way: Record, present: list[Record]) -> dict[str, Any]:
-    """Without new keys, those of a present mount that may serve this path: best the one that has the same."""
-    for mount in sorted(present, key=lambda mount: mount["uri"] != uri.rstrip("/")):
+def _saved_connection(uri: str, connection: Record, current: list[Record]) -> dict[str, Any]:
+    """If no keys were given, reuse those of an existing mount that covers this path. An exact match comes first."""
+    for mount in sorted(current, key=lambda mount: mount["uri"] != uri.rstrip("/")):
         serves = mount["credentials_scope"] and f"{uri}/".startswith(f"{mount['credentials_scope']}/")
-        if serves and "credentials" not in way and way.get("endpoint", mount["endpoint"]) == mount["endpoint"]:
-            return given(credentials_of=mount["name"], endpoint=mount["endpoint"], bucket_region=mount["bucket_region"])
+        if (
+            serves
+            and "credentials" not in connection
+            and connection.get("endpoint", mount["endpoint"]) == mount["endpoint"]
+        ):
+            return omit_none(
+                credentials_of=mount["name"], endpoint=mount["endpoint"], bucket_region=mount["bucket_region"]
+            )
     return {}
 
 
-def _resources(flags: Record, present: Record) -> dict[str, Any] | None:
+def _resources(flags: Record, current: Record) -> dict[str, Any] | None:
     choices = {"free": flags["free"], "pay_as_you_go": flags["instance_type"], "quota": flags["pool"]}
     chosen = [kind for kind, flag in choices.items() if flag]
     if len(chosen) > 1:
         raise click.UsageError("Give only one of --free, --instance-type and --pool.")
-    fields = given(**{key: flags[key] for keys in OWN_FIELDS.values() for key in keys})
+    fields = omit_none(**{key: flags[key] for keys in OWN_FIELDS.values() for key in keys})
     if not chosen and not fields:
         return None
-    kind = chosen[0] if chosen else present["type"]
-    if strays := [key for key in fields if key not in OWN_FIELDS[kind]]:
-        raise click.UsageError(f"--{strays[0].replace('_', '-')} does not go with {kind.replace('_', '-')} resources.")
-    kept = given(**{key: present.get(key) for key in OWN_FIELDS[kind]}) if kind == present["type"] else {}
+    kind = chosen[0] if chosen else current["type"]
+    if unexpected := [key for key in fields if key not in OWN_FIELDS[kind]]:
+        raise click.UsageError(
+            f"--{unexpected[0].replace('_', '-')} does not go with {kind.replace('_', '-')} resources."
+        )
+    kept = omit_none(**{key: current.get(key) for key in OWN_FIELDS[kind]}) if kind == current["type"] else {}
     return {"type": kind, **kept, **fields}

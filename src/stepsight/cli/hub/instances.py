@@ -7,15 +7,15 @@ import click
 
 from stepsight.cli.hub.common import (
     Columns,
+    CommandContext,
     Record,
-    Remote,
     duration,
-    given,
+    hub_command,
     local_time,
+    notify,
+    omit_none,
     parse_duration,
-    remote,
     size,
-    tell,
 )
 from stepsight.cli.hub.instance_options import instance_options, request_from
 from stepsight.model.errors import StepsightError
@@ -48,7 +48,7 @@ def _mounts(instance: Record) -> list[str]:
     ]
 
 
-LISTED: Columns = {
+LIST_COLUMNS: Columns = {
     "name": "name",
     "status": "status",
     "owner": "owner",
@@ -57,8 +57,8 @@ LISTED: Columns = {
     "jobs": "jobs",
     "datasets": "datasets",
 }
-DETAILED: Columns = {
-    **LISTED,
+DETAIL_FIELDS: Columns = {
+    **LIST_COLUMNS,
     "reason": "reason",
     "price per hour": lambda instance: (price := instance["resources"]["price_per_hour"]) and f"{price:.15g}",
     "mounts": _mounts,
@@ -72,18 +72,18 @@ DETAILED: Columns = {
 }
 
 
-def _follow(hub: Remote, state: Record, no_wait: bool) -> None:
-    """Wait until it is no longer on its way, and say where it got to. A queue is not waited for."""
-    told = None
+def _wait_and_report(hub: CommandContext, state: Record, no_wait: bool) -> None:
+    """Wait until the instance has started or stopped, and print its status. Does not wait for a queue."""
+    last_message = None
     while not no_wait and state["status"] in ("starting", "stopping"):
-        if (news := state["reason" if state["status"] == "starting" else "warning"]) not in (None, told):
-            tell(told := news)
+        if (message := state["reason" if state["status"] == "starting" else "warning"]) not in (None, last_message):
+            notify(last_message := message)
         time.sleep(POLL_S)
         state = hub.client.call("GET", *hub.workspace, "instances", state["name"])
     failed = state["status"] == "failed"
     where = f" at {hub.link(state, state['url'])}" if state["status"] == "running" else f". {state['reason'] or ''}"
     if hub.as_json or not failed:
-        hub.say(state, f"{state['name']} is {state['status']}{where}".strip())
+        hub.output(state, f"{state['name']} is {state['status']}{where}".strip())
     _warn(state)
     if failed:
         raise StepsightError(f"{state['name']} has failed. {state['reason']}")
@@ -91,7 +91,7 @@ def _follow(hub: Remote, state: Record, no_wait: bool) -> None:
 
 def _warn(state: Record) -> None:
     for text in filter(None, (state["warning"], state["reminder"])):
-        tell(f"{state['name']}: {text}")
+        notify(f"{state['name']}: {text}")
 
 
 @click.group()
@@ -106,25 +106,25 @@ def instance() -> None:
 @click.option("--dataset", metavar="NAME", help="Only those that mount this dataset.")
 @click.option("--search", metavar="TEXT", help="Only those with this in their name.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N.")
-@remote()
-def list_instances(hub: Remote, **filters: Any) -> None:
+@hub_command()
+def list_instances(hub: CommandContext, **filters: Any) -> None:
     """List the instances that you can see."""
     instances = hub.client.list_all(*hub.workspace, "instances", **filters)
-    hub.table(instances, LISTED)
+    hub.table(instances, LIST_COLUMNS)
     if costly := [state["name"] for state in instances if state["reminder"] and state["can_manage"]]:
-        tell(f"Paid for by the hour, with no auto-stop: {', '.join(costly)}.")
+        notify(f"Paid for by the hour, with no auto-stop: {', '.join(costly)}.")
 
 
 @instance.command()
 @click.argument("name")
 @instance_options
 @NO_WAIT
-@remote()
-def create(hub: Remote, name: str, no_wait: bool, **flags: Any) -> None:
+@hub_command()
+def create(hub: CommandContext, name: str, no_wait: bool, **flags: Any) -> None:
     """Create an instance, and start it."""
     if "mounts" not in (body := request_from(flags)):
         raise click.UsageError("Say what to show, with --dataset, --job or --bucket.")
-    _follow(hub, hub.client.call("POST", *hub.workspace, "instances", body={"name": name, **body}), no_wait)
+    _wait_and_report(hub, hub.client.call("POST", *hub.workspace, "instances", body={"name": name, **body}), no_wait)
 
 
 @instance.command()
@@ -132,65 +132,65 @@ def create(hub: Remote, name: str, no_wait: bool, **flags: Any) -> None:
 @instance_options
 @click.option("--no-auto-stop", is_flag=True, help="Remove every auto-stop rule that is not given here.")
 @NO_WAIT
-@remote()
-def change(hub: Remote, name: str, no_auto_stop: bool, no_wait: bool, **flags: Any) -> None:
+@hub_command()
+def change(hub: CommandContext, name: str, no_auto_stop: bool, no_wait: bool, **flags: Any) -> None:
     """Change an instance. Mounts given here replace all that it has."""
-    present = hub.client.call("GET", *hub.workspace, "instances", name)
-    body = request_from(flags, {**present, "auto_stop": {}} if no_auto_stop else present)
+    current = hub.client.call("GET", *hub.workspace, "instances", name)
+    body = request_from(flags, {**current, "auto_stop": {}} if no_auto_stop else current)
     if no_auto_stop:
         body.setdefault("auto_stop", None)
     if not body:
         raise click.UsageError("Say what to change.")
     changed = hub.client.call("PATCH", *hub.workspace, "instances", name, body=body)
     if changed["status"] == "failed":
-        hub.say(changed, f"Changed {name}. Start it to try again.")
+        hub.output(changed, f"Changed {name}. Start it to try again.")
     else:
-        _follow(hub, changed, no_wait)
+        _wait_and_report(hub, changed, no_wait)
 
 
 @instance.command()
 @click.argument("name")
-@remote()
-def show(hub: Remote, name: str) -> None:
+@hub_command()
+def show(hub: CommandContext, name: str) -> None:
     """Describe an instance."""
     state = hub.client.call("GET", *hub.workspace, "instances", name)
-    hub.details(state, {**DETAILED, "url": lambda _: hub.link(state, state["url"])})
+    hub.details(state, {**DETAIL_FIELDS, "url": lambda _: hub.link(state, state["url"])})
     _warn(state)
 
 
 @instance.command()
 @click.argument("name")
 @NO_WAIT
-@remote()
-def start(hub: Remote, name: str, no_wait: bool) -> None:
+@hub_command()
+def start(hub: CommandContext, name: str, no_wait: bool) -> None:
     """Start a stopped or failed instance."""
-    _follow(hub, hub.client.call("POST", *hub.workspace, "instances", name, "start"), no_wait)
+    _wait_and_report(hub, hub.client.call("POST", *hub.workspace, "instances", name, "start"), no_wait)
 
 
 @instance.command()
 @click.argument("name")
 @NO_WAIT
-@remote()
-def stop(hub: Remote, name: str, no_wait: bool) -> None:
+@hub_command()
+def stop(hub: CommandContext, name: str, no_wait: bool) -> None:
     """Stop an instance, or take it out of its queue."""
-    _follow(hub, hub.client.call("POST", *hub.workspace, "instances", name, "stop"), no_wait)
+    _wait_and_report(hub, hub.client.call("POST", *hub.workspace, "instances", name, "stop"), no_wait)
 
 
 @instance.command()
 @click.argument("name")
-@remote()
-def delete(hub: Remote, name: str) -> None:
-    """Stop an instance and forget it. No log file is touched."""
-    hub.say(hub.client.call("DELETE", *hub.workspace, "instances", name), f"Deleted {name}.")
+@hub_command()
+def delete(hub: CommandContext, name: str) -> None:
+    """Stop and delete an instance. No log file is touched."""
+    hub.output(hub.client.call("DELETE", *hub.workspace, "instances", name), f"Deleted {name}.")
 
 
 @instance.command()
 @click.argument("name")
-@remote()
-def logs(hub: Remote, name: str) -> None:
+@hub_command()
+def logs(hub: CommandContext, name: str) -> None:
     """Print the end of what an instance's dashboard printed."""
     reply = hub.client.call("GET", *hub.workspace, "instances", name, "logs")
-    hub.say(reply, reply["text"].rstrip())
+    hub.output(reply, reply["text"].rstrip())
 
 
 @click.group()
@@ -201,17 +201,19 @@ def share() -> None:
 @share.command("create")
 @click.argument("name", metavar="INSTANCE")
 @click.option("--expires", metavar="DURATION", callback=parse_duration, help="At most a year.  [default: 7d]")
-@remote()
-def create_share(hub: Remote, name: str, expires: int | None) -> None:
+@hub_command()
+def create_share(hub: CommandContext, name: str, expires: int | None) -> None:
     """Print a new link. It cannot be shown again."""
-    link = hub.client.call("POST", *hub.workspace, "instances", name, "shares", body=given(expires_in_seconds=expires))
-    hub.say(link, hub.link(link, link["url"]))
+    link = hub.client.call(
+        "POST", *hub.workspace, "instances", name, "shares", body=omit_none(expires_in_seconds=expires)
+    )
+    hub.output(link, hub.link(link, link["url"]))
 
 
 @share.command("list")
 @click.argument("name", metavar="INSTANCE")
-@remote()
-def list_shares(hub: Remote, name: str) -> None:
+@hub_command()
+def list_shares(hub: CommandContext, name: str) -> None:
     """List an instance's links."""
     links = hub.client.list_all(*hub.workspace, "instances", name, "shares")
     hub.table(links, {"id": "id", "owner": "owner", "created": "created_at", "expires": "expires_at"})
@@ -220,7 +222,7 @@ def list_shares(hub: Remote, name: str) -> None:
 @share.command("revoke")
 @click.argument("name", metavar="INSTANCE")
 @click.argument("share_id", metavar="ID")
-@remote()
-def revoke_share(hub: Remote, name: str, share_id: str) -> None:
-    """Make a link stop working."""
-    hub.say(hub.client.call("DELETE", *hub.workspace, "instances", name, "shares", share_id), f"Revoked {share_id}.")
+@hub_command()
+def revoke_share(hub: CommandContext, name: str, share_id: str) -> None:
+    """Revoke a link."""
+    hub.output(hub.client.call("DELETE", *hub.workspace, "instances", name, "shares", share_id), f"Revoked {share_id}.")

@@ -15,18 +15,19 @@ from typing import Any
 import click
 
 from stepsight.cli.hub.client import UnreachableError
-from stepsight.cli.hub.common import Columns, Record, Remote, given, remote, tell
+from stepsight.cli.hub.common import Columns, CommandContext, Record, hub_command, notify, omit_none
 from stepsight.cli.hub.workspaces import as_uri
 from stepsight.model.errors import StepsightError
 from stepsight.model.paths import expand_home
 from stepsight.model.text import printable
 
+# A job counts as lost only after ten missed heartbeats.
 REPORT_EVERY_S = 30
-ALIVE = {"state": "running", "lost_after_seconds": 300}
-REPORT_WITHIN_S = 5
+HEARTBEAT = {"state": "running", "lost_after_seconds": 300}
+REPORT_TIMEOUT_S = 5
 LAST_REPORT_PAUSES_S = (1, 2, 4, 8, 0)
 STATES = ("pending", "running", "succeeded", "failed", "cancelled", "lost")
-LISTED: Columns = {
+LIST_COLUMNS: Columns = {
     "id": "id",
     "name": "name",
     "state": "state",
@@ -53,8 +54,10 @@ def job() -> None:
     "[default: the datasets and working directory that both machines have]",
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-@remote()
-def run(hub: Remote, name: str | None, region: str | None, mounts: tuple[str, ...], command: tuple[str, ...]) -> None:
+@hub_command()
+def run(
+    hub: CommandContext, name: str | None, region: str | None, mounts: tuple[str, ...], command: tuple[str, ...]
+) -> None:
     """Run COMMAND on this machine, and record it as a job.
 
     Exits with its status. It finds the job's id in STEPSIGHT_JOB_ID. With --json the job's record is printed last.
@@ -63,24 +66,24 @@ def run(hub: Remote, name: str | None, region: str | None, mounts: tuple[str, ..
         raise StepsightError(f"Cannot run {command[0]}: there is no such program, or it is not executable.")
     shown = [os.fsencode(part).decode(errors="backslashreplace") for part in command]
     name = printable(" ".join(Path(part).name for part in shown[:2]))[:80] if name is None else name
-    fields = given(name=name, region=region, command=shown, host=socket.gethostname(), **ALIVE)
-    fields |= given(working_dir=_working_dir())
+    fields = omit_none(name=name, region=region, command=shown, host=socket.gethostname(), **HEARTBEAT)
+    fields |= omit_none(working_dir=_working_dir())
     record = _register(hub, fields, [_mount(text) for text in mounts])
     page = hub.link(record, f"/#/{hub.workspace[1]}/jobs/{record['id']}")
-    tell(f"Job {record['id']}: {page}")
+    notify(f"Job {record['id']}: {page}")
     if record["dashboards_off"]:
-        tell(record["dashboards_off"])
-    hub.client.timeout_s = REPORT_WITHIN_S
+        notify(record["dashboards_off"])
+    hub.client.timeout_s = REPORT_TIMEOUT_S
     status, interrupted = _supervise(hub, record["id"], command)
     state = "succeeded" if status == 0 else "cancelled" if interrupted else "failed"
     record = _report_end(hub, record, {"state": state, "exit_code": status})
     if hub.as_json:
-        hub.say(record, "")
+        hub.output(record, "")
     sys.exit(status)
 
 
 def _working_dir() -> str | None:
-    """It only helps to find the logs, so one that the hub would refuse must not hold training up."""
+    """None if the hub would reject it. It only helps to find the logs, so it must not block training."""
     try:
         folder = str(Path.cwd())
     except OSError:
@@ -97,7 +100,7 @@ def _mount(text: str) -> dict[str, str]:
     return {"path": path, "dataset": dataset, "sub_path": sub_path}
 
 
-def _register(hub: Remote, fields: Record, mounts: list[dict[str, str]]) -> Any:
+def _register(hub: CommandContext, fields: Record, mounts: list[dict[str, str]]) -> Any:
     def create(mounts: list[dict[str, str]]) -> Any:
         return hub.client.call("POST", *hub.workspace, "jobs", body={**fields, "mounts": mounts})
 
@@ -113,38 +116,38 @@ def _register(hub: Remote, fields: Record, mounts: list[dict[str, str]]) -> Any:
         except UnreachableError:
             raise
         except StepsightError:
-            pass  # The hub cannot read it. Any other refusal comes again below.
+            pass  # The hub cannot read this folder. Any other error is raised again below.
     record = create(mounts)
     if not mounts:
-        tell("The hub can read none of this job's folders, so no dashboard can show it. See --mount.")
+        notify("The hub can read none of this job's folders, so no dashboard can show it. See --mount.")
     return record
 
 
-def _supervise(hub: Remote, job_id: str, command: tuple[str, ...]) -> tuple[int, bool]:
-    """Its exit status as a shell gives it, and whether it was told to end. Training goes on if the hub does not."""
+def _supervise(hub: CommandContext, job_id: str, command: tuple[str, ...]) -> tuple[int, bool]:
+    """Runs the command, even if the hub is down. Returns its shell exit status, and whether it was interrupted."""
     try:
         process = subprocess.Popen(command, env={**os.environ, "STEPSIGHT_JOB_ID": job_id}, close_fds=False)
     except OSError as error:
-        tell(f"Cannot run {command[0]}: {error.strerror}.")
+        notify(f"Cannot run {command[0]}: {error.strerror}.")
         return 126, False
     received: list[int] = []
 
-    def pass_on(number: int, frame: object) -> None:
+    def forward_signal(number: int, frame: object) -> None:
         received.append(number)
         # A terminal sends its CTRL+C to the command too, and a second one would cut its clean-up short.
         if number != signal.SIGINT or not _is_in_foreground():
             process.send_signal(number)
 
-    # Schedulers warn of preemption with the last two.
+    # Schedulers use SIGUSR1 and SIGUSR2 to warn of preemption.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, pass_on)
+            signal.signal(number, forward_signal)
     while process.returncode is None:
         try:
             process.wait(REPORT_EVERY_S)
         except subprocess.TimeoutExpired:
             with contextlib.suppress(StepsightError):
-                hub.client.call("PATCH", *hub.workspace, "jobs", job_id, body=ALIVE)
+                hub.client.call("PATCH", *hub.workspace, "jobs", job_id, body=HEARTBEAT)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     interrupted = bool({signal.SIGINT, signal.SIGTERM, signal.SIGHUP} & set(received))
@@ -159,13 +162,13 @@ def _is_in_foreground() -> bool:
         return False
 
 
-def _report_end(hub: Remote, record: Record, report: Record) -> Any:
+def _report_end(hub: CommandContext, record: Record, report: Record) -> Any:
     for pause in LAST_REPORT_PAUSES_S:
         try:
             return hub.client.call("PATCH", *hub.workspace, "jobs", record["id"], body=report)
         except StepsightError as error:
             if not pause or not isinstance(error, UnreachableError):
-                tell(f"The job's end was not recorded. {error}")
+                notify(f"The job's end was not recorded. {error}")
                 break
             time.sleep(pause)
     return {**record, **report}
@@ -174,10 +177,10 @@ def _report_end(hub: Remote, record: Record, report: Record) -> Any:
 @job.command("list")
 @click.option("--state", type=click.Choice(STATES), help="Only those in this state.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N.")
-@remote()
-def list_jobs(hub: Remote, **filters: Any) -> None:
+@hub_command()
+def list_jobs(hub: CommandContext, **filters: Any) -> None:
     """List the jobs."""
-    hub.table(hub.client.list_all(*hub.workspace, "jobs", **filters), LISTED)
+    hub.table(hub.client.list_all(*hub.workspace, "jobs", **filters), LIST_COLUMNS)
 
 
 def _mounts(record: Record) -> list[str]:
@@ -190,8 +193,8 @@ def _mounts(record: Record) -> list[str]:
 
 @job.command()
 @click.argument("job_id", metavar="ID")
-@remote()
-def show(hub: Remote, job_id: str) -> None:
+@hub_command()
+def show(hub: CommandContext, job_id: str) -> None:
     """Describe a job."""
     more: Columns = {
         "ended": "ended_at",
@@ -201,12 +204,12 @@ def show(hub: Remote, job_id: str) -> None:
         "log path": "log_path",
     }
     command: Columns = {"command": lambda record: shlex.join(record["command"]), "dashboards": "dashboards_off"}
-    hub.details(hub.client.call("GET", *hub.workspace, "jobs", job_id), {**LISTED, **more, **command})
+    hub.details(hub.client.call("GET", *hub.workspace, "jobs", job_id), {**LIST_COLUMNS, **more, **command})
 
 
 @job.command()
 @click.argument("job_id", metavar="ID")
-@remote()
-def delete(hub: Remote, job_id: str) -> None:
-    """Forget a job. Nothing is stopped, and no log file is touched."""
-    hub.say(hub.client.call("DELETE", *hub.workspace, "jobs", job_id), f"Deleted {job_id}.")
+@hub_command()
+def delete(hub: CommandContext, job_id: str) -> None:
+    """Delete a job's record. Nothing is stopped, and no log file is touched."""
+    hub.output(hub.client.call("DELETE", *hub.workspace, "jobs", job_id), f"Deleted {job_id}.")

@@ -7,7 +7,7 @@ import click
 from stepsight.cli.paths import LocalPath
 from stepsight.model.errors import import_extra
 
-NEEDED = ("fastapi", "sqlalchemy", "alembic", "argon2", "cryptography", "aiohttp", "prometheus_client")
+EXTRA_MODULES = ("fastapi", "sqlalchemy", "alembic", "argon2", "cryptography", "aiohttp", "prometheus_client")
 DATA_DIR = click.option(
     "--data-dir",
     type=LocalPath(),
@@ -18,7 +18,7 @@ DATA_DIR = click.option(
 
 
 def _require_extra() -> None:
-    for module in NEEDED:
+    for module in EXTRA_MODULES:
         import_extra(module, extra="hub", needed_for="Running a hub")
 
 
@@ -53,7 +53,7 @@ def serve(
     _require_extra()
     from stepsight.hub.server import flags, main
 
-    main.serve(flags.Flags(data_dir, host, port, config, mount_root, allow_endpoint, log_format, metrics_port))
+    main.serve(flags.ServeOptions(data_dir, host, port, config, mount_root, allow_endpoint, log_format, metrics_port))
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from stepsight.cli.hub.common import Columns, Remote, ask_secret, given, remote
+from stepsight.cli.hub.common import Columns, CommandContext, ask_secret, hub_command, omit_none
 from stepsight.model.paths import expand_home
 
 DESCRIPTION = click.option("--description", metavar="TEXT", help="A note for colleagues.")
@@ -42,8 +42,8 @@ def workspace() -> None:
 
 
 @workspace.command("list")
-@remote(in_workspace=False)
-def list_workspaces(hub: Remote) -> None:
+@hub_command(in_workspace=False)
+def list_workspaces(hub: CommandContext) -> None:
     """List your workspaces."""
     hub.table(hub.client.list_all("workspaces"), {"name": "name", "your role": "role", "description": "description"})
 
@@ -51,18 +51,18 @@ def list_workspaces(hub: Remote) -> None:
 @workspace.command("create")
 @click.argument("name")
 @DESCRIPTION
-@remote(in_workspace=False)
-def create_workspace(hub: Remote, **fields: Any) -> None:
+@hub_command(in_workspace=False)
+def create_workspace(hub: CommandContext, **fields: Any) -> None:
     """Create a workspace, with you as its owner."""
-    hub.say(hub.client.call("POST", "workspaces", body=given(**fields)), f"Created {fields['name']}.")
+    hub.output(hub.client.call("POST", "workspaces", body=omit_none(**fields)), f"Created {fields['name']}.")
 
 
 @workspace.command("delete")
 @click.argument("name")
-@remote(in_workspace=False)
-def delete_workspace(hub: Remote, name: str) -> None:
+@hub_command(in_workspace=False)
+def delete_workspace(hub: CommandContext, name: str) -> None:
     """Delete a workspace that has no instances."""
-    hub.say(hub.client.call("DELETE", "workspaces", name), f"Deleted {name}.")
+    hub.output(hub.client.call("DELETE", "workspaces", name), f"Deleted {name}.")
 
 
 @click.group()
@@ -71,8 +71,8 @@ def member() -> None:
 
 
 @member.command("list")
-@remote()
-def list_members(hub: Remote) -> None:
+@hub_command()
+def list_members(hub: CommandContext) -> None:
     """List the members."""
     hub.table(hub.client.list_all(*hub.workspace, "members"), {"user": "user", "role": "role"})
 
@@ -80,19 +80,19 @@ def list_members(hub: Remote) -> None:
 @member.command("set")
 @click.argument("user")
 @click.argument("role", type=click.Choice(["owner", "developer", "viewer"]))
-@remote()
-def set_member(hub: Remote, user: str, role: str) -> None:
+@hub_command()
+def set_member(hub: CommandContext, user: str, role: str) -> None:
     """Add a member, or change their role."""
     reply = hub.client.call("PUT", *hub.workspace, "members", user, body={"role": role})
-    hub.say(reply, f"{user} has the role {role} in {hub.workspace[1]}.")
+    hub.output(reply, f"{user} has the role {role} in {hub.workspace[1]}.")
 
 
 @member.command("remove")
 @click.argument("user")
-@remote()
-def remove_member(hub: Remote, user: str) -> None:
+@hub_command()
+def remove_member(hub: CommandContext, user: str) -> None:
     """Remove a member, stop their instances and end their share links."""
-    hub.say(hub.client.call("DELETE", *hub.workspace, "members", user), f"Removed {user} from {hub.workspace[1]}.")
+    hub.output(hub.client.call("DELETE", *hub.workspace, "members", user), f"Removed {user} from {hub.workspace[1]}.")
 
 
 @click.group()
@@ -101,8 +101,8 @@ def dataset() -> None:
 
 
 @dataset.command("list")
-@remote()
-def list_datasets(hub: Remote) -> None:
+@hub_command()
+def list_datasets(hub: CommandContext) -> None:
     """List the datasets."""
     hub.table(hub.client.list_all(*hub.workspace, "datasets"), DATASET)
 
@@ -113,18 +113,18 @@ def list_datasets(hub: Remote) -> None:
 @bucket_options
 @click.option("--network", metavar="NAME", help="The network that it lives in.")
 @DESCRIPTION
-@remote()
-def create_dataset(hub: Remote, location: str, access_key_id: str | None, **fields: Any) -> None:
+@hub_command()
+def create_dataset(hub: CommandContext, location: str, access_key_id: str | None, **fields: Any) -> None:
     """Register LOCATION: a folder on the hub's machine, an s3:// or oss:// prefix, or pvc://CLAIM/FOLDER."""
-    body = given(uri=as_uri(location), credentials=credentials(access_key_id), **fields)
+    body = omit_none(uri=as_uri(location), credentials=credentials(access_key_id), **fields)
     created = hub.client.call("POST", *hub.workspace, "datasets", body=body)
-    hub.say(created, f"Registered {created['uri']} as {created['name']}.")
+    hub.output(created, f"Registered {created['uri']} as {created['name']}.")
 
 
 @dataset.command("show")
 @click.argument("name")
-@remote()
-def show_dataset(hub: Remote, name: str) -> None:
+@hub_command()
+def show_dataset(hub: CommandContext, name: str) -> None:
     """Describe a dataset."""
     more = {"has keys": "has_credentials", "created": "created_at", "description": "description"}
     hub.details(hub.client.call("GET", *hub.workspace, "datasets", name), {**DATASET, **more})
@@ -134,17 +134,17 @@ def show_dataset(hub: Remote, name: str) -> None:
 @click.argument("name")
 @ACCESS_KEY
 @DESCRIPTION
-@remote()
-def change_dataset(hub: Remote, name: str, access_key_id: str | None, description: str | None) -> None:
+@hub_command()
+def change_dataset(hub: CommandContext, name: str, access_key_id: str | None, description: str | None) -> None:
     """Replace a dataset's keys or description."""
-    if not (change := given(credentials=credentials(access_key_id), description=description)):
+    if not (change := omit_none(credentials=credentials(access_key_id), description=description)):
         raise click.UsageError("Give --access-key-id or --description.")
-    hub.say(hub.client.call("PATCH", *hub.workspace, "datasets", name, body=change), f"Changed {name}.")
+    hub.output(hub.client.call("PATCH", *hub.workspace, "datasets", name, body=change), f"Changed {name}.")
 
 
 @dataset.command("delete")
 @click.argument("name")
-@remote()
-def delete_dataset(hub: Remote, name: str) -> None:
-    """Forget a dataset. Its files are not touched."""
-    hub.say(hub.client.call("DELETE", *hub.workspace, "datasets", name), f"Deleted {name}.")
+@hub_command()
+def delete_dataset(hub: CommandContext, name: str) -> None:
+    """Unregister a dataset. Its files are not touched."""
+    hub.output(hub.client.call("DELETE", *hub.workspace, "datasets", name), f"Deleted {name}.")

@@ -1,1 +1,1 @@
-"""The REST API, one module for each kind of thing. `routing` says how a function becomes a route."""
+"""The REST API, with one module for each resource. `routing` turns their functions into routes."""

@@ -1,10 +1,10 @@
-"""Pydantic's errors as sentences for someone at a form, who knows neither the API's keys nor its units."""
+"""Rewords Pydantic's errors for someone filling in a form, who does not know the API's keys or units."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-MOST_SENTENCES = 5
-NOUNS = {
+MAX_SENTENCES = 5
+FIELD_LABELS = {
     "at": "auto-stop time",
     "after_seconds": "running time",
     "idle_seconds": "idle time",
@@ -14,7 +14,7 @@ NOUNS = {
     "uri": "location",
     "mounts": "list of mounts",
 }
-RULES = {
+MESSAGES = {
     "missing": "is missing",
     "extra_forbidden": "is not known to this hub",
     "string_too_short": "must have at least {min_length:,} characters",
@@ -30,26 +30,26 @@ RULES = {
 BOUNDS = {"ge": "at least", "le": "at most"}
 
 
-def explain_to_person(errors: Iterable[Mapping[str, Any]]) -> str:
-    """Values are left out: one may be a secret."""
-    return " ".join(dict.fromkeys(map(_sentence, list(errors)[:MOST_SENTENCES])))
+def explain_for_form(errors: Iterable[Mapping[str, Any]]) -> str:
+    """The values are omitted, because they may be secrets."""
+    return " ".join(dict.fromkeys(map(_sentence, list(errors)[:MAX_SENTENCES])))
 
 
 def _sentence(error: Mapping[str, Any]) -> str:
-    place = list(error["loc"])
-    key = next(part for part in reversed(place) if isinstance(part, str))[:80]
-    whose = f" of mount {place[2] + 1}" if len(place) > 3 and place[1] == "mounts" else ""
-    return f"The {NOUNS.get(key, key.replace('_', ' '))}{whose} {_rule(key, error)}."
+    location = list(error["loc"])
+    key = next(part for part in reversed(location) if isinstance(part, str))[:80]
+    whose = f" of mount {location[2] + 1}" if len(location) > 3 and location[1] == "mounts" else ""
+    return f"The {FIELD_LABELS.get(key, key.replace('_', ' '))}{whose} {_rule(key, error)}."
 
 
 def _rule(key: str, error: Mapping[str, Any]) -> str:
     context = error.get("ctx", {})
     if error["type"] != "extra_forbidden" and error.get("input") == "":
-        return RULES["missing"]
+        return MESSAGES["missing"]
     for bound, words in BOUNDS.items():
         if bound in context:
             return f"must be {words} {_amount(key, context[bound])}"
-    return RULES.get(error["type"], "is not valid").format_map(context)
+    return MESSAGES.get(error["type"], "is not valid").format_map(context)
 
 
 def _amount(key: str, number: float) -> str:

@@ -6,14 +6,14 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.auth.access import Need
+from stepsight.hub.api.routing import ApiRoutes, RequestContext
+from stepsight.hub.auth.access import Permission
 from stepsight.hub.config.schema import Endpoint, InstanceType, Network, Pool, Region
 from stepsight.hub.db.tables import Instance, Member
 from stepsight.hub.instances import admission
 from stepsight.hub.types import Size
 
-routes = RouteGroup("hub")
+routes = ApiRoutes("hub")
 VERSION = version("stepsight")
 
 
@@ -57,32 +57,35 @@ class HubInfo(BaseModel):
     limits: list[LimitView] = []
 
 
-@routes.get("/info", Need.SIGN_IN)
-def get_info(call: Call) -> HubInfo:
-    """The admin's catalogue, your free allowance, the pools open to you, and the limits that are enforced.
+@routes.get("/info", Permission.SIGNED_IN)
+def get_info(context: RequestContext) -> HubInfo:
+    """The admin's catalogue, your free allowance, the pools that you can use, and the limits that are enforced.
 
-    Its lists are empty for someone in no workspace: single sign-on can give anyone an account.
+    The lists are empty for a user in no workspace, because single sign-on may give anyone an account.
     """
-    config, user = call.config, call.user
-    used = admission.held(call.session, admission.free_instances_of(user.id))
+    config, user = context.config, context.user
+    used = admission.held(context.session, admission.free_instances_of(user.id))
     info = HubInfo(
         version=VERSION,
         backend="kubernetes" if config.kubernetes else "local",
         public_url=config.public_url,
         currency=config.currency,
-        free=FreeView(largest=_amount(admission.LARGEST_FREE), total=_amount(config.free.size), used=_amount(used)),
+        free=FreeView(largest=_amount(admission.MAX_FREE_SIZE), total=_amount(config.free.size), used=_amount(used)),
     )
-    if user.admin or call.session.scalar(select(Member.role).where(Member.user_id == user.id).limit(1)):
+    if user.admin or context.session.scalar(select(Member.role).where(Member.user_id == user.id).limit(1)):
         info.mount_roots = [] if config.kubernetes else config.mount_roots
         info.instance_types, info.regions = config.instance_types, config.regions
         info.networks, info.endpoints = config.networks, config.endpoints
-        info.pools = [_pool_view(call, pool) for pool in config.pools if user.admin or user.name in pool.users]
-        info.limits = [LimitView(**limit._asdict()) for limit in call.hub.backend.limits]
+        info.pools = [_pool_view(context, pool) for pool in config.pools if user.admin or user.name in pool.users]
+        info.limits = [LimitView(**limit._asdict()) for limit in context.hub.backend.limits]
     return info
 
 
-def _pool_view(call: Call, pool: Pool) -> PoolView:
-    used, allowed = _amount(admission.held(call.session, Instance.pool == pool.name)), call.user.name in pool.users
+def _pool_view(context: RequestContext, pool: Pool) -> PoolView:
+    used, allowed = (
+        _amount(admission.held(context.session, Instance.pool == pool.name)),
+        context.user.name in pool.users,
+    )
     return PoolView(name=pool.name, region=str(pool.region), total=_amount(pool.size), used=used, allowed=allowed)
 
 

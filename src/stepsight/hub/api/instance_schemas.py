@@ -1,4 +1,4 @@
-"""An instance as requests give it and replies show it."""
+"""The request and reply schemas of an instance."""
 
 from datetime import datetime
 from typing import Annotated, Literal, cast
@@ -6,9 +6,9 @@ from typing import Annotated, Literal, cast
 from pydantic import BaseModel, Field
 
 from stepsight.hub.api.mount_editing import mount_view
-from stepsight.hub.api.mount_schemas import Mounts, MountView
-from stepsight.hub.api.routing import Call
-from stepsight.hub.api.schemas import Link, Search, Seconds, Time, moment, moment_or_none
+from stepsight.hub.api.mount_schemas import MountRequests, MountView
+from stepsight.hub.api.routing import RequestContext
+from stepsight.hub.api.schemas import Link, SearchQuery, Seconds, Time, to_datetime, to_optional_datetime
 from stepsight.hub.auth.access import may_manage
 from stepsight.hub.config.schema import Config
 from stepsight.hub.db import clock
@@ -16,31 +16,31 @@ from stepsight.hub.db.tables import Instance
 from stepsight.hub.instances import lifecycle
 from stepsight.hub.types import (
     ACTIVE,
-    WANTED,
+    RUNNING_OR_STARTING,
     Gibibytes,
     Line,
     Name,
     ResourceType,
     Status,
-    Strict,
+    StrictModel,
     Text,
     Vcpus,
     Visibility,
 )
 
 
-class Free(Strict):
+class Free(StrictModel):
     type: Literal["free"]
     vcpus: Vcpus = 1
     memory_gib: Gibibytes = 2
 
 
-class PayAsYouGo(Strict):
+class PayAsYouGo(StrictModel):
     type: Literal["pay_as_you_go"]
     instance_type: Name
 
 
-class Quota(Strict):
+class Quota(StrictModel):
     type: Literal["quota"]
     pool: Name
     vcpus: Vcpus = 1
@@ -51,23 +51,23 @@ class Quota(Strict):
 Resources = Annotated[Free | PayAsYouGo | Quota, Field(discriminator="type")]
 
 
-class NetworkChoice(Strict):
+class NetworkChoice(StrictModel):
     name: Name
     subnet: Name
     security_group: Name
 
 
-class AutoStop(Strict):
-    """Whichever comes first."""
+class AutoStop(StrictModel):
+    """The instance stops at whichever limit it reaches first."""
 
     at: Time | None = None
     after_seconds: Seconds | None = Field(None, description="Counted from each start")
     idle_seconds: Seconds | None = Field(None, description="Counted from when a person last used the dashboard")
 
 
-class NewInstance(Strict):
+class NewInstance(StrictModel):
     name: Name
-    mounts: Mounts
+    mounts: MountRequests
     resources: Resources = Free(type="free")
     region: Name | None = Field(None, description="By default that of its job, pool or network, or else the first")
     network: NetworkChoice | None = None
@@ -76,10 +76,10 @@ class NewInstance(Strict):
     description: Text = ""
 
 
-class InstanceChange(Strict):
-    """What is left out stays. Null removes the network, or the auto-stop."""
+class InstanceChange(StrictModel):
+    """Omitted fields are not changed. Null removes the network or the auto-stop."""
 
-    mounts: Mounts | None = None
+    mounts: MountRequests | None = None
     resources: Resources | None = None
     region: Name | None = None
     network: NetworkChoice | None = None
@@ -88,7 +88,7 @@ class InstanceChange(Strict):
     description: Text | None = None
 
 
-class InstanceFilter(Search):
+class InstanceFilter(SearchQuery):
     status: Status | None = None
     owner: Line | None = None
     resources: ResourceType | None = None
@@ -101,7 +101,7 @@ class ResourcesView(BaseModel):
     vcpus: float
     memory_gib: float
     instance_type: str | None
-    price_per_hour: float | None = Field(description="What it is billed; unless it runs, what a start would be")
+    price_per_hour: float | None = Field(description="The price being billed, or the price that a start would get")
     pool: str | None
     priority: int | None
 
@@ -117,7 +117,7 @@ class InstanceView(BaseModel):
     reason: str | None
     warning: str | None = Field(description="What the running dashboard cannot read")
     reminder: str | None = Field(description="Set while it costs money and has no auto-stop")
-    url: str = Field(description="It answers there only while running")
+    url: str = Field(description="The dashboard's path, which answers only while it is running")
     link: Link
     running_seconds: int = Field(description="Since the last start; 0 unless running")
     created_at: datetime
@@ -133,41 +133,41 @@ class InstanceView(BaseModel):
     can_manage: bool
 
 
-def instance_view(call: Call, instance: Instance) -> InstanceView:
-    mounts = [mount_view(call, mount) for mount in instance.mounts]
+def instance_view(context: RequestContext, instance: Instance) -> InstanceView:
+    mounts = [mount_view(context, mount) for mount in instance.mounts]
     deadline = lifecycle.next_deadline(instance)
     running_for = clock.now() - instance.started_at if instance.status == "running" and instance.started_at else 0
-    url = f"/w/{call.workspace.name}/{instance.name}/"
-    # A time that passed while it was stopped binds no later start.
+    url = f"/w/{context.workspace.name}/{instance.name}/"
+    # A stop time that passed while the instance was stopped does not apply to a later start.
     stop_at = instance.stop_at if instance.status in ACTIVE or (instance.stop_at or 0) > clock.now() else None
     return InstanceView.model_validate(
         {
-            **{key: getattr(instance, key) for key in COPIED},
-            "workspace": call.workspace.name,
+            **{key: getattr(instance, key) for key in COPIED_FIELDS},
+            "workspace": context.workspace.name,
             "owner": instance.owner.name,
-            "reminder": _reminder(instance, call.config.currency),
+            "reminder": _reminder(instance, context.config.currency),
             "url": url,
-            "link": call.config.link(url),
+            "link": context.config.link(url),
             "running_seconds": max(int(running_for), 0),
-            "created_at": moment(instance.created_at),
-            "started_at": moment_or_none(instance.started_at),
-            "stops_at": deadline and moment(deadline.at),
-            "resources": _resources_view(call.config, instance),
+            "created_at": to_datetime(instance.created_at),
+            "started_at": to_optional_datetime(instance.started_at),
+            "stops_at": deadline and to_datetime(deadline.at),
+            "resources": _resources_view(context.config, instance),
             "network": network_of(instance),
             "auto_stop": AutoStop.model_construct(
-                at=moment_or_none(stop_at),
+                at=to_optional_datetime(stop_at),
                 after_seconds=instance.stop_after_s,
                 idle_seconds=instance.stop_idle_s,
             ),
             "mounts": mounts,
             "jobs": list(dict.fromkeys(mount.job for mount in mounts if mount.job)),
             "datasets": list(dict.fromkeys(mount.dataset for mount in mounts if mount.dataset)),
-            "can_manage": may_manage(call, instance),
+            "can_manage": may_manage(context, instance),
         }
     )
 
 
-COPIED = ("id", "name", "description", "visibility", "status", "reason", "warning", "region")
+COPIED_FIELDS = ("id", "name", "description", "visibility", "status", "reason", "warning", "region")
 
 
 def network_of(instance: Instance) -> NetworkChoice | None:
@@ -180,7 +180,7 @@ def network_of(instance: Instance) -> NetworkChoice | None:
 
 def _reminder(instance: Instance, currency: str) -> str | None:
     will_stop = instance.stop_at or instance.stop_after_s or instance.stop_idle_s
-    if instance.resource_type != "pay_as_you_go" or instance.status not in WANTED or will_stop:
+    if instance.resource_type != "pay_as_you_go" or instance.status not in RUNNING_OR_STARTING or will_stop:
         return None
     return (
         f"It costs {instance.price_per_hour:.15g} {currency} an hour for as long as it runs. "
@@ -189,10 +189,16 @@ def _reminder(instance: Instance, currency: str) -> str | None:
 
 
 def _resources_view(config: Config, instance: Instance) -> ResourcesView:
-    """A start takes the catalogue's price and size, which then hold until the stop."""
-    offers = (offer for offer in config.instance_types if offer.name == instance.instance_type)
-    offer = None if instance.status in WANTED else next(offers, None)
-    size, price = (offer.size, offer.price_per_hour) if offer else (instance.size, instance.price_per_hour)
+    """A running instance keeps its price and size. Any other shows the catalogue's current ones."""
+    matching = (
+        instance_type for instance_type in config.instance_types if instance_type.name == instance.instance_type
+    )
+    instance_type = None if instance.status in RUNNING_OR_STARTING else next(matching, None)
+    size, price = (
+        (instance_type.size, instance_type.price_per_hour)
+        if instance_type
+        else (instance.size, instance.price_per_hour)
+    )
     return ResourcesView(
         type=cast(ResourceType, instance.resource_type),
         vcpus=size.vcpus,

@@ -1,4 +1,4 @@
-"""Training jobs. The hub only records them: whoever runs one reports on it, or else its cluster does."""
+"""Training jobs. The hub only records them. Their runner or their cluster reports their state."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,9 +10,18 @@ from pydantic import BaseModel, Field
 from sqlalchemy import or_, select
 
 from stepsight.hub.api.datasets import refuse_if_mounted
-from stepsight.hub.api.routing import Call, RouteGroup
-from stepsight.hub.api.schemas import Link, Page, Search, Seconds, containing, moment, moment_or_none, paged
-from stepsight.hub.auth.access import Need, may_manage
+from stepsight.hub.api.routing import ApiRoutes, RequestContext
+from stepsight.hub.api.schemas import (
+    Link,
+    Page,
+    SearchQuery,
+    Seconds,
+    contains_filter,
+    paginate,
+    to_datetime,
+    to_optional_datetime,
+)
+from stepsight.hub.auth.access import Permission, may_manage
 from stepsight.hub.backends.sources import absolute_path, relative_path
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Dataset, InstanceMount, Job
@@ -20,22 +29,22 @@ from stepsight.hub.errors import ConflictError, HubError
 from stepsight.hub.instances.log_paths import named_log_paths
 from stepsight.hub.instances.mounts import (
     clean_uri,
-    dataset_obstacle,
+    dataset_problem,
     find_dataset,
     is_volume,
     job_mount_at,
-    job_obstacle,
+    job_problem,
     reachable_mounts,
     volume_source,
 )
-from stepsight.hub.types import ENDED, JobState, Line, Name, Strict
+from stepsight.hub.types import ENDED, JobState, Line, Name, StrictModel
 
-routes = RouteGroup("jobs")
-ALL = "/workspaces/{workspace}/jobs"
-ONE = ALL + "/{job}"
+routes = ApiRoutes("jobs")
+COLLECTION = "/workspaces/{workspace}/jobs"
+ITEM = COLLECTION + "/{job}"
 
 
-class JobMount(Strict):
+class JobMount(StrictModel):
     """What the job sees at `path`: a dataset, a folder under a mount root, or a volume claim."""
 
     path: Line
@@ -44,10 +53,12 @@ class JobMount(Strict):
     sub_path: Line = ""
 
 
-class JobReport(Strict):
+class JobReport(StrictModel):
     state: JobState = "running"
     exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31, strict=True)] | None = None
-    lost_after_seconds: Seconds | None = Field(None, description="A running job not reported on by then is `lost`")
+    lost_after_seconds: Seconds | None = Field(
+        None, description="A running job is `lost` after this long without a report"
+    )
 
 
 class NewJob(JobReport):
@@ -79,76 +90,76 @@ class JobView(BaseModel):
     log_path: str | None = Field(description="Where its command line says that its logs go, if the hub can read there")
     link: Link
     owner: str
-    from_cluster: bool = Field(description="Whether it is a Job of Kubernetes, whose namespace and name are its host")
+    from_cluster: bool = Field(description="Whether it is a Kubernetes Job. If so, `host` is its namespace and name")
     created_at: datetime
     ended_at: datetime | None
     dashboards_off: str | None = Field(description="Why no instance can show this job, if none can")
     can_manage: bool
 
 
-class JobFilter(Search):
+class JobFilter(SearchQuery):
     state: JobState | None = None
 
 
-@routes.get(ALL, Need.MEMBER)
-def list_jobs(call: Call, query: Annotated[JobFilter, Query()]) -> Page[JobView]:
+@routes.get(COLLECTION, Permission.MEMBER)
+def list_jobs(context: RequestContext, query: Annotated[JobFilter, Query()]) -> Page[JobView]:
     """Newest first."""
-    found = select(Job).where(Job.workspace_id == call.workspace.id).order_by(Job.created_at.desc(), Job.id)
+    found = select(Job).where(Job.workspace_id == context.workspace.id).order_by(Job.created_at.desc(), Job.id)
     if query.search:
-        found = found.where(or_(*containing(Job.name, query.search), *containing(Job.id, query.search)))
+        found = found.where(or_(*contains_filter(Job.name, query.search), *contains_filter(Job.id, query.search)))
     if query.state:
         found = found.where(Job.state == query.state)
-    datasets = _datasets(call)
-    return paged(call.session, found, query, lambda job: _view(call, job, datasets))
+    datasets = _datasets(context)
+    return paginate(context.session, found, query, lambda job: _view(context, job, datasets))
 
 
-@routes.post(ALL, Need.DEVELOPER, slow=True)
-def create_job(call: Call, body: NewJob) -> JobView:
+@routes.post(COLLECTION, Permission.DEVELOPER, slow=True)
+def create_job(context: RequestContext, body: NewJob) -> JobView:
     """Record a job. The command is only shown, never run."""
-    mounts = [_checked(call, mount) for mount in body.mounts]
+    mounts = [_checked(context, mount) for mount in body.mounts]
     if len({mount["path"] for mount in mounts}) < len(mounts):
         raise HubError("Two of the job's mounts have the same path.")
-    region = call.config.region(body.region).name
-    call.begin_writing()
-    job = Job(workspace_id=call.workspace.id, owner=call.user, region=region, mounts=mounts)
+    region = context.config.region(body.region).name
+    context.begin_writing()
+    job = Job(workspace_id=context.workspace.id, owner=context.user, region=region, mounts=mounts)
     job.name, job.command, job.host, job.working_dir = body.name, body.command, body.host, body.working_dir
     names = {mount.dataset for mount in body.mounts if mount.dataset}
-    job.dataset_places = {name: find_dataset(call.session, call.workspace.id, name).place for name in names}
+    job.dataset_places = {name: find_dataset(context.session, context.workspace.id, name).location for name in names}
     _apply(job, body)
-    call.session.add(job)
-    call.session.flush()
-    call.target, call.detail = job.id, job.name
-    return _view(call, job)
+    context.session.add(job)
+    context.session.flush()
+    context.target, context.detail = job.id, job.name
+    return _view(context, job)
 
 
-@routes.get(ONE, Need.MEMBER)
-def get_job(call: Call) -> JobView:
-    return _view(call, call.job)
+@routes.get(ITEM, Permission.MEMBER)
+def get_job(context: RequestContext) -> JobView:
+    return _view(context, context.job)
 
 
-@routes.patch(ONE, Need.CREATOR)
-def report_job(call: Call, body: JobReport) -> JobView:
-    """Report a job's state. One that has ended stays so."""
-    if call.job.owner is None:
-        raise ConflictError(f"{call.job.id} is a Job of the cluster, which alone reports on it.")
-    if call.job.state in ENDED and body.state != call.job.state:
-        raise ConflictError(f"{call.job.id} has already ended, as {call.job.state}.")
-    if body.state == call.job.state:
-        call.action = None  # A heartbeat.
-    _apply(call.job, body)
-    call.detail = body.state
-    return _view(call, call.job)
+@routes.patch(ITEM, Permission.CREATOR)
+def report_job(context: RequestContext, body: JobReport) -> JobView:
+    """Report a job's state. A job that has ended cannot change state."""
+    if context.job.owner is None:
+        raise ConflictError(f"{context.job.id} is a Job of the cluster, which alone reports on it.")
+    if context.job.state in ENDED and body.state != context.job.state:
+        raise ConflictError(f"{context.job.id} has already ended, as {context.job.state}.")
+    if body.state == context.job.state:
+        context.action = None  # A heartbeat.
+    _apply(context.job, body)
+    context.detail = body.state
+    return _view(context, context.job)
 
 
-@routes.delete(ONE, Need.CREATOR)
-def delete_job(call: Call) -> None:
-    """Forget a job that no instance mounts."""
-    if call.job.owner is None and call.job.lost_at is None:
+@routes.delete(ITEM, Permission.CREATOR)
+def delete_job(context: RequestContext) -> None:
+    """Delete a job's record. Fails if an instance mounts the job."""
+    if context.job.owner is None and context.job.lost_at is None:
         raise ConflictError(
-            f"{call.job.host} is still a Job of the cluster, and would come back. Delete it there first."
+            f"{context.job.host} still exists in the cluster, so it would reappear. Delete it there first."
         )
-    refuse_if_mounted(call, InstanceMount.job_id == call.job.id)
-    call.session.delete(call.job)
+    refuse_if_mounted(context, InstanceMount.job_id == context.job.id)
+    context.session.delete(context.job)
 
 
 def _apply(job: Job, report: JobReport) -> None:
@@ -160,7 +171,7 @@ def _apply(job: Job, report: JobReport) -> None:
         job.ended_at = job.ended_at or now
 
 
-def _checked(call: Call, mount: JobMount) -> dict[str, Any]:
+def _checked(context: RequestContext, mount: JobMount) -> dict[str, Any]:
     path, sub_path = absolute_path(mount.path, "A job's mount path"), relative_path(mount.sub_path, "The sub-path")
     if (mount.dataset is None) == (mount.uri is None):
         raise HubError(f"The job's mount at {path} needs either a dataset or a uri.")
@@ -168,12 +179,14 @@ def _checked(call: Call, mount: JobMount) -> dict[str, Any]:
     if uri is not None:
         if not is_volume(uri):
             raise HubError("A job mounts a bucket through a dataset, which holds its keys. Register it as one.")
-        volume_source(call.hub, call.workspace.name, uri, sub_path).check()
+        volume_source(context.hub, context.workspace.name, uri, sub_path).check()
     return {"path": path, "dataset": mount.dataset, "uri": uri, "sub_path": sub_path}
 
 
-def _datasets(call: Call) -> dict[str, Dataset]:
-    return {one.name: one for one in call.session.scalars(select(Dataset).filter_by(workspace_id=call.workspace.id))}
+def _datasets(context: RequestContext) -> dict[str, Dataset]:
+    return {
+        one.name: one for one in context.session.scalars(select(Dataset).filter_by(workspace_id=context.workspace.id))
+    }
 
 
 def _log_path(job: Job, mounts: list[JobMountView]) -> str | None:
@@ -185,11 +198,11 @@ def _log_path(job: Job, mounts: list[JobMountView]) -> str | None:
     return None
 
 
-def _view(call: Call, job: Job, datasets: Mapping[str, Dataset] | None = None) -> JobView:
-    datasets = _datasets(call) if datasets is None else datasets
+def _view(context: RequestContext, job: Job, datasets: Mapping[str, Dataset] | None = None) -> JobView:
+    datasets = _datasets(context) if datasets is None else datasets
     mounts = [JobMountView(**mount) for mount in reachable_mounts(job)]
     for mount in mounts:
-        mount.problem = mount.dataset and dataset_obstacle(job, mount.dataset, datasets.get(mount.dataset))
+        mount.problem = mount.dataset and dataset_problem(job, mount.dataset, datasets.get(mount.dataset))
     all_gone = mounts[0].problem if mounts and all(mount.problem for mount in mounts) else None
     return JobView(
         id=job.id,
@@ -201,11 +214,11 @@ def _view(call: Call, job: Job, datasets: Mapping[str, Dataset] | None = None) -
         host=job.host,
         mounts=mounts,
         log_path=_log_path(job, mounts),
-        link=call.config.link(f"/#/{call.workspace.name}/jobs/{job.id}"),
+        link=context.config.link(f"/#/{context.workspace.name}/jobs/{job.id}"),
         owner=job.owner.name if job.owner else "kubernetes",
         from_cluster=job.owner is None,
-        created_at=moment(job.created_at),
-        ended_at=moment_or_none(job.ended_at),
-        dashboards_off=job_obstacle(call.config, job) or all_gone,
-        can_manage=may_manage(call, job),
+        created_at=to_datetime(job.created_at),
+        ended_at=to_optional_datetime(job.ended_at),
+        dashboards_off=job_problem(context.config, job) or all_gone,
+        can_manage=may_manage(context, job),
     )

@@ -1,4 +1,4 @@
-"""Pieces of requests and replies that several groups of routes share."""
+"""The request and reply schemas that several groups of routes share."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
 from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session
 
-from stepsight.hub.types import Line, Strict
+from stepsight.hub.types import Line, StrictModel
 
 Item = TypeVar("Item")
 YEAR_S = 366 * 24 * 3600
@@ -25,17 +25,17 @@ Seconds = Annotated[int, Field(ge=1, le=10 * YEAR_S, strict=True)]
 Link = Annotated[str | None, Field(description="Its full address under the hub's public_url, if that is set")]
 
 
-class Problem(BaseModel):
+class ErrorReply(BaseModel):
     detail: str
     message: str | None = Field(None, description="For invalid input: the same for a person, without the API's keys")
 
 
-class Paging(Strict):
+class PageQuery(StrictModel):
     page: int = Field(1, ge=1, le=1_000_000)
     page_size: int = Field(50, ge=1, le=500)
 
 
-class Search(Paging):
+class SearchQuery(PageQuery):
     search: Line | None = Field(None, description="Part of the name")
 
 
@@ -46,8 +46,8 @@ class Page(BaseModel, Generic[Item]):
     page_size: int
 
 
-def paged(
-    session: Session, query: Select[Any], paging: Paging, view: Callable[[Any], Item], *options: Any
+def paginate(
+    session: Session, query: Select[Any], paging: PageQuery, view: Callable[[Any], Item], *options: Any
 ) -> Page[Item]:
     total = session.scalar(select(func.count()).select_from(query.order_by(None).subquery())) or 0
     window = query.options(*options).limit(paging.page_size).offset((paging.page - 1) * paging.page_size)
@@ -55,13 +55,13 @@ def paged(
     return Page(items=[view(row) for row in rows], total=total, page=paging.page, page_size=paging.page_size)
 
 
-def containing(column: Any, text: str | None) -> list[ColumnElement[bool]]:
+def contains_filter(column: Any, text: str | None) -> list[ColumnElement[bool]]:
     return [column.icontains(text, autoescape=True)] if text else []
 
 
-def moment(seconds: float) -> datetime:
+def to_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
-def moment_or_none(seconds: float | None) -> datetime | None:
-    return None if seconds is None else moment(seconds)
+def to_optional_datetime(seconds: float | None) -> datetime | None:
+    return None if seconds is None else to_datetime(seconds)

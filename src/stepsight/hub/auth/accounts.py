@@ -1,4 +1,4 @@
-"""Issuing tokens, and making the first admin."""
+"""Issues tokens, and creates the first admin."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from stepsight.hub.auth.passwords import SHORTEST_PASSWORD, hash_password
+from stepsight.hub.auth.passwords import MIN_PASSWORD_LENGTH, hash_password
 from stepsight.hub.config.environment import ADMIN_PASSWORD, ADMIN_TOKEN
 from stepsight.hub.db import audit, clock
 from stepsight.hub.db.database import Database
@@ -29,18 +29,18 @@ def issue_token(session: Session, user: User, kind: str, name: str, lasts_s: flo
 def ensure_admin(
     database: Database, token: str | None, password: str | None, announce: Callable[[str, str], None]
 ) -> None:
-    """Make the first admin. A `token` that the hub has never seen also restores that account to a locked-out team."""
+    """Create the first admin. A `token` that is new to the hub also restores that account after a lock-out."""
     if token and not re.fullmatch(r"[!-~]+", token):
         raise StepsightError(f"{ADMIN_TOKEN} must be printable ASCII without spaces.")
-    if password and len(password) < SHORTEST_PASSWORD:
-        raise StepsightError(f"{ADMIN_PASSWORD} must have at least {SHORTEST_PASSWORD} characters.")
+    if password and len(password) < MIN_PASSWORD_LENGTH:
+        raise StepsightError(f"{ADMIN_PASSWORD} must have at least {MIN_PASSWORD_LENGTH} characters.")
     with database.write() as session:
         admin = session.scalar(select(User).where(User.name == FIRST_ADMIN))
         if admin is None:
             session.add(admin := User(name=FIRST_ADMIN, admin=True))
             session.flush()
             audit.record(session, "create_user", FIRST_ADMIN)
-            # Announced before the commit: a hub killed in between makes new ones, and loses none.
+            # Print the secrets before the commit. If the hub is killed in between, the next start makes new ones.
             if not token:
                 announce("token", issue_token(session, admin, "api", "first start", None)[1])
             if not token and not password:

@@ -1,4 +1,4 @@
-"""Who sends a request: tokens, the session cookie, and the checks against requests forged by other sites."""
+"""Authentication by token or session cookie, and the checks against cross-site request forgery."""
 
 import hmac
 from urllib.parse import urlsplit
@@ -15,7 +15,7 @@ from stepsight.hub.errors import ForbiddenError, NotSignedInError
 from stepsight.hub.state import Hub
 
 SAFE_METHODS = ("GET", "HEAD")
-# Built once: it runs for every request that the proxy passes on.
+# Built once, because this query runs for every proxied request.
 _CALLER = select(Token, User).join(User).where(Token.digest == bindparam("digest"), ~Token.revoked, ~User.disabled)
 
 
@@ -24,7 +24,7 @@ def _is_secure(hub: Hub, request: Request) -> bool:
 
 
 def cookie_name(hub: Hub, request: Request) -> str:
-    """Browsers share cookies between ports, so each hub has its own name. The prefix keeps sibling domains out."""
+    """Browsers share cookies between ports, so each hub has its own name. `__Host-` keeps sibling domains out."""
     return f"{'__Host-' * _is_secure(hub, request)}stepsight-hub-{hub.vault.fingerprint[:6]}"
 
 
@@ -33,8 +33,8 @@ def set_cookie(hub: Hub, request: Request, response: Response, value: str, secon
     response.set_cookie(name, value, max_age=seconds, httponly=True, samesite="lax", secure=secure)
 
 
-def is_vouched_for(hub: Hub, user: User) -> bool:
-    """The provider does not tell us when someone leaves, so its word lasts only so long."""
+def is_sso_current(hub: Hub, user: User) -> bool:
+    """The provider does not tell us when someone leaves, so a sign-in is trusted for only `token_days`."""
     if not user.sso:
         return True
     oidc = hub.config.oidc
@@ -54,7 +54,7 @@ def identify(hub: Hub, session: Session, request: Request) -> tuple[Token, User]
         raise NotSignedInError(
             "Your session has ended. Sign in again." if by_cookie else "The token is wrong, expired or revoked."
         )
-    if not is_vouched_for(hub, user):
+    if not is_sso_current(hub, user):
         raise NotSignedInError("Sign in to the hub's console with single sign-on. Your tokens then work again.")
     return token, user
 

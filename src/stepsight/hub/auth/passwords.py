@@ -1,4 +1,4 @@
-"""Passwords, and the throttle on guessing them."""
+"""Password hashing, and the rate limit on failed attempts."""
 
 import functools
 import ipaddress
@@ -13,14 +13,15 @@ from sqlalchemy.orm import Session
 
 from stepsight.hub.db import audit, clock
 from stepsight.hub.db.database import Database
-from stepsight.hub.db.tables import Guess, User
+from stepsight.hub.db.tables import LoginAttempt, User
 from stepsight.hub.db.vault import new_secret
 from stepsight.hub.errors import ThrottledError
 
-SHORTEST_PASSWORD = 10
-GUESS_WINDOW_S = 300
-# The first stops guessing without letting one address lock a colleague out; the others stop spraying and swarms.
-MOST_GUESSES_BY_PAIR, MOST_GUESSES_BY_ADDRESS, MOST_GUESSES_BY_USER = 5, 30, 50
+MIN_PASSWORD_LENGTH = 10
+ATTEMPT_WINDOW_S = 300
+# Chosen by judgement. The limit for one user at one address stops guessing without locking that user out elsewhere. The
+# other two stop password spraying and distributed attacks.
+MAX_ATTEMPTS_BY_PAIR, MAX_ATTEMPTS_BY_ADDRESS, MAX_ATTEMPTS_BY_USER = 5, 30, 50
 
 _hasher = PasswordHasher()
 # Each hash takes 64 MiB.
@@ -33,44 +34,46 @@ def hash_password(password: str) -> str:
 
 
 def check_password(database: Database, name: str, password: str, address: str) -> str | None:
-    """The hash that matched, if one did. A guess counts before it is checked, so parallel ones gain nothing."""
+    """Returns the matching hash, if any. An attempt is counted before it is checked, so parallel ones count too."""
     source = _source(address)
     with database.write() as session:
-        _count_guess(session, name, source)
+        _count_attempt(session, name, source)
         known = session.scalar(select(User.password_hash).where(User.name == name, ~User.disabled))
     try:
-        # An unknown name takes as long as a known one.
-        against = known or _decoy()
+        # Hash even for an unknown name, so that timing does not reveal which users exist.
+        against = known or _dummy_hash()
         with _hashing:
             _hasher.verify(against, _normalised(password))
     except VerificationError:
         known = None
     with database.write() as session:
         if known:
-            session.execute(delete(Guess).where(Guess.user_name == name, Guess.address == source))
+            session.execute(delete(LoginAttempt).where(LoginAttempt.user_name == name, LoginAttempt.address == source))
         else:
-            # People type passwords into the name field, so an unknown name is not written down.
+            # People type passwords into the name field, so an unknown name is not logged.
             target = session.scalar(select(User.name).where(User.name == name)) or "(unknown user)"
             audit.record(session, "check_password", target, address=address, outcome="refused")
     return known
 
 
-def _count_guess(session: Session, name: str, source: str) -> None:
+def _count_attempt(session: Session, name: str, source: str) -> None:
     now = clock.now()
-    session.execute(delete(Guess).where(Guess.at <= now - GUESS_WINDOW_S))
-    by_user, by_address = Guess.user_name == name, Guess.address == source
-    limits = {by_user & by_address: MOST_GUESSES_BY_PAIR, by_address: MOST_GUESSES_BY_ADDRESS}
-    for which, most in (*limits.items(), (by_user, MOST_GUESSES_BY_USER)):
-        if oldest := session.scalar(select(Guess.at).where(which).order_by(Guess.at.desc()).offset(most - 1).limit(1)):
-            wait = math.ceil(oldest + GUESS_WINDOW_S - now)
+    session.execute(delete(LoginAttempt).where(LoginAttempt.at <= now - ATTEMPT_WINDOW_S))
+    by_user, by_address = LoginAttempt.user_name == name, LoginAttempt.address == source
+    limits = {by_user & by_address: MAX_ATTEMPTS_BY_PAIR, by_address: MAX_ATTEMPTS_BY_ADDRESS}
+    for which, most in (*limits.items(), (by_user, MAX_ATTEMPTS_BY_USER)):
+        if oldest := session.scalar(
+            select(LoginAttempt.at).where(which).order_by(LoginAttempt.at.desc()).offset(most - 1).limit(1)
+        ):
+            wait = math.ceil(oldest + ATTEMPT_WINDOW_S - now)
             raise ThrottledError(
                 f"Too many wrong passwords. Try again in {wait} s.", headers={"Retry-After": str(wait)}
             )
-    session.add(Guess(user_name=name, address=source, at=now))
+    session.add(LoginAttempt(user_name=name, address=source, at=now))
 
 
 def _source(address: str) -> str:
-    """One IPv6 customer has a whole /64."""
+    """Groups IPv6 addresses by /64, because one customer gets a whole /64."""
     try:
         parsed = ipaddress.IPv6Address(address)
     except ValueError:
@@ -79,10 +82,10 @@ def _source(address: str) -> str:
 
 
 @functools.cache
-def _decoy() -> str:
+def _dummy_hash() -> str:
     return hash_password(new_secret("decoy"))
 
 
 def _normalised(password: str) -> bytes:
-    """Keyboards differ in how they spell an accent."""
+    """Keyboards differ in how they encode accented letters."""
     return unicodedata.normalize("NFKC", password).encode(errors="surrogatepass")

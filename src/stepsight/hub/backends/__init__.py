@@ -1,1 +1,1 @@
-"""Where boards run. `base` gives the three verbs that each backend answers."""
+"""Where dashboards run: as local processes or as Kubernetes pods. `base` defines the interface."""

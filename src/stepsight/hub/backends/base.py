@@ -1,4 +1,4 @@
-"""What the reconciler asks of a place where boards run. No verb waits for a board."""
+"""The interface between the reconciler and a backend. No method waits for a dashboard to start or stop."""
 
 import time
 from dataclasses import dataclass, field
@@ -10,17 +10,17 @@ from stepsight.hub.backends.sources import Source
 from stepsight.hub.config.schema import Config
 from stepsight.hub.types import Size
 
-LONGEST_LOG = 32 << 10
+MAX_LOG_LENGTH = 32 << 10
 
 REPLACED = "Restarting, since a mounted folder was replaced."
 
 
 def log_line(text: str) -> str:
-    """The hub's own remark in a board's log."""
+    """A line that the hub adds to a dashboard's log."""
     return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())} UTC, hub: {text}\n"
 
 
-class Key(NamedTuple):
+class DashboardKey(NamedTuple):
     instance_id: str
     generation: int
 
@@ -31,8 +31,8 @@ class Site(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Launch:
-    key: Key
+class LaunchSpec:
+    key: DashboardKey
     workspace: str
     name: str
     region: str
@@ -42,17 +42,17 @@ class Launch:
     pool: str | None = None
     priority: int | None = None
     security_group: tuple[str, str] | None = None
-    """The names of its network, and of the group there."""
+    """The names of the network and of the security group."""
 
 
 @dataclass(frozen=True)
 class Observation:
     phase: Literal["starting", "running", "ended"]
-    """`running` once it has answered. `ended` once it holds no resources."""
+    """`running` once the dashboard has answered, and `ended` once it holds no resources."""
     reason: str | None = None
-    """What it cannot read, why it ended, or a sentence that begins "Waiting for"."""
-    hopeless: bool = False
-    """Whether another launch would end in the same way."""
+    """What the dashboard cannot read, why it ended, or a sentence that starts with "Waiting for"."""
+    fatal: bool = False
+    """Whether a retry would fail in the same way."""
     disrupted: bool = False
     """Whether it was ended from outside, which does not count as a crash."""
     address: str | None = None
@@ -61,7 +61,7 @@ class Observation:
     """When a person last used it."""
     log: str = ""
     outdated: str | None = None
-    """Why it needs a new launch, though it runs well."""
+    """Why a healthy dashboard must be relaunched, if it must."""
 
 
 class Limit(NamedTuple):
@@ -70,35 +70,35 @@ class Limit(NamedTuple):
     detail: str
 
 
-class Trouble(NamedTuple):
-    """What keeps the backend from a site."""
+class SiteProblem(NamedTuple):
+    """Why the backend cannot reach a site."""
 
     reason: str
-    blind: bool
-    """Whether `observe` may lack boards that are there."""
-    lasting: bool
-    """Whether it takes an operator to mend it."""
+    unobserved: bool
+    """Whether `observe` may be missing dashboards that exist there."""
+    permanent: bool
+    """Whether an operator has to fix it."""
 
 
 class Backend(Protocol):
     limits: list[Limit]
-    """What was found to hold when the backend was probed."""
+    """Which limits this backend enforces, as probed at start-up."""
 
-    def start(self, launch: Launch) -> None:
-        """Does nothing if it knows the key. From its return on, `observe` reports the key; so too any failure."""
+    def start(self, launch: LaunchSpec) -> None:
+        """Launch a dashboard, unless its key is known. `observe` then reports the key, even if the launch fails."""
 
-    def stop(self, key: Key) -> None:
-        """Ends the board. Asked again once it has ended, forgets it."""
+    def stop(self, key: DashboardKey) -> None:
+        """Stop the dashboard. Calling this again after it has ended removes it from `observe`."""
 
-    def observe(self) -> dict[Key, Observation]:
-        """Every board that this hub owns."""
+    def observe(self) -> dict[DashboardKey, Observation]:
+        """Every dashboard that this hub owns."""
 
-    def read_log(self, key: Key, site: Site) -> str | None:
-        """What a live board has printed so far, or None if only the replica that reconciles can tell."""
+    def read_log(self, key: DashboardKey, site: Site) -> str | None:
+        """The dashboard's output so far, or None if only the leader can read it."""
 
 
-class Overseer(Protocol):
-    """The part of a backend whose boards outlive the hub, and so must be found again."""
+class PersistentBackend(Protocol):
+    """The extra method of a backend whose dashboards outlive the hub and have to be rediscovered."""
 
-    def attend(self, session: Session, config: Config) -> dict[Site, Trouble]:
-        """Called before `observe` in each pass. It waits for nothing but the database."""
+    def sync(self, session: Session, config: Config) -> dict[Site, SiteProblem]:
+        """Called before `observe` in each pass. It must not wait for anything but the database."""

@@ -1,4 +1,4 @@
-"""A mount, resolved to the place where its files lie. Making one touches nothing; `check` looks at the world."""
+"""A source is a mount resolved to the location of its files. Only its `check` method does any I/O."""
 
 import ipaddress
 import os
@@ -9,12 +9,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from stepsight.hub.config.schema import SecurityGroup
-from stepsight.hub.errors import HubError, listed
-from stepsight.hub.types import USUAL_PORTS
+from stepsight.hub.errors import HubError, format_names
+from stepsight.hub.types import DEFAULT_PORTS
 
-LONGEST_PATH = 4095
-# Where a node, or a pod, puts a volume.
-LONGEST_MOUNT_POINT = 400
+MAX_PATH_LENGTH = 4095
+# An upper estimate of the length of the path at which a node or a pod mounts a volume.
+MAX_MOUNT_POINT_LENGTH = 400
 
 
 def relative_path(path: str, what: str = "The path") -> str:
@@ -39,22 +39,22 @@ def joined(*parts: str) -> str:
 
 
 @dataclass(frozen=True)
-class Folder:
+class FolderSource:
     name: str
     root: str
-    """The dataset's folder, which nothing read may leave."""
+    """The dataset's folder. Nothing outside it may be read."""
     path: str
     mount_roots: tuple[str, ...]
     data_dir: Path
 
     def check(self) -> Path:
-        """The real path of `root`. The summary path need not exist yet: training may not have begun."""
+        """Returns the real path of `root`. `path` need not exist yet, because training may not have begun."""
         real = _real(self.root)
         if not self.mount_roots:
             raise HubError("This hub has no mount roots, so it reads no folders. An admin adds one with --mount-root.")
-        # Checked first, so that the answer tells nothing of what exists elsewhere.
+        # Check this first, so that errors do not reveal what exists outside the mount roots.
         if not any(real.is_relative_to(_real(root)) for root in self.mount_roots):
-            raise HubError(f"{self.root} lies outside the admin's mount roots: {listed(self.mount_roots)}.")
+            raise HubError(f"{self.root} lies outside the admin's mount roots: {format_names(self.mount_roots)}.")
         if real == self.data_dir or real.is_relative_to(self.data_dir / "run"):
             raise HubError(f"{self.root} is the hub's own data folder.")
         _check_length(str(real), self.path)
@@ -68,7 +68,7 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Bucket:
+class BucketSource:
     name: str
     url: str
     settings: dict[str, str] = field(repr=False)
@@ -80,7 +80,7 @@ class Bucket:
         if self.security_group is None:
             return
         endpoint = urlsplit(self.settings["endpoint"])
-        port = endpoint.port or USUAL_PORTS[endpoint.scheme]
+        port = endpoint.port or DEFAULT_PORTS[endpoint.scheme]
         try:
             found = socket.getaddrinfo(endpoint.hostname, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
@@ -97,26 +97,26 @@ class Bucket:
 
 
 @dataclass(frozen=True)
-class Claim:
+class ClaimSource:
     """A folder on a persistent volume claim, in the workspace's namespace."""
 
     name: str
     claim: str
     sub_path: str
-    """The dataset's folder, which is all of the volume that a pod is given."""
+    """The dataset's folder. A pod can see only this part of the volume."""
     path: str
 
     def check(self) -> None:
-        """Only a pod can look into a volume."""
-        _check_length(" " * LONGEST_MOUNT_POINT, self.sub_path, self.path)
+        """Checks only the length, because the hub cannot look inside a volume."""
+        _check_length(" " * MAX_MOUNT_POINT_LENGTH, self.sub_path, self.path)
 
 
-Source = Folder | Bucket | Claim
+Source = FolderSource | BucketSource | ClaimSource
 
 
 def _check_length(*parts: str) -> None:
-    if len(os.fsencode(joined(*parts))) > LONGEST_PATH:
-        raise HubError(f"The folder and the path together are too long: the system takes {LONGEST_PATH:,} bytes.")
+    if len(os.fsencode(joined(*parts))) > MAX_PATH_LENGTH:
+        raise HubError(f"The folder and the path together are too long: the system takes {MAX_PATH_LENGTH:,} bytes.")
 
 
 def _real(path: str) -> Path:

@@ -1,4 +1,4 @@
-"""The secrets that a hub is started with. They come in variables, since other users can read a command line."""
+"""The hub's secrets. They come from environment variables, because other users can read a command line."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ ADMIN_PASSWORD = "STEPSIGHT_HUB_ADMIN_PASSWORD"
 
 @dataclass(frozen=True, repr=False)
 class Secrets:
-    """Each is empty if it was not given."""
+    """A secret that was not given is an empty string."""
 
     database_url: str = ""
     key: str = ""
@@ -22,6 +22,6 @@ class Secrets:
 
 
 def take_secrets() -> Secrets:
-    """Out of the environment, so that no child process inherits them."""
+    """Removes the secrets from the environment, so that no child process inherits them."""
     names = (DATABASE_URL, SECRET_KEY, OIDC_CLIENT_SECRET, ADMIN_TOKEN, ADMIN_PASSWORD)
     return Secrets(*(os.environ.pop(name, "").strip() for name in names))

@@ -49,21 +49,21 @@ def _read_toml(path: Path) -> dict[str, object]:
     try:
         raw = path.read_bytes()
         # Windows' editors and shells write byte order marks, and UTF-16.
-        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if is_wide else "utf-8-sig")
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
         return tomllib.loads(text)
     except OSError as error:
         raise StepsightError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
         raise StepsightError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise StepsightError(f"{path} is not valid TOML: {error}.{_look_alike(text, str(error))}") from None
+        raise StepsightError(f"{path} is not valid TOML: {error}.{_describe_character(text, str(error))}") from None
 
 
-def _look_alike(text: str, complaint: str) -> str:
-    """Text pasted from a page or a chat brings spaces and quotes that look right and are not."""
-    place = re.search(r"at line (\d+), column (\d+)", complaint)
-    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+def _describe_character(text: str, message: str) -> str:
+    """Names an invalid character. Text pasted from the web often has look-alike spaces and quotes."""
+    position = re.search(r"at line (\d+), column (\d+)", message)
+    found = text.split("\n")[int(position[1]) - 1][int(position[2]) - 1 :][:1] if position else ""
     if found == "\r":
         return " Its lines end in a lone carriage return."
     return "" if found.isascii() else f" The character there is a {unicodedata.name(found, 'control code').lower()}."

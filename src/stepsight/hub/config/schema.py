@@ -1,4 +1,4 @@
-"""The admin's config file. Every key has a default, so a hub needs no file at all."""
+"""The schema of the config file. Every key has a default, so a hub needs no file at all."""
 
 # Pydantic copies a default for each instance.
 # ruff: noqa: RUF012
@@ -9,14 +9,14 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, IPvAnyNetwork, model_validator
 
-from stepsight.hub.config.kubernetes import Kubernetes
-from stepsight.hub.errors import HubError, listed
-from stepsight.hub.types import Gibibytes, Line, Name, Origin, Role, Size, Strict, UserName, Vcpus, shaped
+from stepsight.hub.config.kubernetes import KubernetesConfig
+from stepsight.hub.errors import HubError, format_names
+from stepsight.hub.types import Gibibytes, Line, Name, Origin, Role, Size, StrictModel, UserName, Vcpus, matching
 
 WORKSPACE_PLACEHOLDER = "{workspace}"
 
 
-class Named(Strict):
+class Named(StrictModel):
     name: Name
 
 
@@ -39,7 +39,7 @@ def _absolute(path: str) -> str:
 Distinct = AfterValidator(_distinct)
 
 
-class Sized(Strict):
+class Sized(StrictModel):
     vcpus: Vcpus
     memory_gib: Gibibytes
 
@@ -66,7 +66,7 @@ class Region(Named):
     job_dashboards: bool = True
 
 
-class Endpoint(Strict):
+class Endpoint(StrictModel):
     url: Origin
     region: Name | None = None
     everyone: bool = True
@@ -77,13 +77,13 @@ class Subnet(Named):
     cidr: IPvAnyNetwork
 
 
-class Rule(Strict):
+class SecurityRule(StrictModel):
     cidr: IPvAnyNetwork
     ports: Annotated[list[Annotated[int, Field(ge=1, le=65535, strict=True)]], Field(min_length=1)] | None = None
 
 
 class SecurityGroup(Named):
-    allow: list[Rule] = []
+    allow: list[SecurityRule] = []
 
 
 class Network(Named):
@@ -92,37 +92,37 @@ class Network(Named):
     security_groups: Annotated[list[SecurityGroup], Field(min_length=1), Distinct]
 
 
-class Local(Strict):
+class LocalConfig(StrictModel):
     sandbox: Literal["auto", "required", "off"] = "auto"
     cgroups: Literal["auto", "required", "off"] = "auto"
 
 
 def _issuer(url: str) -> str:
-    """It is compared letter for letter with what the provider says, so it is not tidied."""
+    """The URL must match the provider's exactly, so it is not normalised."""
     if not re.fullmatch(r"(https://[\w.-]+|http://(localhost|127\.0\.0\.1))(:\d{1,5})?(/[\w.~%/@:-]*)?", url, re.A):
         raise ValueError("must look like https://login.example/realms/team. Only localhost may use http")
     return url
 
 
-Word = Annotated[Line, Field(min_length=1)]
+NonEmptyLine = Annotated[Line, Field(min_length=1)]
 
 
-class GroupRole(Strict):
-    group: Word
+class GroupRole(StrictModel):
+    group: NonEmptyLine
     workspace: Name
     role: Role
 
 
-class Oidc(Strict):
+class OidcConfig(StrictModel):
     issuer: Annotated[str, Field(max_length=300), AfterValidator(_issuer)]
-    client_id: Word
-    label: Word = "single sign-on"
-    scopes: list[Annotated[str, shaped(r"[!-~]+", "one scope, without spaces")]] = ["profile", "email"]
-    name_claim: Word = "preferred_username"
-    groups_claim: Word = "groups"
+    client_id: NonEmptyLine
+    label: NonEmptyLine = "single sign-on"
+    scopes: list[Annotated[str, matching(r"[!-~]+", "one scope, without spaces")]] = ["profile", "email"]
+    name_claim: NonEmptyLine = "preferred_username"
+    groups_claim: NonEmptyLine = "groups"
     roles: list[GroupRole] = []
-    admin_groups: list[Word] = []
-    allowed_groups: list[Word] | None = None
+    admin_groups: list[NonEmptyLine] = []
+    allowed_groups: list[NonEmptyLine] | None = None
     session_hours: Annotated[float, Field(gt=0, le=14 * 24, strict=True)] = 12
     token_days: Annotated[float, Field(gt=0, le=3660, strict=True)] = 30
 
@@ -135,7 +135,7 @@ class Oidc(Strict):
         return self.allowed_groups is None or not named.isdisjoint(groups)
 
 
-class Config(Strict):
+class Config(StrictModel):
     mount_roots: list[Annotated[Line, AfterValidator(_absolute)]] = []
     public_url: Origin | None = None
     trusted_proxies: list[IPvAnyNetwork] = []
@@ -150,9 +150,9 @@ class Config(Strict):
     regions: Annotated[list[Region], Field(min_length=1), Distinct] = [Region(name="local")]
     endpoints: list[Endpoint] = []
     networks: Annotated[list[Network], Distinct] = []
-    local: Local = Local()
-    kubernetes: Kubernetes | None = None
-    oidc: Oidc | None = None
+    local: LocalConfig = LocalConfig()
+    kubernetes: KubernetesConfig | None = None
+    oidc: OidcConfig | None = None
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
@@ -162,27 +162,27 @@ class Config(Strict):
                 item.region = item.region or known[0]
                 if item.region not in known:
                     raise ValueError(
-                        f"{key}[{index}].region: {item.region!r} is not among the regions, {listed(known)}"
+                        f"{key}[{index}].region: {item.region!r} is not among the regions, {format_names(known)}"
                     )
         clusters = [cluster.region for cluster in self.kubernetes.clusters] if self.kubernetes else []
         for index, region in enumerate(clusters):
             if region not in known or region in clusters[:index]:
-                problem = "is given twice" if region in known else f"is not among the regions, {listed(known)}"
+                problem = "is given twice" if region in known else f"is not among the regions, {format_names(known)}"
                 raise ValueError(f"kubernetes.clusters[{index}].region: {region!r} {problem}")
         urls = [endpoint.url for endpoint in self.endpoints]
         for index, url in enumerate(urls):
             if url in urls[:index]:
                 raise ValueError(f"endpoints[{index}].url: {url} is given twice")
         if self.oidc and not self.public_url:
-            raise ValueError("oidc: also set public_url, to which the provider sends people back")
+            raise ValueError("oidc: also set public_url, because the provider redirects users back to it")
         return self
 
     def region(self, name: str | None) -> Region:
-        """The first is the default."""
+        """The region with this name, or the first region if there is no name."""
         return pick(self.regions, name, "region") if name else self.regions[0]
 
     def link(self, path: str) -> str | None:
-        """Where others reach that path, if the admin has said. The caller may have come by a tunnel or a Service."""
+        """The full URL of `path`, if public_url is set. The request's host may be a tunnel or a Service."""
         return self.public_url and self.public_url + path
 
     def roots_of(self, workspace: str) -> tuple[str, ...]:
@@ -193,4 +193,4 @@ def pick(items: Sequence[Item], name: str | None, noun: str) -> Item:
     for item in items:
         if item.name == name:
             return item
-    raise HubError(f"There is no {noun} {name!r}. The admin offers: {listed(item.name for item in items)}.")
+    raise HubError(f"There is no {noun} {name!r}. The admin offers: {format_names(item.name for item in items)}.")

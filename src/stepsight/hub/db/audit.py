@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from stepsight.hub.db.tables import AuditEvent, Workspace
 from stepsight.hub.observability import logs, metrics
 
-LONGEST_DETAIL = 2000
+MAX_DETAIL_LENGTH = 2000
 
 
 def record(
@@ -27,7 +27,7 @@ def record(
         "address": address,
         "workspace": workspace.name if workspace else None,
         "outcome": outcome,
-        "detail": detail[:LONGEST_DETAIL],
+        "detail": detail[:MAX_DETAIL_LENGTH],
     }
     session.add(AuditEvent(**fields, workspace_id=workspace.id if workspace else None))
     session.info.setdefault("audited", []).append(fields)

@@ -15,14 +15,14 @@ from stepsight.hub.config.environment import DATABASE_URL, Secrets
 from stepsight.hub.db import data_folder, lease
 from stepsight.hub.db.data_folder import CONFIG, DATABASE, KEY, LOCK
 from stepsight.hub.db.database import Database, Sqlite, cause_of
-from stepsight.hub.db.tables import Fact, Table, User
+from stepsight.hub.db.tables import Base, KeyValue, User
 from stepsight.model.errors import StepsightError
 
 ROWS_AT_A_TIME = 2000
 
 
 def back_up(folder: Path, target: Path, secrets: Secrets) -> None:
-    """Make `target` a data folder of the hub as it is at this instant. Safe while the hub runs."""
+    """Write a consistent snapshot of the hub to the data folder `target`. Safe while the hub runs."""
     if not secrets.database_url:
         _check_has_database(folder)
     if target.exists():
@@ -36,10 +36,10 @@ def back_up(folder: Path, target: Path, secrets: Secrets) -> None:
                 _save_postgresql(secrets.database_url, draft / DATABASE)
             else:
                 _copy_file(folder / DATABASE, draft / DATABASE)
-            data_folder.write_whole(draft / KEY, data_folder.key_of(folder / KEY, secrets))
+            data_folder.write_atomically(draft / KEY, data_folder.key_of(folder / KEY, secrets))
             if secrets.database_url or secrets.key:
                 with closing(Sqlite(draft / DATABASE)) as copy:
-                    data_folder.open_vault(folder / KEY, secrets, copy)  # With another key it would be no backup.
+                    data_folder.open_vault(folder / KEY, secrets, copy)  # Fails if the key does not match the database.
             if (folder / CONFIG).exists():
                 shutil.copy(folder / CONFIG, draft)
             draft.rename(target)
@@ -50,21 +50,23 @@ def back_up(folder: Path, target: Path, secrets: Secrets) -> None:
 def _save_postgresql(url: str, path: Path) -> None:
     with closing(data_folder.postgresql(url)) as source, closing(Sqlite(path)) as copy:
         if not source.is_current():
-            raise StepsightError(f"There is no hub of this release in {source.name}. Back up with the one that runs.")
+            raise StepsightError(
+                f"There is no hub of this release in {source.name}. Back up with the release that is running."
+            )
         copy.migrate()
         with copy.write() as session:
             _copy_rows(source, session)
 
 
 def import_folder(folder: Path, secrets: Secrets) -> str:
-    """Copy a data folder's database, which stays as it is, into an empty one on PostgreSQL. Gives that one's name."""
+    """Copy a data folder's database into an empty PostgreSQL database, and return that database's name."""
     if not secrets.database_url:
-        raise StepsightError(f"Set {DATABASE_URL} to the PostgreSQL database that is to take the data.")
+        raise StepsightError(f"Set {DATABASE_URL} to the PostgreSQL database to import into.")
     _check_has_database(folder)
     with ExitStack() as stack:
         if (folder / LOCK).exists():
-            # Whatever a running hub wrote after the copy would be lost.
-            stack.enter_context(data_folder.held(folder))
+            # Lock out a running hub, whose writes after the copy would be lost.
+            stack.enter_context(data_folder.locked(folder))
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()), DATABASE)
         try:
             _copy_file(folder / DATABASE, path)
@@ -80,7 +82,7 @@ def import_folder(folder: Path, secrets: Secrets) -> str:
             with target.write() as session:
                 if session.scalar(select(User.id).limit(1)):
                     raise StepsightError(f"There is already a hub in {target.name}. Import into a new database.")
-                session.execute(delete(Fact))
+                session.execute(delete(KeyValue))
                 _copy_rows(source, session)
                 session.execute(text("SELECT setval(pg_get_serial_sequence('audit', 'id'), max(id)) FROM audit"))
         except exc.DBAPIError as error:
@@ -101,8 +103,8 @@ def _copy_file(source: Path, target: Path) -> None:
 
 def _copy_rows(source: Database, target: Session) -> None:
     with source.read() as session:
-        for table in Table.metadata.sorted_tables:
+        for table in Base.metadata.sorted_tables:
             rows = session.execute(select(table).execution_options(yield_per=ROWS_AT_A_TIME))
             for batch in rows.mappings().partitions():
                 target.execute(insert(table), [dict(row) for row in batch])
-    target.execute(update(Fact).where(Fact.name == lease.NAME).values(until=None))
+    target.execute(update(KeyValue).where(KeyValue.name == lease.NAME).values(until=None))

@@ -1,4 +1,4 @@
-"""The hub's time. Replicas share deadlines and a lease, so on PostgreSQL they all go by the database's clock."""
+"""The hub's clock. Replicas share deadlines and a lease, so on PostgreSQL they all follow the database's clock."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The hub's folder: one hub at a time, its key, and its database unless that is on PostgreSQL."""
+"""The hub's data folder: its lock, its key, and its database unless that is on PostgreSQL."""
 
 import base64
 import fcntl
@@ -15,19 +15,20 @@ from cryptography.fernet import Fernet
 from sqlalchemy import select
 
 from stepsight.hub.config.environment import DATABASE_URL, SECRET_KEY, Secrets
-from stepsight.hub.db.database import Database, Sqlite, fact
+from stepsight.hub.db.database import Database, Sqlite, key_value_row
 from stepsight.hub.db.tables import User
 from stepsight.hub.db.vault import Vault
 from stepsight.model.errors import StepsightError
 
-DATABASE, KEY, CONFIG, LOCK, ELSEWHERE = "hub.db", "secret.key", "hub.toml", "hub.lock", "uses-postgresql"
-PREDECESSOR_ENDS_WITHIN_S = 2
-SHORTEST_KEY = 32
+DATABASE, KEY, CONFIG, LOCK, POSTGRESQL_MARKER = "hub.db", "secret.key", "hub.toml", "hub.lock", "uses-postgresql"
+# After a restart, the previous hub may still be exiting.
+LOCK_TIMEOUT_S = 2
+MIN_KEY_LENGTH = 32
 
 
 @contextmanager
 def opened(folder: Path, secrets: Secrets) -> Iterator[tuple[Database, Vault]]:
-    with held(folder), closing(_database(folder, secrets)) as database:
+    with locked(folder), closing(_database(folder, secrets)) as database:
         database.migrate()
         if secrets.database_url and (folder / DATABASE).exists() and is_empty(database):
             raise StepsightError(
@@ -36,26 +37,26 @@ def opened(folder: Path, secrets: Secrets) -> Iterator[tuple[Database, Vault]]:
             )
         vault = open_vault(folder / KEY, secrets, database)
         if secrets.database_url:
-            (folder / ELSEWHERE).touch()
+            (folder / POSTGRESQL_MARKER).touch()
         yield database, vault
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(folder / LOCK, os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise StepsightError(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
     try:
-        _take(lock, folder)
+        _acquire(lock, folder)
         yield
     finally:
         os.close(lock)
 
 
-def _take(lock: int, folder: Path) -> None:
-    deadline = time.monotonic() + PREDECESSOR_ENDS_WITHIN_S
+def _acquire(lock: int, folder: Path) -> None:
+    deadline = time.monotonic() + LOCK_TIMEOUT_S
     while True:
         try:
             return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -84,11 +85,11 @@ def postgresql(url: str) -> Database:
 
 
 def refuse_if_moved(folder: Path) -> None:
-    """A forgotten variable must not bring back an empty hub, or the one from before the move."""
-    if os.path.lexists(folder / ELSEWHERE):
+    """If someone forgets the database URL, the hub must not start empty or with its old SQLite data."""
+    if os.path.lexists(folder / POSTGRESQL_MARKER):
         raise StepsightError(
             f"The hub of {folder} keeps its data in PostgreSQL. Set {DATABASE_URL}; "
-            f"or, to do without that data, delete {folder / ELSEWHERE}."
+            f"or, to do without that data, delete {folder / POSTGRESQL_MARKER}."
         )
 
 
@@ -98,15 +99,15 @@ def is_empty(database: Database) -> bool:
 
 
 def open_vault(path: Path, secrets: Secrets, database: Database) -> Vault:
-    """The key is the variable's, or else the file's. A new database adopts it; any other must already have it."""
-    advice = "The database's bucket keys are sealed with it: restore it from the same backup as the database."
+    """Uses the key from the environment, or else from `path`. It must match the database, unless that is new."""
+    advice = "The database's bucket keys are encrypted with it: restore it from the same backup as the database."
     if secrets.database_url:
         advice = f"Every replica needs the key that the first one had: copy its {KEY}, or set {SECRET_KEY} as there."
     with database.write() as session:
-        fingerprint = fact(session, "key")
+        fingerprint = key_value_row(session, "key")
         try:
             if not secrets.key and not path.exists() and not fingerprint.value:
-                write_whole(path, Fernet.generate_key())
+                write_atomically(path, Fernet.generate_key())
             vault = Vault(key_of(path, secrets))
         except OSError as error:
             raise StepsightError(f"Cannot read {path}: {error.strerror}. {advice}") from None
@@ -121,17 +122,17 @@ def open_vault(path: Path, secrets: Secrets, database: Database) -> Vault:
 
 
 def key_of(path: Path, secrets: Secrets) -> bytes:
-    """A variable that holds a key file's text is taken as it is, so that a key can be moved there."""
+    """A variable that holds a key file's contents is used unchanged, so a key can move from file to variable."""
     if not (text := secrets.key):
         return path.read_bytes().strip()
-    if len(text) < SHORTEST_KEY:
-        raise StepsightError(f"{SECRET_KEY} needs {SHORTEST_KEY} or more random characters: `openssl rand -hex 32`.")
+    if len(text) < MIN_KEY_LENGTH:
+        raise StepsightError(f"{SECRET_KEY} needs {MIN_KEY_LENGTH} or more random characters: `openssl rand -hex 32`.")
     if re.fullmatch(r"[\w-]{43}=", text, re.A):
         return text.encode()
     return base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(text)).digest())
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
         file.flush()

@@ -1,6 +1,6 @@
-"""Transactions on the hub's database, and bringing its schema up to date.
+"""Transactions and migrations for the hub's database.
 
-There is one writer at a time, on PostgreSQL as on SQLite, and across all replicas. So whatever a writing transaction
+There is one writer at a time across all replicas, on both SQLite and PostgreSQL. So anything that a write transaction
 has checked stays true until it commits, and there is no lock order to get wrong.
 """
 
@@ -21,7 +21,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 from sqlalchemy.orm import Session
 
-from stepsight.hub.db.tables import Fact
+from stepsight.hub.db.tables import KeyValue
 from stepsight.hub.errors import DatabaseDownError
 from stepsight.model.errors import StepsightError
 
@@ -35,30 +35,31 @@ logger = logging.getLogger("stepsight")
 
 class Database(ABC):
     def __init__(self, name: str, reader: Engine, writer: Engine) -> None:
-        """A transaction of `writer` must begin by shutting out every other."""
+        """Each transaction of `writer` must begin by locking out all other writers."""
         self.name, self.reader, self._writer = name, reader, writer
-        # SQLite's waiting writers poll, slowly and unfairly, and PostgreSQL's would each take a connection.
-        self._turn = threading.Lock()
+        # Writers queue here. In SQLite they would poll, slowly and unfairly, and in PostgreSQL each would hold a
+        # connection.
+        self._write_lock = threading.Lock()
         self._last_outage: str | None = None
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """A snapshot, which waits for no writer. Nothing done to it is saved."""
+        """A snapshot that never waits for a writer. Changes to it are not saved."""
         with self._reporting_outages(), Session(self.reader, autoflush=False) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """All or nothing, and on disk when it ends. Never nest it, and wait for nothing else inside."""
-        if not self._turn.acquire(timeout=2 * BUSY_WAIT_S):
+        """An atomic, durable transaction. Never nest it or block inside it: all other writers wait for it."""
+        if not self._write_lock.acquire(timeout=2 * BUSY_WAIT_S):
             raise DatabaseDownError
         try:
             with self._reporting_outages(), Session(self._writer, expire_on_commit=False) as session, session.begin():
-                session.connection()  # Takes the lock, and sets the clock, before anything asks the time.
+                session.connection()  # Take the lock and sync the clock before anything reads the time.
                 yield session
             self._last_outage = None
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
     @contextmanager
     def _reporting_outages(self) -> Iterator[None]:
@@ -72,12 +73,12 @@ class Database(ABC):
             raise DatabaseDownError from None
 
     def migrate(self, scripts: Path = MIGRATIONS) -> None:
-        """In one transaction, so that a hub killed midway leaves the old schema, and a second hub waits for it."""
+        """Runs in one transaction, so a hub killed midway leaves the old schema, and a second hub waits."""
         config = Config()
         config.set_main_option("script_location", str(scripts).replace("%", "%%"))
         known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
         try:
-            with self._altering() as connection:
+            with self._migration_transaction() as connection:
                 if MigrationContext.configure(connection).get_current_revision() not in (None, *known):
                     raise StepsightError(f"{self.name} was written by a newer Stepsight. Upgrade this one.")
                 config.attributes["connection"] = connection
@@ -88,7 +89,7 @@ class Database(ABC):
             self.close()
 
     def is_current(self) -> bool:
-        """Whether its schema is the one that this release uses."""
+        """Whether the database has the schema that this release uses."""
         with self.read() as session:
             return MigrationContext.configure(session.connection()).get_current_revision() == _newest_revision()
 
@@ -97,7 +98,7 @@ class Database(ABC):
         self._writer.dispose()
 
     @abstractmethod
-    def _altering(self) -> AbstractContextManager[Connection]:
+    def _migration_transaction(self) -> AbstractContextManager[Connection]:
         """A writing transaction in which tables may be changed."""
 
 
@@ -113,7 +114,7 @@ class Sqlite(Database):
         super().__init__(str(path), reader, writer)
 
     @contextmanager
-    def _altering(self) -> Iterator[Connection]:
+    def _migration_transaction(self) -> Iterator[Connection]:
         with self._writer.connect() as connection:
             # SQLite alters a table by copying and dropping it, and the drop would cascade.
             connection.connection.execute("PRAGMA foreign_keys = OFF")
@@ -137,8 +138,8 @@ def cause_of(error: Exception) -> str:
     return str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
 
 
-def fact(session: Session, name: str) -> Fact:
-    """The row of that name, made if there is none."""
-    if (found := session.get(Fact, name)) is None:
-        session.add(found := Fact(name=name, value=""))
+def key_value_row(session: Session, name: str) -> KeyValue:
+    """The row with this name, which is created if it is missing."""
+    if (found := session.get(KeyValue, name)) is None:
+        session.add(found := KeyValue(name=name, value=""))
     return found

@@ -14,31 +14,31 @@ from stepsight.hub.db.database import BUSY_WAIT_S, Database
 from stepsight.model.errors import StepsightError
 
 WRITERS_LOCK = int.from_bytes(b"step")
-# A replica that is paused or cut off in the middle of a write would hold up all the others.
-LONGEST_SILENCE_S = 10
-MOST_READERS = 12
+# A replica that is paused or disconnected in the middle of a write would block all the others.
+MAX_WRITER_IDLE_S = 10
+MAX_READERS = 12
 # The URL overrides these.
 DEFAULTS = {
     "application_name": "stepsight-hub",
     "target_session_attrs": "read-write",
     "connect_timeout": 5,
-    # A server that vanishes without a word is noticed in seconds, and not after two hours.
+    # Detect a dead server in seconds, instead of TCP's default of two hours.
     "keepalives_idle": 5,
     "keepalives_interval": 2,
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
-# All of it ends with the transaction, as a connection pooler requires.
+# These settings and the lock end with the transaction, as a connection pooler requires.
 BEGIN_WRITING = f"""
-    SET LOCAL lock_timeout = '{LONGEST_SILENCE_S + 2}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{LONGEST_SILENCE_S}s';
+    SET LOCAL lock_timeout = '{MAX_WRITER_IDLE_S + 2}s';
+    SET LOCAL idle_in_transaction_session_timeout = '{MAX_WRITER_IDLE_S}s';
     SELECT pg_advisory_xact_lock({WRITERS_LOCK})
 """
-# The timeout above misses a client that fell silent in the middle of a statement or of its result.
-END_SILENT_WRITER = f"""
+# The timeout above does not apply to a client that stalls in the middle of a statement or its result.
+TERMINATE_STALLED_WRITER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND objid = {WRITERS_LOCK} AND granted AND datname = current_database()
-    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{LONGEST_SILENCE_S} s'
+    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{MAX_WRITER_IDLE_S} s'
 """
 
 
@@ -53,15 +53,15 @@ class Postgresql(Database):
             "hide_parameters": True,
         }
         dialect = "postgresql+psycopg://"
-        reader = create_engine(dialect, isolation_level="REPEATABLE READ", pool_size=MOST_READERS, **options)
-        # A snapshot would be taken before the wait for the lock, and miss what the last writer did.
+        reader = create_engine(dialect, isolation_level="REPEATABLE READ", pool_size=MAX_READERS, **options)
+        # Under REPEATABLE READ the snapshot would be taken before the lock, and miss the previous writer's changes.
         writer = create_engine(dialect, isolation_level="READ COMMITTED", pool_size=1, **options)
         event.listen(writer, "begin", _begin_writing)
-        event.listen(writer, "handle_error", _drop_a_standby)
+        event.listen(writer, "handle_error", _disconnect_from_standby)
         super().__init__(f"the PostgreSQL database {settings.get('dbname', '')}".strip(), reader, writer)
 
     @contextmanager
-    def _altering(self) -> Iterator[Connection]:
+    def _migration_transaction(self) -> Iterator[Connection]:
         with self._writer.begin() as connection:
             if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
                 raise StepsightError(f"The encoding of {self.name} is {encoding}. Create it with ENCODING 'UTF8'.")
@@ -69,7 +69,7 @@ class Postgresql(Database):
 
 
 def _parse(url: str) -> dict[str, Any]:
-    """Nothing of a faulty URL is repeated, not even by the driver: any part of it may be the password."""
+    """Errors never quote an invalid URL, because any part of it may be the password."""
     try:
         settings = conninfo_to_dict(url) if url.startswith(("postgresql://", "postgres://")) else None
     except (psycopg.Error, UnicodeError):
@@ -93,12 +93,12 @@ def _begin_writing(connection: Connection) -> None:
         if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
             raise
         connection.connection.rollback()
-        connection.exec_driver_sql(END_SILENT_WRITER)
+        connection.exec_driver_sql(TERMINATE_STALLED_WRITER)
         connection.exec_driver_sql(BEGIN_WRITING)
     clock.set_to(float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one()))
 
 
-def _drop_a_standby(context: Any) -> None:
-    """After a switch-over, only a new connection finds the new primary."""
+def _disconnect_from_standby(context: Any) -> None:
+    """After a failover, only a new connection reaches the new primary."""
     if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
         context.is_disconnect = True

@@ -1,4 +1,4 @@
-"""What the hub keeps. Times are seconds since 1970. A change here needs a revision in `migrations/versions`."""
+"""The database's tables. Times are seconds since 1970. A change here needs a revision in `migrations/versions`."""
 
 import re
 import secrets
@@ -27,7 +27,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class AnyText(TypeDecorator[str]):
-    """What a board prints may hold NUL, which PostgreSQL refuses, and a file name may be no Unicode at all.
+    """Replaces what cannot be stored: NUL, which PostgreSQL rejects, and surrogates from non-UTF-8 file names.
 
     On PostgreSQL a migration gives each such column `COLLATE "C"`, so that it sorts as on SQLite.
     """
@@ -39,7 +39,7 @@ class AnyText(TypeDecorator[str]):
         return value and _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", value)
 
 
-class Table(DeclarativeBase):
+class Base(DeclarativeBase):
     # Later migrations can only alter a constraint that has a name.
     metadata = MetaData(
         naming_convention={
@@ -64,8 +64,8 @@ def _now() -> Mapped[float]:
     return mapped_column(default=clock.now)
 
 
-class User(Table):
-    """Disabled but never deleted, so that records keep their meaning."""
+class User(Base):
+    """Users are disabled but never deleted, so that old records still refer to someone."""
 
     __tablename__ = "users"
     id: Mapped[str] = _id("user")
@@ -76,18 +76,18 @@ class User(Table):
     created_at: Mapped[float] = _now()
 
     sso: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """Whether they sign in through the identity provider, and only so."""
+    """Whether the user signs in only through the identity provider."""
     subject: Mapped[str | None] = mapped_column(index=True, unique=True)
-    """The issuer, and its id for them. None until their first sign-in."""
+    """The issuer and its id for the user. None until the first sign-in."""
     groups: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
     vouched_at: Mapped[float | None]
-    """When the provider last said so."""
+    """When the provider last confirmed the user and their groups."""
     groups_in_token: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """Whether it said so in the ID token. A token without groups then means that they have none."""
+    """Whether the groups came in the ID token. If so, a later token without groups means that the user has none."""
     admin_by_group: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
-class Token(Table):
+class Token(Base):
     __tablename__ = "tokens"
     id: Mapped[str] = _id("token")
     user_id: Mapped[str] = _part_of("users.id")
@@ -100,8 +100,8 @@ class Token(Table):
     revoked: Mapped[bool] = mapped_column(default=False)
 
 
-class Guess(Table):
-    """A try at a password that has not turned out right."""
+class LoginAttempt(Base):
+    """A password attempt that failed or is still being checked."""
 
     __tablename__ = "guesses"
     id: Mapped[str] = _id("guess")
@@ -110,7 +110,7 @@ class Guess(Table):
     at: Mapped[float] = mapped_column(index=True)
 
 
-class Workspace(Table):
+class Workspace(Base):
     __tablename__ = "workspaces"
     id: Mapped[str] = _id("ws")
     name: Mapped[str] = mapped_column(unique=True)
@@ -118,19 +118,19 @@ class Workspace(Table):
     created_at: Mapped[float] = _now()
 
 
-class Member(Table):
+class Member(Base):
     __tablename__ = "members"
     workspace_id: Mapped[str] = mapped_column(ForeignKey("workspaces.id", ondelete="CASCADE"), primary_key=True)
     user_id: Mapped[str] = mapped_column(ForeignKey("users.id"), primary_key=True)
     role: Mapped[str]
-    """The higher of the next two."""
+    """The higher of `given_role` and `group_role`."""
     given_role: Mapped[str | None]
     group_role: Mapped[str | None]
     user: Mapped[User] = relationship(lazy="joined", innerjoin=True)
 
 
-class Located:
-    """A folder, or a bucket prefix with the way to it."""
+class LocationColumns:
+    """The columns that locate a folder, or a bucket prefix with its endpoint and credentials."""
 
     uri: Mapped[str | None]
     endpoint: Mapped[str | None]
@@ -138,11 +138,11 @@ class Located:
     sealed_keys: Mapped[str | None]
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         return f"{self.uri} at {self.endpoint}" if self.endpoint else str(self.uri)
 
 
-class Dataset(Located, Table):
+class Dataset(LocationColumns, Base):
     __tablename__ = "datasets"
     __table_args__ = (UniqueConstraint("workspace_id", "name"),)
     id: Mapped[str] = _id("data")
@@ -155,12 +155,12 @@ class Dataset(Located, Table):
     owner: Mapped[User] = relationship()
 
 
-class Job(Table):
+class Job(Base):
     __tablename__ = "jobs"
     id: Mapped[str] = _id("job")
     workspace_id: Mapped[str] = _part_of("workspaces.id")
     owner_id: Mapped[str | None] = mapped_column(ForeignKey("users.id"))
-    """None for a cluster's own Job."""
+    """None for a Kubernetes Job."""
     name: Mapped[str]
     state: Mapped[str] = mapped_column(index=True)
     region: Mapped[str]
@@ -169,16 +169,16 @@ class Job(Table):
     working_dir: Mapped[str] = mapped_column(default="", server_default="")
     mounts: Mapped[list[dict[str, Any]]] = mapped_column(JSON)
     dataset_places: Mapped[dict[str, str]] = mapped_column(JSON, default=dict, server_default="{}")
-    """The `place` of each dataset that it mounts, by name. A name can be registered again, for another place."""
+    """The `location` of each mounted dataset, by name. A name can be registered again for another location."""
     exit_code: Mapped[int | None]
     created_at: Mapped[float] = _now()
     ended_at: Mapped[float | None]
     lost_at: Mapped[float | None]
-    """When it counts as lost, unless its runner reports again."""
+    """When the job counts as lost, unless its runner reports again."""
     owner: Mapped[User | None] = relationship()
 
 
-class InstanceMount(Located, Table):
+class InstanceMount(LocationColumns, Base):
     __tablename__ = "mounts"
     id: Mapped[str] = _id("mount")
     instance_id: Mapped[str] = _part_of("instances.id")
@@ -190,19 +190,19 @@ class InstanceMount(Located, Table):
     """Also set for a job's log path that lies in a dataset."""
     job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     keys_by: Mapped[str | None]
-    """The id of the user who gave its keys."""
+    """The id of the user who supplied the credentials."""
     dataset: Mapped[Dataset | None] = relationship(lazy="joined")
     job: Mapped[Job | None] = relationship(lazy="joined")
 
 
-class Instance(Table):
+class Instance(Base):
     __tablename__ = "instances"
     __table_args__ = (UniqueConstraint("workspace_id", "name"), Index(None, "workspace_id", "created_at"))
     id: Mapped[str] = _id("board")
     workspace_id: Mapped[str] = mapped_column(ForeignKey("workspaces.id", ondelete="CASCADE"))
     owner_id: Mapped[str] = mapped_column(ForeignKey("users.id"))
     name: Mapped[str | None]
-    """None once deleted: the row stays, and holds its resources, until its board is gone."""
+    """None once deleted. The row stays, and holds its resources, until its dashboard has exited."""
     description: Mapped[str] = mapped_column(default="")
     visibility: Mapped[str]
     region: Mapped[str]
@@ -226,23 +226,23 @@ class Instance(Table):
     status: Mapped[str] = mapped_column(default="stopped", index=True)
     reason: Mapped[str | None]
     warning: Mapped[str | None]
-    """What a running board says that it cannot read."""
+    """What the running dashboard reports that it cannot read."""
     generation: Mapped[int] = mapped_column(default=0)
-    """Rises with each launch. A board of any other generation is stopped."""
+    """Incremented at each launch. A dashboard of any other generation is stopped."""
     launched_at: Mapped[float | None]
     """None while the next generation waits to be launched."""
     address: Mapped[str | None]
     crashes: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float | None]
     requested_at: Mapped[float | None]
-    """When someone last started it: its age in a queue."""
+    """When a user last started the instance. Queues are ordered by this."""
     started_at: Mapped[float | None]
-    """When it first answered after that. Restarts that nobody asked for leave it alone."""
+    """When the dashboard first answered after that. Automatic restarts do not change it."""
     active_at: Mapped[float | None]
     log: Mapped[str] = mapped_column(default="", deferred=True)
-    """Of the boards that have ended."""
+    """The output of earlier dashboards."""
     board_log: Mapped[str] = mapped_column(default="", server_default="", deferred=True)
-    """Of the present board, for the replicas that do not run it."""
+    """The output of the current dashboard, for the replicas that do not run it."""
 
     workspace: Mapped[Workspace] = relationship()
     owner: Mapped[User] = relationship()
@@ -253,7 +253,7 @@ class Instance(Table):
         return Size(self.millicpus, self.memory_mib)
 
 
-class Share(Table):
+class Share(Base):
     __tablename__ = "shares"
     id: Mapped[str] = _id("share")
     instance_id: Mapped[str] = _part_of("instances.id")
@@ -265,8 +265,8 @@ class Share(Table):
     owner: Mapped[User] = relationship()
 
 
-class Usage(Table):
-    """One unbroken stretch of running. It outlives its instance and workspace, so it copies their names."""
+class Usage(Base):
+    """One continuous period of running. It outlives its instance and workspace, so it copies their names."""
 
     __tablename__ = "usage"
     id: Mapped[str] = _id("usage")
@@ -283,11 +283,11 @@ class Usage(Table):
     price_per_hour: Mapped[float]
     since: Mapped[float]
     until: Mapped[float]
-    """When the board was last seen running, so that a hub that dies bills nothing more."""
+    """When the dashboard was last seen running, so that billing stops if the hub dies."""
     open: Mapped[bool] = mapped_column(index=True)
 
 
-class AuditEvent(Table):
+class AuditEvent(Base):
     __tablename__ = "audit"
     id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
     at: Mapped[float] = _now()
@@ -302,8 +302,8 @@ class AuditEvent(Table):
     detail: Mapped[str]
 
 
-class Fact(Table):
-    """A named value, perhaps good until a time."""
+class KeyValue(Base):
+    """A named value with an optional expiry time."""
 
     __tablename__ = "facts"
     name: Mapped[str] = mapped_column(primary_key=True)

@@ -1,4 +1,4 @@
-"""Secrets: what is sealed with the hub's key, derived from it, or kept only as a digest."""
+"""Encrypts credentials with the hub's key, derives secrets from that key, and hashes tokens."""
 
 import hashlib
 import hmac
@@ -12,15 +12,16 @@ class Vault:
     def __init__(self, key: bytes) -> None:
         self._key, self._fernet = key, Fernet(key)
 
-    def seal(self, keys: dict[str, str]) -> str:
+    def encrypt(self, keys: dict[str, str]) -> str:
         return self._fernet.encrypt(json.dumps(keys).encode()).decode()
 
-    def unseal(self, sealed: str) -> dict[str, str]:
+    def decrypt(self, sealed: str) -> dict[str, str]:
         keys: dict[str, str] = json.loads(self._fernet.decrypt(sealed))
         return keys
 
-    def board_secret(self, instance_id: str, generation: int) -> str:
-        """New at each launch, and stored nowhere."""
+    def dashboard_secret(self, instance_id: str, generation: int) -> str:
+        """The secret that a dashboard accepts. It changes at each launch and is never stored."""
+        # Running pods hold secrets derived from this text, so it must not change.
         return self._derive(f"board {instance_id} {generation}")
 
     def csrf_token(self, session_id: str) -> str:
@@ -35,7 +36,7 @@ class Vault:
 
 
 def new_secret(prefix: str) -> str:
-    """The prefix tells a person, or a scanner for leaks, what it opens."""
+    """The prefix tells people and leak scanners what kind of secret this is."""
     return f"{prefix}_{secrets.token_urlsafe(32)}"
 
 

@@ -1,1 +1,1 @@
-"""The life of a dashboard instance: admission, mounts, reconciling and metering."""
+"""Dashboard instances: admission, mounts, lifecycle, reconciliation and metering."""

@@ -1,4 +1,4 @@
-"""Usage: the stretches in which a board was seen running, and their sum."""
+"""Usage records: the periods in which a dashboard was seen running, and their totals."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -8,9 +8,10 @@ from sqlalchemy.orm import Session
 
 from stepsight.hub.db.tables import Instance, Usage
 
-# SQLite takes 32,766 parameters.
+# SQLite allows at most 32,766 parameters in a statement.
 IDS_PER_STATEMENT = 10_000
-SEEN_LATELY_S = 5
+# A few reconciler ticks. A longer gap means that no replica was watching the dashboard.
+RECENTLY_SEEN_S = 5
 
 
 def begin(session: Session, instance: Instance, now: float) -> None:
@@ -40,14 +41,14 @@ def extend(session: Session, instance_ids: Collection[str], now: float) -> None:
         session.execute(update(Usage).where(Usage.open, running, Usage.until < now).values(until=now))
 
 
-def round_off(session: Session, instance: Instance, now: float) -> None:
-    """Up to the moment of a stop, unless nobody has seen the board lately: it may have ended with a replica."""
-    lately = Usage.until.between(now - SEEN_LATELY_S, now)
+def bill_until_stop(session: Session, instance: Instance, now: float) -> None:
+    """Bill up to now, unless the dashboard was not seen recently: it may have died with a replica."""
+    lately = Usage.until.between(now - RECENTLY_SEEN_S, now)
     session.execute(update(Usage).where(Usage.open, Usage.instance_id == instance.id, lately).values(until=now))
 
 
 def close(session: Session, instance: Instance) -> None:
-    """It ends where the board was last seen."""
+    """End the period at the time when the dashboard was last seen."""
     session.execute(update(Usage).where(Usage.open, Usage.instance_id == instance.id).values(open=False))
 
 

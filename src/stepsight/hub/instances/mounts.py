@@ -1,6 +1,6 @@
-"""From an instance's mounts to sources, by the database and the config alone.
+"""Resolves an instance's mounts to sources, using only the database and the config.
 
-It is done again at every launch, so that what an admin has since forbidden stays forbidden.
+This runs again at every launch, so a mount that an admin has since forbidden is rejected.
 """
 
 import ipaddress
@@ -13,11 +13,19 @@ from urllib.parse import unquote, urlsplit
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stepsight.hub.backends.sources import Bucket, Claim, Folder, Source, absolute_path, joined, relative_path
+from stepsight.hub.backends.sources import (
+    BucketSource,
+    ClaimSource,
+    FolderSource,
+    Source,
+    absolute_path,
+    joined,
+    relative_path,
+)
 from stepsight.hub.config.kubernetes import OBJECT_NAME
 from stepsight.hub.config.schema import Config, Endpoint, SecurityGroup, pick
-from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job, Located
-from stepsight.hub.errors import HubError, listed
+from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job, LocationColumns
+from stepsight.hub.errors import HubError, format_names
 from stepsight.hub.state import Hub
 
 LOCATIONS = "file:///folder, pvc://claim/folder, s3://bucket/prefix or oss://bucket/prefix"
@@ -27,7 +35,7 @@ ROLE_VARIABLES = ("AWS_WEB_IDENTITY_", "AWS_ROLE_", "AWS_CONTAINER_")
 
 
 def take_ambient_keys() -> dict[str, str]:
-    """obstore merges AWS_ variables into every client, which would lend members the hub's own settings."""
+    """Removes the AWS_ variables, which obstore would otherwise apply to every member's bucket. Returns the keys."""
     keys = {name.removeprefix("AWS_").lower(): os.environ[name] for name in KEY_VARIABLES if os.environ.get(name)}
     for name in list(os.environ):
         if name.upper().startswith("AWS_") and not name.startswith((*ROLE_VARIABLES, "AWS_CA_BUNDLE")):
@@ -40,7 +48,7 @@ def clean_uri(uri: str) -> str:
     if uri.startswith("/"):
         return "file://" + absolute_path(uri, "The folder")
     if separator and scheme == "file":
-        # As Path.as_uri() spells it, or as a person does.
+        # Accept the path both percent-encoded, as Path.as_uri() writes it, and as typed.
         return "file://" + absolute_path(_unquoted(rest.removeprefix("localhost")), "The folder")
     if not separator or scheme not in ("pvc", "s3", "oss"):
         raise HubError(f"A location must look like {LOCATIONS}.")
@@ -76,15 +84,15 @@ def allowed_endpoint(config: Config, url: str | None) -> Endpoint:
     problem = f"An admin has not allowed the endpoint {url}" if url else "A bucket needs an endpoint"
     if not config.endpoints:
         raise HubError(f"{problem}, and this hub allows none. An admin adds one with --allow-endpoint.")
-    raise HubError(f"{problem}. Choose from: {listed(endpoint.url for endpoint in config.endpoints)}.")
+    raise HubError(f"{problem}. Choose from: {format_names(endpoint.url for endpoint in config.endpoints)}.")
 
 
-def check_identity(config: Config, endpoint: Endpoint, place: Located) -> None:
-    if place.sealed_keys is None and config.kubernetes:
-        raise HubError(f"Give credentials for {place.uri}: a pod is never given the hub's own identity.")
-    if place.sealed_keys is None and not endpoint.hub_identity:
+def check_identity(config: Config, endpoint: Endpoint, location: LocationColumns) -> None:
+    if location.sealed_keys is None and config.kubernetes:
+        raise HubError(f"Give credentials for {location.uri}: a pod is never given the hub's own identity.")
+    if location.sealed_keys is None and not endpoint.hub_identity:
         raise HubError(
-            f"Give credentials for {place.uri}: an admin has not allowed the hub's own identity at {endpoint.url}."
+            f"Give credentials for {location.uri}: an admin has not allowed the hub's own identity at {endpoint.url}."
         )
 
 
@@ -94,13 +102,13 @@ def find_dataset(session: Session, workspace_id: str, name: str) -> Dataset:
     raise HubError(f"There is no dataset {name!r} in this workspace. Register it first.")
 
 
-def dataset_obstacle(job: Job, name: str, dataset: Dataset | None) -> str | None:
-    """Why `dataset`, which has that name now, does not hold the job's files."""
-    place = job.dataset_places.get(name)
-    if dataset and dataset.place == place:
+def dataset_problem(job: Job, name: str, dataset: Dataset | None) -> str | None:
+    """Why the dataset that now has this name does not hold the job's files, or None if it does."""
+    location = job.dataset_places.get(name)
+    if dataset and dataset.location == location:
         return None
     fate = "was deleted, and the one of that name now lies elsewhere" if dataset else "was deleted"
-    return f"The dataset {name!r} that this job wrote to {fate}." + (f" The job's was {place}." if place else "")
+    return f"The dataset {name!r} that this job wrote to {fate}." + (f" The job's was {location}." if location else "")
 
 
 def reachable_mounts(job: Job) -> list[dict[str, Any]]:
@@ -114,26 +122,26 @@ def job_mount_at(job: Job, log_path: str) -> tuple[dict[str, Any], str]:
     if not holding:
         raise HubError(
             f"The log path {log_path} is in none of the mounts of {job.id}, so its files are out of the hub's reach. "
-            f"The job's mounts: {listed(mount['path'] for mount in reachable_mounts(job))}."
+            f"The job's mounts: {format_names(mount['path'] for mount in reachable_mounts(job))}."
         )
     mount = max(holding, key=lambda mount: len(mount["path"]))
-    if obstacle := mount.get("obstacle"):
-        raise HubError(f"The log path {log_path} is out of the hub's reach: it lies in {obstacle}.")
+    if problem := mount.get("obstacle"):
+        raise HubError(f"The log path {log_path} is out of the hub's reach: it lies in {problem}.")
     return mount, joined(mount["sub_path"], *path.relative_to(mount["path"]).parts)
 
 
-def volume_source(hub: Hub, workspace: str, uri: str, path: str = "", name: str = "") -> Folder | Claim:
+def volume_source(hub: Hub, workspace: str, uri: str, path: str = "", name: str = "") -> FolderSource | ClaimSource:
     if uri.startswith("pvc://"):
         if not hub.config.kubernetes:
             raise HubError(f"{uri} is a volume claim, and this hub does not run its dashboards on Kubernetes.")
         claim, _, sub_path = uri.removeprefix("pvc://").partition("/")
-        return Claim(name, claim, sub_path, path)
+        return ClaimSource(name, claim, sub_path, path)
     if hub.config.kubernetes:
         raise HubError(
             f"This hub runs its dashboards on Kubernetes, where no pod can see {uri}. "
             "Name a volume claim, as pvc://CLAIM/FOLDER, or a bucket."
         )
-    return Folder(name, uri.removeprefix("file://"), path, hub.config.roots_of(workspace), hub.data_dir)
+    return FolderSource(name, uri.removeprefix("file://"), path, hub.config.roots_of(workspace), hub.data_dir)
 
 
 def sources_of(hub: Hub, instance: Instance, workspace: str) -> list[Source]:
@@ -154,48 +162,48 @@ def security_group_of(config: Config, instance: Instance) -> SecurityGroup | Non
 
 
 def _source(hub: Hub, instance: Instance, workspace: str, mount: InstanceMount, group: SecurityGroup | None) -> Source:
-    place: Located = mount.dataset or mount
+    location: LocationColumns = mount.dataset or mount
     path, name = mount.path, mount.name if len(instance.mounts) > 1 else ""
     if mount.job:
         _check_job_region(hub.config, mount.job, instance)
         path = job_mount_at(mount.job, mount.path)[1]
-        if mount.dataset and (obstacle := dataset_obstacle(mount.job, mount.dataset.name, mount.dataset)):
-            raise HubError(obstacle)
+        if mount.dataset and (problem := dataset_problem(mount.job, mount.dataset.name, mount.dataset)):
+            raise HubError(problem)
     if mount.dataset and mount.dataset.network not in (None, instance.network):
         raise HubError(
             f"The dataset {mount.dataset.name!r} lives in the network {mount.dataset.network!r}. "
             "To mount it, use pay-as-you-go resources and choose that network."
         )
-    if is_volume(place.uri):
-        return volume_source(hub, workspace, str(place.uri), path, name)
-    endpoint = allowed_endpoint(hub.config, place.endpoint)
+    if is_volume(location.uri):
+        return volume_source(hub, workspace, str(location.uri), path, name)
+    endpoint = allowed_endpoint(hub.config, location.endpoint)
     if group is None and not endpoint.everyone:
         raise HubError(
             f"The endpoint {endpoint.url} can be reached only from a network. "
             "Use pay-as-you-go resources, and choose a network whose security group allows it."
         )
-    check_identity(hub.config, endpoint, place)
-    keys = hub.vault.unseal(place.sealed_keys) if place.sealed_keys else hub.ambient_keys
-    return Bucket(name, joined(str(place.uri), path), {**keys, **_bucket_settings(place, endpoint)}, group)
+    check_identity(hub.config, endpoint, location)
+    keys = hub.vault.decrypt(location.sealed_keys) if location.sealed_keys else hub.ambient_keys
+    return BucketSource(name, joined(str(location.uri), path), {**keys, **_bucket_settings(location, endpoint)}, group)
 
 
-def job_obstacle(config: Config, job: Job) -> str | None:
+def job_problem(config: Config, job: Job) -> str | None:
     if any(region.name == job.region and region.job_dashboards for region in config.regions):
         return None
     return f"An admin has switched dashboards off for jobs in the region {job.region}."
 
 
 def _check_job_region(config: Config, job: Job, instance: Instance) -> None:
-    if obstacle := job_obstacle(config, job):
-        raise HubError(obstacle)
+    if problem := job_problem(config, job):
+        raise HubError(problem)
     if job.region != instance.region:
         raise HubError(f"The job {job.id} is in the region {job.region}, and the instance in {instance.region}.")
 
 
-def _bucket_settings(place: Located, endpoint: Endpoint) -> dict[str, str]:
-    uri, address = urlsplit(str(place.uri)), urlsplit(endpoint.url)
-    host, region = str(address.hostname), place.bucket_region or endpoint.region
-    if uri.scheme == "s3" or _is_address(host):
+def _bucket_settings(location: LocationColumns, endpoint: Endpoint) -> dict[str, str]:
+    uri, address = urlsplit(str(location.uri)), urlsplit(endpoint.url)
+    host, region = str(address.hostname), location.bucket_region or endpoint.region
+    if uri.scheme == "s3" or _is_ip_or_localhost(host):
         amazon = re.fullmatch(r"s3[.-]([a-z0-9-]+)\.amazonaws\.com(\.cn)?", host)
         return {"endpoint": endpoint.url, "region": region or (amazon[1] if amazon else "us-east-1")}
     return {
@@ -205,8 +213,8 @@ def _bucket_settings(place: Located, endpoint: Endpoint) -> dict[str, str]:
     }
 
 
-def _is_address(host: str) -> bool:
-    """Such a host has no subdomains to put a bucket in."""
+def _is_ip_or_localhost(host: str) -> bool:
+    """An IP address or localhost has no subdomains, so the bucket cannot go into the host name."""
     try:
         ipaddress.ip_address(host)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What the hub writes to standard error: a few sentences for a person, or a JSON line for everything."""
+"""Logging to standard error: plain text for people, or JSON lines that also cover requests and audit events."""
 
 import json
 import logging
@@ -9,25 +9,25 @@ from datetime import UTC, datetime
 from stepsight.model.text import printable
 
 events = logging.getLogger("stepsight.events")
-"""Requests and audit events, with `extra={"fields": ...}`. A path, query or header may be a secret: give none."""
+"""Logs requests and audit events, with `extra={"fields": ...}`. Never log a path, query or header: it may be secret."""
 
 
 def set_up(style: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Json() if style == "json" else _Sentences())
+    handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    logging.raiseExceptions = False  # The terminal may be gone while the hub lives on.
+    logging.raiseExceptions = False  # The hub may outlive its terminal.
     logging.getLogger("stepsight").setLevel(logging.INFO)
     events.setLevel(logging.INFO if style == "json" else logging.WARNING)
 
 
-class _Sentences(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return f"stepsight: {printable(record.message)}"
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

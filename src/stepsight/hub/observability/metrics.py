@@ -1,4 +1,4 @@
-"""What this replica counts, for Prometheus. No label holds text that a stranger could choose."""
+"""This replica's Prometheus metrics. No label contains text that a client could choose."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -20,4 +20,4 @@ leader = Gauge("stepsight_hub_leader", "1 while this replica is the one that rec
 reconcile_seconds = Histogram(
     "stepsight_hub_reconcile_seconds", "Time of a pass over all instances", buckets=BUCKETS, registry=registry
 )
-reconcile_failures = Counter("stepsight_hub_reconcile_failures_total", "Passes that broke off", registry=registry)
+reconcile_failures = Counter("stepsight_hub_reconcile_failures_total", "Passes that failed", registry=registry)

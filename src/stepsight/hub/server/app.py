@@ -1,4 +1,4 @@
-"""Puts the API, the console and the proxy together."""
+"""Builds the FastAPI app from the API, the console and the proxy."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -12,16 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepsight.hub.api import datasets, info, instances, jobs, reports, sessions, shares, tokens, users, workspaces
 from stepsight.hub.api.routing import PREFIX, guarded
-from stepsight.hub.auth.access import Need
+from stepsight.hub.auth.access import Permission
 from stepsight.hub.server import error_handlers, monitoring, pages
 from stepsight.hub.server.proxy import Proxy
 from stepsight.hub.sso import flow
 from stepsight.hub.state import Hub
 
-LONGEST_BODY = 1 << 20
-LONGEST_BOARD_QUERY = 16 << 20
+MAX_BODY_BYTES = 1 << 20
+MAX_DASHBOARD_QUERY_BYTES = 16 << 20
 HEADERS = {
-    # Pages set their own. Anything else may hold bytes from a log, and someone may open it in a tab.
+    # Pages set their own policy. Any other reply may contain bytes from a log, and someone may open it in a tab.
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -31,7 +31,7 @@ HEADERS = {
 
 
 def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastAPI:
-    """Without a hub it can only describe itself."""
+    """With `hub=None`, the app is only good for its OpenAPI schema and its list of routes."""
     proxy = Proxy()
 
     @asynccontextmanager
@@ -45,40 +45,48 @@ def build_app(hub: Hub | None, probes: monitoring.Probes | None = None) -> FastA
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
-        max_body_size=LONGEST_BODY,
-        # A share link's path is a secret, and a trace would carry it away.
+        max_body_size=MAX_BODY_BYTES,
+        # A share link's path is a secret, and telemetry would export it.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.hub, app.state.probes, app.state.proxy = hub, probes, proxy
-    app.add_middleware(_ProtectiveHeaders)
+    app.add_middleware(_SecurityHeaders)
     app.add_middleware(monitoring.RecordRequests)
-    for kind in error_handlers.KINDS:
-        app.add_exception_handler(kind, error_handlers.reply_to)
+    for kind in error_handlers.HANDLED_ERRORS:
+        app.add_exception_handler(kind, error_handlers.handle_error)
 
-    def add(path: str, need: Need, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
+    def add(path: str, permission: Permission, endpoint: Callable[..., Any], *methods: str, **options: Any) -> None:
         app.router.add_api_route(
             path,
             endpoint,
             methods=list(methods),
             include_in_schema=False,
-            route_class_override=guarded(need),
+            route_class_override=guarded(permission),
             **options,
         )
 
     # First, since routes are tried in order and these are the busiest.
-    for root, need in (("/w/{workspace}/{instance}", Need.BOARD), ("/s/{link}", Need.SHARE)):
-        add(root + "/{path:path}", need, proxy.serve, "GET", "HEAD", "POST", max_body_size=LONGEST_BOARD_QUERY)
-        add(root, need, proxy.add_slash, "GET")
+    for root, permission in (("/w/{workspace}/{instance}", Permission.DASHBOARD), ("/s/{link}", Permission.SHARE)):
+        add(
+            root + "/{path:path}",
+            permission,
+            proxy.serve,
+            "GET",
+            "HEAD",
+            "POST",
+            max_body_size=MAX_DASHBOARD_QUERY_BYTES,
+        )
+        add(root, permission, proxy.add_slash, "GET")
     for group in (sessions, users, tokens, info, workspaces, datasets, jobs, instances, shares, reports):
         group.routes.add_to(app)
-    add(f"{PREFIX}/openapi.json", Need.NOTHING, lambda: JSONResponse(_description(app)), "GET")
+    add(f"{PREFIX}/openapi.json", Permission.PUBLIC, lambda: JSONResponse(_openapi_schema(app)), "GET")
     for path, probe in (("/livez", monitoring.live), ("/readyz", monitoring.ready), ("/healthz", monitoring.healthy)):
-        add(path, Need.NOTHING, probe, "GET", "HEAD")
-    add("/metrics", Need.ADMIN, monitoring.get_metrics, "GET")
-    add(flow.START, Need.NOTHING, flow.start, "GET")
-    add(flow.CALLBACK, Need.NOTHING, flow.finish, "GET")
-    add("/", Need.NOTHING, _console, "GET", "HEAD")
-    add("/_static/{name}", Need.NOTHING, pages.asset, "GET")
+        add(path, Permission.PUBLIC, probe, "GET", "HEAD")
+    add("/metrics", Permission.ADMIN, monitoring.get_metrics, "GET")
+    add(flow.START, Permission.PUBLIC, flow.start, "GET")
+    add(flow.CALLBACK, Permission.PUBLIC, flow.finish, "GET")
+    add("/", Permission.PUBLIC, _console, "GET", "HEAD")
+    add("/_static/{name}", Permission.PUBLIC, pages.asset, "GET")
     return app
 
 
@@ -86,13 +94,13 @@ async def _console(request: Request) -> Response:
     return await pages.page(request, "hub.html")
 
 
-def _description(app: FastAPI) -> dict[str, Any]:
+def _openapi_schema(app: FastAPI) -> dict[str, Any]:
     description = app.openapi()
     description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return description
 
 
-class _ProtectiveHeaders:
+class _SecurityHeaders:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

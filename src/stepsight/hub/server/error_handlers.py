@@ -1,4 +1,4 @@
-"""Turns a refusal into the reply that suits who asked: JSON, plain text, or a page of the console."""
+"""Turns an error into the reply that suits the client: JSON, plain text, or a page of the console."""
 
 from urllib.parse import quote
 
@@ -7,15 +7,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 
-from stepsight.hub.api.form_errors import explain_to_person
+from stepsight.hub.api.form_errors import explain_for_form
 from stepsight.hub.errors import HubError, NotSignedInError, UnavailableError, explain_invalid
 from stepsight.hub.server import pages
 from stepsight.hub.sso import flow
 
-KINDS = (HubError, RequestValidationError, HTTPException, ClientDisconnect)
+HANDLED_ERRORS = (HubError, RequestValidationError, HTTPException, ClientDisconnect)
 
 
-async def reply_to(request: Request, error: Exception) -> Response:
+async def handle_error(request: Request, error: Exception) -> Response:
     status, headers, message = 400, {}, "The request was cut off."
     if isinstance(error, HubError):
         status, headers, message = error.status, error.headers, str(error)
@@ -27,18 +27,18 @@ async def reply_to(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     if path in (flow.START, flow.CALLBACK):
         return pages.problem_page("sign-in", message, status)
-    if _has_followed_link(request):
+    if _is_page_navigation(request):
         return _page_for(request, error, message, status)
     if path.startswith(("/w/", "/s/")):
         # A dashboard's page shows plain text.
         return PlainTextResponse(message, status, headers)
     if isinstance(error, RequestValidationError):
-        plainly = explain_to_person(error.errors()).encode(errors="backslashreplace").decode()
+        plainly = explain_for_form(error.errors()).encode(errors="backslashreplace").decode()
         return JSONResponse({"detail": message, "message": plainly}, status, headers)
     return JSONResponse({"detail": message}, status, headers)
 
 
-def _has_followed_link(request: Request) -> bool:
+def _is_page_navigation(request: Request) -> bool:
     is_data = request.scope["path"].startswith(("/api/", "/_static/", "/metrics")) or request.path_params.get("path")
     return request.method == "GET" and not is_data and "text/html" in request.headers.get("accept", "")
 

@@ -1,4 +1,4 @@
-"""What `serve` was given, and reading the config again on SIGHUP."""
+"""The options of `serve`, and reloading the config on SIGHUP."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ logger = logging.getLogger("stepsight")
 
 
 @dataclass(frozen=True)
-class Flags:
+class ServeOptions:
     data_dir: Path
     host: str
     port: int
@@ -33,7 +33,7 @@ class Flags:
         return load_config(path, mount_roots=self.mount_roots, endpoints=self.endpoints)
 
 
-def reload(hub: Hub, flags: Flags) -> None:
+def reload(hub: Hub, flags: ServeOptions) -> None:
     try:
         config = flags.load_config()
         if _clusters(config) != _clusters(hub.config):

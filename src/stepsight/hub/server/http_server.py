@@ -12,11 +12,11 @@ from fastapi import FastAPI
 from stepsight.hub.config.schema import Config
 from stepsight.model.errors import StepsightError
 
-MOST_OPEN_FILES = 65_536
-BOARDS_ANSWER_WITHIN_S, REQUESTS_END_WITHIN_S = 2, 5
+MAX_OPEN_FILES = 65_536
+PROXY_DRAIN_S, SHUTDOWN_TIMEOUT_S = 2, 5
 
 
-class Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     def __init__(self, app: FastAPI, config: Config, step_down: Callable[[], None]) -> None:
         settings = uvicorn.Config(
             app,
@@ -28,20 +28,20 @@ class Server(uvicorn.Server):
             forwarded_allow_ips=[str(network) for network in config.trusted_proxies],
             server_header=False,
             timeout_keep_alive=65,
-            timeout_graceful_shutdown=REQUESTS_END_WITHIN_S,
+            timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_S,
         )
         super().__init__(settings)
         self._proxy, self._step_down = app.state.proxy, step_down
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._step_down()
-        hanging_up = asyncio.create_task(self._hang_up_on_boards())
+        closing_proxy = asyncio.create_task(self._close_proxy_soon())
         await super().shutdown(sockets)
-        hanging_up.cancel()
+        closing_proxy.cancel()
 
-    async def _hang_up_on_boards(self) -> None:
-        """Open pages wait for news from boards that outlive this replica. Told 503, they ask another."""
-        await asyncio.sleep(BOARDS_ANSWER_WITHIN_S)
+    async def _close_proxy_soon(self) -> None:
+        """Ends the long polls of open pages. They get a 503, and retry on another replica."""
+        await asyncio.sleep(PROXY_DRAIN_S)
         await self._proxy.close()
 
 
@@ -49,7 +49,8 @@ class Server(uvicorn.Server):
 def listen(host: str, port: int) -> Iterator[list[socket.socket]]:
     """`::` is every address, of IPv4 and, where the machine has it, of IPv6.
 
-    Each gets a socket. On one for both, IPv4 callers would be ::ffff:10.0.0.1, which `trusted_proxies` does not match.
+    Each family gets its own socket. On a dual-stack socket, IPv4 clients would appear as ::ffff:10.0.0.1, which
+    `trusted_proxies` does not match.
     """
     hosts = [host.strip("[]")]
     if hosts == ["::"]:
@@ -74,8 +75,8 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 def allow_more_open_files() -> None:
-    """Each board takes a few and each open page two, and the usual limit is 1,024."""
+    """Each dashboard needs a few descriptors and each open page two, and the usual limit is only 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
-        wanted = MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_OPEN_FILES)
+        wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,4 +1,4 @@
-"""Runs a hub until it is told to end."""
+"""Starts a hub, and runs it until it is stopped."""
 
 import contextlib
 import ipaddress
@@ -18,7 +18,7 @@ from stepsight.hub.observability import logs, metrics
 from stepsight.hub.server import http_server, monitoring, replicas
 from stepsight.hub.server.app import build_app
 from stepsight.hub.server.assembly import assemble
-from stepsight.hub.server.flags import Flags, reload
+from stepsight.hub.server.flags import ServeOptions, reload
 from stepsight.hub.sso import roles
 from stepsight.hub.state import Hub
 from stepsight.model.errors import import_extra
@@ -26,7 +26,7 @@ from stepsight.model.errors import import_extra
 logger = logging.getLogger("stepsight")
 
 
-def serve(flags: Flags) -> None:
+def serve(flags: ServeOptions) -> None:
     logs.set_up(flags.log_format)
     config, secrets, data_dir = flags.load_config(), take_secrets(), flags.data_dir.resolve()
     if config.kubernetes:
@@ -37,33 +37,33 @@ def serve(flags: Flags) -> None:
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         database, vault = cleanup.enter_context(data_folder.opened(data_dir, secrets))
         listeners = cleanup.enter_context(http_server.listen(flags.host, flags.port))
-        # A shutdown closes it before it waits for the open requests.
+        # Shutdown closes this stack first, so the lease is released before open requests are drained.
         stepping_down = cleanup.enter_context(contextlib.ExitStack())
         hub, lease, reconciler = assemble(config, data_dir, database, vault, secrets, stepping_down)
-        _offer_metrics(hub, lease, flags)
+        _serve_metrics(hub, lease, flags)
         accounts.ensure_admin(database, secrets.admin_token, secrets.admin_password, _announce_secret)
         with database.write() as session:
             roles.apply_groups_of_all(session, config.oidc)
-        server = http_server.Server(build_app(hub, monitoring.Probes(hub, reconciler)), config, stepping_down.close)
+        server = http_server.HttpServer(build_app(hub, monitoring.Probes(hub, reconciler)), config, stepping_down.close)
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload, args=(hub, flags)).start())
         reconciler.start()
         stepping_down.callback(reconciler.stop)
         if secrets.database_url and not config.kubernetes:
-            # Only now has one of two replicas that start together got the lease.
-            replicas.refuse_if_boards_are_elsewhere(database)
-        # Until uvicorn has its own handlers, a signal must not interrupt the making of its event loop.
+            # Check this after the first pass: if two replicas start together, only then does one hold the lease.
+            replicas.check_dashboards_are_reachable(database)
+        # Until uvicorn installs its own handlers, a signal must not interrupt the creation of its event loop.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         _announce(hub, listeners[0])
         server.run(listeners)
 
 
-def _offer_metrics(hub: Hub, lease: Lease, flags: Flags) -> None:
+def _serve_metrics(hub: Hub, lease: Lease, flags: ServeOptions) -> None:
     metrics.leader.set_function(lambda: lease.held)
     metrics.registry.register(monitoring.StateMetrics(hub))
     if flags.metrics_port is not None:
         with http_server.listen(flags.host, flags.metrics_port) as probes:
-            # Bound to `::`, this server takes IPv4 too.
+            # When bound to `::`, this server accepts IPv4 too.
             host, port = probes[-1].getsockname()[:2]
         start_http_server(port, host, metrics.registry)
         logger.info("Metrics are on port %d.", port)

@@ -1,4 +1,4 @@
-"""Lets machines watch a replica: its probes, a record of each request, and the hub's state as metrics."""
+"""Health probes, request logging, and metrics of the hub's state."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from stepsight.hub.observability import logs, metrics
 from stepsight.hub.state import Hub
 from stepsight.hub.types import Status
 
-DATABASE_ANSWERS_WITHIN_S = 3
+DATABASE_TIMEOUT_S = 3
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 POLLED = ("/livez", "/readyz", "/healthz", "/metrics")
 
@@ -31,17 +31,17 @@ POLLED = ("/livez", "/readyz", "/healthz", "/metrics")
 class Probes:
     def __init__(self, hub: Hub, reconciler: Reconciler) -> None:
         self._database, self._reconciler = hub.database, reconciler
-        # A thread of its own, since requests may be waiting in all the others.
-        self._asker = ThreadPoolExecutor(1, "stepsight-probe")
-        self._asking: Future[bool] | None = None
+        # A dedicated thread, because requests may be blocking the whole thread pool.
+        self._executor = ThreadPoolExecutor(1, "stepsight-probe")
+        self._pending_check: Future[bool] | None = None
 
     async def check_ready(self) -> None:
-        if self._asking is None or self._asking.done():
-            self._asking = self._asker.submit(self._database.is_current)
+        if self._pending_check is None or self._pending_check.done():
+            self._pending_check = self._executor.submit(self._database.is_current)
         try:
-            answer = asyncio.wrap_future(self._asking)
+            answer = asyncio.wrap_future(self._pending_check)
             answer.add_done_callback(lambda late: late.cancelled() or late.exception())
-            is_current = await asyncio.wait_for(asyncio.shield(answer), DATABASE_ANSWERS_WITHIN_S)
+            is_current = await asyncio.wait_for(asyncio.shield(answer), DATABASE_TIMEOUT_S)
         except TimeoutError:
             raise DatabaseDownError from None
         if not is_current:
@@ -53,7 +53,7 @@ class Probes:
 
 
 async def live() -> Response:
-    """Nothing outside is asked: a restart would not mend it."""
+    """Checks no dependency, because restarting the hub would not fix one."""
     return JSONResponse({"status": "ok"})
 
 
@@ -72,7 +72,7 @@ def get_metrics() -> Response:
 
 
 class StateMetrics(Collector):
-    """Read from the database at each scrape, so every replica gives the same."""
+    """Read from the database at each scrape, so every replica reports the same values."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
@@ -102,7 +102,7 @@ class StateMetrics(Collector):
 
 
 class RecordRequests:
-    """By the route's pattern: the path itself may hold a share link, and the query a sign-in code."""
+    """Records requests by route pattern, because a path may contain a share link, and a query a sign-in code."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -112,13 +112,13 @@ class RecordRequests:
             return await self._app(scope, receive, send)
         began, status = time.monotonic(), 500
 
-        async def send_noting(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            return await self._app(scope, receive, send_noting)
+            return await self._app(scope, receive, send_and_record)
         finally:
             _record(scope, status, time.monotonic() - began)
 

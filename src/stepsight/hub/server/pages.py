@@ -1,4 +1,4 @@
-"""The console's and the dashboards' HTML and scripts. They come from the hub's own bundle, never from a board."""
+"""The console's and the dashboards' HTML and scripts. They come from the hub's own bundle, never from a dashboard."""
 
 import functools
 import html
@@ -39,7 +39,7 @@ async def page(request: Request, name: str) -> Response:
 
 
 def problem_page(kind: Literal["sign-in", "link"], problem: str, status: int) -> Response:
-    """The console, with a refusal to show. In the address, anyone could make it say anything."""
+    """The console with an error in its HTML. If the error came in the URL, anyone could forge one."""
     if not (STATIC / "hub.html").exists():
         return PlainTextResponse(problem, status)
     note = f'<meta name="{kind}-problem" content="{html.escape(problem)}"></head>'

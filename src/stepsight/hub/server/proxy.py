@@ -1,7 +1,7 @@
-"""The only way to a dashboard.
+"""The reverse proxy, through which all requests reach a dashboard.
 
-A board reads other people's files and shares the hub's origin, so it is trusted with nothing: it is sent none of the
-caller's credentials, and only data of listed types comes back from it.
+A dashboard parses untrusted files and shares the hub's origin, so the proxy does not trust it. It never gets the
+caller's credentials, and only replies with a listed content type are passed back.
 """
 
 import time
@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from yarl import URL
 
-from stepsight.hub.api.routing import admit
+from stepsight.hub.api.routing import authorise_request
 from stepsight.hub.auth.callers import SAFE_METHODS
 from stepsight.hub.db.tables import Instance
 from stepsight.hub.errors import BadUpstreamError, UnavailableError
@@ -28,12 +28,12 @@ DATA_TYPES = {
     *(f"audio/{kind}" for kind in ("wav", "ogg", "flac", "mpeg")),
 }
 STATUSES_WITHOUT_BODY = (204, 304)
-LONGEST_WHOLE_REPLY = 1 << 20
-# Access may have been withdrawn while a page waited for news.
+MAX_BUFFERED_REPLY_BYTES = 1 << 20
+# Check access again after a slow reply: it may have been revoked during a long poll.
 CHECK_AGAIN_AFTER_S = 1.0
-# Longer than any request can last.
-FORGET_AFTER_S = 3600
-TIMEOUT = aiohttp.ClientTimeout(total=FORGET_AFTER_S / 2, connect=10, sock_read=300)
+# An unused client is closed after this long, which is longer than any request can last.
+CLIENT_IDLE_TIMEOUT_S = 3600
+TIMEOUT = aiohttp.ClientTimeout(total=CLIENT_IDLE_TIMEOUT_S / 2, connect=10, sock_read=300)
 
 
 class Proxy:
@@ -54,19 +54,21 @@ class Proxy:
         if not path:
             return await pages.page(request, "board.html")
         asked_at = time.monotonic()
-        reply = await self._ask(request, instance, instance.address, path)
+        reply = await self._send_upstream(request, instance, instance.address, path)
         try:
             if time.monotonic() - asked_at > CHECK_AGAIN_AFTER_S:
-                await run_in_threadpool(admit, request, request.scope["route"].need, "")
-            return await _pass_on(reply)
+                await run_in_threadpool(authorise_request, request, request.scope["route"].permission, "")
+            return await _forward_reply(reply)
         except BaseException:
             reply.close()
             raise
 
-    async def _ask(self, request: Request, instance: Instance, address: str, path: str) -> aiohttp.ClientResponse:
-        secret = request.app.state.hub.vault.board_secret(instance.id, instance.generation)
+    async def _send_upstream(
+        self, request: Request, instance: Instance, address: str, path: str
+    ) -> aiohttp.ClientResponse:
+        secret = request.app.state.hub.vault.dashboard_secret(instance.id, instance.generation)
         headers = {name: request.headers[name] for name in REQUEST_HEADERS if name in request.headers}
-        origin = "http://board" if address.startswith("unix:") else address
+        origin = "http://dashboard" if address.startswith("unix:") else address
         query = quote(request.scope["query_string"], safe="%&=+,:/@")
         try:
             return await (await self._client(address)).request(
@@ -85,7 +87,7 @@ class Proxy:
             self._clients[address] = known[0], now
             return known[0]
         client = aiohttp.ClientSession(
-            # Every open page holds a connection while it waits for news, so their number is not limited.
+            # Every open page holds a connection for its long poll, so their number is not limited.
             connector=aiohttp.UnixConnector(address.removeprefix("unix:"), limit=0)
             if address.startswith("unix:")
             else aiohttp.TCPConnector(limit=0),
@@ -95,7 +97,7 @@ class Proxy:
             skip_auto_headers=("Accept-Encoding", "User-Agent"),
         )
         self._clients[address] = client, now
-        await self.close(unused_since=now - FORGET_AFTER_S)
+        await self.close(unused_since=now - CLIENT_IDLE_TIMEOUT_S)
         return client
 
     async def close(self, unused_since: float = float("inf")) -> None:
@@ -104,27 +106,27 @@ class Proxy:
             await client.close()
 
 
-async def _pass_on(reply: aiohttp.ClientResponse) -> Response:
+async def _forward_reply(reply: aiohttp.ClientResponse) -> Response:
     content_type = reply.headers.get("content-type", "")
-    # Browsers go by the last of several types, so a comma could smuggle one in.
+    # Browsers use the last of several types, so a comma could smuggle in a forbidden one.
     is_data = content_type.partition(";")[0].strip().lower() in DATA_TYPES and "," not in content_type
     if reply.status not in STATUSES_WITHOUT_BODY and (not is_data or 300 <= reply.status < 400 or reply.status > 599):
         raise BadUpstreamError("The dashboard answered with something that the hub does not pass on.")
     headers = {name: value for name in RESPONSE_HEADERS if (value := reply.headers.get(name, "")) and value.isascii()}
     if "content-disposition" in reply.headers:
-        headers["content-disposition"] = "attachment"  # Under no name of the board's choosing.
-    may_be_kept = "max-age" in reply.headers.get("cache-control", "")
-    headers["cache-control"] = "private, max-age=3600" if may_be_kept else "private, no-cache"
-    if reply.content_length is None or reply.content_length > LONGEST_WHOLE_REPLY:
-        return StreamingResponse(_pieces(reply), reply.status, headers)
+        headers["content-disposition"] = "attachment"  # Drop the file name that the dashboard chose.
+    is_cacheable = "max-age" in reply.headers.get("cache-control", "")
+    headers["cache-control"] = "private, max-age=3600" if is_cacheable else "private, no-cache"
+    if reply.content_length is None or reply.content_length > MAX_BUFFERED_REPLY_BYTES:
+        return StreamingResponse(_chunks(reply), reply.status, headers)
     try:
         return Response(await reply.read(), reply.status, headers)
     except (aiohttp.ClientError, TimeoutError):
         raise UnavailableError("The dashboard's answer was cut off.") from None
 
 
-async def _pieces(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """If the board breaks off, so does this: a download must not look whole when it is not."""
+async def _chunks(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Aborts if the dashboard disconnects, so that a truncated download does not look complete."""
     async with reply:
-        async for piece in reply.content.iter_any():
-            yield piece
+        async for chunk in reply.content.iter_any():
+            yield chunk

@@ -1,7 +1,7 @@
-"""Telling replicas apart, and what several of them must mind when boards are processes.
+"""Replica names, and the check that replicas with local dashboards share a machine.
 
-Such a board lives and ends with the replica that started it, and listens on a unix socket. So the replicas have to
-share a machine, and each change of the one that reconciles starts the boards afresh.
+A local dashboard listens on a unix socket and exits with the replica that started it. So all replicas must be on one
+machine, and each change of leader restarts the dashboards.
 """
 
 import contextlib
@@ -12,14 +12,14 @@ from pathlib import Path
 
 from stepsight.hub.db import clock, lease
 from stepsight.hub.db.data_folder import LOCK
-from stepsight.hub.db.database import Database, fact
+from stepsight.hub.db.database import Database, key_value_row
 from stepsight.model.errors import StepsightError
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def name_of(data_dir: Path) -> str:
-    """The folder's lock admits one hub at a time, so whoever has this name may carry on its lease at once."""
+    """Names the replica after its data folder. The folder is locked, so a restarted hub can safely keep the lease."""
     status, boot = (data_dir / LOCK).stat(), ""
     with contextlib.suppress(OSError):
         boot = BOOT_ID.read_text()
@@ -36,12 +36,12 @@ def folder_here(name: str) -> Path | None:
         return None
 
 
-def refuse_if_boards_are_elsewhere(database: Database) -> None:
-    """Waits for the lease of a replica on another machine to be renewed, or to run out."""
+def check_dashboards_are_reachable(database: Database) -> None:
+    """If another machine holds the lease, waits: fails if the lease is renewed, and returns if it expires."""
     first_seen = None
     while True:
         with database.write() as session:
-            row = fact(session, lease.NAME)
+            row = key_value_row(session, lease.NAME)
         if (row.until or 0) <= clock.now() or folder_here(row.value):
             return
         if row.until != (first_seen := first_seen or row.until):

@@ -1,11 +1,11 @@
-"""Who is a member, and as what. A role is given by an owner or comes from a group, and the higher one counts."""
+"""Workspace roles. A member has a role from an owner, from a group, or both, and the higher one applies."""
 
 from collections.abc import Collection
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, undefer
 
-from stepsight.hub.config.schema import Oidc
+from stepsight.hub.config.schema import OidcConfig
 from stepsight.hub.db import audit
 from stepsight.hub.db.tables import Member, Share, User, Workspace
 from stepsight.hub.instances import lifecycle
@@ -17,8 +17,8 @@ def higher(*roles: str | None) -> str | None:
     return max((None, *roles), key=RANKS.index)
 
 
-def settle(session: Session, member: Member) -> None:
-    """After a change to either of its roles."""
+def update_role(session: Session, member: Member) -> None:
+    """Recompute the member's role after either source changed. A member with no role is removed."""
     if role := higher(member.given_role, member.group_role):
         member.role = role
         session.add(member)
@@ -26,8 +26,8 @@ def settle(session: Session, member: Member) -> None:
         session.delete(member)
 
 
-def apply_groups(session: Session, oidc: Oidc | None, users: Collection[User]) -> None:
-    """Give them what their groups bring, and take what those no longer do: even from a last owner or admin."""
+def apply_groups(session: Session, oidc: OidcConfig | None, users: Collection[User]) -> None:
+    """Add and remove roles to match the users' groups, even if that removes the last owner or admin."""
     rules = oidc.roles if oidc else []
     workspaces = {workspace.id: workspace for workspace in session.scalars(select(Workspace))}
     ids = {workspace.name: workspace.id for workspace in workspaces.values()}
@@ -45,26 +45,26 @@ def apply_groups(session: Session, oidc: Oidc | None, users: Collection[User]) -
             member = own.get(workspace_id) or Member(workspace_id=workspace_id, user_id=user.id)
             if member.group_role != role:
                 member.group_role, changed = role, True
-                settle(session, member)
+                update_role(session, member)
                 workspace = workspaces[workspace_id]
                 audit.record(session, "apply_groups", user.name, workspace=workspace, detail=role or "no role")
         if changed:
             session.flush()
-            lifecycle.withdraw_from(session, user)
+            lifecycle.revoke_lost_access(session, user)
         if oidc and user.groups is not None and not oidc.admits(user.groups):
-            # Shut out of the hub, whatever role an owner gave them.
+            # This user may no longer sign in, whatever role an owner gave them.
             session.execute(delete(Share).where(Share.owner_id == user.id))
 
 
-def apply_groups_of_all(session: Session, oidc: Oidc | None) -> None:
-    """For when the rules or the workspaces have changed."""
+def apply_groups_of_all(session: Session, oidc: OidcConfig | None) -> None:
+    """Call this when the rules or the workspaces have changed."""
     users = select(User).where(User.sso).options(undefer(User.groups))
     for batch in session.scalars(users).partitions(1000):
         apply_groups(session, oidc, batch)
 
 
 def _apply_admin(session: Session, user: User, is_wanted: bool) -> bool:
-    """An admin who was made one by hand stays one."""
+    """Returns whether anything changed. A user who was made an admin by hand stays one."""
     if not (not user.admin if is_wanted else user.admin_by_group):
         return False
     user.admin = user.admin_by_group = is_wanted

@@ -1,1 +1,1 @@
-"""Boards as pods. A region is a cluster, and a workspace a namespace in each."""
+"""The Kubernetes backend: each dashboard is a pod, each region a cluster, and each workspace a namespace."""

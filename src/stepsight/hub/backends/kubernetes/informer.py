@@ -1,4 +1,4 @@
-"""Keeps a copy of one kind of object in one namespace, by a list and then a watch."""
+"""An informer: lists one kind of object in one namespace, and then watches it for changes."""
 
 import asyncio
 import contextlib
@@ -10,22 +10,22 @@ from typing import Any, Generic, TypeVar
 
 from lightkube import AsyncClient
 
-from stepsight.hub.backends.kubernetes.api import CallError, call_errors, pause_after
+from stepsight.hub.backends.kubernetes.api import ApiCallError, backoff_delay, translating_errors
 
 Item = TypeVar("Item")
-# A connection can die without a word, so no watch is trusted for longer than this.
+# A connection can die silently, so each watch is replaced by a new list after this long.
 LIST_EVERY_S = 300
 EXPIRED = 410
-LONGEST_PAUSE_S, LONGEST_PAUSE_IF_AWAITED_S = 60, 3
-SHORTEST_ROUND_S = 1.0
-# A server that has just started can refuse everyone, until it has loaded its roles.
-REFUSAL_IS_MEANT_AFTER_S = 10
+MAX_PAUSE_S, MAX_PAUSE_IN_USE_S = 60, 3
+MIN_ROUND_S = 1.0
+# An API server that has just started can deny everyone until it has loaded its roles, so wait before believing a 403.
+FORBIDDEN_GRACE_S = 10
 
 logger = logging.getLogger("stepsight")
 
 
-class Mirror(Generic[Item]):
-    """It changes only on the server's word: an outage leaves it as it was."""
+class Informer(Generic[Item]):
+    """Reports only what the server says. During an outage it reports no changes."""
 
     def __init__(
         self,
@@ -35,36 +35,36 @@ class Mirror(Generic[Item]):
         on_list: Callable[[list[Item], float], None],
         on_event: Callable[[Item, bool], None],
     ) -> None:
-        """`on_list` is also told when the list was asked for, and `on_event` whether the item is gone."""
+        """`on_list` also gets the time of the request, and `on_event` whether the item was deleted."""
         self._kind: Any = kind
         self._where: dict[str, Any] = {"namespace": namespace, "labels": labels}
         self._on_list, self._on_event = on_list, on_event
-        self.error: CallError | None = None
-        self.is_refused = False
-        """Whether access has been denied for long enough to believe it."""
-        self._refused_at: float | None = None
-        self.awaited = False
-        """Set while an instance depends on it."""
+        self.error: ApiCallError | None = None
+        self.is_forbidden = False
+        """Whether access has been denied for long enough to count as permanent."""
+        self._forbidden_since: float | None = None
+        self.in_use = False
+        """Set while an instance depends on this informer, which then retries sooner."""
 
     async def run(self, client: AsyncClient) -> None:
         failures = 0
         while True:
             began = time.monotonic()
             try:
-                with call_errors():
+                with translating_errors():
                     listing = client.list(self._kind, **self._where)
                     self._on_list([item async for item in listing], began)
-                    self._note(None)
+                    self._set_error(None)
                     await self._watch(client, listing.resourceVersion)
-            except CallError as error:
+            except ApiCallError as error:
                 if error.code != EXPIRED:
-                    self._note(error)
-                    failures = 1 if time.monotonic() - began > LONGEST_PAUSE_S else failures + 1
+                    self._set_error(error)
+                    failures = 1 if time.monotonic() - began > MAX_PAUSE_S else failures + 1
                     await self._pause(failures, error)
             except Exception:
                 logger.exception("Following the %s failed", self._described)
-                await asyncio.sleep(LONGEST_PAUSE_IF_AWAITED_S)
-            await asyncio.sleep(began + SHORTEST_ROUND_S - time.monotonic())
+                await asyncio.sleep(MAX_PAUSE_IN_USE_S)
+            await asyncio.sleep(began + MIN_ROUND_S - time.monotonic())
 
     async def _watch(self, client: AsyncClient, version: str) -> None:
         events: Any = client.watch(self._kind, resource_version=version, **self._where)
@@ -73,20 +73,20 @@ class Mirror(Generic[Item]):
                 async for event, item in events:
                     self._on_event(item, event == "DELETED")
 
-    async def _pause(self, failures: int, error: CallError) -> None:
+    async def _pause(self, failures: int, error: ApiCallError) -> None:
         await asyncio.sleep(error.retry_after_s)
-        since, pause = time.monotonic(), pause_after(failures, LONGEST_PAUSE_S)
-        while time.monotonic() - since < (min(pause, LONGEST_PAUSE_IF_AWAITED_S) if self.awaited else pause):
+        since, pause = time.monotonic(), backoff_delay(failures, MAX_PAUSE_S)
+        while time.monotonic() - since < (min(pause, MAX_PAUSE_IN_USE_S) if self.in_use else pause):
             await asyncio.sleep(0.25)
 
-    def _note(self, error: CallError | None) -> None:
+    def _set_error(self, error: ApiCallError | None) -> None:
         if error and not self.error:
             logger.warning("Cannot follow the %s: %s", self._described, error)
         elif self.error and not error:
             logger.info("Following the %s", self._described)
-        self._refused_at = (self._refused_at or time.monotonic()) if error and error.lacks_access else None
-        self.is_refused = (
-            self._refused_at is not None and time.monotonic() - self._refused_at > REFUSAL_IS_MEANT_AFTER_S
+        self._forbidden_since = (self._forbidden_since or time.monotonic()) if error and error.lacks_access else None
+        self.is_forbidden = (
+            self._forbidden_since is not None and time.monotonic() - self._forbidden_since > FORBIDDEN_GRACE_S
         )
         self.error = error
 

@@ -1,4 +1,4 @@
-"""The cluster's own Jobs, as the hub's jobs. Their environment is never recorded: it may hold secrets."""
+"""Records Kubernetes Jobs as the hub's jobs. Their environment is never recorded, because it may hold secrets."""
 
 import hashlib
 import re
@@ -17,9 +17,9 @@ from stepsight.hub.db import clock
 from stepsight.hub.db.tables import InstanceMount, Job
 from stepsight.hub.types import ENDED, JobState
 
-# A CronJob makes them without end.
+# Records of deleted Jobs expire, because a CronJob keeps creating new ones.
 KEPT_FOR_S = 30 * 24 * 3600
-MOST_IDS = 500
+MAX_IDS = 500
 VARIABLE = re.compile(r"\$\(([^)]+)\)")
 
 
@@ -27,7 +27,7 @@ VARIABLE = re.compile(r"\$\(([^)]+)\)")
 class ClusterJob:
     uid: str
     fields: dict[str, Any]
-    """Those of its row."""
+    """The values for the job's database row."""
 
 
 Jobs = dict[str, ClusterJob]
@@ -58,7 +58,7 @@ def _state(status: JobStatus) -> tuple[JobState, float | None]:
         if condition.status == "True" and condition.type in ("Complete", "Failed"):
             at = condition.lastTransitionTime
             return "succeeded" if condition.type == "Complete" else "failed", at.timestamp() if at else None
-    # An active pod may itself be pending. One that has just ended is not yet counted, and must not look pending.
+    # An "active" pod may still be pending. A pod that has just ended is not counted yet, and must not look pending.
     uncounted = status.uncountedTerminatedPods
     has_run = (
         status.ready or status.succeeded or status.failed or (uncounted and (uncounted.succeeded or uncounted.failed))
@@ -68,7 +68,7 @@ def _state(status: JobStatus) -> tuple[JobState, float | None]:
 
 
 def _mounts(pod: PodSpec, containers: list[Container]) -> list[dict[str, Any]]:
-    """As the first container sees them. A later one adds only the paths that the earlier ones leave free."""
+    """The first container's mounts, plus those of later containers whose paths are not covered yet."""
     volumes = {volume.name: volume for volume in pod.volumes or []}
     mounts: list[dict[str, Any]] = []
     for container in containers:
@@ -79,8 +79,8 @@ def _mounts(pod: PodSpec, containers: list[Container]) -> list[dict[str, Any]]:
 
 
 def _mount(mount: VolumeMount, volume: Volume, container: Container) -> dict[str, Any]:
-    """One that no board can reach is kept too, since it hides whatever a claim has at that path."""
-    described = {"path": "/" + _tidy(mount.mountPath), "dataset": None, "uri": None, "sub_path": ""}
+    """An unreachable mount is recorded too, because it hides whatever a claim has at that path."""
+    described = {"path": "/" + _normalise(mount.mountPath), "dataset": None, "uri": None, "sub_path": ""}
     if volume.persistentVolumeClaim is None:
         return {**described, "obstacle": f"the volume {volume.name!r}, which is not a persistent volume claim"}
     values = {one.name: one.value for one in container.env or [] if one.value and not VARIABLE.search(one.value)}
@@ -89,15 +89,15 @@ def _mount(mount: VolumeMount, volume: Volume, container: Container) -> dict[str
     if VARIABLE.search(sub_path) or ".." in sub_path.split("/"):
         advice = f"Register pvc://{claim} as a dataset, and mount that"
         return {**described, "obstacle": f"the sub-path {mount.subPathExpr}, which only its pods can resolve. {advice}"}
-    return {**described, "uri": joined(f"pvc://{claim}", _tidy(sub_path or mount.subPath or ""))}
+    return {**described, "uri": joined(f"pvc://{claim}", _normalise(sub_path or mount.subPath or ""))}
 
 
-def _tidy(path: str) -> str:
+def _normalise(path: str) -> str:
     return joined(*(part for part in path.split("/") if part != "."))
 
 
 def record_jobs(session: Session, workspace_id: str, region: str, jobs: Jobs, recorded: Jobs | None) -> None:
-    """`jobs` are all that the cluster has. One that has left it stays on record, since its logs do."""
+    """`jobs` is the namespace's full list. A Job that was deleted keeps its record, because its logs remain."""
 
     def id_of(uid: str) -> str:
         return f"job-{hashlib.sha256(f'{workspace_id} {region} {uid}'.encode()).hexdigest()[:12]}"
@@ -106,7 +106,7 @@ def record_jobs(session: Session, workspace_id: str, region: str, jobs: Jobs, re
     here = (Job.workspace_id == workspace_id) & (Job.region == region) & Job.owner_id.is_(None)
     changed = [uid for uid in {*jobs, *(recorded or ())} if recorded is None or jobs.get(uid) != recorded.get(uid)]
     query = select(Job).where(here)
-    if recorded is not None and len(changed) <= MOST_IDS:
+    if recorded is not None and len(changed) <= MAX_IDS:
         query = query.where(Job.id.in_(map(id_of, changed)))
     else:
         changed = list(jobs)
@@ -117,7 +117,7 @@ def record_jobs(session: Session, workspace_id: str, region: str, jobs: Jobs, re
         for name, value in job.fields.items():
             setattr(row, name, value)
     for row in rows.values():
-        # One that was running may have ended well while no hub was watching.
+        # A running Job that disappeared is "lost", not "failed": it may have succeeded while no hub was watching.
         row.state, row.lost_at = row.state if row.state in ENDED else "lost", row.lost_at or now
     mounted = select(InstanceMount.job_id).where(InstanceMount.job_id.is_not(None))
     session.execute(delete(Job).where(here, Job.lost_at < now - KEPT_FOR_S, Job.id.not_in(mounted)))

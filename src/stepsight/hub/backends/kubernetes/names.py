@@ -1,4 +1,4 @@
-"""What our objects are called, and how they are told from everybody else's."""
+"""The names and labels of the objects that the hub creates."""
 
 import hashlib
 import re
@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from lightkube.models.meta_v1 import ObjectMeta
 
-from stepsight.hub.backends.base import Key
+from stepsight.hub.backends.base import DashboardKey
 from stepsight.hub.config.kubernetes import DNS_LABEL
 
 HUB, INSTANCE, GENERATION = "stepsight/hub", "stepsight/instance", "stepsight/generation"
 EGRESS = "stepsight/egress"
-LONGEST_LABEL = 63
+MAX_LABEL_LENGTH = 63
 
 
 def slug(name: str, longest: int) -> str:
-    """Our names may have capitals, dots and underscores. Those that must change stay distinct by a digest."""
+    """A valid DNS label. A name that has to be changed gets a hash suffix, so that it stays unique."""
     if re.fullmatch(DNS_LABEL, name) and len(name) <= longest:
         return name
     readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[: longest - 7].strip("-")
@@ -23,20 +23,20 @@ def slug(name: str, longest: int) -> str:
 
 
 def namespace_of(workspace: str, pattern: str) -> str:
-    room = LONGEST_LABEL - len(pattern.format(workspace=""))
+    room = MAX_LABEL_LENGTH - len(pattern.format(workspace=""))
     return pattern.format(workspace=slug(workspace, room))
 
 
-def pod_name(key: Key) -> str:
+def pod_name(key: DashboardKey) -> str:
     return f"stepsight-{key.instance_id}-{key.generation}"
 
 
-def key_of(metadata: ObjectMeta) -> Key | None:
-    """None for a pod that only carries our labels, such as a copy that someone made to debug a board."""
+def key_of(metadata: ObjectMeta) -> DashboardKey | None:
+    """None for a pod that only carries our labels, such as a copy that someone made to debug a dashboard."""
     labels = metadata.labels or {}
     if not re.fullmatch(r"[0-9]{1,18}", labels.get(GENERATION, "")):
         return None
-    key = Key(labels.get(INSTANCE, ""), int(labels[GENERATION]))
+    key = DashboardKey(labels.get(INSTANCE, ""), int(labels[GENERATION]))
     return key if metadata.name == pod_name(key) else None
 
 
@@ -45,8 +45,8 @@ def egress_of_group(network: str, group: str) -> str:
 
 
 @dataclass(frozen=True)
-class Owner:
-    """One hub, with all its replicas. Several may share a cluster, and even a namespace."""
+class HubIdentity:
+    """Identifies one hub and all its replicas. Several hubs may share a cluster, or even a namespace."""
 
     id: str
 
@@ -63,5 +63,5 @@ class Owner:
         return f"stepsight-{self.id}-{part}"
 
     def priority_class(self, pool: str | None, priority: int) -> str:
-        """A quota compares it as it would a label, so it must not be longer than one."""
+        """A quota matches this name as a label value, so it is limited to a label's length."""
         return self.name(f"{slug(pool, 40)}-{priority}" if pool else "unpooled")

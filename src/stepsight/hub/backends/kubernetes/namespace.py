@@ -1,4 +1,4 @@
-"""One workspace in one cluster: its boards, its Jobs and its policies, for as long as this replica reconciles."""
+"""Watches one workspace's namespace in one cluster while this replica leads: its pods, Jobs and policies."""
 
 import asyncio
 import contextlib
@@ -9,133 +9,139 @@ from typing import Any
 from lightkube.resources.batch_v1 import Job
 from lightkube.resources.core_v1 import Pod
 
-from stepsight.hub.backends.base import Key, Launch, Trouble
-from stepsight.hub.backends.kubernetes.api import CallError
-from stepsight.hub.backends.kubernetes.informer import Mirror
+from stepsight.hub.backends.base import DashboardKey, LaunchSpec, SiteProblem
+from stepsight.hub.backends.kubernetes.api import ApiCallError
+from stepsight.hub.backends.kubernetes.informer import Informer
 from stepsight.hub.backends.kubernetes.jobs import Jobs, describe_job
 from stepsight.hub.backends.kubernetes.names import key_of
-from stepsight.hub.backends.kubernetes.namespace_client import Place
-from stepsight.hub.backends.kubernetes.pod_controller import PodBoard
-from stepsight.hub.backends.protocol import STATUS_WITHIN_S
+from stepsight.hub.backends.kubernetes.namespace_client import NamespaceClient
+from stepsight.hub.backends.kubernetes.pod_controller import PodController
+from stepsight.hub.backends.protocol import STATUS_TIMEOUT_S
 
-TEND_EVERY_S, TEND_AFTER_FAILURE_S = 1, 15
+POLICY_CHECK_INTERVAL_S, POLICY_RETRY_DELAY_S = 1, 15
 
 logger = logging.getLogger("stepsight")
 
 
-class Namespace:
+class NamespaceWatcher:
     """Its public methods and attributes are for the reconciler's thread."""
 
-    def __init__(self, place: Place, loop: asyncio.AbstractEventLoop) -> None:
-        self.place, self._loop = place, loop
-        self.boards: dict[Key, PodBoard] = {}
+    def __init__(self, api_client: NamespaceClient, loop: asyncio.AbstractEventLoop) -> None:
+        self.api_client, self._loop = api_client, loop
+        self.dashboards: dict[DashboardKey, PodController] = {}
         self.jobs: Jobs | None = None
-        """By uid, once they have been listed. Replaced whole."""
-        self.surveyed = False
-        """Whether every pod that was there has been looked at. It never turns false again."""
-        self.retired = self.cleared = False
-        """Whether its workspace was deleted, and whether nothing of ours is left since."""
-        self.pods = Mirror(Pod, place.namespace, place.commons.owner.selector, self._take_pods, self._take_pod)
-        self._jobs = Mirror(Job, place.namespace, None, self._take_jobs, self._take_job)
-        self._present: dict[Key, Pod] = {}
+        """By uid, or None until the first list. Replaced, never mutated."""
+        self.synced = False
+        """Whether every pod of the first list has been checked. It never turns false again."""
+        self.workspace_deleted = self.cleaned_up = False
+        """Whether the workspace was deleted, and whether all our objects have since been removed."""
+        self.pods = Informer(
+            Pod, api_client.namespace, api_client.shared.owner.selector, self._on_pod_list, self._on_pod_event
+        )
+        self._jobs = Informer(Job, api_client.namespace, None, self._on_job_list, self._on_job_event)
+        self._present: dict[DashboardKey, Pod] = {}
         self._listed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._life = asyncio.run_coroutine_threadsafe(self._live(), loop)
+        self._main_task = asyncio.run_coroutine_threadsafe(self._run(), loop)
 
     @property
-    def trouble(self) -> Trouble | None:
+    def problem(self) -> SiteProblem | None:
         if error := self.pods.error:
-            return Trouble(self.place.api.explain(error, self.place.namespace), not self.surveyed, self.pods.is_refused)
-        return None if self.surveyed else Trouble("", blind=True, lasting=False)
+            return SiteProblem(
+                self.api_client.api.explain(error, self.api_client.namespace), not self.synced, self.pods.is_forbidden
+            )
+        return None if self.synced else SiteProblem("", unobserved=True, permanent=False)
 
-    def start(self, launch: Launch) -> None:
-        board = PodBoard(launch.key, self.place, launch)
-        if self.boards.setdefault(launch.key, board) is board:
-            self._loop.call_soon_threadsafe(lambda: self._spawn(board.live()))
+    def start(self, launch: LaunchSpec) -> None:
+        dashboard = PodController(launch.key, self.api_client, launch)
+        if self.dashboards.setdefault(launch.key, dashboard) is dashboard:
+            self._loop.call_soon_threadsafe(lambda: self._spawn(dashboard.run()))
 
-    def stop(self, key: Key) -> None:
-        if self.boards[key].seen.phase != "ended":
-            self._loop.call_soon_threadsafe(self.boards[key].stop)
+    def stop(self, key: DashboardKey) -> None:
+        if self.dashboards[key].observation.phase != "ended":
+            self._loop.call_soon_threadsafe(self.dashboards[key].stop)
         else:
-            del self.boards[key]
-            self._loop.call_soon_threadsafe(self._take_late_pod, key)
+            del self.dashboards[key]
+            self._loop.call_soon_threadsafe(self._adopt_late_pod, key)
 
-    def leave(self) -> None:
-        """The pods go on running."""
-        self._life.cancel()
+    def close(self) -> None:
+        """Stop watching. The pods keep running."""
+        self._main_task.cancel()
 
-    async def _live(self) -> None:
-        client = self.place.api.new_client()
+    async def _run(self) -> None:
+        client = self.api_client.api.new_client()
         try:
             self._spawn(self.pods.run(client))
             await self._listed.wait()
             self._spawn(self._jobs.run(client))
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(2 * STATUS_WITHIN_S):
-                    for board in list(self.boards.values()):
-                        await board.looked_at.wait()
-            self.surveyed = True
-            self.place.commons.wake()
-            await self._tend()
+                async with asyncio.timeout(2 * STATUS_TIMEOUT_S):
+                    for dashboard in list(self.dashboards.values()):
+                        await dashboard.checked.wait()
+            self.synced = True
+            self.api_client.shared.wake()
+            await self._maintain_policies()
         finally:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             await client.close()
 
-    async def _tend(self) -> None:
-        """Policies follow the config, and go after the last board of a deleted workspace."""
+    async def _maintain_policies(self) -> None:
+        """Keeps the policies in line with the config, and removes them after a deleted workspace's last dashboard."""
         while True:
             try:
-                if self.retired and not self.boards:
-                    self.place.policies = []
-                    await self.place.apply_policies()
-                    self.cleared = True
+                if self.workspace_deleted and not self.dashboards:
+                    self.api_client.policies = []
+                    await self.api_client.apply_policies()
+                    self.cleaned_up = True
                     return
-                await self.place.apply_policies(if_any=not self.boards)
-            except CallError as error:
+                await self.api_client.apply_policies(if_any=not self.dashboards)
+            except ApiCallError as error:
                 if not error.is_outage:
-                    logger.warning("Cannot update the policies of the namespace %s: %s", self.place.namespace, error)
-                await asyncio.sleep(TEND_AFTER_FAILURE_S)
-            await asyncio.sleep(TEND_EVERY_S)
+                    logger.warning(
+                        "Cannot update the policies of the namespace %s: %s", self.api_client.namespace, error
+                    )
+                await asyncio.sleep(POLICY_RETRY_DELAY_S)
+            await asyncio.sleep(POLICY_CHECK_INTERVAL_S)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := self._loop.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    def _take_pods(self, pods: list[Pod], listed_at: float) -> None:
+    def _on_pod_list(self, pods: list[Pod], listed_at: float) -> None:
         self._present = {}
         for pod in pods:
-            self._take_pod(pod, False)
-        for key, board in self.boards.copy().items():
+            self._on_pod_event(pod, False)
+        for key, dashboard in self.dashboards.copy().items():
             if key not in self._present:
-                board.notice_absence(listed_at)
+                dashboard.on_missing_from_list(listed_at)
         self._listed.set()
 
-    def _take_pod(self, pod: Pod, gone: bool) -> None:
+    def _on_pod_event(self, pod: Pod, gone: bool) -> None:
         if not pod.metadata or (key := key_of(pod.metadata)) is None:
             return
         if gone:
             self._present.pop(key, None)
         else:
             self._present[key] = pod
-        # With no grace period left, only someone's finalizer keeps it.
-        if key not in self.boards and not gone and pod.metadata.deletionGracePeriodSeconds != 0:
-            found = PodBoard(key, self.place, None)
-            if self.boards.setdefault(key, found) is found:
-                self._spawn(found.live())
-        if board := self.boards.get(key):
-            board.notice(pod, gone)
+        # A pod with no grace period left is only being kept by someone's finalizer, so do not adopt it.
+        if key not in self.dashboards and not gone and pod.metadata.deletionGracePeriodSeconds != 0:
+            found = PodController(key, self.api_client, None)
+            if self.dashboards.setdefault(key, found) is found:
+                self._spawn(found.run())
+        if dashboard := self.dashboards.get(key):
+            dashboard.on_pod_event(pod, gone)
 
-    def _take_late_pod(self, key: Key) -> None:
-        """A creation whose answer was lost can land after the deletion that was meant to undo it."""
+    def _adopt_late_pod(self, key: DashboardKey) -> None:
+        """A create call whose reply was lost can take effect after the delete that was meant to undo it."""
         if pod := self._present.get(key):
-            self._take_pod(pod, False)
+            self._on_pod_event(pod, False)
 
-    def _take_jobs(self, jobs: list[Job], listed_at: float) -> None:
+    def _on_job_list(self, jobs: list[Job], listed_at: float) -> None:
         self.jobs = {job.uid: job for job in map(describe_job, jobs)}
 
-    def _take_job(self, job: Job, gone: bool) -> None:
+    def _on_job_event(self, job: Job, gone: bool) -> None:
         described = describe_job(job)
         others = {uid: other for uid, other in (self.jobs or {}).items() if uid != described.uid}
         self.jobs = others if gone else {**others, described.uid: described}

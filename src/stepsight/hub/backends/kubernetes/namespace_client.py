@@ -1,4 +1,4 @@
-"""What the boards of one namespace share, and the calls that they make there."""
+"""The API calls that the hub makes within one namespace."""
 
 import asyncio
 import contextlib
@@ -14,64 +14,64 @@ from lightkube.resources.core_v1 import Event, ResourceQuota
 from lightkube.resources.networking_v1 import NetworkPolicy
 from lightkube.resources.scheduling_v1 import PriorityClass
 
-from stepsight.hub.backends.kubernetes.api import Api, CallError
-from stepsight.hub.backends.kubernetes.names import Owner
+from stepsight.hub.backends.kubernetes.api import ApiCallError, ClusterApi
+from stepsight.hub.backends.kubernetes.names import HubIdentity
 from stepsight.hub.backends.kubernetes.pods import revision
 from stepsight.hub.backends.kubernetes.policies import Policy
-from stepsight.hub.config.kubernetes import Kubernetes
+from stepsight.hub.config.kubernetes import KubernetesConfig
 
 Result = TypeVar("Result")
-# Puts back what was deleted or edited by hand.
+# Policies are applied again at this interval, to undo edits and deletions made by hand.
 APPLY_EVERY_S = 300
-# By these words, not by their codes: a 409 may also be a lost race for a quota's count.
+# Match errors by reason, not by status: a 409 may also be a conflict on a quota's count.
 EXISTS, MISSING = "AlreadyExists", "NotFound"
 
 
 @dataclass
-class Commons:
-    """The same for every namespace."""
+class SharedContext:
+    """What all namespaces share."""
 
-    settings: Kubernetes
-    owner: Owner
+    settings: KubernetesConfig
+    owner: HubIdentity
     wake: Callable[[], None]
     may_write: Callable[[], bool]
     """False once another replica may have taken over."""
     secret_of: Callable[[str, int], str]
     http: aiohttp.ClientSession
-    ask_every_s: float = 1.0
+    poll_interval_s: float = 1.0
     revision: str = field(init=False)
 
     def __post_init__(self) -> None:
         self.revision = revision(self.settings)
 
 
-class Place:
-    def __init__(self, commons: Commons, api: Api, namespace: str) -> None:
-        self.commons, self.api, self.namespace = commons, api, namespace
+class NamespaceClient:
+    def __init__(self, shared: SharedContext, api: ClusterApi, namespace: str) -> None:
+        self.shared, self.api, self.namespace = shared, api, namespace
         self.policies: list[Policy] = []
-        """Those that should be there. Replaced whole."""
+        """The desired policies. Replaced, never mutated."""
         self._applied: list[Policy] | None = None
         self._compared: list[Policy] | None = None
         self._applied_at = 0.0
         self._applying = asyncio.Lock()
 
     async def write(self, make: Callable[[AsyncClient], Awaitable[Result]], *, unless: str = "") -> Result | None:
-        """None if it is refused for the reason `unless`."""
+        """Makes the call once this replica holds the lease. Returns None if it fails with the reason `unless`."""
 
         async def while_leading(client: AsyncClient) -> Result:
-            while not self.commons.may_write():
+            while not self.shared.may_write():
                 await asyncio.sleep(0.1)
             return await make(client)
 
         try:
             return await self.api.call(while_leading)
-        except CallError as error:
+        except ApiCallError as error:
             if not unless or error.reason != unless:
                 raise
         return None
 
     async def apply_policies(self, *, if_any: bool = False) -> None:
-        """Does nothing while they are fresh. With `if_any`, it puts none into a namespace that has none of ours."""
+        """Does nothing if they were applied recently. With `if_any`, skips a namespace without our policies."""
         async with self._applying:
             wanted = self.policies
             is_fresh = wanted is self._applied and time.monotonic() - self._applied_at < APPLY_EVERY_S
@@ -80,7 +80,7 @@ class Place:
             found = [
                 (kind, policy.metadata.name)
                 for kind in (ResourceQuota, NetworkPolicy)
-                for policy in await self._list(kind, labels=self.commons.owner.selector)
+                for policy in await self._list(kind, labels=self.shared.owner.selector)
             ]
             if found or not if_any:
                 for policy in wanted:
@@ -101,7 +101,7 @@ class Place:
         return await self.api.call(fetch)
 
     async def delete(self, kind: Any, name: str, grace_s: int | None = None) -> bool:
-        """Whether it was there."""
+        """Returns whether the object existed."""
 
         async def ask(client: AsyncClient) -> bool:
             await client.delete(kind, name, namespace=self.namespace, grace_period=grace_s)
@@ -119,9 +119,9 @@ class Place:
                     known.add(name)
 
     async def last_warning(self, uid: str) -> str | None:
-        with contextlib.suppress(CallError):
+        with contextlib.suppress(ApiCallError):
             events = await self._list(Event, fields={"involvedObject.uid": uid, "type": "Warning"})
-            # The scheduler's complaints are over by now.
+            # The pod has a node by now, so scheduling failures no longer matter.
             failures = [
                 one for one in events if re.match("Failed(?!Scheduling)", one.reason or "") and one.lastTimestamp
             ]

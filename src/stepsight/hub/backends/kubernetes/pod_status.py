@@ -1,4 +1,4 @@
-"""A pod's status, in words for the person whose dashboard it is."""
+"""Explains a pod's status in words for the dashboard's user."""
 
 import re
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from lightkube.utils.quantity import parse_quantity
 
 from stepsight.hub.backends.base import REPLACED
 from stepsight.hub.backends.kubernetes.pods import CONTAINER
-from stepsight.hub.backends.protocol import LONGEST_REASON, explain_exit, out_of_memory, shown_log
+from stepsight.hub.backends.protocol import MAX_REASON_LENGTH, clean_log, explain_exit, out_of_memory
 from stepsight.hub.types import Size
 from stepsight.model.text import printable
 
@@ -20,26 +20,26 @@ DISRUPTIONS = {
     "DeletionByTaintManager": "It was evicted, since its node is unreachable or has been tainted.",
     "DeletionByPodGC": "Its node is gone.",
 }
-# What registries answer for an image that they do not have, or will not give.
+# How registries say that an image is missing or forbidden.
 NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|name unknown|access denied|unauthorized|403 forbidden", re.I)
 
 
-class Ending(NamedTuple):
+class Termination(NamedTuple):
     reason: str
-    hopeless: bool = False
+    fatal: bool = False
     disrupted: bool = False
 
 
-DELETED = Ending("Its pod was deleted.", disrupted=True)
+DELETED = Termination("Its pod was deleted.", disrupted=True)
 
 
 def quoted(message: object) -> str:
-    """The cluster's own words, as the end of a sentence."""
-    return printable(" ".join(str(message or "no cause was given").split())[:LONGEST_REASON]).rstrip(".") + "."
+    """The cluster's message, cleaned up to end a sentence."""
+    return printable(" ".join(str(message or "no cause was given").split())[:MAX_REASON_LENGTH]).rstrip(".") + "."
 
 
 def container(pod: Pod) -> ContainerStatus | None:
-    """An admission webhook may have added others."""
+    """The dashboard's container. An admission webhook may have added others."""
     return next((one for one in _status(pod).containerStatuses or [] if one.name == CONTAINER), None)
 
 
@@ -55,51 +55,51 @@ def is_terminating(pod: Pod) -> bool:
     return bool(pod.metadata and pod.metadata.deletionTimestamp)
 
 
-def ending(pod: Pod) -> Ending | None:
-    """Why it has ended, is being ended, or could never start."""
+def termination(pod: Pod) -> Termination | None:
+    """Why the pod has ended, is terminating, or can never start. None otherwise."""
     status, terminated = _status(pod), state(pod).terminated
     is_over = is_terminating(pod) or status.phase in ("Failed", "Succeeded")
     if status.reason == "Evicted":
-        return Ending(f"Its node evicted it: {quoted(status.message)}")
+        return Termination(f"Its node evicted it: {quoted(status.message)}")
     if is_over and (disruption := _condition(pod, "DisruptionTarget", "True")):
         other = f"Its node ended it: {quoted(disruption.message)}"
-        return Ending(DISRUPTIONS.get(str(disruption.reason), other), disrupted=True)
+        return Termination(DISRUPTIONS.get(str(disruption.reason), other), disrupted=True)
     if terminated and terminated.reason == "OOMKilled":
-        return Ending(out_of_memory(_size(pod)))
+        return Termination(out_of_memory(_size(pod)))
     if is_terminating(pod):
         return DELETED
     if status.phase == "Failed" and status.reason:
-        return Ending(f"Its node gave it up ({status.reason}): {quoted(status.message)}")
+        return Termination(f"Its node rejected it ({status.reason}): {quoted(status.message)}")
     if terminated and terminated.reason in ("StartError", "ContainerCannotRun"):
-        return Ending(f"The image {_image(pod)} could not be run: {quoted(terminated.message)}")
+        return Termination(f"The image {_image(pod)} could not be run: {quoted(terminated.message)}")
     if terminated and terminated.exitCode == FOLDER_REPLACED:
-        return Ending(REPLACED, disrupted=True)
+        return Termination(REPLACED, disrupted=True)
     if terminated:
-        return Ending(*explain_exit(terminated.exitCode, shown_log(terminated.message or ""), _size(pod)))
-    return Ending("Its pod ended, and did not say why.") if is_over else _dead_end(pod)
+        return Termination(*explain_exit(terminated.exitCode, clean_log(terminated.message or ""), _size(pod)))
+    return Termination("Its pod ended, and did not say why.") if is_over else _unrecoverable(pod)
 
 
-def _dead_end(pod: Pod) -> Ending | None:
+def _unrecoverable(pod: Pod) -> Termination | None:
     assert pod.metadata
-    unplaced, waiting = _condition(pod, "PodScheduled", "False"), state(pod).waiting
-    if unplaced and (claim := re.search(r'persistentvolumeclaim "([^"]+)" not found', unplaced.message or "")):
-        return Ending(
-            f"There is no volume claim {claim[1]!r} in the namespace {pod.metadata.namespace}.", hopeless=True
+    unscheduled, waiting = _condition(pod, "PodScheduled", "False"), state(pod).waiting
+    if unscheduled and (claim := re.search(r'persistentvolumeclaim "([^"]+)" not found', unscheduled.message or "")):
+        return Termination(
+            f"There is no volume claim {claim[1]!r} in the namespace {pod.metadata.namespace}.", fatal=True
         )
     if waiting and (
         waiting.reason in ("ErrImageNeverPull", "InvalidImageName")
         or (waiting.reason in ("ErrImagePull", "ImagePullBackOff") and NO_SUCH_IMAGE.search(waiting.message or ""))
     ):
-        advice = "An admin must mend that. The node says"
-        return Ending(f"The image {_image(pod)} is missing. {advice}: {quoted(waiting.message)}", hopeless=True)
+        advice = "An admin must fix that. The node says"
+        return Termination(f"The image {_image(pod)} is missing. {advice}: {quoted(waiting.message)}", fatal=True)
     return None
 
 
 def delay(pod: Pod) -> str | None:
-    """What keeps it from starting, if its status tells."""
-    if unplaced := _condition(pod, "PodScheduled", "False"):
-        # The rest explains that it preempts nothing.
-        cause = re.split(r" (no new claims to deallocate, )?preemption:", unplaced.message or "")[0]
+    """What keeps the pod from starting, if its status says."""
+    if unscheduled := _condition(pod, "PodScheduled", "False"):
+        # The rest of the message only says that the pod preempts nothing.
+        cause = re.split(r" (no new claims to deallocate, )?preemption:", unscheduled.message or "")[0]
         return f"Waiting for a node, as its pod is unschedulable: {quoted(cause)}"
     waiting = state(pod).waiting
     if waiting and waiting.reason in ("ErrImagePull", "ImagePullBackOff"):

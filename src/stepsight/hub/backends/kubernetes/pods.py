@@ -1,4 +1,4 @@
-"""The objects that make up one board: its pod, its Secret and its PriorityClass."""
+"""The objects that make up one dashboard: its pod, its Secret and its PriorityClass."""
 
 import base64
 import hashlib
@@ -11,28 +11,28 @@ from lightkube.models.meta_v1 import OwnerReference
 from lightkube.resources.core_v1 import Pod, Secret
 from lightkube.resources.scheduling_v1 import PriorityClass
 
-from stepsight.hub.backends.base import Launch
+from stepsight.hub.backends.base import LaunchSpec
 from stepsight.hub.backends.kubernetes import names
 from stepsight.hub.backends.kubernetes.policies import PORT, TO_BUCKETS
-from stepsight.hub.backends.protocol import BOARD_MODULE, ENVIRONMENT, STATUS_WITHIN_S, launch_file
-from stepsight.hub.backends.sources import Bucket, Claim, Source, joined
-from stepsight.hub.config.kubernetes import Kubernetes
+from stepsight.hub.backends.protocol import DASHBOARD_MODULE, ENVIRONMENT, STATUS_TIMEOUT_S, launch_file
+from stepsight.hub.backends.sources import BucketSource, ClaimSource, Source, joined
+from stepsight.hub.config.kubernetes import KubernetesConfig
 
 CONTAINER, PROBE_PATH = "board", "/_alive"
 LAUNCH_VOLUME, LAUNCH_FOLDER, LAUNCH_FILE = "launch", "/etc/stepsight", "launch.json"
 REVISION = "stepsight/revision"
-# Priorities 1 to 9 become -9 to -1: below training, which has 0 unless it asks for more, and so may take a board's
-# place. Below -10, the cluster autoscaler would add no node for a board.
+# Priorities 1 to 9 become -9 to -1. Training has 0 by default, so it can preempt a dashboard. Below -10, the cluster
+# autoscaler would not add a node for one.
 PRIORITY_OFFSET = -10
 
 
-def revision(settings: Kubernetes) -> str:
-    """The hub serves a board's pages, so a pod of another release or other settings must be replaced."""
+def revision(settings: KubernetesConfig) -> str:
+    """A hash of the release and the pod settings. The hub serves the pages, so pods must match its release."""
     described = settings.model_dump_json(exclude={"clusters", "hub_namespace"}, exclude_defaults=True)
     return hashlib.sha256(f"{version('stepsight')} {settings.image} {described}".encode()).hexdigest()[:16]
 
 
-def priority_class(launch: Launch, owner: names.Owner) -> PriorityClass:
+def priority_class(launch: LaunchSpec, owner: names.HubIdentity) -> PriorityClass:
     priority = launch.priority or 1
     return PriorityClass(
         metadata=owner.metadata(owner.priority_class(launch.pool, priority)),
@@ -42,7 +42,7 @@ def priority_class(launch: Launch, owner: names.Owner) -> PriorityClass:
     )
 
 
-def pod(launch: Launch, owner: names.Owner, settings: Kubernetes, of_revision: str) -> Pod:
+def pod(launch: LaunchSpec, owner: names.HubIdentity, settings: KubernetesConfig, of_revision: str) -> Pod:
     name = names.pod_name(launch.key)
     labels = {
         "app.kubernetes.io/name": "stepsight-board",
@@ -51,19 +51,19 @@ def pod(launch: Launch, owner: names.Owner, settings: Kubernetes, of_revision: s
     }
     if launch.security_group:
         labels[names.EGRESS] = names.egress_of_group(*launch.security_group)
-    elif any(isinstance(source, Bucket) for source in launch.sources):
+    elif any(isinstance(source, BucketSource) for source in launch.sources):
         labels[names.EGRESS] = TO_BUCKETS
     metadata = owner.metadata(name, labels)
     metadata.namespace = names.namespace_of(launch.workspace, settings.namespace)
     metadata.annotations = {
         "stepsight/name": f"{launch.workspace}/{launch.name}",
         REVISION: of_revision,
-        # The autoscaler would keep a node for a pod that has no controller it knows. The hub brings it back.
+        # Otherwise the autoscaler never removes a node with a bare pod on it. The hub recreates evicted pods.
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
         **settings.pod_annotations,
     }
-    claims = {source.claim: _volume_name(source) for source in launch.sources if isinstance(source, Claim)}
-    # A hub restored from a backup counts generations again, and an earlier pod's Secret may still be there.
+    claims = {source.claim: _volume_name(source) for source in launch.sources if isinstance(source, ClaimSource)}
+    # A hub restored from a backup reuses generation numbers, and an earlier pod's Secret may still exist.
     secret_name = f"{name}-{secrets.token_hex(3)}"
     spec = core.PodSpec(
         containers=[_container(launch, settings)],
@@ -98,22 +98,22 @@ def pod(launch: Launch, owner: names.Owner, settings: Kubernetes, of_revision: s
     return Pod(metadata=metadata, spec=spec)
 
 
-def _container(launch: Launch, settings: Kubernetes) -> core.Container:
+def _container(launch: LaunchSpec, settings: KubernetesConfig) -> core.Container:
     size = {"cpu": f"{launch.size.millicpus}m", "memory": f"{launch.size.memory_mib}Mi"}
     folders = {
-        _folder(index, source): source for index, source in enumerate(launch.sources) if isinstance(source, Claim)
+        _folder(index, source): source for index, source in enumerate(launch.sources) if isinstance(source, ClaimSource)
     }
     return core.Container(
         name=CONTAINER,
         image=settings.image,
         imagePullPolicy=settings.image_pull_policy,
-        command=["python", "-P", "-m", BOARD_MODULE, f"{LAUNCH_FOLDER}/{LAUNCH_FILE}"],
+        command=["python", "-P", "-m", DASHBOARD_MODULE, f"{LAUNCH_FOLDER}/{LAUNCH_FILE}"],
         env=[core.EnvVar(name=name, value=value) for name, value in {**ENVIRONMENT, "HOME": "/tmp"}.items()],
         ports=[core.ContainerPort(containerPort=PORT)],
         resources=core.ResourceRequirements(requests=size, limits=size),
         startupProbe=_probe(every_s=1, tries=120),
         readinessProbe=_probe(every_s=5, tries=2),
-        # For when no hub is there to notice. One that is acts sooner.
+        # A fallback for when no hub is running. A running hub notices a hung dashboard sooner.
         livenessProbe=_probe(every_s=15, tries=6),
         volumeMounts=[
             core.VolumeMount(name=LAUNCH_VOLUME, mountPath=LAUNCH_FOLDER, readOnly=True),
@@ -135,21 +135,21 @@ def _probe(*, every_s: int, tries: int) -> core.Probe:
         httpGet=core.HTTPGetAction(path=PROBE_PATH, port=PORT),
         periodSeconds=every_s,
         failureThreshold=tries,
-        timeoutSeconds=STATUS_WITHIN_S,
+        timeoutSeconds=STATUS_TIMEOUT_S,
     )
 
 
-def _volume_name(source: Claim) -> str:
-    return names.slug(f"claim-{source.claim}", names.LONGEST_LABEL)
+def _volume_name(source: ClaimSource) -> str:
+    return names.slug(f"claim-{source.claim}", names.MAX_LABEL_LENGTH)
 
 
-def _folder(index: int, source: Claim) -> str:
-    """People see it in the board's messages."""
+def _folder(index: int, source: ClaimSource) -> str:
+    """Users see this path in the dashboard's messages, so it includes the claim's name."""
     return f"/claims/{index}/{source.claim}"
 
 
-def secret(of: Pod, launch: Launch | None, owner: names.Owner) -> Secret | None:
-    """The launch file, with the board's secret and its buckets' keys. It goes when its pod does."""
+def secret(of: Pod, launch: LaunchSpec | None, owner: names.HubIdentity) -> Secret | None:
+    """The Secret that holds the launch file, with all credentials. It is deleted with its pod."""
     assert of.metadata and of.spec
     volume = next((volume for volume in of.spec.volumes or [] if volume.name == LAUNCH_VOLUME), None)
     if volume is None or volume.secret is None:
@@ -167,7 +167,7 @@ def secret(of: Pod, launch: Launch | None, owner: names.Owner) -> Secret | None:
 
 
 def _mount(index: int, source: Source) -> dict[str, Any]:
-    if isinstance(source, Bucket):
+    if isinstance(source, BucketSource):
         return {"name": source.name, "location": source.url, "store_settings": source.settings}
-    assert isinstance(source, Claim)
+    assert isinstance(source, ClaimSource)
     return {"name": source.name, "location": joined(folder := _folder(index, source), source.path), "within": folder}

@@ -1,4 +1,4 @@
-"""What a namespace must hold before a board runs there: a ResourceQuota for each pool, and NetworkPolicies."""
+"""What a namespace must hold before a dashboard runs there: a ResourceQuota for each pool, and NetworkPolicies."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -12,18 +12,19 @@ from lightkube.resources.networking_v1 import NetworkPolicy
 from pydantic import IPvAnyNetwork
 
 from stepsight.hub.backends.kubernetes import names
-from stepsight.hub.config.kubernetes import Kubernetes
-from stepsight.hub.config.schema import Config, Endpoint, Pool, Rule
-from stepsight.hub.types import USUAL_PORTS
+from stepsight.hub.config.kubernetes import KubernetesConfig
+from stepsight.hub.config.schema import Config, Endpoint, Pool, SecurityRule
+from stepsight.hub.types import DEFAULT_PORTS
 
 Policy = ResourceQuota | NetworkPolicy
 PORT = 6006
 TO_BUCKETS = "buckets"
 HUB_PODS = {"app.kubernetes.io/name": "stepsight-hub"}
-NAME_SERVERS = net.NetworkPolicyEgressRule(
+DNS_RULE = net.NetworkPolicyEgressRule(
     ports=[net.NetworkPolicyPort(port=53, protocol=protocol) for protocol in ("UDP", "TCP")]
 )
-# A policy knows no host names. The exceptions are where clouds hand out the node's own credentials.
+# NetworkPolicies cannot match host names. The exceptions are the clouds' metadata services, which hand out the node's
+# credentials.
 ANY_HOST = [
     net.NetworkPolicyPeer(ipBlock=net.IPBlock(cidr="0.0.0.0/0", except_=["169.254.0.0/16", "100.100.100.200/32"])),
     net.NetworkPolicyPeer(ipBlock=net.IPBlock(cidr="::/0", except_=["fe80::/10", "fd00:ec2::254/128"])),
@@ -31,8 +32,8 @@ ANY_HOST = [
 ]
 
 
-def policies(config: Config, settings: Kubernetes, region: str, owner: names.Owner) -> Iterator[Policy]:
-    yield _only_the_hub(settings, region, owner)
+def policies(config: Config, settings: KubernetesConfig, region: str, owner: names.HubIdentity) -> Iterator[Policy]:
+    yield _ingress_from_hub(settings, region, owner)
     yield _egress(owner, TO_BUCKETS, [_to_endpoint(endpoint) for endpoint in config.endpoints if endpoint.everyone])
     for network in (network for network in config.networks if network.region == region):
         for group in network.security_groups:
@@ -40,8 +41,8 @@ def policies(config: Config, settings: Kubernetes, region: str, owner: names.Own
     yield from (_quota(pool, owner) for pool in config.pools if pool.region == region)
 
 
-def _quota(pool: Pool, owner: names.Owner) -> ResourceQuota:
-    """A quota ends at its namespace, so each is as large as the whole pool. It counts only the pool's own pods."""
+def _quota(pool: Pool, owner: names.HubIdentity) -> ResourceQuota:
+    """A quota covers only one namespace, so each is as large as the whole pool. It counts only the pool's pods."""
     size = {"cpu": f"{pool.size.millicpus}m", "memory": f"{pool.size.memory_mib}Mi"}
     classes = [owner.priority_class(pool.name, priority) for priority in range(1, 10)]
     in_pool = core.ScopedResourceSelectorRequirement(scopeName="PriorityClass", operator="In", values=classes)
@@ -54,8 +55,8 @@ def _quota(pool: Pool, owner: names.Owner) -> ResourceQuota:
     )
 
 
-def _only_the_hub(settings: Kubernetes, region: str, owner: names.Owner) -> NetworkPolicy:
-    """Nothing else may come in, and nothing may go out unless another policy allows it."""
+def _ingress_from_hub(settings: KubernetesConfig, region: str, owner: names.HubIdentity) -> NetworkPolicy:
+    """Allows ingress only from the hub, and no egress unless another policy allows it."""
     hub = net.NetworkPolicyPeer(
         namespaceSelector=LabelSelector(matchLabels={"kubernetes.io/metadata.name": settings.hub_namespace}),
         podSelector=LabelSelector(matchLabels=HUB_PODS),
@@ -71,18 +72,18 @@ def _only_the_hub(settings: Kubernetes, region: str, owner: names.Owner) -> Netw
     )
 
 
-def _egress(owner: names.Owner, label: str, rules: list[net.NetworkPolicyEgressRule]) -> NetworkPolicy:
+def _egress(owner: names.HubIdentity, label: str, rules: list[net.NetworkPolicyEgressRule]) -> NetworkPolicy:
     return NetworkPolicy(
         metadata=owner.metadata(owner.name(f"to-{label}")),
         spec=net.NetworkPolicySpec(
             podSelector=LabelSelector(matchLabels={**owner.selector, names.EGRESS: label}),
             policyTypes=["Egress"],
-            egress=[NAME_SERVERS, *rules],
+            egress=[DNS_RULE, *rules],
         ),
     )
 
 
-def _by_rule(rule: Rule) -> net.NetworkPolicyEgressRule:
+def _by_rule(rule: SecurityRule) -> net.NetworkPolicyEgressRule:
     ports = [net.NetworkPolicyPort(port=port) for port in rule.ports or []]
     return net.NetworkPolicyEgressRule(to=[_block(rule.cidr)], ports=ports or None)
 
@@ -94,7 +95,7 @@ def _to_endpoint(endpoint: Endpoint) -> net.NetworkPolicyEgressRule:
     except ValueError:
         hosts = ANY_HOST
     return net.NetworkPolicyEgressRule(
-        to=hosts, ports=[net.NetworkPolicyPort(port=url.port or USUAL_PORTS[url.scheme])]
+        to=hosts, ports=[net.NetworkPolicyPort(port=url.port or DEFAULT_PORTS[url.scheme])]
     )
 
 

@@ -1,4 +1,4 @@
-"""Boards as processes on the hub's own machine. They end with the hub, however it ends."""
+"""Runs dashboards as processes on the hub's machine. They exit with the hub, even if it is killed."""
 
 import contextlib
 import hashlib
@@ -13,18 +13,18 @@ from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
 import stepsight
-from stepsight.hub.backends.base import Key, Launch, Observation, Site
+from stepsight.hub.backends.base import DashboardKey, LaunchSpec, Observation, Site
 from stepsight.hub.backends.local.confinement import Confinement
-from stepsight.hub.backends.local.process import BoardProcess
+from stepsight.hub.backends.local.process import DashboardProcess
 from stepsight.hub.backends.local.sandbox import PYTHON, environment
-from stepsight.hub.backends.protocol import BOARD_MODULE
-from stepsight.hub.config.schema import Local
+from stepsight.hub.backends.protocol import DASHBOARD_MODULE
+from stepsight.hub.config.schema import LocalConfig
 from stepsight.model.errors import StepsightError
 
-# A socket's path may have 103 bytes, and a board's own part of it takes up to 35.
-LONGEST_RUN_DIR = 64
-ENDS_WITHIN_S = 5
-IMPORT_BOARD = (
+# A unix socket's path can have 103 bytes, and a dashboard adds up to 35 to this folder's.
+MAX_RUN_DIR_LENGTH = 64
+EXIT_TIMEOUT_S = 5
+IMPORT_DASHBOARD = (
     "import importlib, uvicorn.loops.auto, uvicorn.protocols.http.auto, anyio._backends._asyncio; "
     "import stepsight.board.server, stepsight.board.app as app; "
     "[importlib.import_module(f'stepsight.board.{name}') for name in app.ROUTE_GROUPS]"
@@ -32,46 +32,46 @@ IMPORT_BOARD = (
 
 
 class LocalBackend:
-    """Make one only while holding the data folder's lock: it clears away what it takes for a dead hub's."""
+    """Create this only while holding the data folder's lock, because it kills what a previous hub left running."""
 
-    def __init__(self, settings: Local, data_dir: Path, wake: Callable[[], None]) -> None:
+    def __init__(self, settings: LocalConfig, data_dir: Path, wake: Callable[[], None]) -> None:
         self._run_dir = _run_dir_of(data_dir)
-        end_boards_of(data_dir)
+        kill_dashboards_of(data_dir)
         _make_private(self._run_dir)
         self._confinement = Confinement(settings, _tag(data_dir), data_dir, self._run_dir)
         self._confinement.cgroups.remove("*")
         self.limits = self._confinement.limits
         self._wake = wake
-        self._boards: dict[Key, BoardProcess] = {}
-        # Starting is all CPU. In turn, the first are ready sooner and the last no later.
-        self._turns = threading.Semaphore(os.cpu_count() or 2)
-        _compile_board(self._run_dir)
+        self._dashboards: dict[DashboardKey, DashboardProcess] = {}
+        # Starting is CPU-bound. With one start per core, the first dashboards are ready sooner and the last no later.
+        self._start_slots = threading.Semaphore(os.cpu_count() or 2)
+        _compile_dashboard(self._run_dir)
 
-    def start(self, launch: Launch) -> None:
-        if launch.key not in self._boards:
-            board = BoardProcess(launch, self._run_dir, self._confinement, self._turns, self._wake)
-            board.thread.start()
-            self._boards[launch.key] = board
+    def start(self, launch: LaunchSpec) -> None:
+        if launch.key not in self._dashboards:
+            dashboard = DashboardProcess(launch, self._run_dir, self._confinement, self._start_slots, self._wake)
+            dashboard.thread.start()
+            self._dashboards[launch.key] = dashboard
 
-    def stop(self, key: Key) -> None:
-        if board := self._boards.get(key):
-            board.stop()
-            if board.seen.phase == "ended":
-                del self._boards[key]
+    def stop(self, key: DashboardKey) -> None:
+        if dashboard := self._dashboards.get(key):
+            dashboard.stop()
+            if dashboard.observation.phase == "ended":
+                del self._dashboards[key]
 
-    def observe(self) -> dict[Key, Observation]:
-        return {key: board.seen for key, board in self._boards.copy().items()}
+    def observe(self) -> dict[DashboardKey, Observation]:
+        return {key: dashboard.observation for key, dashboard in self._dashboards.copy().items()}
 
-    def read_log(self, key: Key, site: Site) -> str | None:
-        if (board := self._boards.get(key)) is None:
+    def read_log(self, key: DashboardKey, site: Site) -> str | None:
+        if (dashboard := self._dashboards.get(key)) is None:
             return None
-        return "" if board.seen.phase == "ended" else board.seen.log
+        return "" if dashboard.observation.phase == "ended" else dashboard.observation.log
 
     def close(self) -> None:
-        for board in self._boards.values():
-            board.stop()
-        for board in self._boards.values():
-            board.thread.join(ENDS_WITHIN_S)
+        for dashboard in self._dashboards.values():
+            dashboard.stop()
+        for dashboard in self._dashboards.values():
+            dashboard.thread.join(EXIT_TIMEOUT_S)
         shutil.rmtree(self._run_dir, ignore_errors=True)
 
 
@@ -81,11 +81,11 @@ def _tag(data_dir: Path) -> str:
 
 def _run_dir_of(data_dir: Path) -> Path:
     usual = data_dir / "run"
-    return usual if len(bytes(usual)) <= LONGEST_RUN_DIR else Path("/tmp").resolve() / _tag(data_dir)
+    return usual if len(bytes(usual)) <= MAX_RUN_DIR_LENGTH else Path("/tmp").resolve() / _tag(data_dir)
 
 
 def _make_private(folder: Path) -> None:
-    """In /tmp someone else may have got there first."""
+    """Creates an empty private folder. In /tmp, another user may have taken the name first."""
     try:
         with contextlib.suppress(FileNotFoundError):
             status = folder.lstat()
@@ -97,19 +97,19 @@ def _make_private(folder: Path) -> None:
         raise StepsightError(f"Cannot make {folder}: {error.strerror}.") from None
 
 
-def end_boards_of(data_dir: Path) -> None:
-    """A paused hub keeps its boards, and one killed just as bubblewrap forks can leave that child waiting for ever."""
+def kill_dashboards_of(data_dir: Path) -> None:
+    """Kills leftover dashboards: those of a paused hub, and those stuck because a hub died as bubblewrap forked."""
     run_dir = _run_dir_of(data_dir)
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, ValueError):
             *_, module, launch_file, _ = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
-            if module == BOARD_MODULE and Path(launch_file).parent.parent == run_dir:
+            if module == DASHBOARD_MODULE and Path(launch_file).parent.parent == run_dir:
                 os.kill(int(process.name), signal.SIGKILL)
 
 
-def _compile_board(home: Path) -> None:
-    """Some installers leave compiling to the first import, and a sandboxed board could never save the result."""
+def _compile_dashboard(home: Path) -> None:
+    """Some installers write no bytecode, and a sandboxed dashboard cannot save any, so compile it once here."""
     sources = [Path(stepsight.__file__).parent / "board/server.py"]
     sources += (Path(spec.origin) for spec in map(find_spec, ("numpy", "uvicorn")) if spec and spec.origin)
     if any(not Path(cache_from_source(str(one))).exists() and os.access(one.parent, os.W_OK) for one in sources):
-        subprocess.run([*PYTHON, "-c", IMPORT_BOARD], env=environment(home), capture_output=True)
+        subprocess.run([*PYTHON, "-c", IMPORT_DASHBOARD], env=environment(home), capture_output=True)

@@ -15,37 +15,37 @@ from stepsight.hub.types import Size
 CONTROLLERS = ("cpu", "memory")
 PERIOD_US = 100_000
 HUB_LEAF = "stepsight-hub"
-EMPTY_WITHIN_S = 2
+REMOVE_TIMEOUT_S = 2
 
 
-class Parent(NamedTuple):
+class ParentGroup(NamedTuple):
     folder: Path
     version: int
 
 
 class Cgroups:
-    def __init__(self, prefix: str, parents: dict[str, Parent]) -> None:
-        """`prefix` tells this hub's groups from any other's."""
+    def __init__(self, prefix: str, parents: dict[str, ParentGroup]) -> None:
+        """`prefix` distinguishes this hub's groups from those of other hubs."""
         self._prefix, self.parents = prefix, dict(parents)
 
     def probe(self) -> dict[str, str]:
         """Try each controller, and keep those that work. Returns why each of the others does not."""
-        obstacles = dict.fromkeys(CONTROLLERS, "the kernel offers the hub no such controller")
+        problems = dict.fromkeys(CONTROLLERS, "the kernel offers the hub no such controller")
         for name, parent in list(self.parents.items()):
             try:
                 if parent.version == 2:
                     _delegate(parent.folder, name)
                 self._limit(name, "probe", Size.of(1, 1))
-                del obstacles[name]
+                del problems[name]
             except OSError as error:
-                obstacles[name] = f"the hub cannot make a cgroup in {parent.folder} ({error.strerror})"
+                problems[name] = f"the hub cannot make a cgroup in {parent.folder} ({error.strerror})"
             self.remove("probe")
-            if name in obstacles:
+            if name in problems:
                 del self.parents[name]
-        return obstacles
+        return problems
 
     def create(self, label: str, size: Size) -> list[str]:
-        """The folders that a process must join."""
+        """Create the groups, and return the folders that a process must join."""
         return sorted({str(self._limit(name, label, size)) for name in self.parents})
 
     def ran_out_of_memory(self, label: str) -> bool:
@@ -58,8 +58,8 @@ class Cgroups:
             return False
 
     def remove(self, label: str) -> None:
-        """`label` may be a glob. A group can go only once its processes have, which takes a moment."""
-        deadline = time.monotonic() + EMPTY_WITHIN_S
+        """`label` may be a glob. Retries briefly, because a group cannot be removed until its processes have exited."""
+        deadline = time.monotonic() + REMOVE_TIMEOUT_S
         for parent in set(self.parents.values()):
             for folder in list(parent.folder.glob(f"{self._prefix}-{label}")):
                 while folder.exists() and time.monotonic() < deadline:
@@ -68,7 +68,7 @@ class Cgroups:
                     except OSError:
                         time.sleep(0.005)
 
-    def _folder(self, parent: Parent, label: str) -> Path:
+    def _folder(self, parent: ParentGroup, label: str) -> Path:
         return parent.folder / f"{self._prefix}-{label}"
 
     def _limit(self, controller: str, label: str, size: Size) -> Path:
@@ -89,7 +89,7 @@ class Cgroups:
 
 
 def _largest_quota(folder: Path) -> int:
-    """Version 1 refuses a child more than any of its ancestors has."""
+    """Version 1 rejects a quota that is larger than any ancestor's."""
     largest = 2**40
     for ancestor in (folder, *folder.parents):
         with contextlib.suppress(OSError):
@@ -99,7 +99,7 @@ def _largest_quota(folder: Path) -> int:
 
 
 def _delegate(folder: Path, controller: str) -> None:
-    """In version 2 only a group without processes can limit its children, so a hub alone in one steps down a level."""
+    """In version 2, only a group without processes can limit its children, so the hub first moves into a leaf."""
     control = folder / "cgroup.subtree_control"
     if controller in control.read_text().split():
         return
@@ -109,7 +109,7 @@ def _delegate(folder: Path, controller: str) -> None:
     control.write_text(f"+{controller}")
 
 
-def own_groups(process: Path = Path("/proc/self")) -> dict[str, Parent]:
+def own_groups(process: Path = Path("/proc/self")) -> dict[str, ParentGroup]:
     """For each controller, the folder of the group that this process is in."""
     try:
         lines = [line.split(":", 2) for line in (process / "cgroup").read_text().splitlines()]
@@ -129,5 +129,5 @@ def own_groups(process: Path = Path("/proc/self")) -> dict[str, Parent]:
                     options.split(",") if kind == "cgroup" else (folder / "cgroup.controllers").read_text().split()
                 )
                 if name in offered:
-                    parents[name] = Parent(folder, 1 if kind == "cgroup" else 2)
+                    parents[name] = ParentGroup(folder, 1 if kind == "cgroup" else 2)
     return parents

@@ -1,8 +1,8 @@
-"""A script that ties its process to the hub and to its limits, and then becomes the command.
+"""A script that applies the limits, arranges to die with the hub, and then execs the command.
 
     python -I -S launcher.py '{"parent": PID, "cgroups": [...], "heap": BYTES, "cpus": [...]}' COMMAND...
 
-A threaded program cannot safely do this between fork and exec, and doing it from outside would come too late.
+A threaded program cannot safely do this between fork and exec, and doing it after the exec would be too late.
 """
 
 import ctypes

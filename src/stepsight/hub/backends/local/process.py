@@ -1,6 +1,6 @@
-"""One local board, watched by one thread from before its launch until nothing of it is left.
+"""One local dashboard process, and the thread that launches, watches and cleans up after it.
 
-The thread must stay: the kernel's signal on a parent's death comes when the thread that forked ends.
+The thread must outlive the process: the kernel sends the parent-death signal when the forking thread exits.
 """
 
 import contextlib
@@ -20,30 +20,31 @@ from typing import IO, Any, cast
 import httpx2
 import msgspec
 
-from stepsight.hub.backends.base import LONGEST_LOG, REPLACED, Launch, Observation, log_line
+from stepsight.hub.backends.base import MAX_LOG_LENGTH, REPLACED, LaunchSpec, Observation, log_line
 from stepsight.hub.backends.local.confinement import Confinement
-from stepsight.hub.backends.local.relay import RuledBucket, relaying
+from stepsight.hub.backends.local.relay import RestrictedBucket, relaying
 from stepsight.hub.backends.local.sandbox import PYTHON, environment
 from stepsight.hub.backends.protocol import (
-    ANSWERS_WITHIN_S,
-    BOARD_MODULE,
-    LONGEST_STATUS,
-    SILENT,
+    DASHBOARD_MODULE,
+    MAX_STATUS_BYTES,
     STATUS_PATH,
-    STATUS_WITHIN_S,
-    Status,
+    STATUS_TIMEOUT_S,
+    UNRESPONSIVE,
+    UNRESPONSIVE_AFTER_S,
+    DashboardStatus,
+    clean_log,
     explain_exit,
     launch_file,
     out_of_memory,
-    shown_log,
 )
-from stepsight.hub.backends.sources import Bucket, Folder
+from stepsight.hub.backends.sources import BucketSource, FolderSource
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 from stepsight.storage.store import StoreError, StoreRefusedError
 
-STARTS_WITHIN_S = 60
-ASK_WHILE_STARTING_S, ASK_WHILE_RUNNING_S = 0.02, 1.0
+# A start takes about a second (docs/figures.md), so only a stuck one reaches this.
+START_TIMEOUT_S = 60
+POLL_WHILE_STARTING_S, POLL_WHILE_RUNNING_S = 0.02, 1.0
 
 logger = logging.getLogger("stepsight")
 
@@ -56,21 +57,21 @@ def _was_replaced(folder: Path, descriptor: int) -> bool:
         return False
     try:
         return not os.path.samestat(named, os.fstat(descriptor))
-    except OSError:  # NFS calls it stale.
+    except OSError:  # NFS reports a stale handle.
         return True
 
 
-class BoardProcess:
+class DashboardProcess:
     def __init__(
         self,
-        launch: Launch,
+        launch: LaunchSpec,
         run_dir: Path,
         confinement: Confinement,
-        turns: threading.Semaphore,
+        start_slots: threading.Semaphore,
         wake: Callable[[], None],
     ) -> None:
-        """`turns` limits how many boards start at once; `wake` is called when the phase changes."""
-        self._launch, self._confinement, self._turns, self._wake = launch, confinement, turns, wake
+        """`start_slots` limits how many dashboards start at once; `wake` is called when the phase changes."""
+        self._launch, self._confinement, self._start_slots, self._wake = launch, confinement, start_slots, wake
         self._label = f"{launch.key.instance_id}-{launch.key.generation}"
         self._private = run_dir / self._label
         self._home = self._private / "home"
@@ -78,22 +79,22 @@ class BoardProcess:
         self._folders: dict[Path, int] = {}
         """The mounted folders, each with an open descriptor."""
         self._output = b""
-        self._has_turn = False
+        self._has_start_slot = False
         self._stopped = threading.Event()
         self._launching = False
-        # Guards `_launching`, and `_process`, which is None unless its id is still ours to signal.
+        # Guards `_launching` and `_process`. `_process` is reset to None once its pid could be reused.
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        self.seen = Observation("starting")
-        self.thread = threading.Thread(target=self._live, name="stepsight-board", daemon=True)
+        self.observation = Observation("starting")
+        self.thread = threading.Thread(target=self._supervise, name="stepsight-dashboard", daemon=True)
 
     def stop(self) -> None:
-        """A board writes nothing that matters, so it is given no time."""
+        """Kills the dashboard at once, since it has nothing to save."""
         with self._lock:
             self._stopped.set()
-            if not self._launching and self.seen.phase != "ended":
-                # It holds nothing yet, and its thread may be stuck on a bucket or a disk that does not answer.
-                self.seen = Observation("ended", "Stopped.", log=log_line("Stopped."))
+            if not self._launching and self.observation.phase != "ended":
+                # Nothing was launched yet. Do not wait for the thread, which may be stuck on a bucket or a disk.
+                self.observation = Observation("ended", "Stopped.", log=log_line("Stopped."))
                 self._wake()
         self._kill()
 
@@ -102,42 +103,42 @@ class BoardProcess:
             if self._process:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _live(self) -> None:
-        hopeless = False
+    def _supervise(self) -> None:
+        fatal = False
         try:
             with contextlib.ExitStack() as cleanup:
-                reason, hopeless = self._run(cleanup)
+                reason, fatal = self._run(cleanup)
         except StepsightError as error:
-            reason, hopeless = str(error), isinstance(error, StoreRefusedError) or not isinstance(error, StoreError)
+            reason, fatal = str(error), isinstance(error, StoreRefusedError) or not isinstance(error, StoreError)
         except OSError as error:
             reason = f"The hub could not launch it: {error}."
         except Exception as error:
             logger.exception("Launching %s failed", self._label)
             reason = f"Launching failed with {type(error).__name__}. This is a bug; the hub's log has the details."
-        self._note(log_line(reason).encode(errors="replace"))
-        self.seen = Observation("ended", printable(reason), hopeless, log=self.seen.log)
+        self._append_output(log_line(reason).encode(errors="replace"))
+        self.observation = Observation("ended", printable(reason), fatal, log=self.observation.log)
         self._wake()
 
     def _run(self, cleanup: contextlib.ExitStack) -> tuple[str, bool]:
         cleanup.callback(shutil.rmtree, self._private, ignore_errors=True)
         cleanup.callback(self._confinement.cgroups.remove, self._label)
-        cleanup.callback(self._give_up_turn)
+        cleanup.callback(self._release_start_slot)
         self._home.mkdir(parents=True)
         mounts = [
             self._open_folder(source, cleanup)
-            if isinstance(source, Folder)
-            else self._open_bucket(cast(Bucket, source), self._private / f"r{index}", cleanup)
+            if isinstance(source, FolderSource)
+            else self._open_bucket(cast(BucketSource, source), self._private / f"r{index}", cleanup)
             for index, source in enumerate(self._launch.sources)
         ]
-        while not self._has_turn and not self._stopped.is_set():
-            self._has_turn = self._turns.acquire(timeout=0.05)
+        while not self._has_start_slot and not self._stopped.is_set():
+            self._has_start_slot = self._start_slots.acquire(timeout=0.05)
         with self._lock:
             if self._stopped.is_set():
                 return "Stopped.", False
             self._launching = True
         prefix = self._confinement.prefix(self._label, self._launch.size, self._folders, self._private, self._home)
         with subprocess.Popen(
-            [*prefix, *PYTHON, "-m", BOARD_MODULE, str(self._write_launch_file(mounts))],
+            [*prefix, *PYTHON, "-m", DASHBOARD_MODULE, str(self._write_launch_file(mounts))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -154,11 +155,11 @@ class BoardProcess:
                 self._kill()
                 with self._lock:
                     self._process = None
-        if not answered and self._has_turn:
-            return f"It did not start answering within {STARTS_WITHIN_S} s.", True
-        return self._explain(process.returncode) if answered else (SILENT, False)
+        if not answered and self._has_start_slot:
+            return f"It did not start answering within {START_TIMEOUT_S} s.", True
+        return self._explain(process.returncode) if answered else (UNRESPONSIVE, False)
 
-    def _open_folder(self, source: Folder, cleanup: contextlib.ExitStack) -> dict[str, Any]:
+    def _open_folder(self, source: FolderSource, cleanup: contextlib.ExitStack) -> dict[str, Any]:
         real, folders = source.check(), self._folders
         if real not in folders:
             folders[real] = os.open(real, os.O_RDONLY | os.O_DIRECTORY)
@@ -168,9 +169,9 @@ class BoardProcess:
                 raise StoreError(f"{source.root} was moved while it was being opened.")
         return {"name": source.name, "location": str(real / source.path), "within": str(real)}
 
-    def _open_bucket(self, source: Bucket, path: Path, cleanup: contextlib.ExitStack) -> dict[str, Any]:
-        store = RuledBucket(source)
-        # Wrong keys should fail the start, and not give a running board that shows nothing.
+    def _open_bucket(self, source: BucketSource, path: Path, cleanup: contextlib.ExitStack) -> dict[str, Any]:
+        store = RestrictedBucket(source)
+        # Wrong keys should fail the start, and not give a running dashboard that shows nothing.
         store.list(lambda name: False, deep=False)
         cleanup.enter_context(relaying(store, path))
         return {"name": source.name, "location": source.url, "relay": str(path)}
@@ -181,7 +182,7 @@ class BoardProcess:
         return path
 
     def _watch(self, output: IO[bytes]) -> bool:
-        """Until it ends or is stopped (True), or stays silent for too long (False)."""
+        """Returns True once the process exits or is stopped, and False if it stops answering."""
         answered_at = ask_at = time.monotonic()
         client = httpx2.Client(
             base_url="http://dashboard",
@@ -192,21 +193,23 @@ class BoardProcess:
             selector.register(output, selectors.EVENT_READ)
             while not self._stopped.is_set():
                 if selector.select(max(ask_at - time.monotonic(), 0)):
-                    if not (piece := os.read(output.fileno(), LONGEST_LOG)):
+                    if not (piece := os.read(output.fileno(), MAX_LOG_LENGTH)):
                         return self._await_exit()
-                    self._note(piece)
+                    self._append_output(piece)
                 if time.monotonic() < ask_at:
                     continue
-                if status := self._ask(client):
+                if status := self._poll_status(client):
                     answered_at = time.monotonic()
-                    self._take(status)
-                elif time.monotonic() - answered_at > (STARTS_WITHIN_S if self._has_turn else ANSWERS_WITHIN_S):
+                    self._apply_status(status)
+                elif time.monotonic() - answered_at > (
+                    START_TIMEOUT_S if self._has_start_slot else UNRESPONSIVE_AFTER_S
+                ):
                     return False
-                ask_at = time.monotonic() + (ASK_WHILE_STARTING_S if self._has_turn else ASK_WHILE_RUNNING_S)
+                ask_at = time.monotonic() + (POLL_WHILE_STARTING_S if self._has_start_slot else POLL_WHILE_RUNNING_S)
         return True
 
     def _await_exit(self) -> bool:
-        """Its output closes a moment before its exit status is set, which a kill now would replace."""
+        """The output closes just before the process exits. Killing it now would overwrite its exit status."""
         for _ in range(100):
             with self._lock:
                 if self._process is None or self._process.poll() is not None:
@@ -215,18 +218,18 @@ class BoardProcess:
             time.sleep(0.01)
         return True
 
-    def _ask(self, client: httpx2.Client) -> Status | None:
+    def _poll_status(self, client: httpx2.Client) -> DashboardStatus | None:
         with (
             contextlib.suppress(httpx2.HTTPError, msgspec.DecodeError),
-            client.stream("GET", STATUS_PATH, timeout=STATUS_WITHIN_S) as reply,
+            client.stream("GET", STATUS_PATH, timeout=STATUS_TIMEOUT_S) as reply,
         ):
             # The dashboard is not trusted, so its reply is not decompressed, and is read only up to a limit.
-            return msgspec.json.decode(next(reply.iter_raw(LONGEST_STATUS), b""), type=Status)
+            return msgspec.json.decode(next(reply.iter_raw(MAX_STATUS_BYTES), b""), type=DashboardStatus)
         return None
 
-    def _take(self, status: Status) -> None:
-        before = self.seen
-        self.seen = Observation(
+    def _apply_status(self, status: DashboardStatus) -> None:
+        before = self.observation
+        self.observation = Observation(
             "running",
             status.warning,
             address=f"unix:{self._socket}",
@@ -235,23 +238,23 @@ class BoardProcess:
             outdated=REPLACED if any(_was_replaced(*opened) for opened in self._folders.items()) else None,
         )
         if before.phase == "starting":
-            self._give_up_turn()
-            self._note(log_line("Running.").encode())
+            self._release_start_slot()
+            self._append_output(log_line("Running.").encode())
             (self._private / "launch.json").unlink(missing_ok=True)
             self._wake()
 
-    def _give_up_turn(self) -> None:
-        if self._has_turn:
-            self._has_turn = False
-            self._turns.release()
+    def _release_start_slot(self) -> None:
+        if self._has_start_slot:
+            self._has_start_slot = False
+            self._start_slots.release()
 
-    def _note(self, piece: bytes) -> None:
-        self._output = (self._output + piece)[-LONGEST_LOG:]
-        self.seen = replace(self.seen, log=shown_log(self._output.decode(errors="replace")))
+    def _append_output(self, piece: bytes) -> None:
+        self._output = (self._output + piece)[-MAX_LOG_LENGTH:]
+        self.observation = replace(self.observation, log=clean_log(self._output.decode(errors="replace")))
 
     def _explain(self, status: int) -> tuple[str, bool]:
         if self._stopped.is_set():
             return "Stopped.", False
         if self._confinement.cgroups.ran_out_of_memory(self._label):
             return out_of_memory(self._launch.size), False
-        return explain_exit(status, self.seen.log, self._launch.size)
+        return explain_exit(status, self.observation.log, self._launch.size)

@@ -1,4 +1,4 @@
-"""Bubblewrap: a board sees Python, its mounts read-only and its own folder, and has no network."""
+"""Bubblewrap: a dashboard sees Python, its mounts read-only and its own folder, and has no network."""
 
 import os
 import shutil
@@ -15,17 +15,17 @@ ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-s
 # -P keeps the working directory out of the import path.
 PYTHON = (sys.executable, "-P")
 PROBE = "import socket, stepsight.board.settings; assert [name for _, name in socket.if_nameindex()] == ['lo']"
-PROBE_WITHIN_S = 30
+PROBE_TIMEOUT_S = 30
 
 
 def import_path() -> list[str]:
-    """The hub's own, without the first entry, which is wherever it was started."""
+    """The hub's import path, without the first entry, which is the folder that it was started from."""
     entries = [*sys.path[0 if sys.flags.safe_path else 1 :], str(Path(stepsight.__file__).parents[1])]
     return list(dict.fromkeys(entry for entry in entries if entry.startswith("/") and Path(entry).exists()))
 
 
 def environment(home: Path) -> dict[str, str]:
-    """Nothing of the hub's passes, since that may hold keys."""
+    """A minimal environment, because the hub's own may contain secrets."""
     kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TZ") if name in os.environ}
     return (
         kept
@@ -40,27 +40,27 @@ def environment(home: Path) -> dict[str, str]:
 
 class Sandbox:
     def __init__(self, hidden: Sequence[Path]) -> None:
-        """`hidden` folders stay out of sight even when they lie inside a mount."""
+        """The `hidden` folders are masked even if they are inside a mount."""
         self._program = shutil.which("bwrap") or ""
         self._hidden = hidden
         self._binds_descriptors = False
 
     def probe(self, scratch: Path) -> str | None:
-        """Why it does not work, if it does not. Some systems forbid it to all but root, and containers to all."""
+        """Why bubblewrap does not work, or None. Some systems allow it only for root, and containers may forbid it."""
         if not self._program:
             return "bubblewrap (bwrap) is not installed"
         try:
-            usage = subprocess.run([self._program, "--help"], capture_output=True, timeout=PROBE_WITHIN_S).stdout
+            usage = subprocess.run([self._program, "--help"], capture_output=True, timeout=PROBE_TIMEOUT_S).stdout
             self._binds_descriptors = b"--ro-bind-fd" in usage
             command = [*self.prefix({}, scratch, scratch), *PYTHON, "-c", PROBE]
-            tried = subprocess.run(command, capture_output=True, env=environment(scratch), timeout=PROBE_WITHIN_S)
+            tried = subprocess.run(command, capture_output=True, env=environment(scratch), timeout=PROBE_TIMEOUT_S)
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"bubblewrap does not run ({type(error).__name__})"
-        complaint = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return f"bubblewrap does not work here ({complaint})" if tried.returncode else None
+        last_line = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return f"bubblewrap does not work here ({last_line})" if tried.returncode else None
 
     def prefix(self, folders: Mapping[Path, int], private: Path, writable: Path) -> list[str]:
-        """`folders` are bound by their open descriptors, so swapping one for a link meanwhile gains nothing."""
+        """Binds `folders` by their open descriptors, so replacing one with a symlink after the check has no effect."""
         command = [self._program, *ISOLATION, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
         needed = [path for path in (*SYSTEM, *_python_folders()) if Path(path).exists()]
         # Sorted, so that a folder comes before those inside it.
@@ -80,7 +80,7 @@ class Sandbox:
 
 def _python_folders() -> set[str]:
     folders = {sys.prefix, sys.base_prefix, *import_path()}
-    # A virtual environment's interpreter is a chain of links, and each must lead somewhere.
+    # A virtual environment's interpreter is a chain of symlinks, and each target must be visible.
     link = Path(sys.executable)
     while link.is_symlink():
         link = Path(os.path.normpath(link.parent / link.readlink()))
