@@ -21,7 +21,8 @@ from stepsight.hub.config.loading import load_config
 from stepsight.hub.db.database import Sqlite
 from stepsight.hub.db.tables import Job, Workspace
 from stepsight.hub.errors import HubError
-from stepsight.hub.instances.mounts import clean_uri, job_mount_at
+from stepsight.hub.instances.mounts import job_mount_at
+from stepsight.hub.instances.uris import clean_uri
 from stepsight.model.errors import StepsightError
 
 MANUAL = (Path(__file__).parents[2] / "docs/kubernetes.md").read_text()

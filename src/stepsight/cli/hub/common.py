@@ -28,9 +28,9 @@ class CommandContext:
     @functools.cached_property
     def workspace(self) -> tuple[str, str]:
         """The API path of the chosen workspace, or of the user's only workspace."""
-        names = (
-            [self._workspace] if self._workspace else [found["name"] for found in self.client.list_all("workspaces")]
-        )
+        if self._workspace:
+            return "workspaces", self._workspace
+        names = [found["name"] for found in self.client.list_all("workspaces")]
         if not names:
             raise StepsightError("You are in no workspace. An admin makes one with `stepsight hub workspace create`.")
         if len(names) > 1:

@@ -14,7 +14,8 @@ from stepsight.hub.auth.access import Permission, may_manage, may_see
 from stepsight.hub.config.schema import pick
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount
 from stepsight.hub.errors import ConflictError, HubError, format_names
-from stepsight.hub.instances.mounts import is_volume, volume_source
+from stepsight.hub.instances.mounts import volume_source
+from stepsight.hub.instances.uris import is_volume
 from stepsight.hub.types import Name, StrictModel, Text
 
 routes = ApiRoutes("datasets")

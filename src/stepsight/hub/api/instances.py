@@ -8,14 +8,8 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import selectinload
 
 from stepsight.hub.api import instance_editing as editing
-from stepsight.hub.api.instance_schemas import (
-    InstanceChange,
-    InstanceFilter,
-    InstanceView,
-    NewInstance,
-    instance_view,
-    network_of,
-)
+from stepsight.hub.api.instance_schemas import InstanceChange, InstanceFilter, InstanceView, NewInstance
+from stepsight.hub.api.instance_views import instance_view, network_of
 from stepsight.hub.api.mount_editing import set_mounts
 from stepsight.hub.api.routing import ApiRoutes, RequestContext
 from stepsight.hub.api.schemas import Page, contains_filter, paginate

@@ -22,21 +22,20 @@ from stepsight.hub.api.schemas import (
     to_optional_datetime,
 )
 from stepsight.hub.auth.access import Permission, may_manage
-from stepsight.hub.backends.sources import absolute_path, relative_path
+from stepsight.hub.backends.paths import absolute_path, relative_path
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import Dataset, InstanceMount, Job
 from stepsight.hub.errors import ConflictError, HubError
 from stepsight.hub.instances.log_paths import named_log_paths
 from stepsight.hub.instances.mounts import (
-    clean_uri,
     dataset_problem,
     find_dataset,
-    is_volume,
     job_mount_at,
     job_problem,
     reachable_mounts,
     volume_source,
 )
+from stepsight.hub.instances.uris import clean_uri, is_volume
 from stepsight.hub.types import ENDED, JobState, Line, Name, StrictModel
 
 routes = ApiRoutes("jobs")

@@ -8,7 +8,8 @@ from pydantic import Field
 from stepsight.hub.api.routing import RequestContext
 from stepsight.hub.db.tables import LocationColumns
 from stepsight.hub.errors import HubError
-from stepsight.hub.instances.mounts import LOCATIONS, allowed_endpoint, check_identity, clean_uri, is_volume
+from stepsight.hub.instances.mounts import allowed_endpoint, check_identity
+from stepsight.hub.instances.uris import LOCATIONS, clean_uri, is_volume
 from stepsight.hub.types import Line, Name, Origin, StrictModel, matching
 
 # Credentials go into HTTP headers. Surrounding whitespace is allowed, because pasting often adds it.

@@ -15,10 +15,11 @@ from stepsight.hub.api.mount_schemas import (
     ObjectStoreMount,
 )
 from stepsight.hub.api.routing import RequestContext
-from stepsight.hub.backends.sources import absolute_path, relative_path
+from stepsight.hub.backends.paths import absolute_path, relative_path
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job
 from stepsight.hub.errors import HubError
-from stepsight.hub.instances.mounts import dataset_problem, find_dataset, is_volume, job_mount_at
+from stepsight.hub.instances.mounts import dataset_problem, find_dataset, job_mount_at
+from stepsight.hub.instances.uris import is_volume
 
 Rows = tuple[InstanceMount, ...]
 

@@ -2,12 +2,12 @@
 
 import ipaddress
 import os
-import re
 import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from stepsight.hub.backends.paths import joined
 from stepsight.hub.config.schema import SecurityGroup
 from stepsight.hub.errors import HubError, format_names
 from stepsight.hub.types import DEFAULT_PORTS
@@ -15,27 +15,6 @@ from stepsight.hub.types import DEFAULT_PORTS
 MAX_PATH_LENGTH = 4095
 # An upper estimate of the length of the path at which a node or a pod mounts a volume.
 MAX_MOUNT_POINT_LENGTH = 400
-
-
-def relative_path(path: str, what: str = "The path") -> str:
-    if path.startswith("/") or re.match(r"\w+://", path):
-        raise HubError(f"{what} {path!r} must be relative, such as exp1/logs.")
-    parts = [part for part in path.split("/") if part not in ("", ".")]
-    if ".." in parts:
-        raise HubError(f"{what} must not contain '..': a mount cannot leave its folder.")
-    if any(len(part.encode()) > 255 for part in parts):
-        raise HubError(f"{what} has a part longer than 255 bytes.")
-    return "/".join(parts)
-
-
-def absolute_path(path: str, what: str) -> str:
-    if not path.startswith("/"):
-        raise HubError(f"{what} {path!r} must be a full path, starting with /.")
-    return "/" + relative_path(path.lstrip("/"), what)
-
-
-def joined(*parts: str) -> str:
-    return "/".join(part for part in parts if part)
 
 
 @dataclass(frozen=True)

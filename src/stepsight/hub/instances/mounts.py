@@ -4,75 +4,21 @@ This runs again at every launch, so a mount that an admin has since forbidden is
 """
 
 import ipaddress
-import os
 import re
 from pathlib import PurePosixPath
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stepsight.hub.backends.sources import (
-    BucketSource,
-    ClaimSource,
-    FolderSource,
-    Source,
-    absolute_path,
-    joined,
-    relative_path,
-)
-from stepsight.hub.config.kubernetes import OBJECT_NAME
+from stepsight.hub.backends.paths import joined
+from stepsight.hub.backends.sources import BucketSource, ClaimSource, FolderSource, Source
 from stepsight.hub.config.schema import Config, Endpoint, SecurityGroup, pick
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount, Job, LocationColumns
 from stepsight.hub.errors import HubError, format_names
+from stepsight.hub.instances.uris import is_volume
 from stepsight.hub.state import Hub
-
-LOCATIONS = "file:///folder, pvc://claim/folder, s3://bucket/prefix or oss://bucket/prefix"
-KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-# obstore consults these only when it is given no keys.
-ROLE_VARIABLES = ("AWS_WEB_IDENTITY_", "AWS_ROLE_", "AWS_CONTAINER_")
-
-
-def take_ambient_keys() -> dict[str, str]:
-    """Removes the AWS_ variables, which obstore would otherwise apply to every member's bucket. Returns the keys."""
-    keys = {name.removeprefix("AWS_").lower(): os.environ[name] for name in KEY_VARIABLES if os.environ.get(name)}
-    for name in list(os.environ):
-        if name.upper().startswith("AWS_") and not name.startswith((*ROLE_VARIABLES, "AWS_CA_BUNDLE")):
-            del os.environ[name]
-    return keys
-
-
-def clean_uri(uri: str) -> str:
-    scheme, separator, rest = uri.partition("://")
-    if uri.startswith("/"):
-        return "file://" + absolute_path(uri, "The folder")
-    if separator and scheme == "file":
-        # Accept the path both percent-encoded, as Path.as_uri() writes it, and as typed.
-        return "file://" + absolute_path(_unquoted(rest.removeprefix("localhost")), "The folder")
-    if not separator or scheme not in ("pvc", "s3", "oss"):
-        raise HubError(f"A location must look like {LOCATIONS}.")
-    bucket, _, prefix = rest.partition("/")
-    if scheme == "pvc":
-        if not re.fullmatch(OBJECT_NAME, bucket):
-            raise HubError("That is not a volume claim's name, which has lower-case letters, digits, dashes and dots.")
-        return joined(f"pvc://{bucket}", relative_path(prefix.lstrip("/"), "The sub-path"))
-    # OSS puts the bucket into the host name.
-    if not re.fullmatch(r"[a-z0-9][a-z0-9-]{1,62}" if scheme == "oss" else r"[A-Za-z0-9][\w.-]{1,254}", bucket, re.A):
-        raise HubError(f"That is not a bucket's name. Expected {scheme}://bucket/prefix, with no keys in it.")
-    return joined(f"{scheme}://{bucket}", relative_path(prefix.lstrip("/"), "The prefix"))
-
-
-def _unquoted(path: str) -> str:
-    plain = unquote(path)
-    if re.search(r"[\x00-\x1f\x7f]", plain):
-        raise HubError("A folder's name must not contain control characters.")
-    return plain
-
-
-def is_volume(uri: str | None) -> bool:
-    """A folder or a volume claim, as opposed to a bucket."""
-    return (uri or "").startswith(("file://", "pvc://"))
 
 
 def allowed_endpoint(config: Config, url: str | None) -> Endpoint:

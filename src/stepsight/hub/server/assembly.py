@@ -5,13 +5,12 @@ import threading
 from pathlib import Path
 
 from stepsight.hub.backends.local.backend import LocalBackend, kill_dashboards_of
-from stepsight.hub.config.environment import Secrets
+from stepsight.hub.config.environment import Secrets, take_ambient_keys
 from stepsight.hub.config.schema import Config
 from stepsight.hub.db.database import Database
 from stepsight.hub.db.lease import Lease
 from stepsight.hub.db.vault import Vault
 from stepsight.hub.errors import DatabaseDownError
-from stepsight.hub.instances.mounts import take_ambient_keys
 from stepsight.hub.instances.reconciler import Reconciler
 from stepsight.hub.server import replicas
 from stepsight.hub.state import Hub

@@ -62,7 +62,7 @@ class Informer(Generic[Item]):
                     failures = 1 if time.monotonic() - began > MAX_PAUSE_S else failures + 1
                     await self._pause(failures, error)
             except Exception:
-                logger.exception("Following the %s failed", self._described)
+                logger.exception("Watching the %s failed", self._described)
                 await asyncio.sleep(MAX_PAUSE_IN_USE_S)
             await asyncio.sleep(began + MIN_ROUND_S - time.monotonic())
 
@@ -81,9 +81,9 @@ class Informer(Generic[Item]):
 
     def _set_error(self, error: ApiCallError | None) -> None:
         if error and not self.error:
-            logger.warning("Cannot follow the %s: %s", self._described, error)
+            logger.warning("Cannot watch the %s: %s", self._described, error)
         elif self.error and not error:
-            logger.info("Following the %s", self._described)
+            logger.info("Watching the %s", self._described)
         self._forbidden_since = (self._forbidden_since or time.monotonic()) if error and error.lacks_access else None
         self.is_forbidden = (
             self._forbidden_since is not None and time.monotonic() - self._forbidden_since > FORBIDDEN_GRACE_S

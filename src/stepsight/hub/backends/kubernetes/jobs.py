@@ -12,7 +12,7 @@ from lightkube.resources.batch_v1 import Job as KubernetesJob
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from stepsight.hub.backends.sources import joined
+from stepsight.hub.backends.paths import joined
 from stepsight.hub.db import clock
 from stepsight.hub.db.tables import InstanceMount, Job
 from stepsight.hub.types import ENDED, JobState

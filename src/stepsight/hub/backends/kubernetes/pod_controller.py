@@ -83,7 +83,7 @@ class PodController:
         try:
             termination = await self._watch()
         except Exception as error:
-            logger.exception("Following the pod %s failed", pod_name(self.key))
+            logger.exception("Watching the pod %s failed", pod_name(self.key))
             termination = Termination(
                 f"The hub failed with {type(error).__name__}. This is a bug; its log has the details."
             )
@@ -96,10 +96,10 @@ class PodController:
         failures = 0
         while not self._stopped:
             self._changed.clear()
-            if termination := (self._pod and pod_status.termination(self._pod)) or (
-                pod_status.DELETED if self._gone else None
-            ):
+            if self._pod and (termination := pod_status.termination(self._pod)):
                 return termination
+            if self._gone:
+                return pod_status.DELETED
             try:
                 termination = await self._ensure_objects() or await self._check_pod()
                 failures, pause = 0, self._pause()
@@ -126,13 +126,10 @@ class PodController:
             await api_client.ensure_class(pods.priority_class(launch, self._shared.owner))
             await api_client.write(self._create, unless=EXISTS)
             self._known_since = self._known_since or (time.monotonic() if self._may_exist else None)
-        if (
-            self._pod is None
-            or self._has_secret
-            or self._stopped
-            or (not launch and pod_status.state(self._pod).running)
-        ):
+        if self._pod is None or self._has_secret or self._stopped:
             return None
+        if not launch and pod_status.state(self._pod).running:
+            return None  # An adopted pod that runs must have its Secret.
         if (secret := pods.secret(self._pod, launch, self._shared.owner)) is None:
             return Termination("Its pod was replaced by one that the hub did not make.", disrupted=True)
         # For an adopted pod, a dry run tells whether the previous hub created its Secret.

@@ -14,8 +14,9 @@ from lightkube.resources.scheduling_v1 import PriorityClass
 from stepsight.hub.backends.base import LaunchSpec
 from stepsight.hub.backends.kubernetes import names
 from stepsight.hub.backends.kubernetes.policies import PORT, TO_BUCKETS
+from stepsight.hub.backends.paths import joined
 from stepsight.hub.backends.protocol import DASHBOARD_MODULE, ENVIRONMENT, STATUS_TIMEOUT_S, launch_file
-from stepsight.hub.backends.sources import BucketSource, ClaimSource, Source, joined
+from stepsight.hub.backends.sources import BucketSource, ClaimSource, Source
 from stepsight.hub.config.kubernetes import KubernetesConfig
 
 CONTAINER, PROBE_PATH = "board", "/_alive"
