@@ -10,6 +10,8 @@ from storage.conftest import minio
 
 __all__ = ["minio"]
 
+pytest.register_assert_rewrite("hub.cluster")
+
 
 def pytest_generate_tests(metafunc):
     if "database_kind" in metafunc.fixturenames:

@@ -3,11 +3,7 @@
 A cluster is slow to start, so the tests are gathered into this file and test_kubernetes_lifecycle.py.
 """
 
-# ruff: noqa: E402, F403
-
-import pytest
-
-pytest.register_assert_rewrite("hub.cluster")
+# ruff: noqa: F403
 
 from board.launching import serve
 from browser.conftest import chromium, complaints, page

@@ -1,10 +1,6 @@
 """The hub on a real Kubernetes: the lifecycle tests that every backend must pass, replicas, and outages."""
 
-# ruff: noqa: E402, F403
-
-import pytest
-
-pytest.register_assert_rewrite("hub.cluster")
+# ruff: noqa: F403
 
 from hub.cluster.fixtures import cluster, hub
 from hub.cluster.replicas import *

@@ -30,7 +30,7 @@ class Client:
         self.url, self.timeout_s = clean_url(url), timeout_s
         if token and not re.fullmatch(r"[!-~]+", token.strip()):
             raise StepsightError("The hub token is not valid: it may only contain printable ASCII without spaces.")
-        headers = {"Content-Type": "application/json", "Connection": "close"}
+        headers = {"Content-Type": "application/json"}
         headers |= {"Authorization": f"Bearer {token.strip()}"} if token else {}
         # Loading the certificates is slow, and plain HTTP has no use for them.
         is_https, is_local = self.url.startswith("https:"), _is_loopback(str(urlsplit(self.url).hostname))

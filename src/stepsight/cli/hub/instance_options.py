@@ -78,12 +78,9 @@ def _mounts(flags: Record, current: list[Record]) -> list[dict[str, Any]]:
 def _saved_connection(uri: str, connection: Record, current: list[Record]) -> dict[str, Any]:
     """If no keys were given, reuse those of an existing mount that covers this path. An exact match comes first."""
     for mount in sorted(current, key=lambda mount: mount["uri"] != uri.rstrip("/")):
-        serves = mount["credentials_scope"] and f"{uri}/".startswith(f"{mount['credentials_scope']}/")
-        if (
-            serves
-            and "credentials" not in connection
-            and connection.get("endpoint", mount["endpoint"]) == mount["endpoint"]
-        ):
+        covers_uri = mount["credentials_scope"] and f"{uri}/".startswith(f"{mount['credentials_scope']}/")
+        same_endpoint = connection.get("endpoint", mount["endpoint"]) == mount["endpoint"]
+        if covers_uri and same_endpoint and "credentials" not in connection:
             return omit_none(
                 credentials_of=mount["name"], endpoint=mount["endpoint"], bucket_region=mount["bucket_region"]
             )

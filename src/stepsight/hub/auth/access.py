@@ -139,10 +139,8 @@ def lookup_key(text: str) -> str:
 
 
 def _find_workspace(session: Session, name: str, grant: Grant) -> None:
-    workspace, role = session.execute(_WORKSPACE, {"name": lookup_key(name), "user": grant.user.id}).first() or (
-        None,
-        None,
-    )
+    found = session.execute(_WORKSPACE, {"name": lookup_key(name), "user": grant.user.id}).first()
+    workspace, role = found or (None, None)
     role = "owner" if grant.user.admin else role
     if not workspace or not role:
         raise NotFoundError(f"There is no workspace {name[:70]!r} of which you are a member.")

@@ -172,9 +172,8 @@ class Reconciler:
                 _show_site_problem(work, instance)
             elif instance.status in RUNNING_OR_STARTING and instance.launched_at is not None:
                 self._track_launch(work, instance)
-            if (
-                deadline := lifecycle.next_deadline(instance, activity_known=not is_unobserved)
-            ) and deadline.at <= work.now:
+            deadline = lifecycle.next_deadline(instance, activity_known=not is_unobserved)
+            if deadline and deadline.at <= work.now:
                 lifecycle.stop(session, instance, deadline.reason)
                 _audit(work, instance, "auto_stop")
                 if instance.stop_at is not None and instance.stop_at <= work.now:

@@ -2,6 +2,8 @@
 
 A dashboard parses untrusted files and shares the hub's origin, so the proxy does not trust it. It never gets the
 caller's credentials, and only replies with a listed content type are passed back.
+
+It uses aiohttp because that parses HTTP in C. Clients that are not on a hot path use httpx2.
 """
 
 import time

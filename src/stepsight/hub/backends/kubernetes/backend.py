@@ -147,9 +147,9 @@ class KubernetesBackend:
         if known := self._namespaces.get(site):
             problem = known.problem
             # Once access is revoked, the cached pods would never be updated, so drop them.
-            if (problem and problem.permanent and not problem.unobserved) or (
-                known.workspace_deleted and not workspace_deleted
-            ):
+            lost_access = problem and problem.permanent and not problem.unobserved
+            was_recreated = known.workspace_deleted and not workspace_deleted
+            if lost_access or was_recreated:
                 self._close_namespace(site)
         if is_new := site not in self._namespaces:
             api_client = NamespaceClient(

@@ -219,8 +219,9 @@ class DashboardProcess:
         return True
 
     def _poll_status(self, client: httpx2.Client) -> DashboardStatus | None:
+        client.cookies.clear()  # Or a hostile dashboard could fill the hub's memory with them.
         with (
-            contextlib.suppress(httpx2.HTTPError, msgspec.DecodeError),
+            contextlib.suppress(httpx2.HTTPError, httpx2.InvalidURL, msgspec.DecodeError),
             client.stream("GET", STATUS_PATH, timeout=STATUS_TIMEOUT_S) as reply,
         ):
             # The dashboard is not trusted, so its reply is not decompressed, and is read only up to a limit.
