@@ -140,7 +140,7 @@ def test_job_run_records_a_command_and_passes_its_status_and_signals_on(admin, s
         ("instance create a --dataset logs --pool p --free", "only one of"),
         ("instance create a --dataset logs --priority 3", "--priority does not go with free"),
         ("instance create a --dataset logs --stop-after 90", "is not a duration"),
-        ("instance delete ../../x", "holds a slash"),
+        ("instance delete ../../x", "contains a slash"),
         ("info --url hub.test", "address looks like"),
     ],
 )

@@ -150,8 +150,10 @@ def test_user_activity_resets_the_idle_timer_and_polling_does_not(hub, space):
         return space.statuses()
 
     eventually(both_tabs, {"used": "running", "forgotten": "stopped"})
-    with hub.database() as sql:  # As if the user had left a minute ago.
-        sql("UPDATE instances SET started_at = started_at - 60, active_at = active_at - 60 WHERE name = 'used'")
+    with hub.database() as sql:
+        # Skips the idle time. Repeated, because a last report of activity may still be on its way.
+        backdate = "UPDATE instances SET started_at = started_at - 4, active_at = active_at - 4 WHERE name = 'used'"
+        eventually(lambda: sql(backdate) or space.state("used")["status"] != "running", True)
     assert space.wait("used", "stopped")["reason"] == "Auto-stopped after being idle for 4 seconds."
     assert hub.admin.get(f"{space.path}/audit", action="auto_stop")["total"] == 2
 
