@@ -7,9 +7,9 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, select
 
-from stepsight.hub.api.locations import BucketCredentials, Location, encrypt_credentials, set_location
+from stepsight.hub.api.locations import BucketCredentials, LocationFields, encrypt_credentials, set_location
 from stepsight.hub.api.routing import ApiRoutes, RequestContext
-from stepsight.hub.api.schemas import Page, SearchQuery, contains_filter, paginate, to_datetime
+from stepsight.hub.api.schemas import NameSearch, Page, contains_filter, paginate, to_datetime
 from stepsight.hub.auth.access import Permission, may_manage, may_see
 from stepsight.hub.config.schema import pick
 from stepsight.hub.db.tables import Dataset, Instance, InstanceMount
@@ -23,7 +23,7 @@ COLLECTION = "/workspaces/{workspace}/datasets"
 ITEM = COLLECTION + "/{dataset}"
 
 
-class NewDataset(Location):
+class NewDataset(LocationFields):
     name: Name
     description: Text = ""
     network: Name | None = Field(None, description="The network that it lives in; only instances there can mount it")
@@ -48,7 +48,7 @@ class DatasetView(BaseModel):
 
 
 @routes.get(COLLECTION, Permission.MEMBER)
-def list_datasets(context: RequestContext, query: Annotated[SearchQuery, Query()]) -> Page[DatasetView]:
+def list_datasets(context: RequestContext, query: Annotated[NameSearch, Query()]) -> Page[DatasetView]:
     found = select(Dataset).where(
         Dataset.workspace_id == context.workspace.id, *contains_filter(Dataset.name, query.search)
     )

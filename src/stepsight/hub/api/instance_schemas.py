@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from stepsight.hub.api.mount_schemas import MountRequests, MountView
-from stepsight.hub.api.schemas import Link, SearchQuery, Seconds, Time
+from stepsight.hub.api.schemas import Link, NameSearch, Seconds, Time
 from stepsight.hub.types import (
     Gibibytes,
     Line,
@@ -79,7 +79,7 @@ class InstanceChange(StrictModel):
     description: Text | None = None
 
 
-class InstanceFilter(SearchQuery):
+class InstanceFilter(NameSearch):
     status: Status | None = None
     owner: Line | None = None
     resources: ResourceType | None = None

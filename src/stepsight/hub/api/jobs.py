@@ -13,8 +13,8 @@ from stepsight.hub.api.datasets import refuse_if_mounted
 from stepsight.hub.api.routing import ApiRoutes, RequestContext
 from stepsight.hub.api.schemas import (
     Link,
+    NameSearch,
     Page,
-    SearchQuery,
     Seconds,
     contains_filter,
     paginate,
@@ -96,7 +96,7 @@ class JobView(BaseModel):
     can_manage: bool
 
 
-class JobFilter(SearchQuery):
+class JobFilter(NameSearch):
     state: JobState | None = None
 
 

@@ -24,7 +24,7 @@ class BucketCredentials(StrictModel):
     session_token: CredentialText | None = None
 
 
-class Location(StrictModel):
+class LocationFields(StrictModel):
     uri: Line = Field(description=LOCATIONS)
     endpoint: Origin | None = Field(None, description="One that an admin has allowed; optional if there is only one")
     bucket_region: Name | None = None
@@ -34,7 +34,7 @@ class Location(StrictModel):
 def set_location(
     context: RequestContext,
     row: LocationColumns,
-    location: Location,
+    location: LocationFields,
     kept_keys: Callable[[], str | None] = lambda: None,
 ) -> None:
     """Copy the location into `row`. Clients never see saved keys, so `kept_keys` supplies them if none are given."""

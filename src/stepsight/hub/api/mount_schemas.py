@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from stepsight.hub.api.locations import Location
+from stepsight.hub.api.locations import LocationFields
 from stepsight.hub.types import Line, Name, StrictModel
 
 MAX_MOUNTS = 100
@@ -19,7 +19,7 @@ class DatasetMount(StrictModel):
     name: RunPrefix = None
 
 
-class ObjectStoreMount(Location):
+class ObjectStoreMount(LocationFields):
     type: Literal["object_store"]
     path: Line = Field("", description="The summary path, relative to the uri")
     name: RunPrefix = None

@@ -35,7 +35,7 @@ class PageQuery(StrictModel):
     page_size: int = Field(50, ge=1, le=500)
 
 
-class SearchQuery(PageQuery):
+class NameSearch(PageQuery):
     search: Line | None = Field(None, description="Part of the name")
 
 

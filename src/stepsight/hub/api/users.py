@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, StrictBool
 from sqlalchemy import delete, func, select
 
 from stepsight.hub.api.routing import ApiRoutes, RequestContext
-from stepsight.hub.api.schemas import Page, SearchQuery, contains_filter, paginate, to_datetime
+from stepsight.hub.api.schemas import NameSearch, Page, contains_filter, paginate, to_datetime
 from stepsight.hub.auth import accounts, passwords
 from stepsight.hub.auth.access import Permission
 from stepsight.hub.db import clock
@@ -51,7 +51,7 @@ class UserView(BaseModel):
 
 
 @routes.get("/users", Permission.ADMIN)
-def list_users(context: RequestContext, query: Annotated[SearchQuery, Query()]) -> Page[UserView]:
+def list_users(context: RequestContext, query: Annotated[NameSearch, Query()]) -> Page[UserView]:
     users = select(User).where(*contains_filter(User.name, query.search)).order_by(User.name)
     return paginate(context.session, users, query, user_view)
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, StrictBool
 from sqlalchemy import delete, func, select
 
 from stepsight.hub.api.routing import ApiRoutes, RequestContext
-from stepsight.hub.api.schemas import Page, SearchQuery, contains_filter, paginate, to_datetime
+from stepsight.hub.api.schemas import NameSearch, Page, contains_filter, paginate, to_datetime
 from stepsight.hub.auth.access import Permission, find_user, role_of
 from stepsight.hub.db.tables import Instance, Member, User, Workspace
 from stepsight.hub.errors import ConflictError, NotFoundError, format_names
@@ -47,7 +47,7 @@ class MemberView(BaseModel):
 
 
 @routes.get("/workspaces", Permission.SIGNED_IN)
-def list_workspaces(context: RequestContext, query: Annotated[SearchQuery, Query()]) -> Page[WorkspaceView]:
+def list_workspaces(context: RequestContext, query: Annotated[NameSearch, Query()]) -> Page[WorkspaceView]:
     """The workspaces that you are a member of. An admin sees all of them."""
     found = select(Workspace).where(*contains_filter(Workspace.name, query.search)).order_by(Workspace.name)
     if not context.user.admin:
@@ -85,7 +85,7 @@ def delete_workspace(context: RequestContext) -> None:
 
 
 @routes.get("/workspaces/{workspace}/members", Permission.MEMBER)
-def list_members(context: RequestContext, query: Annotated[SearchQuery, Query()]) -> Page[MemberView]:
+def list_members(context: RequestContext, query: Annotated[NameSearch, Query()]) -> Page[MemberView]:
     members = select(Member).join(User).where(Member.workspace_id == context.workspace.id)
     return paginate(
         context.session,
