@@ -21,25 +21,25 @@ from lightkube import AsyncClient, KubeConfig
 from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
 
-from stepsight.hub.backends.base import Key, Launch
+from stepsight.hub.backends.base import DashboardKey, LaunchSpec
 from stepsight.hub.backends.kubernetes import pods
 from stepsight.hub.backends.kubernetes.api import CALLS_AT_ONCE
-from stepsight.hub.backends.kubernetes.names import Owner
-from stepsight.hub.kubernetes_config import Kubernetes
-from stepsight.hub.sources import Claim
-from stepsight.hub.words import Size
+from stepsight.hub.backends.kubernetes.names import HubIdentity
+from stepsight.hub.backends.sources import ClaimSource
+from stepsight.hub.config.kubernetes import KubernetesConfig
+from stepsight.hub.types import Size
 
 # In place of this folder, whose hub.py would hide the tests' package.
 sys.path[0] = str(Path(__file__).parents[1] / "tests")
-from hub.cluster.cluster import Cluster, obstacle, running_cluster
+from hub.cluster.cluster import Cluster, running_cluster, skip_reason
 from hub.cluster.hubs import ClusterHub, kubernetes_table
 
 WORKSPACES = [f"team{number}" for number in range(5)]
 FEW, REST_S = 10, 20
 # At rest, the hub does everything once in five minutes. Here, it does so twice in each rest.
 HURRIED = f"""
-from stepsight.hub.backends.kubernetes import mirror, place
-mirror.LIST_EVERY_S = place.APPLY_EVERY_S = {REST_S / 2}
+from stepsight.hub.backends.kubernetes import informer, namespace_client
+informer.LIST_EVERY_S = namespace_client.APPLY_EVERY_S = {REST_S / 2}
 from stepsight.cli.main import main
 main()
 """
@@ -68,11 +68,13 @@ async def bare_client(cluster: Cluster, admin: AsyncClient, count: int) -> float
     cluster.prepare_namespace("floor")
     while not cluster.items("serviceaccounts", "floor"):
         await asyncio.sleep(0.1)
-    source, owner, settings = Claim("", "logs", "", ""), Owner("floor"), Kubernetes(image="none")
-    launches = [Launch(Key(f"b{n}", 1), "floor", "b", "", Size.of(1, 2), [source], "secret") for n in range(count)]
+    source, owner, settings = ClaimSource("", "logs", "", ""), HubIdentity("floor"), KubernetesConfig(image="none")
+    launches = [
+        LaunchSpec(DashboardKey(f"b{n}", 1), "floor", "b", "", Size.of(1, 2), [source], "secret") for n in range(count)
+    ]
     await admin.create(pods.priority_class(launches[0], owner))
 
-    async def create(share: list[Launch]) -> None:
+    async def create(share: list[LaunchSpec]) -> None:
         for launch in share:
             made = await admin.create(pods.pod(launch, owner, settings, ""))
             await admin.create(pods.secret(made, launch, owner))
@@ -183,11 +185,12 @@ async def measure(cluster: Cluster, hub: ClusterHub, count: int) -> bool:
 
 
 def main() -> None:
-    if reason := obstacle():
+    if reason := skip_reason():
         sys.exit(f"This benchmark {reason}.")
     with running_cluster(node=False) as cluster, tempfile.TemporaryDirectory() as folder:
         config = CONFIG + kubernetes_table(cluster.hub_config)
         with ClusterHub(Path(folder), cluster, config) as hub:
+            hub.program = (sys.executable, "-m", "stepsight")  # Not a fork, which would share memory.
             hub.start()
             is_met = asyncio.run(measure(cluster, hub, int(sys.argv[1]) if sys.argv[1:] else 1000))
     sys.exit(not is_met)

@@ -4,11 +4,13 @@ import os
 from contextlib import ExitStack
 
 import pytest
-from hub.hubs import Space, running_hub
+from hub.hubs import SampleWorkspace, running_hub
 from hub.postgres import running_postgres
 from storage.conftest import minio
 
 __all__ = ["minio"]
+
+pytest.register_assert_rewrite("hub.cluster")
 
 
 def pytest_generate_tests(metafunc):
@@ -16,6 +18,16 @@ def pytest_generate_tests(metafunc):
         usual = ["sqlite", "postgresql"] if metafunc.definition.get_closest_marker("both_databases") else ["sqlite"]
         kinds = os.environ.get("STEPSIGHT_TEST_DATABASE", "").split() or usual
         metafunc.parametrize("database_kind", kinds, scope="module")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_itemcollected(item):
+    """Marks each test by what it uses."""
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if {"minio", "postgres", "cluster"} & set(item.fixturenames) or "postgresql" in values:
+        item.add_marker(pytest.mark.service)
+    if "chromium" in item.fixturenames:
+        item.add_marker(pytest.mark.browser)
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +60,7 @@ def hub(tmp_path_factory, config, new_database):
 
 @pytest.fixture
 def space(hub):
-    made = Space(hub)
+    made = SampleWorkspace(hub)
     yield made
     made.clear()
 

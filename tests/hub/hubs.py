@@ -15,17 +15,24 @@ import httpx
 import psutil
 import sqlalchemy
 from board.launching import STEPSIGHT, eventually
+from hub.forking import ForkedProcess
 from runs.events import scalars, write
 
-from stepsight.hub.db.tables import Table
+from stepsight.hub.db.tables import Base
 
 ADMIN_TOKEN = "the-first-admins-token"
 PASSWORD = "correct horse battery"
+# The real settings take 0.1 s for each hash.
+FAST_PASSWORDS = """
+import argon2
+from stepsight.hub.auth import passwords
+passwords._hasher = argon2.PasswordHasher(time_cost=1, memory_cost=8192)
+"""
 _numbers = itertools.count(1)
 
 
 def own_environment(**more: str) -> dict[str, str]:
-    """Without whatever would point a test at a real hub or store."""
+    """The environment without the variables that would point a test at a real hub or store."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "STEPSIGHT_HUB"))} | more
 
 
@@ -54,7 +61,7 @@ class Caller:
         return reply.json()["detail"]
 
 
-class Space:
+class SampleWorkspace:
     """A workspace with the dataset `logs`, whose run `exp/train` has the steps 0 to 9."""
 
     def __init__(self, hub: "RunningHub", name: str | None = None) -> None:
@@ -99,7 +106,7 @@ class Space:
         try:
             eventually(lambda: self.state(name)["status"], status, 60)
         except AssertionError:
-            raise AssertionError(f"It never was {status}: {self.state(name)}") from None
+            raise AssertionError(f"It never became {status}: {self.state(name)}") from None
         return self.state(name)
 
     def runs(self, name: str = "board") -> list[str]:
@@ -127,9 +134,10 @@ class RunningHub:
         # It speaks plain HTTP, and loading certificates would take 0.1 s.
         limits = httpx.Limits(max_keepalive_connections=0)
         self.http = httpx.Client(trust_env=False, verify=False, timeout=60, limits=limits)
-        self.admin, self.stranger = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
-        self.program, self.flags = STEPSIGHT, ["--port=0"]
-        self.process: subprocess.Popen | None = None
+        self.admin, self.anonymous = Caller(self, "admin", ADMIN_TOKEN), Caller(self, "stranger", None)
+        # By default the hub is forked, and runs `setup` first. Setting `program` starts that from scratch instead.
+        self.program, self.setup, self.flags = None, FAST_PASSWORDS, ["--port=0"]
+        self.process: subprocess.Popen | ForkedProcess | None = None
 
     def __enter__(self) -> "RunningHub":
         return self
@@ -142,7 +150,7 @@ class RunningHub:
         assert failure or not self.process or "Traceback" not in self.stderr, self.stderr
 
     def new_storage(self, workspace: str) -> tuple[Path, str]:
-        """A folder for its logs, and how the hub is told of it."""
+        """A folder for the workspace's logs, and its URI."""
         return self.root / workspace, (self.root / workspace).as_uri()
 
     def replica(self) -> "RunningHub":
@@ -158,9 +166,13 @@ class RunningHub:
         self.await_start()
 
     def launch(self) -> None:
-        command = [*self.program, "hub", "serve", "--data-dir", self.data, "--mount-root", self.root, *self.flags]
+        words = ["hub", "serve", "--data-dir", self.data, "--mount-root", self.root, *self.flags]
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=self.env)
+            if self.program:
+                command = [*self.program, *words]
+                self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=self.env)
+            else:
+                self.process = ForkedProcess(words, setup=self.setup, env=self.env, stderr=log)
 
     def await_start(self) -> None:
         self.printed = ""
@@ -170,13 +182,16 @@ class RunningHub:
         self.url = announced[1]
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.communicate()
+        self.process.send_signal(signal.SIGKILL)
+        self.await_exit()
 
     def stop(self) -> None:
-        self.process.terminate()
-        self.process.communicate(timeout=30)
-        assert self.process.returncode == 0, self.stderr
+        self.process.send_signal(signal.SIGTERM)
+        assert self.await_exit() == 0, self.stderr
+
+    def await_exit(self) -> int:
+        with self.process.stdout:
+            return self.process.wait(60)
 
     def reconfigure(self, config: str) -> None:
         (self.data / "hub.toml").write_text(config)
@@ -197,7 +212,7 @@ class RunningHub:
 
     @contextlib.contextmanager
     def database(self) -> Iterator[Callable[..., list]]:
-        """Behind the hub's back: `sql("SELECT ... = :id", id=...)` gives the rows, and commits."""
+        """Direct database access: `sql("SELECT ... = :id", id=...)` returns the rows, and commits."""
         url = self.env.get("STEPSIGHT_HUB_DATABASE_URL") or f"sqlite:///{self.data}/hub.db"
         engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool)
         with engine.connect() as connection:
@@ -209,9 +224,9 @@ class RunningHub:
             yield sql
 
     def stored(self) -> str:
-        """All that it keeps, to look for secrets in."""
+        """Everything in the database as text, to search for leaked secrets."""
         with self.database() as sql:
-            rows = [sql(f"SELECT * FROM {table}") for table in Table.metadata.tables]
+            rows = [sql(f"SELECT * FROM {table}") for table in Base.metadata.tables]
         return repr(rows) + "".join(path.read_bytes().decode("latin-1") for path in self.data.glob("hub.db*"))
 
     def metrics(self) -> dict[str, float]:
@@ -229,7 +244,7 @@ class RunningHub:
 
 
 def processes_of(instance: dict[str, Any]) -> list[psutil.Process]:
-    """Found by the instance's random id in their launch file's path or their pod's name. The board comes last."""
+    """Finds them by the instance's id in their launch file's path or pod name. The dashboard comes last."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -240,17 +255,18 @@ def processes_of(instance: dict[str, Any]) -> list[psutil.Process]:
     return [process for *_, process in sorted(found)]
 
 
-def boards_of(instance: dict[str, Any]) -> list[psutil.Process]:
-    """Without the sandbox's own processes."""
-    boards = []
+def dashboards_of(instance: dict[str, Any]) -> list[psutil.Process]:
+    """The dashboard processes, without the sandbox's own."""
+    dashboards = []
     for process in processes_of(instance):
         with contextlib.suppress(psutil.Error):
-            boards += [process] * (process.cmdline()[1:3] == ["-P", "-m"])
-    return boards
+            dashboards += [process] * (process.cmdline()[1:3] == ["-P", "-m"])
+    return dashboards
 
 
 @contextlib.contextmanager
-def running_hub(folder: Path, config: str = "", **env: str) -> Iterator[RunningHub]:
+def running_hub(folder: Path, config: str = "", *, program=None, **env: str) -> Iterator[RunningHub]:
     with RunningHub(folder, config, **env) as hub:
+        hub.program = program
         hub.start()
         yield hub

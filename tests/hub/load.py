@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from board.launching import eventually
-from hub.hubs import Space, boards_of
+from hub.hubs import SampleWorkspace, dashboards_of
 
 # Room for one free instance and two pooled ones.
 CONFIG = """
@@ -22,15 +22,28 @@ PAID = {"type": "pay_as_you_go", "instance_type": "small"}
 HOLDERS = "SELECT count(*) FROM instances WHERE resource_type = :type AND status IN "
 
 
-def leads(hub):
+def is_leader(hub):
     return hub.metrics()["leader"] == 1
 
 
-def kill_under_load(leader, other) -> float:
-    """Checks that nothing is exceeded, doubled or lost. Gives the time of the kill; `paid` was to run throughout."""
-    space, done = Space(other), threading.Event()
+def shorten_lease(hub) -> float | None:
+    """Lets the other replica's lease expire within a second, instead of 15. Returns when it expires."""
+    soon = time.time() + 1
+    with hub.database() as sql:
+        # On a slow machine it may have expired already, and belong to `hub`.
+        shorten = "UPDATE facts SET until = least(until, :soon) WHERE name = 'reconciler' AND value NOT LIKE :own"
+        rows = sql(f"{shorten} RETURNING until", soon=soon, own=f"%:{hub.data}#%")
+    return rows[0][0] if rows else None
+
+
+def kill_under_load(leader, other) -> tuple[float, float]:
+    """Checks that nothing is exceeded, doubled or lost. The instance `paid` is meant to run throughout.
+
+    Returns when the leader was killed, and when its lease expired.
+    """
+    space, done = SampleWorkspace(other), threading.Event()
     paid = space.run("paid", resources=PAID)
-    # By name: whether it should be on, or None if the last request for it went unanswered.
+    # Whether each instance should be on, or None if the last request for it went unanswered.
     wanted, known, answers = {}, {"paid": paid}, []
 
     def keep_busy(number):
@@ -61,7 +74,7 @@ def kill_under_load(leader, other) -> float:
                 seen = {
                     "quota": sql(HOLDERS + "('starting', 'running', 'stopping')", type="quota")[0][0],
                     "free": sql(HOLDERS + "('starting', 'running')", type="free")[0][0],
-                    "boards": len(boards_of(random.choice(list(known.values())))),
+                    "boards": len(dashboards_of(random.choice(list(known.values())))),
                 }
                 most = {key: max(most[key], seen[key]) for key in most}
         return most
@@ -72,8 +85,9 @@ def kill_under_load(leader, other) -> float:
             eventually(lambda: len(answers) > 60, True)
             leader.kill()
             killed_at, answered = time.time(), len(answers)
-            eventually(lambda: leads(other), True)
-            assert len(answers) > answered + 10
+            eventually(lambda: len(answers) > answered + 10, True)
+            expired_at = shorten_lease(other) or killed_at + 10
+            eventually(lambda: is_leader(other), True)
             eventually(lambda: other.admin.send("GET", f"{paid['url']}data/runs").status_code, 200, 60)
         finally:
             done.set()
@@ -84,6 +98,6 @@ def kill_under_load(leader, other) -> float:
     statuses = space.statuses()
     for name, instance in known.items():
         assert wanted.get(name) in (None, statuses[name] != "stopped"), name
-        assert len(boards_of(instance)) == (statuses[name] == "running"), name
+        assert len(dashboards_of(instance)) == (statuses[name] == "running"), name
     space.clear()
-    return killed_at
+    return killed_at, expired_at

@@ -1,4 +1,4 @@
-"""The contract that every backend keeps. Here it runs on local boards, and in test_kubernetes.py on pods."""
+"""What every backend must do. These tests run here on processes, and in test_kubernetes_lifecycle.py on pods."""
 
 import shutil
 import time
@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from board.launching import eventually
-from hub.hubs import boards_of, processes_of
+from hub.hubs import dashboards_of, processes_of
 from runs.events import scalars, write
 
 pytestmark = pytest.mark.both_databases
@@ -16,15 +16,23 @@ def soon(seconds):
     return (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
 
 
+def skip_wait(hub, instance, *, until):
+    """Checks that the next try is due no sooner than `until`, and makes it due now."""
+    with hub.database() as sql:
+        [(due,)] = sql("SELECT retry_at FROM instances WHERE id = :id", id=instance["id"])
+        assert due >= until
+        sql("UPDATE instances SET retry_at = 0 WHERE id = :id", id=instance["id"])
+
+
 def test_create_stop_start_and_delete(hub, space):
     created = space.create(resources={"type": "free"})
     assert (created["status"], created["running_seconds"], created["url"]) == ("starting", 0, f"/w/{space.name}/board/")
     space.wait("board", "running")
     assert space.steps() == list(range(10))
-    (first,) = boards_of(created)
+    (first,) = dashboards_of(created)
     eventually(lambda: space.state()["running_seconds"] >= 2, True)
     assert space.act("start")["running_seconds"] >= 2
-    assert boards_of(created) == [first]
+    assert dashboards_of(created) == [first]
 
     space.act("stop")
     assert space.wait("board", "stopped")["running_seconds"] == 0
@@ -42,7 +50,7 @@ def test_create_stop_start_and_delete(hub, space):
     eventually(lambda: processes_of(created), [])
 
 
-def test_a_workspace_can_go_straight_after_its_last_instance(hub, space):
+def test_a_workspace_can_be_deleted_right_after_its_last_instance(hub, space):
     instance = space.run()
     space.clear()
     hub.admin.do("DELETE", space.path)
@@ -52,24 +60,24 @@ def test_a_workspace_can_go_straight_after_its_last_instance(hub, space):
     assert hub.admin.get(f"{space.path}/datasets")["total"] == space.seconds_billed() == 0
 
 
-def test_hasty_stops_and_starts_end_in_one_board(space):
+def test_rapid_stops_and_starts_leave_one_dashboard(space):
     instance = space.create()
     for pause in (0, 0.01, 0.03, 0.05, 0.1, 0.2, 0):
         space.act("stop")
         space.act("start")
         time.sleep(pause)
-        assert len(boards_of(instance)) <= 1
+        assert len(dashboards_of(instance)) <= 1
     space.wait("board", "running")
-    assert len(boards_of(instance)) == 1
+    assert len(dashboards_of(instance)) == 1
     assert space.runs() == ["train"]
 
 
-def test_only_a_change_of_substance_restarts_it(space):
+def test_changing_the_description_or_visibility_does_not_restart_the_dashboard(space):
     instance = space.run()
-    before = boards_of(instance)
+    before = dashboards_of(instance)
     changed = space.change(description="<b>note</b>", visibility="workspace", mounts=space.body()["mounts"])
     assert (changed["status"], changed["description"], changed["visibility"]) == ("running", "<b>note</b>", "workspace")
-    assert boards_of(instance) == before
+    assert dashboards_of(instance) == before
     space.hub.admin.refused(
         422, "PATCH", f"{space.instances}/board", {"description": "lost", "auto_stop": {"at": soon(-1)}}
     )
@@ -89,21 +97,23 @@ def test_a_dataset_that_is_deleted_and_written_anew_is_followed(space):
     eventually(runs, '["again"]')
 
 
-def test_a_crashed_board_restarts_with_growing_pauses_and_then_fails(space):
+def test_a_crashed_dashboard_restarts_with_growing_pauses_and_then_fails(space):
     instance = space.run()
     for tries, pause in ((2, 1), (3, 2), (4, 4), (5, 8)):
-        boards_of(instance)[0].kill()
-        killed = time.monotonic()
+        dashboards_of(instance)[0].kill()
+        killed = time.time()
         assert space.wait("board", "starting")["reason"] == (
             f"It was killed by signal 9. Trying again after {pause} s (try {tries} of 5)."
         )
+        if pause > 1:
+            skip_wait(space.hub, instance, until=killed + pause)
         assert space.wait("board", "running")["started_at"] == instance["started_at"]
-        assert time.monotonic() - killed >= pause
-    boards_of(instance)[0].kill()
+        assert pause > 1 or time.time() - killed >= pause
+    dashboards_of(instance)[0].kill()
     assert space.wait("board", "failed")["reason"] == "It was killed by signal 9. Gave up after 5 tries."
     log = space.hub.admin.get(f"{space.instances}/board/logs")["text"]
     assert log.count("hub: Running.\n") == log.count("hub: It was killed by signal 9.\n") == 5
-    assert space.seconds_billed() < time.time() - datetime.fromisoformat(instance["started_at"]).timestamp() - 15
+    assert space.seconds_billed() < time.time() - datetime.fromisoformat(instance["started_at"]).timestamp() - 1
     space.act("start")
     assert space.wait("board", "running")["reason"] is None
 
@@ -127,7 +137,7 @@ def test_auto_stop_at_a_time_and_after_a_duration(space):
     assert space.wait("timed", "running")["stops_at"] is None
 
 
-def test_a_person_keeps_it_from_idling_and_a_forgotten_tab_does_not(hub, space):
+def test_user_activity_resets_the_idle_timer_and_polling_does_not(hub, space):
     for name in ("used", "forgotten"):
         space.run(name)
     for name in ("used", "forgotten"):
@@ -140,6 +150,10 @@ def test_a_person_keeps_it_from_idling_and_a_forgotten_tab_does_not(hub, space):
         return space.statuses()
 
     eventually(both_tabs, {"used": "running", "forgotten": "stopped"})
+    with hub.database() as sql:
+        # Skips the idle time. Repeated, because a last report of activity may still be on its way.
+        backdate = "UPDATE instances SET started_at = started_at - 4, active_at = active_at - 4 WHERE name = 'used'"
+        eventually(lambda: sql(backdate) or space.state("used")["status"] != "running", True)
     assert space.wait("used", "stopped")["reason"] == "Auto-stopped after being idle for 4 seconds."
     assert hub.admin.get(f"{space.path}/audit", action="auto_stop")["total"] == 2
 

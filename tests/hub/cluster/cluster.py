@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import secrets
@@ -63,7 +64,7 @@ AUDIT = {
 }
 
 
-def obstacle() -> str | None:
+def skip_reason() -> str | None:
     """Why no cluster can run here, if none can."""
     if not (TOOLS / "debian/usr/bin/containerd").exists():
         return f"needs Kubernetes and containerd in {TOOLS}; .ci/kubernetes installs them"
@@ -143,8 +144,8 @@ def write_kubeconfig(path: Path, token: str, server: str = SERVER) -> Path:
 
 
 @contextlib.contextmanager
-def running_cluster(*, node: bool) -> Iterator[Cluster]:
-    """Meanwhile this thread, and all that it starts, is in the cluster's network, from which no route leads out."""
+def running_cluster(*, node: bool, image_cache: Path | None = None) -> Iterator[Cluster]:
+    """While it runs, this thread and its child processes are in the cluster's network, which has no route out."""
     with contextlib.ExitStack() as cleanup:
         # Not under pytest's folder, which the node's user may not enter.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stepsight-cluster-", dir="/tmp")))
@@ -164,16 +165,27 @@ def running_cluster(*, node: bool) -> Iterator[Cluster]:
         cleanup.callback(process.kill)
         cluster = Cluster(folder, process)
         if node:
-            with tempfile.TemporaryDirectory() as scratch:
-                write_images(folder / "images.tar", TOOLS / "debian/bin/busybox", Path(scratch))
+            _provide_images(folder / "images.tar", image_cache or folder)
         cluster.wait((folder / "started").exists, "its programs running")
         cleanup.enter_context(_in_network_of(process.pid))
         cluster.grant_shipped_rights()
         if node:
             cluster.wait(lambda: " Ready " in cluster.kubectl("get", "nodes"), "a node")
-            # That is the work of a controller which would also evict pods from a node that is slow under load.
+            # A controller normally removes the taint, but it would also evict pods from a node that is slow under load.
             cluster.kubectl("patch", "node", "node", "-p", '{"spec": {"taints": null}}')
         yield cluster
+
+
+def _provide_images(target: Path, cache: Path) -> None:
+    """The first cluster that needs the images builds them into `cache`. Any other waits for it."""
+    with (cache / "images.lock").open("w") as lock, tempfile.TemporaryDirectory() as scratch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (built := cache / "built-images.tar").exists():
+            write_images(built, TOOLS / "debian/bin/busybox", Path(scratch))
+    try:
+        target.hardlink_to(built)
+    except OSError:  # The cache is on another file system.
+        Path(shutil.copy(built, target.with_suffix(".draft"))).rename(target)
 
 
 def _write_settings(folder: Path) -> None:
@@ -198,7 +210,7 @@ def _write_settings(folder: Path) -> None:
 
 
 def _make_cgroups(name: str, cleanup: contextlib.ExitStack) -> list[Path]:
-    """A child of our own in each hierarchy, which the node takes for the root."""
+    """Creates a child group in each hierarchy, which the node sees as the root."""
     made = []
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, own = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""Hubs that run their boards in the test's cluster, with the shipped account's token and no other."""
+"""Hubs that run their dashboards in the test's cluster, with the shipped account's token and no other."""
 
 import json
 import os
@@ -10,6 +10,11 @@ from hub.cluster.images import BUSYBOX, IMAGE
 from hub.hubs import RunningHub
 
 SMALL = {"type": "free", "vcpus": 0.5, "memory_gib": 0.25}
+# Each is 10 s in a real hub.
+SHORTER_WAITS = """
+from stepsight.hub.backends.kubernetes import informer, pod_controller
+informer.FORBIDDEN_GRACE_S = pod_controller.SLOW_START_S = 2
+"""
 
 
 def kubernetes_table(kubeconfig: Path, other_clusters: str = "") -> str:
@@ -25,6 +30,7 @@ class ClusterHub(RunningHub):
     def __init__(self, folder: Path, cluster: Cluster, config: str) -> None:
         super().__init__(folder, config)
         self.cluster = cluster
+        self.setup += SHORTER_WAITS
 
     def new_storage(self, workspace: str) -> tuple[Path, str]:
         """The folder `data` of the claim `logs`, in a namespace that is ready for the hub."""
@@ -99,7 +105,7 @@ def names_in(space, kinds: str) -> list[str]:
     return sorted(item["metadata"]["name"] for item in space.hub.cluster.items(kinds, space.name))
 
 
-def reason_once(space, name: str, words: str) -> dict:
+def wait_for_reason(space, name: str, words: str) -> dict:
     """The instance, as soon as its reason has those words."""
     seen = {}
     eventually(

@@ -1,7 +1,7 @@
 import { formatDuration } from "../shared/format";
 import { call, pathOf } from "./api";
 import { type Bound, FormDialog, Input, useDraft, within } from "./forms";
-import type { AutoStop, Instance } from "./types";
+import type { AutoStop, InstanceView } from "./types";
 import { when } from "./widgets";
 
 const HOUR = 3600;
@@ -22,7 +22,7 @@ export function autoStopDraft(saved?: AutoStop) {
 type Draft = ReturnType<typeof autoStopDraft>;
 
 export function autoStopRequest({ at, savedAt, afterHours, idleMinutes }: Draft): AutoStop {
-  // An untouched time keeps the seconds that the field does not show, and is dropped if it has passed meanwhile.
+  // An unedited time keeps the seconds that the field hides, and is dropped if it has passed meanwhile.
   const isUntouched = savedAt && at === asLocal(new Date(savedAt));
   const kept = isUntouched && Date.parse(savedAt) > Date.now() ? savedAt : null;
   return {
@@ -56,7 +56,7 @@ export function AutoStopFields(props: Bound<Draft>) {
   );
 }
 
-export function AutoStopDialog({ instance }: { instance: Instance }) {
+export function AutoStopDialog({ instance }: { instance: InstanceView }) {
   const [{ rules }, bind] = useDraft({ rules: autoStopDraft(instance.auto_stop) });
   const path = pathOf("workspaces", instance.workspace, "instances", instance.name);
   const save = () => call("PATCH", path, { auto_stop: autoStopRequest(rules) });

@@ -3,15 +3,17 @@ import { batch, signal } from "@preact/signals";
 import { useEffect, useState } from "preact/hooks";
 import { apiUrl } from "../shared/api";
 import { settling } from "./clicks";
-import type { Page, Session } from "./types";
+import type { PageUserView, SessionView } from "./types";
 
+/** One page of a list. OpenAPI has no generics, so the schema has a copy of it for each kind of item. */
+export type Page<T> = Omit<PageUserView, "items"> & { items: T[] };
 export type Query = Record<string, string | number | undefined>;
 
-/** Undefined until the hub has said; null when signed out. */
-export const session = signal<Session | null | undefined>(undefined);
-/** Whether the session has ended under an open page, which then waits for the next one with its forms intact. */
-export const lapsed = signal(false);
-/** Rises with each change that this page makes, so that all that it shows is fetched again. */
+/** Undefined until the hub has answered, and null when signed out. */
+export const session = signal<SessionView | null | undefined>(undefined);
+/** Whether the session expired while a page was open. The page keeps its forms until the next sign-in. */
+export const sessionExpired = signal(false);
+/** Incremented by each change that this page makes, so that all its data is fetched again. */
 const changes = signal(0);
 
 export const REFRESH_MS = 4000;
@@ -20,7 +22,7 @@ const LARGEST_PAGE = 500;
 
 export const pathOf = (...parts: string[]) => parts.map(encodeURIComponent).join("/");
 
-class Refusal extends Error {
+class ApiError extends Error {
   constructor(
     message: string,
     readonly status: number,
@@ -40,17 +42,17 @@ async function send(method: string, path: string, body?: unknown) {
   return { ok: response.ok, status: response.status, reply: await response.json().catch(() => null) };
 }
 
-export function signedIn(next: Session): void {
-  if (!lapsed.peek() && JSON.stringify(next) === JSON.stringify(session.peek())) return;
+export function signedIn(next: SessionView): void {
+  if (!sessionExpired.peek() && JSON.stringify(next) === JSON.stringify(session.peek())) return;
   batch(() => {
     session.value = next;
-    lapsed.value = false;
+    sessionExpired.value = false;
     changes.value++;
   });
 }
 
 function signedOut(): void {
-  if (session.peek()) lapsed.value = true;
+  if (session.peek()) sessionExpired.value = true;
   else session.value = null;
 }
 
@@ -61,7 +63,7 @@ export async function checkSession(): Promise<void> {
   else if (answer?.status === 401) signedOut();
 }
 
-/** A sign-in in another tab outdates this one's CSRF token. What was asked is sent again, but never as someone else. */
+/** A sign-in in another tab invalidates our CSRF token. Retry the request, but never as a different user. */
 async function change(method: string, path: string, body?: unknown) {
   const before = session.peek();
   const answer = await send(method, path, body);
@@ -78,8 +80,8 @@ export async function call<T>(method: string, path: string, body?: unknown): Pro
   const { ok, status, reply } = await (method === "GET" ? send(method, path) : settling(change(method, path, body)));
   if (status === 401 && session.peek() === before) signedOut();
   if (status === 401 && path !== "session")
-    throw new Refusal("You were signed out, so nothing was changed. Try again.", status);
-  if (!ok) throw new Refusal(reply?.message ?? reply?.detail ?? `The hub answered with status ${status}.`, status);
+    throw new ApiError("You were signed out, so nothing was changed. Try again.", status);
+  if (!ok) throw new ApiError(reply?.message ?? reply?.detail ?? `The hub answered with status ${status}.`, status);
   if (method !== "GET") changes.value++;
   return reply;
 }
@@ -105,17 +107,17 @@ function useRefreshed<T>(path: string, query: string, load: () => Promise<T>, is
     let current = true;
     const refresh = async (first: boolean) => {
       let pause = REFRESH_MS;
-      if (first || !(document.hidden || lapsed.peek())) {
+      if (first || !(document.hidden || sessionExpired.peek())) {
         try {
           const data = await load();
           if (current) setResult({ path, data });
           if (isBusy?.(data)) pause = WHILE_BUSY_MS;
         } catch (error) {
-          // In an outage the last data is better than none. After a refusal it is wrong.
-          const status = error instanceof Refusal ? error.status : 503;
+          // Keep the old data during an outage, but not after a 4xx, which means that it is wrong.
+          const status = error instanceof ApiError ? error.status : 503;
           const isGone = status < 500;
           const kept = (old: typeof result) => (isGone || old.path !== path ? undefined : old.data);
-          // The sign-in form says as much, and this is fetched again after it.
+          // A 401 shows the sign-in form instead, and the data is fetched again after the sign-in.
           if (current && status !== 401)
             setResult((old) => ({ path, data: kept(old), error: (error as Error).message }));
         }

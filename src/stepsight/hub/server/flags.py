@@ -1,4 +1,4 @@
-"""What `serve` was given, and reading the config again on SIGHUP."""
+"""The options of `serve`, and reloading the config on SIGHUP."""
 
 import logging
 import os
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepsight.hub import roles
-from stepsight.hub.config import Config, load_config
+from stepsight.hub.config.loading import load_config
+from stepsight.hub.config.schema import Config
 from stepsight.hub.db import audit, data_folder
+from stepsight.hub.sso import roles
 from stepsight.hub.state import Hub
 from stepsight.model.errors import StepsightError
 
@@ -16,7 +17,7 @@ logger = logging.getLogger("stepsight")
 
 
 @dataclass(frozen=True)
-class Flags:
+class ServeOptions:
     data_dir: Path
     host: str
     port: int
@@ -32,7 +33,7 @@ class Flags:
         return load_config(path, mount_roots=self.mount_roots, endpoints=self.endpoints)
 
 
-def reload(hub: Hub, flags: Flags) -> None:
+def reload(hub: Hub, flags: ServeOptions) -> None:
     try:
         config = flags.load_config()
         if _clusters(config) != _clusters(hub.config):
