@@ -9,7 +9,7 @@ import stepsight
 
 def environment_with(modules: list[Path], package: str, folder: Path) -> dict[str, str]:
     """The variables for a process whose `stepsight` has `modules` in `package`, such as "runs/formats"."""
-    shutil.copytree(Path(stepsight.__file__).parent, folder / "stepsight", copy_function=os.symlink)
+    shutil.copytree(Path(stepsight.__file__).parent, folder / "stepsight")
     for module in modules:
         shutil.copy(module, folder / "stepsight" / package)
     return {"PYTHONPATH": os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])}

@@ -86,10 +86,17 @@ def chain(depth, slow=5):
     return [event("train", 0, 100, step_num=0), event(FETCH, 0, 90), *stages]
 
 
+@pytest.fixture(scope="module")
+def long_chains(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chains")
+    for slow in (299, 300, 350):
+        write(folder / f"{slow}/vm.xplane.pb", on_host(chain(400, slow)))
+    return diagnose(folder)[0]
+
+
 @pytest.mark.parametrize(("slow", "blamed"), [(299, "m299"), (300, None), (350, None)])
-def test_the_last_stage_that_is_followed_takes_no_blame_for_earlier_ones(tmp_path, slow, blamed):
-    write(tmp_path / "run/vm.xplane.pb", on_host(chain(400, slow)))
-    profile = diagnose(tmp_path)[0]["run"]
+def test_the_last_stage_that_is_followed_takes_no_blame_for_earlier_ones(long_chains, slow, blamed):
+    profile = long_chains[str(slow)]
     earlier, last = profile["pipeline"][:2]
     assert (profile["verdict"], profile["bottleneck"] and profile["bottleneck"]["name"]) == ("input", blamed)
     assert (earlier["kind"], earlier["elements"], last["name"]) == ("EarlierStages", None, "m299")
