@@ -205,7 +205,7 @@ def test_oss_puts_the_bucket_into_the_host_name():
 def test_the_relay_serves_only_its_prefix(minio, config, tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("r") / "s"
     store = relay.RelayedStore("bucket", str(path))
-    monkeypatch.setattr(relay, "LONGEST_READ", 7)
+    monkeypatch.setattr(relay, "MAX_READ_BYTES", 7)
     with relaying(RestrictedBucket(BucketSource("", "s3://logs/team/exp-two", minio.settings, None)), path):
         assert [entry.path for entry in store.list(lambda name: True).entries] == [f"train/{FILE}"]
         assert store.read(f"train/{FILE}", 3, 10_000) == scalars(range(5))[3:]

@@ -59,7 +59,7 @@ def fill(record: RunRecord, ledger: Ledger, locations: Locations, origin: float)
             # A library's transform has no line of the user's, but it was put into the pipeline somewhere.
             tree.describe(total.locations.most_common(1)[0][0]) if total.locations else mentions[name],
             round(total.wait_s, 5),
-            round(total.busy_s, 5),
+            round(max(total.busy_s, total.wait_s), 5),
         )
         for name, total in ledger.stages.items()
     ]

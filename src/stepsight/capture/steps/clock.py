@@ -132,7 +132,8 @@ class StepClock:
         contexts = []
         if is_training:
             self.state.other_source = 0
-            self.training_source = use if self.is_step_complete or not self._is_step_open else self.training_source
+            if self.is_step_complete or not self._fetches_in_step:
+                self.training_source = use
             self.begin_step()
             self._fetches_in_step += use is self.training_source
             if use is self.training_source and use is not self._described_source:

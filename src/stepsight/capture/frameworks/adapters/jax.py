@@ -15,7 +15,7 @@ from stepsight.patching import guard as guard_module
 from stepsight.patching.guard import Call, Hook
 
 
-def install(instrumentation: Instrumentation, _: Any) -> None:
+def install(instrumentation: Instrumentation, jax: Any) -> None:
     clock, calls, guard = instrumentation.clock, instrumentation.compiled_calls, instrumentation.guard
     api, core, pjit = (sys.modules[f"jax._src.{name}"] for name in ("api", "core", "pjit"))
     calls.is_tracing.append(lambda: not core.trace_state_clean())
@@ -54,7 +54,10 @@ def install(instrumentation: Instrumentation, _: Any) -> None:
     instrumentation.patch(pjit, "_infer_params", tracing)
     instrumentation.patch(pjit, "_run_python_pjit", uncached_call(2))
     instrumentation.patch(pjit, "_python_pjit_helper", uncached_call(0))
-    instrumentation.patch(api, "_vjp", reporting(instrumentation, Signal.GRADIENT))
+    instrumentation.patch(api, "_vjp" if hasattr(api, "_vjp") else "vjp", reporting(instrumentation, Signal.GRADIENT))
+    # `jax.vjp` was bound before this ran.
+    if not hasattr(api, "_vjp"):
+        instrumentation.patch(jax, "vjp", reporting(instrumentation, Signal.GRADIENT))
 
 
 def reporting(instrumentation: Instrumentation, signal: Signal) -> Hook:
