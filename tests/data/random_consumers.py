@@ -173,8 +173,7 @@ def unannounced_workers(pipeline, dataset, rng):
 
 @consumer(is_stopped=True, with_state=False, needs_files=True)
 def changed_files(pipeline, dataset, rng):
-    # Whether a pass that stops early fills the user's own cache depends on how far anything reads ahead.
-    first = one_pass(pipeline, dataset, None if "cached" in pipeline.steps else rng.choice([None, None, 2]))
+    first = one_pass(pipeline, dataset, rng.choice([None, None, 2]))
     pipeline.change_files()
     return first, one_pass(pipeline, dataset), one_pass(pipeline, dataset)
 
@@ -185,7 +184,19 @@ def checkpoint(pipeline, dataset, rng, later=None):
     iterator = iter(dataset)
     first = one_pass(pipeline, iterator, rng.randint(1, 5))
     if later is not None:
-        with tempfile.TemporaryDirectory() as folder:
-            path = tf.train.Checkpoint(rows=iterator).write(f"{folder}/at")
-            tf.train.Checkpoint(rows=(iterator := iter(later))).read(path).assert_consumed()
+        iterator = restored(iterator, later, is_optimised=dataset is not pipeline.dataset)
     return first, one_pass(pipeline, iterator)
+
+
+def restored(iterator, later, *, is_optimised):
+    resumed = iter(later)
+    if is_optimised:
+        with tempfile.TemporaryDirectory() as folder:
+            path = tf.train.Checkpoint(position=iterator).write(f"{folder}/at")
+            tf.train.Checkpoint(position=resumed).read(path).assert_consumed()
+    else:
+        # tf.train.Checkpoint refuses an original that calls Python.
+        ignore = tf.data.experimental.ExternalStatePolicy.IGNORE.value
+        state = tf.raw_ops.SerializeIterator(resource_handle=iterator._iterator_resource, external_state_policy=ignore)
+        tf.raw_ops.DeserializeIterator(resource_handle=resumed._iterator_resource, serialized=state)
+    return resumed

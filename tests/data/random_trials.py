@@ -104,9 +104,8 @@ def built(seed, folder, needs):
 
 
 def can_be_restored(pipeline):
-    """TensorFlow saves no generator, and forgets how often a shuffle has run if no pass over it is open."""
-    reopens_a_shuffle = "seeds" in pipeline.steps and {"repeated", "endless"} & set(pipeline.steps)
-    return not reopens_a_shuffle and not {"generated", "sampled"} & set(pipeline.steps)
+    """TensorFlow cannot save a generator, nor the seeds of `sample_from_datasets`."""
+    return not {"generated", "sampled"} & set(pipeline.steps)
 
 
 def outcome(consume, *arguments):
@@ -139,6 +138,11 @@ def trial(seed, folder, counts):
     is_shared = SHARING & set(pipeline.steps) or plan.notes or name in ("changed_files", "unannounced_workers")
     fresh = built(seed, folder / "fresh", needs) if is_shared else pipeline
     expected = outcome(consume, fresh, fresh.dataset, random.Random(seed))
+    if found != expected and later:
+        # TensorFlow does not save the seeds of a closed shuffle. The result must then restore as the original does.
+        saved, resumed = (built(seed, folder / part, needs) for part in ("saved", "resumed"))
+        expected = outcome(consume, saved, saved.dataset, random.Random(seed), resumed.dataset)
+        counts["compared with the restored original"] += 1
     assert found == expected, f"{story}{plan}\n{first_difference(expected, found)}"
     counts["raising in both" if isinstance(expected, str) else f"consumer {name}"] += 1
     counts[f"dtype {pipeline.dtype.name}"] += 1

@@ -45,6 +45,10 @@ def unfused():
     return as_written(texts().map(parse).batch(16))
 
 
+def last_is_bad():
+    return Dataset.from_tensor_slices([*map(str, range(ROWS - 1)), "oops"]).map(parse)
+
+
 def in_python():
     return Dataset.range(ROWS).map(calling(data.pure(lambda n: n * (1 // int(n not in BAD)))))
 
@@ -97,6 +101,10 @@ CASES = {
         {"epochs": 1},
         {"parallel-read"},
     ),
+    "in the dropped remainder": (lambda: last_is_bad().batch(16, drop_remainder=True), {}, {"cache"}),
+    "in an unfused remainder": (lambda: as_written(last_is_bad().batch(16, True)), {"epochs": 1}, {"vectorise"}),
+    "in another shard": (lambda: last_is_bad().shard(2, 0), {}, {"cache"}),
+    "past the end of a zip": (lambda: Dataset.zip(last_is_bad(), Dataset.range(ROWS - 1)), {}, {"vectorise"}),
     "lifted": (lambda: Dataset.range(7).interleave(in_shards, 2, 3).batch(16), {"epochs": 1}, {"lift"}),
 }
 

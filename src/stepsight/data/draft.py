@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stepsight.data import failures
-from stepsight.data.analysis.effects import BARRIERS, UNREPEATABLE, Cause, Effect, Effects
-from stepsight.data.analysis.flow import Flow, does_work, repeats, since_last_cache, tensorflow_prefetches
+from stepsight.data.analysis.effects import UNREPEATABLE, Effects
+from stepsight.data.analysis.flow import Flow, does_work, repeats, since_last_cache
 from stepsight.data.analysis.probing import Probe
+from stepsight.data.analysis.read_ahead import ReadAhead
 from stepsight.data.analysis.sizing import Sizer
 from stepsight.data.caching.budget import Budget
 from stepsight.data.distribution import distribution_of
@@ -71,9 +72,12 @@ class Draft:
         self.memory_left: float = terms.budget.bytes
         self.options = self.flow.dataset(root).options()
         self.distribution = distribution_of(root, self.options)
-        batches = [stage for stage in root.walk() if stage.layout == "Batch" and failures.may_fail(stage.input)]
+        self.read_ahead = ReadAhead(self.flow, effects, checkpointable=terms.checkpointable)
+        # Fusing a batch with a map changes which rows an error drops, and when the batch closes its input.
+        batches = [stage for stage in root.walk() if stage.layout == "Batch"]
+        batches = [batch for batch in batches if failures.may_fail(batch.input) or self.read_ahead.loses_seeds(batch)]
         self.fused = frozenset(batch.identity for batch in batches if failures.is_fused(batch, self.options))
-        """Of the batches that a bad row can reach, the identities of those that TensorFlow fuses with a map."""
+        """The identities of those of them that TensorFlow fuses in the original."""
         self.feeding = {batch.identity: failures.feeding(batch) for batch in batches}
         self.remembered: set[object] = set()
         """The identities of maps that a row cache will take in, which must stay maps."""
@@ -150,39 +154,17 @@ class Draft:
             return False
         return not any(repeats(upstream) for upstream in since_last_cache(stage))
 
-    def obstacle_to_running_ahead(self, stage: Stage, *, as_ending: bool = False) -> str | None:
-        """Why this stage, and all that feeds it, must not run before its rows are asked for.
+    def obstacle_to_running_ahead(self, stage: Stage, *, as_suffix: bool = False) -> str | None:
+        return self.read_ahead.obstacle(stage, self.options, as_suffix=as_suffix)
 
-        The caller may stop anywhere, and may add a `take` and a `repeat`, except after an ending.
+    def obstacle_to_grouping(self, stage: Stage, *, loses_rows: bool = True, on_batches: bool = False) -> str | None:
+        """Why this stage must not handle several rows at once.
+
+        With `loses_rows`, one bad row then fails the whole group. With `on_batches`, the groups are the user's batches.
         """
-        if barrier := self.effects.up_to(stage, *BARRIERS):
-            return explain(barrier)
-        for upstream in stage.walk():
-            if len(self.flow.consumers(upstream)) > 1 and (cause := self._takes_turns(upstream)):
-                return f"{cause} for several readers, and reading ahead would change which gets what"
-        if not as_ending and (cause := self.effects.up_to(stage, Effect.SEEDED)):
-            return f"{cause} from a seed, and rows that are read ahead and never used would use up draws"
-        # At the end, TensorFlow reads ahead by itself unless it is told not to.
-        if as_ending and tensorflow_prefetches(self.options) and not self.flow.is_endless(self.root):
-            return None
-        for cache in (upstream for upstream in stage.walk() if upstream.kind == "Cache"):
-            if cause := self.effects.up_to(cache, Effect.RESEEDED):
-                return f"{cause} from a seed, and reading ahead could fill {cache} with the order of an earlier one"
-        if restarter := self.restarter(stage):
-            return (
-                f"{restarter} restarts a seeded shuffle, and reading further ahead would use up the seeds of later "
-                f"epochs; put {restarter.label}() last to allow it"
-            )
-        return None
-
-    def restarter(self, stage: Stage) -> Stage | None:
-        """A stage, up to this one, that starts a pass over a seeded shuffle only once it is read far enough."""
-        starters = (other for other in stage.walk() if other.kind in ("Repeat", "Concatenate"))
-        return next((other for other in starters if self._starts_late(other)), None)
-
-    def obstacle_to_grouping(self, stage: Stage, *, loses_rows: bool = True) -> str | None:
-        """Why this stage must not handle several rows at once. With `loses_rows`, a bad row then fails them all."""
         if obstacle := self.obstacle_to_running_ahead(stage):
+            return obstacle
+        if not on_batches and (obstacle := self.read_ahead.loses_seeds(stage)):
             return obstacle
         if self.distribution.is_by_file:
             return self.distribution.obstacle_to_python
@@ -200,6 +182,8 @@ class Draft:
         """Why its rows cannot pass through a `StreamCache`, which may have to make any of them again."""
         if cause := self.effects.up_to(stage, *UNREPEATABLE):
             return str(cause)
+        if obstacle := self.read_ahead.fills_cache_early(stage) or self.fails_after_last_row(stage):
+            return obstacle
         for upstream in stage.walk():
             if upstream.kind == "Cache" and upstream.setting("filename"):
                 return f"{upstream} allows only one reader while it is written"
@@ -214,6 +198,13 @@ class Draft:
         if self.hides_batch_size(stage):
             return "a distribution strategy would no longer find the batch size, and would split batches differently"
         return "checkpointable=True is set" if self.terms.checkpointable else self.distribution.obstacle_to_python
+
+    def fails_after_last_row(self, stage: Stage) -> str | None:
+        """A stage of ours with a known cardinality stops at its last row, so it would hide an error that follows."""
+        for upstream in stage.walk() if self.flow.cardinality(stage) >= 0 else ():
+            if any(map(failures.may_fail, self.flow.read_past_the_end(upstream))):
+                return f"{upstream} drops the last rows of its input, and an error in one of them would go unseen"
+        return None
 
     def hides_batch_size(self, stage: Stage) -> bool:
         """Whether a strategy would look through this stage, or at it, for the size of the batches that it splits."""
@@ -254,21 +245,3 @@ class Draft:
         if self.terms.checkpointable:
             return "checkpointable=True rules out changes that depend on measuring"
         return "planning ran out of time" if self.probe.seconds_left <= 0 else "a trial gave no rows to measure"
-
-    def _starts_late(self, starter: Stage) -> bool:
-        late = starter.inputs[1:] if starter.kind == "Concatenate" else starter.inputs
-        if starter.kind == "Repeat" and starter.setting("count") in (0, 1):
-            return False
-        return any(self.effects.up_to(upstream, Effect.RESEEDED) for upstream in late)
-
-    def _takes_turns(self, shared: Stage) -> Cause | None:
-        return self.effects.up_to(shared, Effect.SEEDED, Effect.RESEEDED)
-
-
-def explain(barrier: Cause) -> str:
-    ops = {node.op for function in barrier.stage.functions for node in function.nodes}
-    if barrier.effect is Effect.STATE and any(op.startswith("StatelessRandom") for op in ops):
-        return f"{barrier}; if it is a Keras random layer's seed, moving that layer into the model would allow this"
-    if barrier.remedy is None:
-        return str(barrier)
-    return f"{barrier}; @stepsight.data.pure on `{barrier.remedy}`, or assume_pure=True, would allow this"

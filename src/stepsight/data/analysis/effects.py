@@ -169,6 +169,15 @@ class Effects:
         return Effect.PURE_PYTHON, f"calls Python (`{name}`)", name
 
 
+def explain(barrier: Cause) -> str:
+    ops = {node.op for function in barrier.stage.functions for node in function.nodes}
+    if barrier.effect is Effect.STATE and any(op.startswith("StatelessRandom") for op in ops):
+        return f"{barrier}; if it is a Keras random layer's seed, moving that layer into the model would allow this"
+    if barrier.remedy is None:
+        return str(barrier)
+    return f"{barrier}; @stepsight.data.pure on `{barrier.remedy}`, or assume_pure=True, would allow this"
+
+
 def is_seeded(stage: Stage) -> bool:
     return bool(stage.setting("seed") or stage.setting("seed2"))
 

@@ -75,6 +75,17 @@ class Flow:
                 return found
         return None
 
+    def read_past_the_end(self, stage: Stage) -> list[Stage]:
+        """The inputs from which this stage reads and drops rows after it has yielded its last one."""
+        if stage.kind == "Zip":
+            return [upstream for upstream in stage.inputs if self.cardinality(upstream) != self.cardinality(stage)]
+        if stage.kind == "Batch":
+            count = self.cardinality(stage.input)
+            is_even = count >= 0 and count % stage.setting("batch_size") == 0
+            return [stage.input] if stage.settings.get("drop_remainder") and not is_even else []
+        is_all_skipped = stage.kind == "Skip" and self.cardinality(stage) == 0
+        return [stage.input] if is_all_skipped or stage.kind in ("Shard", "Window") else []
+
     def _stops(self, consumer: Stage, stage: Stage) -> bool:
         if consumer.kind == "Take":
             return bool(

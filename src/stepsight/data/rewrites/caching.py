@@ -9,10 +9,10 @@ import functools
 from collections.abc import Iterator
 
 from stepsight.data.analysis import python_code
-from stepsight.data.analysis.effects import BARRIERS
+from stepsight.data.analysis.effects import BARRIERS, explain
 from stepsight.data.analysis.flow import CACHES, PASSING, does_work, since_last_cache
 from stepsight.data.caching.disk_cache import stage_on_disk
-from stepsight.data.draft import Draft, explain
+from stepsight.data.draft import Draft
 from stepsight.data.marks import StreamMark, cache_after
 from stepsight.data.rewrites import cache_terms, row_caching, splitting
 from stepsight.model.units import file_size

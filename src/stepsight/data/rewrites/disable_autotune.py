@@ -83,7 +83,7 @@ def _can_stand_in(draft: Draft) -> bool:
     is_opaque = any(stage.kind in ("Unknown", "IgnoreErrors") for stage in draft.root.walk())
     if last.kind != "Prefetch" or has_own_tuning or is_opaque or draft.terms.checkpointable:
         return False
-    return draft.obstacle_to_running_ahead(draft.root, as_ending=True) is None
+    return draft.obstacle_to_running_ahead(draft.root, as_suffix=True) is None
 
 
 def _is_left_to_tensorflow(draft: Draft, stage: Stage) -> bool:

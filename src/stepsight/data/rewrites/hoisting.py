@@ -23,7 +23,7 @@ def rewrite(draft: Draft) -> None:
         shuffles = [stage for stage in repeat.walk() if stage.kind == "Shuffle"]
         if any(draft.effects.up_to(one.input, Effect.RESEEDED) or failures.may_fail(one) for one in shuffles):
             continue
-        if draft.flow.first_downstream(repeat, "IgnoreErrors"):
+        if draft.flow.first_downstream(repeat, "IgnoreErrors") or draft.read_ahead.closes_shuffle(repeat.input):
             continue
         maps: list[Stage] = []
         while (following := draft.flow.only_consumer(maps[-1] if maps else repeat)) and _may_move(draft, following):

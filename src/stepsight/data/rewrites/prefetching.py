@@ -19,7 +19,7 @@ def rewrite(draft: Draft) -> None:
         last = last.input
     if last.kind == "Prefetch" or not last.inputs:
         return
-    if obstacle := draft.obstacle_to_running_ahead(draft.root, as_ending=True):
+    if obstacle := draft.obstacle_to_running_ahead(draft.root, as_suffix=True):
         draft.decline("prefetch", draft.root, "prefetch at the end", obstacle)
         return
     why = "it overlaps the pipeline with the training step; TensorFlow's tuner often does so too"

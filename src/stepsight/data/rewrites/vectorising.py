@@ -80,7 +80,8 @@ def _obstacle(draft: Draft, run: list[Stage]) -> str | None:
         if reader := next(readers, None):
             return f"{reader} could turn a difference in rounding into a large one"
     batch = _batch_after(draft, run)
-    return draft.obstacle_to_grouping(run[-1], loses_rows=batch is None or not _fails_alike(draft, run, batch))
+    loses_rows = batch is None or not _fails_alike(draft, run, batch)
+    return draft.obstacle_to_grouping(run[-1], loses_rows=loses_rows, on_batches=batch is not None)
 
 
 def _batch_after(draft: Draft, run: list[Stage]) -> Stage | None:
@@ -88,7 +89,8 @@ def _batch_after(draft: Draft, run: list[Stage]) -> Stage | None:
     batch = draft.flow.only_consumer(run[-1])
     if batch is None or batch.layout != "Batch" or batch.sealed or batch.setting("batch_size") < _SMALLEST_CHUNK:
         return None
-    return None if draft.hides_batch_size(batch) else batch
+    hides_errors = not _fails_alike(draft, run, batch) and draft.fails_after_last_row(batch)
+    return None if hides_errors or draft.hides_batch_size(batch) else batch
 
 
 def _fails_alike(draft: Draft, run: list[Stage], batch: Stage) -> bool:
@@ -112,7 +114,8 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
     if batch is None:
         new = draft.guarded(last, _in_chunks(run, functions, rows), rows)
     elif _fails_alike(draft, run, batch) and not _is_cached(draft, batch):
-        as_fused = batch.identity in draft.fused and failures.may_fail(source)
+        fusion_matters = failures.may_fail(source) or draft.read_ahead.loses_seeds(source) is not None
+        as_fused = batch.identity in draft.fused and fusion_matters
         new = _on_batches(run, functions, batch, as_fused=as_fused)
     else:
         new = draft.guarded(batch, _on_batches(run, functions, batch, as_fused=False))
