@@ -6,7 +6,7 @@ BUILT_FROM := pyproject.toml setup.py $(shell find src/stepsight/wire web -name 
 # Stepsight itself installs no framework. The CPU build is the smaller one, where there is one.
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 OLDEST_TENSORFLOW := .venv/oldest-tensorflow
-OLDEST_PIPELINE_TESTS := bad_rows caches contract lifting lint random_pipelines rewrites shortening untuning
+OLDEST_PIPELINE_TESTS := bad_elements caches contract lifting lint random_pipelines rewrites shortening disable_autotune
 
 # The tests start hundreds of Python processes, and their installs leave compiling to the first import.
 unexport PYTHONDONTWRITEBYTECODE

@@ -4,10 +4,10 @@ pytest.importorskip("tensorflow")
 
 import tensorflow as tf
 
-from stepsight.data import planning
 from stepsight.data.analysis import probing
-from stepsight.data.draft import Draft
-from stepsight.data.rewrites import generators, lifting, parallel_maps, parallel_readers, row_caching, vectorising
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.optimiser import planning
+from stepsight.data.rewrites import element_caching, generators, lifting, parallel_maps, parallel_readers, vectorising
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def eager_with_gains(monkeypatch):
     monkeypatch.setattr(parallel_maps, "_LEAST_GAIN_IF_HEAVY", 0)
     monkeypatch.setattr(parallel_maps, "THREADS", (4,))
     monkeypatch.setattr(parallel_readers, "_CHEAP_ROW_SECONDS", 0)
-    monkeypatch.setattr(row_caching, "LEAST_ROW_SECONDS", 0)
+    monkeypatch.setattr(element_caching, "LEAST_ROW_SECONDS", 0)
     monkeypatch.setattr(probing, "TRIAL_SECONDS", 0.001)
     monkeypatch.setattr(probing, "_SETTLING", 0)
     monkeypatch.setattr(planning, "MEASURING_SECONDS", 60)

@@ -25,10 +25,11 @@ from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.data.ops import structured_function
 
 from stepsight import data
-from stepsight.data import planning
 from stepsight.data.analysis import probing
-from stepsight.data.draft import Draft
-from stepsight.tfgraph import chunks, devices
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.optimiser import planning
+from stepsight.tfgraph import devices
+from stepsight.tfgraph.transport import chunks
 
 FOR_THE_PIPELINE = ("has_bad_rows", "is_stopped", "files_only", "with_state")
 SHARING = {"cached", "cached_in_a_file", "reads_variable", "stateful_python", "sampled"}

@@ -14,7 +14,7 @@ from data.helpers import Dataset, calling, epochs, reasons, rewrites, values
 
 from stepsight import data
 from stepsight.data.caching import budget, memory
-from stepsight.tfgraph import hosting
+from stepsight.tfgraph.transport import python_calls
 
 pytestmark = pytest.mark.usefixtures("eager")
 both_kinds = pytest.mark.parametrize("shuffled", [False, True], ids=["stream", "row by row"])
@@ -146,14 +146,14 @@ def test_a_cache_lives_exactly_as_long_as_tensorflow_holds_the_dataset(shuffled)
     def inner():
         return data.optimize(source(np.arange(9), shuffled).map(lambda n: n * 2))
 
-    hosted = len(hosting._hosted)
+    hosted = len(python_calls._hosted)
     outer = Dataset.from_tensor_slices([inner()]).flat_map(lambda rows: rows)
     gc.collect()
     assert sorted(values(outer)) == list(range(0, 18, 2))
     assert held() > 0
     del outer
     gc.collect()
-    assert len(hosting._hosted) == hosted
+    assert len(python_calls._hosted) == hosted
 
 
 # Passes that stop early

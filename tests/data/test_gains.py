@@ -7,8 +7,8 @@ import tensorflow as tf
 from data.helpers import Dataset, calling, values
 
 from stepsight import data
-from stepsight.data import planning
 from stepsight.data.analysis import timing
+from stepsight.data.optimiser import planning
 
 
 def text_of(plan):

@@ -7,7 +7,7 @@ from manual import DOCS, blocks
 
 from stepsight import data
 from stepsight.cli.pipeline import command
-from stepsight.data import planning
+from stepsight.data.optimiser import planning
 
 SOURCE = Path(data.__file__).parent
 

@@ -14,8 +14,8 @@ import tensorflow as tf
 from data.helpers import Dataset, as_written, calling, checked_plan, epochs, rewrites, table_of, values
 
 from stepsight import StepsightError, data
-from stepsight.data import planning
 from stepsight.data.analysis import probing
+from stepsight.data.optimiser import planning
 from stepsight.tfgraph import building
 from stepsight.tfgraph.functions import stacking
 

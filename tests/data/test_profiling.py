@@ -6,7 +6,7 @@ from data.helpers import Dataset, calling
 
 import stepsight
 from stepsight import data
-from stepsight.data import planning
+from stepsight.data.optimiser import planning
 
 
 def test_a_cache_that_is_being_filled_is_one_stage_and_its_plumbing_is_not_blamed(tmp_path, monkeypatch):

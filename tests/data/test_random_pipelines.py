@@ -9,7 +9,7 @@ from pathlib import Path
 from data.random_consumers import CONSUMERS
 from data.random_pipelines import DTYPES
 
-from stepsight.data import planning
+from stepsight.data.optimiser import planning
 
 SEEDS = os.environ.get("STEPSIGHT_PIPELINE_SEEDS")
 REWRITES = [*planning._ARRANGING, *planning._SPEEDING_UP, "split", "one-thread"]

@@ -6,12 +6,12 @@ from stepsight.model.errors import import_framework as _import_framework
 _import_framework("tensorflow", needed_for="stepsight.data")
 
 from stepsight.data.analysis.purity import pure
-from stepsight.data.benchmarking import Benchmark, benchmark
 from stepsight.data.caching.disk_cache import cache
 from stepsight.data.caching.entries import CacheEntry, cache_entries, prune_cache
-from stepsight.data.comparing import Comparison, compare
-from stepsight.data.linting import lint
-from stepsight.data.planning import Plan, optimize, plan
+from stepsight.data.lints.linting import lint
+from stepsight.data.measuring.benchmarking import Benchmark, benchmark
+from stepsight.data.measuring.comparing import Comparison, compare
+from stepsight.data.optimiser.planning import Plan, optimize, plan
 from stepsight.tfgraph import sites as _sites
 
 __all__ = [

@@ -1,1 +1,1 @@
-"""Private. A tf.data dataset to a stage tree and back: all use of TensorFlow's private API."""
+"""Reads a tf.data dataset as a tree of stages and builds it again. All use of private TensorFlow API is here."""

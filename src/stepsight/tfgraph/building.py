@@ -16,7 +16,7 @@ from tensorflow.python.data.ops import dataset_ops, random_op
 from tensorflow.python.data.util import nest
 from tensorflow.python.framework import op_def_registry
 
-from stepsight.tfgraph.elements import flat_specs, flattened, from_variant, leaf_specs, to_element, to_row
+from stepsight.tfgraph.element_ops import flat_specs, flattened, from_variant, leaf_specs, to_element, to_row
 from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, identity, trace
 from stepsight.tfgraph.layouts import FUSED_BATCH, LAYOUTS, Layout
 from stepsight.tfgraph.reading import SITE, STANDS_FOR

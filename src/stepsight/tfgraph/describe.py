@@ -81,7 +81,11 @@ def _name(function: Function | None) -> str | None:
 
 
 def _users_callbacks(function: Function) -> list[Any]:
-    return [one for one in function.callbacks if getattr(one, "__module__", None) != "stepsight.tfgraph.hosting"]
+    return [
+        one
+        for one in function.callbacks
+        if getattr(one, "__module__", None) != "stepsight.tfgraph.transport.python_calls"
+    ]
 
 
 def _definition(function: Function | None) -> str | None:

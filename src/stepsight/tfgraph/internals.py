@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph.elements import size_in_bytes
+from stepsight.tfgraph.element_ops import size_in_bytes
 from stepsight.tfgraph.functions import nodes
 from stepsight.tfgraph.layouts import LAYOUTS
 from stepsight.tfgraph.reading import is_dataset, stages_behind

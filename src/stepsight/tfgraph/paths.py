@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph import building, elements
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks, nodes
 from stepsight.tfgraph.functions.replay import CALLS, Replay
 from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
@@ -92,4 +92,4 @@ def _names_over_rows(takers: frozenset[str], graph: Any, rows: tf.Tensor, captur
     def gather(so_far: tf.Tensor, row: Sequence[tf.Tensor]) -> tf.Tensor:
         return tf.unique(tf.concat([so_far, _names(takers, graph, [*row, *captures])], axis=0)).y
 
-    return elements.from_variant(rows, spec).reduce(tf.zeros([0], tf.string), gather)
+    return element_ops.from_variant(rows, spec).reduce(tf.zeros([0], tf.string), gather)

@@ -24,7 +24,7 @@ _LAYOUT_AT = {layout.home: name for name, layout in LAYOUTS.items()}
 _RESTRUCTURING = (
     "ops.dataset_ops._RestructuredDataset",
     "ops.ragged_batch_op._DenseToRaggedDataset",
-    "stepsight.tfgraph.endings.EndedDataset",
+    "stepsight.tfgraph.wrappers.suffixes.EndedDataset",
 )
 _PLUMBING = {
     *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_name", "_structure", "_element_spec"),

@@ -1,1 +1,1 @@
-"""What a pipeline does and costs: side effects, sizes, purity and timings."""
+"""What a pipeline does and costs: side effects, possible errors, sizes and timings."""

@@ -17,9 +17,9 @@ import tensorflow as tf
 
 from stepsight.data.analysis.effects import BARRIERS, Effects
 from stepsight.data.analysis.flow import CACHES, PASSING
-from stepsight.data.logs import log
-from stepsight.tfgraph import building, elements
-from stepsight.tfgraph.elements import Row
+from stepsight.data.support.logs import log
+from stepsight.tfgraph import building, element_ops
+from stepsight.tfgraph.element_ops import Row
 from stepsight.tfgraph.stage import Stage
 
 Result = TypeVar("Result")
@@ -124,7 +124,7 @@ class Probe:
         sample, spec = Sample(), dataset.element_spec
 
         def read() -> None:
-            rows = iter(elements.unoptimised(elements.flattened(dataset)))
+            rows = iter(element_ops.unoptimised(element_ops.flattened(dataset)))
             started, cpu_started, total = time.perf_counter(), time.process_time(), 0
             for _ in range(most):
                 try:
@@ -135,7 +135,7 @@ class Probe:
                 except tf.errors.OpError:
                     sample.has_errors = True
                 else:
-                    total += (size := elements.size_in_bytes(spec, row))
+                    total += (size := element_ops.size_in_bytes(spec, row))
                     sample.sizes.append(size)
                     sample.rows.append(row)
                 sample.seconds, sample.cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
@@ -172,13 +172,13 @@ class Probe:
             options.experimental_warm_start = False
             options.experimental_optimization.inject_prefetch = False
             try:
-                windows = iter(elements.windows(dataset, step).with_options(options))
+                windows = iter(element_ops.windows(dataset, step).with_options(options))
                 count, seconds, enough, started = 0, 0.0, TRIAL_SECONDS, time.perf_counter()
                 for window in windows:
                     seconds = time.perf_counter() - started
                     if settled and not count:
                         enough = max(enough, min(_SETTLING * seconds, LONGEST_TRIAL_SECONDS))
-                    count += elements.window_length(window)
+                    count += element_ops.window_length(window)
                     if seconds > (enough if count >= at_least else LONGEST_TRIAL_SECONDS):
                         break
             except tf.errors.OpError:
@@ -209,7 +209,7 @@ class Probe:
         return results[0] if results else None
 
     def _take_sample(self, stage: Stage) -> Sample | None:
-        if self.seconds_left <= 0 or (elements.holds_datasets(stage.spec) and not stage.inputs):
+        if self.seconds_left <= 0 or (element_ops.holds_datasets(stage.spec) and not stage.inputs):
             return None
         if not stage.inputs:
             return self._of_source(stage)
@@ -233,7 +233,7 @@ class Probe:
             return self.collect(building.build_on(stage))
         count = int(stage.original.cardinality())
         columns = [tf.gather(tensor, _spread(count, _affordable(stage))) for tensor in stage.settings["tensors"]]
-        sample = self.collect(elements.slices(columns, stage.spec), SAMPLE_ROWS + 1)
+        sample = self.collect(element_ops.slices(columns, stage.spec), SAMPLE_ROWS + 1)
         sample.is_complete = len(sample.rows) == count
         return sample
 

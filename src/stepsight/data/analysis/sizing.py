@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from stepsight.data.analysis.flow import CACHES, PASSING, Flow
 from stepsight.data.analysis.probing import Probe, Sample
-from stepsight.tfgraph import building, elements
-from stepsight.tfgraph.chunks import TENSOR_OVERHEAD
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.transport.chunks import TENSOR_OVERHEAD
 
 MARGIN = 1.5
 """For sizes that a sample gave, where rows differ."""
@@ -30,11 +30,11 @@ class Sizer:
         self._counted: dict[object, float | None] = {}
 
     def row_bytes(self, stage: Stage) -> float | None:
-        parts = elements.flat_specs(stage.spec)
+        parts = element_ops.flat_specs(stage.spec)
         overhead = TENSOR_OVERHEAD * len(parts)
-        if elements.has_fixed_shapes(stage.spec) and all(part.dtype != tf.string for part in parts):
+        if element_ops.has_fixed_shapes(stage.spec) and all(part.dtype != tf.string for part in parts):
             return float(sum(part.shape.num_elements() * part.dtype.size for part in parts) + overhead)
-        if elements.holds_datasets(stage.spec):
+        if element_ops.holds_datasets(stage.spec):
             return None
         if stage.layout in ("Batch", "ParallelBatch") and (each := self.row_bytes(stage.input)) is not None:
             rows = min(stage.setting("batch_size"), self.rows(stage.input) or math.inf)
@@ -48,8 +48,8 @@ class Sizer:
         """Whether its size follows from its spec and cardinality, rather than from samples."""
         if stage.layout in ("Batch", "ParallelBatch"):
             return self.is_exact(stage.input)
-        has_strings = any(part.dtype == tf.string for part in elements.flat_specs(stage.spec))
-        return elements.has_fixed_shapes(stage.spec) and not has_strings and self._flow.cardinality(stage) >= 0
+        has_strings = any(part.dtype == tf.string for part in element_ops.flat_specs(stage.spec))
+        return element_ops.has_fixed_shapes(stage.spec) and not has_strings and self._flow.cardinality(stage) >= 0
 
     def total_bytes(self, stage: Stage) -> float | None:
         rows = self.rows(stage)
@@ -83,7 +83,7 @@ class Sizer:
         if stage.kind == "Repeat":
             return float(rows * stage.setting("count"))
         if stage.kind == "Unbatch" and (sample := self._probe.sample(stage.input)):
-            return float(rows * max(len(elements.to_arrays(stage.input.spec, row)[0]) for row in sample.rows))
+            return float(rows * max(len(element_ops.to_arrays(stage.input.spec, row)[0]) for row in sample.rows))
         return rows if stage.kind in (*_AT_MOST_ITS_INPUT, "Scan", "Concatenate", "ParseExample") else None
 
     def _count(self, stage: Stage) -> float | None:
@@ -126,8 +126,8 @@ class Sizer:
         def count() -> int | None:
             length = 0
             with suppress(tf.errors.OpError):
-                for window in elements.unoptimised(elements.windows(dataset, step)):
-                    length += (last := elements.window_length(window))
+                for window in element_ops.unoptimised(element_ops.windows(dataset, step)):
+                    length += (last := element_ops.window_length(window))
                     if last == step and time.perf_counter() > deadline:
                         return None
                 return length
@@ -166,7 +166,7 @@ def _only_reads_plain_files(stage: Stage) -> bool:
     return is_reader and not texts & {b"GZIP", b"ZLIB", b"SNAPPY"}
 
 
-def _file_bytes(row: elements.Row) -> int:
+def _file_bytes(row: element_ops.Row) -> int:
     """The size of the file that a row names, or 0."""
     for tensor in row:
         if tensor.dtype == tf.string and tensor.shape.rank == 0 and len(name := tensor.numpy()) < 4096:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from stepsight.data.analysis.probing import Probe
 from stepsight.tfgraph import building
-from stepsight.tfgraph.elements import Row, to_arrays
+from stepsight.tfgraph.element_ops import Row, to_arrays
 from stepsight.tfgraph.stage import Stage
 
 _ROWS_TO_CHECK = 8

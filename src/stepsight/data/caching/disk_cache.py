@@ -19,14 +19,15 @@ import tensorflow as tf
 
 from stepsight.data.analysis.effects import NEW_ORDERS, RANDOM_OPS, Effect, Effects
 from stepsight.data.analysis.flow import CACHES, Flow
-from stepsight.data.arguments import check_dataset, check_folder
 from stepsight.data.caching.entries import DamagedError, Reader, Writer
 from stepsight.data.caching.keys import Key, SourceFiles
 from stepsight.data.caching.records import Compute, through
-from stepsight.data.logs import log
+from stepsight.data.support.arguments import check_dataset, check_folder
+from stepsight.data.support.logs import log
 from stepsight.model.errors import StepsightError
-from stepsight.tfgraph import building, packing, reading
+from stepsight.tfgraph import building, reading
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.transport import packing
 
 
 def cache(

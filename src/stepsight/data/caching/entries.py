@@ -23,7 +23,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from stepsight.data.arguments import check_amount, check_folder
+from stepsight.data.support.arguments import check_amount, check_folder
 from stepsight.model.errors import StepsightError
 
 _MARK = b"stepsight cache 1\n"

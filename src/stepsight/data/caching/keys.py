@@ -14,7 +14,7 @@ import tensorflow as tf
 from stepsight.data.analysis.effects import Effect, Effects, is_seeded
 from stepsight.data.caching.python_keys import PythonKey
 from stepsight.model.errors import StepsightError
-from stepsight.tfgraph import building, elements, internals, paths
+from stepsight.tfgraph import building, element_ops, internals, paths
 from stepsight.tfgraph.functions import digests, tables
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
@@ -132,7 +132,7 @@ def _of_value(stage: Stage, tensor: tf.Tensor) -> bytes:
         if (entries := tables.contents(tensor)) is None:
             raise StepsightError(f"cannot cache {stage}: it holds a table or variable whose contents cannot be read")
         return digests.of_parts(entries)
-    if tensor.dtype == tf.variant and (stage.functions or elements.holds_datasets(stage.spec)):
+    if tensor.dtype == tf.variant and (stage.functions or element_ops.holds_datasets(stage.spec)):
         raise StepsightError(
             f"cannot cache {stage}: it holds another dataset, whose files cannot be told. Build that dataset inside "
             "the function, or join it with zip or concatenate"

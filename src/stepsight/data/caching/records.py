@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 import tensorflow as tf
 
 from stepsight.data.analysis.purity import pure
-from stepsight.tfgraph import building, packing
+from stepsight.tfgraph import building
+from stepsight.tfgraph.transport import packing
 
 Compute = Callable[[], Iterator[bytes]]
 Store = Callable[[Compute], Iterator[bytes]]

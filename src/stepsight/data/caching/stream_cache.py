@@ -15,10 +15,10 @@ import tensorflow as tf
 
 from stepsight.data.caching.budget import Account
 from stepsight.data.caching.watching import Watch
-from stepsight.data.logs import log
+from stepsight.data.support.logs import log
 from stepsight.model.units import file_size
-from stepsight.tfgraph import chunks
-from stepsight.tfgraph.chunks import REST, Chunk, ChunkReader
+from stepsight.tfgraph.transport import chunks
+from stepsight.tfgraph.transport.chunks import REST, Chunk, ChunkReader
 
 _IDLE_CURSORS = 2
 """Nothing tells us that a pass was abandoned. One that loses its cursor and does go on gets a new one."""

@@ -1,1 +1,1 @@
-"""Private. Each module's `RULES` take a `Subject` and yield findings."""
+"""The `lint` function, and the helpers that its rules share."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from stepsight.data.lints.subject import ONE_FOR_ONE, Subject
+from stepsight.data.lints.context import ONE_FOR_ONE, Subject
 from stepsight.tfgraph.stage import Stage
 
 # What is taken for AUTOTUNE. The true number depends on timing.

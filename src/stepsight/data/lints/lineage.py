@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from stepsight.data.lints.subject import ONE_FOR_ONE
-from stepsight.tfgraph.elements import flat_specs
+from stepsight.data.lints.context import ONE_FOR_ONE
+from stepsight.tfgraph.element_ops import flat_specs
 from stepsight.tfgraph.functions import digests
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage

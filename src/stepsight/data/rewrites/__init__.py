@@ -1,1 +1,1 @@
-"""Private. One rewrite a module, each with its safety condition beside it."""
+"""The rewrites and their helpers. `optimize` runs every module here that declares a `REWRITE`."""

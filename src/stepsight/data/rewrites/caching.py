@@ -12,9 +12,9 @@ from stepsight.data.analysis import python_code
 from stepsight.data.analysis.effects import BARRIERS, explain
 from stepsight.data.analysis.flow import CACHES, PASSING, does_work, since_last_cache
 from stepsight.data.caching.disk_cache import stage_on_disk
-from stepsight.data.draft import Draft
-from stepsight.data.marks import StreamMark, cache_after
-from stepsight.data.rewrites import cache_terms, row_caching, splitting
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.marks import StreamMark, cache_after
+from stepsight.data.rewrites import cache_conditions, element_caching, splitting
 from stepsight.model.units import file_size
 from stepsight.tfgraph.stage import Stage
 
@@ -25,7 +25,7 @@ def rewrite(draft: Draft) -> None:
     for identity in [stage.identity for stage in _ends_of_repeatable_parts(draft)]:
         if (end := draft.find(identity)) is not None:
             _cache_near(draft, end)
-    row_caching.rewrite(draft)
+    element_caching.rewrite(draft)
     _explain_barriers(draft)
 
 
@@ -56,7 +56,11 @@ def _cache_near(draft: Draft, end: Stage) -> None:
 def _places(draft: Draft, end: Stage) -> Iterator[tuple[Stage, splitting.Split | None]]:
     """Each place for a cache, with the draft arranged for it."""
     original, mixed = draft.root, draft.flow.only_consumer(end)
-    if mixed is not None and not cache_terms.is_read_once(draft, mixed) and (split := splitting.split(draft, mixed)):
+    if (
+        mixed is not None
+        and not cache_conditions.is_read_once(draft, mixed)
+        and (split := splitting.split(draft, mixed))
+    ):
         yield split.head, split
     draft.root = original
     place: Stage | None = end
@@ -68,7 +72,7 @@ def _places(draft: Draft, end: Stage) -> Iterator[tuple[Stage, splitting.Split |
 
 
 def _obstacle(draft: Draft, place: Stage) -> str | None:
-    if obstacle := cache_terms.obstacle(draft, place, list(since_last_cache(place))):
+    if obstacle := cache_conditions.obstacle(draft, place, list(since_last_cache(place))):
         return obstacle
     if ignorer := draft.flow.first_downstream(place, "IgnoreErrors"):
         return f"{ignorer} shows that bad rows are expected, and the first would end the cache; put it before here"
@@ -90,14 +94,14 @@ def _insert(draft: Draft, place: Stage, split: splitting.Split | None) -> str | 
     needs = "its size is unknown" if size is None else f"it needs about {file_size(size)}"
     needs += f", and {file_size(draft.memory_left)} of the budget is left"
     if (row_bytes if size is None else size) <= draft.memory_left:
-        files = cache_terms.files_behind(draft, list(since_last_cache(place)))
+        files = cache_conditions.files_behind(draft, list(since_last_cache(place)))
         mark = StreamMark(
             bytes=size or 0, chunk_length=draft.chunk_length(place), longest_chunk=draft.longest_chunk(place), **files
         )
-        cache = cache_terms.shielded(draft, place, cache_after(place, mark, _PLAIN))
+        cache = cache_conditions.shielded(draft, place, cache_after(place, mark, _PLAIN))
         where = "in memory" if draft.sizer.is_exact(place) else "in memory, while it fits,"
         draft.memory_left -= mark.bytes
-    elif (obstacle := cache_terms.obstacle_to_disk(draft, size, needs)) or draft.terms.cache_dir is None:
+    elif (obstacle := cache_conditions.obstacle_to_disk(draft, size, needs)) or draft.terms.cache_dir is None:
         return obstacle
     else:
         cache, where = stage_on_disk(place, draft.terms.cache_dir, draft.effects), "on disk"
@@ -107,7 +111,7 @@ def _insert(draft: Draft, place: Stage, split: splitting.Split | None) -> str | 
         draft.accept("split", split.whole, f"split {split.whole} in two", split.why)
     draft.accept("cache", place, f"cache {where} after {place}", f"the work up to here is the same each epoch; {needs}")
     if rows is None or where == "on disk":
-        draft.measure_later(functools.partial(cache_terms.time_spared, draft, place))
+        draft.measure_later(functools.partial(cache_conditions.time_spared, draft, place))
     else:
         draft.measure_later(functools.partial(_gain, draft, place, rows))
     return None
@@ -131,7 +135,7 @@ def _gain(draft: Draft, place: Stage, rows: float) -> float | str | None:
         if does_work(stage):
             cost, count = draft.probe.cost(stage), draft.sizer.rows(stage)
             if cost is None or count is None:
-                return cache_terms.time_spared(draft, place)
+                return cache_conditions.time_spared(draft, place)
             total += cost * count
     sample, stored = draft.probe.sample(place), draft.probe.feed(place)
     if sample is None or stored is None:
@@ -145,5 +149,5 @@ def _explain_barriers(draft: Draft) -> None:
     for stage in draft.each(lambda stage: bool(draft.effects.own(stage, *BARRIERS))):
         cause = draft.effects.own(stage, *BARRIERS)
         is_first = not any(draft.effects.up_to(upstream, *BARRIERS) for upstream in stage.inputs)
-        if cause and is_first and not cache_terms.is_read_once(draft, stage):
+        if cause and is_first and not cache_conditions.is_read_once(draft, stage):
             draft.decline("cache", stage, f"cache after {stage}", explain(cause))

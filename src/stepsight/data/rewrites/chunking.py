@@ -17,8 +17,8 @@ import tensorflow as tf
 
 from stepsight.data.analysis.effects import RANDOM_OPS
 from stepsight.data.analysis.flow import hands_out_slices
-from stepsight.data.draft import Draft
-from stepsight.tfgraph import building, elements
+from stepsight.data.drafting.draft import Draft
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.functions.stacking import AroundCallback, Call
 from stepsight.tfgraph.functions.traced_function import Function
@@ -78,7 +78,7 @@ def parts_of(draft: Draft, stage: Stage) -> AroundCallback | None:
     if len(calls) != 1 or sum(node.op in callbacks.OPS for node in function.nodes) != 1 or not calls[0].inputs:
         return None
     parts = AroundCallback(function, calls[0])
-    if not parts.result_specs or not all(map(elements.has_fixed_shapes, (parts.specs_before, parts.specs_after))):
+    if not parts.result_specs or not all(map(element_ops.has_fixed_shapes, (parts.specs_before, parts.specs_after))):
         return None
     if obstacle := draft.obstacle_to_grouping(stage):
         draft.decline("chunk", stage, f"call {stage} in chunks", obstacle)

@@ -14,11 +14,11 @@ import tensorflow as tf
 
 from stepsight.data.analysis import timing
 from stepsight.data.analysis.flow import PASSING, does_work, tensorflow_parallelises
-from stepsight.data.draft import Draft
-from stepsight.data.marks import ENDING
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.marks import ENDING
 from stepsight.data.rewrites import parallel_maps
-from stepsight.tfgraph.endings import options_without_tuner
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.wrappers.suffixes import options_without_tuner
 
 MOST_CALLS = 256
 _CAN_SET_CALLS = hasattr(tf.data.Options().autotune, "initial_parallelism")

@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.analysis.verifying import gap_between
-from stepsight.data.draft import Draft
+from stepsight.data.drafting.draft import Draft
 from stepsight.model.units import seconds_text
-from stepsight.tfgraph import building, elements
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks, stacking
 from stepsight.tfgraph.stage import Stage
 
@@ -27,7 +27,7 @@ _LEAST_GAIN = 1.2
 
 
 def rewrite(draft: Draft) -> None:
-    for stage in draft.each(lambda stage: stage.label == "from_generator" and elements.has_fixed_shapes(stage.spec)):
+    for stage in draft.each(lambda stage: stage.label == "from_generator" and element_ops.has_fixed_shapes(stage.spec)):
         if obstacle := draft.obstacle_to_grouping(stage, loses_rows=False) or _replace(draft, stage):
             draft.decline("chunk", stage, f"read {stage} in chunks", obstacle)
 
@@ -51,7 +51,7 @@ def _replace(draft: Draft, stage: Stage) -> str | None:
 
 
 def _chunked(stage: Stage, rows: Callable[[], Iterator[list[Any]]], size: int) -> Stage:
-    specs = elements.flat_specs(stage.spec)
+    specs = element_ops.flat_specs(stage.spec)
     shapes = [tuple(spec.shape) for spec in specs]
 
     def filled_chunks() -> Iterator[tuple[Any, ...] | Exception]:

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from stepsight.data import failures
+from stepsight.data.analysis import failures
 from stepsight.data.analysis.effects import BARRIERS, RANDOM_OPS, Effect
 from stepsight.data.analysis.flow import does_work
-from stepsight.data.draft import Draft
+from stepsight.data.drafting.draft import Draft
 from stepsight.tfgraph.stage import Stage
 
 

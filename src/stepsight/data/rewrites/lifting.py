@@ -13,10 +13,10 @@ from stepsight.data.analysis.effects import RANDOM_OPS
 from stepsight.data.analysis.flow import does_work
 from stepsight.data.analysis.probing import Sample
 from stepsight.data.analysis.verifying import gap_between
-from stepsight.data.draft import Draft
-from stepsight.data.marks import GROUPS
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.marks import GROUPS
 from stepsight.data.rewrites import parallel_maps, parallel_readers, shortening, vectorising
-from stepsight.tfgraph import building, elements, internals
+from stepsight.tfgraph import building, element_ops, internals
 from stepsight.tfgraph.functions import inner_maps
 from stepsight.tfgraph.stage import Stage
 
@@ -78,7 +78,7 @@ def _lifted(draft: Draft, stage: Stage) -> Stage | None:
 
 
 def _carries_little(sample: Sample | None, carried: int) -> bool:
-    sizes = (elements.size_in_bytes(None, row[-carried:]) for row in (sample.rows if sample else ()))
+    sizes = (element_ops.size_in_bytes(None, row[-carried:]) for row in (sample.rows if sample else ()))
     return sample is not None and max(sizes) <= MOST_CARRIED_BYTES
 
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from stepsight.data.analysis import exactness
 from stepsight.data.analysis.effects import Effect
-from stepsight.data.draft import Draft
-from stepsight.data.rewrites import exactness
+from stepsight.data.drafting.draft import Draft
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
-from stepsight.data import marks
 from stepsight.data.analysis.effects import BARRIERS, Effect
 from stepsight.data.analysis.flow import does_work, tensorflow_parallelises, unit
 from stepsight.data.analysis.probing import Sample, calls_python
 from stepsight.data.analysis.verifying import gives_the_same
-from stepsight.data.draft import Draft
+from stepsight.data.drafting import marks
+from stepsight.data.drafting.draft import Draft
 from stepsight.data.rewrites import chunking, one_thread
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building

@@ -14,10 +14,10 @@ import tensorflow as tf
 
 from stepsight.data.analysis.effects import Effect
 from stepsight.data.analysis.probing import Sample
-from stepsight.data.draft import Draft
+from stepsight.data.drafting.draft import Draft
 from stepsight.data.rewrites.parallel_maps import IN_FLIGHT_BYTES, LEAST_GAIN, plain_pool
 from stepsight.model.units import seconds_text
-from stepsight.tfgraph import building, elements, internals
+from stepsight.tfgraph import building, element_ops, internals
 from stepsight.tfgraph.functions.traced_function import specs_of, trace
 from stepsight.tfgraph.stage import Stage
 
@@ -95,7 +95,7 @@ def _prefetching_inside(stage: Stage, cycle: int, rows: int) -> Stage:
     inner = stage.function
 
     def body(*row: tf.Tensor) -> list[tf.Tensor]:
-        return [elements.from_variant(inner.called_on(row)[0], stage.spec).prefetch(rows)._variant_tensor]
+        return [element_ops.from_variant(inner.called_on(row)[0], stage.spec).prefetch(rows)._variant_tensor]
 
     function = trace(body, specs_of(inner.arguments), inner.output_spec, part_of=inner)
     plain = (

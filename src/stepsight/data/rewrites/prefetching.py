@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from stepsight.data.analysis import timing
 from stepsight.data.analysis.flow import CACHES, PASSING, unit
-from stepsight.data.draft import Draft
-from stepsight.data.marks import ENDING
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.marks import ENDING
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph.building import new_stage
 from stepsight.tfgraph.stage import Stage

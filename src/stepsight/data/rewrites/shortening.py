@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from stepsight.data.analysis.effects import Effect
 from stepsight.data.analysis.verifying import gives_the_same
-from stepsight.data.draft import Draft
-from stepsight.tfgraph.functions import idioms
+from stepsight.data.drafting.draft import Draft
+from stepsight.tfgraph.functions import string_splits
 from stepsight.tfgraph.stage import Stage
 
 
@@ -20,7 +20,7 @@ def rewrite(draft: Draft) -> None:
         has_effects = draft.effects.own(stage, *(effect for effect in Effect if effect is not Effect.FILES))
         if has_effects or not any(node.op == "StringSplitV2" for node in stage.function.nodes):
             continue
-        if (shorter := idioms.without_ragged_splits(stage.function)) is None:
+        if (shorter := string_splits.without_ragged_splits(stage.function)) is None:
             continue
         if gives_the_same(draft.probe, stage, new := replace(stage, functions=(shorter,))):
             draft.replace(stage, new)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from stepsight.data.analysis.effects import BARRIERS, UNREPEATABLE, Effect
 from stepsight.data.analysis.verifying import gap_between
-from stepsight.data.draft import Draft
+from stepsight.data.drafting.draft import Draft
 from stepsight.tfgraph import building
 from stepsight.tfgraph.functions.cutting import Cut, row_dependent
 from stepsight.tfgraph.functions.traced_function import Function

@@ -11,15 +11,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.data import failures
+from stepsight.data.analysis import exactness, failures
 from stepsight.data.analysis.effects import Effect
 from stepsight.data.analysis.flow import CACHES, does_work, hands_out_slices
 from stepsight.data.analysis.verifying import gap_between
-from stepsight.data.draft import Draft
-from stepsight.data.marks import StreamMark, mark_of
-from stepsight.data.rewrites import exactness
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.marks import StreamMark, mark_of
 from stepsight.model.units import seconds_text
-from stepsight.tfgraph import building, elements
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import stacking
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
@@ -53,7 +52,7 @@ def _is_candidate(draft: Draft, stage: Stage) -> bool:
         return False
     if stage.identity in draft.remembered:
         return False
-    if not elements.has_fixed_shapes(stage.input.spec) or not elements.has_fixed_shapes(stage.spec):
+    if not element_ops.has_fixed_shapes(stage.input.spec) or not element_ops.has_fixed_shapes(stage.spec):
         return False
     unsafe = exactness.first_unsafe_op([stage.function.inlined], allow_rounding=True)
     return unsafe is None
@@ -170,7 +169,7 @@ def _on_batches(run: list[Stage], functions: list[Function], batch: Stage, *, as
     size, drop = batch.setting("batch_size"), batch.setting("drop_remainder")
 
     def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-        rows = elements.flattened(building.kept_apart(rows))
+        rows = element_ops.flattened(building.kept_apart(rows))
         batches = rows.batch(size, drop)
         if as_fused:
             batches = building.batched_as_fused(rows, size, drop, batches.element_spec)

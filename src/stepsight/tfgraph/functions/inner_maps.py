@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from stepsight.tfgraph.elements import from_variant
+from stepsight.tfgraph.element_ops import from_variant
 from stepsight.tfgraph.functions.replay import Replay
 from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 

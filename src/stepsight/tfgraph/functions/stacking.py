@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.parallel_for import pfor
 
-from stepsight.tfgraph.elements import flat_specs
+from stepsight.tfgraph.element_ops import flat_specs
 from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.functions.replay import ancestors, create_like
 from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import structured_function
 
-from stepsight.tfgraph.elements import flat_specs
+from stepsight.tfgraph.element_ops import flat_specs
 from stepsight.tfgraph.functions import callbacks, nodes
 from stepsight.tfgraph.functions.replay import CALLS, Replay, ancestors
 

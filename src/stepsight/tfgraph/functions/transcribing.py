@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.data.util import nest
 from tensorflow.python.framework import op_def_registry
 
-from stepsight.tfgraph.elements import leaf_specs
+from stepsight.tfgraph.element_ops import leaf_specs
 from stepsight.tfgraph.functions import callbacks, nodes
 from stepsight.tfgraph.functions.traced_function import Function
 

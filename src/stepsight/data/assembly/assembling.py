@@ -10,16 +10,19 @@ from typing import cast
 
 import tensorflow as tf
 
-from stepsight.data import failures, serving
+from stepsight.data.analysis import failures
 from stepsight.data.analysis.flow import Flow, since_last_cache, tensorflow_parallelises
-from stepsight.data.caching import row_cache, watching
+from stepsight.data.assembly import cache_inputs
+from stepsight.data.caching import element_cache, watching
 from stepsight.data.caching.budget import Account, Budget
 from stepsight.data.caching.stream_cache import Part, StreamCache
 from stepsight.data.caching.watching import Watch
-from stepsight.data.marks import ENDING, GROUPS, THREADS, RowMark, StreamMark, mark_of, without_ending
-from stepsight.tfgraph import building, chunks, flattening, origins
-from stepsight.tfgraph.endings import EndedDataset
+from stepsight.data.drafting.marks import ENDING, GROUPS, THREADS, RowMark, StreamMark, mark_of, without_ending
+from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.transport import chunks, flattening
+from stepsight.tfgraph.wrappers import origins
+from stepsight.tfgraph.wrappers.suffixes import EndedDataset
 
 _FUSES = "is_plain_map"
 """On a row cache: whether TensorFlow would fuse it with a batch."""
@@ -84,7 +87,9 @@ class _Assembly:
                 new = self._failing_as_before(stage, new)
             for owner, (store, watch) in self._row_stores.items():
                 if watch is not None and _start_of_passes(owner) is stage:
-                    new = _stage_after(new, functools.partial(row_cache.checked_each_pass, store=store, watch=watch))
+                    new = _stage_after(
+                        new, functools.partial(element_cache.checked_each_pass, store=store, watch=watch)
+                    )
             self._done[stage] = new
         return self._done[stage]
 
@@ -159,15 +164,15 @@ class _Assembly:
         # A later cache cannot see the stages behind this one, so its files are noted here too.
         for cache, (watch, terms) in self._watches.items():
             if cache is planned or planned in since_last_cache(cache.input):
-                fast = serving.watched(fast, watch, terms.python_gets_names)
-        options = serving.in_order(self._options)
+                fast = cache_inputs.watched(fast, watch, terms.python_gets_names)
+        options = cache_inputs.in_order(self._options)
         part = Part(
-            fast=building.build(serving.deterministic(serving.quick_to_open(fast)), self._built),
+            fast=building.build(cache_inputs.deterministic(cache_inputs.quick_to_open(fast)), self._built),
             options=self._reading_options(options),
             # Not a method, which would keep the whole assembly, and with it the handle to this cache.
-            as_written=functools.partial(serving.from_offset, serving.deterministic(as_written), options),
+            as_written=functools.partial(cache_inputs.from_offset, cache_inputs.deterministic(as_written), options),
             chunk_length=chunk_length,
-            owns_rows=serving.owns_rows(fast),
+            owns_rows=cache_inputs.owns_rows(fast),
         )
         account = None if mark is None else Account(self._plan.budget, mark.bytes)
         server = StreamCache(part, account, self._watches[planned][0] if planned in self._watches else None)
@@ -186,16 +191,16 @@ class _Assembly:
         endings = (stage.settings[ENDING] for stage in self._plan.root.walk() if stage.settings.get(ENDING))
         return functools.reduce(tf.data.Options.merge, [options, *endings, own])
 
-    def _row_store(self, cache: Stage, mark: RowMark) -> tuple[row_cache.Store, Watch | None]:
+    def _row_store(self, cache: Stage, mark: RowMark) -> tuple[element_cache.Store, Watch | None]:
         watch = Watch(watching.fixed_names(_maps_before(cache, mark))) if mark.reads_files else None
         if mark.folder is not None:
-            return row_cache.OnDisk(cache.spec, mark.folder), watch
-        return row_cache.InMemory(cache.spec, Account(self._plan.budget, mark.bytes)), watch
+            return element_cache.OnDisk(cache.spec, mark.folder), watch
+        return element_cache.InMemory(cache.spec, Account(self._plan.budget, mark.bytes)), watch
 
     def _with_row_cache(self, cache: Stage, mark: RowMark) -> Stage:
         maps, (store, watch) = _maps_before(cache, mark), self._row_stores[cache]
         names = [watching.names_of(stage, for_python=mark.python_gets_names) for stage in maps] if watch else []
-        function = row_cache.remembering([stage.function for stage in maps], store, watch, names)
+        function = element_cache.remembering([stage.function for stage in maps], store, watch, names)
         calls = [stage.setting("num_parallel_calls") for stage in maps if stage.is_parallel]
         # TensorFlow would have done so itself, but leaves alone a map that has state, as this one has.
         calls += [tf.data.AUTOTUNE for stage in maps if tensorflow_parallelises(self._plan.root, stage)]

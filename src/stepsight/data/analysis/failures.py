@@ -9,13 +9,14 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from stepsight.data.rewrites import exactness
-from stepsight.tfgraph import building, chunks, elements
+from stepsight.data.analysis import exactness
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import nodes
 from stepsight.tfgraph.functions.cutting import row_dependent
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.layouts import LATER_SETTINGS
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.transport import chunks
 
 # fmt: off
 _SAFE_KINDS = frozenset({
@@ -42,7 +43,7 @@ def may_fail_itself(stage: Stage) -> bool:
     if stage.kind == "Cache":
         return bool(stage.setting("filename"))
     if stage.kind == "Batch":
-        return not elements.has_fixed_shapes(stage.input.spec)
+        return not element_ops.has_fixed_shapes(stage.input.spec)
     return stage.kind not in _SAFE_KINDS or not all(map(_is_safe, stage.functions))
 
 

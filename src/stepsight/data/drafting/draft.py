@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from stepsight.data import failures
+from stepsight.data.analysis import failures
+from stepsight.data.analysis.distribution import distribution_of
 from stepsight.data.analysis.effects import UNREPEATABLE, Effects
 from stepsight.data.analysis.flow import Flow, does_work, repeats, since_last_cache
 from stepsight.data.analysis.probing import Probe
 from stepsight.data.analysis.read_ahead import ReadAhead
 from stepsight.data.analysis.sizing import Sizer
 from stepsight.data.caching.budget import Budget
-from stepsight.data.distribution import distribution_of
-from stepsight.data.marks import failing_in_groups
-from stepsight.tfgraph import chunks, packing
+from stepsight.data.drafting.marks import failing_in_groups
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.transport import chunks, packing
 
 _CHUNK_SECONDS = 0.25
 """Of the original's work. Handing over a new chunk costs about 1 ms."""

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.analysis.flow import Flow
-from stepsight.data.arguments import check_amount, check_count, check_dataset, check_flag
+from stepsight.data.support.arguments import check_amount, check_count, check_dataset, check_flag
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 from stepsight.tfgraph.reading import read

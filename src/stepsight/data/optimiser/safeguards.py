@@ -11,8 +11,8 @@ from stepsight.data.analysis.effects import BARRIERS, NEW_ORDERS, RANDOM_OPS, Ef
 from stepsight.data.analysis.flow import PASSING
 from stepsight.data.analysis.probing import Sample, calls_python
 from stepsight.data.analysis.verifying import largest_gap
-from stepsight.data.draft import Draft
-from stepsight.tfgraph import building, elements, internals
+from stepsight.data.drafting.draft import Draft
+from stepsight.tfgraph import building, element_ops, internals
 from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.stage import Stage
 
@@ -125,7 +125,7 @@ def _corrupts_its_source(draft: Draft, stage: Stage) -> str | None:
     spec = stage.input.spec
     row = building.copying(spec).concrete(*sample.rows[0])
     draft.probe.collect(building.build_on(stage, building.from_rows([list(row)], spec)), 1)
-    pairs = zip(elements.to_arrays(spec, row), elements.to_arrays(spec, sample.rows[0]), strict=True)
+    pairs = zip(element_ops.to_arrays(spec, row), element_ops.to_arrays(spec, sample.rows[0]), strict=True)
     if any(a.dtype != np.dtype(object) and a.tobytes() != b.tobytes() for a, b in pairs):
         return "it writes into its argument, which is the stored data itself; copy the argument first"
     return None

@@ -14,10 +14,11 @@ from stepsight.data.analysis.effects import Effect
 from stepsight.data.analysis.flow import CACHES, batches_groups, repeats, unit
 from stepsight.data.analysis.probing import calls_python
 from stepsight.data.caching import keys, watching
-from stepsight.data.draft import Draft
+from stepsight.data.drafting.draft import Draft
 from stepsight.model.units import file_size, seconds_text
-from stepsight.tfgraph import building, elements, packing, paths
+from stepsight.tfgraph import building, element_ops, paths
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.transport import packing
 
 _COPYING = ("Batch", "Unbatch")
 _ROWS_TO_LOOK_AT = 3
@@ -85,7 +86,7 @@ def _gets_names(draft: Draft, stage: Stage) -> bool:
 
 def shielded(draft: Draft, place: Stage, cache: Stage) -> Stage:
     """With a copy after it, if its own tensors could reach a callback, or leave for code that we cannot see."""
-    if all(part.dtype == tf.string for part in elements.flat_specs(place.spec)) or not _hands_out(draft, place):
+    if all(part.dtype == tf.string for part in element_ops.flat_specs(place.spec)) or not _hands_out(draft, place):
         return cache
     copy = "lambda t: tf.raw_ops.DeepCopy(x=t)"
     row = "*row" if type(cache.spec) is tuple else "row"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stepsight.data.analysis import python_code
 from stepsight.data.analysis.effects import BARRIERS, NEW_ORDERS, RANDOM_OPS, Effect
 from stepsight.data.analysis.flow import CACHES, repeats
-from stepsight.data.lints.subject import Subject, draws_statelessly, finding, is_stateless_draw, reshuffles
+from stepsight.data.lints.context import Subject, draws_statelessly, finding, is_stateless_draw, reshuffles
 from stepsight.model.finding import Finding
 from stepsight.tfgraph.functions.cutting import row_dependent
 from stepsight.tfgraph.sites import short_site

@@ -10,16 +10,14 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from stepsight.data import guarding
 from stepsight.data.analysis.effects import Effects
 from stepsight.data.analysis.probing import Probe
-from stepsight.data.arguments import check_amount, check_count, check_dataset, check_flag, check_folder
-from stepsight.data.assembling import Blueprint, assemble
+from stepsight.data.assembly.assembling import Blueprint, assemble
 from stepsight.data.caching.budget import Budget
 from stepsight.data.codegen.listing import plain_code
-from stepsight.data.draft import Change, Declined, Draft, Terms
-from stepsight.data.logs import log
-from stepsight.data.marks import without_ending
+from stepsight.data.drafting.draft import Change, Declined, Draft, Terms
+from stepsight.data.drafting.marks import without_ending
+from stepsight.data.optimiser import safeguards
 from stepsight.data.rewrites import (
     caching,
     disable_autotune,
@@ -32,9 +30,11 @@ from stepsight.data.rewrites import (
     shortening,
     vectorising,
 )
+from stepsight.data.support.arguments import check_amount, check_count, check_dataset, check_flag, check_folder
+from stepsight.data.support.logs import log
 from stepsight.model.text import printable
 from stepsight.tfgraph import building, reading
-from stepsight.tfgraph.origins import Origin
+from stepsight.tfgraph.wrappers.origins import Origin
 
 MEASURING_SECONDS = 3.0
 _CLEAR_GAIN = 1.1
@@ -194,9 +194,9 @@ def _plan(dataset: tf.data.Dataset, terms: Terms, *, assume_pure: bool, with_gai
 def _draw_up(draft: Draft, original: tf.data.Dataset) -> tuple[list[str], Blueprint]:
     unknown = [stage for stage in draft.root.walk() if stage.kind == "Unknown"]
     notes = [f"{stage} and what feeds it stay as they are: {stage.settings['why']}" for stage in unknown]
-    notes += guarding.keep_shared_state(draft)
+    notes += safeguards.keep_shared_state(draft)
     _check_promises(draft.flow.dataset(draft.root), original)
-    guarding.vet_callbacks(draft)
+    safeguards.vet_callbacks(draft)
     notes += _rewrite(draft, original, _ARRANGING)
     as_written = {stage.identity: stage for stage in draft.root.walk()}
     notes += _rewrite(draft, original, _SPEEDING_UP)

@@ -12,8 +12,8 @@ from stepsight.data.analysis.probing import Probe
 from stepsight.data.analysis.sizing import MARGIN, Sizer
 from stepsight.data.caching import memory
 from stepsight.data.lints import lineage
+from stepsight.data.lints.context import Subject, draws_statelessly, finding, reshuffles
 from stepsight.data.lints.demand import Demands
-from stepsight.data.lints.subject import Subject, draws_statelessly, finding, reshuffles
 from stepsight.model.finding import Finding
 from stepsight.model.units import file_size
 from stepsight.tfgraph.stage import Stage

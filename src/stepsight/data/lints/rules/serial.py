@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stepsight.data.analysis.effects import Effect
 from stepsight.data.analysis.flow import does_work, tensorflow_parallelises, unit
 from stepsight.data.analysis.probing import calls_python
-from stepsight.data.lints.subject import Subject, finding
+from stepsight.data.lints.context import Subject, finding
 from stepsight.model.finding import Finding, Severity
 from stepsight.tfgraph.stage import Stage
 

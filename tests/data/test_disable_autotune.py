@@ -8,7 +8,7 @@ from data.helpers import Dataset, calling, checked_plan, epochs, rewrites, value
 
 from stepsight import data
 from stepsight.tfgraph import describe, reading
-from stepsight.tfgraph.endings import options_without_tuner
+from stepsight.tfgraph.wrappers.suffixes import options_without_tuner
 
 pytestmark = pytest.mark.usefixtures("eager")
 

@@ -21,11 +21,12 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from stepsight.data.caching.budget import Account
 from stepsight.data.caching.watching import Names, Watch
-from stepsight.data.logs import log
+from stepsight.data.support.logs import log
 from stepsight.model.units import file_size
-from stepsight.tfgraph import building, chunks, elements, hosting, packing
-from stepsight.tfgraph.elements import Row
+from stepsight.tfgraph import building, element_ops
+from stepsight.tfgraph.element_ops import Row
 from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
+from stepsight.tfgraph.transport import chunks, packing, python_calls
 
 _ROWS_PER_GRANT = 32
 """Python is asked for the budget once for about so many rows."""
@@ -51,7 +52,7 @@ class InMemory:
         self._lock = threading.Lock()
 
     def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, Row]:
-        types = [part.dtype for part in elements.flat_specs(self._spec)]
+        types = [part.dtype for part in element_ops.flat_specs(self._spec)]
         blanks = [tf.raw_ops.OptionalNone() if dtype == tf.variant else tf.zeros([], dtype) for dtype in types]
         missing = tf.raw_ops.OptionalFromValue(components=[tf.constant(False), tf.constant(""), *blanks])
         entry = tf.raw_ops.LookupTableFindV2(table_handle=self._table, keys=_hashed(key), default_value=missing)
@@ -71,7 +72,7 @@ class InMemory:
         )
         fits = tf.cond(
             (wanted > granted) & (granted >= 0),
-            lambda: hosting.call(handle, "grant", [wanted, size], tf.bool),
+            lambda: python_calls.call(handle, "grant", [wanted, size], tf.bool),
             lambda: wanted <= granted,
         )
 
@@ -113,14 +114,14 @@ class OnDisk:
         self._lock = threading.Lock()
 
     def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, Row]:
-        record = hosting.call(handle, "read", [key], tf.string)
+        record = python_calls.call(handle, "read", [key], tf.string)
         return tf.not_equal(record, ""), [record]
 
     def open(self, found: Row) -> Row:
         return packing.from_text(self._spec, found[0])
 
     def keep(self, handle: tf.Tensor, key: tf.Tensor, row: Row) -> None:
-        hosting.call(handle, "write", [key, packing.as_text(self._spec, row)], tf.bool)
+        python_calls.call(handle, "write", [key, packing.as_text(self._spec, row)], tf.bool)
 
     def read(self, key: bytes) -> Any:
         start, length = self._places.get(hashlib.sha256(key).digest(), (0, 0))
@@ -190,23 +191,23 @@ def remembering(
             return row
 
         results = tf.nest.flatten(tf.cond(is_known, lambda: store.open(found), compute))
-        for result, part in zip(results, elements.flat_specs(spec), strict=True):
+        for result, part in zip(results, element_ops.flat_specs(spec), strict=True):
             result.set_shape(part.shape)
         return list(results)
 
-    function = trace(body, (*specs_of(maps[0].arguments), hosting.HANDLE), spec, part_of=maps[-1])
-    return function.bound(hosting.host(store))
+    function = trace(body, (*specs_of(maps[0].arguments), python_calls.HANDLE), spec, part_of=maps[-1])
+    return function.bound(python_calls.host(store))
 
 
 def checked_each_pass(rows: tf.data.Dataset, store: Store, watch: Watch) -> tf.data.Dataset:
     """The same rows. Whenever a pass over them starts, the store is emptied if one of its files has changed."""
 
     def check(_: tf.Tensor, handle: tf.Tensor) -> Row:
-        hosting.call(handle, "start_pass", [], tf.bool)
+        python_calls.call(handle, "start_pass", [], tf.bool)
         return [tf.data.Dataset.range(0)._variant_tensor]
 
-    opener = trace(check, (tf.TensorSpec([], tf.int64), hosting.HANDLE)).direct.bound(
-        hosting.host(_Refresher(store, watch))
+    opener = trace(check, (tf.TensorSpec([], tf.int64), python_calls.HANDLE)).direct.bound(
+        python_calls.host(_Refresher(store, watch))
     )
     start = building.no_rows(rows.element_spec, opener).apply(tf.data.experimental.assert_cardinality(0))
     start = building.standing_for(start, "Restructure", "check", start)

@@ -12,14 +12,15 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from stepsight.data.analysis import exactness
 from stepsight.data.analysis.effects import BARRIERS, RANDOM_OPS, UNREPEATABLE, Effect
 from stepsight.data.analysis.flow import CACHES, PASSING, does_work, repeats
 from stepsight.data.analysis.verifying import gap_between
-from stepsight.data.caching import row_cache
+from stepsight.data.caching import element_cache
 from stepsight.data.caching.budget import Account, Budget
-from stepsight.data.draft import Draft
-from stepsight.data.marks import RowMark, cache_after
-from stepsight.data.rewrites import cache_terms, exactness, splitting
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.marks import RowMark, cache_after
+from stepsight.data.rewrites import cache_conditions, splitting
 from stepsight.model.units import file_size
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
@@ -67,7 +68,7 @@ def _cache_from(draft: Draft, first: Stage) -> None:
     for maps, split in _runs(draft, first):
         if not any(map(does_work, maps)) or not _is_costly(draft, maps):
             continue
-        outcome = cache_terms.obstacle(draft, maps[-1], maps) or _insert(draft, maps, split)
+        outcome = cache_conditions.obstacle(draft, maps[-1], maps) or _insert(draft, maps, split)
         if outcome is None:
             return
         obstacles.append((maps[-1], outcome))
@@ -81,7 +82,11 @@ def _runs(draft: Draft, first: Stage) -> Iterator[tuple[list[Stage], splitting.S
     """The longest first, each with the draft arranged for it."""
     original, maps = draft.root, _pure_maps_from(draft, first)
     mixed = draft.flow.only_consumer(maps[-1]) if maps else first
-    if mixed is not None and not cache_terms.is_read_once(draft, mixed) and (split := splitting.split(draft, mixed)):
+    if (
+        mixed is not None
+        and not cache_conditions.is_read_once(draft, mixed)
+        and (split := splitting.split(draft, mixed))
+    ):
         yield [*maps, split.head], split
     draft.root = original
     for count in range(len(maps), 0, -1):
@@ -105,19 +110,19 @@ def _insert(draft: Draft, maps: list[Stage], split: splitting.Split | None) -> s
     size = rows * sum(each or 0 for each in sizes)
     needs = f"it needs about {file_size(size)}, and {file_size(draft.memory_left)} of the budget is left"
     fits = size <= draft.memory_left
-    if obstacle := (None if fits else cache_terms.obstacle_to_disk(draft, size, needs)) or _rounding(draft, maps):
+    if obstacle := (None if fits else cache_conditions.obstacle_to_disk(draft, size, needs)) or _rounding(draft, maps):
         return obstacle
     folder = None if fits else draft.terms.cache_dir
-    mark = RowMark(bytes=size * fits, maps=len(maps), folder=folder, **cache_terms.files_behind(draft, maps))
+    mark = RowMark(bytes=size * fits, maps=len(maps), folder=folder, **cache_conditions.files_behind(draft, maps))
     cache = cache_after(place, mark, _PLAIN)
     draft.memory_left -= mark.bytes
     draft.remembered |= {stage.identity for stage in maps}
-    draft.replace(place, cache_terms.shielded(draft, place, cache) if fits else cache)
+    draft.replace(place, cache_conditions.shielded(draft, place, cache) if fits else cache)
     if split is not None:
         draft.accept("split", split.whole, f"split {split.whole} in two", split.why)
     what = f"cache {'in memory' if fits else 'on disk'}, row by row, after {place}"
     draft.accept("cache", place, what, f"each epoch brings the same rows in a new order; {needs}")
-    draft.measure_later(functools.partial(cache_terms.time_spared, draft, place))
+    draft.measure_later(functools.partial(cache_conditions.time_spared, draft, place))
     return None
 
 
@@ -135,8 +140,8 @@ def _rounding(draft: Draft, maps: list[Stage]) -> str | None:
         return None
     if (feed := draft.probe.feed(maps[0].input, endless=False, copied=True)) is None:
         return draft.why_unmeasured()
-    store = row_cache.InMemory(maps[-1].spec, Account(Budget(math.inf), 0))
-    function = row_cache.remembering([stage.function for stage in maps], store)
+    store = element_cache.InMemory(maps[-1].spec, Account(Budget(math.inf), 0))
+    function = element_cache.remembering([stage.function for stage in maps], store)
     plain = functools.reduce(lambda dataset, stage: building.build_on(stage, dataset), maps, feed)
     gap = gap_between(
         draft.probe, plain.ignore_errors(), building.mapped(feed, function).ignore_errors(), _ROWS_TO_CHECK

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph import elements
+from stepsight.tfgraph import element_ops
 from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, trace
 
 _MOST_ROW_BYTES = 4096
@@ -20,8 +20,8 @@ _MOST_ROW_BYTES = 4096
 
 def flat_spec(spec: Any) -> tf.TensorSpec | None:
     """None if such rows cannot be flattened, or would not gain."""
-    parts = elements.flat_specs(spec)
-    if len(parts) < 2 or not elements.has_fixed_shapes(spec):
+    parts = element_ops.flat_specs(spec)
+    if len(parts) < 2 or not element_ops.has_fixed_shapes(spec):
         return None
     if not all((part.dtype.is_integer or part.dtype.is_floating) and _width(part) for part in parts):
         return None
@@ -29,12 +29,12 @@ def flat_spec(spec: Any) -> tf.TensorSpec | None:
 
 
 def flattening(spec: Any, *, of_stacks: bool) -> Function:
-    return _flattening(tuple(elements.flat_specs(spec)), of_stacks)
+    return _flattening(tuple(element_ops.flat_specs(spec)), of_stacks)
 
 
 def restoring(spec: Any, batch_spec: Any) -> Function:
     """For batches of flattened rows of this spec."""
-    return _restoring(tuple(elements.flat_specs(spec))).declaring(batch_spec)
+    return _restoring(tuple(element_ops.flat_specs(spec))).declaring(batch_spec)
 
 
 @functools.lru_cache(TRACES_KEPT)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stepsight.data.analysis.effects import is_seeded
 from stepsight.data.analysis.flow import CACHES
 from stepsight.data.lints import lineage
-from stepsight.data.lints.subject import Subject, finding, reshuffles
+from stepsight.data.lints.context import Subject, finding, reshuffles
 from stepsight.model.finding import Finding
 from stepsight.tfgraph.stage import Stage
 

@@ -19,9 +19,9 @@ import tensorflow as tf
 from stepsight.data.analysis.effects import is_seeded
 from stepsight.data.analysis.flow import CACHES
 from stepsight.data.lints import lineage
-from stepsight.data.lints.subject import Subject, draws_statelessly, finding, reshuffles
+from stepsight.data.lints.context import Subject, draws_statelessly, finding, reshuffles
 from stepsight.model.finding import SEVERITIES, Finding, Severity
-from stepsight.tfgraph.elements import flat_specs
+from stepsight.tfgraph.element_ops import flat_specs
 from stepsight.tfgraph.stage import Stage
 
 _SIZES = ("count", "batch_size", "num_shards", "index", "size", "shift", "stride")

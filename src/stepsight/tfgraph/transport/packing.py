@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph import building, elements
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions.traced_function import trace
 
 RECORD_BYTES = 2**20
@@ -17,8 +17,8 @@ _TEXT = tf.TensorSpec([], tf.string)
 
 def rows_per_record(spec: Any, most: int) -> int:
     """From the spec alone, so that a reader can go on where another stopped."""
-    parts = elements.flat_specs(spec)
-    is_known = elements.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts)
+    parts = element_ops.flat_specs(spec)
+    is_known = element_ops.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts)
     row_bytes = sum(part.shape.num_elements() * part.dtype.size for part in parts) if is_known else _ASSUMED_ROW_BYTES
     return max(1, min(most, RECORD_BYTES // max(row_bytes, 1)))
 
@@ -26,32 +26,32 @@ def rows_per_record(spec: Any, most: int) -> int:
 def packed(rows: tf.data.Dataset, size: int) -> tf.data.Dataset:
     """Every record but the last holds `size` rows."""
     spec = rows.element_spec
-    if elements.has_fixed_shapes(spec):
-        chunks = elements.flattened(rows).batch(size)
+    if element_ops.has_fixed_shapes(spec):
+        chunks = element_ops.flattened(rows).batch(size)
         return _mapped(chunks, lambda *columns: [_joined(columns)], _TEXT)
     texts = _mapped(rows, lambda *row: [as_text(spec, row)], _TEXT)
     return _mapped(texts.batch(size), lambda batch: [tf.io.serialize_tensor(batch)], _TEXT)
 
 
 def unpacked(records: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
-    if elements.has_fixed_shapes(spec):
-        stacks = [tf.TensorSpec([None, *part.shape], part.dtype) for part in elements.flat_specs(spec)]
+    if element_ops.has_fixed_shapes(spec):
+        stacks = [tf.TensorSpec([None, *part.shape], part.dtype) for part in element_ops.flat_specs(spec)]
         return building.unbatched(_mapped(records, lambda text: _split(text, stacks)), spec)
     batches = _mapped(records, lambda record: [tf.ensure_shape(tf.io.parse_tensor(record, tf.string), [None])])
     return _mapped(building.unbatched(batches, _TEXT), lambda text: from_text(spec, text), spec)
 
 
 def as_text(spec: Any, row: Sequence[tf.Tensor]) -> tf.Tensor:
-    return _joined(elements.dense_parts(spec, row))
+    return _joined(element_ops.dense_parts(spec, row))
 
 
 def from_text(spec: Any, text: tf.Tensor) -> list[tf.Tensor]:
-    parts = tf.nest.flatten(elements.leaf_specs(spec), expand_composites=True)
-    return elements.from_dense_parts(spec, _split(text, parts))
+    parts = tf.nest.flatten(element_ops.leaf_specs(spec), expand_composites=True)
+    return element_ops.from_dense_parts(spec, _split(text, parts))
 
 
 def can_pack(spec: Any) -> bool:
-    leaves = elements.leaf_specs(spec)
+    leaves = element_ops.leaf_specs(spec)
     kinds = tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec
     return bool(leaves) and all(
         isinstance(leaf, kinds) and leaf.dtype not in (tf.variant, tf.resource) for leaf in leaves

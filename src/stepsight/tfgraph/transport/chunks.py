@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from stepsight.tfgraph import building, elements, hosting
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, trace
 from stepsight.tfgraph.stage import Stage
+from stepsight.tfgraph.transport import python_calls
 
 REST = -1
 """In place of a count: all further rows of the pass."""
@@ -80,7 +81,7 @@ def served(server: object, shelf: Shelf, spec: Any) -> tf.data.Dataset:
     They are called at the start of each pass, and for chunks that are not on the shelf. A length is 0 at the end, or
     `REST`. An iterator's state is just its offset, so a checkpoint holds no rows.
     """
-    handle, (advance, has_rows, open_rows) = hosting.host(server), _serving_functions()
+    handle, (advance, has_rows, open_rows) = python_calls.host(server), _serving_functions()
     state = {"initial_state": tf.constant(0, tf.int64), "state_structure": _NUMBER, "output_classes": None}
     steps: tuple[tuple[str, Any, Function], ...] = (
         ("Scan", _PLACE, advance.bound(handle, shelf.table)),
@@ -105,7 +106,7 @@ def as_tensorflow_would_run(dataset: tf.data.Dataset) -> tf.Tensor:
 def bytes_held(spec: Any, row: Sequence[tf.Tensor]) -> tf.Tensor:
     """In a function that is being traced: the memory that a copy of this row takes, in as few ops as can be."""
     fixed, varying = 0, []
-    for part in elements.dense_parts(spec, row):
+    for part in element_ops.dense_parts(spec, row):
         each = _STRING_OVERHEAD if part.dtype == tf.string else part.dtype.size
         fixed += TENSOR_OVERHEAD + each * (part.shape.num_elements() or 0)
         if part.shape.num_elements() is None:
@@ -128,7 +129,7 @@ def _serving_functions() -> tuple[Function, Function, Function]:
     def advance(offset: tf.Tensor, _: tf.Tensor, handle: tf.Tensor, table: tf.Tensor) -> list[tf.Tensor]:
         kept, _ = on_shelf(table, offset)
         is_known = ((kept > 0) & (offset > 0)) | (offset < 0)
-        length = tf.cond(is_known, lambda: kept, lambda: hosting.call(handle, "length_at", [offset], tf.int64))
+        length = tf.cond(is_known, lambda: kept, lambda: python_calls.call(handle, "length_at", [offset], tf.int64))
         # After the end or the rest, the offset stays negative: the prefetch may ask for more.
         return [tf.where(length > 0, offset + length, -1), offset, length, tf.not_equal(length, 0)]
 
@@ -140,11 +141,11 @@ def _serving_functions() -> tuple[Function, Function, Function]:
             tf.cond(
                 tf.equal(kept, length),
                 lambda: rows,
-                lambda: hosting.call(handle, "rows_at", [offset, length], tf.variant),
+                lambda: python_calls.call(handle, "rows_at", [offset, length], tf.variant),
             )
         ]
 
-    held = (hosting.HANDLE, tf.TensorSpec([], tf.resource))
+    held = (python_calls.HANDLE, tf.TensorSpec([], tf.resource))
     return (
         trace(advance, (_NUMBER, _NUMBER, *held)).direct,
         trace(lambda *values: [values[-1]], _PLACE).direct,
@@ -156,13 +157,13 @@ def in_chunks(rows: tf.data.Dataset, length: int, *, is_checked: bool, is_copied
     """With `is_checked`, reading it raises OversizeError before a chunk grows too large."""
     most_row_bytes = MOST_CHUNK_BYTES // length if is_checked and length > 1 else None
     spec = rows.element_spec
-    parts = tuple(elements.flat_specs(spec))
-    if is_even := elements.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts):
+    parts = tuple(element_ops.flat_specs(spec))
+    if is_even := element_ops.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts):
         rows = building.copies_of(rows) if is_copied else rows
     else:
-        measuring = _measuring(tuple(elements.leaf_specs(spec)), most_row_bytes, is_copied)
+        measuring = _measuring(tuple(element_ops.leaf_specs(spec)), most_row_bytes, is_copied)
         rows = building.mapped(rows, measuring, one_thread=True)
-    return building.mapped(elements.windows(rows, length), _from_windows(parts, is_even))
+    return building.mapped(element_ops.windows(rows, length), _from_windows(parts, is_even))
 
 
 @functools.lru_cache(TRACES_KEPT)
@@ -181,13 +182,13 @@ def _from_windows(parts: tuple[tf.TensorSpec, ...], is_even: bool) -> Function:
     """From a window for each part of the rows, and unless they are even, one more of their sizes."""
 
     def body(*windows: tf.Tensor) -> list[tf.Tensor]:
-        columns = tuple(elements.from_variant(window, part) for window, part in zip(windows, parts, strict=False))
+        columns = tuple(element_ops.from_variant(window, part) for window, part in zip(windows, parts, strict=False))
         rows = tf.data.Dataset.zip(columns) if len(columns) > 1 else columns[0]
         length = tf.raw_ops.DatasetCardinality(input_dataset=windows[0])
         if is_even:
             size = length * sum(TENSOR_OVERHEAD + part.shape.num_elements() * part.dtype.size for part in parts)
         else:
-            size = tf.reduce_sum(elements.from_variant(windows[-1], _NUMBER).batch(length).get_single_element())
+            size = tf.reduce_sum(element_ops.from_variant(windows[-1], _NUMBER).batch(length).get_single_element())
         return [rows._variant_tensor, length, size]
 
     return trace(body, (tf.TensorSpec([], tf.variant),) * (len(parts) + (not is_even))).direct

@@ -15,9 +15,9 @@ import tensorflow as tf
 from stepsight.data.analysis.flow import CACHES, Flow
 from stepsight.data.analysis.probing import Probe
 from stepsight.data.analysis.sizing import Sizer
-from stepsight.data.arguments import check_count, check_dataset, check_flag
-from stepsight.data.comparing import is_endless
-from stepsight.data.lints.subject import see_through
+from stepsight.data.lints.context import see_through
+from stepsight.data.measuring.comparing import is_endless
+from stepsight.data.support.arguments import check_count, check_dataset, check_flag
 from stepsight.model.errors import StepsightError
 from stepsight.model.text import printable
 from stepsight.model.units import seconds_text

@@ -6,9 +6,9 @@ from typing import Literal
 
 import tensorflow as tf
 
-from stepsight.data.arguments import check_dataset
-from stepsight.data.lints import caches, randomness, serial, shuffles, zips
-from stepsight.data.lints.subject import Subject
+from stepsight.data.lints.context import Subject
+from stepsight.data.lints.rules import caches, randomness, serial, shuffles, zips
+from stepsight.data.support.arguments import check_dataset
 from stepsight.model.errors import StepsightError
 from stepsight.model.finding import SEVERITIES, Finding
 from stepsight.tfgraph import reading

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from stepsight.data.analysis import exactness
 from stepsight.data.analysis.flow import PASSING, hands_out_slices
 from stepsight.data.caching import watching
 from stepsight.data.caching.watching import Watch
-from stepsight.data.rewrites import exactness
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 

@@ -1,0 +1,1 @@
+"""Builds the optimised dataset from a finished plan."""

@@ -1,0 +1,1 @@
+"""What a rewrite works with: its declaration, the plan so far, and the marks that it leaves on stages."""

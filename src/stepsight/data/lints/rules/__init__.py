@@ -1,0 +1,1 @@
+"""The lint rules. `lint` runs every function here that is decorated with `@rule`."""

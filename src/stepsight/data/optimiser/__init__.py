@@ -1,0 +1,1 @@
+"""The `plan` and `optimize` functions, which run the rewrites in order."""

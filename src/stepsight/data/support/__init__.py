@@ -1,0 +1,1 @@
+"""Argument checks, the logger and module discovery, which the whole package uses."""

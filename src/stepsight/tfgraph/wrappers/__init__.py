@@ -1,0 +1,1 @@
+"""The wrappers around an optimised dataset, which control how it is iterated, saved and sharded."""
