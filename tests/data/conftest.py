@@ -27,16 +27,16 @@ def eager(eager_with_gains, monkeypatch):
 def eager_with_gains(monkeypatch):
     """Take every rewrite that is safe, fast or not, so that what a test covers does not depend on the clock."""
     for module in (generators, vectorising):
-        monkeypatch.setattr(module, "_LEAST_GAIN", 0)
+        monkeypatch.setattr(module, "_MIN_GAIN", 0)
     for module in (lifting, parallel_maps, parallel_readers):
-        monkeypatch.setattr(module, "LEAST_GAIN", 0)
+        monkeypatch.setattr(module, "MIN_GAIN", 0)
     monkeypatch.setattr(parallel_maps, "_is_better", lambda trial, best, sample: trial.seconds < float("inf"))
-    monkeypatch.setattr(parallel_maps, "_LEAST_GAIN_IF_HEAVY", 0)
+    monkeypatch.setattr(parallel_maps, "_MIN_GAIN_IF_HEAVY", 0)
     monkeypatch.setattr(parallel_maps, "THREADS", (4,))
-    monkeypatch.setattr(parallel_readers, "_CHEAP_ROW_SECONDS", 0)
-    monkeypatch.setattr(element_caching, "LEAST_ROW_SECONDS", 0)
+    monkeypatch.setattr(parallel_readers, "_CHEAP_ELEMENT_SECONDS", 0)
+    monkeypatch.setattr(element_caching, "MIN_ELEMENT_SECONDS", 0)
     monkeypatch.setattr(probing, "TRIAL_SECONDS", 0.001)
-    monkeypatch.setattr(probing, "_SETTLING", 0)
+    monkeypatch.setattr(probing, "_WARM_UP_FACTOR", 0)
     monkeypatch.setattr(planning, "MEASURING_SECONDS", 60)
 
 

@@ -16,8 +16,8 @@ def frozen(element):
     return tuple((str(a.dtype), a.shape, a.tolist() if a.dtype.kind in "OS" else a.tobytes()) for a in arrays)
 
 
-def epochs(dataset, count=3, most=None):
-    return [[frozen(element) for element in itertools.islice(dataset, most)] for _ in range(count)]
+def epochs(dataset, count=3, limit=None):
+    return [[frozen(element) for element in itertools.islice(dataset, limit)] for _ in range(count)]
 
 
 def values(dataset):
@@ -46,8 +46,8 @@ def checked_plan(build, **options):
 
 
 def calling(callback, dtype=tf.int64, shape=()):
-    """A map function that hands each row to Python."""
-    return lambda row: tf.ensure_shape(tf.numpy_function(callback, [row], dtype), shape)
+    """A map function that hands each element to Python."""
+    return lambda element: tf.ensure_shape(tf.numpy_function(callback, [element], dtype), shape)
 
 
 def as_written(dataset):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from data.helpers import Dataset, frozen
 from tensorflow.python.data.experimental.ops.distribute import _AutoShardDataset
 
-MOST_ELEMENTS = 25
+MAX_ELEMENTS = 25
 """Of an endless dataset."""
 CONSUMERS = {}
 
@@ -23,10 +23,10 @@ def consumer(**needs):
     return register
 
 
-def one_pass(pipeline, dataset, most=None):
-    """The variable changes between rows, as a training loop's would."""
+def one_pass(pipeline, dataset, limit=None):
+    """The variable changes between elements, as a training loop's would."""
     seen = []
-    for element in itertools.islice(dataset, most or (MOST_ELEMENTS if pipeline.is_endless else None)):
+    for element in itertools.islice(dataset, limit or (MAX_ELEMENTS if pipeline.is_endless else None)):
         seen.append(frozen(element))
         if "reads_variable" in pipeline.steps:
             pipeline.variable.assign_add(1)
@@ -34,7 +34,7 @@ def one_pass(pipeline, dataset, most=None):
 
 
 def bounded(pipeline, dataset):
-    return dataset.take(MOST_ELEMENTS) if pipeline.is_endless else dataset
+    return dataset.take(MAX_ELEMENTS) if pipeline.is_endless else dataset
 
 
 @consumer()
@@ -44,16 +44,16 @@ def loop(pipeline, dataset, rng):
 
 @consumer(is_stopped=True)
 def partial_reads(pipeline, dataset, rng):
-    return [one_pass(pipeline, dataset, most) for most in (rng.randint(1, 3), rng.randint(1, 9), None, 2)]
+    return [one_pass(pipeline, dataset, limit) for limit in (rng.randint(1, 3), rng.randint(1, 9), None, 2)]
 
 
-@consumer(has_bad_rows=True)
+@consumer(has_bad_elements=True)
 def caught_errors(pipeline, dataset, rng):
     passes = []
     for _ in range(2):
         iterator = iter(dataset)
         passes.append(seen := [])
-        for _ in range(MOST_ELEMENTS if pipeline.is_endless else 5000):
+        for _ in range(MAX_ELEMENTS if pipeline.is_endless else 5000):
             try:
                 seen.append(frozen(next(iterator)))
             except StopIteration:
@@ -64,10 +64,10 @@ def caught_errors(pipeline, dataset, rng):
     return passes
 
 
-@consumer(has_bad_rows=True)
+@consumer(has_bad_elements=True)
 def ignored_errors(pipeline, dataset, rng):
     later = bounded(pipeline, dataset).ignore_errors()
-    # A pipeline whose rows are all bad would never end.
+    # A pipeline whose elements are all bad would never end.
     return [] if pipeline.is_endless else [one_pass(pipeline, later) for _ in range(2)]
 
 
@@ -104,8 +104,8 @@ def summary(element):
 @consumer(is_stopped=True)
 def in_a_function(pipeline, dataset, rng):
     @tf.function(autograph=False)
-    def reduced(rows):
-        return rows.reduce(0.0, lambda total, element: total * 0.9 + summary(element))
+    def reduced(elements):
+        return elements.reduce(0.0, lambda total, element: total * 0.9 + summary(element))
 
     @tf.function(autograph=False)
     def step(iterator):
@@ -143,12 +143,12 @@ def two_replicas():
 @consumer(is_stopped=True, with_state=False, replicas=True)
 def mirrored(pipeline, dataset, rng):
     if not pipeline.is_batched or pipeline.steps[-1] in ("ragged", "sparse"):
-        dataset = two_replicas().distribute_datasets_from_function(lambda _, rows=dataset: rows, IN_PLACE)
+        dataset = two_replicas().distribute_datasets_from_function(lambda _, elements=dataset: elements, IN_PLACE)
     else:
         dataset = two_replicas().experimental_distribute_dataset(dataset, IN_PLACE)
     # A strategy reads ahead, so after a pass that stopped early the original's own seeds depend on timing.
-    most, passes = (MOST_ELEMENTS, 1) if pipeline.is_endless else (None, 2)
-    shares = (map(two_replicas().experimental_local_results, itertools.islice(dataset, most)) for _ in range(passes))
+    limit, passes = (MAX_ELEMENTS, 1) if pipeline.is_endless else (None, 2)
+    shares = (map(two_replicas().experimental_local_results, itertools.islice(dataset, limit)) for _ in range(passes))
     return [[frozen(share) for share in one] for one in shares]
 
 

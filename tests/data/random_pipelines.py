@@ -16,14 +16,14 @@ DTYPES = [tf.bool, tf.int8, tf.int16, tf.int32, tf.int32, tf.int32, tf.int64, tf
 
 
 class Pipeline:
-    """Rows are dicts until the last steps, so that any step can follow any other: an id, three floats, and a payload.
+    """Elements are dicts until the last steps, so that any step can follow any other: an id, three floats, and a payload.
 
     Some originals depend on timing themselves, through TensorFlow's own read-ahead. Those are built without it.
     """
 
-    def __init__(self, seed, folder, *, has_bad_rows=False, is_stopped=False, files_only=False, with_state=True):
+    def __init__(self, seed, folder, *, has_bad_elements=False, is_stopped=False, files_only=False, with_state=True):
         self.rng = random.Random(seed)
-        self.folder, self.has_bad_rows, self.is_stopped = folder, has_bad_rows, is_stopped
+        self.folder, self.has_bad_elements, self.is_stopped = folder, has_bad_elements, is_stopped
         self.files_only, self.with_state = files_only, with_state
         self.dtype, self.is_uneven = self.rng.choice(DTYPES), self.rng.random() < 0.25
         self.variable = tf.Variable(0, dtype=tf.int64)
@@ -53,7 +53,7 @@ class Pipeline:
         ]
         if not depth and self.rng.random() < 0.12:
             steps = [self.arithmetic, self.shuffled]
-        if self.has_bad_rows and not depth:
+        if self.has_bad_elements and not depth:
             steps.insert(self.rng.randint(0, len(steps)), self.rng.choice([self.failing, self.failing_python]))
         for step in steps:
             self.steps.append(step.__name__)
@@ -74,7 +74,7 @@ class Pipeline:
         size, drop = self.rng.choice([1, 3, 8, 8, 16]), self.rng.random() < 0.3
         even = dataset.map(lambda r: {**r, "v": r["v"][:1]}) if self.is_uneven else dataset
         endings = {
-            "rows": lambda: dataset,
+            "elements": lambda: dataset,
             "batch": lambda: even.batch(size, drop),
             "batch, prefetch": lambda: even.batch(size, drop).prefetch(0 if self.depends_on_read_ahead else 2),
             "nested": lambda: even.map(lambda r: ((r["x"], {"a": r["v"]}), tf.as_string(r["id"]))).batch(size, drop),
@@ -84,7 +84,7 @@ class Pipeline:
             "batch, map": lambda: even.batch(size, drop).map(lambda r: (r["x"] - tf.reduce_mean(r["x"]), r["v"])),
         }
         self.steps.append(self.rng.choice([*endings, "batch", "batch"]))
-        self.is_batched = self.steps[-1] != "rows"
+        self.is_batched = self.steps[-1] != "elements"
         return endings[self.steps[-1]]()
 
     # Sources
@@ -92,8 +92,8 @@ class Pipeline:
     def count(self):
         return self.rng.choice([1, 7, 14, 20, 20, 300 if self.rng.random() < 0.1 else 45])
 
-    def row(self, number, x=None):
-        """An uneven payload is up to 400 times as long in later rows as in the first."""
+    def element(self, number, x=None):
+        """An uneven payload is up to 400 times as long in later elements as in the first."""
         payload = tf.range(number, number + (1 + number % 3 + number // 18 % 2 * 400 if self.is_uneven else 2)) % 100
         payload = tf.as_string(payload) if self.dtype == tf.string else tf.cast(payload, self.dtype)
         x = tf.cast([number, number + 1, -number], tf.float32) / 7 if x is None else x
@@ -107,16 +107,16 @@ class Pipeline:
         return {"id": np.arange(count), "x": x, "v": payload.numpy()}
 
     def widened(self, dataset):
-        return dataset.map(lambda r: self.row(r["id"], r["x"])) if self.is_uneven else dataset
+        return dataset.map(lambda r: self.element(r["id"], r["x"])) if self.is_uneven else dataset
 
     def slices(self):
         return self.widened(Dataset.from_tensor_slices(self.columns()))
 
     def counting(self):
-        return Dataset.range(self.count()).map(self.row)
+        return Dataset.range(self.count()).map(self.element)
 
     def generated(self):
-        columns, bad = self.columns(), self.rng.randint(0, 400) if self.has_bad_rows else None
+        columns, bad = self.columns(), self.rng.randint(0, 400) if self.has_bad_elements else None
 
         @data.pure
         def generate():
@@ -124,10 +124,10 @@ class Pipeline:
                 yield id_, x[:2] if id_ == bad else x
 
         signature = tf.TensorSpec([], tf.int64), tf.TensorSpec([3], tf.float32)
-        return Dataset.from_generator(generate, output_signature=signature).map(self.row)
+        return Dataset.from_generator(generate, output_signature=signature).map(self.element)
 
     def interleaved(self):
-        bad = self.rng.choice([-1, 21, 50]) if self.has_bad_rows else -1
+        bad = self.rng.choice([-1, 21, 50]) if self.has_bad_elements else -1
 
         @data.pure
         def fetch(i):
@@ -138,7 +138,7 @@ class Pipeline:
             load = lambda i: (i, tf.ensure_shape(tf.numpy_function(fetch, [i], tf.float32), [3]))  # noqa: E731
             return Dataset.range(10 * k, 10 * k + (k + 1) % 4).map(load)
 
-        return self.mixed(Dataset.range(self.rng.randint(1, 9)), shard).map(self.row)
+        return self.mixed(Dataset.range(self.rng.randint(1, 9)), shard).map(self.element)
 
     def mixed(self, inputs, opener):
         inputs = self.shuffled(inputs) if self.rng.random() < 0.3 else inputs
@@ -159,7 +159,7 @@ class Pipeline:
             write(path, number, 1)
 
     def records(self):
-        lengths, is_cut = [self.count() // 2 for _ in range(4)], self.has_bad_rows and self.rng.random() < 0.5
+        lengths, is_cut = [self.count() // 2 for _ in range(4)], self.has_bad_elements and self.rng.random() < 0.5
 
         def write(path, number, version):
             with tf.io.TFRecordWriter(path) as writer:
@@ -192,8 +192,8 @@ class Pipeline:
         if self.rng.random() < 0.3:
             texts = self.shuffled(texts)
         if self.rng.random() < 0.5:
-            return texts.map(lambda text: self.row(tf.strings.to_number(text, tf.int64)))
-        return texts.map(lambda text: tf.strings.to_number(text, tf.int64)).map(self.row)
+            return texts.map(lambda text: self.element(tf.strings.to_number(text, tf.int64)))
+        return texts.map(lambda text: tf.strings.to_number(text, tf.int64)).map(self.element)
 
     # Steps
 
@@ -205,9 +205,9 @@ class Pipeline:
         return dataset.map(lambda r: {**r, "x": tf.sigmoid(r["x"]) - tf.reduce_sum(r["x"])})
 
     def tokenised(self, dataset):
-        def count(row):
-            words = tf.strings.split(tf.strings.join([tf.as_string(row["id"]), " a b"]))
-            return {**row, "id": row["id"] + tf.size(words, tf.int64)}
+        def count(element):
+            words = tf.strings.split(tf.strings.join([tf.as_string(element["id"]), " a b"]))
+            return {**element, "id": element["id"] + tf.size(words, tf.int64)}
 
         return dataset.map(count)
 
@@ -215,8 +215,8 @@ class Pipeline:
         return dataset.map(lambda r: r)
 
     def python(self, dataset, callback):
-        def call(row):
-            return {**row, "x": tf.ensure_shape(tf.numpy_function(callback, [row["x"]], tf.float32), [3])}
+        def call(element):
+            return {**element, "x": tf.ensure_shape(tf.numpy_function(callback, [element["x"]], tf.float32), [3])}
 
         return dataset.map(call)
 
@@ -258,9 +258,9 @@ class Pipeline:
     def decode_and_augment(self, dataset):
         seed, self.depends_on_read_ahead = self.rng.randint(1, 99), True
 
-        def load(row):
-            x = tf.tanh(row["x"]) * 3.3
-            return {**row, "x": tf.cond(tf.random.uniform([], seed=seed) < 0.5, lambda: x[::-1], lambda: x) * 1.7}
+        def load(element):
+            x = tf.tanh(element["x"]) * 3.3
+            return {**element, "x": tf.cond(tf.random.uniform([], seed=seed) < 0.5, lambda: x[::-1], lambda: x) * 1.7}
 
         return dataset.map(load)
 
@@ -273,7 +273,7 @@ class Pipeline:
         return dataset.repeat(self.rng.choice([1, 2, 2]))
 
     def stopping(self):
-        """Rows that are read ahead and never used can start a pass, or fill a cache."""
+        """Elements that are read ahead and never used can start a pass, or fill a cache."""
         late = any(step in self.steps for step in ("repeated", "concatenated", "cached", "cached_in_a_file"))
         self.depends_on_read_ahead |= late
 
@@ -283,10 +283,10 @@ class Pipeline:
 
     def skipped(self, dataset):
         # A skip that meets an error starts counting again, and may never end.
-        return dataset if self.has_bad_rows else dataset.skip(self.rng.choice([0, 1, 4]))
+        return dataset if self.has_bad_elements else dataset.skip(self.rng.choice([0, 1, 4]))
 
     def sharded(self, dataset):
-        return dataset if self.has_bad_rows else dataset.shard(2, 0)
+        return dataset if self.has_bad_elements else dataset.shard(2, 0)
 
     def filtered(self, dataset):
         return dataset.filter(lambda r: r["id"] % 3 != 1)
@@ -304,7 +304,7 @@ class Pipeline:
 
     def cached_in_a_file(self, dataset):
         """Only one reader may write such a cache, and Stepsight's own refuses randomness and state."""
-        if self.is_stopped or len(self.steps) > 2 or self.has_bad_rows:
+        if self.is_stopped or len(self.steps) > 2 or self.has_bad_elements:
             return dataset
         self.depends_on_read_ahead = True
         return dataset.apply(data.cache(self.folder / "kept", depends_on=[]))
@@ -319,7 +319,7 @@ class Pipeline:
         return dataset.scan(np.int64(0), lambda total, r: (total + r["id"], {**r, "id": total % 50}))
 
     def failing(self, dataset):
-        """Often only in rows that a sample does not reach."""
+        """Often only in elements that a sample does not reach."""
         period, bad = self.rng.choice([13, 1000, 1000]), self.rng.choice([5, 6, 12, 18, 27, 33, 42, 250])
         self.depends_on_read_ahead |= "cached" in self.steps
         return dataset.map(lambda r: {**r, "id": r["id"] + 100 // (r["id"] % period - bad) // 1000 % 1})

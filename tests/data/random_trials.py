@@ -31,15 +31,15 @@ from stepsight.data.optimiser import planning
 from stepsight.tfgraph import devices
 from stepsight.tfgraph.transport import chunks
 
-FOR_THE_PIPELINE = ("has_bad_rows", "is_stopped", "files_only", "with_state")
+FOR_THE_PIPELINE = ("has_bad_elements", "is_stopped", "files_only", "with_state")
 SHARING = {"cached", "cached_in_a_file", "reads_variable", "stateful_python", "sampled"}
 OPTIONS = [{}] * 6 + [{"epochs": 1}] * 3 + [{"memory_budget": 0}, {"memory_budget": 40_000}, {"checkpointable": True}]
 
 
-def drawn_surroundings(rng, needs):
+def random_timings(rng, needs):
     """Timings are drawn rather than measured, so that a seed always gives the same plan under the real thresholds."""
     take_sample, collect = probing.Probe._take_sample, probing.Probe.collect
-    sample_rows = rng.choice([3, 3, 4, 12])
+    sample_elements = rng.choice([3, 3, 4, 12])
 
     def timed(probe, dataset, like, **options):
         # A variant is timed after the stage that it would replace, and is mostly found faster.
@@ -48,13 +48,13 @@ def drawn_surroundings(rng, needs):
 
     def sampled(probe, stage):
         if sample := take_sample(probe, stage):
-            sample.seconds = len(sample.rows) * rng.choice([20e-6, 2e-3, 2e-2])
+            sample.seconds = len(sample.elements) * rng.choice([20e-6, 2e-3, 2e-2])
             sample.cpu_seconds = sample.seconds * rng.choice([0.1, 1])
         return sample
 
-    def collected(probe, rows, most=99, seconds=0):
-        # Real data is far longer than a sample, so most bad or large rows come as a surprise.
-        return collect(probe, rows, min(most, sample_rows), 60)
+    def collected(probe, elements, limit=99, seconds=0):
+        # Real data is far longer than a sample, so most bad or large elements come as a surprise.
+        return collect(probe, elements, min(limit, sample_elements), 60)
 
     return [
         mock.patch.object(probing.Probe, "time", timed),
@@ -62,7 +62,7 @@ def drawn_surroundings(rng, needs):
         mock.patch.object(probing.Probe, "collect", collected),
         mock.patch.object(planning, "MEASURING_SECONDS", 600),
         mock.patch.object(Draft, "finish_measuring", lambda draft: None),
-        mock.patch.object(chunks, "MOST_CHUNK_BYTES", rng.choice([chunks.MOST_CHUNK_BYTES, 30_000])),
+        mock.patch.object(chunks, "MAX_CHUNK_BYTES", rng.choice([chunks.MAX_CHUNK_BYTES, 30_000])),
         mock.patch.object(devices, "has_replicas", lambda: "replicas" in needs or "workers" in needs),
         mock.patch.dict(os.environ, {"TF_CONFIG": '{"cluster": {}}'} if "workers" in needs else {}),
     ]  # fmt: skip
@@ -71,7 +71,7 @@ def drawn_surroundings(rng, needs):
 def tracing_once(trace, traced={}):  # noqa: B006
     """Most of a trial's time would go to tracing the same few functions of `random_pipelines` again."""
 
-    def remembering(function, *arguments, dataset=None, **options):
+    def memoized(function, *arguments, dataset=None, **options):
         held = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
         held = [
             (v.dtype, v.is_uneven) if isinstance(v, Pipeline) else v for v in (*held, getattr(function, "__self__", 0))
@@ -90,7 +90,7 @@ def tracing_once(trace, traced={}):  # noqa: B006
             traced[key] = trace(function, *arguments, dataset=dataset, **options)
         return traced[key]
 
-    return remembering
+    return memoized
 
 
 def built(seed, folder, needs):
@@ -125,7 +125,7 @@ def trial(seed, folder, counts):
     )
     pipeline = built(seed, folder / "planned", needs)
     with contextlib.ExitStack() as stack:
-        for patch in drawn_surroundings(rng, needs):
+        for patch in random_timings(rng, needs):
             stack.enter_context(patch)
         plan = data.plan(pipeline.dataset, **options)
         story = f"{name} of {pipeline.dtype.name} {pipeline.steps} with {options}\n"

@@ -9,17 +9,17 @@ from stepsight import data
 from stepsight.data.analysis import probing
 
 pytestmark = pytest.mark.usefixtures("eager")
-ROWS, BAD = 700, (449, 454, 699)
+ELEMENTS, BAD = 700, (449, 454, 699)
 
 
 @pytest.fixture(autouse=True)
-def bad_rows_come_as_a_surprise(monkeypatch):
-    monkeypatch.setattr(probing, "_affordable", lambda source: 3)
+def sample_misses_bad_elements(monkeypatch):
+    monkeypatch.setattr(probing, "_max_sample_length", lambda source: 3)
 
 
 def outcomes(dataset):
     iterator, seen = iter(dataset), []
-    while len(seen) < 2 * ROWS:
+    while len(seen) < 2 * ELEMENTS:
         try:
             seen.append(frozen(next(iterator)))
         except StopIteration:
@@ -30,7 +30,7 @@ def outcomes(dataset):
 
 
 def texts():
-    return Dataset.from_tensor_slices(["oops" if number in BAD else str(number) for number in range(ROWS)])
+    return Dataset.from_tensor_slices(["oops" if number in BAD else str(number) for number in range(ELEMENTS)])
 
 
 def parse(text):
@@ -46,19 +46,19 @@ def unfused():
 
 
 def last_is_bad():
-    return Dataset.from_tensor_slices([*map(str, range(ROWS - 1)), "oops"]).map(parse)
+    return Dataset.from_tensor_slices([*map(str, range(ELEMENTS - 1)), "oops"]).map(parse)
 
 
 def in_python():
-    return Dataset.range(ROWS).map(calling(data.pure(lambda n: n * (1 // int(n not in BAD)))))
+    return Dataset.range(ELEMENTS).map(calling(data.pure(lambda n: n * (1 // int(n not in BAD)))))
 
 
 def generated():
     @data.pure
-    def rows():
-        return (np.zeros(1 if number in BAD else 2, np.int64) + number for number in range(ROWS))
+    def elements():
+        return (np.zeros(1 if number in BAD else 2, np.int64) + number for number in range(ELEMENTS))
 
-    return Dataset.from_generator(rows, output_signature=tf.TensorSpec([2], tf.int64))
+    return Dataset.from_generator(elements, output_signature=tf.TensorSpec([2], tf.int64))
 
 
 def damaged_files():
@@ -104,13 +104,13 @@ CASES = {
     "in the dropped remainder": (lambda: last_is_bad().batch(16, drop_remainder=True), {}, {"cache"}),
     "in an unfused remainder": (lambda: as_written(last_is_bad().batch(16, True)), {"epochs": 1}, {"vectorise"}),
     "in another shard": (lambda: last_is_bad().shard(2, 0), {}, {"cache"}),
-    "past the end of a zip": (lambda: Dataset.zip(last_is_bad(), Dataset.range(ROWS - 1)), {}, {"vectorise"}),
+    "past the end of a zip": (lambda: Dataset.zip(last_is_bad(), Dataset.range(ELEMENTS - 1)), {}, {"vectorise"}),
     "lifted": (lambda: Dataset.range(7).interleave(in_shards, 2, 3).batch(16), {"epochs": 1}, {"lift"}),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_same_rows_are_lost_and_the_same_errors_raised(case, tmp_path, monkeypatch):
+def test_the_same_elements_are_lost_and_the_same_errors_raised(case, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     build, options, wanted = CASES[case]
     plan = data.plan(build(), **options)
@@ -122,7 +122,7 @@ def test_the_same_rows_are_lost_and_the_same_errors_raised(case, tmp_path, monke
     assert outcomes(data.optimize(build(), **options).ignore_errors()) == outcomes(build().ignore_errors())
 
 
-def test_rows_that_could_not_be_read_again_are_not_grouped():
+def test_elements_that_could_not_be_read_again_are_not_grouped():
     plan = data.plan(texts().shuffle(50).map(parse).batch(4), epochs=1)
     assert "vectorise" not in rewrites(plan)
     assert "could not be read again" in " ".join(str(plan).split())

@@ -17,7 +17,7 @@ from stepsight.data.caching import budget, memory
 from stepsight.tfgraph.transport import python_calls
 
 pytestmark = pytest.mark.usefixtures("eager")
-both_kinds = pytest.mark.parametrize("shuffled", [False, True], ids=["stream", "row by row"])
+both_kinds = pytest.mark.parametrize("shuffled", [False, True], ids=["stream", "element by element"])
 
 
 @pytest.fixture(autouse=True)
@@ -30,9 +30,9 @@ def held():
     return sum(account.held for account in budget._accounts)
 
 
-def source(rows, shuffled):
-    dataset = Dataset.from_tensor_slices(rows)
-    return dataset.shuffle(len(rows), seed=1) if shuffled else dataset
+def source(elements, shuffled):
+    dataset = Dataset.from_tensor_slices(elements)
+    return dataset.shuffle(len(elements), seed=1) if shuffled else dataset
 
 
 def counting(calls, work=lambda x: x):
@@ -44,8 +44,8 @@ def counting(calls, work=lambda x: x):
 MEASURED = """
 import psutil, tensorflow as tf
 from stepsight import data
-from stepsight.data.rewrites import row_caching
-row_caching.LEAST_ROW_SECONDS = 0
+from stepsight.data.rewrites import element_caching
+element_caching.MIN_ELEMENT_SECONDS = 0
 
 def megabytes_to_read(dataset, **options):
     plan = data.plan(dataset, **options)
@@ -54,11 +54,11 @@ def megabytes_to_read(dataset, **options):
     assert sum(1 for _ in fast) == len(dataset)
     return (psutil.Process().memory_info().rss - before) / 1e6
 
-for rows in (tf.data.Dataset.range(400), tf.data.Dataset.range(400).shuffle(9)):
-    slices = rows.map(lambda n: tf.fill([250_000], n)[:64])
+for elements in (tf.data.Dataset.range(400), tf.data.Dataset.range(400).shuffle(9)):
+    slices = elements.map(lambda n: tf.fill([250_000], n)[:64])
     assert (grown := megabytes_to_read(slices)) < 100, f"slices took {grown} MB"
-    growing = rows.map(lambda n: tf.fill([tf.where(n < 250, 8, 500_000)], n))
-    assert (grown := megabytes_to_read(growing, memory_budget=50e6)) < 150, f"late rows took {grown} MB"
+    growing = elements.map(lambda n: tf.fill([tf.where(n < 250, 8, 500_000)], n))
+    assert (grown := megabytes_to_read(growing, memory_budget=50e6)) < 150, f"late elements took {grown} MB"
 
 # Left reading ahead, inside Stepsight's Python, as the interpreter ends.
 left = iter(data.optimize(tf.data.Dataset.range(10**6).map(lambda n: tf.fill([9], n)).repeat().prefetch(200_000)))
@@ -67,7 +67,7 @@ next(left)
 
 
 def test_the_process_grows_by_no_more_than_was_counted_and_ends_cleanly(tmp_path):
-    """Without counting, the slices would keep 800 MB and the late rows 600."""
+    """Without counting, the slices would keep 800 MB and the late elements 600."""
     (script := tmp_path / "measure.py").write_text(MEASURED)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr[-2000:]
@@ -75,15 +75,15 @@ def test_the_process_grows_by_no_more_than_was_counted_and_ends_cleanly(tmp_path
 
 @both_kinds
 @pytest.mark.parametrize("kind", ["numbers", "text", "ragged"])
-def test_real_bytes_are_counted_and_rows_past_the_budget_still_come(kind, shuffled):
+def test_real_bytes_are_counted_and_elements_past_the_budget_still_come(kind, shuffled):
     def build():
         def grow(n):
-            row = tf.fill([tf.where(n < 300, 1, 5000)], n)
-            text = tf.strings.reduce_join(tf.as_string(row, width=8))
-            return {"numbers": row, "text": text, "ragged": tf.RaggedTensor.from_row_starts(row, [0])}[kind]
+            element = tf.fill([tf.where(n < 300, 1, 5000)], n)
+            text = tf.strings.reduce_join(tf.as_string(element, width=8))
+            return {"numbers": element, "text": text, "ragged": tf.RaggedTensor.from_row_starts(element, [0])}[kind]
 
-        rows = Dataset.range(400)
-        return (rows.shuffle(3, seed=1) if shuffled else rows).map(grow)
+        elements = Dataset.range(400)
+        return (elements.shuffle(3, seed=1) if shuffled else elements).map(grow)
 
     roomy = data.optimize(build())
     assert epochs(roomy, 2) == epochs(build(), 2)
@@ -147,7 +147,7 @@ def test_a_cache_lives_exactly_as_long_as_tensorflow_holds_the_dataset(shuffled)
         return data.optimize(source(np.arange(9), shuffled).map(lambda n: n * 2))
 
     hosted = len(python_calls._hosted)
-    outer = Dataset.from_tensor_slices([inner()]).flat_map(lambda rows: rows)
+    outer = Dataset.from_tensor_slices([inner()]).flat_map(lambda elements: elements)
     gc.collect()
     assert sorted(values(outer)) == list(range(0, 18, 2))
     assert held() > 0
@@ -159,7 +159,7 @@ def test_a_cache_lives_exactly_as_long_as_tensorflow_holds_the_dataset(shuffled)
 # Passes that stop early
 
 
-def test_passes_that_stop_early_after_a_shuffle_make_only_the_rows_that_they_come_to():
+def test_passes_that_stop_early_after_a_shuffle_make_only_the_elements_that_they_come_to():
     calls = []
     fast = data.optimize(source(np.arange(20_000), shuffled=True).map(calling(counting(calls))).batch(4))
     calls.clear()
@@ -169,7 +169,7 @@ def test_passes_that_stop_early_after_a_shuffle_make_only_the_rows_that_they_com
     assert len(calls) < 1000
 
 
-def test_passes_that_stop_early_make_each_row_once():
+def test_passes_that_stop_early_make_each_element_once():
     seen = []
     fast = data.optimize(Dataset.range(50_000).map(calling(data.pure(lambda n: seen.append(int(n)) or n))).batch(4))
     seen.clear()
@@ -178,7 +178,7 @@ def test_passes_that_stop_early_make_each_row_once():
     assert len(seen) == len(set(seen)) < 25_000
 
 
-def test_two_passes_at_once_each_get_every_row():
+def test_two_passes_at_once_each_get_every_element():
     fast = data.optimize(Dataset.range(5000).map(lambda n: 7000 // (n + 1)), epochs=1)
     views = [fast.batch(500).as_numpy_iterator() for _ in range(5)]
     for start in range(0, 5000, 500):
@@ -220,7 +220,7 @@ def test_a_file_that_changes_between_epochs_is_read_again(reader, on_disk, shuff
     assert sorted(values(fast.repeat(2))) == [0, 0, 3, 3, 7, 7, 8, 8]
 
 
-def test_a_file_is_watched_though_its_rows_are_vectorised_and_read_by_two_branches(tmp_path):
+def test_a_file_is_watched_though_its_elements_are_vectorised_and_read_by_two_branches(tmp_path):
     paths = [tmp_path / f"{number}.txt" for number in range(9)]
     for path in paths:
         path.write_text("1")
@@ -238,16 +238,16 @@ def test_a_file_is_watched_though_its_rows_are_vectorised_and_read_by_two_branch
 def test_files_that_stay_as_they_are_are_read_once(shuffled, tmp_path):
     calls = []
     (path := tmp_path / "a.txt").write_text("5")
-    rows = source([str(path)], shuffled).map(number_in).map(calling(counting(calls)))
-    fast = data.optimize(rows)
+    elements = source([str(path)], shuffled).map(number_in).map(calling(counting(calls)))
+    fast = data.optimize(elements)
     calls.clear()
     assert [values(fast) for _ in range(3)] == [[5]] * 3
     assert len(calls) == 1
 
 
 def test_files_that_cannot_be_watched_are_not_cached(tmp_path):
-    rows = Dataset.from_tensors(str(tmp_path / "*")).map(lambda pattern: tf.size(tf.io.matching_files(pattern)))
-    assert "cannot watch them" in reasons(data.plan(rows), "cache")
+    elements = Dataset.from_tensors(str(tmp_path / "*")).map(lambda pattern: tf.size(tf.io.matching_files(pattern)))
+    assert "cannot watch them" in reasons(data.plan(elements), "cache")
 
 
 # The user's own caches
@@ -256,9 +256,9 @@ def test_files_that_cannot_be_watched_are_not_cached(tmp_path):
 @pytest.mark.parametrize("seed", [None, 1])
 @pytest.mark.parametrize("filled_by", ["original", "result"])
 def test_two_views_of_a_shuffled_cache_stay_in_step(filled_by, seed):
-    rows = Dataset.range(99).shuffle(99, seed)
-    values(rows)
-    cached = rows.batch(8).cache()
+    elements = Dataset.range(99).shuffle(99, seed)
+    values(elements)
+    cached = elements.batch(8).cache()
     views = [cached, data.optimize(cached.map(lambda x: x * 1))]
     first, second = map(values, views if filled_by == "original" else views[::-1])
     assert first == second
@@ -267,8 +267,8 @@ def test_two_views_of_a_shuffled_cache_stay_in_step(filled_by, seed):
 @pytest.mark.parametrize("optimised", [(True, True), (True, False)])
 def test_the_halves_of_a_split_go_on_taking_turns_at_a_seeded_shuffle(optimised):
     def read(optimised):
-        rows = Dataset.range(30).shuffle(30, seed=1)
-        halves = [half.map(lambda n: n * 2) for half in (rows.skip(5), rows.take(5))]
+        elements = Dataset.range(30).shuffle(30, seed=1)
+        halves = [half.map(lambda n: n * 2) for half in (elements.skip(5), elements.take(5))]
         halves = [data.optimize(half) if wanted else half for half, wanted in zip(halves, optimised, strict=True)]
         return [values(half) for _ in range(3) for half in halves]
 
@@ -287,16 +287,21 @@ def test_a_full_cache_goes_on_serving_what_it_holds(tmp_path):
 
 
 def saved_bytes(iterator, path):
-    tf.train.Checkpoint(rows=iterator).write(path)
+    tf.train.Checkpoint(elements=iterator).write(path)
     return sum(file.stat().st_size for file in path.parent.glob(f"{path.name}.*"))
 
 
 @both_kinds
 def test_a_checkpoint_holds_no_cache_and_restores(shuffled, tmp_path):
     def build():
-        return source(np.arange(200), shuffled).map(lambda n: tf.fill([5000], n)).map(lambda row: row[:4999]).batch(2)
+        return (
+            source(np.arange(200), shuffled)
+            .map(lambda n: tf.fill([5000], n))
+            .map(lambda element: element[:4999])
+            .batch(2)
+        )
 
-    plan = data.plan(build().map(lambda rows: rows[:, :1]) if shuffled else build().take(99))
+    plan = data.plan(build().map(lambda elements: elements[:, :1]) if shuffled else build().take(99))
     assert "cache" in rewrites(plan)
     fast = plan.apply()
     values(fast)
@@ -304,16 +309,16 @@ def test_a_checkpoint_holds_no_cache_and_restores(shuffled, tmp_path):
     list(itertools.islice(first, 70))
     assert saved_bytes(first, tmp_path / "at") < 200 * 5000 * 8 / 10
     second = iter(plan.apply().repeat(2))
-    tf.train.Checkpoint(rows=second).read(tmp_path / "at").assert_consumed()
+    tf.train.Checkpoint(elements=second).read(tmp_path / "at").assert_consumed()
     assert values(itertools.islice(second, 25)) == values(itertools.islice(first, 25))
 
 
 def test_a_checkpoint_that_cannot_work_says_why(tmp_path):
-    rows = Dataset.range(20).map(lambda n: n * 2)
+    elements = Dataset.range(20).map(lambda n: n * 2)
     with pytest.raises(tf.errors.OpError, match="checkpointable=True"):
-        started = iter(data.optimize(rows, memory_budget=0, cache_dir=tmp_path))
+        started = iter(data.optimize(elements, memory_budget=0, cache_dir=tmp_path))
         next(started)
         saved_bytes(started, tmp_path / "disk")
-    saved_bytes(iter(rows), tmp_path / "plain")
+    saved_bytes(iter(elements), tmp_path / "plain")
     with pytest.raises(tf.errors.OpError, match="STEPSIGHT_OPTIMIZE=0"):
-        tf.train.Checkpoint(rows=iter(data.optimize(rows))).read(tmp_path / "plain")
+        tf.train.Checkpoint(elements=iter(data.optimize(elements))).read(tmp_path / "plain")

@@ -48,10 +48,10 @@ def test_the_result_starts_as_a_fresh_original_would():
 
 
 def test_floats_move_only_with_a_tolerance_and_within_it():
-    rows = np.random.default_rng(0).normal(size=(300, 3)).astype(np.float32)
+    elements = np.random.default_rng(0).normal(size=(300, 3)).astype(np.float32)
 
     def build():
-        return Dataset.from_tensor_slices(rows).map(lambda x: tf.sigmoid(x) + tf.reduce_mean(x)).batch(32)
+        return Dataset.from_tensor_slices(elements).map(lambda x: tf.sigmoid(x) + tf.reduce_mean(x)).batch(32)
 
     assert "a tolerance would allow it" in reasons(checked_plan(build), "vectorise")
     plan = data.plan(build(), tolerance=1e-5)
@@ -65,13 +65,13 @@ def test_floats_move_only_with_a_tolerance_and_within_it():
     ids=["filter", "cast"],
 )
 def test_a_tolerance_does_not_reach_decisions_or_integers(finish):
-    rows = np.random.default_rng(0).normal(size=300).astype(np.float32)
-    checked_plan(lambda: finish(Dataset.from_tensor_slices(rows).map(lambda x: tf.sigmoid(x))), tolerance=1e-3)
+    elements = np.random.default_rng(0).normal(size=300).astype(np.float32)
+    checked_plan(lambda: finish(Dataset.from_tensor_slices(elements).map(lambda x: tf.sigmoid(x))), tolerance=1e-3)
 
 
 def test_a_negated_comparison_treats_a_late_nan_as_the_original_does():
-    rows = np.r_[np.ones(999), np.nan].astype(np.float32)
-    checked_plan(lambda: Dataset.from_tensor_slices(rows).map(lambda x: tf.logical_not(x < 0)).batch(500), epochs=1)
+    elements = np.r_[np.ones(999), np.nan].astype(np.float32)
+    checked_plan(lambda: Dataset.from_tensor_slices(elements).map(lambda x: tf.logical_not(x < 0)).batch(500), epochs=1)
 
 
 def test_an_explicitly_ordered_interleave_stays_so_under_loose_options():
@@ -89,7 +89,7 @@ def test_an_explicitly_ordered_interleave_stays_so_under_loose_options():
 
 
 @pytest.mark.parametrize("seeding", ["op", "global"])
-def test_seeded_draws_reach_the_same_rows(seeding):
+def test_seeded_draws_reach_the_same_elements(seeding):
     def build():
         tf.random.set_seed(5 if seeding == "global" else None)
         seed = 5 if seeding == "op" else None
@@ -151,7 +151,7 @@ def test_an_unseeded_fixed_shuffle_still_splits_into_disjoint_parts():
     assert values(plans[0].apply()) + values(plans[1].apply()) == values(shuffled)
 
 
-def test_a_split_of_a_filled_cache_keeps_its_rows():
+def test_a_split_of_a_filled_cache_keeps_its_elements():
     cached = Dataset.range(50).shuffle(50).cache()
     order = values(cached)
     assert values(data.optimize(cached.skip(40).map(lambda x: x + 1))) == [x + 1 for x in order[40:]]
@@ -217,8 +217,8 @@ def test_undeclared_python_is_never_called_and_the_plan_says_what_to_declare():
 
 @pytest.mark.parametrize("assume_pure", [False, True])
 def test_a_one_shot_generator_is_not_eaten(assume_pure):
-    rows = iter(range(5))
-    ds = Dataset.from_generator(lambda: rows, output_signature=tf.TensorSpec([], tf.int64)).map(lambda x: x + 1)
+    elements = iter(range(5))
+    ds = Dataset.from_generator(lambda: elements, output_signature=tf.TensorSpec([], tf.int64)).map(lambda x: x + 1)
     assert values(data.optimize(ds, assume_pure=assume_pure)) == [1, 2, 3, 4, 5]
 
 
@@ -314,7 +314,7 @@ def test_nothing_is_grouped_or_moved_upstream_of_ignore_errors(fail, batched):
     assert not rewrites(checked_plan(build)) & {"chunk", "vectorise", "move"}
 
 
-def test_a_bad_row_beyond_a_take_does_no_harm():
+def test_a_bad_element_beyond_a_take_does_no_harm():
     checked_plan(lambda: Dataset.range(500).map(lambda x: 1000 // (x - 230)).take(220))
 
 

@@ -1,4 +1,4 @@
-"""Reading without TensorFlow's tuner keeps the data, the options and the parallelism."""
+"""Reading without TensorFlow's autotuner keeps the data, the options and the parallelism."""
 
 import threading
 
@@ -8,7 +8,7 @@ from data.helpers import Dataset, calling, checked_plan, epochs, rewrites, value
 
 from stepsight import data
 from stepsight.tfgraph import describe, reading
-from stepsight.tfgraph.wrappers.suffixes import options_without_tuner
+from stepsight.tfgraph.wrappers.suffixes import options_without_autotune
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -23,10 +23,10 @@ def with_options(build, change):
     return lambda: build().with_options(options)
 
 
-def tuner_runs(dataset):
-    rows = iter(dataset)
-    next(rows)
-    return bool(tf.raw_ops.IteratorGetModelProto(iterator=rows._iterator_resource).numpy())
+def autotuner_runs(dataset):
+    elements = iter(dataset)
+    next(elements)
+    return bool(tf.raw_ops.IteratorGetModelProto(iterator=elements._iterator_resource).numpy())
 
 
 @pytest.mark.newer_tensorflow
@@ -34,9 +34,9 @@ def test_only_reading_it_directly_goes_without_the_tuner():
     plan = checked_plan(shuffled)
     assert "no-tuner" in rewrites(plan)
     fast = plan.apply()
-    assert tuner_runs(fast.map(lambda x: x + 1))
+    assert autotuner_runs(fast.map(lambda x: x + 1))
     with pytest.raises(tf.errors.NotFoundError):
-        tuner_runs(fast)
+        autotuner_runs(fast)
 
 
 def test_epochs_follow_each_other_however_they_are_read():
@@ -70,7 +70,7 @@ def test_autotune_goes_beyond_tensorflows_first_guess_of_sixteen():
         return Dataset.range(24).map(calling(wait), num_parallel_calls=tf.data.AUTOTUNE)
 
     roomy = with_options(build, lambda options: setattr(options.threading, "private_threadpool_size", 32))()
-    assert values(roomy.with_options(options_without_tuner(24))) == list(range(24))
+    assert values(roomy.with_options(options_without_autotune(24))) == list(range(24))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_the_tuner_stays(build, options):
     assert "no-tuner" not in rewrites(checked_plan(build, **options))
 
 
-def test_the_tuner_stays_for_rows_too_large_to_hold_one_for_each_core():
+def test_the_tuner_stays_for_elements_too_large_to_hold_one_for_each_core():
     huge = Dataset.range(2).map(lambda x: tf.fill([2**26], x), tf.data.AUTOTUNE).prefetch(1)
     assert "no-tuner" not in rewrites(data.plan(huge, epochs=1))
 
@@ -104,7 +104,7 @@ def test_the_tuner_stays_for_rows_too_large_to_hold_one_for_each_core():
     ids=["plain", "shuffle-repeat", "fused-past-a-no-op", "map-batch"],
 )
 def test_tensorflows_own_rewrites_stay_where_they_fuse_stages(build, is_rewritten):
-    options = checked_plan(build, epochs=1).apply()._stepsight_with_ending.options()
+    options = checked_plan(build, epochs=1).apply()._stepsight_with_suffix.options()
     assert (options.experimental_optimization.apply_default_optimizations is not False) == is_rewritten
 
 

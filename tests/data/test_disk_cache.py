@@ -47,7 +47,7 @@ class Scaler:
 
 
 def record_file(folder, v):
-    path = folder / "rows.tfrecord"
+    path = folder / "elements.tfrecord"
     if not path.exists() or next(iter(tf.data.TFRecordDataset(str(path)))) != b"x" * v:
         with tf.io.TFRecordWriter(str(path)) as writer:
             writer.write(b"x" * v)
@@ -164,20 +164,20 @@ def test_a_file_that_changes_between_epochs_is_noticed_by_its_time_alone(tmp_pat
 
 def test_a_file_that_changes_during_the_first_epoch_leaves_no_entry(tmp_path):
     path = write(tmp_path / "a.txt", "line\n" * 999)
-    rows = iter(tf.data.TextLineDataset(path).apply(data.cache(tmp_path / "cache")))
-    next(rows)
+    elements = iter(tf.data.TextLineDataset(path).apply(data.cache(tmp_path / "cache")))
+    next(elements)
     os.utime(path, ns=(0, 1))
-    assert len(list(rows)) == 998
+    assert len(list(elements)) == 998
     assert not files_in(tmp_path / "cache")
 
 
-def cached_count(folder, calls, rows=300):
+def cached_count(folder, calls, elements=300):
     @data.pure
     def load(x):
         calls.append(None)
         return x
 
-    return Dataset.range(rows).map(calling(load)).apply(data.cache(folder, depends_on=[]))
+    return Dataset.range(elements).map(calling(load)).apply(data.cache(folder, depends_on=[]))
 
 
 def test_a_hit_calls_nothing_and_a_partly_read_epoch_keeps_nothing(tmp_path):
@@ -217,15 +217,15 @@ def test_a_damaged_entry_is_made_again(damage, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("records_that_fit", [0, 3, 6])
-def test_a_full_disk_costs_the_cache_and_no_rows(records_that_fit, tmp_path, monkeypatch, caplog):
-    add, room = entries.Writer.add, iter(range(records_that_fit))
+def test_a_full_disk_costs_the_cache_and_no_elements(records_that_fit, tmp_path, monkeypatch, caplog):
+    add, room = entries.EntryWriter.add, iter(range(records_that_fit))
 
     def add_while_there_is_room(self, record):
         if next(room, None) is None:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         add(self, record)
 
-    monkeypatch.setattr(entries.Writer, "add", add_while_there_is_room)
+    monkeypatch.setattr(entries.EntryWriter, "add", add_while_there_is_room)
     assert values(cached_count(tmp_path, [])) == list(range(300))
     assert "No space left" in caplog.text
     assert not list(tmp_path.iterdir())
@@ -254,8 +254,8 @@ def start():
     ds = tf.data.Dataset.range(1000).map(lambda x: tf.ensure_shape(tf.numpy_function(load, [x], tf.int64), []))
     no_read_ahead = tf.data.Options()
     no_read_ahead.experimental_optimization.inject_prefetch = False
-    rows = ds.apply(data.cache(os.environ["FOLDER"], depends_on=[])).with_options(no_read_ahead).as_numpy_iterator()
-    return list(itertools.islice(rows, 500)), rows
+    elements = ds.apply(data.cache(os.environ["FOLDER"], depends_on=[])).with_options(no_read_ahead).as_numpy_iterator()
+    return list(itertools.islice(elements, 500)), elements
 
 first, rest = start()
 if os.getenv("ROLE") == "killed":
@@ -327,8 +327,8 @@ def test_a_depends_on_that_says_nothing_is_refused(depends_on, message, tmp_path
 
 def test_entries_are_listed_and_pruned_and_other_files_are_not(tmp_path):
     write(tmp_path / "my-notes.rows", "mine")
-    for rows in (1, 2, 3):
-        values(Dataset.range(rows).apply(data.cache(tmp_path)))
+    for elements in (1, 2, 3):
+        values(Dataset.range(elements).apply(data.cache(tmp_path)))
     newest, middle, oldest = data.cache_entries(tmp_path)
     assert "test_disk_cache.py:" in newest.source
     os.utime(oldest.path, (0, 0))

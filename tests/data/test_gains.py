@@ -9,6 +9,7 @@ from data.helpers import Dataset, calling, values
 from stepsight import data
 from stepsight.data.analysis import timing
 from stepsight.data.optimiser import planning
+from stepsight.data.rewrites import parallel_maps
 
 
 def text_of(plan):
@@ -20,7 +21,7 @@ def waiting():
 
 
 def test_a_prefetch_shows_the_time_of_the_whole_pipeline_and_no_tuner_a_factor(eager_with_gains, monkeypatch):
-    monkeypatch.setitem(planning._SPEEDING_UP, "parallel-map", lambda draft: None)
+    monkeypatch.delattr(parallel_maps, "REWRITE")
     plan = data.plan(waiting(), epochs=1)
     (milliseconds,) = re.findall(r"Prefetch at the end: can hide the ([\d.]+) ms that a batch took", text_of(plan))
     assert float(milliseconds) >= 4 * 5
@@ -31,9 +32,9 @@ def test_a_prefetch_shows_the_time_of_the_whole_pipeline_and_no_tuner_a_factor(e
 
 
 def test_a_cache_on_disk_shows_what_it_saves_and_is_not_written(eager_with_gains, tmp_path):
-    rows = Dataset.range(40).map(lambda x: tf.fill([9], x))
-    text = text_of(data.plan(rows, memory_budget=0, cache_dir=tmp_path))
-    assert re.search(r"Cache on disk .*: saves the [\d.]+ .s that a row took", text)
+    elements = Dataset.range(40).map(lambda x: tf.fill([9], x))
+    text = text_of(data.plan(elements, memory_budget=0, cache_dir=tmp_path))
+    assert re.search(r"Cache on disk .*: saves the [\d.]+ .s that an element took", text)
     assert "once the cache is full" in text
     assert not list(tmp_path.iterdir())
 
@@ -48,13 +49,13 @@ def test_what_was_not_measured_says_why(monkeypatch):
 
 def test_timing_the_whole_leaves_shuffles_and_sources_alone(eager_with_gains):
     @data.pure
-    def double(row):
-        row *= 2
-        return row
+    def double(element):
+        element *= 2
+        return element
 
     def build():
-        rows = Dataset.from_tensor_slices(tf.ones([9, 16], tf.int64) * tf.range(9, dtype=tf.int64)[:, None])
-        return rows.shuffle(9, seed=1).batch(3).map(calling(double, shape=[None, 16]))
+        elements = Dataset.from_tensor_slices(tf.ones([9, 16], tf.int64) * tf.range(9, dtype=tf.int64)[:, None])
+        return elements.shuffle(9, seed=1).batch(3).map(calling(double, shape=[None, 16]))
 
     original = build()
     assert data.plan(original, epochs=1).changes[-1].gain
@@ -63,7 +64,7 @@ def test_timing_the_whole_leaves_shuffles_and_sources_alone(eager_with_gains):
 
 def test_optimize_spends_no_time_on_figures_that_it_does_not_print(eager_with_gains, monkeypatch):
     timed = []
-    monkeypatch.setattr(timing, "row_seconds", lambda *arguments: timed.append(None))
+    monkeypatch.setattr(timing, "element_seconds", lambda *arguments: timed.append(None))
     data.optimize(Dataset.range(9).batch(2))
     assert not timed
     data.plan(Dataset.range(9).batch(2))

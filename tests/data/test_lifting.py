@@ -1,4 +1,4 @@
-"""A map lifted out of an interleave gives the same rows; one whose rows would change stays inside."""
+"""A map lifted out of an interleave gives the same elements; one whose elements would change stays inside."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ def uneven(k):
 
 
 def uses_its_input(k):
-    fetch = data.pure(lambda shard, row: shard * 100 + row)
+    fetch = data.pure(lambda shard, element: shard * 100 + element)
     return uneven(k).map(lambda i: tf.ensure_shape(tf.numpy_function(fetch, [k, i], tf.int64), []))
 
 
@@ -66,44 +66,44 @@ def sometimes_fails(k):
         lambda: Dataset.range(40, 99).interleave(sometimes_fails, 2, 2).ignore_errors().batch(50),
         lambda: Dataset.range(40, 99).flat_map(sometimes_fails).take(232).batch(50),
     ],
-    ids=["seeded", "impure", "large-value", "not-last", "ignore_errors", "bad-row-unread"],
+    ids=["seeded", "impure", "large-value", "not-last", "ignore_errors", "bad-element-unread"],
 )
 def test_it_stays_inside(build):
     assert "lift" not in rewrites(checked_plan(build, epochs=1))
 
 
-def test_a_variable_is_still_read_row_by_row():
+def test_a_variable_is_still_read_element_by_element():
     level = tf.Variable(0, dtype=tf.int64)
     plan = data.plan(Dataset.range(4).interleave(lambda k: uneven(k).map(lambda i: i + level), 2), epochs=1)
     assert not plan.changes
 
 
 @pytest.mark.parametrize("where", ["map", "around it"])
-def test_a_late_error_is_still_raised_and_takes_no_other_row(where):
-    def rows(k):
+def test_a_late_error_is_still_raised_and_takes_no_other_element(where):
+    def elements(k):
         if where == "around it":
             tf.debugging.assert_less(k, tf.constant(98, tf.int64), "division by zero ahead")
             return Dataset.range(4).map(lambda i: i * 2)
         return sometimes_fails(k)
 
-    plan = data.plan(Dataset.range(99).flat_map(rows), epochs=1)
+    plan = data.plan(Dataset.range(99).flat_map(elements), epochs=1)
     assert "lift" in rewrites(plan)
     with pytest.raises(tf.errors.InvalidArgumentError, match="division by zero"):
         values(plan.apply())
-    assert values(plan.apply().ignore_errors()) == values(Dataset.range(99).flat_map(rows).ignore_errors())
+    assert values(plan.apply().ignore_errors()) == values(Dataset.range(99).flat_map(elements).ignore_errors())
 
 
 def test_a_callback_that_writes_into_what_it_takes_from_around_it_sees_the_same():
     @data.pure
-    def add(total, row):
-        total += row
+    def add(total, element):
+        total += element
         return total.copy()
 
-    def rows(k):
+    def elements(k):
         total = tf.fill([16], k)
         return Dataset.range(40).map(lambda i: tf.ensure_shape(tf.numpy_function(add, [total, i], tf.int64), [16]))
 
     def build():
-        return Dataset.range(2).flat_map(rows)
+        return Dataset.range(2).flat_map(elements)
 
     assert epochs(data.optimize(build(), epochs=1), 1) == epochs(build(), 1)

@@ -12,7 +12,7 @@ from stepsight import StepsightError, data
 AUTOTUNE = tf.data.AUTOTUNE
 
 
-def rows(count=5000):
+def elements(count=5000):
     return Dataset.range(count, output_type=tf.float32)
 
 
@@ -51,98 +51,126 @@ def files():
 
 # The rule, a pipeline with the mistake, and the nearest one without.
 CASES = [
-    ("cache-after-random", lambda: rows().map(noise).cache(), lambda: rows().cache().map(noise)),
-    ("cache-after-random", lambda: rows().map(flip()).batch(2).cache(), lambda: rows().cache().map(flip())),
+    ("cache-after-random", lambda: elements().map(noise).cache(), lambda: elements().cache().map(noise)),
+    ("cache-after-random", lambda: elements().map(flip()).batch(2).cache(), lambda: elements().cache().map(flip())),
     (
         "cache-after-random",
-        lambda: rows().map(calling(numpy_noise, tf.float32)).cache(),
-        lambda: rows().map(calling(abs, tf.float32)).cache(),
+        lambda: elements().map(calling(numpy_noise, tf.float32)).cache(),
+        lambda: elements().map(calling(abs, tf.float32)).cache(),
     ),
     (
         "cache-after-random",
-        lambda: with_seeds(rows(), rerandomize_each_iteration=True).cache(),
-        lambda: with_seeds(rows()).cache(),
+        lambda: with_seeds(elements(), rerandomize_each_iteration=True).cache(),
+        lambda: with_seeds(elements()).cache(),
     ),
     (
         "cache-after-random",
-        lambda: rows().map(noise).batch(4).rebatch(2).cache(),
-        lambda: rows().batch(4).rebatch(2).cache(),
+        lambda: elements().map(noise).batch(4).rebatch(2).cache(),
+        lambda: elements().batch(4).rebatch(2).cache(),
     ),
-    ("cache-after-shuffle", lambda: rows().shuffle(5000).cache(), lambda: rows().shuffle(5000).cache().shuffle(5000)),
+    (
+        "cache-after-shuffle",
+        lambda: elements().shuffle(5000).cache(),
+        lambda: elements().shuffle(5000).cache().shuffle(5000),
+    ),
     (
         "cache-after-repeat",
-        lambda: rows().repeat().filter(lambda x: x > 0).cache(),
-        lambda: rows().repeat().take(9).cache(),
+        lambda: elements().repeat().filter(lambda x: x > 0).cache(),
+        lambda: elements().repeat().take(9).cache(),
     ),
-    ("cache-never-fills", lambda: rows().cache().batch(2).take(9).repeat(), lambda: rows().take(9).cache()),
-    ("cache-never-fills", lambda: rows().cache().repeat().take(9), lambda: rows().cache().repeat().batch(10).take(900)),
-    ("cache-never-fills", lambda: rows().cache().take(4999), lambda: rows().cache().take(5000)),
-    ("cache-too-large", lambda: rows(10**7).map(lambda x: tf.fill([10**6], x)).cache(), lambda: rows().cache()),
+    ("cache-never-fills", lambda: elements().cache().batch(2).take(9).repeat(), lambda: elements().take(9).cache()),
+    (
+        "cache-never-fills",
+        lambda: elements().cache().repeat().take(9),
+        lambda: elements().cache().repeat().batch(10).take(900),
+    ),
+    ("cache-never-fills", lambda: elements().cache().take(4999), lambda: elements().cache().take(5000)),
+    ("cache-too-large", lambda: elements(10**7).map(lambda x: tf.fill([10**6], x)).cache(), lambda: elements().cache()),
     (
         "cache-too-large",
         lambda: Dataset.range(10**9).map(lambda x: tf.zeros([9999 + x % 2])).cache(),
-        lambda: rows().cache(),
+        lambda: elements().cache(),
     ),
-    ("unkeyed-file-cache", lambda: rows().cache("somewhere"), lambda: rows().apply(data.cache("somewhere"))),
-    ("split-after-shuffle", lambda: rows().shuffle(5000, seed=1).skip(9), lambda: rows().skip(9).shuffle(5000)),
+    ("unkeyed-file-cache", lambda: elements().cache("somewhere"), lambda: elements().apply(data.cache("somewhere"))),
+    ("split-after-shuffle", lambda: elements().shuffle(5000, seed=1).skip(9), lambda: elements().skip(9).shuffle(5000)),
     (
         "split-after-shuffle",
-        lambda: rows().shuffle(5000).batch(2).take(9),
-        lambda: rows().shuffle(5000).repeat().take(9),
+        lambda: elements().shuffle(5000).batch(2).take(9),
+        lambda: elements().shuffle(5000).repeat().take(9),
     ),
-    ("split-after-shuffle", lambda: rows().shuffle(5000).take(9), lambda: rows().shuffle(5000, 1, False).take(9)),
-    ("split-after-shuffle", lambda: rows().shuffle(5000).shard(2, 0), lambda: rows().shuffle(5000, seed=1).shard(2, 0)),
-    ("shuffle-after-batch", lambda: rows().batch(8).shuffle(999), lambda: rows().batch(8).shuffle(999).batch(2)),
+    (
+        "split-after-shuffle",
+        lambda: elements().shuffle(5000).take(9),
+        lambda: elements().shuffle(5000, 1, False).take(9),
+    ),
+    (
+        "split-after-shuffle",
+        lambda: elements().shuffle(5000).shard(2, 0),
+        lambda: elements().shuffle(5000, seed=1).shard(2, 0),
+    ),
     (
         "shuffle-after-batch",
-        lambda: rows().padded_batch(8).cache().shuffle(999),
-        lambda: rows().batch(8).unbatch().shuffle(999),
+        lambda: elements().batch(8).shuffle(999),
+        lambda: elements().batch(8).shuffle(999).batch(2),
     ),
-    ("small-shuffle-buffer", lambda: rows().shuffle(100), lambda: rows(100).shuffle(100)),
+    (
+        "shuffle-after-batch",
+        lambda: elements().padded_batch(8).cache().shuffle(999),
+        lambda: elements().batch(8).unbatch().shuffle(999),
+    ),
+    ("small-shuffle-buffer", lambda: elements().shuffle(100), lambda: elements(100).shuffle(100)),
     (
         "small-shuffle-buffer",
-        lambda: rows().filter(lambda x: x > 0).shuffle(8),
-        lambda: rows().shuffle(5000).shuffle(8),
+        lambda: elements().filter(lambda x: x > 0).shuffle(8),
+        lambda: elements().shuffle(5000).shuffle(8),
     ),
     (
         "never-reshuffled",
-        lambda: rows().shuffle(5000, 1, False),
-        lambda: rows().shuffle(5000, 1, False).take(99).shuffle(99),
+        lambda: elements().shuffle(5000, 1, False),
+        lambda: elements().shuffle(5000, 1, False).take(99).shuffle(99),
     ),
-    ("repeated-augmentation", lambda: rows().map(seeded_noise), lambda: rows().map(seeded_noise).repeat()),
+    ("repeated-augmentation", lambda: elements().map(seeded_noise), lambda: elements().map(seeded_noise).repeat()),
     (
         "repeated-augmentation",
-        lambda: rows().enumerate().map(stateless_noise).repeat(),
-        lambda: rows().repeat().enumerate().map(stateless_noise),
+        lambda: elements().enumerate().map(stateless_noise).repeat(),
+        lambda: elements().repeat().enumerate().map(stateless_noise),
     ),
     (
         "repeated-augmentation",
-        lambda: Dataset.zip(Dataset.counter(), rows()).map(stateless_noise),
-        lambda: Dataset.zip(Dataset.counter(), rows().repeat()).map(stateless_noise),
-    ),
-    ("repeated-augmentation", lambda: with_seeds(rows()), lambda: with_seeds(rows(), rerandomize_each_iteration=True)),
-    ("repeated-augmentation", lambda: rows().repeat().map(lambda x: stateless_noise(1, x)), lambda: rows().map(flip())),
-    (
-        "frozen-randomness",
-        lambda: rows().map(lambda x: x + jitter()),
-        lambda: rows().map(calling(numpy_noise, tf.float32)),
+        lambda: Dataset.zip(Dataset.counter(), elements()).map(stateless_noise),
+        lambda: Dataset.zip(Dataset.counter(), elements().repeat()).map(stateless_noise),
     ),
     (
-        "frozen-randomness",
-        lambda: rows().map(lambda x: x * random.choice([1, 2])),
-        lambda: rows().map(lambda x: x * np.random.default_rng(1).random()),
+        "repeated-augmentation",
+        lambda: with_seeds(elements()),
+        lambda: with_seeds(elements(), rerandomize_each_iteration=True),
+    ),
+    (
+        "repeated-augmentation",
+        lambda: elements().repeat().map(lambda x: stateless_noise(1, x)),
+        lambda: elements().map(flip()),
     ),
     (
         "frozen-randomness",
-        lambda: rows().flat_map(lambda x: rows(np.random.randint(1, 4))),
-        lambda: rows().map(lambda x: tf.numpy_function(lambda: np.random.rand(), [], tf.float64)),
+        lambda: elements().map(lambda x: x + jitter()),
+        lambda: elements().map(calling(numpy_noise, tf.float32)),
+    ),
+    (
+        "frozen-randomness",
+        lambda: elements().map(lambda x: x * random.choice([1, 2])),
+        lambda: elements().map(lambda x: x * np.random.default_rng(1).random()),
+    ),
+    (
+        "frozen-randomness",
+        lambda: elements().flat_map(lambda x: elements(np.random.randint(1, 4))),
+        lambda: elements().map(lambda x: tf.numpy_function(lambda: np.random.rand(), [], tf.float64)),
     ),
     (
         "serial-map",
-        lambda: rows().map(calling(abs, tf.float32)),
-        lambda: rows().map(calling(abs, tf.float32), AUTOTUNE),
+        lambda: elements().map(calling(abs, tf.float32)),
+        lambda: elements().map(calling(abs, tf.float32), AUTOTUNE),
     ),
-    ("serial-map", lambda: rows().map(noise), lambda: rows().map(tf.sqrt)),
+    ("serial-map", lambda: elements().map(noise), lambda: elements().map(tf.sqrt)),
     (
         "serial-reader",
         lambda: files().interleave(tf.data.TFRecordDataset),
@@ -153,12 +181,12 @@ CASES = [
         lambda: tf.data.TFRecordDataset(["a", "b"]),
         lambda: tf.data.TFRecordDataset(["a", "b"], num_parallel_reads=2),
     ),
-    ("validation-shuffled", lambda: rows().shuffle(5000), lambda: rows().shuffle(5000, 1, False).take(9)),
-    ("validation-augmented", lambda: rows().map(noise), lambda: rows().map(tf.sqrt)),
+    ("validation-shuffled", lambda: elements().shuffle(5000), lambda: elements().shuffle(5000, 1, False).take(9)),
+    ("validation-augmented", lambda: elements().map(noise), lambda: elements().map(tf.sqrt)),
     (
         "validation-augmented",
-        lambda: rows().map(flip()),
-        lambda: Dataset.sample_from_datasets([rows(), rows()], seed=1),
+        lambda: elements().map(flip()),
+        lambda: Dataset.sample_from_datasets([elements(), elements()], seed=1),
     ),
 ]
 
@@ -173,20 +201,20 @@ def test_a_rule(rule, wrong, right):
 
 
 def test_the_line_is_that_of_the_stage_at_fault():
-    ds = rows().map(noise, AUTOTUNE)
+    ds = elements().map(noise, AUTOTUNE)
     ds, line = ds.cache(), (lambda: None).__code__.co_firstlineno
     (found,) = data.lint(ds.batch(2))
     assert found.source.endswith(f"test_lint.py:{line}")
 
 
 def test_a_sound_pipeline_and_its_optimised_form_have_no_findings():
-    ds = rows().map(tf.sqrt).cache().shuffle(5000).map(noise, AUTOTUNE).batch(32).prefetch(AUTOTUNE)
+    ds = elements().map(tf.sqrt).cache().shuffle(5000).map(noise, AUTOTUNE).batch(32).prefetch(AUTOTUNE)
     assert data.lint(ds) == data.lint(data.optimize(ds)) == []
 
 
 def test_an_unknown_role_is_refused():
     with pytest.raises(StepsightError, match="role"):
-        data.lint(rows(), role="test")
+        data.lint(elements(), role="test")
 
 
 def test_a_callback_defined_inside_the_map_is_random_and_not_frozen():
@@ -196,4 +224,4 @@ def test_a_callback_defined_inside_the_map_is_random_and_not_frozen():
 
         return tf.numpy_function(draw, [], tf.float64)
 
-    assert [found.rule for found in data.lint(rows().map(augment, AUTOTUNE).cache())] == ["cache-after-random"]
+    assert [found.rule for found in data.lint(elements().map(augment, AUTOTUNE).cache())] == ["cache-after-random"]

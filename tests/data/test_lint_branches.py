@@ -205,7 +205,7 @@ def test_inputs_that_are_paired_at_random_on_purpose(build):
     assert severity(build(), "zip-after-shuffle") is None
 
 
-def most(place, _):
+def limit(place, _):
     return place % 5 != 0
 
 
@@ -231,14 +231,14 @@ def folds(dataset):
 
 
 @cases(
-    enumerated=lambda: shuffled().enumerate().filter(most).map(value),
-    seeded=lambda: shuffled(1).map(negated).batch(2).enumerate(1).prefetch(1).filter(most).map(value),
-    compiled=lambda: shuffled().enumerate().filter(tf.function(most)).map(value),
+    enumerated=lambda: shuffled().enumerate().filter(limit).map(value),
+    seeded=lambda: shuffled(1).map(negated).batch(2).enumerate(1).prefetch(1).filter(limit).map(value),
+    compiled=lambda: shuffled().enumerate().filter(tf.function(limit)).map(value),
     renamed=lambda: shuffled().enumerate().map(named).filter(lambda e: e["fold"] > 0).map(lambda d: d["value"]),
-    counter=lambda: Dataset.zip(Dataset.counter(), shuffled()).filter(most).map(value),
+    counter=lambda: Dataset.zip(Dataset.counter(), shuffled()).filter(limit).map(value),
     second=lambda: Dataset.zip(shuffled(), numbers()).filter(lambda _, place: place < 30).map(image_of),
     mask=lambda: Dataset.zip(shuffled(), Dataset.from_tensor_slices(np.arange(N) < 30)).filter(value).map(image_of),
-    list_files=lambda: listed("images").enumerate().filter(most).map(value),
+    list_files=lambda: listed("images").enumerate().filter(limit).map(value),
     take_while=lambda: shuffled().enumerate().take_while(lambda place, _: place < 30).map(value),
     window=lambda: shuffled().window(4, 5).flat_map(lambda window: window),
     folds=lambda: folds(shuffled(1)),
@@ -250,14 +250,14 @@ def test_splits_that_leak(build):
 
 
 @cases(
-    once=lambda: shuffled(1, False).enumerate().filter(most).map(value),
-    afterwards=lambda: numbers().enumerate().filter(most).map(value).shuffle(N),
-    numbered_first=lambda: numbers().enumerate().shuffle(N).filter(most).map(value),
-    cached=lambda: shuffled().cache().enumerate().filter(most).map(value),
-    cached_numbered=lambda: shuffled().enumerate().cache().filter(most).map(value),
+    once=lambda: shuffled(1, False).enumerate().filter(limit).map(value),
+    afterwards=lambda: numbers().enumerate().filter(limit).map(value).shuffle(N),
+    numbered_first=lambda: numbers().enumerate().shuffle(N).filter(limit).map(value),
+    cached=lambda: shuffled().cache().enumerate().filter(limit).map(value),
+    cached_numbered=lambda: shuffled().enumerate().cache().filter(limit).map(value),
     by_value=lambda: shuffled().enumerate().filter(lambda _, x: x % 5 != 0).map(value),
     by_value_compiled=lambda: shuffled().enumerate().filter(tf.function(lambda _, x: x > 5)).map(value),
-    swapped=lambda: shuffled().enumerate().map(lambda place, x: (x, place)).filter(most).map(image_of),
+    swapped=lambda: shuffled().enumerate().map(lambda place, x: (x, place)).filter(limit).map(image_of),
     whole_windows=lambda: shuffled().window(4).flat_map(lambda window: window),
     folds=lambda: folds(shuffled(1, False)),
 )
@@ -267,7 +267,7 @@ def test_splits_that_hold(build):
 
 
 def test_the_shuffle_before_a_sound_split_is_not_to_be_removed():
-    held_out = shuffled(1, False).enumerate().filter(most)
+    held_out = shuffled(1, False).enumerate().filter(limit)
     assert data.lint(held_out, role="validation") == []
     assert "Keep it for the split" in next(f.advice for f in data.lint(held_out) if f.rule == "never-reshuffled")
 
@@ -288,7 +288,7 @@ def in_turn(dataset):
     sampled=lambda: Dataset.sample_from_datasets([numbers().cache("file")] * 2, seed=1),
     built_twice=lambda: Dataset.zip(numbers().cache("file"), numbers().cache("./file")),
     one_name=lambda: Dataset.zip({"x": images().cache("file"), "y": labels().cache("file")}),
-    in_a_row=lambda: numbers().cache("file").map(negated).cache("file"),
+    consecutively=lambda: numbers().cache("file").map(negated).cache("file"),
     exact_shuffle=lambda: two(numbers().cache("file"), lambda ds: ds.shuffle(N), lambda ds: ds),
     small_shuffle=lambda: two(numbers().cache("file"), lambda ds: ds.shuffle(4), lambda ds: ds),
     large_shuffle_second=lambda: two(numbers().cache("file"), lambda ds: ds, lambda ds: ds.shuffle(99)),

@@ -7,6 +7,7 @@ from manual import DOCS, blocks
 
 from stepsight import data
 from stepsight.cli.pipeline import command
+from stepsight.data.lints import linting
 from stepsight.data.optimiser import planning
 
 SOURCE = Path(data.__file__).parent
@@ -22,15 +23,14 @@ def test_the_reference_has_every_name_option_and_flag():
 
 
 def test_the_manual_has_every_lint_rule():
-    rules = {
-        rule for path in SOURCE.glob("lints/*.py") for rule in re.findall(r'finding\(\s*"(.+?)"', path.read_text())
-    }
+    rules = {rule.id for rule in linting.all_rules()}
     assert rules == set(re.findall(r"^\| `([a-z-]+)`", (DOCS / "pipelines.md").read_text().split("## Lint")[1], re.M))
 
 
 def test_the_manual_has_every_rewrite():
-    table = (DOCS / "pipelines.md").read_text().split("## Rewrites")[1].split("###")[0]
-    assert {*planning._ARRANGING, *planning._SPEEDING_UP} <= set(re.findall(r"^\| `([a-z-]+)`", table, re.M))
+    table = (DOCS / "pipelines.md").read_text().split("## Rewrites")[1].split("Each change in a plan")[0]
+    declared = {name for rewrite in planning.all_rewrites() for name in (rewrite.id, *rewrite.also_reports)}
+    assert declared == set(re.findall(r"^\| `([a-z-]+)`", table, re.M))
 
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):

@@ -10,7 +10,7 @@ from data.helpers import Dataset, as_written, epochs
 
 from stepsight import data
 
-ROWS = np.arange(60, dtype=np.float32).reshape(20, 3)
+ELEMENTS = np.arange(60, dtype=np.float32).reshape(20, 3)
 
 
 @data.pure
@@ -33,16 +33,20 @@ def shard(k):
 
 
 def chunked():
-    return Dataset.from_tensor_slices(ROWS).shuffle(9, seed=1).map(fetch).repeat(2).batch(4, drop_remainder=True)
+    return Dataset.from_tensor_slices(ELEMENTS).shuffle(9, seed=1).map(fetch).repeat(2).batch(4, drop_remainder=True)
 
 
 def vectorised():
-    ds = Dataset.from_tensor_slices((ROWS, ROWS[:, 0])).map(lambda x, y: (x * 2, y)).map(lambda x, y: {"z": x - y})
+    ds = (
+        Dataset.from_tensor_slices((ELEMENTS, ELEMENTS[:, 0]))
+        .map(lambda x, y: (x * 2, y))
+        .map(lambda x, y: {"z": x - y})
+    )
     return as_written(ds.skip(1).shuffle(9, seed=1))
 
 
 def split():
-    return Dataset.from_tensor_slices(ROWS).map(load).batch(3)
+    return Dataset.from_tensor_slices(ELEMENTS).map(load).batch(3)
 
 
 def interleaved():
@@ -73,8 +77,8 @@ def resampled():
 
 
 def from_a_csv_helper():
-    ds = tf.data.experimental.make_csv_dataset("rows.csv", 2, num_epochs=1, shuffle_seed=1)
-    return ds.map(lambda row: row["a"] * row["b"])
+    ds = tf.data.experimental.make_csv_dataset("elements.csv", 2, num_epochs=1, shuffle_seed=1)
+    return ds.map(lambda element: element["a"] * element["b"])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +88,7 @@ def from_a_csv_helper():
 )  # fmt: skip
 def test_pasted_code_yields_the_same(build, eager, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "rows.csv").write_text("a,b\n1,2\n3,4\n5,6\n")
+    (tmp_path / "elements.csv").write_text("a,b\n1,2\n3,4\n5,6\n")
     plan = data.plan(build())
     assert plan.changes
     assert plan.code.splitlines()[-1] in str(plan)
@@ -120,9 +124,9 @@ def scaled(x, y):
     return x / 255, y
 
 def from_a_helper(count):
-    rows = np.arange(count)
+    elements = np.arange(count)
     offset = count + 1
-    return tf.data.Dataset.from_tensor_slices(rows).map(lambda x: x * 2 + offset)
+    return tf.data.Dataset.from_tensor_slices(elements).map(lambda x: x * 2 + offset)
 
 @data.pure
 def look_up(x):
@@ -150,7 +154,7 @@ BOTH = f'train, valid = {LOADED}, validation_split=0.25, subset="both")'
         ["ds = keras.utils.timeseries_dataset_from_array(np.arange(30.0), np.arange(30), 4)", "ds = ds.map(scaled)"],
         ["ds = from_a_helper(9).concatenate(from_a_helper(5)).batch(2)"],
         ["ds = tf.data.Dataset.zip(tuple(tf.data.Dataset.from_tensor_slices(c) for c in ([1], [3]))).map(scaled)"],
-        ["rows = tf.data.Dataset.range(40).batch(8).rebatch(4)", "ds = rows.map(lambda x: x * 2)"],
+        ["elements = tf.data.Dataset.range(40).batch(8).rebatch(4)", "ds = elements.map(lambda x: x * 2)"],
         ["ds = tf.data.Dataset.range(9).map(augmented).batch(3)"],
     ],
     ids=["both-train", "both-valid", "own-labels", "nested", "texts", "series", "helper", "loop", "unknown", "split"],
@@ -172,8 +176,8 @@ def test_pasted_code_needs_no_name_that_the_script_lacks(lines, tmp_path, eager,
 
 
 def test_a_plan_that_cannot_be_written_out_says_so(eager):
-    def helper(rows):
-        return Dataset.from_tensor_slices(rows)
+    def helper(elements):
+        return Dataset.from_tensor_slices(elements)
 
     plan = data.plan(Dataset.zip(helper(np.arange(999)), helper(np.ones(999))).map(lambda x, y: x * 2))
     assert plan.changes

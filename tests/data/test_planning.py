@@ -37,7 +37,7 @@ def test_planning_leaves_the_original_untouched(tmp_path):
     assert epochs(original) == epochs(build("fresh"))
 
 
-def test_planning_keeps_no_rows(monkeypatch):
+def test_planning_keeps_no_elements(monkeypatch):
     samples, calls = [], []
     collect = probing.Probe.collect
 
@@ -67,19 +67,19 @@ ENDLESS = {
     "generator": lambda: Dataset.from_generator(forever, output_signature=tf.TensorSpec([], tf.int64)),
     "itertools": lambda: Dataset.from_generator(data.pure(lambda: itertools.count()), tf.int64, ()),
     "inner repeat": lambda: Dataset.range(2).flat_map(lambda x: Dataset.from_tensors(x).repeat()),
-    "late rows": lambda: Dataset.counter().filter(lambda x: x > 1000),
+    "late elements": lambda: Dataset.counter().filter(lambda x: x > 1000),
 }
 
 
 @pytest.mark.parametrize("kind", ENDLESS)
 def test_planning_ends_on_endless_data_and_does_not_cache_it(kind):
     plan = data.plan(ENDLESS[kind]().map(lambda x: x + 1).batch(4))
-    # The rows of an endless repeat come again, and are each kept once.
+    # The elements of an endless repeat come again, and are each kept once.
     assert ("cache" in rewrites(plan)) == (kind == "repeat")
     assert epochs(plan.apply(), 1, 5) == epochs(ENDLESS[kind]().map(lambda x: x + 1).batch(4), 1, 5)
 
 
-def test_planning_does_not_wait_for_a_row_that_takes_too_long(monkeypatch):
+def test_planning_does_not_wait_for_an_element_that_takes_too_long(monkeypatch):
     monkeypatch.setattr(planning, "MEASURING_SECONDS", 0.3)
     release, finished = threading.Event(), []
     plan = data.plan(Dataset.range(3).map(calling(data.pure(lambda x: (release.wait(30), finished.append(1), x)[2]))))
@@ -139,7 +139,7 @@ def test_a_stage_with_a_setting_from_a_later_tensorflow_is_left_alone():
     assert "_pad_remainder" in checked_plan(build).notes[0]
 
 
-@pytest.mark.parametrize(("module", "name"), [(stacking, "vectorised"), (building, "_issue")])
+@pytest.mark.parametrize(("module", "name"), [(stacking, "vectorised"), (building, "_create_op")])
 def test_a_tensorflow_whose_insides_differ_costs_only_speed(module, name, monkeypatch):
     def missing(*arguments):
         raise AttributeError("no such thing any more")
@@ -193,9 +193,9 @@ wait = data.pure(lambda x: time.sleep(0.002) or x)
 def load(i):
     return tf.ensure_shape(tf.numpy_function(wait, [i], tf.float32), [])
 def build():
-    rows = tf.data.Dataset.range(4).interleave(
+    elements = tf.data.Dataset.range(4).interleave(
         lambda k: tf.data.Dataset.range(10 * k, 10 * k + 10, output_type=tf.float32).map(load), 4)
-    return rows.map(load).map(lambda x: (x[None] / 40, x / 20)).shuffle(40, seed=1).batch(8)
+    return elements.map(load).map(lambda x: (x[None] / 40, x / 20)).shuffle(40, seed=1).batch(8)
 def trained(ds):
     model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="ones")])
     model.compile("sgd", "mse")

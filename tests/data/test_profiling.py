@@ -6,11 +6,11 @@ from data.helpers import Dataset, calling
 
 import stepsight
 from stepsight import data
-from stepsight.data.optimiser import planning
+from stepsight.data.rewrites import parallel_maps
 
 
 def test_a_cache_that_is_being_filled_is_one_stage_and_its_plumbing_is_not_blamed(tmp_path, monkeypatch):
-    monkeypatch.setitem(planning._SPEEDING_UP, "parallel-map", lambda draft: None)
+    monkeypatch.delattr(parallel_maps, "REWRITE")
     waiting = calling(data.pure(lambda n: time.sleep(0.01) or n))
     fast = data.optimize(Dataset.range(400).map(waiting).shuffle(2, seed=1).batch(16))
     for _ in stepsight.profile(fast.take(12), tmp_path, framework="tensorflow"):

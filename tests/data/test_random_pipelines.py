@@ -12,8 +12,8 @@ from data.random_pipelines import DTYPES
 from stepsight.data.optimiser import planning
 
 SEEDS = os.environ.get("STEPSIGHT_PIPELINE_SEEDS")
-REWRITES = [*planning._ARRANGING, *planning._SPEEDING_UP, "split", "one-thread"]
-CACHES = ["in memory", "in memory, while it fits", "in memory, row by row", "on disk", "on disk, row by row"]
+REWRITES = [name for rewrite in planning.all_rewrites() for name in (rewrite.id, *rewrite.also_reports)]
+CACHES = ["in memory", "in memory, while it fits", "in memory, per element", "on disk", "on disk, per element"]
 
 
 def test_every_consumer_gets_from_the_result_what_it_gets_from_the_original():

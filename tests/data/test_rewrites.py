@@ -31,10 +31,10 @@ def what(plan, rewrite):
 
 
 @pytest.mark.parametrize("buffer", [3, 30, tf.data.UNKNOWN_CARDINALITY])
-def test_a_map_after_a_shuffle_runs_once_for_each_row_and_the_order_stays(buffer):
+def test_a_map_after_a_shuffle_runs_once_for_each_element_and_the_order_stays(buffer):
     calls = []
     plan = checked_plan(lambda: Dataset.range(30).shuffle(buffer, seed=1).map(calling(counting(calls))).batch(4))
-    assert "row by row" in what(plan, "cache")
+    assert "element by element" in what(plan, "cache")
     calls.clear()
     first, second, _ = epochs(plan.apply())
     assert len(calls) == 30
@@ -87,9 +87,11 @@ def test_a_split_stops_at_a_keras_random_layer():
 
 
 def test_a_split_does_not_move_the_last_bit_of_regrouped_arithmetic():
-    rows = np.random.default_rng(0).normal(size=(20, 8)).astype(np.float32)
+    elements = np.random.default_rng(0).normal(size=(20, 8)).astype(np.float32)
     checked_plan(
-        lambda: Dataset.from_tensor_slices(rows).map(lambda x: tf.exp(x) * 3.3 * tf.random.uniform([], seed=1) * 1.7)
+        lambda: Dataset.from_tensor_slices(elements).map(
+            lambda x: tf.exp(x) * 3.3 * tf.random.uniform([], seed=1) * 1.7
+        )
     )
 
 
@@ -123,8 +125,8 @@ def test_chunked_callbacks_get_and_give_what_they_did(callback, dtype, shape):
         def call(x, s):
             return {"x": x, "y": tf.ensure_shape(tf.numpy_function(callback, [x + 1, s], dtype), shape)}
 
-        rows = np.arange(40, dtype=np.float32).reshape(20, 2), [f"é{i}" for i in range(20)]
-        return Dataset.from_tensor_slices(rows).map(call)
+        elements = np.arange(40, dtype=np.float32).reshape(20, 2), [f"é{i}" for i in range(20)]
+        return Dataset.from_tensor_slices(elements).map(call)
 
     assert "chunk" in rewrites(checked_plan(build, assume_pure=True))
 
@@ -140,7 +142,7 @@ def test_a_chunked_callback_still_fails_on_a_wrong_shape():
 def test_py_function_and_results_of_varying_shape_run_in_parallel():
     def build():
         ds = Dataset.range(12).map(lambda i: tf.py_function(data.pure(lambda n: tf.range(n)), [i], tf.int64))
-        return ds.map(lambda row: tf.numpy_function(data.pure(lambda x: x[::-1]), [row], tf.int64))
+        return ds.map(lambda element: tf.numpy_function(data.pure(lambda x: x[::-1]), [element], tf.int64))
 
     assert [change.rewrite for change in checked_plan(build).changes].count("parallel-map") == 2
 
@@ -168,11 +170,11 @@ def test_parsing_and_lookups_are_vectorised():
         table, text = table_of({"cat": 1}), tf.io.FixedLenFeature([], tf.string)
 
         def parse(record):
-            row = tf.io.parse_single_example(
+            element = tf.io.parse_single_example(
                 record, {"x": tf.io.FixedLenFeature([2], tf.float32), "name": text, "raw": text}
             )
-            pixels = tf.reshape(tf.io.decode_raw(row["raw"], tf.uint8), [2, 2])
-            return row["x"] / 3, tf.cast(pixels, tf.float32) / 255, table.lookup(tf.strings.lower(row["name"]))
+            pixels = tf.reshape(tf.io.decode_raw(element["raw"], tf.uint8), [2, 2])
+            return element["x"] / 3, tf.cast(pixels, tf.float32) / 255, table.lookup(tf.strings.lower(element["name"]))
 
         return Dataset.from_tensor_slices([example(i) for i in range(300)]).map(parse).shuffle(9, seed=1).batch(7)
 
@@ -180,7 +182,7 @@ def test_parsing_and_lookups_are_vectorised():
 
 
 def test_features_of_varying_length_are_not_vectorised():
-    """All rows that a sample sees are alike here, so only the rule can tell."""
+    """All elements that a sample sees are alike here, so only the rule can tell."""
     lists = [tf.train.Int64List(value=[1] * (2 if i == 999 else 3)) for i in range(1000)]
     features = [tf.train.Features(feature={"v": tf.train.Feature(int64_list=one)}) for one in lists]
     records = [tf.train.Example(features=one).SerializeToString() for one in features]
@@ -190,56 +192,60 @@ def test_features_of_varying_length_are_not_vectorised():
 
 
 @pytest.mark.parametrize("drop", [False, True])
-def test_a_reduction_stays_within_its_row_when_vectorised(drop):
-    rows = np.arange(150).reshape(50, 3)
-    plan = checked_plan(lambda: Dataset.from_tensor_slices(rows).map(lambda x: x - tf.reduce_max(x)).batch(16, drop))
+def test_a_reduction_stays_within_its_element_when_vectorised(drop):
+    elements = np.arange(150).reshape(50, 3)
+    plan = checked_plan(
+        lambda: Dataset.from_tensor_slices(elements).map(lambda x: x - tf.reduce_max(x)).batch(16, drop)
+    )
     assert "vectorise" in rewrites(plan)
 
 
 @pytest.mark.parametrize("function", [lambda x: tf.maximum(x, 0.0), lambda x: tf.cast(x, tf.uint8), tf.exp, tf.sigmoid])
 def test_ops_whose_simd_path_differs_are_not_vectorised(function):
-    rows = np.float32([1] * 500 + [-0.0, 300.7, -1.5, 0.3] * 8)
+    elements = np.float32([1] * 500 + [-0.0, 300.7, -1.5, 0.3] * 8)
     assert "vectorise" not in rewrites(
-        checked_plan(lambda: Dataset.from_tensor_slices(rows).map(lambda x: function(x)).batch(64))
+        checked_plan(lambda: Dataset.from_tensor_slices(elements).map(lambda x: function(x)).batch(64))
     )
 
 
 @pytest.mark.parametrize("misalignment", [0, 4])
-def test_nothing_holds_the_rows_of_a_generator_that_refills_its_array(misalignment):
+def test_nothing_holds_the_elements_of_a_generator_that_refills_its_array(misalignment):
     """TensorFlow copies an array unless it is aligned to 64 bytes, so such a generator goes wrong by chance."""
 
     @data.pure
-    def rows():
+    def elements():
         memory = np.zeros(128, np.uint8)
         buffer = memory[-memory.ctypes.data % 64 + misalignment :][:8].view(np.float32)
         for i in range(100):
             buffer[:] = i
             yield buffer
 
-    plan = data.plan(Dataset.from_generator(rows, output_signature=tf.TensorSpec([2], tf.float32)))
+    plan = data.plan(Dataset.from_generator(elements, output_signature=tf.TensorSpec([2], tf.float32)))
     assert not plan.changes
     assert "yield a copy" in " ".join(str(plan).split())
 
 
-def test_a_generators_arguments_and_nested_rows_survive():
+def test_a_generators_arguments_and_nested_elements_survive():
     @data.pure
-    def rows(start):
+    def elements(start):
         for i in range(start, 600):
-            yield np.full(2, i, np.float32), {"name": f"row {i}"}
+            yield np.full(2, i, np.float32), {"name": f"element {i}"}
 
     signature = tf.TensorSpec([2], tf.float32), {"name": tf.TensorSpec([], tf.string)}
-    plan = data.plan(Dataset.from_generator(rows, args=[3], output_signature=signature).map(lambda x, d: (x[0] + 0, d)))
+    plan = data.plan(
+        Dataset.from_generator(elements, args=[3], output_signature=signature).map(lambda x, d: (x[0] + 0, d))
+    )
     found = [(float(x), d["name"].numpy()) for x, d in plan.apply()]
-    assert found == [(i, f"row {i}".encode()) for i in range(3, 600)]
+    assert found == [(i, f"element {i}".encode()) for i in range(3, 600)]
 
 
-def test_a_chunked_generator_delivers_the_rows_before_its_error():
+def test_a_chunked_generator_delivers_the_elements_before_its_error():
     @data.pure
-    def rows():
+    def elements():
         yield from range(300)
         raise KeyError("no more")
 
-    plan = data.plan(Dataset.from_generator(rows, output_signature=tf.TensorSpec([], tf.int64)), epochs=1)
+    plan = data.plan(Dataset.from_generator(elements, output_signature=tf.TensorSpec([], tf.int64)), epochs=1)
     assert "chunk" in rewrites(plan)
     iterator = iter(plan.apply())
     assert values(itertools.islice(iterator, 300)) == list(range(300))
@@ -253,7 +259,7 @@ def test_tokenising_runs_on_one_thread_and_float_arithmetic_does_not(monkeypatch
     def build():
         table = table_of({"a": 1, "b": 2})
         ids = Dataset.from_tensor_slices(["a b", "b", "c a a"] * 9).map(lambda s: table.lookup(tf.strings.split(s)))
-        return ids.map(lambda row: tf.cast(row, tf.float32) / 3).padded_batch(4)
+        return ids.map(lambda element: tf.cast(element, tf.float32) / 3).padded_batch(4)
 
     plan = checked_plan(build)
     assert [change.rewrite for change in plan.changes].count("one-thread") == 1
@@ -272,12 +278,12 @@ def test_a_map_after_an_endless_repeat_moves_ahead_of_it():
 
 def slow_source(calls, count=50):
     @data.pure
-    def rows():
+    def elements():
         for i in range(count):
             calls.append(None)
             yield np.full(100, i)
 
-    return Dataset.from_generator(rows, output_signature=tf.TensorSpec([100], tf.int64))
+    return Dataset.from_generator(elements, output_signature=tf.TensorSpec([100], tf.int64))
 
 
 @pytest.mark.parametrize(("budget", "calls_wanted"), [(10**7, 500), (10**5, 1500)])
@@ -347,10 +353,10 @@ def test_a_map_stays_behind_a_repeat_whose_shuffle_reads_another_shuffle():
 
 
 @pytest.mark.parametrize("dtype", [tf.int8, tf.uint16, tf.int32, tf.bfloat16, tf.float64])
-def test_small_rows_are_shuffled_and_batched_as_one_vector_and_come_back_whole(dtype):
+def test_small_elements_are_shuffled_and_batched_as_one_vector_and_come_back_whole(dtype):
     def build():
-        rows = Dataset.range(300).map(lambda i: ({"b": tf.cast(i % 99, dtype), "a": tf.fill([2, 3], i)}, i * 2))
-        return rows.shuffle(50, seed=1).batch(7)
+        elements = Dataset.range(300).map(lambda i: ({"b": tf.cast(i % 99, dtype), "a": tf.fill([2, 3], i)}, i * 2))
+        return elements.shuffle(50, seed=1).batch(7)
 
     fast = checked_plan(build).apply()
     assert [stage.spec.dtype for stage in reading.read(fast).walk() if stage.kind == "Shuffle"] == [tf.uint8]

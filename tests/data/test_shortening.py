@@ -41,7 +41,7 @@ def test_a_split_of_one_string_is_shortened(encode):
         lambda line: tf.strings.split([line, "z"])[0],
         lambda line: (lambda both: (both[0], both.row_lengths()))(tf.strings.split([line])),
     ],
-    ids=["truncated", "values", "two-rows", "shared"],
+    ids=["truncated", "values", "two-elements", "shared"],
 )
 def test_look_alikes_keep_their_data(encode):
     checked_plan(lambda: Dataset.from_tensor_slices(LINES).map(encode), epochs=1)

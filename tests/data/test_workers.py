@@ -101,6 +101,10 @@ def test_the_data_service_is_sent_no_python_of_ours(eager, monkeypatch):
 
 
 def test_a_snapshot_of_the_result_is_that_of_the_original(eager, tmp_path):
-    rows = Dataset.range(9).map(lambda n: n * 2)
-    assert values(data.optimize(rows).snapshot(str(tmp_path))) == values(rows.snapshot(str(tmp_path))) == values(rows)
+    elements = Dataset.range(9).map(lambda n: n * 2)
+    assert (
+        values(data.optimize(elements).snapshot(str(tmp_path)))
+        == values(elements.snapshot(str(tmp_path)))
+        == values(elements)
+    )
     assert len(list(tmp_path.iterdir())) == 1

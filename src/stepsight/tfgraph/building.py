@@ -16,14 +16,14 @@ from tensorflow.python.data.ops import dataset_ops, random_op
 from tensorflow.python.data.util import nest
 from tensorflow.python.framework import op_def_registry
 
-from stepsight.tfgraph.element_ops import flat_specs, flattened, from_variant, leaf_specs, to_element, to_row
+from stepsight.tfgraph.element_ops import flat_specs, flatten, flattened, from_variant, leaf_specs, unflatten
 from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, identity, trace
 from stepsight.tfgraph.layouts import FUSED_BATCH, LAYOUTS, Layout
 from stepsight.tfgraph.reading import SITE, STANDS_FOR
 from stepsight.tfgraph.sites import set_loader
 from stepsight.tfgraph.stage import Stage
 
-_STACKS = "_stepsight_stacks"
+_BATCHES = "_stepsight_stacks"
 
 
 def build(root: Stage, built: dict[Stage, tf.data.Dataset] | None = None) -> tf.data.Dataset:
@@ -39,7 +39,7 @@ def build_on(stage: Stage, *inputs: tf.data.Dataset) -> tf.data.Dataset:
     if stage.recipe is not None:
         dataset = stage.recipe(*inputs)
     elif stage.layout is not None:
-        dataset = _issue(stage, LAYOUTS[stage.layout], inputs)
+        dataset = _create_op(stage, LAYOUTS[stage.layout], inputs)
     elif stage.kind == "Options":
         dataset = inputs[0].with_options(stage.settings["options"])
     elif stage.kind == "Restructure":
@@ -103,16 +103,16 @@ def mapped(
     )
 
 
-def copied(spec: Any, row: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """In a function that is being traced: a row that shares no memory with this one."""
+def copied(spec: Any, element: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """In a function that is being traced: an element that shares no memory with this one."""
 
     def copy(tensor: tf.Tensor) -> tf.Tensor:
         is_plain = tensor.dtype.is_numeric or tensor.dtype in (tf.bool, tf.string)
         return tf.raw_ops.DeepCopy(x=tensor) if is_plain else tensor
 
-    if all(tensor.dtype != tf.variant for tensor in row):
-        return [copy(tensor) for tensor in row]
-    return to_row(spec, tf.nest.map_structure(copy, to_element(spec, row), expand_composites=True))
+    if all(tensor.dtype != tf.variant for tensor in element):
+        return [copy(tensor) for tensor in element]
+    return flatten(spec, tf.nest.map_structure(copy, unflatten(spec, element), expand_composites=True))
 
 
 def copying(spec: Any) -> Function:
@@ -121,7 +121,7 @@ def copying(spec: Any) -> Function:
 
 @functools.lru_cache(TRACES_KEPT)
 def _copying(leaves: tuple[Any, ...]) -> Function:
-    return trace(lambda *row: copied(leaves, row), leaves)
+    return trace(lambda *element: copied(leaves, element), leaves)
 
 
 def copies_of(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -134,41 +134,41 @@ def restructure(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
 
 
 def declared_as(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
-    """The same rows under a spec with more exact shapes, in TensorFlow's graph as well as in Python."""
+    """The same elements under a spec with more exact shapes, in TensorFlow's graph as well as in Python."""
     return mapped(dataset, identity(spec))
 
 
 def unbatched(chunks: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
     """`unbatch` without the map that TensorFlow puts before it."""
-    rows = build_on(Stage(kind="Unbatch", label="unbatch", layout="Unbatch", spec=spec), chunks)
-    vars(rows)[_STACKS] = chunks
-    return rows
+    elements = build_on(Stage(kind="Unbatch", label="unbatch", layout="Unbatch", spec=spec), chunks)
+    vars(elements)[_BATCHES] = chunks
+    return elements
 
 
-def stacks_behind(rows: tf.data.Dataset) -> tf.data.Dataset | None:
-    """What `unbatched` was given, if it made these rows."""
-    return vars(rows).get(_STACKS)
+def batches_behind(elements: tf.data.Dataset) -> tf.data.Dataset | None:
+    """What `unbatched` was given, if it made these elements."""
+    return vars(elements).get(_BATCHES)
 
 
-def stacked(rows: tf.data.Dataset, most: int) -> tf.data.Dataset:
-    return flattened(rows).batch(most) if (stacks := stacks_behind(rows)) is None else stacks
+def stacked(elements: tf.data.Dataset, limit: int) -> tf.data.Dataset:
+    return flattened(elements).batch(limit) if (stacks := batches_behind(elements)) is None else stacks
 
 
-def counted_as(model: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """The cardinality of `model`, without asserting it: after a bad row, the assertion would fail forever.
+def with_cardinality_of(model: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The cardinality of `model`, without asserting it: after a bad element, the assertion would fail forever.
 
-    Once it has yielded that many rows, it does not ask for the end of `dataset`.
+    Once it has yielded that many elements, it does not ask for the end of `dataset`.
     """
     count = int(model.cardinality())
     if count in (int(dataset.cardinality()), tf.data.UNKNOWN_CARDINALITY):
         return dataset
     # TensorFlow takes this tail for endless, and then trusts `take`. The tail is in fact empty.
-    counted = dataset.concatenate(no_rows(dataset.element_spec).repeat()).take(count)
-    vars(counted)[_STACKS] = stacks_behind(dataset)
+    counted = dataset.concatenate(empty_dataset(dataset.element_spec).repeat()).take(count)
+    vars(counted)[_BATCHES] = batches_behind(dataset)
     return counted
 
 
-def no_rows(spec: Any, opener: Function | None = None) -> tf.data.Dataset:
+def empty_dataset(spec: Any, opener: Function | None = None) -> tf.data.Dataset:
     """An empty dataset of unknown cardinality. Each pass calls `opener` on a number, which returns any empty one."""
     stage = Stage(
         kind="FlatMap", label="flat_map", layout="FlatMap", spec=spec, functions=(opener or _opens_nothing(),)
@@ -181,26 +181,26 @@ def _opens_nothing() -> Function:
     return trace(lambda _: [tf.data.Dataset.range(0)._variant_tensor], tf.TensorSpec([], tf.int64)).direct
 
 
-def from_rows(rows: Sequence[Sequence[tf.Tensor]], spec: Any) -> tf.data.Dataset:
+def from_elements(elements: Sequence[Sequence[tf.Tensor]], spec: Any) -> tf.data.Dataset:
     parts = flat_specs(spec)
     described = {"output_types": [part.dtype for part in parts], "output_shapes": [part.shape for part in parts]}
-    listed = tf.raw_ops.ListDataset(tensors=[tensor for row in rows for tensor in row], **described)
+    listed = tf.raw_ops.ListDataset(tensors=[tensor for element in elements for tensor in element], **described)
     # A list puts each tensor into every graph that TensorFlow rewrites, which is slow. As an element it stays whole.
     whole = tf.data.Dataset.from_tensors(from_variant(listed, tuple(parts)))
     opener = identity(tf.TensorSpec([], tf.variant))
     return build_on(Stage(kind="FlatMap", label="flat_map", layout="FlatMap", spec=spec, functions=(opener,)), whole)
 
 
-def batched_as_fused(rows: tf.data.Dataset, size: int, drop_remainder: bool, spec: Any) -> tf.data.Dataset:
-    """`batch` as it runs once TensorFlow has fused it with a map: a bad row takes up its place, and fails its batch."""
-    function = identity(rows.element_spec)
-    # Fewer calls than a batch has rows make it hand over row by row, ten times as slowly.
+def batched_as_fused(elements: tf.data.Dataset, size: int, drop_remainder: bool, spec: Any) -> tf.data.Dataset:
+    """`batch` as it runs once TensorFlow has fused it with a map: a bad element takes up its place, and fails its batch."""
+    function = identity(elements.element_spec)
+    # Fewer calls than a batch has elements make it hand over element by element, ten times as slowly.
     settings = {"batch_size": size, "drop_remainder": drop_remainder, "num_parallel_calls": size}
     stage = Stage(kind="Batch", label="batch", spec=spec, settings=settings, functions=(function,))
-    return _issue(stage, FUSED_BATCH, [rows])
+    return _create_op(stage, FUSED_BATCH, [elements])
 
 
-def kept_apart(dataset: tf.data.Dataset) -> tf.data.Dataset:
+def prevent_fusion(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """TensorFlow fuses no stage with one that follows this, which itself does nothing."""
     return dataset.with_options(tf.data.Options())
 
@@ -210,11 +210,11 @@ def on_own_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
     variant = tf.raw_ops.PrivateThreadPoolDataset(
         input_dataset=dataset._variant_tensor, num_threads=threads, **dataset._flat_structure
     )
-    return standing_for(dataset, "ThreadPool", "thread pool", from_variant(variant, dataset.element_spec))
+    return as_single_stage(dataset, "ThreadPool", "thread pool", from_variant(variant, dataset.element_spec))
 
 
-def standing_for(upstream: tf.data.Dataset, kind: str, label: str, dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Mark `dataset` as one stage that yields the rows of `upstream`, so that it is read as such."""
+def as_single_stage(upstream: tf.data.Dataset, kind: str, label: str, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Mark `dataset` as one stage that yields the elements of `upstream`, so that it is read as such."""
     marked = restructure(dataset, upstream.element_spec)
     vars(marked)[STANDS_FOR] = (kind, label, upstream)
     marked._options_attr = upstream._options_attr
@@ -229,7 +229,7 @@ def copy_loader_attributes(original: tf.data.Dataset, dataset: tf.data.Dataset) 
     return dataset
 
 
-def _issue(stage: Stage, layout: Layout, inputs: Sequence[tf.data.Dataset]) -> tf.data.Dataset:
+def _create_op(stage: Stage, layout: Layout, inputs: Sequence[tf.data.Dataset]) -> tf.data.Dataset:
     module, _, name = f"tensorflow.python.data.{layout.home}".rpartition(".")
     node = object.__new__(getattr(import_module(module), name))
     definition = op_def_registry.get(layout.op)

@@ -11,7 +11,7 @@ from stepsight.tfgraph.reading import SITE, STANDS_FOR
 from stepsight.tfgraph.sites import loader_of, short_site, site_of
 
 # Python wrappers that run no iterator of their own.
-TRANSPARENT = frozenset({"Options", "Restructured", "Ended", "DatasetV1Adapter", "Name"})
+TRANSPARENT = frozenset({"Options", "Restructured", "Suffixed", "DatasetV1Adapter", "Name"})
 # The attributes that lead from an iterator, or a distributed dataset, to the user's dataset.
 HOLDERS = ("_original_dataset", "_dataset", "_iterator")
 # What Stepsight builds from many ops is noted as one stage: its kind and its name.
@@ -25,7 +25,7 @@ def stages_of(source: Any) -> list[NotedStage]:
             return []
         source = next((held for name in HOLDERS if (held := getattr(source, name, None)) is not None), None)
     stages: list[NotedStage] = []
-    _add(vars(source).get("_stepsight_with_ending", source), stages)
+    _add(vars(source).get("_stepsight_with_suffix", source), stages)
     return stages
 
 

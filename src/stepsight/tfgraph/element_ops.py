@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops
 from tensorflow.python.data.util import nest, structure
 
-Row = list[tf.Tensor]
+FlatElement = list[tf.Tensor]
 
 
 def flat_specs(spec: Any) -> list[tf.TensorSpec]:
@@ -21,22 +21,22 @@ def leaf_specs(spec: Any) -> list[Any]:
     return list(nest.flatten(spec))
 
 
-def to_element(spec: Any, row: Sequence[tf.Tensor]) -> Any:
-    return structure.from_compatible_tensor_list(spec, list(row))
+def unflatten(spec: Any, element: Sequence[tf.Tensor]) -> Any:
+    return structure.from_compatible_tensor_list(spec, list(element))
 
 
-def to_row(spec: Any, element: Any) -> Row:
+def flatten(spec: Any, element: Any) -> FlatElement:
     return list(structure.to_tensor_list(spec, element))
 
 
-def dense_parts(spec: Any, row: Sequence[tf.Tensor]) -> Row:
-    """The row with its ragged and sparse values taken apart."""
-    return list(tf.nest.flatten(to_element(tuple(leaf_specs(spec)), row), expand_composites=True))
+def dense_parts(spec: Any, element: Sequence[tf.Tensor]) -> FlatElement:
+    """The element with its ragged and sparse values taken apart."""
+    return list(tf.nest.flatten(unflatten(tuple(leaf_specs(spec)), element), expand_composites=True))
 
 
-def from_dense_parts(spec: Any, parts: Sequence[tf.Tensor]) -> Row:
+def from_dense_parts(spec: Any, parts: Sequence[tf.Tensor]) -> FlatElement:
     leaves = leaf_specs(spec)
-    return to_row(tuple(leaves), tuple(tf.nest.pack_sequence_as(leaves, list(parts), expand_composites=True)))
+    return flatten(tuple(leaves), tuple(tf.nest.pack_sequence_as(leaves, list(parts), expand_composites=True)))
 
 
 def has_fixed_shapes(spec: Any) -> bool:
@@ -59,7 +59,7 @@ def from_variant(variant: tf.Tensor, spec: Any) -> tf.data.Dataset:
 
 
 def windows(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    """Each element holds `size` rows of any kind, as a 1-tuple of a dataset's variant: reading rows without Python."""
+    """Each element holds `size` elements of any kind, as a 1-tuple of a dataset's variant: reading elements without Python."""
     packed = tf.raw_ops.WindowDataset(
         input_dataset=dataset._variant_tensor,
         size=size,
@@ -72,7 +72,7 @@ def windows(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
     return from_variant(packed, tuple(tf.TensorSpec([], tf.variant) for _ in flat_specs(dataset.element_spec)))
 
 
-def window_length(window: Row) -> int:
+def window_length(window: FlatElement) -> int:
     return int(tf.raw_ops.DatasetCardinality(input_dataset=window[0]))
 
 
@@ -85,18 +85,18 @@ def unoptimised(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def to_arrays(spec: Any, row: Sequence[tf.Tensor]) -> list[np.ndarray[Any, Any]]:
-    """Every number and string in a row, with ragged and sparse values taken apart; inner datasets are left out."""
-    if any(tensor.dtype == tf.variant for tensor in row):
-        row = tf.nest.flatten(to_element(spec, row), expand_composites=True)
-    dense = (tensor for tensor in row if tensor is not None and tensor.dtype not in (tf.variant, tf.resource))
+def to_arrays(spec: Any, element: Sequence[tf.Tensor]) -> list[np.ndarray[Any, Any]]:
+    """Every number and string in an element, with ragged and sparse values taken apart; inner datasets are left out."""
+    if any(tensor.dtype == tf.variant for tensor in element):
+        element = tf.nest.flatten(unflatten(spec, element), expand_composites=True)
+    dense = (tensor for tensor in element if tensor is not None and tensor.dtype not in (tf.variant, tf.resource))
     return [np.asarray(tensor.numpy(), dtype=object if tensor.dtype == tf.string else None) for tensor in dense]
 
 
-def size_in_bytes(spec: Any, row: Sequence[tf.Tensor]) -> int:
-    if any(tensor.dtype in (tf.variant, tf.string) for tensor in row):
-        return sum(_array_bytes(array) for array in to_arrays(spec, row))
-    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in row)
+def size_in_bytes(spec: Any, element: Sequence[tf.Tensor]) -> int:
+    if any(tensor.dtype in (tf.variant, tf.string) for tensor in element):
+        return sum(_array_bytes(array) for array in to_arrays(spec, element))
+    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in element)
 
 
 def _array_bytes(array: np.ndarray[Any, Any]) -> int:

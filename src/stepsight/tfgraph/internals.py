@@ -14,16 +14,16 @@ from stepsight.tfgraph.reading import is_dataset, stages_behind
 from stepsight.tfgraph.stage import Stage
 
 # Serialising a dataset copies its in-memory sources, at about 70 MB a second.
-MOST_BYTES_TO_SERIALISE = 48 * 2**20
+MAX_BYTES_TO_SERIALISE = 48 * 2**20
 
 
 def cycle_length(interleave: Stage) -> int:
-    """The cycle length in effect. The default differs between serial and parallel, and with it the order of rows."""
+    """The cycle length in effect. The default differs between serial and parallel, and with it the order of elements."""
     if (length := int(interleave.setting("cycle_length"))) != tf.data.AUTOTUNE:
         return length
     calls = interleave.setting("num_parallel_calls") if "num_parallel_calls" in interleave.settings else None
-    twin = tf.data.Dataset.range(0).interleave(tf.data.Dataset.from_tensors, num_parallel_calls=calls)
-    return int(_constant_input(nodes.serialized(twin._variant_tensor), "InterleaveDataset", 1).int64_val[0])
+    clone = tf.data.Dataset.range(0).interleave(tf.data.Dataset.from_tensors, num_parallel_calls=calls)
+    return int(_constant_input(nodes.serialized(clone._variant_tensor), "InterleaveDataset", 1).int64_val[0])
 
 
 def seed_generator(shuffle: Stage) -> tf.Tensor | None:
@@ -32,7 +32,7 @@ def seed_generator(shuffle: Stage) -> tf.Tensor | None:
 
 
 def memory_of(cache: Stage) -> tf.Tensor | None:
-    """The resource in which a cache keeps its rows."""
+    """The resource in which a cache keeps its elements."""
     return _resource(cache, "CacheDatasetV2", 2)
 
 
@@ -51,7 +51,7 @@ def has_other_half(split: Stage) -> bool:
     return any("_count" in reader or "_num_shards" in reader for reader in readers)
 
 
-def forgotten_settings(stage: Stage) -> dict[str, Any]:
+def settings_from_graph(stage: Stage) -> dict[str, Any]:
     """The true values of a layout's `defaults`, where they can be had cheaply."""
     names = LAYOUTS[stage.layout].defaults if stage.layout else {}
     graph = nodes.serialized(stage.original._variant_tensor) if names and _is_small(stage) else None
@@ -72,7 +72,7 @@ def hidden_stages(root: Stage) -> list[Stage]:
 
 def _is_small(root: Stage) -> bool:
     tensors = (tensor for stage in (*root.walk(), *hidden_stages(root)) for tensor in stage.settings.get("tensors", ()))
-    return sum(size_in_bytes(None, [t]) for t in tensors if t.dtype != tf.variant) <= MOST_BYTES_TO_SERIALISE
+    return sum(size_in_bytes(None, [t]) for t in tensors if t.dtype != tf.variant) <= MAX_BYTES_TO_SERIALISE
 
 
 def _last_node(graph: Any) -> Any:

@@ -18,7 +18,7 @@ READERS = frozenset({
     "FixedLengthRecordDatasetV2", "CSVDataset", "CSVDatasetV2", "LoadDataset",
 })
 """Each takes the names as its first input."""
-_OVER_ROWS = frozenset({
+_OVER_ELEMENTS = frozenset({
     "MapDataset", "ParallelMapDatasetV2", "FlatMapDataset", "InterleaveDataset", "ParallelInterleaveDatasetV4",
     "LegacyParallelInterleaveDatasetV2", "FilterDataset",
 })
@@ -67,29 +67,31 @@ def _names(takers: frozenset[str], graph: Any, inputs: Sequence[tf.Tensor]) -> t
             found.append(_names(takers, inner[0], replay.values(list(op.inputs))))
         elif op.type in ("If", "StatelessIf", "Case", "StatelessCase"):
             found += [_names(takers, branch, replay.values(list(op.inputs)[1:])) for branch in inner]
-        elif op.type in _OVER_ROWS and _reads_its_names(op, inner[0]):
+        elif op.type in _OVER_ELEMENTS and _reads_its_names(op, inner[0]):
             found.append(tf.reshape(replay.values([op.inputs[0].op.inputs[0]])[0], [-1]))
-        elif op.type in _OVER_ROWS:
+        elif op.type in _OVER_ELEMENTS:
             captured = list(op.inputs)[1 : 1 + len(op.get_attr("Targuments"))]
-            rows, *captures = replay.values([op.inputs[0], *captured])
-            found.append(_names_over_rows(takers, inner[0], rows, captures))
+            elements, *captures = replay.values([op.inputs[0], *captured])
+            found.append(_names_over_elements(takers, inner[0], elements, captures))
         else:
             raise UntraceableError(op.type)
     return tf.concat(found, axis=0)
 
 
 def _reads_its_names(op: tf.Operation, inner: Any) -> bool:
-    """As `TFRecordDataset(names)` and its like do. Going over their rows would take 10 ms for each file."""
+    """As `TFRecordDataset(names)` and its like do. Going over their elements would take 10 ms for each file."""
     source, ops = op.inputs[0].op, [one for one in inner.get_operations() if one.type not in _INERT]
     is_reader = len(ops) == 1 and ops[0].type in READERS and ops[0].inputs[0] is inner.inputs[0]
     return is_reader and source.type == "TensorSliceDataset" and len(source.inputs) == 1
 
 
-def _names_over_rows(takers: frozenset[str], graph: Any, rows: tf.Tensor, captures: list[tf.Tensor]) -> tf.Tensor:
+def _names_over_elements(
+    takers: frozenset[str], graph: Any, elements: tf.Tensor, captures: list[tf.Tensor]
+) -> tf.Tensor:
     spec = specs_of(graph.inputs[: len(graph.inputs) - len(captures)])
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def gather(so_far: tf.Tensor, row: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.unique(tf.concat([so_far, _names(takers, graph, [*row, *captures])], axis=0)).y
+    def gather(so_far: tf.Tensor, element: Sequence[tf.Tensor]) -> tf.Tensor:
+        return tf.unique(tf.concat([so_far, _names(takers, graph, [*element, *captures])], axis=0)).y
 
-    return element_ops.from_variant(rows, spec).reduce(tf.zeros([0], tf.string), gather)
+    return element_ops.from_variant(elements, spec).reduce(tf.zeros([0], tf.string), gather)

@@ -18,15 +18,15 @@ from stepsight.tfgraph.stage import Stage
 SITE = "_stepsight_built_for"
 """On a dataset that we built: the site of the user's stage that it stands for."""
 STANDS_FOR = "_stepsight_stands_for"
-"""On a dataset that we built from many ops: (kind, label, the dataset whose rows it yields)."""
+"""On a dataset that we built from many ops: (kind, label, the dataset whose elements it yields)."""
 
 _LAYOUT_AT = {layout.home: name for name, layout in LAYOUTS.items()}
 _RESTRUCTURING = (
     "ops.dataset_ops._RestructuredDataset",
     "ops.ragged_batch_op._DenseToRaggedDataset",
-    "stepsight.tfgraph.wrappers.suffixes.EndedDataset",
+    "stepsight.tfgraph.wrappers.suffixes.SuffixedDataset",
 )
-_PLUMBING = {
+_COMMON_ATTRIBUTES = {
     *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_name", "_structure", "_element_spec"),
     *("_input_dataset", "_input_datasets", "_dataset_to_concatenate", "_selector_input", "_data_inputs"),
     "_update_uid",
@@ -92,7 +92,7 @@ def _read_layout(node: Any, name: str, visit: Any) -> Stage:
     layout = LAYOUTS[name]
     attributes = {**{f"_{key}": value for key, value in {**LATER_SETTINGS, **layout.defaults}.items()}, **vars(node)}
     names = (*layout.passed, *layout.kept)
-    expected = _PLUMBING | {f"_{setting}" for setting in names} | set(layout.functions)
+    expected = _COMMON_ATTRIBUTES | {f"_{setting}" for setting in names} | set(layout.functions)
     # A setting that a later TensorFlow adds would be lost in the rebuild, and might change the data.
     if strange := [key for key in vars(node) if key not in expected and _is_tensorflows(key)]:
         raise AttributeError(f"unexpected attribute {strange[0]}")
@@ -146,6 +146,20 @@ def stages_behind(unknown: Stage) -> list[Stage]:
         return [read(upstream) for upstream in unknown.original._inputs()]
     except (AttributeError, NotImplementedError, TypeError):
         return []
+
+
+def with_hidden_inputs(root: Stage) -> Stage:
+    """The tree with unknown stages, of kind `Other` here, joined to what feeds them. For looking at, not building."""
+    seen: dict[int, Stage] = {}
+
+    def visit(stage: Stage) -> Stage:
+        if id(stage.original) not in seen:
+            behind = stages_behind(stage) if stage.kind == "Unknown" else stage.inputs
+            kind = "Other" if stage.kind == "Unknown" else stage.kind
+            seen[id(stage.original)] = replace(stage, kind=kind, inputs=tuple(map(visit, behind)))
+        return seen[id(stage.original)]
+
+    return visit(root)
 
 
 def is_dataset(value: object) -> bool:

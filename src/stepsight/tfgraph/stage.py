@@ -43,7 +43,7 @@ class Stage:
     parts: tuple[Stage, ...] = ()
     """For a stage with a recipe: the user's stages that it replaces, whose functions are `{functions[i]}` there."""
     identity: object = field(default_factory=object)
-    """Stays the same when the stage is moved or tuned, as its rows do."""
+    """Stays the same when the stage is moved or tuned, as its elements do."""
 
     @property
     def input(self) -> Stage:

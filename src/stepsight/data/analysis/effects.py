@@ -1,4 +1,4 @@
-"""What a stage does besides turning rows into rows. Every safety condition and most lints rest on this."""
+"""What a stage does besides turning elements into elements. Every safety condition and most lints rest on this."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Effect(Enum):
     """Python that is not declared pure, or that is declared so and is not."""
     OPAQUE = auto()
     SEEDED = auto()
-    """Random ops whose draws must reach the same rows."""
+    """Random ops whose draws must reach the same elements."""
     UNSEEDED = auto()
     RESEEDED = auto()
     """A seeded shuffle, or `Dataset.random`, that takes its next seed whenever a pass begins."""
@@ -61,24 +61,24 @@ _TABLE_READS = frozenset({"LookupTableFindV2", "LookupTableSizeV2"})
 class Cause:
     effect: Effect
     stage: Stage
-    deed: str
+    action: str
     """Completes a sentence about the stage: "reads a variable"."""
-    remedy: str | None = None
+    callback_name: str | None = None
     """For Python that could be declared pure: the name to declare."""
 
     def __str__(self) -> str:
-        return f"{self.stage} {self.deed}"
+        return f"{self.stage} {self.action}"
 
 
-Deed = tuple[Effect, str, str | None]
+_Found = tuple[Effect, str, str | None]
 
 
 class Effects:
     def __init__(self, *, assume_pure: bool = False) -> None:
         self._assume_pure = assume_pure
         self._distrusted: dict[int, str] = {}
-        self._of_function: dict[Function, list[Deed]] = {}
-        self._of_unknown: dict[object, list[Deed]] = {}
+        self._of_function: dict[Function, list[_Found]] = {}
+        self._of_unknown: dict[object, list[_Found]] = {}
 
     def distrust(self, function: Function, why: str) -> None:
         """A probe has shown that its callbacks are not pure, whatever was declared."""
@@ -87,19 +87,19 @@ class Effects:
 
     def own(self, stage: Stage, *wanted: Effect) -> Cause | None:
         """The first of these effects that this stage alone has."""
-        deeds = list(self._deeds(stage))
-        return next((Cause(e, stage, deed, fix) for w in wanted for e, deed, fix in deeds if e is w), None)
+        found = list(self._effects_of(stage))
+        return next((Cause(e, stage, action, fix) for w in wanted for e, action, fix in found if e is w), None)
 
     def up_to(self, stage: Stage, *wanted: Effect) -> Cause | None:
         """The first stage, from the sources to this one, with one of these effects."""
         return next((cause for upstream in stage.walk() if (cause := self.own(upstream, *wanted))), None)
 
     def of_op(self, function: Function, op: tf.Operation) -> set[Effect]:
-        found = {deed[0] for deed in self._of_nodes(nodes.reachable([op.node_def]), tables_are_frozen=True)}
+        found = {action[0] for action in self._of_nodes(nodes.reachable([op.node_def]), tables_are_frozen=True)}
         captured = (value for tensor in op.inputs if (value := function.captured(tensor)) is not None)
-        return found | {deed[0] for deed in self._of_captures(captured)}
+        return found | {action[0] for action in self._of_captures(captured)}
 
-    def _deeds(self, stage: Stage) -> Iterator[Deed]:
+    def _effects_of(self, stage: Stage) -> Iterator[_Found]:
         for function in stage.functions:
             if function not in self._of_function:
                 held = any(argument.dtype == tf.resource for argument in function.arguments)
@@ -119,20 +119,20 @@ class Effects:
                 self._of_unknown[stage.identity] = list(self._of_hidden(internals.nodes_of(stage)))
             yield from self._of_unknown[stage.identity]
 
-    def _of_captures(self, captures: Iterable[tf.Tensor]) -> Iterator[Deed]:
+    def _of_captures(self, captures: Iterable[tf.Tensor]) -> Iterator[_Found]:
         for value in captures:
             if value.dtype == tf.resource and not tables.is_frozen(value):
                 yield Effect.STATE, "uses a variable or a mutable table", None
             elif value.dtype == tf.variant:
                 yield from self._of_hidden(nodes.of_dataset(value))
 
-    def _of_hidden(self, hidden: list[nodes.Node]) -> Iterator[Deed]:
+    def _of_hidden(self, hidden: list[nodes.Node]) -> Iterator[_Found]:
         """Of a dataset that stays the user's own object. Reading it would advance its shuffles and fill its caches."""
         yield from self._of_nodes(hidden, tables_are_frozen=False)
         if any(node.op.startswith(("Shuffle", "Cache", "RandomDataset")) for node in hidden):
             yield Effect.OPAQUE, "holds a shuffle or a cache that Stepsight cannot copy", None
 
-    def _of_nodes(self, found: Iterable[nodes.Node], *, tables_are_frozen: bool) -> Iterator[Deed]:
+    def _of_nodes(self, found: Iterable[nodes.Node], *, tables_are_frozen: bool) -> Iterator[_Found]:
         for node in found:
             op = node.op
             if op == nodes.UNREADABLE:
@@ -151,9 +151,9 @@ class Effects:
             elif op in _HARMLESS or (op in _TABLE_READS and tables_are_frozen):
                 continue
             elif nodes.is_stateful(op):
-                yield Effect.STATE, _stateful_deed(op), None
+                yield Effect.STATE, _stateful_action(op), None
 
-    def _of_callback(self, callback: Any, *, is_generator: bool) -> Deed:
+    def _of_callback(self, callback: Any, *, is_generator: bool) -> _Found:
         if callback is None:
             return Effect.OPAQUE, "calls Python that no longer exists", None
         name = python_code.name_of(callback)
@@ -162,7 +162,7 @@ class Effects:
         why = self._distrusted.get(id(callback))
         if why is None and (draw := python_code.random_draw(callback)):
             why = f"it uses `{draw.name}`"
-        if why is None and is_generator and (held := python_code.spent_iterator(callback)):
+        if why is None and is_generator and (held := python_code.one_shot_iterator(callback)):
             why = f"it holds an iterator (`{held}`) that one pass uses up"
         if why is not None:
             return Effect.PYTHON, f"calls Python (`{name}`) that is not pure: {why}", None
@@ -173,16 +173,16 @@ def explain(barrier: Cause) -> str:
     ops = {node.op for function in barrier.stage.functions for node in function.nodes}
     if barrier.effect is Effect.STATE and any(op.startswith("StatelessRandom") for op in ops):
         return f"{barrier}; if it is a Keras random layer's seed, moving that layer into the model would allow this"
-    if barrier.remedy is None:
+    if barrier.callback_name is None:
         return str(barrier)
-    return f"{barrier}; @stepsight.data.pure on `{barrier.remedy}`, or assume_pure=True, would allow this"
+    return f"{barrier}; @stepsight.data.pure on `{barrier.callback_name}`, or assume_pure=True, would allow this"
 
 
 def is_seeded(stage: Stage) -> bool:
     return bool(stage.setting("seed") or stage.setting("seed2"))
 
 
-def _stateful_deed(op: str) -> str:
+def _stateful_action(op: str) -> str:
     if op.startswith(("Rng", "Stateful")):
         return "draws from a tf.random.Generator"
     if op.startswith("Assign"):

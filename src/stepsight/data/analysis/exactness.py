@@ -1,4 +1,4 @@
-"""Which ops give the same bits on a stack of rows as on each row alone.
+"""Which ops give the same bits on a stack of elements as on each element alone.
 
 Kernels take a SIMD path for long inputs and a scalar one for short ones. IEEE 754 fixes the result of + - * / and
 sqrt on both, but not that of exp, of a sum's order, of max(0, -0) or of casting 300.7 to a byte.
@@ -12,17 +12,17 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.tfgraph.functions import callbacks, nodes
-from stepsight.tfgraph.functions.cutting import row_dependent
+from stepsight.tfgraph.functions.cutting import element_dependent
 from stepsight.tfgraph.functions.traced_function import Function
 
 # fmt: off
-_MOVING = frozenset({
+_DATA_MOVEMENT = frozenset({
     "Identity", "IdentityN", "Reshape", "ExpandDims", "Squeeze", "Pack", "Unpack", "ConcatV2", "Split", "SplitV",
     "Slice", "StridedSlice", "Transpose", "ReverseV2", "Tile", "Pad", "PadV2", "BroadcastTo", "EnsureShape",
     "StopGradient", "Shape", "Size", "Rank", "ZerosLike", "OnesLike", "Fill",
 })
 _ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "Abs", "Square", "Sqrt", "SquaredDifference"})
-_STEPWISE = frozenset({
+_DISCRETE = frozenset({
     "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr", "LogicalNot",
     "Select", "SelectV2", "Floor", "Ceil", "Round", "Rint", "IsNan", "IsInf", "IsFinite", "OneHot", "All", "Any",
     "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert", "LeftShift", "RightShift", "Bucketize", "AsString",
@@ -35,7 +35,7 @@ _FALLIBLE = frozenset({
 })
 _EXACT_ON_INTEGERS = frozenset({"Sum", "Prod", "Max", "Min", "Maximum", "Minimum", "Sign", "Cumsum", "AddN", "Relu"})
 # Not comparisons: TensorFlow may turn `not x < y` into `x >= y`, which differs for NaN.
-_HANDING_ON = frozenset({
+_NO_FLOAT_ARITHMETIC = frozenset({
     "Placeholder", "Const", "GatherV2", "ParseExampleV2", "DecodeCSV", "DecodeRaw", "ParseTensor", "Cast",
     "SparseToDense", "RaggedTensorToVariant", "LookupTableFindV2", "OneHot",
 })
@@ -53,7 +53,7 @@ def first_unsafe_op(functions: Sequence[Function], *, allow_rounding: bool) -> t
     rounded = [False] * len(functions[0].arguments)
     for function in functions:
         inexact = {argument.ref() for argument, moved in zip(function.arguments, rounded, strict=True) if moved}
-        for op in _row_ops(function):
+        for op in _element_ops(function):
             if not _has_one_shape(op):
                 return op.type, False
             reads_inexact = any(tensor.ref() in inexact for tensor in op.inputs)
@@ -74,13 +74,18 @@ def computes_floats(function: Function) -> bool:
 
 
 def _computes_floats(node: nodes.Node) -> bool:
-    if node.op in _MOVING or node.op in _HANDING_ON or node.op in callbacks.OPS or nodes.functions_called_by(node):
+    if (
+        node.op in _DATA_MOVEMENT
+        or node.op in _NO_FLOAT_ARITHMETIC
+        or node.op in callbacks.OPS
+        or nodes.functions_called_by(node)
+    ):
         return False
     types = (tf.as_dtype(kind) for value in node.attr.values() for kind in (value.type, *value.list.type) if kind)
     return any(dtype.is_floating or dtype.is_complex for dtype in types)
 
 
-def quick_to_start(function: Function) -> Function:
+def without_startup_cost(function: Function) -> Function:
     """For a function that runs once a chunk or a file, so that simplifying it would cost more than it saves."""
     has_calls = any(nodes.functions_called_by(node) for node in function.nodes)
     return function if has_calls or not _has_nothing_to_regroup(function) else function.direct
@@ -99,7 +104,7 @@ def _has_nothing_to_regroup(function: Function) -> bool:
 
 
 def rounds(function: Function) -> bool:
-    return not all(is_exact(op) for op in _row_ops(function))
+    return not all(is_exact(op) for op in _element_ops(function))
 
 
 def cannot_fail(op: tf.Operation) -> bool:
@@ -121,7 +126,7 @@ def is_exact(op: tf.Operation) -> bool:
         return any(bound is not None and bool(np.all(bound != 0)) for bound in bounds)
     if op.type in _EXACT_ON_INTEGERS or op.type in ("FloorDiv", "FloorMod", "Mod", "Div"):
         return not has_floats
-    return op.type in _MOVING or op.type in _ARITHMETIC or op.type in _STEPWISE or op.type in _FALLIBLE
+    return op.type in _DATA_MOVEMENT or op.type in _ARITHMETIC or op.type in _DISCRETE or op.type in _FALLIBLE
 
 
 def _has_one_shape(op: tf.Operation) -> bool:
@@ -134,9 +139,9 @@ def _has_one_shape(op: tf.Operation) -> bool:
 def _is_continuous(op: tf.Operation) -> bool:
     if op.type == "Cast":
         return bool(op.outputs[0].dtype.is_floating)
-    return op.type in _MOVING or op.type in _ARITHMETIC or op.type in _SMOOTH
+    return op.type in _DATA_MOVEMENT or op.type in _ARITHMETIC or op.type in _SMOOTH
 
 
-def _row_ops(function: Function) -> list[tf.Operation]:
-    varies = row_dependent(function)
+def _element_ops(function: Function) -> list[tf.Operation]:
+    varies = element_dependent(function)
     return [op for op in function.ops if op in varies and op.type != "Placeholder"]

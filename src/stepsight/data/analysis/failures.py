@@ -1,6 +1,6 @@
-"""Where a bad row can raise an error, and which good rows then go with it.
+"""Where a bad element can raise an error, and which good elements then go with it.
 
-A loop may catch the error and go on, so a rewrite has to lose the same rows as the original. `batch` drops the rows
+A loop may catch the error and go on, so a rewrite has to lose the same elements as the original. `batch` drops the elements
 that it has gathered and starts afresh, but once TensorFlow has fused it with a map, it drops one whole batch.
 """
 
@@ -12,7 +12,7 @@ import tensorflow as tf
 from stepsight.data.analysis import exactness
 from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import nodes
-from stepsight.tfgraph.functions.cutting import row_dependent
+from stepsight.tfgraph.functions.cutting import element_dependent
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.layouts import LATER_SETTINGS
 from stepsight.tfgraph.stage import Stage
@@ -51,7 +51,7 @@ def _is_safe(function: Function) -> bool:
     if function.only_rearranges:
         return True
     function = function.inlined
-    varies = row_dependent(function)
+    varies = element_dependent(function)
     return all(_is_safe_op(op, varies) for op in function.ops if op.type not in ("Placeholder", "Const", "NoOp"))
 
 
@@ -97,7 +97,7 @@ def is_fed_by_plain_map(batch: Stage) -> bool:
 
 def _turns_out_fused(stages: list[Stage], options: tf.data.Options) -> bool:
     """What TensorFlow drops and fuses here depends on its version and on how a function was traced, so it is asked."""
-    dataset = building.no_rows(stages[0].input.spec)
+    dataset = building.empty_dataset(stages[0].input.spec)
     for stage in stages:
         dataset = building.build_on(stage, dataset)
     rewritten = nodes.of_dataset(chunks.as_tensorflow_would_run(dataset.with_options(options)))

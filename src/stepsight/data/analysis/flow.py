@@ -1,4 +1,4 @@
-"""How rows flow through a tree of stages: who reads whom, how far and how often."""
+"""How elements flow through a tree of stages: who reads whom, how far and how often."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from stepsight.tfgraph.stage import Stage
 
 INFINITE, UNKNOWN = tf.data.INFINITE_CARDINALITY, tf.data.UNKNOWN_CARDINALITY
 CACHES = ("Cache", "StoredCache")
-PASSING = ("Prefetch", "Options", "Restructure", "ThreadPool", "AssertCardinality", "Copy")
-"""Kinds that hand on their input's rows, all of them, in order."""
+PASS_THROUGH = ("Prefetch", "Options", "Restructure", "ThreadPool", "AssertCardinality", "Copy")
+"""Kinds that hand on their input's elements, all of them, in order."""
 _SLICING = ("StridedSlice", "Slice", "Split", "SplitV", "Unpack")
 _LARGE = 4096
 """Values in a tensor."""
@@ -64,19 +64,19 @@ class Flow:
         ends = [self.is_endless(upstream) for upstream in stage.inputs]
         return all(ends) if stage.kind == "Zip" else any(ends)
 
-    def stopper(self, stage: Stage, *, beyond_repeats: bool = False) -> Stage | None:
+    def early_stop(self, stage: Stage, *, beyond_repeats: bool = False) -> Stage | None:
         """A stage downstream that may stop reading before this one has ended."""
         for consumer in dict.fromkeys(self.consumers(stage)):
             if self._stops(consumer, stage):
                 return consumer
             if (beyond_repeats or not repeats(consumer)) and (
-                found := self.stopper(consumer, beyond_repeats=beyond_repeats)
+                found := self.early_stop(consumer, beyond_repeats=beyond_repeats)
             ):
                 return found
         return None
 
     def read_past_the_end(self, stage: Stage) -> list[Stage]:
-        """The inputs from which this stage reads and drops rows after it has yielded its last one."""
+        """The inputs from which this stage reads and drops elements after it has yielded its last one."""
         if stage.kind == "Zip":
             return [upstream for upstream in stage.inputs if self.cardinality(upstream) != self.cardinality(stage)]
         if stage.kind == "Batch":
@@ -117,11 +117,11 @@ def unit(stage: Stage) -> str:
     if "batch_size" in stage.settings or batches_groups(stage):
         return "batch"
     is_new = not stage.inputs or stage.kind in ("Unbatch", "FlatMap", "Interleave", "Window")
-    return "row" if is_new else unit(stage.inputs[-1])
+    return "element" if is_new else unit(stage.inputs[-1])
 
 
 def batches_groups(stage: Stage) -> bool:
-    """Whether it does nothing to its groups of rows but batch them, as `bucket_by_sequence_length` does."""
+    """Whether it does nothing to its groups of elements but batch them, as `bucket_by_sequence_length` does."""
     if stage.kind != "GroupByWindow":
         return False
     made = {node.op for node in stage.functions[1].nodes if "Dataset" in node.op}
@@ -129,19 +129,19 @@ def batches_groups(stage: Stage) -> bool:
 
 
 def does_work(stage: Stage) -> bool:
-    """Whether it computes or reads something, rather than passing rows on."""
+    """Whether it computes or reads something, rather than passing elements on."""
     return stage.kind in ("Files", "ParseExample") or any(not function.only_rearranges for function in stage.functions)
 
 
-def hands_out_slices(stage: Stage) -> bool:
-    """Whether its rows may be views of far larger tensors, which whatever gathers the rows would keep alive."""
+def yields_views(stage: Stage) -> bool:
+    """Whether its elements may be views of far larger tensors, which whatever gathers the elements would keep alive."""
     if stage.kind == "Map" and stage.recipe is None:
         aliased = stage.function.aliased
         if any(map(_may_cut, aliased)):
             return True
         if not any(argument.op in aliased for argument in stage.function.arguments):
             return False
-    return stage.kind not in (*CACHES, "Batch", "Copy", "Vectorised") and any(map(hands_out_slices, stage.inputs))
+    return stage.kind not in (*CACHES, "Batch", "Copy", "Vectorised") and any(map(yields_views, stage.inputs))
 
 
 def _may_cut(op: tf.Operation) -> bool:

@@ -1,4 +1,4 @@
-"""Runs single stages on a few rows, within a time budget.
+"""Runs single stages on a few elements, within a time budget.
 
 Each stage is fed from a sample of its input, never from the user's dataset, whose seeded shuffles every iterator
 would advance. Shuffles and caches are stepped over. Samples are finite, so probing ends on endless data.
@@ -16,31 +16,31 @@ from typing import TypeVar
 import tensorflow as tf
 
 from stepsight.data.analysis.effects import BARRIERS, Effects
-from stepsight.data.analysis.flow import CACHES, PASSING
+from stepsight.data.analysis.flow import CACHES, PASS_THROUGH
 from stepsight.data.support.logs import log
 from stepsight.tfgraph import building, element_ops
-from stepsight.tfgraph.element_ops import Row
+from stepsight.tfgraph.element_ops import FlatElement
 from stepsight.tfgraph.stage import Stage
 
 Result = TypeVar("Result")
 
-SAMPLE_ROWS = 192
+SAMPLE_ELEMENTS = 192
 SAMPLE_BYTES = 32 * 2**20
 SAMPLE_SECONDS = 0.08
 TRIAL_SECONDS = 0.04
 """Long enough to tell a 20% difference on a quiet machine."""
-LONGEST_TRIAL_SECONDS = 0.5
-TRIAL_ROWS = 32768
+MAX_TRIAL_SECONDS = 0.5
+TRIAL_ELEMENTS = 32768
 _GRACE_SECONDS = 0.5
-_SETTLING = 4
-_STEPPED_OVER = (*PASSING, *CACHES, "Shuffle", "Repeat")
+_WARM_UP_FACTOR = 4
+_NOT_SAMPLED = (*PASS_THROUGH, *CACHES, "Shuffle", "Repeat")
 
 
 @dataclass
 class Sample:
     """Some of a stage's output."""
 
-    rows: list[Row] = field(default_factory=list)
+    elements: list[FlatElement] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     seconds: float = 0
     cpu_seconds: float = 0
@@ -48,21 +48,21 @@ class Sample:
     has_errors: bool = False
 
     @property
-    def row_bytes(self) -> float:
+    def element_bytes(self) -> float:
         return sum(self.sizes) / len(self.sizes)
 
     @property
-    def row_seconds(self) -> float:
-        """Rough: it includes handing each row to Python."""
-        return self.seconds / len(self.rows)
+    def element_seconds(self) -> float:
+        """Rough: it includes handing each element to Python."""
+        return self.seconds / len(self.elements)
 
     @property
-    def rows_per_step(self) -> int:
+    def elements_per_step(self) -> int:
         """How many to read at a go, so that Python's part is small and the clock is still looked at often."""
-        return max(1, min(512, int(0.01 / self.row_seconds), int(SAMPLE_BYTES / max(self.row_bytes, 1))))
+        return max(1, min(512, int(0.01 / self.element_seconds), int(SAMPLE_BYTES / max(self.element_bytes, 1))))
 
-    def taking(self, row_seconds: float) -> Sample:
-        return replace(self, seconds=row_seconds * len(self.rows))
+    def taking(self, element_seconds: float) -> Sample:
+        return replace(self, seconds=element_seconds * len(self.elements))
 
     @property
     def waits(self) -> bool:
@@ -84,21 +84,21 @@ class Probe:
         return self._deadline - time.perf_counter()
 
     def sample(self, stage: Stage) -> Sample | None:
-        """None if the stage may not be run, gives no rows, or time is up."""
+        """None if the stage may not be run, gives no elements, or time is up."""
         if self._effects is not None and self._effects.up_to(stage, *BARRIERS):
             return None
-        if stage.kind in _STEPPED_OVER:
-            # Not remembered: a stage like this may be moved, and then carries other rows.
+        if stage.kind in _NOT_SAMPLED:
+            # Not remembered: a stage like this may be moved, and then carries other elements.
             passed = self.sample(stage.input)
             return passed and replace(passed, is_complete=passed.is_complete and stage.kind != "Repeat")
         if stage.identity not in self._samples:
             try:
                 found = self._take_sample(stage)
             except (tf.errors.OpError, AttributeError, TypeError, ValueError):
-                # Its files may be missing, or its rows of a kind that has no size. Nothing depends on having a sample.
+                # Its files may be missing, or its elements of a kind that has no size. Nothing depends on having a sample.
                 log.debug("could not sample %s", stage, exc_info=True)
                 found = None
-            self._samples[stage.identity] = found if found and found.rows else None
+            self._samples[stage.identity] = found if found and found.elements else None
         return self._samples[stage.identity]
 
     def fed(self, stage: Stage, *, endless: bool = True) -> tf.data.Dataset | None:
@@ -112,60 +112,66 @@ class Probe:
         """A stage's sample as a dataset. "Endless" ends too, in case a filter lets nothing through."""
         if (sample := self.sample(stage)) is None:
             return None
-        if id(sample.rows) not in self._feeds:
-            self._feeds[id(sample.rows)] = building.from_rows(sample.rows, stage.spec)
-        feed = building.restructure(self._feeds[id(sample.rows)], stage.spec)
+        if id(sample.elements) not in self._feeds:
+            self._feeds[id(sample.elements)] = building.from_elements(sample.elements, stage.spec)
+        feed = building.restructure(self._feeds[id(sample.elements)], stage.spec)
         if endless:
-            feed = feed.repeat(math.ceil(TRIAL_ROWS / len(sample.rows)))
+            feed = feed.repeat(math.ceil(TRIAL_ELEMENTS / len(sample.elements)))
         return building.copies_of(feed) if copied else feed
 
-    def collect(self, dataset: tf.data.Dataset, most: int = SAMPLE_ROWS, seconds: float = SAMPLE_SECONDS) -> Sample:
-        """Read rows one by one until there are enough, by count, bytes or time."""
+    def collect(
+        self, dataset: tf.data.Dataset, limit: int = SAMPLE_ELEMENTS, seconds: float = SAMPLE_SECONDS
+    ) -> Sample:
+        """Read elements one by one until there are enough, by count, bytes or time."""
         sample, spec = Sample(), dataset.element_spec
 
         def read() -> None:
-            rows = iter(element_ops.unoptimised(element_ops.flattened(dataset)))
+            elements = iter(element_ops.unoptimised(element_ops.flattened(dataset)))
             started, cpu_started, total = time.perf_counter(), time.process_time(), 0
-            for _ in range(most):
+            for _ in range(limit):
                 try:
-                    row = list(next(rows))
+                    element = list(next(elements))
                 except StopIteration:
                     sample.is_complete = True
                     return
                 except tf.errors.OpError:
                     sample.has_errors = True
                 else:
-                    total += (size := element_ops.size_in_bytes(spec, row))
+                    total += (size := element_ops.size_in_bytes(spec, element))
                     sample.sizes.append(size)
-                    sample.rows.append(row)
+                    sample.elements.append(element)
                 sample.seconds, sample.cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
-                # The first row may pay for opening a file or warming up.
-                is_late = sample.seconds > (seconds if len(sample.rows) > 2 else 5 * seconds)
+                # The first element may pay for opening a file or warming up.
+                is_late = sample.seconds > (seconds if len(sample.elements) > 2 else 5 * seconds)
                 if is_late or total > SAMPLE_BYTES or self.seconds_left < 0:
                     return
 
         self.bounded(read)
-        return replace(sample, rows=sample.rows[:], sizes=sample.sizes[:])
+        return replace(sample, elements=sample.elements[:], sizes=sample.sizes[:])
 
     def cost(self, stage: Stage) -> float | None:
-        """Seconds that this stage alone takes for each row that it yields."""
+        """Seconds that this stage alone takes for each element that it yields."""
         key = (stage.identity, stage.layout, stage.functions, stage.recipe, stage.is_parallel)
         if key not in self._costs:
             sample = self.sample(stage)
-            dataset = self.fed(stage) if sample and stage.kind not in _STEPPED_OVER else None
+            dataset = self.fed(stage) if sample and stage.kind not in _NOT_SAMPLED else None
             if dataset is not None and stage.kind in ("Slices", "Tensors", "Range"):
                 dataset = dataset.repeat()
-            # The first row of an inner dataset also waits for its functions to be set up.
-            settled = stage.kind in ("FlatMap", "Interleave")
-            self._costs[key] = self.time(dataset, sample, settled=settled) if sample and dataset is not None else None
+            # The first element of an inner dataset also waits for its functions to be set up.
+            warmed_up = stage.kind in ("FlatMap", "Interleave")
+            self._costs[key] = (
+                self.time(dataset, sample, warmed_up=warmed_up) if sample and dataset is not None else None
+            )
         return self._costs[key]
 
-    def time(self, dataset: tf.data.Dataset, like: Sample, *, at_least: int = 2, settled: bool = False) -> float | None:
-        """Seconds for each row of a dataset whose rows are like these, as TensorFlow would run it.
+    def time(
+        self, dataset: tf.data.Dataset, like: Sample, *, at_least: int = 2, warmed_up: bool = False
+    ) -> float | None:
+        """Seconds for each element of a dataset whose elements are like these, as TensorFlow would run it.
 
-        With `settled`, it goes on until the wait for the first rows is a small part of the whole.
+        With `warmed_up`, it goes on until the wait for the first elements is a small part of the whole.
         """
-        step = like.rows_per_step
+        step = like.elements_per_step
 
         def read() -> float | None:
             options = tf.data.Options()
@@ -176,10 +182,10 @@ class Probe:
                 count, seconds, enough, started = 0, 0.0, TRIAL_SECONDS, time.perf_counter()
                 for window in windows:
                     seconds = time.perf_counter() - started
-                    if settled and not count:
-                        enough = max(enough, min(_SETTLING * seconds, LONGEST_TRIAL_SECONDS))
+                    if warmed_up and not count:
+                        enough = max(enough, min(_WARM_UP_FACTOR * seconds, MAX_TRIAL_SECONDS))
                     count += element_ops.window_length(window)
-                    if seconds > (enough if count >= at_least else LONGEST_TRIAL_SECONDS):
+                    if seconds > (enough if count >= at_least else MAX_TRIAL_SECONDS):
                         break
             except tf.errors.OpError:
                 return None
@@ -188,7 +194,7 @@ class Probe:
         return self.bounded(read)
 
     def bounded(self, work: Callable[[], Result]) -> Result | None:
-        """A row that never comes cannot be interrupted, so the work runs on a thread that can be left behind."""
+        """An element that never comes cannot be interrupted, so the work runs on a thread that can be left behind."""
         if self.seconds_left <= 0:
             return None
         results: list[Result] = []
@@ -218,11 +224,11 @@ class Probe:
         if first is None or None in inputs:
             return None
         is_complete = all(sample is not None and sample.is_complete for sample in inputs)
-        # A batch needs more rows than a slow stage has given.
+        # A batch needs more elements than a slow stage has given.
         dataset = self.fed(stage, endless=stage.kind in ("Batch", "Window", "GroupByWindow") and not is_complete)
         sample = self.collect(dataset)
-        if not sample.rows and stage.kind in ("Skip", "Shard") and not is_complete:
-            return replace(first, rows=first.rows[-1:], sizes=first.sizes[-1:])
+        if not sample.elements and stage.kind in ("Skip", "Shard") and not is_complete:
+            return replace(first, elements=first.elements[-1:], sizes=first.sizes[-1:])
         sample.is_complete &= is_complete
         if stage.kind != "IgnoreErrors":
             sample.has_errors |= any(other is not None and other.has_errors for other in inputs)
@@ -232,9 +238,9 @@ class Probe:
         if stage.label != "from_tensor_slices":
             return self.collect(building.build_on(stage))
         count = int(stage.original.cardinality())
-        columns = [tf.gather(tensor, _spread(count, _affordable(stage))) for tensor in stage.settings["tensors"]]
-        sample = self.collect(element_ops.slices(columns, stage.spec), SAMPLE_ROWS + 1)
-        sample.is_complete = len(sample.rows) == count
+        columns = [tf.gather(tensor, _spread(count, _max_sample_length(stage))) for tensor in stage.settings["tensors"]]
+        sample = self.collect(element_ops.slices(columns, stage.spec), SAMPLE_ELEMENTS + 1)
+        sample.is_complete = len(sample.elements) == count
         return sample
 
 
@@ -242,13 +248,13 @@ def calls_python(stage: Stage) -> bool:
     return any(function.callbacks for function in stage.functions)
 
 
-def _affordable(source: Stage) -> int:
-    row_bytes = sum(t.shape[1:].num_elements() * max(t.dtype.size, 1) for t in source.settings["tensors"])
-    return max(2, min(SAMPLE_ROWS, int(SAMPLE_BYTES // max(row_bytes, 1))))
+def _max_sample_length(source: Stage) -> int:
+    element_bytes = sum(t.shape[1:].num_elements() * max(t.dtype.size, 1) for t in source.settings["tensors"])
+    return max(2, min(SAMPLE_ELEMENTS, int(SAMPLE_BYTES // max(element_bytes, 1))))
 
 
-def _spread(count: int, most: int) -> Sequence[int]:
+def _spread(count: int, limit: int) -> Sequence[int]:
     """Positions of which any first few cover the whole: data is often sorted, by size among other things."""
     golden = (math.sqrt(5) - 1) / 2
-    order = sorted(range(min(count, most)), key=lambda place: place * golden % 1)
+    order = sorted(range(min(count, limit)), key=lambda place: place * golden % 1)
     return tf.constant([place * count // len(order) for place in order], tf.int64)  # type: ignore[no-any-return]

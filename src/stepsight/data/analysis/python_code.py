@@ -106,8 +106,8 @@ def random_draw(function: Any, *, leaving_out: Collection[CodeType] = ()) -> Ref
     return None
 
 
-def spent_iterator(generator: Any) -> str | None:
-    """The name of an iterator that it holds, as `lambda: rows` does; a second pass would find that used up."""
+def one_shot_iterator(generator: Any) -> str | None:
+    """The name of an iterator that it holds, as `lambda: elements` does; a second pass would find that used up."""
     if isinstance(getattr(generator, "__self__", None), Iterator):
         return name_of(generator)
     bound = (*generator.args, *generator.keywords.values()) if isinstance(generator, functools.partial) else ()

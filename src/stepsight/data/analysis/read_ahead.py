@@ -9,10 +9,10 @@ from __future__ import annotations
 import tensorflow as tf
 
 from stepsight.data.analysis.effects import BARRIERS, NEW_ORDERS, RANDOM_OPS, Effect, Effects, explain
-from stepsight.data.analysis.flow import PASSING, Flow, repeats, tensorflow_prefetches
+from stepsight.data.analysis.flow import PASS_THROUGH, Flow, repeats, tensorflow_prefetches
 from stepsight.tfgraph.stage import Stage
 
-_KEEP_INPUT_OPEN = (*PASSING, "Map", "StoredCache")
+_KEEP_INPUT_OPEN = (*PASS_THROUGH, "Map", "StoredCache")
 """Any other kind of stage may close its input's iterator as soon as it has read the last element that it needs."""
 
 
@@ -81,7 +81,7 @@ class ReadAhead:
         """Whether a shuffle between the two reads the whole cache before it yields anything."""
         between = set(reader.walk())
         stage = self._flow.only_consumer(cache)
-        while stage is not None and stage in between and stage.kind in (*PASSING, "Map", "Shuffle"):
+        while stage is not None and stage in between and stage.kind in (*PASS_THROUGH, "Map", "Shuffle"):
             if stage.kind == "Shuffle":
                 buffer, count = stage.setting("buffer_size"), self._flow.cardinality(cache)
                 # A cache in a file is finished only once it is asked for one element more than it has.

@@ -1,4 +1,4 @@
-"""How many rows a stage yields in one pass, and how much memory they would take. Doubt rounds up."""
+"""How many elements a stage yields in one pass, and how much memory they would take. Doubt rounds up."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import tensorflow as tf
 
-from stepsight.data.analysis.flow import CACHES, PASSING, Flow
+from stepsight.data.analysis.flow import CACHES, PASS_THROUGH, Flow
 from stepsight.data.analysis.probing import Probe, Sample
 from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks
@@ -18,9 +18,9 @@ from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.transport.chunks import TENSOR_OVERHEAD
 
 MARGIN = 1.5
-"""For sizes that a sample gave, where rows differ."""
+"""For sizes that a sample gave, where elements differ."""
 COUNTING_SECONDS = 0.4
-_AT_MOST_ITS_INPUT = (*PASSING, *CACHES, "Map", "Shuffle", "Filter", "TakeWhile", "Unique", "IgnoreErrors", "Skip")
+_AT_MOST_ITS_INPUT = (*PASS_THROUGH, *CACHES, "Map", "Shuffle", "Filter", "TakeWhile", "Unique", "IgnoreErrors", "Skip")
 _READERS = frozenset({"TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDatasetV2"})
 
 
@@ -29,20 +29,20 @@ class Sizer:
         self._flow, self._probe = flow, probe
         self._counted: dict[object, float | None] = {}
 
-    def row_bytes(self, stage: Stage) -> float | None:
+    def element_bytes(self, stage: Stage) -> float | None:
         parts = element_ops.flat_specs(stage.spec)
         overhead = TENSOR_OVERHEAD * len(parts)
         if element_ops.has_fixed_shapes(stage.spec) and all(part.dtype != tf.string for part in parts):
             return float(sum(part.shape.num_elements() * part.dtype.size for part in parts) + overhead)
         if element_ops.holds_datasets(stage.spec):
             return None
-        if stage.layout in ("Batch", "ParallelBatch") and (each := self.row_bytes(stage.input)) is not None:
-            rows = min(stage.setting("batch_size"), self.rows(stage.input) or math.inf)
-            return float((each - overhead) * rows + overhead)
+        if stage.layout in ("Batch", "ParallelBatch") and (each := self.element_bytes(stage.input)) is not None:
+            elements = min(stage.setting("batch_size"), self.element_count(stage.input) or math.inf)
+            return float((each - overhead) * elements + overhead)
         if (sample := self._probe.sample(stage)) is None:
             return None
         is_certain = sample.is_complete or len(set(sample.sizes)) == 1 < len(sample.sizes)
-        return sample.row_bytes * (1 if is_certain else MARGIN) + overhead
+        return sample.element_bytes * (1 if is_certain else MARGIN) + overhead
 
     def is_exact(self, stage: Stage) -> bool:
         """Whether its size follows from its spec and cardinality, rather than from samples."""
@@ -52,11 +52,11 @@ class Sizer:
         return element_ops.has_fixed_shapes(stage.spec) and not has_strings and self._flow.cardinality(stage) >= 0
 
     def total_bytes(self, stage: Stage) -> float | None:
-        rows = self.rows(stage)
-        each = None if rows is None else self.row_bytes(stage)
-        return None if rows is None or each is None else rows * each
+        elements = self.element_count(stage)
+        each = None if elements is None else self.element_bytes(stage)
+        return None if elements is None or each is None else elements * each
 
-    def rows(self, stage: Stage) -> float | None:
+    def element_count(self, stage: Stage) -> float | None:
         """None if it is endless, or might be."""
         if self._flow.is_endless(stage):
             return None
@@ -66,8 +66,8 @@ class Sizer:
             if stage.identity not in self._counted:
                 self._counted[stage.identity] = self._count(stage)
             return self._counted[stage.identity]
-        inputs = [self.rows(upstream) for upstream in stage.inputs]
-        known = [rows for rows in inputs if rows is not None]
+        inputs = [self.element_count(upstream) for upstream in stage.inputs]
+        known = [elements for elements in inputs if elements is not None]
         if stage.kind == "Take" and stage.setting("count") >= 0:
             return float(min([*known, stage.setting("count")]))
         if stage.kind == "Zip":
@@ -76,52 +76,54 @@ class Sizer:
             return sum(known) if inputs[0] is None and len(known) == len(inputs) - 1 else inputs[0]
         return None if len(known) < len(inputs) else self._from_input(stage, sum(known))
 
-    def _from_input(self, stage: Stage, rows: float) -> float | None:
+    def _from_input(self, stage: Stage, elements: float) -> float | None:
         divisors = {"Batch": "batch_size", "Shard": "num_shards", "Window": "shift"}
         if stage.kind in divisors:
-            return float(math.ceil(rows / stage.setting(divisors[stage.kind])))
+            return float(math.ceil(elements / stage.setting(divisors[stage.kind])))
         if stage.kind == "Repeat":
-            return float(rows * stage.setting("count"))
+            return float(elements * stage.setting("count"))
         if stage.kind == "Unbatch" and (sample := self._probe.sample(stage.input)):
-            return float(rows * max(len(element_ops.to_arrays(stage.input.spec, row)[0]) for row in sample.rows))
-        return rows if stage.kind in (*_AT_MOST_ITS_INPUT, "Scan", "Concatenate", "ParseExample") else None
+            return float(
+                elements * max(len(element_ops.to_arrays(stage.input.spec, element)[0]) for element in sample.elements)
+            )
+        return elements if stage.kind in (*_AT_MOST_ITS_INPUT, "Scan", "Concatenate", "ParseExample") else None
 
     def _count(self, stage: Stage) -> float | None:
         if (sample := self._probe.sample(stage)) is None:
             return None
         if sample.is_complete:
-            return len(sample.rows)
+            return len(sample.elements)
         deadline = time.perf_counter() + COUNTING_SECONDS
         if not stage.inputs:
             return self._length(building.build_on(stage), sample, deadline)
-        if stage.label == "from_generator" and (rows := callbacks.generator_rows(stage.function)):
-            return self._probe.bounded(lambda: _length_in_python(rows(), deadline))
+        if stage.label == "from_generator" and (elements := callbacks.generator_elements(stage.function)):
+            return self._probe.bounded(lambda: _length_in_python(elements(), deadline))
         return self._count_expansion(stage, sample, deadline)
 
     def _count_expansion(self, stage: Stage, sample: Sample, deadline: float) -> float | None:
-        """Count what some of the input rows expand to, and scale that up to all of them."""
-        parents, parent_count = self._probe.sample(stage.input), self.rows(stage.input)
+        """Count what some of the input elements expand to, and scale that up to all of them."""
+        parents, parent_count = self._probe.sample(stage.input), self.element_count(stage.input)
         if parents is None or parent_count is None:
             return None
         if (estimate := _by_file_size(stage, sample, parents)) is not None:
-            return estimate * parent_count / len(parents.rows)
+            return estimate * parent_count / len(parents.elements)
         lengths: list[int] = []
-        for row in parents.rows[:3]:
-            one = building.from_rows([row], stage.input.spec)
+        for element in parents.elements[:3]:
+            one = building.from_elements([element], stage.input.spec)
             one = building.copies_of(one)
             if (length := self._length(building.build_on(stage, one), sample, deadline)) is None:
                 break
             lengths.append(length)
         if len(lengths) == parent_count:
             return sum(lengths)
-        # Shards are often uneven; where the rows name files, those tell by how much.
-        sizes = [_file_bytes(row) for row in parents.rows]
+        # Shards are often uneven; where the elements name files, those tell by how much.
+        sizes = [_file_bytes(element) for element in parents.elements]
         if lengths and all(sizes):
             return MARGIN * sum(lengths) / sum(sizes[: len(lengths)]) * sum(sizes) / len(sizes) * parent_count
         return MARGIN * max(lengths) * parent_count if len(lengths) > 1 and max(lengths) else None
 
     def _length(self, dataset: tf.data.Dataset, like: Sample, deadline: float) -> int | None:
-        step = like.rows_per_step
+        step = like.elements_per_step
 
         def count() -> int | None:
             length = 0
@@ -136,11 +138,11 @@ class Sizer:
         return self._probe.bounded(count) if time.perf_counter() < deadline else None
 
 
-def _length_in_python(rows: Iterable[object], deadline: float) -> int | None:
+def _length_in_python(elements: Iterable[object], deadline: float) -> int | None:
     length = 0
     # Whatever the generator raises, it will raise again in training, where it belongs.
     with suppress(Exception):
-        for _ in rows:
+        for _ in elements:
             length += 1
             if time.perf_counter() > deadline:
                 return None
@@ -152,8 +154,8 @@ def _by_file_size(stage: Stage, records: Sample, files: Sample) -> float | None:
     """For a stage that does nothing but read uncompressed records: how many these files hold."""
     if not _only_reads_plain_files(stage):
         return None
-    sizes = [_file_bytes(row) for row in files.rows]
-    lengths = [len(row[0].numpy()) + 1 for row in records.rows]
+    sizes = [_file_bytes(element) for element in files.elements]
+    lengths = [len(element[0].numpy()) + 1 for element in records.elements]
     return sum(sizes) / (sum(lengths) / len(lengths)) * 1.1 if all(sizes) else None
 
 
@@ -166,9 +168,9 @@ def _only_reads_plain_files(stage: Stage) -> bool:
     return is_reader and not texts & {b"GZIP", b"ZLIB", b"SNAPPY"}
 
 
-def _file_bytes(row: element_ops.Row) -> int:
-    """The size of the file that a row names, or 0."""
-    for tensor in row:
+def _file_bytes(element: element_ops.FlatElement) -> int:
+    """The size of the file that an element names, or 0."""
+    for tensor in element:
         if tensor.dtype == tf.string and tensor.shape.rank == 0 and len(name := tensor.numpy()) < 4096:
             with suppress(tf.errors.OpError, ValueError):
                 return int(tf.io.gfile.stat(os.fsdecode(name)).length)

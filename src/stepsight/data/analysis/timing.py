@@ -11,26 +11,26 @@ from stepsight.data.analysis.probing import Probe, calls_python
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
-_SHUFFLED_ROWS = 8
-"""Filling a buffer is no part of the time for a row."""
+_SHUFFLED_ELEMENTS = 8
+"""Filling a buffer is no part of the time for an element."""
 _COUNTING = ("Take", "Skip", "Repeat", "AssertCardinality")
 """These count on the real data's length."""
-_SLOW_ROW_SECONDS = 0.01
+_SLOW_ELEMENT_SECONDS = 0.01
 
 
-def row_seconds(probe: Probe, root: Stage, *ways: tf.data.Options) -> list[float] | None:
-    """The time for each row that it yields, under each of these options; None if that cannot be measured."""
+def element_seconds(probe: Probe, root: Stage, *ways: tf.data.Options) -> list[float] | None:
+    """The time for each element that it yields, under each of these options; None if that cannot be measured."""
     sample = probe.sample(root)
     if sample is None or probe.seconds_left <= 0 or (dataset := _on_samples(probe, root)) is None:
         return None
 
     def timed(options: tf.data.Options, expected: float) -> float | None:
-        return probe.time(dataset.with_options(options), sample.taking(expected), settled=True)
+        return probe.time(dataset.with_options(options), sample.taking(expected), warmed_up=True)
 
-    # The sample's own time is that of the last stage alone, so the first trial goes row by row.
-    if (rough := timed(ways[0], _SLOW_ROW_SECONDS)) is None:
+    # The sample's own time is that of the last stage alone, so the first trial goes element by element.
+    if (rough := timed(ways[0], _SLOW_ELEMENT_SECONDS)) is None:
         return None
-    if rough > _SLOW_ROW_SECONDS / 2:
+    if rough > _SLOW_ELEMENT_SECONDS / 2:
         rounds = [[rough, *(timed(way, rough) for way in ways[1:])]]
     else:
         # Much of that may have been Python's time. A comparison gets two rounds, as short trials vary.
@@ -51,5 +51,5 @@ def _on_samples(probe: Probe, stage: Stage, *, copied: bool = False) -> tf.data.
         return inputs[0]
     if stage.kind == "Shuffle":
         settings = {key: value for key, value in stage.settings.items() if key != "seed_generator"}
-        stage = replace(stage, settings=settings | {"buffer_size": _SHUFFLED_ROWS})
+        stage = replace(stage, settings=settings | {"buffer_size": _SHUFFLED_ELEMENTS})
     return building.build_on(stage, *inputs)

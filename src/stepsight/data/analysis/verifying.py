@@ -1,4 +1,4 @@
-"""The last check on a rewrite: that it gives what the original gave, on sampled rows."""
+"""The last check on a rewrite: that it gives what the original gave, on sampled elements."""
 
 from __future__ import annotations
 
@@ -11,40 +11,40 @@ import tensorflow as tf
 
 from stepsight.data.analysis.probing import Probe
 from stepsight.tfgraph import building
-from stepsight.tfgraph.element_ops import Row, to_arrays
+from stepsight.tfgraph.element_ops import FlatElement, to_arrays
 from stepsight.tfgraph.stage import Stage
 
-_ROWS_TO_CHECK = 8
+_ELEMENTS_TO_CHECK = 8
 
 
-def gives_the_same(probe: Probe, old: Stage, new: Stage) -> bool:
-    """Bit for bit, on the first rows of their input."""
+def gives_same_elements(probe: Probe, old: Stage, new: Stage) -> bool:
+    """Bit for bit, on the first elements of their input."""
     if (feed := probe.feed(old.input, endless=False, copied=True)) is None:
         return False
-    before, after = (building.build_on(one, feed.take(_ROWS_TO_CHECK)) for one in (old, new))
-    return gap_between(probe, before, after, _ROWS_TO_CHECK) == 0
+    before, after = (building.build_on(one, feed.take(_ELEMENTS_TO_CHECK)) for one in (old, new))
+    return difference_between(probe, before, after, _ELEMENTS_TO_CHECK) == 0
 
 
-def gap_between(probe: Probe, old: tf.data.Dataset, new: tf.data.Dataset, rows: int) -> float:
-    """See `largest_gap`. Infinite too if nothing could be compared."""
-    expected = probe.collect(old, rows)
-    found = probe.collect(new, len(expected.rows), seconds=math.inf)
-    if not expected.rows or expected.has_errors or found.has_errors:
+def difference_between(probe: Probe, old: tf.data.Dataset, new: tf.data.Dataset, elements: int) -> float:
+    """See `largest_difference`. Infinite too if nothing could be compared."""
+    expected = probe.collect(old, elements)
+    found = probe.collect(new, len(expected.elements), seconds=math.inf)
+    if not expected.elements or expected.has_errors or found.has_errors:
         return math.inf
-    return largest_gap(old.element_spec, expected.rows, found.rows)
+    return largest_difference(old.element_spec, expected.elements, found.elements)
 
 
-def largest_gap(spec: Any, a: Sequence[Row], b: Sequence[Row]) -> float:
-    """0 if the rows are equal bit for bit, how far floats differ if only they do, and otherwise infinite."""
+def largest_difference(spec: Any, a: Sequence[FlatElement], b: Sequence[FlatElement]) -> float:
+    """0 if the elements are equal bit for bit, how far floats differ if only they do, and otherwise infinite."""
     if len(a) != len(b):
         return math.inf
     gaps = [0.0]
     for ours, theirs in zip(a, b, strict=True):
-        gaps += [_gap(x, y) for x, y in zip(to_arrays(spec, ours), to_arrays(spec, theirs), strict=True)]
+        gaps += [_difference_of(x, y) for x, y in zip(to_arrays(spec, ours), to_arrays(spec, theirs), strict=True)]
     return max(gaps)
 
 
-def _gap(x: np.ndarray[Any, Any], y: np.ndarray[Any, Any]) -> float:
+def _difference_of(x: np.ndarray[Any, Any], y: np.ndarray[Any, Any]) -> float:
     if x.shape != y.shape or x.dtype != y.dtype:
         return math.inf
     if x.dtype.kind in "Obiu":

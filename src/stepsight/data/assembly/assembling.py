@@ -14,25 +14,25 @@ from stepsight.data.analysis import failures
 from stepsight.data.analysis.flow import Flow, since_last_cache, tensorflow_parallelises
 from stepsight.data.assembly import cache_inputs
 from stepsight.data.caching import element_cache, watching
-from stepsight.data.caching.budget import Account, Budget
-from stepsight.data.caching.stream_cache import Part, StreamCache
-from stepsight.data.caching.watching import Watch
-from stepsight.data.drafting.marks import ENDING, GROUPS, THREADS, RowMark, StreamMark, mark_of, without_ending
+from stepsight.data.caching.budget import Budget, CacheAccount
+from stepsight.data.caching.stream_cache import Segment, StreamCache
+from stepsight.data.caching.watching import FileWatcher
+from stepsight.data.drafting.marks import GROUPS, SUFFIX, THREADS, PerElementMark, StreamMark, mark_of, without_suffix
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.transport import chunks, flattening
 from stepsight.tfgraph.wrappers import origins
-from stepsight.tfgraph.wrappers.suffixes import EndedDataset
+from stepsight.tfgraph.wrappers.suffixes import SuffixedDataset
 
 _FUSES = "is_plain_map"
-"""On a row cache: whether TensorFlow would fuse it with a batch."""
+"""On an element cache: whether TensorFlow would fuse it with a batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blueprint:
     root: Stage
     as_written: Mapping[object, Stage]
-    """By identity: each stage as it was before any rewrite grouped its rows."""
+    """By identity: each stage as it was before any rewrite grouped its elements."""
     fused: frozenset[object]
     """The identities of the batches that TensorFlow fuses with a map in the original."""
     feeding: Mapping[object, list[Stage]]
@@ -55,28 +55,33 @@ class _Assembly:
         self._done: dict[Stage, Stage] = {}
         marks = [(stage, mark_of(stage)) for stage in blueprint.root.walk()]
         self._watches = {
-            stage: (Watch(watching.fixed_names(since_last_cache(blueprint.as_written[stage.identity].input))), mark)
+            stage: (
+                FileWatcher(watching.fixed_names(since_last_cache(blueprint.as_written[stage.identity].input))),
+                mark,
+            )
             for stage, mark in marks
             if isinstance(mark, StreamMark) and mark.reads_files
         }
-        self._row_stores = {stage: self._row_store(stage, mark) for stage, mark in marks if isinstance(mark, RowMark)}
+        self._element_stores = {
+            stage: self._element_store(stage, mark) for stage, mark in marks if isinstance(mark, PerElementMark)
+        }
 
     def dataset(self) -> tf.data.Dataset:
-        base = without_ending(self._plan.root)
+        base = without_suffix(self._plan.root)
         dataset = origins.with_origin(building.build(self._finished(base), self._built), self._plan.origin)
         return (
             dataset
             if base is self._plan.root
-            else EndedDataset(dataset, building.build(self._plan.root, {base: dataset}))
+            else SuffixedDataset(dataset, building.build(self._plan.root, {base: dataset}))
         )
 
     def _finished(self, stage: Stage) -> Stage:
         if stage not in self._done:
             mark = mark_of(stage)
-            if isinstance(mark, RowMark):
-                new = self._with_row_cache(stage, mark)
+            if isinstance(mark, PerElementMark):
+                new = self._with_element_cache(stage, mark)
             elif chain := self._flattenable_before(stage):
-                new = self._with_flat_rows(chain, stage)
+                new = self._with_flat_elements(chain, stage)
             else:
                 new = stage.on(*map(self._finished, stage.inputs))
             if isinstance(mark, StreamMark):
@@ -84,8 +89,8 @@ class _Assembly:
             elif GROUPS in stage.settings and not self._is_served_later(stage):
                 new = self._served(stage, new, self._plan.as_written[stage.identity], stage.settings[GROUPS])
             elif new.layout == "Batch" and not self._is_served_later(stage):
-                new = self._failing_as_before(stage, new)
-            for owner, (store, watch) in self._row_stores.items():
+                new = self._with_original_fusion(stage, new)
+            for owner, (store, watch) in self._element_stores.items():
                 if watch is not None and _start_of_passes(owner) is stage:
                     new = _stage_after(
                         new, functools.partial(element_cache.checked_each_pass, store=store, watch=watch)
@@ -98,7 +103,7 @@ class _Assembly:
         return self._served(cache, fast, as_written, length)
 
     def _flattenable_before(self, batch: Stage) -> list[Stage] | None:
-        """The stages from a cache of vectorised rows to this batch, if they only put rows in order."""
+        """The stages from a cache of vectorised elements to this batch, if they only put elements in order."""
         if batch.layout != "Batch" or self._plan.has_replicas:
             return None
         chain = [batch.input]
@@ -107,22 +112,22 @@ class _Assembly:
         if len(chain) < 2 or not isinstance(mark_of(chain[0]), StreamMark) or chain[0].input.kind != "Vectorised":
             return None
         is_private = all(self._flow.only_consumer(stage) for stage in chain)
-        is_refreshed = any(_start_of_passes(owner) in chain for owner in self._row_stores)
+        is_refreshed = any(_start_of_passes(owner) in chain for owner in self._element_stores)
         is_plain = is_private and not is_refreshed and batch.identity not in self._plan.fused
         return chain if is_plain and flattening.flat_spec(batch.input.spec) else None
 
-    def _with_flat_rows(self, chain: list[Stage], batch: Stage) -> Stage:
+    def _with_flat_elements(self, chain: list[Stage], batch: Stage) -> Stage:
         cache, spec = chain[0], chain[0].spec
         flat = cast(tf.TensorSpec, flattening.flat_spec(spec))
 
-        def flat_rows(rows: tf.data.Dataset) -> tf.data.Dataset:
-            if (stacks := building.stacks_behind(rows)) is None:
-                return building.mapped(rows, flattening.flattening(spec, of_stacks=False).declaring(flat))
+        def flat_elements(elements: tf.data.Dataset) -> tf.data.Dataset:
+            if (stacks := building.batches_behind(elements)) is None:
+                return building.mapped(elements, flattening.flattening(spec, of_stacks=False).declaring(flat))
             flat_stacks = building.mapped(stacks, flattening.flattening(spec, of_stacks=True))
-            return building.counted_as(rows, building.unbatched(flat_stacks, flat))
+            return building.with_cardinality_of(elements, building.unbatched(flat_stacks, flat))
 
         fast, as_written = (
-            Stage(kind="Copy", label="flatten", spec=flat, inputs=(upstream,), recipe=flat_rows)
+            Stage(kind="Copy", label="flatten", spec=flat, inputs=(upstream,), recipe=flat_elements)
             for upstream in (self._finished(cache.input), self._plan.as_written[cache.identity].input)
         )
         last = self._cached(cache, cast(StreamMark, mark_of(cache)), fast, as_written)
@@ -142,88 +147,91 @@ class _Assembly:
             return isinstance(mark_of(following), StreamMark)
         return GROUPS in following.settings or self._is_served_later(following)
 
-    def _failing_as_before(self, batch: Stage, new: Stage) -> Stage:
+    def _with_original_fusion(self, batch: Stage, new: Stage) -> Stage:
         if new.sealed or batch.identity not in self._plan.feeding:
             return new
         before, now = (
-            [_essence(s) for s in chain] for chain in (self._plan.feeding[batch.identity], failures.feeding(new))
+            [_fusion_signature(s) for s in chain]
+            for chain in (self._plan.feeding[batch.identity], failures.feeding(new))
         )
-        # Without the tuner, TensorFlow drops other idle stages, and so fuses others.
-        if before == now and not self._plan.root.settings.get(ENDING):
+        # Without the autotuner, TensorFlow drops other idle stages, and so fuses others.
+        if before == now and not self._plan.root.settings.get(SUFFIX):
             return new
         if batch.identity not in self._plan.fused:
-            return new.on(_stage_after(new.input, building.kept_apart))
+            return new.on(_stage_after(new.input, building.prevent_fusion))
         if failures.is_fed_by_plain_map(new) or new.input.settings.get(_FUSES):
             return new
         size, drop = batch.setting("batch_size"), batch.setting("drop_remainder")
-        return replace(new, recipe=lambda rows: building.batched_as_fused(rows, size, drop, batch.spec))
+        return replace(new, recipe=lambda elements: building.batched_as_fused(elements, size, drop, batch.spec))
 
     def _served(self, planned: Stage, fast: Stage, as_written: Stage, chunk_length: int) -> Stage:
         """`planned` is a cache, or a stage that fails in groups."""
-        rows, mark = building.build(fast, self._built), mark_of(planned)
+        elements, mark = building.build(fast, self._built), mark_of(planned)
         # A later cache cannot see the stages behind this one, so its files are noted here too.
-        for cache, (watch, terms) in self._watches.items():
+        for cache, (watch, its_mark) in self._watches.items():
             if cache is planned or planned in since_last_cache(cache.input):
-                fast = cache_inputs.watched(fast, watch, terms.python_gets_names)
+                fast = cache_inputs.watched(fast, watch, its_mark.python_gets_names)
         options = cache_inputs.in_order(self._options)
-        part = Part(
-            fast=building.build(cache_inputs.deterministic(cache_inputs.quick_to_open(fast)), self._built),
+        part = Segment(
+            fast=building.build(cache_inputs.deterministic(cache_inputs.with_fast_readers(fast)), self._built),
             options=self._reading_options(options),
             # Not a method, which would keep the whole assembly, and with it the handle to this cache.
             as_written=functools.partial(cache_inputs.from_offset, cache_inputs.deterministic(as_written), options),
             chunk_length=chunk_length,
-            owns_rows=cache_inputs.owns_rows(fast),
+            owns_elements=cache_inputs.owns_elements(fast),
         )
-        account = None if mark is None else Account(self._plan.budget, mark.bytes)
+        account = None if mark is None else CacheAccount(self._plan.budget, mark.bytes)
         server = StreamCache(part, account, self._watches[planned][0] if planned in self._watches else None)
-        served = building.counted_as(rows, chunks.served(server, server.shelf, rows.element_spec)).with_options(
-            rows.options()
-        )
-        dataset = building.standing_for(rows, "StoredCache", "cache", served)
+        served = building.with_cardinality_of(
+            elements, chunks.served(server, server.table, elements.element_spec)
+        ).with_options(elements.options())
+        dataset = building.as_single_stage(elements, "StoredCache", "cache", served)
         return Stage(
             kind="StoredCache", label="cache", spec=as_written.spec, site=as_written.source, recipe=lambda: dataset
         )
 
     def _reading_options(self, options: tf.data.Options) -> tf.data.Options:
         own = tf.data.Options()
-        # TensorFlow's shared pool may be taken by calls that wait for these very rows.
+        # TensorFlow's shared pool may be taken by calls that wait for these very elements.
         own.threading.private_threadpool_size = options.threading.private_threadpool_size or max(2, os.cpu_count() or 1)
-        endings = (stage.settings[ENDING] for stage in self._plan.root.walk() if stage.settings.get(ENDING))
+        endings = (stage.settings[SUFFIX] for stage in self._plan.root.walk() if stage.settings.get(SUFFIX))
         return functools.reduce(tf.data.Options.merge, [options, *endings, own])
 
-    def _row_store(self, cache: Stage, mark: RowMark) -> tuple[element_cache.Store, Watch | None]:
-        watch = Watch(watching.fixed_names(_maps_before(cache, mark))) if mark.reads_files else None
+    def _element_store(
+        self, cache: Stage, mark: PerElementMark
+    ) -> tuple[element_cache.ElementStore, FileWatcher | None]:
+        watch = FileWatcher(watching.fixed_names(_maps_before(cache, mark))) if mark.reads_files else None
         if mark.folder is not None:
             return element_cache.OnDisk(cache.spec, mark.folder), watch
-        return element_cache.InMemory(cache.spec, Account(self._plan.budget, mark.bytes)), watch
+        return element_cache.InMemory(cache.spec, CacheAccount(self._plan.budget, mark.bytes)), watch
 
-    def _with_row_cache(self, cache: Stage, mark: RowMark) -> Stage:
-        maps, (store, watch) = _maps_before(cache, mark), self._row_stores[cache]
+    def _with_element_cache(self, cache: Stage, mark: PerElementMark) -> Stage:
+        maps, (store, watch) = _maps_before(cache, mark), self._element_stores[cache]
         names = [watching.names_of(stage, for_python=mark.python_gets_names) for stage in maps] if watch else []
-        function = element_cache.remembering([stage.function for stage in maps], store, watch, names)
+        function = element_cache.memoized([stage.function for stage in maps], store, watch, names)
         calls = [stage.setting("num_parallel_calls") for stage in maps if stage.is_parallel]
         # TensorFlow would have done so itself, but leaves alone a map that has state, as this one has.
         calls += [tf.data.AUTOTUNE for stage in maps if tensorflow_parallelises(self._plan.root, stage)]
         own_threads = any(stage.settings.get("use_unbounded_threadpool") for stage in maps)
-        most = max(calls, key=lambda count: os.cpu_count() or 1 if count == tf.data.AUTOTUNE else count, default=None)
+        limit = max(calls, key=lambda count: os.cpu_count() or 1 if count == tf.data.AUTOTUNE else count, default=None)
 
-        def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-            plain = functools.reduce(lambda dataset, stage: building.build_on(stage, dataset), maps, rows)
-            remembered = building.mapped(rows, function, most, own_threads=own_threads)
-            building.attribute_to(maps[-1], remembered)
-            return building.standing_for(plain, "StoredCache", "row cache", remembered)
+        def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
+            plain = functools.reduce(lambda dataset, stage: building.build_on(stage, dataset), maps, elements)
+            memoized_maps = building.mapped(elements, function, limit, own_threads=own_threads)
+            building.attribute_to(maps[-1], memoized_maps)
+            return building.as_single_stage(plain, "StoredCache", "element cache", memoized_maps)
 
-        settings = {_FUSES: most is not None and not own_threads}
+        settings = {_FUSES: limit is not None and not own_threads}
         inputs = (self._finished(maps[0].input),)
         return replace(cache, inputs=inputs, recipe=recipe, settings=settings, site=maps[-1].source)
 
 
 def _threads_before(cache: Stage) -> int:
-    """Where many threads wait at once, rows come so much sooner than when the cache was planned."""
+    """Where many threads wait at once, elements come so much sooner than when the cache was planned."""
     return max(int(stage.settings.get(THREADS, 1)) for stage in since_last_cache(cache.input))
 
 
-def _essence(stage: Stage) -> tuple[object, ...]:
+def _fusion_signature(stage: Stage) -> tuple[object, ...]:
     return stage.identity, stage.layout, stage.functions, stage.recipe, stage.settings.get("use_unbounded_threadpool")
 
 
@@ -231,7 +239,7 @@ def _stage_after(upstream: Stage, recipe: Callable[[tf.data.Dataset], tf.data.Da
     return Stage(kind="Options", label="with_options", spec=upstream.spec, inputs=(upstream,), recipe=recipe)
 
 
-def _maps_before(cache: Stage, mark: RowMark) -> list[Stage]:
+def _maps_before(cache: Stage, mark: PerElementMark) -> list[Stage]:
     maps = [cache.input]
     while len(maps) < mark.maps:
         maps.insert(0, maps[0].input)

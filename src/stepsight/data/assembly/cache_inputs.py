@@ -7,31 +7,31 @@ from dataclasses import replace
 import tensorflow as tf
 
 from stepsight.data.analysis import exactness
-from stepsight.data.analysis.flow import PASSING, hands_out_slices
+from stepsight.data.analysis.flow import PASS_THROUGH, yields_views
 from stepsight.data.caching import watching
-from stepsight.data.caching.watching import Watch
+from stepsight.data.caching.watching import FileWatcher
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
-_ONE_FOR_ONE = ("Map", "Prefetch", "Options", "Restructure", "Copy")
+_ONE_TO_ONE = ("Map", "Prefetch", "Options", "Restructure", "Copy")
 
 
-def owns_rows(stage: Stage) -> bool:
-    """Whether its rows are new, or cut from stacks whose other rows follow. If not, the cache copies them."""
-    if stage.kind in (*PASSING, "Map") and not hands_out_slices(stage):
+def owns_elements(stage: Stage) -> bool:
+    """Whether its elements are new, or cut from stacks whose other elements follow. If not, the cache copies them."""
+    if stage.kind in (*PASS_THROUGH, "Map") and not yields_views(stage):
         is_plain_map = stage.kind == "Map" and stage.recipe is None
         is_new = is_plain_map and not any(one.op in stage.function.aliased for one in stage.function.arguments)
-        return is_new or owns_rows(stage.input)
+        return is_new or owns_elements(stage.input)
     if stage.kind == "Vectorised":
-        return not any(map(hands_out_slices, stage.parts))
+        return not any(map(yields_views, stage.parts))
     if stage.kind in ("FlatMap", "Interleave"):
         return bool(stage.spec == tf.TensorSpec([], tf.string))
     return stage.kind in ("Batch", "Copy", "Slices", "Range", "Files") or (
-        stage.kind == "Skip" and owns_rows(stage.input)
+        stage.kind == "Skip" and owns_elements(stage.input)
     )
 
 
-def watched(stage: Stage, watch: Watch, for_python: bool) -> Stage:
+def watched(stage: Stage, watch: FileWatcher, for_python: bool) -> Stage:
     if stage.kind == "Cache" or stage.sealed:
         return stage
     names = watching.names_of(stage, for_python=for_python)
@@ -39,16 +39,16 @@ def watched(stage: Stage, watch: Watch, for_python: bool) -> Stage:
     return watch.before(stage, names) if names else stage
 
 
-def quick_to_open(stage: Stage) -> Stage:
+def with_fast_readers(stage: Stage) -> Stage:
     if stage.sealed or stage.kind == "Cache":
         return stage
-    new = stage.on(*map(quick_to_open, stage.inputs))
+    new = stage.on(*map(with_fast_readers, stage.inputs))
     is_reader = "reader" in stage.settings and stage.recipe is None
-    return replace(new, functions=(exactness.quick_to_start(stage.function),)) if is_reader else new
+    return replace(new, functions=(exactness.without_startup_cost(stage.function),)) if is_reader else new
 
 
 def deterministic(stage: Stage) -> Stage:
-    """Rows that may come in any order must come in one, to be found again by their offset."""
+    """Elements that may come in any order must come in one, to be found again by their offset."""
     new = stage if stage.sealed else stage.on(*map(deterministic, stage.inputs))
     is_loose = stage.settings.get("deterministic") == "false"
     return replace(new, settings={**stage.settings, "deterministic": "true"}) if is_loose else new
@@ -65,7 +65,7 @@ def from_offset(stage: Stage, options: tf.data.Options, offset: int) -> tf.data.
 
 
 def _skipping(stage: Stage, count: int) -> Stage:
-    """As near the source as it can, so that the skipped rows are only read. None of them is bad."""
-    if not stage.sealed and (stage.kind in _ONE_FOR_ONE or stage.kind == "Batch"):
+    """As near the source as it can, so that the skipped elements are only read. None of them is bad."""
+    if not stage.sealed and (stage.kind in _ONE_TO_ONE or stage.kind == "Batch"):
         return stage.on(_skipping(stage.input, count * (stage.setting("batch_size") if stage.kind == "Batch" else 1)))
     return building.new_stage("Skip", stage, count=count)

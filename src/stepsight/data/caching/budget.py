@@ -15,11 +15,11 @@ DEFAULT_SHARE = 0.25
 RESERVED_SHARE = 0.5
 """By default no cache grows once less than this is left of what was free, which bounds ranks that we cannot count."""
 _RESERVED_IF_STATED = 0.05
-_BYTES_BETWEEN_LOOKS = 32 * 2**20
+_BYTES_BETWEEN_CHECKS = 32 * 2**20
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "HOROVOD_LOCAL_SIZE")
 
 _lock = threading.RLock()
-_accounts: weakref.WeakSet[Account] = weakref.WeakSet()
+_accounts: weakref.WeakSet[CacheAccount] = weakref.WeakSet()
 _free_at_first = 0
 
 
@@ -37,25 +37,25 @@ class Budget:
         self.bytes = int(max(0, min(free, (self.share or 0) - promised if stated is None else stated)))
 
 
-class Account:
+class CacheAccount:
     """The bytes of one cache. They return to the budget when it is emptied or collected."""
 
     def __init__(self, budget: Budget, expected: float) -> None:
         self.budget, self.expected, self.held = budget, expected, 0
-        self._unseen = 0
+        self._unchecked_bytes = 0
         with _lock:
             _accounts.add(self)
 
     def take(self, count: int) -> bool:
         with _lock:
-            memory.give_back_holes(sum(account.held for account in _accounts))
+            memory.trim_heap(sum(account.held for account in _accounts))
             if count > self.room():
                 return False
-            self._unseen += count
-            if self._unseen >= _BYTES_BETWEEN_LOOKS:
+            self._unchecked_bytes += count
+            if self._unchecked_bytes >= _BYTES_BETWEEN_CHECKS:
                 if memory.available_bytes() < self.budget.reserve:
                     return False
-                self._unseen = 0
+                self._unchecked_bytes = 0
             self.held += count
             return True
 
@@ -66,9 +66,9 @@ class Account:
                 return room
             return min(room, self.budget.share - sum(other.held for other in _accounts))
 
-    def release(self, *, for_good: bool = False) -> None:
+    def release(self, *, permanently: bool = False) -> None:
         self.held = 0
-        self.expected = 0 if for_good else self.expected
+        self.expected = 0 if permanently else self.expected
 
 
 def local_ranks() -> int:

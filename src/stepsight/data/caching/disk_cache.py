@@ -1,7 +1,7 @@
-"""A cache on disk that is used only while everything that its rows depend on is unchanged.
+"""A cache on disk that is used only while everything that its elements depend on is unchanged.
 
-Each pass looks up its key afresh. A miss streams rows from upstream and writes them on the way; whatever goes wrong
-with the file, the rows still come, from upstream.
+Each pass looks up its key afresh. A miss streams elements from upstream and writes them on the way; whatever goes wrong
+with the file, the elements still come, from upstream.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ import tensorflow as tf
 
 from stepsight.data.analysis.effects import NEW_ORDERS, RANDOM_OPS, Effect, Effects
 from stepsight.data.analysis.flow import CACHES, Flow
-from stepsight.data.caching.entries import DamagedError, Reader, Writer
-from stepsight.data.caching.keys import Key, SourceFiles
+from stepsight.data.caching.entries import DamagedError, EntryReader, EntryWriter
+from stepsight.data.caching.keys import CacheKey, SourceFiles
 from stepsight.data.caching.records import Compute, through
 from stepsight.data.support.arguments import check_dataset, check_folder
 from stepsight.data.support.logs import log
@@ -33,7 +33,7 @@ from stepsight.tfgraph.transport import packing
 def cache(
     folder: str | os.PathLike[str], *, depends_on: Sequence[Any] | None = None
 ) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
-    """For `ds.apply(...)`: keep the rows in `folder`, across epochs and runs, until what they rest on changes.
+    """For `ds.apply(...)`: keep the elements in `folder`, across epochs and runs, until what they rest on changes.
 
     `depends_on` lists what Python callbacks use besides their arguments: files, folders and values. It is needed
     whenever there is a callback, even if it is empty.
@@ -51,8 +51,8 @@ def cache(
         inherited = [item for stage in root.walk() for item in _declared_at(stage)]
         declared = [*(depends_on or ()), *inherited] if inherited else depends_on
         fresh = _without_caches(root)
-        key = Key(fresh, effects, declared, place)
-        cached = _cached(building.build(fresh), dataset, _Passes(key, place, root.source))
+        key = CacheKey(fresh, effects, declared, place)
+        cached = _cached(building.build(fresh), dataset, _DiskPasses(key, place, root.source))
         vars(cached)["_stepsight_depends_on"] = depends_on
         return building.copy_loader_attributes(dataset, cached)
 
@@ -64,12 +64,14 @@ def stage_on_disk(upstream: Stage, folder: Path, effects: Effects) -> Stage:
     key = None
     if not effects.up_to(upstream, Effect.PURE_PYTHON) and not any(stage.kind in CACHES for stage in upstream.walk()):
         with suppress(StepsightError):
-            key = Key(upstream, effects, None, folder)
+            key = CacheKey(upstream, effects, None, folder)
 
-    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-        return _cached(rows, rows, _Passes(key or _OneRunKey(upstream, effects, folder), folder, upstream.source))
+    def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
+        return _cached(
+            elements, elements, _DiskPasses(key or _SingleRunKey(upstream, effects, folder), folder, upstream.source)
+        )
 
-    path = repr(str(folder / "rows")).replace("{", "{{").replace("}", "}}")
+    path = repr(str(folder / "elements")).replace("{", "{{").replace("}", "}}")
     plain = (f"{{ds}} = {{ds}}.cache({path})  # delete these files whenever anything above changes",)
     return Stage(kind="StoredCache", label="cache", spec=upstream.spec, inputs=(upstream,), recipe=recipe, plain=plain)
 
@@ -86,9 +88,9 @@ def _check_cachable(root: Stage, effects: Effects, depends_on: Sequence[Any] | N
         raise StepsightError(f"cannot cache: {cause}, and every epoch would get the first one's. {fix}")
     if cause := effects.up_to(root, Effect.PYTHON):
         fix = "Put the cache before it"
-        if cause.remedy:
+        if cause.callback_name:
             fix = (
-                f"If `{cause.remedy}` depends only on its arguments and on files, put @stepsight.data.pure on it, "
+                f"If `{cause.callback_name}` depends only on its arguments and on files, put @stepsight.data.pure on it, "
                 "and list those files and any settings that it reads in depends_on=[...]"
             )
         raise StepsightError(f"cannot cache: {cause}. {fix}")
@@ -107,7 +109,7 @@ def _check_cachable(root: Stage, effects: Effects, depends_on: Sequence[Any] | N
 
 
 def _without_caches(root: Stage) -> Stage:
-    """A rebuilt entry must come from today's files, not from rows that an earlier cache still holds."""
+    """A rebuilt entry must come from today's files, not from elements that an earlier cache still holds."""
     fresh: dict[Stage, Stage] = {}
     for stage in root.walk():
         is_skipped = stage.kind in ("StoredCache", "ThreadPool") or (
@@ -117,17 +119,17 @@ def _without_caches(root: Stage) -> Stage:
     return fresh[root]
 
 
-def _cached(rows: tf.data.Dataset, like: tf.data.Dataset, passes: _Passes) -> tf.data.Dataset:
-    return building.standing_for(like, "StoredCache", "cache", through(passes.run, rows, like))
+def _cached(elements: tf.data.Dataset, like: tf.data.Dataset, passes: _DiskPasses) -> tf.data.Dataset:
+    return building.as_single_stage(like, "StoredCache", "cache", through(passes.run, elements, like))
 
 
-class _Passes:
-    def __init__(self, key: Key | _OneRunKey, folder: Path, source: str | None) -> None:
+class _DiskPasses:
+    def __init__(self, key: CacheKey | _SingleRunKey, folder: Path, source: str | None) -> None:
         self._key, self._folder, self._source = key, folder, source
 
     def run(self, compute: Compute) -> Iterator[bytes]:
-        recipe, given = self._key.recipe(), 0
-        if (reader := self._find(recipe)) is not None:
+        fingerprint, given = self._key.fingerprint(), 0
+        if (reader := self._find(fingerprint)) is not None:
             with closing(reader):
                 try:
                     for record in reader.records():
@@ -136,13 +138,13 @@ class _Passes:
                     return
                 except (DamagedError, OSError) as error:
                     self._drop(reader.path, error)
-        yield from itertools.islice(self._write_through(recipe, compute), given, None)
+        yield from itertools.islice(self._write_through(fingerprint, compute), given, None)
 
-    def _find(self, recipe: str) -> Reader | None:
+    def _find(self, fingerprint: str) -> EntryReader | None:
         states: dict[tuple[str, ...], str] = {}
-        for path in sorted(self._folder.glob(f"{recipe}-*.rows")):
+        for path in sorted(self._folder.glob(f"{fingerprint}-*.rows")):
             try:
-                reader = Reader(path)
+                reader = EntryReader(path)
             except DamagedError as error:
                 self._drop(path, error)
                 continue
@@ -152,7 +154,7 @@ class _Passes:
             names = tuple(reader.description["files"])
             if names not in states:
                 states[names] = self._key.state_of(names)
-            if path.name == f"{recipe}-{states[names]}.rows" and self._key.covers(names):
+            if path.name == f"{fingerprint}-{states[names]}.rows" and self._key.covers(names):
                 return reader
             reader.close()
         return None
@@ -162,20 +164,20 @@ class _Passes:
         with suppress(OSError):
             path.unlink()
 
-    def _write_through(self, recipe: str, compute: Compute) -> Iterator[bytes]:
+    def _write_through(self, fingerprint: str, compute: Compute) -> Iterator[bytes]:
         names = self._key.files()
         state, writer = self._key.state_of(names), None
         try:
-            writer = Writer(self._folder, recipe, {"source": self._source, "files": names})
+            writer = EntryWriter(self._folder, fingerprint, {"source": self._source, "files": names})
         except OSError as error:
-            self._give_up(error)
+            self._warn_and_discard(error)
         try:
             for record in compute():
                 try:
                     if writer is not None:
                         writer.add(record)
                 except OSError as error:
-                    writer = self._give_up(error, writer)
+                    writer = self._warn_and_discard(error, writer)
                 yield record
             if writer is not None and self._key.state_of(names) != state:
                 log.warning("source files changed while the cache in %s was written; it is not kept", self._folder)
@@ -183,31 +185,31 @@ class _Passes:
                 try:
                     writer.publish(state)
                 except OSError as error:
-                    self._give_up(error)
+                    self._warn_and_discard(error)
         finally:
             if writer is not None:
                 writer.discard()
 
-    def _give_up(self, error: OSError, writer: Writer | None = None) -> Writer | None:
+    def _warn_and_discard(self, error: OSError, writer: EntryWriter | None = None) -> EntryWriter | None:
         log.warning("cannot write the cache in %s (%s); going on without it", self._folder, error.strerror or error)
         if writer is not None:
             writer.discard()
         return None
 
 
-class _OneRunKey(SourceFiles):
+class _SingleRunKey(SourceFiles):
     """A key that no other dataset has. Its entries are removed along with it."""
 
     def __init__(self, root: Stage, effects: Effects, folder: Path) -> None:
         super().__init__(root, effects, None, folder)
-        self._recipe = uuid.uuid4().hex[:24]
-        weakref.finalize(self, _remove_entries, folder, self._recipe, os.getpid())
+        self._fingerprint = uuid.uuid4().hex[:24]
+        weakref.finalize(self, _remove_entries, folder, self._fingerprint, os.getpid())
 
-    def recipe(self) -> str:
-        return self._recipe
+    def fingerprint(self) -> str:
+        return self._fingerprint
 
 
-def _remove_entries(folder: Path, recipe: str, owner: int) -> None:
-    for path in folder.glob(f"{recipe}-*") if os.getpid() == owner else ():
+def _remove_entries(folder: Path, fingerprint: str, owner: int) -> None:
+    for path in folder.glob(f"{fingerprint}-*") if os.getpid() == owner else ():
         with suppress(OSError):
             path.unlink()

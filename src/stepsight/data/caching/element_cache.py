@@ -1,6 +1,6 @@
-"""Remembers what pure maps made of each row, by the row's own bytes, for maps that come after a shuffle or a repeat.
+"""Remembers what pure maps made of each element, by the element's own bytes, for maps that come after a shuffle or a repeat.
 
-The shuffle stays where it is and goes on holding raw rows. So the order is the same, a bad row fails at its own place,
+The shuffle stays where it is and goes on holding raw elements. So the order is the same, a bad element fails at its own place,
 and a pass that stops early does no more work than the original's.
 """
 
@@ -19,53 +19,53 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from stepsight.data.caching.budget import Account
-from stepsight.data.caching.watching import Names, Watch
+from stepsight.data.caching.budget import CacheAccount
+from stepsight.data.caching.watching import FileNames, FileWatcher
 from stepsight.data.support.logs import log
 from stepsight.model.units import file_size
 from stepsight.tfgraph import building, element_ops
-from stepsight.tfgraph.element_ops import Row
+from stepsight.tfgraph.element_ops import FlatElement
 from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 from stepsight.tfgraph.transport import chunks, packing, python_calls
 
-_ROWS_PER_GRANT = 32
-"""Python is asked for the budget once for about so many rows."""
+_ELEMENTS_PER_GRANT = 32
+"""Python is asked for the budget once for about so many elements."""
 
 
-class Store(Protocol):
+class ElementStore(Protocol):
     """`find` and `keep` add ops to the function that is being traced; `handle` stands for the store in it."""
 
-    def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, Row]: ...
-    def open(self, found: Row) -> Row: ...
-    def keep(self, handle: tf.Tensor, key: tf.Tensor, row: Row) -> None: ...
+    def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, FlatElement]: ...
+    def open(self, found: FlatElement) -> FlatElement: ...
+    def keep(self, handle: tf.Tensor, key: tf.Tensor, element: FlatElement) -> None: ...
     def clear(self) -> None: ...
 
 
 class InMemory:
-    """A table inside TensorFlow, so that finding a row needs no Python."""
+    """A table inside TensorFlow, so that finding an element needs no Python."""
 
-    def __init__(self, spec: Any, account: Account) -> None:
+    def __init__(self, spec: Any, account: CacheAccount) -> None:
         self._spec, self._account = spec, account
         self._table = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
         # Not tf.Variable, which a strategy's scope would mirror. `granted` is negative once the budget is used up.
         self._wanted, self._granted = (ResourceVariable(0, dtype=tf.int64, trainable=False) for _ in range(2))
         self._lock = threading.Lock()
 
-    def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, Row]:
+    def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, FlatElement]:
         types = [part.dtype for part in element_ops.flat_specs(self._spec)]
         blanks = [tf.raw_ops.OptionalNone() if dtype == tf.variant else tf.zeros([], dtype) for dtype in types]
         missing = tf.raw_ops.OptionalFromValue(components=[tf.constant(False), tf.constant(""), *blanks])
         entry = tf.raw_ops.LookupTableFindV2(table_handle=self._table, keys=_hashed(key), default_value=missing)
-        is_there, its_key, *row = tf.raw_ops.OptionalGetValue(
+        is_there, its_key, *element = tf.raw_ops.OptionalGetValue(
             optional=entry, output_types=[tf.bool, tf.string, *types], output_shapes=[[], [], *[None] * len(types)]
         )
-        return is_there & tf.equal(its_key, key), row
+        return is_there & tf.equal(its_key, key), element
 
-    def open(self, found: Row) -> Row:
+    def open(self, found: FlatElement) -> FlatElement:
         return found
 
-    def keep(self, handle: tf.Tensor, key: tf.Tensor, row: Row) -> None:
-        size = chunks.bytes_held(self._spec, row) + chunks.bytes_held(tf.TensorSpec([], tf.string), [key])
+    def keep(self, handle: tf.Tensor, key: tf.Tensor, element: FlatElement) -> None:
+        size = chunks.bytes_held(self._spec, element) + chunks.bytes_held(tf.TensorSpec([], tf.string), [key])
         wanted, granted = (
             self._wanted.assign_add(size + chunks.TENSOR_OVERHEAD).read_value(),
             self._granted.read_value(),
@@ -78,19 +78,21 @@ class InMemory:
 
         def insert() -> tf.Tensor:
             key_copy = tf.raw_ops.DeepCopy(x=key)
-            entry = tf.raw_ops.OptionalFromValue(components=[fits, key_copy, *row])
+            entry = tf.raw_ops.OptionalFromValue(components=[fits, key_copy, *element])
             tf.raw_ops.LookupTableInsertV2(table_handle=self._table, keys=_hashed(key), values=entry)
             return fits
 
         tf.cond(fits, insert, lambda: fits)
 
-    def grant(self, wanted: int, row_bytes: int) -> bool:
+    def grant(self, wanted: int, element_bytes: int) -> bool:
         with self._lock:
             lacking = int(wanted) - self._account.held
-            spare = int(min(_ROWS_PER_GRANT * row_bytes, self._account.room() / 8))
+            spare = int(min(_ELEMENTS_PER_GRANT * element_bytes, self._account.room() / 8))
             fits = lacking <= 0 or self._account.take(max(lacking, spare))
             if not fits and int(self._granted) >= 0:
-                log.warning("the memory budget is used up at %s; no more rows are kept", file_size(self._account.held))
+                log.warning(
+                    "the memory budget is used up at %s; no more elements are kept", file_size(self._account.held)
+                )
             self._granted.assign(self._account.held if fits else -1)
             return fits
 
@@ -113,15 +115,15 @@ class OnDisk:
         self._end, self._is_full = 0, False
         self._lock = threading.Lock()
 
-    def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, Row]:
+    def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, FlatElement]:
         record = python_calls.call(handle, "read", [key], tf.string)
         return tf.not_equal(record, ""), [record]
 
-    def open(self, found: Row) -> Row:
+    def open(self, found: FlatElement) -> FlatElement:
         return packing.from_text(self._spec, found[0])
 
-    def keep(self, handle: tf.Tensor, key: tf.Tensor, row: Row) -> None:
-        python_calls.call(handle, "write", [key, packing.as_text(self._spec, row)], tf.bool)
+    def keep(self, handle: tf.Tensor, key: tf.Tensor, element: FlatElement) -> None:
+        python_calls.call(handle, "write", [key, packing.as_text(self._spec, element)], tf.bool)
 
     def read(self, key: bytes) -> Any:
         start, length = self._places.get(hashlib.sha256(key).digest(), (0, 0))
@@ -135,7 +137,9 @@ class OnDisk:
                 if not self._is_full:
                     self._append(hashlib.sha256(key).digest(), record)
             except OSError as error:
-                log.warning("cannot write the cache in %s (%s); no more rows are kept", self._folder, error.strerror)
+                log.warning(
+                    "cannot write the cache in %s (%s); no more elements are kept", self._folder, error.strerror
+                )
                 self._is_full = True
             return not self._is_full
 
@@ -154,7 +158,7 @@ class OnDisk:
 
 
 class _Refresher:
-    def __init__(self, store: Store, watch: Watch) -> None:
+    def __init__(self, store: ElementStore, watch: FileWatcher) -> None:
         self._store, self._watch, self._lock = store, watch, threading.Lock()
 
     def start_pass(self) -> bool:
@@ -165,30 +169,33 @@ class _Refresher:
             return has_changed
 
 
-def remembering(
-    maps: Sequence[Function], store: Store, watch: Watch | None = None, names: Sequence[Sequence[Names]] = ()
+def memoized(
+    maps: Sequence[Function],
+    store: ElementStore,
+    watch: FileWatcher | None = None,
+    names: Sequence[Sequence[FileNames]] = (),
 ) -> Function:
     """The maps in turn, as one function that looks in the store first. `names` has an entry for each, if watched."""
     spec = maps[-1].output_spec
 
-    def body(*values: tf.Tensor) -> Row:
+    def body(*values: tf.Tensor) -> FlatElement:
         *given, handle = values
         key = _as_bytes(given)
         is_known, found = store.find(handle, key)
 
-        def compute() -> Row:
-            row = list(given)
+        def compute() -> FlatElement:
+            element = list(given)
             for index, function in enumerate(maps):
                 if index:
                     # Or TensorFlow would regroup arithmetic across two maps, and drop an op that fails if the next
                     # map does not use its result.
-                    row = building.copied(maps[index - 1].output_spec, row)
+                    element = building.copied(maps[index - 1].output_spec, element)
                 if watch is not None:
-                    watch.note(names[index], row)
-                row = function.called_on(row)
+                    watch.note(names[index], element)
+                element = function.called_on(element)
             # A slice would keep the whole tensor that it was cut from.
-            store.keep(handle, key, row := building.copied(spec, row))
-            return row
+            store.keep(handle, key, element := building.copied(spec, element))
+            return element
 
         results = tf.nest.flatten(tf.cond(is_known, lambda: store.open(found), compute))
         for result, part in zip(results, element_ops.flat_specs(spec), strict=True):
@@ -199,25 +206,25 @@ def remembering(
     return function.bound(python_calls.host(store))
 
 
-def checked_each_pass(rows: tf.data.Dataset, store: Store, watch: Watch) -> tf.data.Dataset:
-    """The same rows. Whenever a pass over them starts, the store is emptied if one of its files has changed."""
+def checked_each_pass(elements: tf.data.Dataset, store: ElementStore, watch: FileWatcher) -> tf.data.Dataset:
+    """The same elements. Whenever a pass over them starts, the store is emptied if one of its files has changed."""
 
-    def check(_: tf.Tensor, handle: tf.Tensor) -> Row:
+    def check(_: tf.Tensor, handle: tf.Tensor) -> FlatElement:
         python_calls.call(handle, "start_pass", [], tf.bool)
         return [tf.data.Dataset.range(0)._variant_tensor]
 
     opener = trace(check, (tf.TensorSpec([], tf.int64), python_calls.HANDLE)).direct.bound(
         python_calls.host(_Refresher(store, watch))
     )
-    start = building.no_rows(rows.element_spec, opener).apply(tf.data.experimental.assert_cardinality(0))
-    start = building.standing_for(start, "Restructure", "check", start)
-    return building.standing_for(rows, "Restructure", "watch", start.concatenate(rows))
+    start = building.empty_dataset(elements.element_spec, opener).apply(tf.data.experimental.assert_cardinality(0))
+    start = building.as_single_stage(start, "Restructure", "check", start)
+    return building.as_single_stage(elements, "Restructure", "watch", start.concatenate(elements))
 
 
-def _as_bytes(row: Row) -> tf.Tensor:
-    if len(row) == 1 and row[0].dtype == tf.string and row[0].shape.rank == 0:
-        return row[0]
-    return tf.io.serialize_tensor(tf.stack([tf.io.serialize_tensor(tensor) for tensor in row]))
+def _as_bytes(element: FlatElement) -> tf.Tensor:
+    if len(element) == 1 and element[0].dtype == tf.string and element[0].shape.rank == 0:
+        return element[0]
+    return tf.io.serialize_tensor(tf.stack([tf.io.serialize_tensor(tensor) for tensor in element]))
 
 
 def _hashed(key: tf.Tensor) -> tf.Tensor:

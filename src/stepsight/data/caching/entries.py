@@ -1,7 +1,7 @@
 """A disk cache's files.
 
-An entry is one file, `RECIPE-FILES.rows`: a mark, then records of (length, CRC-32, bytes). The first record is JSON
-that describes it, the others hold rows, and an empty one ends it. It is written under a `.partial` name of its own,
+An entry is one file, `FINGERPRINT-FILES.rows`: a mark, then records of (length, CRC-32, bytes). The first record is JSON
+that describes it, the others hold elements, and an empty one ends it. It is written under a `.partial` name of its own,
 which its writer keeps locked, and gets its real name only when whole. So a reader never sees a part of one, and
 two writers at worst do the same work.
 """
@@ -48,7 +48,7 @@ class CacheEntry:
     """The `file:line` that made it."""
 
 
-class Reader:
+class EntryReader:
     """It keeps the file open, so the entry may be pruned or replaced meanwhile."""
 
     def __init__(self, path: Path) -> None:
@@ -82,13 +82,13 @@ class Reader:
         return record
 
 
-class Writer:
+class EntryWriter:
     """Every method but `discard` may raise OSError."""
 
-    def __init__(self, folder: Path, recipe: str, description: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, fingerprint: str, description: dict[str, Any]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         remove_abandoned(folder)
-        self._recipe, self._path = recipe, folder / f"{recipe}-{uuid.uuid4().hex}.partial"
+        self._fingerprint, self._path = fingerprint, folder / f"{fingerprint}-{uuid.uuid4().hex}.partial"
         self._file = self._path.open("xb")
         try:
             _try_lock(self._file)
@@ -109,7 +109,7 @@ class Writer:
         os.fsync(self._file.fileno())
         if sys.platform == "win32":
             self._file.close()
-        self._path.replace(self._path.with_name(f"{self._recipe}-{files_state}.rows"))
+        self._path.replace(self._path.with_name(f"{self._fingerprint}-{files_state}.rows"))
         self._file.close()
 
     def discard(self) -> None:
@@ -170,7 +170,7 @@ def _files(folder: Path) -> list[Path]:
 
 def _source(path: Path) -> str | None:
     with suppress(OSError, DamagedError):
-        reader = Reader(path)
+        reader = EntryReader(path)
         reader.close()
         return reader.description.get("source")
     return None

@@ -1,4 +1,4 @@
-"""What a disk cache's rows depend on: the pipeline, its values, its Python and its files."""
+"""What a disk cache's elements depend on: the pipeline, its values, its Python and its files."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from stepsight.tfgraph.stage import Stage
 
 FORMAT = 1
 _FOR_SPEED_ONLY = ("name", "num_parallel_calls", "buffer_output_elements", "prefetch_input_elements", "options")
-_TOLD_BY_THE_SPEC = ("datasets", "state_structure", "output_classes", "features", "reader")
+_IMPLIED_BY_SPEC = ("datasets", "state_structure", "output_classes", "features", "reader")
 
 
 class SourceFiles:
@@ -57,10 +57,10 @@ class SourceFiles:
             if stage.kind == "Files":
                 names.update(map(os.fsdecode, stage.settings["paths"].numpy()))
         for stage, reader in self._readers:
-            rows = building.build(stage.input)
+            elements = building.build(stage.input)
             if any(other.kind == "IgnoreErrors" for other in self._root.walk()):
-                rows = rows.ignore_errors()
-            names.update(map(os.fsdecode, paths.names_in(rows, reader)))
+                elements = elements.ignore_errors()
+            names.update(map(os.fsdecode, paths.names_in(elements, reader)))
         names |= self._declared_files()
         if self._callbacks:
             used = PythonKey(strict=False)
@@ -85,15 +85,15 @@ class SourceFiles:
         return digests.of_parts(part for name in names for part in _state(name, self._folder)).hex()[:24]
 
 
-class Key(SourceFiles):
-    """Raises StepsightError, saying what to declare, if something that the rows depend on cannot be told."""
+class CacheKey(SourceFiles):
+    """Raises StepsightError, saying what to declare, if something that the elements depend on cannot be told."""
 
     def __init__(self, root: Stage, effects: Effects, depends_on: Sequence[Any] | None, folder: Path) -> None:
         self._graph = digests.of_parts([FORMAT, tf.__version__, _of_stage(root, {})])
         super().__init__(root, effects, depends_on, folder)
-        self.recipe()
+        self.fingerprint()
 
-    def recipe(self) -> str:
+    def fingerprint(self) -> str:
         """Everything but the files' state. Asked anew for each pass, since Python's values can change."""
         python = [PythonKey(strict=False).digest(self._callbacks), PythonKey(strict=True).digest(self._depends_on)]
         return digests.of_parts([self._graph, *python]).hex()[:24]
@@ -120,7 +120,7 @@ def _own_parts(stage: Stage) -> Iterator[Any]:
     if stage.kind == "Files" or (not stage.inputs and not stage.settings):
         yield digests.of_nodes(internals.nodes_of(stage))
     for name, value in sorted(stage.settings.items()):
-        if name not in (*_FOR_SPEED_ONLY, *_TOLD_BY_THE_SPEC) and stage.kind != "Prefetch":
+        if name not in (*_FOR_SPEED_ONLY, *_IMPLIED_BY_SPEC) and stage.kind != "Prefetch":
             leaves = tf.nest.flatten(value, expand_composites=True)
             yield from (name, *(_of_value(stage, leaf) if tf.is_tensor(leaf) else repr(leaf) for leaf in leaves))
     for function in stage.functions:

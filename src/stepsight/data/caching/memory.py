@@ -8,7 +8,7 @@ from pathlib import Path
 
 _WHEN_UNKNOWN = 2 * 2**30
 _GROWTH_BETWEEN_TRIMS = 64 * 2**20
-_unexplained = math.inf
+_baseline_bytes = math.inf
 _FILES = (("", "memory.max", "memory.current"), ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
 
 
@@ -16,18 +16,18 @@ def available_bytes(root: Path = Path("/")) -> int:
     return max(0, min([_free_on_machine(root), *_free_in_cgroups(root)]))
 
 
-def give_back_holes(kept: int) -> None:
-    """Small rows that are kept split the space that large tensors have freed, and glibc holds on to the pieces.
+def trim_heap(kept: int) -> None:
+    """Small elements that are kept split the space that large tensors have freed, and glibc holds on to the pieces.
 
     `kept` is what the caches hold in all. Growth beyond that may be such pieces.
     """
-    global _unexplained
-    unexplained = _resident_bytes() - kept
-    if unexplained > _unexplained + _GROWTH_BETWEEN_TRIMS:
+    global _baseline_bytes
+    other_bytes = _resident_bytes() - kept
+    if other_bytes > _baseline_bytes + _GROWTH_BETWEEN_TRIMS:
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
-        unexplained = _unexplained = _resident_bytes() - kept
-    _unexplained = min(_unexplained, unexplained)
+        other_bytes = _baseline_bytes = _resident_bytes() - kept
+    _baseline_bytes = min(_baseline_bytes, other_bytes)
 
 
 def _resident_bytes() -> int:

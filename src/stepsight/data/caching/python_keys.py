@@ -19,7 +19,7 @@ from stepsight.data.analysis import python_code
 from stepsight.model.errors import StepsightError
 from stepsight.tfgraph.functions import digests, tables
 
-_LONGEST_PATH = 4096
+_MAX_PATH = 4096
 
 
 class PythonKey:
@@ -38,7 +38,7 @@ class PythonKey:
         yield type(value).__name__
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
-        if isinstance(value, str | bytes) and len(value) < _LONGEST_PATH:
+        if isinstance(value, str | bytes) and len(value) < _MAX_PATH:
             self.texts.add(os.fsdecode(value))
         if value is None or isinstance(value, bool | int | float | complex | str | bytes | range | slice | enum.Enum):
             yield value

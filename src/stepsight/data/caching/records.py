@@ -1,4 +1,4 @@
-"""Routes a dataset's rows through Python as records of bytes, where a store can keep them or stand in for them."""
+"""Routes a dataset's elements through Python as records of bytes, where a store can keep them or stand in for them."""
 
 from __future__ import annotations
 
@@ -12,33 +12,35 @@ from stepsight.tfgraph import building
 from stepsight.tfgraph.transport import packing
 
 Compute = Callable[[], Iterator[bytes]]
-Store = Callable[[Compute], Iterator[bytes]]
+ElementStore = Callable[[Compute], Iterator[bytes]]
 """Yields one pass of records: its own, or those that it computes."""
 
 
-def through(store: Store, rows: tf.data.Dataset, like: tf.data.Dataset, most_rows: int = 64) -> tf.data.Dataset:
-    """A dataset that yields `rows` by way of the store, and has the spec, cardinality and options of `like`."""
+def through(
+    store: ElementStore, elements: tf.data.Dataset, like: tf.data.Dataset, max_elements: int = 64
+) -> tf.data.Dataset:
+    """A dataset that yields `elements` by way of the store, and has the spec, cardinality and options of `like`."""
     # The generator below holds a thread of TensorFlow's shared pool while it waits for these, and that pool may
     # have no other.
     options = tf.data.Options()
-    options.threading.private_threadpool_size = rows.options().threading.private_threadpool_size or _threads()
-    size = packing.rows_per_record(rows.element_spec, most_rows)
-    records = packing.packed(rows, size).with_options(options)
+    options.threading.private_threadpool_size = elements.options().threading.private_threadpool_size or _threads()
+    size = packing.elements_per_record(elements.element_spec, max_elements)
+    records = packing.packed(elements, size).with_options(options)
 
     def one_pass() -> Iterator[bytes | tf.errors.OpError]:
         held: list[bytes] = []
         given = 0
         try:
-            # One record behind: after the last row nobody asks for the end, which the store must see to finish.
+            # One record behind: after the last element nobody asks for the end, which the store must see to finish.
             for record in store(records.as_numpy_iterator):
                 yield from held
                 held, given = [record], given + size
             yield from held
         except tf.errors.OpError:
             yield from held
-            # A bad row took its record with it, and the store keeps nothing. An ignore_errors downstream must still
-            # get every good row, so the rest of the pass goes one row at a time.
-            yield from _with_errors(packing.packed(rows.skip(given), 1).with_options(options))
+            # A bad element took its record with it, and the store keeps nothing. An ignore_errors downstream must still
+            # get every good element, so the rest of the pass goes one element at a time.
+            yield from _with_errors(packing.packed(elements.skip(given), 1).with_options(options))
 
     @pure
     def start() -> Iterator[bytes]:
@@ -46,7 +48,7 @@ def through(store: Store, rows: tf.data.Dataset, like: tf.data.Dataset, most_row
         return map(_raise_errors, one_pass())
 
     stream = tf.data.Dataset.from_generator(start, output_signature=tf.TensorSpec([], tf.string))
-    restored = building.counted_as(like, packing.unpacked(stream, like.element_spec))
+    restored = building.with_cardinality_of(like, packing.unpacked(stream, like.element_spec))
     return restored.with_options(like.options())
 
 

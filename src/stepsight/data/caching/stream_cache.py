@@ -1,7 +1,7 @@
-"""Serves a part of a pipeline that yields the same rows on every pass, chunk by chunk, and keeps them if it may.
+"""Serves a part of a pipeline that yields the same elements on every pass, chunk by chunk, and keeps them if it may.
 
-Since every pass is the same, any row can be made again. So the cache can give up at the budget or when a file changes,
-and after a bad row, which takes its whole chunk with it, the user's own stages go on from the last good chunk.
+Since every pass is the same, any element can be made again. So the cache can give up at the budget or when a file changes,
+and after a bad element, which takes its whole chunk with it, the user's own stages go on from the last good chunk.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from stepsight.data.caching.budget import Account
-from stepsight.data.caching.watching import Watch
+from stepsight.data.caching.budget import CacheAccount
+from stepsight.data.caching.watching import FileWatcher
 from stepsight.data.support.logs import log
 from stepsight.model.units import file_size
 from stepsight.tfgraph.transport import chunks
@@ -32,37 +32,37 @@ class _Cursor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class Segment:
     fast: tf.data.Dataset
     options: tf.data.Options
     """For reading `fast`."""
     as_written: Callable[[int], tf.data.Dataset]
-    """The same rows from an offset on, made by the user's own stages."""
+    """The same elements from an offset on, made by the user's own stages."""
     chunk_length: int
-    owns_rows: bool
-    """Whether the rows keep no other memory alive, as a slice keeps the whole tensor that it was cut from."""
+    owns_elements: bool
+    """Whether the elements keep no other memory alive, as a slice keeps the whole tensor that it was cut from."""
 
 
 class StreamCache:
     """What `chunks.served` calls. Without an account, it keeps nothing."""
 
-    def __init__(self, part: Part, account: Account | None, watch: Watch | None) -> None:
+    def __init__(self, part: Segment, account: CacheAccount | None, watch: FileWatcher | None) -> None:
         self._part, self._account, self._watch = part, account, watch
         self._length = part.chunk_length
         self._count = count if (count := int(part.fast.cardinality())) >= 0 else None
         self._whole = self._chunks(0, self._length, is_checked=True)
         self._lock = threading.Lock()
-        self.shelf = chunks.Shelf()
-        self._kept = self.shelf.chunks
+        self.table = chunks.ChunkTable()
+        self._kept = self.table.chunks
         self._cursors: list[_Cursor] = []
-        self._unopened: collections.deque[tuple[int, Chunk]] = collections.deque(maxlen=2 * _IDLE_CURSORS)
-        self._kept_rows, self._is_whole, self._has_failed = 0, False, False
+        self._pending: collections.deque[tuple[int, Chunk]] = collections.deque(maxlen=2 * _IDLE_CURSORS)
+        self._kept_elements, self._is_complete, self._has_failed = 0, False, False
 
     def length_at(self, offset: int) -> int:
         with self._lock:
             if offset == 0:
                 self._start_pass()
-            if offset == self._count or (self._is_whole and offset == self._kept_rows):
+            if offset == self._count or (self._is_complete and offset == self._kept_elements):
                 return 0
             if offset in self._kept:
                 return self._kept[offset].length
@@ -70,46 +70,47 @@ class StreamCache:
                 return REST if self._has_failed else self._advance(int(offset))
             except tf.errors.OpError as error:
                 log.warning(
-                    "a row failed with %s; to lose no other, that part now runs as you wrote it", type(error).__name__
+                    "an element failed with %s; to lose no other, that part now runs as you wrote it",
+                    type(error).__name__,
                 )
-                self._forget()
+                self._reset()
                 self._has_failed = True
                 return REST
 
-    def rows_at(self, offset: int, length: int) -> tf.Tensor:
+    def elements_at(self, offset: int, length: int) -> tf.Tensor:
         with self._lock:
             if length == REST:
                 return chunks.as_tensorflow_would_run(self._part.as_written(int(offset)))
             if offset in self._kept and self._kept[offset].length == length:
-                return self._kept[offset].rows
-            for index, (start, chunk) in enumerate(self._unopened):
+                return self._kept[offset].elements
+            for index, (start, chunk) in enumerate(self._pending):
                 if (start, chunk.length) == (offset, length):
-                    del self._unopened[index]
-                    return chunk.rows
+                    del self._pending[index]
+                    return chunk.elements
             # The iterator was restored from a checkpoint, or another pass has emptied the cache.
             self._cursors.insert(0, cursor := self._cursor_at(int(offset), int(length), is_checked=False))
             found = cursor.reader.next()
             cursor.offset += int(length)
-            return tf.data.Dataset.range(0)._variant_tensor if found is None else found.rows
+            return tf.data.Dataset.range(0)._variant_tensor if found is None else found.elements
 
     def _start_pass(self) -> None:
         del self._cursors[_IDLE_CURSORS:]
         if self._account is not None and self._watch is not None and self._watch.has_changed():
             log.info("a source file has changed, so its cache is filled again")
-            self._forget()
+            self._reset()
             self._has_failed = False
 
     def _advance(self, offset: int) -> int:
         chunk = self._read(offset)
-        is_next = self._account is not None and offset == self._kept_rows
+        is_next = self._account is not None and offset == self._kept_elements
         if chunk is None:
-            self._is_whole = is_next
+            self._is_complete = is_next
             return 0
         if is_next and self._has_room_for(chunk):
-            self.shelf.put(offset, chunk)
-            self._kept_rows += chunk.length
+            self.table.put(offset, chunk)
+            self._kept_elements += chunk.length
         else:
-            self._unopened.appendleft((offset, chunk))
+            self._pending.appendleft((offset, chunk))
         return chunk.length
 
     def _read(self, offset: int) -> Chunk | None:
@@ -131,22 +132,22 @@ class StreamCache:
         return _Cursor(ChunkReader(self._whole if is_usual else self._chunks(offset, length, is_checked)), offset)
 
     def _chunks(self, offset: int, length: int, is_checked: bool) -> tf.data.Dataset:
-        rows = self._part.fast.skip(offset) if offset else self._part.fast
-        made = chunks.in_chunks(rows, length, is_checked=is_checked, is_copied=not self._part.owns_rows)
+        elements = self._part.fast.skip(offset) if offset else self._part.fast
+        made = chunks.in_chunks(elements, length, is_checked=is_checked, is_copied=not self._part.owns_elements)
         return made.with_options(self._part.options)
 
     def _has_room_for(self, chunk: Chunk) -> bool:
         if self._account is not None and not self._account.take(chunk.bytes):
             log.warning("the memory budget is used up at %s; going on without a cache", file_size(self._account.held))
-            self.shelf.clear()
-            self._account.release(for_good=True)
+            self.table.clear()
+            self._account.release(permanently=True)
             self._account = None
         return self._account is not None
 
-    def _forget(self) -> None:
-        self.shelf.clear()
+    def _reset(self) -> None:
+        self.table.clear()
         self._cursors.clear()
-        self._unopened.clear()
-        self._kept_rows, self._is_whole = 0, False
+        self._pending.clear()
+        self._kept_elements, self._is_complete = 0, False
         if self._account is not None:
             self._account.release()

@@ -1,4 +1,4 @@
-"""Notices when a file changes that a cache's rows came from.
+"""Notices when a file changes that a cache's elements came from.
 
 The pipeline notes each name as it reads the file, so a check costs one `stat` for each file that has been read.
 """
@@ -29,26 +29,26 @@ _REMOTE_THREADS = 32
 
 
 @dataclass(frozen=True)
-class Names:
-    """How to tell from a stage's input row which files it opens."""
+class FileNames:
+    """How to tell from a stage's input element which files it opens."""
 
     function: Function
     are_files: bool
     """False for the strings that a callback gets, of which only some name files."""
 
 
-def names_of(stage: Stage, *, for_python: bool) -> list[Names]:
+def names_of(stage: Stage, *, for_python: bool) -> list[FileNames]:
     """Raises `paths.UntraceableError` if TensorFlow reads files here whose names cannot be told."""
     reads = any(node.op in paths.READERS or node.op == "MatchingFiles" for f in stage.functions for node in f.nodes)
     if stage.kind == "Files" or len(stage.functions) != 1 or stage.kind == "Scan":
         if reads and stage.kind != "Files":
             raise paths.UntraceableError(stage.label)
         return []
-    found = [Names(paths.names_read(stage.function), are_files=True)] if reads else []
+    found = [FileNames(paths.names_read(stage.function), are_files=True)] if reads else []
     return [*found, *_for_python(stage)] if for_python else found
 
 
-def _for_python(stage: Stage) -> Iterator[Names]:
+def _for_python(stage: Stage) -> Iterator[FileNames]:
     if stage.function.callbacks and stage.function.generator is None:
         try:
             strings = paths.strings_for_python(stage.function)
@@ -56,7 +56,7 @@ def _for_python(stage: Stage) -> Iterator[Names]:
             return
         # A callback is not called twice for the sake of this.
         if not strings.callbacks:
-            yield Names(strings, are_files=False)
+            yield FileNames(strings, are_files=False)
 
 
 def fixed_names(stages: Iterable[Stage]) -> list[str]:
@@ -72,32 +72,32 @@ def fixed_names(stages: Iterable[Stage]) -> list[str]:
     return names
 
 
-class Watch:
+class FileWatcher:
     def __init__(self, fixed: Sequence[str]) -> None:
         self._noted = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.string, value_dtype=tf.bool)
         self._count = 0
         self._states: dict[str, Any] = dict.fromkeys(fixed)
         self._checked_at: int | None = None
 
-    def note(self, names: Sequence[Names], row: Sequence[tf.Tensor]) -> None:
-        """In a function that is being traced, and is about to read the files for this row."""
+    def note(self, names: Sequence[FileNames], element: Sequence[tf.Tensor]) -> None:
+        """In a function that is being traced, and is about to read the files for this element."""
         for one in names:
-            (strings,) = one.function.called_on(row)
+            (strings,) = one.function.called_on(element)
             are_files = tf.fill(tf.shape(strings), one.are_files)
             tf.raw_ops.LookupTableInsertV2(table_handle=self._noted, keys=strings, values=are_files)
 
-    def before(self, stage: Stage, names: Sequence[Names]) -> Stage:
+    def before(self, stage: Stage, names: Sequence[FileNames]) -> Stage:
         """The stage, with one ahead of it that notes the files."""
 
-        def body(*row: tf.Tensor) -> list[tf.Tensor]:
-            self.note(names, row)
-            return list(row)
+        def body(*element: tf.Tensor) -> list[tf.Tensor]:
+            self.note(names, element)
+            return list(element)
 
         noting = trace(body, specs_of(stage.function.arguments), stage.input.spec)
         is_straight = not any(nodes.functions_called_by(node) for node in noting.nodes)
         noting = noting.direct if is_straight else noting
         return stage.on(Stage(kind="Map", label="watch", spec=stage.input.spec, inputs=stage.inputs,
-                              recipe=lambda rows: building.mapped(rows, noting, one_thread=is_straight)))  # fmt: skip
+                              recipe=lambda elements: building.mapped(elements, noting, one_thread=is_straight)))  # fmt: skip
 
     def has_changed(self) -> bool:
         """Since the last call. The first call only takes stock."""

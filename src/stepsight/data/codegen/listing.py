@@ -48,7 +48,7 @@ def plain_code(root: Stage) -> str:
             obstacles.append(error.stage)
     if not listings:
         return f"# Plain tf.data cannot be written for this plan, because of {obstacles[0]}. Keep calling optimize."
-    return min(listings, key=lambda listing: listing.detours).text
+    return min(listings, key=lambda listing: listing.fallbacks).text
 
 
 def _with_writable_splits(root: Stage) -> Stage:
@@ -75,7 +75,7 @@ class _Listing:
         self._names: dict[Stage, str] = {}
         self._loaders: dict[str, str] = {}
         self._taken = {"ds"}
-        self.detours = 0
+        self.fallbacks = 0
         """How many parts could not be put in the user's own words."""
         self._emit(root, "ds")
         scope = quoter.place
@@ -104,7 +104,7 @@ class _Listing:
         return name
 
     def _write(self, stage: Stage, name: str) -> None:
-        if (whole := loaders.as_whole(stage, self._root, self._quoter)) is not None:
+        if (whole := loaders.as_loader_call(stage, self._root, self._quoter)) is not None:
             if whole.input is None:
                 self._lines.append(f"{name} = {loaders.loading(stage, whole.call, self._root, self._quoter)}")
             else:
@@ -131,7 +131,7 @@ class _Listing:
         except UnwritableError:
             raise error from None
         self._lines += [_CHANGED_INSIDE] * any(map(loaders.is_changed, stage.walk()))
-        self.detours += len(list(stage.walk()))
+        self.fallbacks += len(list(stage.walk()))
 
     def _as_source(self, stage: Stage) -> str:
         with suppress(UnwritableError):
@@ -147,7 +147,7 @@ class _Listing:
         is_data = stage.label in ("from_tensor_slices", "from_tensors")
         if not is_data or (values := transcribing.as_literal(stage.settings["tensors"], stage.spec)) is None:
             raise UnwritableError(stage)
-        self.detours += 1
+        self.fallbacks += 1
         return f"tf.data.Dataset.{stage.label}({values})"
 
     def _quoted_source(self, stage: Stage) -> str:
@@ -157,7 +157,7 @@ class _Listing:
             raise UnwritableError(stage)
         # In a loop, one line makes several sources, and its names now hold the values of the last.
         twins = (s for s in self._root.walk() if s.original is not stage.original and s.label == stage.label)
-        if any(self._quoter.call(twin, twin.label) is call for twin in twins):
+        if any(self._quoter.call(clone, clone.label) is call for clone in twins):
             raise UnwritableError(stage)
         if getattr(call.func, "attr", None) == "list_files":
             # Its shuffle is a stage of its own here.
@@ -204,7 +204,7 @@ class _Listing:
         if stage.kind == "Concatenate":
             return f"{names[0]}.concatenate({names[1]})"
         if stage.kind == "Zip":
-            layout = tf.nest.pack_sequence_as(stage.settings["datasets"], [_Bare(one) for one in names])
+            layout = tf.nest.pack_sequence_as(stage.settings["datasets"], [_Unquoted(one) for one in names])
             return f"tf.data.Dataset.zip({layout!r})"
         stop = stage.setting("stop_on_empty_dataset")
         return (
@@ -259,9 +259,9 @@ class _Listing:
         code = getattr(stage.function.users_python, "__code__", None)
         mapping = (part for other in self._root.walk() for part in other.parts or (other,) if len(part.functions) == 1)
         twins = [part for part in mapping if code and getattr(part.function.users_python, "__code__", None) is code]
-        if len({id(twin.function.users_python) for twin in twins}) < 2:
+        if len({id(clone.function.users_python) for clone in twins}) < 2:
             return False
-        texts = [transcribing.as_python(twin.function, "f", twin.input.spec) for twin in twins]
+        texts = [transcribing.as_python(clone.function, "f", clone.input.spec) for clone in twins]
         return None not in texts and any(text != texts[0] for text in texts)
 
     def _defined(self, stage: Stage) -> str:
@@ -271,11 +271,11 @@ class _Listing:
         if (lines := transcribing.as_python(stage.function, name, stage.input.spec)) is None:
             raise UnwritableError(stage)
         self._definitions += [*lines, ""]
-        self.detours += 1
+        self.fallbacks += 1
         return name
 
 
-class _Bare(str):
+class _Unquoted(str):
     __slots__ = ()
 
     def __repr__(self) -> str:

@@ -19,36 +19,36 @@ _LABELS = (
 
 
 @dataclass(frozen=True)
-class Whole:
+class LoaderCall:
     call: ast.Call
     input: Stage | None
     """For a method, such as `rejection_resample`: what it was called on."""
     is_changed: bool
 
 
-def as_whole(last: Stage, root: Stage, quoter: Quoter) -> Whole | None:
+def as_loader_call(last: Stage, root: Stage, quoter: Quoter) -> LoaderCall | None:
     """For the last stage that a library built from parts that we cannot name: the call that makes them all again."""
 
-    def is_its(stage: Stage) -> bool:
+    def is_from_loader(stage: Stage) -> bool:
         return (stage.site, stage.loader) == (last.site, last.loader)
 
-    def follows_its(stage: Stage) -> bool:
-        return any(is_its(part) for upstream in stage.walk() for part in (upstream, *upstream.parts))
+    def follows_loader(stage: Stage) -> bool:
+        return any(is_from_loader(part) for upstream in stage.walk() for part in (upstream, *upstream.parts))
 
     if last.loader is None or (call := quoter.call(last, last.loader)) is None:
         return None
     later = (stage for stage in root.walk() if stage is not last and last in stage.walk())
-    if any(is_its(part) for stage in later for part in (stage, *stage.parts)):
+    if any(is_from_loader(part) for stage in later for part in (stage, *stage.parts)):
         return None
-    inside = [stage for stage in last.walk() if follows_its(stage)]
+    inside = [stage for stage in last.walk() if follows_loader(stage)]
     # One of the user's stages may have been moved in among them.
     theirs = (part for stage in inside for part in (stage, *stage.parts) if part.original is not None or part.functions)
     inputs = list(dict.fromkeys(upstream for stage in inside for upstream in stage.inputs if upstream not in inside))
-    if not all(map(is_its, theirs)) or len(inputs) != (last.loader == "rejection_resample"):
+    if not all(map(is_from_loader, theirs)) or len(inputs) != (last.loader == "rejection_resample"):
         return None
     if all(as_listed(stage, root, quoter) for stage in inside if not stage.inputs):
         return None
-    return Whole(call, inputs[0] if inputs else None, any(map(is_changed, inside)))
+    return LoaderCall(call, inputs[0] if inputs else None, any(map(is_changed, inside)))
 
 
 def is_changed(stage: Stage) -> bool:
@@ -57,19 +57,19 @@ def is_changed(stage: Stage) -> bool:
 
 
 def as_listed(source: Stage, root: Stage, quoter: Quoter) -> tuple[ast.Call, str] | None:
-    """The loader's call, and the source in terms of its result, `{loaded}`; None unless that gives the same rows."""
+    """The loader's call, and the source in terms of its result, `{loaded}`; None unless that gives the same elements."""
     call = quoter.call(source, source.loader) if source.loader and source.kind == "Slices" else None
     if call is None or len(source.settings["tensors"]) != 1 or (loaded := _result(source, root)) is None:
         return None
     (column,) = source.settings["tensors"]
-    rows = column.numpy().tolist()
-    if rows == [os.fsencode(path) for path in loaded.file_paths]:
+    elements = column.numpy().tolist()
+    if elements == [os.fsencode(path) for path in loaded.file_paths]:
         return call, _PATHS
     numbers = {name: number for number, name in enumerate(getattr(loaded, "class_names", None) or ())}
     folders = [path.split("/") for path in loaded.file_paths]
     # A class's folder may have folders of its own, to any depth.
     for depth in (-2, *range(min(map(len, folders)) - 1)):
-        if rows == [numbers.get(parts[depth]) if len(parts) > 1 else None for parts in folders]:
+        if elements == [numbers.get(parts[depth]) if len(parts) > 1 else None for parts in folders]:
             return call, _LABELS.replace("{dtype}", column.dtype.name).replace("{depth}", str(depth))
     return None
 

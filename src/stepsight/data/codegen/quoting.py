@@ -13,7 +13,7 @@ from stepsight.tfgraph.stage import Stage
 
 
 class UnwritableError(Exception):
-    """Plain code for this stage would not run, or would not yield the same rows."""
+    """Plain code for this stage would not run, or would not yield the same elements."""
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage

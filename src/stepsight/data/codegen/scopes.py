@@ -67,7 +67,7 @@ def _bindings(node: ast.AST) -> Iterator[str]:
         yield node.arg
     elif isinstance(node, ast.alias):
         yield node.asname or node.name.partition(".")[0]
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.ElementStore):
         yield node.id
     elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
         for child in ast.iter_child_nodes(node):

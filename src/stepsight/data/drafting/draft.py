@@ -21,18 +21,21 @@ from stepsight.tfgraph.transport import chunks, packing
 
 _CHUNK_SECONDS = 0.25
 """Of the original's work. Handing over a new chunk costs about 1 ms."""
-_LONGEST_CHUNK = 4096
-_UNKEPT_SHARE = 1 / 8
+_MAX_CHUNK = 4096
+_UNCACHED_SHARE = 1 / 8
 """Chunks that are not kept are shorter, since each pass that stops early wastes a few of them."""
-_CHEAP_ROW_SECONDS = 1e-3
-"""Below this, much of a row's time in a sample goes to handing it to Python."""
+_CHEAP_ELEMENT_SECONDS = 1e-3
+"""Below this, much of an element's time in a sample goes to handing it to Python."""
 
-Measure = Callable[[], float | str | None]
+ENABLES_NEXT_CHANGE = "allows the change that follows"
+"""The gain of a change that is no faster by itself."""
+
+Measurement = Callable[[], float | str | None]
 """Gives a gain, or else words for what it measured."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class PlanChange:
     """`rewrite` is stable between releases; the prose is not."""
 
     rewrite: str
@@ -43,6 +46,8 @@ class Change:
     """How many times faster that part ran on a sample; None if it was not measured, or is no such factor."""
     _instead_of_gain: str = field(default="", repr=False, compare=False)
     """What was measured instead, or why nothing was."""
+    _gain_applies: str = field(default="", repr=False, compare=False)
+    """Printed after the gain, if that holds only some of the time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +59,7 @@ class Declined:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class Options:
     """What the caller allows."""
 
     epochs: int | None
@@ -65,26 +70,26 @@ class Terms:
 
 
 class Draft:
-    def __init__(self, root: Stage, terms: Terms, effects: Effects, probe: Probe) -> None:
-        self.terms, self.effects, self.probe = terms, effects, probe
+    def __init__(self, root: Stage, options: Options, effects: Effects, probe: Probe) -> None:
+        self.options, self.effects, self.probe = options, effects, probe
         self.flow = Flow(root)
         self.sizer = Sizer(self.flow, probe)
-        self.memory_left: float = terms.budget.bytes
-        self.options = self.flow.dataset(root).options()
-        self.distribution = distribution_of(root, self.options)
-        self.read_ahead = ReadAhead(self.flow, effects, checkpointable=terms.checkpointable)
-        # Fusing a batch with a map changes which rows an error drops, and when the batch closes its input.
+        self.memory_left: float = options.budget.bytes
+        self.tf_options = self.flow.dataset(root).options()
+        self.distribution = distribution_of(root, self.tf_options)
+        self.read_ahead = ReadAhead(self.flow, effects, checkpointable=options.checkpointable)
+        # Fusing a batch with a map changes which elements an error drops, and when the batch closes its input.
         batches = [stage for stage in root.walk() if stage.layout == "Batch"]
         batches = [batch for batch in batches if failures.may_fail(batch.input) or self.read_ahead.loses_seeds(batch)]
-        self.fused = frozenset(batch.identity for batch in batches if failures.is_fused(batch, self.options))
+        self.fused = frozenset(batch.identity for batch in batches if failures.is_fused(batch, self.tf_options))
         """The identities of those of them that TensorFlow fuses in the original."""
         self.feeding = {batch.identity: failures.feeding(batch) for batch in batches}
-        self.remembered: set[object] = set()
-        """The identities of maps that a row cache will take in, which must stay maps."""
-        self.changes: list[Change] = []
+        self.memoized_maps: set[object] = set()
+        """The identities of maps that an element cache will take in, which must stay maps."""
+        self.changes: list[PlanChange] = []
         self.declined: list[Declined] = []
-        self._unmeasured: dict[int, tuple[Change, Measure]] = {}
-        self._settled: set[object] = set()
+        self._unmeasured: dict[int, tuple[PlanChange, Measurement]] = {}
+        self._skipped: set[object] = set()
 
     @property
     def root(self) -> Stage:
@@ -96,9 +101,9 @@ class Draft:
 
     def part(self, root: Stage, *, after: Stage) -> Draft:
         """For trying rewrites on the stages between these two. It does not see their readers, so no float may move."""
-        part = Draft(root, replace(self.terms, tolerance=0), self.effects, self.probe)
-        part.options, part.distribution = self.options, self.distribution
-        part._settled = {stage.identity for stage in after.walk()}
+        part = Draft(root, replace(self.options, tolerance=0), self.effects, self.probe)
+        part.tf_options, part.distribution = self.tf_options, self.distribution
+        part._skipped = {stage.identity for stage in after.walk()}
         return part
 
     def replace(self, old: Stage, new: Stage) -> None:
@@ -111,22 +116,27 @@ class Draft:
     def find(self, identity: object) -> Stage | None:
         return next((stage for stage in self.root.walk() if stage.identity is identity), None)
 
-    def is_open(self, stage: Stage) -> bool:
+    def can_replace(self, stage: Stage) -> bool:
         """Whether the stage may be replaced: no sealed stage reads it."""
         return not any(other.sealed for other in self.flow.downstream(stage))
 
     def each(self, wanted: Callable[[Stage], bool]) -> Iterator[Stage]:
         """Open stages, sources first, each as it stands after the changes made on the way."""
-        for identity in [stage.identity for stage in self.root.walk() if stage.identity not in self._settled]:
+        for identity in [stage.identity for stage in self.root.walk() if stage.identity not in self._skipped]:
             stage = self.find(identity)
-            if stage is not None and not stage.sealed and wanted(stage) and self.is_open(stage):
+            if stage is not None and not stage.sealed and wanted(stage) and self.can_replace(stage):
                 yield stage
 
-    def accept(self, rewrite: str, stage: Stage, what: str, why: str, gain: float | None = None) -> None:
-        change = Change(rewrite=rewrite, what=what, why=why, source=stage.source)
+    def accept(
+        self, rewrite: str, stage: Stage, what: str, why: str, gain: float | str | None = None, *, when: str = ""
+    ) -> None:
+        """Report a change. `gain` is a speed-up factor or the words to print instead; `when` says when it holds."""
+        change = PlanChange(
+            rewrite=rewrite, what=what, why=why, source=stage.source, _gain_applies=when and f", {when}"
+        )
         self.changes.append(self._with_gain(change, gain))
 
-    def measure_later(self, gain: Measure) -> None:
+    def measure_later(self, gain: Measurement) -> None:
         """For the last change: its gain decides nothing, so it gets what time the decisions leave."""
         self._unmeasured[id(self.changes[-1])] = self.changes[-1], gain
 
@@ -135,13 +145,13 @@ class Draft:
             if id(change) in self._unmeasured:
                 self.changes[index] = self._with_gain(change, self._unmeasured[id(change)][1]())
 
-    def forget_measures(self) -> None:
-        """They refer back to the draft, which would keep its sampled rows until the next garbage collection."""
+    def drop_measurements(self) -> None:
+        """They refer back to the draft, which would keep its sampled elements until the next garbage collection."""
         self._unmeasured.clear()
 
-    def _with_gain(self, change: Change, gain: float | str | None) -> Change:
+    def _with_gain(self, change: PlanChange, gain: float | str | None) -> PlanChange:
         if gain is None:
-            why = "checkpointable=True times nothing" if self.terms.checkpointable else self.why_unmeasured()
+            why = "checkpointable=True times nothing" if self.options.checkpointable else self.why_unmeasured()
             gain = f"not measured, as {why}"
         return replace(change, _instead_of_gain=gain) if isinstance(gain, str) else replace(change, gain=gain)
 
@@ -149,61 +159,63 @@ class Draft:
         self.declined.append(Declined(rewrite=rewrite, what=what, why=why, source=stage.source))
 
     def is_repeatable(self, stage: Stage) -> bool:
-        """Whether each pass yields the same rows, and each of them once."""
+        """Whether each pass yields the same elements, and each of them once."""
         if self.effects.up_to(stage, *UNREPEATABLE) or self.flow.is_endless(stage):
             return False
         return not any(repeats(upstream) for upstream in since_last_cache(stage))
 
-    def obstacle_to_running_ahead(self, stage: Stage, *, as_suffix: bool = False) -> str | None:
-        return self.read_ahead.obstacle(stage, self.options, as_suffix=as_suffix)
+    def obstacle_to_reading_ahead(self, stage: Stage, *, as_suffix: bool = False) -> str | None:
+        return self.read_ahead.obstacle(stage, self.tf_options, as_suffix=as_suffix)
 
-    def obstacle_to_grouping(self, stage: Stage, *, loses_rows: bool = True, on_batches: bool = False) -> str | None:
-        """Why this stage must not handle several rows at once.
+    def obstacle_to_grouping(
+        self, stage: Stage, *, loses_elements: bool = True, on_batches: bool = False
+    ) -> str | None:
+        """Why this stage must not handle several elements at once.
 
-        With `loses_rows`, one bad row then fails the whole group. With `on_batches`, the groups are the user's batches.
+        With `loses_elements`, one bad element then fails the whole group. With `on_batches`, the groups are the user's batches.
         """
-        if obstacle := self.obstacle_to_running_ahead(stage):
+        if obstacle := self.obstacle_to_reading_ahead(stage):
             return obstacle
         if not on_batches and (obstacle := self.read_ahead.loses_seeds(stage)):
             return obstacle
         if self.distribution.is_by_file:
             return self.distribution.obstacle_to_python
         if ignorer := self.flow.first_downstream(stage, "IgnoreErrors"):
-            return f"one bad row would make {ignorer} drop its whole chunk"
+            return f"one bad element would make {ignorer} drop its whole chunk"
         if (sample := self.probe.sample(stage)) is None:
             return self.why_unmeasured()
         if sample.has_errors:
-            return "some rows raise errors"
-        if loses_rows and failures.may_fail(stage) and (obstacle := self.obstacle_to_serving(stage)):
-            return f"a bad row would take good ones with it, and they could not be read again: {obstacle}"
+            return "some elements raise errors"
+        if loses_elements and failures.may_fail(stage) and (obstacle := self.obstacle_to_replaying(stage)):
+            return f"a bad element would take good ones with it, and they could not be read again: {obstacle}"
         return None
 
-    def obstacle_to_serving(self, stage: Stage) -> str | None:
-        """Why its rows cannot pass through a `StreamCache`, which may have to make any of them again."""
+    def obstacle_to_replaying(self, stage: Stage) -> str | None:
+        """Why its elements cannot pass through a `StreamCache`, which may have to make any of them again."""
         if cause := self.effects.up_to(stage, *UNREPEATABLE):
             return str(cause)
-        if obstacle := self.read_ahead.fills_cache_early(stage) or self.fails_after_last_row(stage):
+        if obstacle := self.read_ahead.fills_cache_early(stage) or self.fails_after_last_element(stage):
             return obstacle
         for upstream in stage.walk():
             if upstream.kind == "Cache" and upstream.setting("filename"):
                 return f"{upstream} allows only one reader while it is written"
             if upstream.kind == "Cache" and failures.may_fail(upstream):
-                return f"{upstream} would not raise a bad row's error a second time"
+                return f"{upstream} would not raise a bad element's error a second time"
             inner = (node for function in upstream.functions for node in function.nodes if "deterministic" in node.attr)
-            is_fixed_loose = upstream.settings.get("deterministic") == "false" and not self.is_open(upstream)
+            is_fixed_loose = upstream.settings.get("deterministic") == "false" and not self.can_replace(upstream)
             if is_fixed_loose or any(node.attr["deterministic"].s == b"false" for node in inner):
-                return f"{upstream} yields its rows in any order"
+                return f"{upstream} yields its elements in any order"
         if not packing.can_pack(stage.spec):
             return "only dense, ragged and sparse tensors can be kept"
         if self.hides_batch_size(stage):
             return "a distribution strategy would no longer find the batch size, and would split batches differently"
-        return "checkpointable=True is set" if self.terms.checkpointable else self.distribution.obstacle_to_python
+        return "checkpointable=True is set" if self.options.checkpointable else self.distribution.obstacle_to_python
 
-    def fails_after_last_row(self, stage: Stage) -> str | None:
-        """A stage of ours with a known cardinality stops at its last row, so it would hide an error that follows."""
+    def fails_after_last_element(self, stage: Stage) -> str | None:
+        """A stage of ours with a known cardinality stops at its last element, so it would hide an error that follows."""
         for upstream in stage.walk() if self.flow.cardinality(stage) >= 0 else ():
             if any(map(failures.may_fail, self.flow.read_past_the_end(upstream))):
-                return f"{upstream} drops the last rows of its input, and an error in one of them would go unseen"
+                return f"{upstream} drops the last elements of its input, and an error in one of them would go unseen"
         return None
 
     def hides_batch_size(self, stage: Stage) -> bool:
@@ -214,34 +226,38 @@ class Draft:
         return any(not batch.settings.get("drop_remainder") for batch in batches)
 
     def chunk_length(self, stage: Stage, share: float = 1) -> int:
-        """How many of its rows a `StreamCache` handles at once: enough to be cheap, and too few to hold up the loop."""
-        length = float(_LONGEST_CHUNK)
+        """How many of its elements a `StreamCache` handles at once: enough to be cheap, and too few to hold up the loop."""
+        length = float(_MAX_CHUNK)
         for upstream in since_last_cache(stage):
             if does_work(upstream):
                 before = set(stage.walk())
                 batches = (s for s in self.flow.downstream(upstream) if "batch_size" in s.settings and s in before)
-                rows = min(_CHUNK_SECONDS / self._row_seconds(upstream), _LONGEST_CHUNK)
-                length = min(length, rows / math.prod(batch.setting("batch_size") for batch in batches))
+                elements = min(_CHUNK_SECONDS / self._element_seconds(upstream), _MAX_CHUNK)
+                length = min(length, elements / math.prod(batch.setting("batch_size") for batch in batches))
         return max(1, min(int(length * share), self.longest_chunk(stage)))
 
     def longest_chunk(self, stage: Stage) -> int:
-        """Rows may be some times larger than those in the sample before chunks have to be made shorter."""
+        """Elements may be some times larger than those in the sample before chunks have to be made shorter."""
         margin = 2 if self.sizer.is_exact(stage) else 4
-        fitting = chunks.MOST_CHUNK_BYTES / margin / (self.sizer.row_bytes(stage) or math.inf)
-        return max(1, min(int(fitting), _LONGEST_CHUNK))
+        fitting = chunks.MAX_CHUNK_BYTES / margin / (self.sizer.element_bytes(stage) or math.inf)
+        return max(1, min(int(fitting), _MAX_CHUNK))
 
-    def _row_seconds(self, stage: Stage) -> float:
+    def _element_seconds(self, stage: Stage) -> float:
         if (sample := self.probe.sample(stage)) is None:
             return math.inf
-        return (self.probe.cost(stage) if sample.row_seconds < _CHEAP_ROW_SECONDS else None) or sample.row_seconds
-
-    def guarded(self, old: Stage, new: Stage, rows: int = 1) -> Stage:
-        """The stage that replaces `old` and handles so many rows at once, marked if a bad one could reach it."""
         return (
-            failing_in_groups(new, max(rows, self.chunk_length(old, _UNKEPT_SHARE))) if failures.may_fail(old) else new
+            self.probe.cost(stage) if sample.element_seconds < _CHEAP_ELEMENT_SECONDS else None
+        ) or sample.element_seconds
+
+    def with_fallback(self, old: Stage, new: Stage, elements: int = 1) -> Stage:
+        """The stage that replaces `old` and handles so many elements at once, marked if a bad one could reach it."""
+        return (
+            failing_in_groups(new, max(elements, self.chunk_length(old, _UNCACHED_SHARE)))
+            if failures.may_fail(old)
+            else new
         )
 
     def why_unmeasured(self) -> str:
-        if self.terms.checkpointable:
+        if self.options.checkpointable:
             return "checkpointable=True rules out changes that depend on measuring"
-        return "planning ran out of time" if self.probe.seconds_left <= 0 else "a trial gave no rows to measure"
+        return "planning ran out of time" if self.probe.seconds_left <= 0 else "a trial gave no elements to measure"

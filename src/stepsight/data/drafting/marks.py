@@ -9,10 +9,10 @@ from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
 GROUPS = "fails_in_groups"
-"""On a stage where a bad row would take others with it, or change their order: how many rows it handles at once."""
+"""On a stage where a bad element would take others with it, or change their order: how many elements it handles at once."""
 THREADS = "waiting_threads"
-"""On a stage that now waits for several rows at once: for how many."""
-ENDING = "ending"
+"""On a stage that now waits for several elements at once: for how many."""
+SUFFIX = "ending"
 """On a stage that applies only when the result itself is iterated: the options that it sets, or None."""
 _CACHE = "cache_mark"
 
@@ -34,25 +34,25 @@ class StreamMark(CacheMark):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RowMark(CacheMark):
+class PerElementMark(CacheMark):
     maps: int
     """How many of the stages before it it stands in for."""
     folder: Path | None
 
 
 def cache_after(upstream: Stage, mark: CacheMark, plain: str) -> Stage:
-    """It passes its rows on until the plan is assembled."""
+    """It passes its elements on until the plan is assembled."""
     return Stage(kind="StoredCache", label="cache", spec=upstream.spec, inputs=(upstream,), settings={_CACHE: mark},
-                 plain=(plain,), recipe=lambda rows: building.restructure(rows, upstream.spec))  # fmt: skip
+                 plain=(plain,), recipe=lambda elements: building.restructure(elements, upstream.spec))  # fmt: skip
 
 
 def mark_of(stage: Stage) -> CacheMark | None:
     return stage.settings.get(_CACHE)
 
 
-def failing_in_groups(stage: Stage, rows: int) -> Stage:
-    return replace(stage, settings={**stage.settings, GROUPS: rows})
+def failing_in_groups(stage: Stage, elements: int) -> Stage:
+    return replace(stage, settings={**stage.settings, GROUPS: elements})
 
 
-def without_ending(root: Stage) -> Stage:
-    return without_ending(root.input) if ENDING in root.settings else root
+def without_suffix(root: Stage) -> Stage:
+    return without_suffix(root.input) if SUFFIX in root.settings else root

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from stepsight.data.analysis import python_code
 from stepsight.data.analysis.effects import RANDOM_OPS, Effect, Effects
-from stepsight.data.analysis.flow import CACHES, PASSING, Flow
-from stepsight.model.finding import Finding, Severity
-from stepsight.tfgraph.reading import stages_behind
+from stepsight.data.analysis.flow import CACHES, PASS_THROUGH, Flow
+from stepsight.tfgraph.reading import with_hidden_inputs
 from stepsight.tfgraph.stage import Stage
 
-ONE_FOR_ONE = (*PASSING, *CACHES, "Map", "ParseExample")
+ONE_TO_ONE = (*PASS_THROUGH, *CACHES, "Map", "ParseExample")
 """Kinds that give one element for each of their input's, in order."""
 _STATELESS_DRAWS = (
     "StatelessRandom",
@@ -23,9 +21,9 @@ _STATELESS_DRAWS = (
 )
 
 
-class Subject:
+class LintContext:
     def __init__(self, root: Stage, role: str) -> None:
-        self.root = see_through(root)
+        self.root = with_hidden_inputs(root)
         self.is_training = role == "train"
         self.flow = Flow(self.root, as_built=True)
         self.effects = Effects()
@@ -43,27 +41,13 @@ class Subject:
     def fresh_draws(self, stage: Stage) -> str | None:
         """What a stage's function draws anew each time that it is called, if anything."""
         if stage.functions and (cause := self.effects.own(stage, *RANDOM_OPS)):
-            return cause.deed
+            return cause.action
         for callback in (callback for function in stage.functions for callback in function.callbacks):
             if draw := python_code.random_draw(callback):
                 return f"calls Python that uses `{draw.name}`"
         if draws_statelessly(stage) and self.effects.own(stage, Effect.STATE):
             return "draws random numbers (a Keras layer or a tf.random.Generator)"
         return None
-
-
-def see_through(root: Stage) -> Stage:
-    """The tree with unknown stages, of kind `Other` here, joined to what feeds them. For looking at, not building."""
-    seen: dict[int, Stage] = {}
-
-    def visit(stage: Stage) -> Stage:
-        if id(stage.original) not in seen:
-            behind = stages_behind(stage) if stage.kind == "Unknown" else stage.inputs
-            kind = "Other" if stage.kind == "Unknown" else stage.kind
-            seen[id(stage.original)] = replace(stage, kind=kind, inputs=tuple(map(visit, behind)))
-        return seen[id(stage.original)]
-
-    return visit(root)
 
 
 def is_stateless_draw(op: str) -> bool:
@@ -78,7 +62,3 @@ def draws_statelessly(stage: Stage) -> bool:
 
 def reshuffles(stage: Stage) -> bool:
     return stage.kind == "Shuffle" and bool(stage.setting("reshuffle_each_iteration"))
-
-
-def finding(rule: str, severity: Severity, stage: Stage, evidence: str, advice: str) -> Finding:
-    return Finding(rule=rule, severity=severity, source=stage.source, evidence=f"{evidence}.", advice=f"{advice}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from stepsight.data.lints.context import ONE_FOR_ONE, Subject
+from stepsight.data.lints.context import ONE_TO_ONE, LintContext
 from stepsight.tfgraph.stage import Stage
 
 # What is taken for AUTOTUNE. The true number depends on timing.
@@ -15,7 +15,7 @@ _TUNED_READ_AHEAD = 2
 class Demand:
     count: int
     """How many times the stage is asked for an element."""
-    stopper: Stage
+    early_stop: Stage
     stops_after: int
     is_exact: bool = True
     """If not, a stage in between, such as a filter, may ask for more."""
@@ -28,8 +28,8 @@ class Demand:
 
 
 class Demands:
-    def __init__(self, subject: Subject) -> None:
-        self._flow = subject.flow
+    def __init__(self, context: LintContext) -> None:
+        self._flow = context.flow
         self._known: dict[Stage, Demand | None] = {}
 
     def on(self, stage: Stage) -> Demand | None:
@@ -51,19 +51,19 @@ class Demands:
         if consumer.kind == "Take" and (count := consumer.setting("count")) >= 0:
             return Demand(count, consumer, count)
         if consumer.kind == "Zip":
-            sizes = [self._most(other) for other in consumer.inputs if other is not stage]
+            sizes = [self._max_length(other) for other in consumer.inputs if other is not stage]
             # The zip finds that one input has ended by asking each of them once more.
             if (shortest := min((size for size in sizes if 0 <= size < 2**62), default=None)) is not None:
                 return Demand(shortest + 1, consumer, shortest)
         return None
 
-    def _most(self, stage: Stage) -> int:
+    def _max_length(self, stage: Stage) -> int:
         """The most elements that it can have; negative if unknown."""
         if (size := self._flow.cardinality(stage)) >= 0:
             return size
         if stage.kind == "Take" and stage.setting("count") >= 0:
             return int(stage.setting("count"))
-        return self._most(stage.input) if stage.kind in (*ONE_FOR_ONE, "Shuffle") else size
+        return self._max_length(stage.input) if stage.kind in (*ONE_TO_ONE, "Shuffle") else size
 
     def _passed_on(self, consumer: Stage, stage: Stage) -> Demand | None:
         if (demand := self.on(consumer)) is None:
@@ -93,7 +93,7 @@ class Demands:
             count = max(0, count - ahead)
         elif kind in ("Filter", "TakeWhile", "Unique", "IgnoreErrors"):
             return replace(demand, is_exact=False, is_short=False)
-        elif kind not in (*ONE_FOR_ONE, "Take", "Repeat", "Zip", "Concatenate"):
+        elif kind not in (*ONE_TO_ONE, "Take", "Repeat", "Zip", "Concatenate"):
             if 0 <= self._flow.cardinality(consumer) <= count:
                 return None
             # One element may become many, and the last of them may be the only ones left unread.
@@ -105,6 +105,6 @@ class Demands:
 
 
 def _batch_size(stage: Stage) -> int | None:
-    while stage.kind in ONE_FOR_ONE:
+    while stage.kind in ONE_TO_ONE:
         stage = stage.input
     return stage.setting("batch_size") if stage.kind == "Batch" else None

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from stepsight.data.lints.context import ONE_FOR_ONE
+from stepsight.data.lints.context import ONE_TO_ONE
 from stepsight.tfgraph.element_ops import flat_specs
 from stepsight.tfgraph.functions import digests
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
-_KEEPING_PARTS = (*ONE_FOR_ONE, "Shuffle", "Take", "Skip", "Shard", "Filter", "TakeWhile", "Batch", "Unbatch", "Repeat")
+_KEEPING_PARTS = (*ONE_TO_ONE, "Shuffle", "Take", "Skip", "Shard", "Filter", "TakeWhile", "Batch", "Unbatch", "Repeat")
 
 
 def arguments_behind(function: Function) -> list[set[int]]:
@@ -48,7 +48,7 @@ def positions(stage: Stage) -> dict[int, Stage]:
 
 def _counts(stage: Stage) -> bool:
     """Whether it is a counter, or a mask or list of fold numbers that is the same on each pass."""
-    if stage.kind in (*ONE_FOR_ONE, "Repeat", "Take", "Skip"):
+    if stage.kind in (*ONE_TO_ONE, "Repeat", "Take", "Skip"):
         return _counts(stage.input)
     if stage.kind == "Slices":
         return all(spec.dtype == tf.bool for spec in flat_specs(stage.spec))
@@ -100,7 +100,7 @@ def _same_tensor(ours: tf.Tensor, theirs: tf.Tensor) -> bool:
         return True
     if ours.dtype != theirs.dtype or ours.shape != theirs.shape or ours.dtype in (tf.variant, tf.resource):
         return False
-    # A source may be gigabytes, so only some of its rows are copied to compare.
+    # A source may be gigabytes, so only some of its elements are copied to compare.
     if ours.shape.rank and (stride := ours.shape[0] // 256) > 1:
         ours, theirs = ours[::stride], theirs[::stride]
     return bool(np.array_equal(ours.numpy(), theirs.numpy(), equal_nan=ours.dtype.is_floating))

@@ -6,14 +6,18 @@ from typing import Literal
 
 import tensorflow as tf
 
-from stepsight.data.lints.context import Subject
-from stepsight.data.lints.rules import caches, randomness, serial, shuffles, zips
+from stepsight.data.lints import rules
+from stepsight.data.lints.context import LintContext
+from stepsight.data.lints.rule import LintRule
 from stepsight.data.support.arguments import check_dataset
+from stepsight.data.support.discovery import declared_in
 from stepsight.model.errors import StepsightError
 from stepsight.model.finding import SEVERITIES, Finding
 from stepsight.tfgraph import reading
 
-_RULES = (*caches.RULES, *shuffles.RULES, *zips.RULES, *randomness.RULES, *serial.RULES)
+
+def all_rules() -> list[LintRule]:
+    return sorted(declared_in(rules, LintRule), key=lambda rule: rule.order)
 
 
 def lint(dataset: tf.data.Dataset, *, role: Literal["train", "validation"] = "train") -> list[Finding]:
@@ -23,6 +27,6 @@ def lint(dataset: tf.data.Dataset, *, role: Literal["train", "validation"] = "tr
         raise StepsightError(f'`role` must be "train" or "validation", not {role!r}')
     if obstacle := reading.obstacle_to_reading(dataset):
         raise StepsightError(f"cannot lint this dataset: {obstacle}")
-    subject = Subject(reading.read(dataset), role)
-    findings = dict.fromkeys(found for rule in _RULES for found in rule(subject))
+    context = LintContext(reading.read(dataset), role)
+    findings = dict.fromkeys(found for rule in all_rules() for found in rule.findings(context))
     return sorted(findings, key=lambda found: -SEVERITIES.index(found.severity))

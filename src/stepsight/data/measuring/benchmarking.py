@@ -15,7 +15,6 @@ import tensorflow as tf
 from stepsight.data.analysis.flow import CACHES, Flow
 from stepsight.data.analysis.probing import Probe
 from stepsight.data.analysis.sizing import Sizer
-from stepsight.data.lints.context import see_through
 from stepsight.data.measuring.comparing import is_endless
 from stepsight.data.support.arguments import check_count, check_dataset, check_flag
 from stepsight.model.errors import StepsightError
@@ -31,13 +30,13 @@ _UNLISTED = ("Options", "Restructure", "AssertCardinality", "ThreadPool")
 
 @dataclass(frozen=True, kw_only=True)
 class StageCost:
-    """Measured on the stage alone, fed from a sample. None where it only passes rows on, or could not be measured."""
+    """Measured on the stage alone, fed from a sample. None where it only passes elements on, or could not be measured."""
 
     name: str
     source: str | None
     seconds_per_row: float | None
     seconds_per_batch: float | None
-    """For the rows that go into one element at the pipeline's end."""
+    """For the elements that go into one element at the pipeline's end."""
     cached: bool
     """A cache follows, so only the first epoch pays."""
 
@@ -97,13 +96,15 @@ class Benchmark:
         total = sum(stage.seconds_per_batch or 0 for stage in self.stages)
         titles = [f"{stage.name} ({stage.source})" if stage.source else stage.name for stage in self.stages]
         width = max(len("Each stage alone"), *map(len, titles))
-        lines = ["", f"{'Each stage alone':<{width}}  {'a row':>9}  {'a batch':>9}  share"]
+        lines = ["", f"{'Each stage alone':<{width}}  {'an element':>10}  {'a batch':>9}  share"]
         for title, stage in zip(titles, self.stages, strict=True):
-            row, batch = (
+            element, batch = (
                 "-" if t is None else seconds_text(t) for t in (stage.seconds_per_row, stage.seconds_per_batch)
             )
             share = f"{stage.seconds_per_batch / total:.0%}" if stage.seconds_per_batch else "-"
-            lines.append(f"{title:<{width}}  {row:>9}  {batch:>9}  {share:>5}{'  first epoch only' * stage.cached}")
+            lines.append(
+                f"{title:<{width}}  {element:>10}  {batch:>9}  {share:>5}{'  first epoch only' * stage.cached}"
+            )
         return lines
 
 
@@ -129,7 +130,7 @@ def benchmark(
     if not passes[0].waits:
         raise StepsightError("this dataset is empty")
     shapes = Counter(shape for one in passes for shape in one.shapes)
-    is_batched = _is_batched(see_through(root))
+    is_batched = _is_batched(reading.with_hidden_inputs(root))
     can_probe = stages and reading.obstacle_to_reading(dataset) is None
     return Benchmark(
         seconds=sum(one.seconds for one in passes),
@@ -153,13 +154,13 @@ class _Pass:
     shapes: list[Shapes]
 
 
-def _read_pass(dataset: tf.data.Dataset, most: int | None) -> _Pass:
+def _read_pass(dataset: tf.data.Dataset, limit: int | None) -> _Pass:
     waits, shapes = [], []
     started = last = time.perf_counter()
     try:
-        # Kept until the clock has stopped: closing an iterator waits for rows that nobody asked for.
+        # Kept until the clock has stopped: closing an iterator waits for elements that nobody asked for.
         iterator = iter(dataset)
-        for element in itertools.islice(iterator, most):
+        for element in itertools.islice(iterator, limit):
             now = time.perf_counter()
             waits.append(now - last)
             shapes.append(tuple(_shape(leaf) for leaf in tf.nest.flatten(element)))
@@ -201,17 +202,17 @@ def _stage_costs(root: Stage) -> tuple[StageCost, ...]:
     flow, probe = Flow(root, as_built=True), Probe(None, _STAGE_SECONDS)
     listed = [stage for stage in root.walk() if stage.kind not in _UNLISTED and not _is_inside_another(flow, stage)]
     costs = {stage: probe.cost(stage) for stage in listed}
-    sizer, rows = Sizer(flow, probe), {root: 1.0}
+    sizer, elements = Sizer(flow, probe), {root: 1.0}
     for stage in reversed(list(root.walk())):
-        for upstream in stage.inputs if stage in rows else ():
-            if (ratio := _rows_in_for_each_out(stage, upstream, sizer, probe)) is not None:
-                rows[upstream] = rows.get(upstream, 0) + rows[stage] * ratio
+        for upstream in stage.inputs if stage in elements else ():
+            if (ratio := _elements_in_for_each_out(stage, upstream, sizer, probe)) is not None:
+                elements[upstream] = elements.get(upstream, 0) + elements[stage] * ratio
     return tuple(
         StageCost(
             name=stage.title,
             source=stage.source,
             seconds_per_row=cost,
-            seconds_per_batch=cost * rows[stage] if cost is not None and stage in rows else None,
+            seconds_per_batch=cost * elements[stage] if cost is not None and stage in elements else None,
             cached=flow.first_downstream(stage, *CACHES) is not None,
         )
         for stage, cost in costs.items()
@@ -224,18 +225,20 @@ def _is_inside_another(flow: Flow, stage: Stage) -> bool:
     return reader is not None and not stage.inputs and (reader.label == "from_generator" or "reader" in reader.settings)
 
 
-def _rows_in_for_each_out(stage: Stage, upstream: Stage, sizer: Sizer, probe: Probe) -> float | None:
+def _elements_in_for_each_out(stage: Stage, upstream: Stage, sizer: Sizer, probe: Probe) -> float | None:
     if stage.kind == "Batch":
-        return float(min(stage.setting("batch_size"), sizer.rows(upstream) or np.inf))
+        return float(min(stage.setting("batch_size"), sizer.element_count(upstream) or np.inf))
     if stage.kind == "Filter":
         fed, offered = probe.fed(stage, endless=False), probe.sample(upstream)
         passed = None if fed is None else probe.collect(fed, 10**6, seconds=0.5)
         return (
-            len(offered.rows) / len(passed.rows) if offered and passed and passed.rows and passed.is_complete else None
+            len(offered.elements) / len(passed.elements)
+            if offered and passed and passed.elements and passed.is_complete
+            else None
         )
     if stage.kind == "Choose":
         return 1 if upstream is stage.inputs[0] else 1 / (len(stage.inputs) - 1)
     if stage.kind in ("Unbatch", "FlatMap", "Interleave", "Concatenate", "Shard", "Window"):
-        taken, given = sizer.rows(upstream), sizer.rows(stage)
+        taken, given = sizer.element_count(upstream), sizer.element_count(stage)
         return taken / given if taken and given else None
     return None if stage.kind == "GroupByWindow" else 1

@@ -5,32 +5,23 @@ from __future__ import annotations
 import os
 import textwrap
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import tensorflow as tf
 
+from stepsight.data import rewrites as rewrite_modules
 from stepsight.data.analysis.effects import Effects
 from stepsight.data.analysis.probing import Probe
 from stepsight.data.assembly.assembling import Blueprint, assemble
 from stepsight.data.caching.budget import Budget
 from stepsight.data.codegen.listing import plain_code
-from stepsight.data.drafting.draft import Change, Declined, Draft, Terms
-from stepsight.data.drafting.marks import without_ending
+from stepsight.data.drafting.draft import Declined, Draft, Options, PlanChange
+from stepsight.data.drafting.marks import without_suffix
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.data.optimiser import safeguards
-from stepsight.data.rewrites import (
-    caching,
-    disable_autotune,
-    generators,
-    hoisting,
-    lifting,
-    parallel_maps,
-    parallel_readers,
-    prefetching,
-    shortening,
-    vectorising,
-)
 from stepsight.data.support.arguments import check_amount, check_count, check_dataset, check_flag, check_folder
+from stepsight.data.support.discovery import declared_in
 from stepsight.data.support.logs import log
 from stepsight.model.text import printable
 from stepsight.tfgraph import building, reading
@@ -39,20 +30,8 @@ from stepsight.tfgraph.wrappers.origins import Origin
 MEASURING_SECONDS = 3.0
 _CLEAR_GAIN = 1.1
 
-# These settle which stages there are. After a bad row, the stages that they leave are what a plan falls back on.
-_ARRANGING: dict[str, Callable[[Draft], None]] = {"move": hoisting.rewrite, "cache": caching.rewrite}
-# Whatever was vectorised needs no threads.
-_SPEEDING_UP: dict[str, Callable[[Draft], None]] = {
-    "chunk": generators.rewrite,
-    "vectorise": vectorising.rewrite,
-    "shorten": shortening.rewrite,
-    "parallel-map": parallel_maps.rewrite,
-    "lift": lifting.rewrite,
-    "parallel-read": parallel_readers.rewrite,
-    "prefetch": prefetching.rewrite,
-    "no-tuner": disable_autotune.rewrite,
-}
-_INSIDES_DIFFER = (
+# What a private API raises where this TensorFlow differs from those that Stepsight knows.
+_PRIVATE_API_ERRORS = (
     AttributeError,
     ImportError,
     LookupError,
@@ -75,10 +54,10 @@ class Plan:
         drafted: tuple[Draft, Blueprint] | None = None,
     ) -> None:
         self._original, self._seconds = original, seconds
-        # Not the draft itself, whose probe holds rows.
+        # Not the draft itself, whose probe holds elements.
         draft = drafted[0] if drafted else None
         self._blueprint = drafted[1] if drafted else None
-        self.changes: tuple[Change, ...] = tuple(draft.changes) if draft else ()
+        self.changes: tuple[PlanChange, ...] = tuple(draft.changes) if draft else ()
         self.declined: tuple[Declined, ...] = tuple(draft.declined) if draft else ()
         self.notes: tuple[str, ...] = tuple(notes)
 
@@ -88,10 +67,10 @@ class Plan:
             return self._original
         try:
             dataset = assemble(self._blueprint)
-            _check_promises(dataset, self._original)
-        except _INSIDES_DIFFER as error:
+            _check_same_interface(dataset, self._original)
+        except _PRIVATE_API_ERRORS as error:
             log.debug("building the plan failed", exc_info=True)
-            log.warning("the pipeline stays as it is: %s", printable(_mismatch(error)))
+            log.warning("the pipeline stays as it is: %s", printable(_api_error_text(error)))
             return self._original
         return building.copy_loader_attributes(self._original, dataset)
 
@@ -119,13 +98,13 @@ class Plan:
     __repr__ = __str__
 
 
-def _gain(change: Change) -> str:
+def _gain(change: PlanChange) -> str:
     if change.gain is None:
-        return "allows the change that follows" if change.rewrite in ("split", "move") else change._instead_of_gain
+        return change._instead_of_gain
     if change.gain < _CLEAR_GAIN:
         return f"no clear gain on a sample ({change.gain:.1f}x)"
     factor = "over 100x" if change.gain > 100 else f"{change.gain:.1f}x"
-    return f"{factor} as fast on a sample" + (", from the second pass on" if change.rewrite == "cache" else "")
+    return f"{factor} as fast on a sample{change._gain_applies}"
 
 
 def _sentence(text: str) -> str:
@@ -149,28 +128,28 @@ def plan(
 ) -> Plan:
     """Inspect and measure a pipeline for a few seconds, leaving it untouched. The options are those of `optimize`."""
     check_dataset(dataset, "plan")
-    terms = _terms(epochs, tolerance, memory_budget, cache_dir, checkpointable)
-    return _plan(dataset, terms, assume_pure=assume_pure, with_gains=True)
+    options = _checked_options(epochs, tolerance, memory_budget, cache_dir, checkpointable)
+    return _plan(dataset, options, assume_pure=assume_pure, with_gains=True)
 
 
-def _terms(
+def _checked_options(
     epochs: int | None,
     tolerance: float,
     memory_budget: float | None,
     cache_dir: str | os.PathLike[str] | None,
     checkpointable: bool,
-) -> Terms:
+) -> Options:
     check_count(epochs, "epochs")
     check_flag(checkpointable, "checkpointable")
     check_amount(tolerance, "tolerance")
     if memory_budget is not None:
         check_amount(memory_budget, "memory_budget", "a number of bytes")
     folder: Path | None = None if cache_dir is None else check_folder(cache_dir, "cache_dir")
-    return Terms(epochs=epochs, tolerance=tolerance, budget=Budget(memory_budget), cache_dir=folder,
+    return Options(epochs=epochs, tolerance=tolerance, budget=Budget(memory_budget), cache_dir=folder,
                  checkpointable=checkpointable)  # fmt: skip
 
 
-def _plan(dataset: tf.data.Dataset, terms: Terms, *, assume_pure: bool, with_gains: bool) -> Plan:
+def _plan(dataset: tf.data.Dataset, options: Options, *, assume_pure: bool, with_gains: bool) -> Plan:
     """Without gains, it measures only what decides something."""
     check_flag(assume_pure, "assume_pure")
     started = time.perf_counter()
@@ -178,29 +157,35 @@ def _plan(dataset: tf.data.Dataset, terms: Terms, *, assume_pure: bool, with_gai
         return Plan(dataset, [f"the pipeline stays as it is: {obstacle}"], 0)
     effects = Effects(assume_pure=assume_pure)
     try:
-        probe = Probe(effects, 0 if terms.checkpointable else MEASURING_SECONDS)
+        probe = Probe(effects, 0 if options.checkpointable else MEASURING_SECONDS)
         with tf.device("CPU:0"):
-            draft = Draft(reading.read(dataset), terms, effects, probe)
-            notes, blueprint = _draw_up(draft, dataset)
+            draft = Draft(reading.read(dataset), options, effects, probe)
+            notes, blueprint = _run_rewrites(draft, dataset)
             if with_gains:
                 draft.finish_measuring()
-        draft.forget_measures()
-    except _INSIDES_DIFFER as error:
+        draft.drop_measurements()
+    except _PRIVATE_API_ERRORS as error:
         log.debug("planning failed", exc_info=True)
-        return Plan(dataset, [f"the pipeline stays as it is: {_mismatch(error)}"], time.perf_counter() - started)
+        return Plan(dataset, [f"the pipeline stays as it is: {_api_error_text(error)}"], time.perf_counter() - started)
     return Plan(dataset, notes, time.perf_counter() - started, (draft, blueprint))
 
 
-def _draw_up(draft: Draft, original: tf.data.Dataset) -> tuple[list[str], Blueprint]:
+def all_rewrites() -> list[Rewrite]:
+    """In the order in which they run."""
+    return sorted(declared_in(rewrite_modules, Rewrite), key=lambda rewrite: (not rewrite.rearranges, rewrite.order))
+
+
+def _run_rewrites(draft: Draft, original: tf.data.Dataset) -> tuple[list[str], Blueprint]:
     unknown = [stage for stage in draft.root.walk() if stage.kind == "Unknown"]
     notes = [f"{stage} and what feeds it stay as they are: {stage.settings['why']}" for stage in unknown]
     notes += safeguards.keep_shared_state(draft)
-    _check_promises(draft.flow.dataset(draft.root), original)
-    safeguards.vet_callbacks(draft)
-    notes += _rewrite(draft, original, _ARRANGING)
+    _check_same_interface(draft.flow.dataset(draft.root), original)
+    safeguards.check_callbacks(draft)
+    rewrites = all_rewrites()
+    notes += _apply([rewrite for rewrite in rewrites if rewrite.rearranges], draft, original)
     as_written = {stage.identity: stage for stage in draft.root.walk()}
-    notes += _rewrite(draft, original, _SPEEDING_UP)
-    if draft.probe.seconds_left <= 0 and not draft.terms.checkpointable:
+    notes += _apply([rewrite for rewrite in rewrites if not rewrite.rearranges], draft, original)
+    if draft.probe.seconds_left <= 0 and not draft.options.checkpointable:
         notes.append(f"measuring stopped after {MEASURING_SECONDS:g} s")
     origin = Origin(original, hides_files=draft.distribution.has_files and not draft.distribution.is_by_file)
     return notes, Blueprint(
@@ -209,27 +194,28 @@ def _draw_up(draft: Draft, original: tf.data.Dataset) -> tuple[list[str], Bluepr
         fused=draft.fused,
         feeding=draft.feeding,
         has_replicas=draft.distribution.has_replicas,
-        budget=draft.terms.budget,
+        budget=draft.options.budget,
         origin=origin,
     )
 
 
-def _rewrite(draft: Draft, original: tf.data.Dataset, rewrites: Mapping[str, Callable[[Draft], None]]) -> list[str]:
+def _apply(rewrites: Sequence[Rewrite], draft: Draft, original: tf.data.Dataset) -> list[str]:
+    """A rewrite that fails is undone. Returns a note for each such one."""
     notes = []
-    for name, rewrite in rewrites.items():
+    for rewrite in rewrites:
         root, changes = draft.root, draft.changes[:]
         try:
-            rewrite(draft)
+            rewrite.apply(draft)
             if draft.root is not root:
-                _check_promises(draft.flow.dataset(without_ending(draft.root)), original)
-        except _INSIDES_DIFFER as error:
-            log.debug("the %s rewrite failed", name, exc_info=True)
+                _check_same_interface(draft.flow.dataset(without_suffix(draft.root)), original)
+        except _PRIVATE_API_ERRORS as error:
+            log.debug("the %s rewrite failed", rewrite.id, exc_info=True)
             draft.root, draft.changes = root, changes
-            notes.append(f"the {name} rewrite was left out: {_mismatch(error)}")
+            notes.append(f"the {rewrite.id} rewrite was left out: {_api_error_text(error)}")
     return notes
 
 
-def _check_promises(built: tf.data.Dataset, original: tf.data.Dataset) -> None:
+def _check_same_interface(built: tf.data.Dataset, original: tf.data.Dataset) -> None:
     if built.element_spec != original.element_spec:
         raise ValueError("the element spec would change")
     if int(built.cardinality()) != int(original.cardinality()):
@@ -238,7 +224,7 @@ def _check_promises(built: tf.data.Dataset, original: tf.data.Dataset) -> None:
         raise ValueError("the options would change")
 
 
-def _mismatch(error: Exception) -> str:
+def _api_error_text(error: Exception) -> str:
     detail = str(error).strip().partition("\n")[0][:200]
     return f"TensorFlow {tf.__version__} did not behave as Stepsight expects ({type(error).__name__}: {detail})"
 
@@ -266,8 +252,8 @@ def optimize(
     if os.environ.get("STEPSIGHT_OPTIMIZE", "").strip().lower() in ("0", "false", "no", "off"):
         log.info("optimize is turned off by STEPSIGHT_OPTIMIZE")
         return dataset
-    terms = _terms(epochs, tolerance, memory_budget, cache_dir, checkpointable)
-    chosen = _plan(dataset, terms, assume_pure=assume_pure, with_gains=False)
+    options = _checked_options(epochs, tolerance, memory_budget, cache_dir, checkpointable)
+    chosen = _plan(dataset, options, assume_pure=assume_pure, with_gains=False)
     summary = "; ".join(change.what for change in chosen.changes) or "no changes"
     if obstacle := reading.obstacle_to_reading(dataset):
         summary += f", as {obstacle}"

@@ -8,40 +8,40 @@ from dataclasses import replace
 import numpy as np
 
 from stepsight.data.analysis.effects import BARRIERS, NEW_ORDERS, RANDOM_OPS, Effect, is_seeded
-from stepsight.data.analysis.flow import PASSING
+from stepsight.data.analysis.flow import PASS_THROUGH
 from stepsight.data.analysis.probing import Sample, calls_python
-from stepsight.data.analysis.verifying import largest_gap
+from stepsight.data.analysis.verifying import largest_difference
 from stepsight.data.drafting.draft import Draft
 from stepsight.tfgraph import building, element_ops, internals
 from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.stage import Stage
 
-_ROWS_TO_REPEAT = 8
+_ELEMENTS_TO_REPEAT = 8
 _SPARE_SECONDS = 2.0
-_ALIASING = (*PASSING, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "Zip", "Concatenate", "TakeWhile")
+_ALIASING = (*PASS_THROUGH, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "Zip", "Concatenate", "TakeWhile")
 
 
 def keep_shared_state(draft: Draft) -> list[str]:
     """Other datasets, such as the validation split, may share a stage with this one. Returns notes for the plan."""
     notes = []
     for stage in draft.each(lambda stage: stage.layout is not None):
-        if forgotten := internals.forgotten_settings(stage):
-            draft.replace(stage, replace(stage, settings={**stage.settings, **forgotten}))
+        if recovered := internals.settings_from_graph(stage):
+            draft.replace(stage, replace(stage, settings={**stage.settings, **recovered}))
     hidden = {id(stage.original) for stage in internals.hidden_stages(draft.root)}
     holds_dataset = any(
         draft.effects.own(stage, Effect.OPAQUE) for stage in draft.root.walk() if stage.kind != "Unknown"
     )
     for stage in reversed(list(draft.root.walk())):
         stage = draft.find(stage.identity) or stage
-        if stage.sealed or stage.kind not in ("Shuffle", "Cache", "Random") or not draft.is_open(stage):
+        if stage.sealed or stage.kind not in ("Shuffle", "Cache", "Random") or not draft.can_replace(stage):
             continue
         why = None
         if id(stage.original) in hidden or holds_dataset:
             why = "a part that Stepsight cannot look into may share it"
         elif stage.kind == "Cache":
             why = _why_cache_is_unique(draft, stage)
-            # It may be full already, of rows from files that have changed since.
-            is_shared = not (why or stage.setting("filename") or draft.terms.tolerance)
+            # It may be full already, of elements from files that have changed since.
+            is_shared = not (why or stage.setting("filename") or draft.options.tolerance)
             if is_shared and (memory := internals.memory_of(stage)) is not None:
                 draft.replace(stage, replace(stage, settings={**stage.settings, "cache": memory}))
         elif stage.kind == "Shuffle" and _shares_its_seeds(draft, stage):
@@ -66,73 +66,76 @@ def _shares_its_seeds(draft: Draft, shuffle: Stage) -> bool:
 
 def _why_cache_is_unique(draft: Draft, cache: Stage) -> str | None:
     if barrier := draft.effects.up_to(cache, *BARRIERS):
-        return f"it may hold rows that cannot be made again, as {barrier}"
+        return f"it may hold elements that cannot be made again, as {barrier}"
     if cause := draft.effects.up_to(cache, *RANDOM_OPS, *NEW_ORDERS):
-        return f"other datasets may rely on the rows that it holds, as {cause}"
+        return f"other datasets may rely on the elements that it holds, as {cause}"
     if (
         any(stage.settings.get("deterministic") == "false" for stage in cache.walk())
-        or draft.options.deterministic is False
+        or draft.tf_options.deterministic is False
     ):
-        return "other datasets may rely on the order in which its rows happened to come"
+        return "other datasets may rely on the order in which its elements happened to come"
     return None
 
 
-def vet_callbacks(draft: Draft) -> None:
+def check_callbacks(draft: Draft) -> None:
     """A probe cannot show that a callback is pure, but it can catch some that are not."""
     for stage in draft.root.walk():
         if calls_python(stage) and stage.inputs and (first := draft.probe.sample(stage)):
             why = (
-                _refills_its_array(draft, stage)
-                or _changes_its_mind(draft, stage, first)
-                or _corrupts_its_source(draft, stage)
+                _reuses_yielded_array(draft, stage)
+                or _is_nondeterministic(draft, stage, first)
+                or _writes_into_source(draft, stage)
             )
             for function in stage.functions if why else ():
                 draft.effects.distrust(function, str(why))
 
 
-def _refills_its_array(draft: Draft, stage: Stage) -> str | None:
-    """TensorFlow takes an array without copying it when its address happens to suit, so held rows would change."""
-    rows = callbacks.generator_rows(stage.function) if stage.label == "from_generator" else None
+def _reuses_yielded_array(draft: Draft, stage: Stage) -> str | None:
+    """TensorFlow takes an array without copying it when its address happens to suit, so held elements would change."""
+    elements = callbacks.generator_elements(stage.function) if stage.label == "from_generator" else None
     held: list[tuple[np.ndarray, bytes]] = []
     # The generator's own errors are for whoever reads the dataset.
     with suppress(Exception):
-        for number, row in enumerate(rows() if rows else (), 1):
+        for number, element in enumerate(elements() if elements else (), 1):
             if any(array.tobytes() != content for array, content in held):
                 return "it overwrites an array that it has already yielded; yield a copy"
-            if number >= _ROWS_TO_REPEAT or (number > 1 and draft.probe.seconds_left < _SPARE_SECONDS):
+            if number >= _ELEMENTS_TO_REPEAT or (number > 1 and draft.probe.seconds_left < _SPARE_SECONDS):
                 break
-            held += [(array, array.tobytes()) for array in row if array.dtype != np.dtype(object)]
+            held += [(array, array.tobytes()) for array in element if array.dtype != np.dtype(object)]
     return None
 
 
-def _changes_its_mind(draft: Draft, stage: Stage, first: Sample) -> str | None:
+def _is_nondeterministic(draft: Draft, stage: Stage, first: Sample) -> str | None:
     dataset = draft.probe.fed(stage, endless=False)
     if dataset is None or draft.effects.own(stage, *RANDOM_OPS) or first.has_errors:
         return None
     if stage.settings.get("deterministic") == "false":
         return None
-    again = draft.probe.collect(dataset, min(_ROWS_TO_REPEAT, len(first.rows)))
-    if not again.has_errors and largest_gap(stage.spec, first.rows[: len(again.rows)], again.rows) > 0:
+    again = draft.probe.collect(dataset, min(_ELEMENTS_TO_REPEAT, len(first.elements)))
+    if (
+        not again.has_errors
+        and largest_difference(stage.spec, first.elements[: len(again.elements)], again.elements) > 0
+    ):
         return "it gave two results for the same input"
     return None
 
 
-def _corrupts_its_source(draft: Draft, stage: Stage) -> str | None:
-    """`x += 1` on an argument that is a view of stored rows gives other data each epoch."""
+def _writes_into_source(draft: Draft, stage: Stage) -> str | None:
+    """`x += 1` on an argument that is a view of stored elements gives other data each epoch."""
     sample = draft.probe.sample(stage.input)
-    if sample is None or stage.label == "from_generator" or not _hands_out_stored_rows(stage.input):
+    if sample is None or stage.label == "from_generator" or not _yields_stored_tensors(stage.input):
         return None
     spec = stage.input.spec
-    row = building.copying(spec).concrete(*sample.rows[0])
-    draft.probe.collect(building.build_on(stage, building.from_rows([list(row)], spec)), 1)
-    pairs = zip(element_ops.to_arrays(spec, row), element_ops.to_arrays(spec, sample.rows[0]), strict=True)
+    element = building.copying(spec).concrete(*sample.elements[0])
+    draft.probe.collect(building.build_on(stage, building.from_elements([list(element)], spec)), 1)
+    pairs = zip(element_ops.to_arrays(spec, element), element_ops.to_arrays(spec, sample.elements[0]), strict=True)
     if any(a.dtype != np.dtype(object) and a.tobytes() != b.tobytes() for a, b in pairs):
         return "it writes into its argument, which is the stored data itself; copy the argument first"
     return None
 
 
-def _hands_out_stored_rows(stage: Stage) -> bool:
+def _yields_stored_tensors(stage: Stage) -> bool:
     if stage.kind in ("Slices", "Tensors", "Cache"):
         return True
     is_view = stage.kind in _ALIASING or (stage.kind == "Map" and stage.function.only_rearranges)
-    return is_view and any(_hands_out_stored_rows(upstream) for upstream in stage.inputs)
+    return is_view and any(_yields_stored_tensors(upstream) for upstream in stage.inputs)

@@ -21,7 +21,7 @@ from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.transport import packing
 
 _COPYING = ("Batch", "Unbatch")
-_ROWS_TO_LOOK_AT = 3
+_ELEMENTS_TO_INSPECT = 3
 
 
 class Files(TypedDict):
@@ -32,21 +32,21 @@ class Files(TypedDict):
 def is_read_once(draft: Draft, stage: Stage) -> bool:
     passes_again = any(repeats(other) for other in (*draft.flow.downstream(stage, until=CACHES), *stage.walk()))
     is_cached_later = draft.flow.first_downstream(stage, *CACHES) is not None
-    return not passes_again and (draft.terms.epochs == 1 or is_cached_later)
+    return not passes_again and (draft.options.epochs == 1 or is_cached_later)
 
 
 def obstacle(draft: Draft, place: Stage, stages: Sequence[Stage]) -> str | None:
     """Why no cache at this place can stand in for these stages."""
     if is_read_once(draft, place):
-        return "its rows are read only once"
-    if draft.terms.checkpointable:
+        return "its elements are read only once"
+    if draft.options.checkpointable:
         return "checkpointable=True rules out changes that depend on free memory"
     if not packing.can_pack(place.spec):
         return "only dense, ragged and sparse tensors can be kept"
     # An earlier cache of ours would be filled again when a file changes, and this one would not know.
     earlier = [upstream for stage in stages for upstream in stage.inputs if upstream.kind == "StoredCache"]
     for stage in (*stages, *(cache for cache in earlier if cache.sealed)):
-        is_hidden = stage.kind != "Files" and (stage.sealed or not draft.is_open(stage))
+        is_hidden = stage.kind != "Files" and (stage.sealed or not draft.can_replace(stage))
         looked_at = draft.effects.up_to if stage.sealed else draft.effects.own
         if is_hidden and (cause := looked_at(stage, Effect.FILES)):
             return f"{cause} where Stepsight cannot watch them for changes"
@@ -58,7 +58,7 @@ def obstacle(draft: Draft, place: Stage, stages: Sequence[Stage]) -> str | None:
 
 
 def obstacle_to_disk(draft: Draft, size: float | None, needs: str) -> str | None:
-    if (folder := draft.terms.cache_dir) is None:
+    if (folder := draft.options.cache_dir) is None:
         return f"{needs}; raise memory_budget, or give a cache_dir"
     free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
     return needs if size is None else f"{needs}; cache_dir has only {file_size(free)} free" if size > free else None
@@ -71,42 +71,44 @@ def files_behind(draft: Draft, stages: Sequence[Stage]) -> Files:
 
 
 def _gets_names(draft: Draft, stage: Stage) -> bool:
-    """Noting every string that a callback gets would be waste where they are text, so a few rows decide."""
+    """Noting every string that a callback gets would be waste where they are text, so a few elements decide."""
     for names in watching.names_of(stage, for_python=True):
         if names.are_files or not any(tensor.dtype == tf.string for op in names.function.ops for tensor in op.inputs):
             continue
         if (feed := draft.probe.feed(stage.input, endless=False)) is None:
             return True
-        rows = draft.probe.collect(building.mapped(feed, names.function), _ROWS_TO_LOOK_AT).rows
-        texts = [os.fsdecode(text) for (strings,) in rows for text in strings.numpy()]
-        if not rows or any("://" in text or keys.is_file(text) for text in texts):
+        elements = draft.probe.collect(building.mapped(feed, names.function), _ELEMENTS_TO_INSPECT).elements
+        texts = [os.fsdecode(text) for (strings,) in elements for text in strings.numpy()]
+        if not elements or any("://" in text or keys.is_file(text) for text in texts):
             return True
     return False
 
 
-def shielded(draft: Draft, place: Stage, cache: Stage) -> Stage:
+def with_protective_copy(draft: Draft, place: Stage, cache: Stage) -> Stage:
     """With a copy after it, if its own tensors could reach a callback, or leave for code that we cannot see."""
-    if all(part.dtype == tf.string for part in element_ops.flat_specs(place.spec)) or not _hands_out(draft, place):
+    if all(part.dtype == tf.string for part in element_ops.flat_specs(place.spec)) or not _reaches_user_code(
+        draft, place
+    ):
         return cache
     copy = "lambda t: tf.raw_ops.DeepCopy(x=t)"
-    row = "*row" if type(cache.spec) is tuple else "row"
+    element = "*element" if type(cache.spec) is tuple else "element"
     plain = (
         "# A copy, so that no callback can write into the cache.",
-        f"{{ds}} = {{ds}}.map(lambda {row}: tf.nest.map_structure({copy}, row, expand_composites=True))",
+        f"{{ds}} = {{ds}}.map(lambda {element}: tf.nest.map_structure({copy}, element, expand_composites=True))",
     )
     is_listed = not cache.plain[0].startswith("#")
     return Stage(kind="Copy", label="copy", spec=cache.spec, inputs=(cache,), plain=plain if is_listed else ("",),
                  recipe=building.copies_of)  # fmt: skip
 
 
-def _hands_out(draft: Draft, stage: Stage) -> bool:
+def _reaches_user_code(draft: Draft, stage: Stage) -> bool:
     readers = (reader for reader in draft.flow.consumers(stage) if reader.kind not in _COPYING)
     return stage is draft.root or any(
-        calls_python(reader) or (not batches_groups(reader) and _hands_out(draft, reader)) for reader in readers
+        calls_python(reader) or (not batches_groups(reader) and _reaches_user_code(draft, reader)) for reader in readers
     )
 
 
-def time_spared(draft: Draft, place: Stage) -> str | None:
-    if (times := timing.row_seconds(draft.probe, place, tf.data.Options())) is None:
+def time_saved(draft: Draft, place: Stage) -> str | None:
+    if (times := timing.element_seconds(draft.probe, place, tf.data.Options())) is None:
         return None
     return f"saves the {seconds_text(times[0])} that a {unit(place)} took on a sample, less the time to read it back"

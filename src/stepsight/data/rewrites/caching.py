@@ -1,6 +1,6 @@
 """Cache after the repeatable work that comes before shuffles and randomness.
 
-Safe where every pass yields the same rows, and the files that they come from can be watched. See `stream_cache`.
+Safe where every pass yields the same elements, and the files that they come from can be watched. See `stream_cache`.
 """
 
 from __future__ import annotations
@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 from stepsight.data.analysis import python_code
 from stepsight.data.analysis.effects import BARRIERS, explain
-from stepsight.data.analysis.flow import CACHES, PASSING, does_work, since_last_cache
+from stepsight.data.analysis.flow import CACHES, PASS_THROUGH, does_work, since_last_cache
 from stepsight.data.caching.disk_cache import stage_on_disk
-from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.draft import ENABLES_NEXT_CHANGE, Draft
 from stepsight.data.drafting.marks import StreamMark, cache_after
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.data.rewrites import cache_conditions, element_caching, splitting
 from stepsight.model.units import file_size
 from stepsight.tfgraph.stage import Stage
@@ -29,11 +30,14 @@ def rewrite(draft: Draft) -> None:
     _explain_barriers(draft)
 
 
+REWRITE = Rewrite(id="cache", order=20, apply=rewrite, also_reports=("split",), rearranges=True)
+
+
 def _ends_of_repeatable_parts(draft: Draft) -> list[Stage]:
     def is_end(stage: Stage) -> bool:
         return not any(draft.is_repeatable(other) for other in draft.flow.consumers(stage))
 
-    return [s for s in draft.root.walk() if draft.is_open(s) and draft.is_repeatable(s) and is_end(s)]
+    return [s for s in draft.root.walk() if draft.can_replace(s) and draft.is_repeatable(s) and is_end(s)]
 
 
 def _cache_near(draft: Draft, end: Stage) -> None:
@@ -41,7 +45,7 @@ def _cache_near(draft: Draft, end: Stage) -> None:
     obstacles: list[tuple[Stage, str]] = []
     original = draft.root
     for place, split in _places(draft, end):
-        if not draft.is_open(place) or not any(does_work(stage) for stage in since_last_cache(place)):
+        if not draft.can_replace(place) or not any(does_work(stage) for stage in since_last_cache(place)):
             continue
         outcome = _obstacle(draft, place) or _insert(draft, place, split)
         if outcome is None:
@@ -65,7 +69,7 @@ def _places(draft: Draft, end: Stage) -> Iterator[tuple[Stage, splitting.Split |
     draft.root = original
     place: Stage | None = end
     while place is not None:
-        if place.kind not in PASSING or place.kind == "AssertCardinality":
+        if place.kind not in PASS_THROUGH or place.kind == "AssertCardinality":
             yield place, None
         is_last = place.sealed or len(place.inputs) != 1 or place.kind in CACHES or place.label == "from_generator"
         place = None if is_last else place.input
@@ -75,45 +79,46 @@ def _obstacle(draft: Draft, place: Stage) -> str | None:
     if obstacle := cache_conditions.obstacle(draft, place, list(since_last_cache(place))):
         return obstacle
     if ignorer := draft.flow.first_downstream(place, "IgnoreErrors"):
-        return f"{ignorer} shows that bad rows are expected, and the first would end the cache; put it before here"
-    if stopper := draft.flow.stopper(place):
-        return f"{stopper} stops reading early, so it would never fill"
+        return f"{ignorer} shows that bad elements are expected, and the first would end the cache; put it before here"
+    if early_stop := draft.flow.early_stop(place):
+        return f"{early_stop} stops reading early, so it would never fill"
     if (sample := draft.probe.sample(place)) is not None and sample.has_errors:
-        return "some rows raise errors"
-    return draft.obstacle_to_serving(place)
+        return "some elements raise errors"
+    return draft.obstacle_to_replaying(place)
 
 
 def _insert(draft: Draft, place: Stage, split: splitting.Split | None) -> str | None:
     """Returns why not, if it does not fit."""
-    rows, row_bytes = draft.sizer.rows(place), draft.sizer.row_bytes(place)
-    if rows == 0:
-        return "it has no rows"
-    if row_bytes is None or (rows is None and _may_be_endless(place)):
-        return "it may be endless" if row_bytes else draft.why_unmeasured()
-    size = None if rows is None else rows * row_bytes
+    elements, element_bytes = draft.sizer.element_count(place), draft.sizer.element_bytes(place)
+    if elements == 0:
+        return "it has no elements"
+    if element_bytes is None or (elements is None and _may_be_endless(place)):
+        return "it may be endless" if element_bytes else draft.why_unmeasured()
+    size = None if elements is None else elements * element_bytes
     needs = "its size is unknown" if size is None else f"it needs about {file_size(size)}"
     needs += f", and {file_size(draft.memory_left)} of the budget is left"
-    if (row_bytes if size is None else size) <= draft.memory_left:
+    if (element_bytes if size is None else size) <= draft.memory_left:
         files = cache_conditions.files_behind(draft, list(since_last_cache(place)))
         mark = StreamMark(
             bytes=size or 0, chunk_length=draft.chunk_length(place), longest_chunk=draft.longest_chunk(place), **files
         )
-        cache = cache_conditions.shielded(draft, place, cache_after(place, mark, _PLAIN))
+        cache = cache_conditions.with_protective_copy(draft, place, cache_after(place, mark, _PLAIN))
         where = "in memory" if draft.sizer.is_exact(place) else "in memory, while it fits,"
         draft.memory_left -= mark.bytes
-    elif (obstacle := cache_conditions.obstacle_to_disk(draft, size, needs)) or draft.terms.cache_dir is None:
+    elif (obstacle := cache_conditions.obstacle_to_disk(draft, size, needs)) or draft.options.cache_dir is None:
         return obstacle
     else:
-        cache, where = stage_on_disk(place, draft.terms.cache_dir, draft.effects), "on disk"
+        cache, where = stage_on_disk(place, draft.options.cache_dir, draft.effects), "on disk"
 
     draft.replace(place, cache)
     if split is not None:
-        draft.accept("split", split.whole, f"split {split.whole} in two", split.why)
-    draft.accept("cache", place, f"cache {where} after {place}", f"the work up to here is the same each epoch; {needs}")
-    if rows is None or where == "on disk":
-        draft.measure_later(functools.partial(cache_conditions.time_spared, draft, place))
+        draft.accept("split", split.whole, f"split {split.whole} in two", split.why, ENABLES_NEXT_CHANGE)
+    why = f"the work up to here is the same each epoch; {needs}"
+    draft.accept("cache", place, f"cache {where} after {place}", why, when="from the second pass on")
+    if elements is None or where == "on disk":
+        draft.measure_later(functools.partial(cache_conditions.time_saved, draft, place))
     else:
-        draft.measure_later(functools.partial(_gain, draft, place, rows))
+        draft.measure_later(functools.partial(_gain, draft, place, elements))
     return None
 
 
@@ -128,20 +133,20 @@ def _may_be_endless(place: Stage) -> bool:
     return any(stage.kind in ("Unknown", "TakeWhile") for stage in place.walk())
 
 
-def _gain(draft: Draft, place: Stage, rows: float) -> float | str | None:
-    """The cost of one pass over the stages that the cache stands in for, against a pass over stored rows."""
+def _gain(draft: Draft, place: Stage, elements: float) -> float | str | None:
+    """The cost of one pass over the stages that the cache stands in for, against a pass over stored elements."""
     total = 0.0
     for stage in dict.fromkeys(since_last_cache(place)):
         if does_work(stage):
-            cost, count = draft.probe.cost(stage), draft.sizer.rows(stage)
+            cost, count = draft.probe.cost(stage), draft.sizer.element_count(stage)
             if cost is None or count is None:
-                return cache_conditions.time_spared(draft, place)
+                return cache_conditions.time_saved(draft, place)
             total += cost * count
     sample, stored = draft.probe.sample(place), draft.probe.feed(place)
     if sample is None or stored is None:
         return None
     reading = draft.probe.time(stored, sample.taking(20e-6))
-    return None if reading is None else total / (reading * rows)
+    return None if reading is None else total / (reading * elements)
 
 
 def _explain_barriers(draft: Draft) -> None:

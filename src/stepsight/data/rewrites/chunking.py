@@ -1,7 +1,7 @@
-"""Call a `numpy_function` callback on a chunk of rows at a time, from a pool of Python threads.
+"""Call a `numpy_function` callback on a chunk of elements at a time, from a pool of Python threads.
 
 TensorFlow then enters Python once a chunk, and the number of calls in flight no longer depends on its own pools.
-Safe where a parallel map is, if the rows that a bad one takes with it can be read again.
+Safe where a parallel map is, if the elements that a bad one takes with it can be read again.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.analysis.effects import RANDOM_OPS
-from stepsight.data.analysis.flow import hands_out_slices
+from stepsight.data.analysis.flow import yields_views
 from stepsight.data.drafting.draft import Draft
 from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks
@@ -26,7 +26,7 @@ from stepsight.tfgraph.stage import Stage
 
 CHUNK_BYTES = 16 * 2**20
 CHUNKS_IN_FLIGHT = 2
-"""So that the pool stays busy while the slowest row of a chunk finishes."""
+"""So that the pool stays busy while the slowest element of a chunk finishes."""
 
 
 class CallPool:
@@ -41,10 +41,10 @@ class CallPool:
         turns = itertools.count()
 
         def work() -> None:
-            while (row := next(turns)) < count:
-                values = call(*(_argument(column, row) for column in columns))
+            while (element := next(turns)) < count:
+                values = call(*(_argument(column, element) for column in columns))
                 for result, value, spec in zip(results, values, specs, strict=True):
-                    result[row] = _checked(value, spec)
+                    result[element] = _checked(value, spec)
 
         if self._threads == 1:
             work()
@@ -54,9 +54,9 @@ class CallPool:
         return results
 
 
-def _argument(column: Any, row: int) -> Any:
+def _argument(column: Any, element: int) -> Any:
     """As TensorFlow passes it: a scalar for a scalar, and otherwise an array of its own that may be written to."""
-    return column[row] if column.ndim == 1 else column[row].copy()
+    return column[element] if column.ndim == 1 else column[element].copy()
 
 
 def _checked(value: Any, spec: tf.TensorSpec) -> Any:
@@ -68,10 +68,10 @@ def _checked(value: Any, spec: tf.TensorSpec) -> Any:
 
 
 def parts_of(draft: Draft, stage: Stage) -> AroundCallback | None:
-    """None unless the map makes one such call, with rows of fixed shapes going in and out, and may be chunked."""
+    """None unless the map makes one such call, with elements of fixed shapes going in and out, and may be chunked."""
     if stage.kind != "Map" or not stage.function.callbacks or draft.effects.own(stage, *RANDOM_OPS):
         return None
-    if stage.identity in draft.remembered:
+    if stage.identity in draft.memoized_maps:
         return None
     function = stage.function.inlined
     calls = [op for op in function.ops if op.type in callbacks.NUMPY_OPS]
@@ -85,23 +85,23 @@ def parts_of(draft: Draft, stage: Stage) -> AroundCallback | None:
     return None if obstacle else parts
 
 
-def chunk_rows(parts: AroundCallback, threads: int, row_seconds: float) -> int:
+def chunk_elements(parts: AroundCallback, threads: int, element_seconds: float) -> int:
     specs = (*parts.specs_before, *parts.result_specs)
-    row_bytes = sum(spec.shape.num_elements() * max(spec.dtype.size, 1) for spec in specs)
+    element_bytes = sum(spec.shape.num_elements() * max(spec.dtype.size, 1) for spec in specs)
     # A chunk holds up the first batch, so it gets two rounds of the pool, or 20 ms of work if that is more.
-    wanted = min(256, max(2 * threads, int(0.02 / row_seconds)))
-    return max(1, min(wanted, int(CHUNK_BYTES // max(row_bytes, 1))))
+    wanted = min(256, max(2 * threads, int(0.02 / element_seconds)))
+    return max(1, min(wanted, int(CHUNK_BYTES // max(element_bytes, 1))))
 
 
 def chunked(stage: Stage, parts: AroundCallback, threads: int, size: int, plain: tuple[str, ...]) -> Stage:
     before, on_chunk, after = parts.before(), parts.on_chunk(CallPool(threads)).direct, parts.after()
     in_flight = CHUNKS_IN_FLIGHT if threads > 1 else None
 
-    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-        arguments = building.mapped(rows, before, _calls_for(before))
-        chunks = (building.copies_of(arguments) if hands_out_slices(stage.input) else arguments).batch(size)
+    def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
+        arguments = building.mapped(elements, before, _calls_for(before))
+        chunks = (building.copies_of(arguments) if yields_views(stage.input) else arguments).batch(size)
         results = building.unbatched(building.mapped(chunks, on_chunk, in_flight, own_threads=True), parts.specs_after)
-        return building.counted_as(rows, building.mapped(results, after, _calls_for(after)))
+        return building.with_cardinality_of(elements, building.mapped(results, after, _calls_for(after)))
 
     return replace(stage, layout=None, recipe=recipe, plain=plain, parts=(stage,))
 

@@ -1,8 +1,8 @@
-"""Read the pipeline without TensorFlow's tuner, with each AUTOTUNE stage as parallel as the tuner could make it.
+"""Read the pipeline without TensorFlow's autotuner, with each AUTOTUNE stage as parallel as the autotuner could make it.
 
-The tuner times every row at every stage. Its thread can also miss the end of an epoch, and the loop then waits for
+The autotuner times every element at every stage. Its thread can also miss the end of an epoch, and the loop then waits for
 its next round, which is up to as long again as the epoch took. Safe where the whole pipeline may run ahead. It pays
-only if we can do what else goes with the tuner: parallel maps, a last prefetch, and a bound on memory.
+only if we can do what else goes with the autotuner: parallel maps, a last prefetch, and a bound on memory.
 """
 
 from __future__ import annotations
@@ -13,37 +13,38 @@ import os
 import tensorflow as tf
 
 from stepsight.data.analysis import timing
-from stepsight.data.analysis.flow import PASSING, does_work, tensorflow_parallelises
+from stepsight.data.analysis.flow import PASS_THROUGH, does_work, tensorflow_parallelises
 from stepsight.data.drafting.draft import Draft
-from stepsight.data.drafting.marks import ENDING
+from stepsight.data.drafting.marks import SUFFIX
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.data.rewrites import parallel_maps
 from stepsight.tfgraph.stage import Stage
-from stepsight.tfgraph.wrappers.suffixes import options_without_tuner
+from stepsight.tfgraph.wrappers.suffixes import options_without_autotune
 
-MOST_CALLS = 256
+MAX_CALLS = 256
 _CAN_SET_CALLS = hasattr(tf.data.Options().autotune, "initial_parallelism")
 _CALLS_UNLESS_SET = 16
 _PARALLEL_COPY_BYTES = 2**20
-"""From this size on, TensorFlow's rewrite of a batch copies its rows on several threads."""
+"""From this size on, TensorFlow's rewrite of a batch copies its elements on several threads."""
 
 
 def rewrite(draft: Draft) -> None:
-    if not _can_stand_in(draft):
+    if not _can_replace_autotune(draft):
         return
     implicit = [stage for stage in draft.root.walk() if _is_left_to_tensorflow(draft, stage)]
-    if any(stage.sealed or not draft.is_open(stage) or parallel_maps.obstacle(draft, stage) for stage in implicit):
+    if any(stage.sealed or not draft.can_replace(stage) or parallel_maps.obstacle(draft, stage) for stage in implicit):
         return
-    sizes = [draft.sizer.row_bytes(stage) for stage in draft.root.walk() if stage.is_parallel or stage in implicit]
+    sizes = [draft.sizer.element_bytes(stage) for stage in draft.root.walk() if stage.is_parallel or stage in implicit]
     known = [size for size in sizes if size is not None]
-    calls = min(MOST_CALLS, int(parallel_maps.IN_FLIGHT_BYTES // max(known, default=1)))
+    calls = min(MAX_CALLS, int(parallel_maps.IN_FLIGHT_BYTES // max(known, default=1)))
     calls = calls if _CAN_SET_CALLS else min(calls, _CALLS_UNLESS_SET)
-    if len(known) < len(sizes) or calls < min(MOST_CALLS, os.cpu_count() or 1):
+    if len(known) < len(sizes) or calls < min(MAX_CALLS, os.cpu_count() or 1):
         return
     for stage in draft.each(lambda stage: _is_left_to_tensorflow(draft, stage)):
         draft.replace(stage, parallel_maps.autotuned(stage).stage)
-    options = options_without_tuner(calls, as_written=not _needs_tensorflows_rewrites(draft))
-    why = "the tuner times each row at each stage; it can also stall the end of an epoch, which a sample does not show"
-    draft.accept("no-tuner", draft.root, "read it without TensorFlow's tuner", why)
+    options = options_without_autotune(calls, as_written=not _needs_tensorflows_rewrites(draft))
+    why = "the autotuner times each element at each stage; it can also stall the end of an epoch, which a sample does not show"
+    draft.accept("no-tuner", draft.root, "read it without TensorFlow's autotuner", why)
     draft.measure_later(functools.partial(_gain, draft, draft.root, options))
     plain = (
         "options = tf.data.Options()",
@@ -52,11 +53,15 @@ def rewrite(draft: Draft) -> None:
         "{ds} = {ds}.with_options(options)",
     )
     draft.root = Stage(kind="Restructure", label="restructure", spec=draft.root.spec, inputs=(draft.root,), plain=plain,
-                       settings={ENDING: options}, recipe=lambda rows: rows.with_options(options))  # fmt: skip
+                       settings={SUFFIX: options}, recipe=lambda elements: elements.with_options(options))  # fmt: skip
+
+
+# After "prefetch", which it needs.
+REWRITE = Rewrite(id="no-tuner", order=910, apply=rewrite)
 
 
 def _gain(draft: Draft, root: Stage, options: tf.data.Options) -> float | None:
-    times = timing.row_seconds(draft.probe, root, tf.data.Options(), options)
+    times = timing.element_seconds(draft.probe, root, tf.data.Options(), options)
     return None if times is None else times[0] / times[1]
 
 
@@ -69,21 +74,21 @@ def _needs_tensorflows_rewrites(draft: Draft) -> bool:
     if draft.fused or any(stage.kind == "Options" or stage.label == "load" for stage in stages):
         return True
     for batch in (stage for stage in stages if "batch_size" in stage.settings):
-        size = draft.sizer.row_bytes(batch.input)
+        size = draft.sizer.element_bytes(batch.input)
         if batch.input.is_parallel or size is None or size * batch.setting("batch_size") >= _PARALLEL_COPY_BYTES:
             return True
     return False
 
 
-def _can_stand_in(draft: Draft) -> bool:
+def _can_replace_autotune(draft: Draft) -> bool:
     last = draft.root
-    while last.kind in PASSING and last.kind != "Prefetch":
+    while last.kind in PASS_THROUGH and last.kind != "Prefetch":
         last = last.input
-    has_own_tuning = draft.options.autotune != tf.data.Options().autotune
+    has_own_tuning = draft.tf_options.autotune != tf.data.Options().autotune
     is_opaque = any(stage.kind in ("Unknown", "IgnoreErrors") for stage in draft.root.walk())
-    if last.kind != "Prefetch" or has_own_tuning or is_opaque or draft.terms.checkpointable:
+    if last.kind != "Prefetch" or has_own_tuning or is_opaque or draft.options.checkpointable:
         return False
-    return draft.obstacle_to_running_ahead(draft.root, as_suffix=True) is None
+    return draft.obstacle_to_reading_ahead(draft.root, as_suffix=True) is None
 
 
 def _is_left_to_tensorflow(draft: Draft, stage: Stage) -> bool:

@@ -1,6 +1,6 @@
-"""Cache the results of costly pure maps that come after a shuffle or a repeat, row by row.
+"""Cache the results of costly pure maps that come after a shuffle or a repeat, per element.
 
-Safe wherever the maps are pure; it pays where the same rows come again. See `row_cache`.
+Safe wherever the maps are pure; it pays where the same elements come again. See `element_cache`.
 """
 
 from __future__ import annotations
@@ -14,42 +14,44 @@ import tensorflow as tf
 
 from stepsight.data.analysis import exactness
 from stepsight.data.analysis.effects import BARRIERS, RANDOM_OPS, UNREPEATABLE, Effect
-from stepsight.data.analysis.flow import CACHES, PASSING, does_work, repeats
-from stepsight.data.analysis.verifying import gap_between
+from stepsight.data.analysis.flow import CACHES, PASS_THROUGH, does_work, repeats
+from stepsight.data.analysis.verifying import difference_between
 from stepsight.data.caching import element_cache
-from stepsight.data.caching.budget import Account, Budget
-from stepsight.data.drafting.draft import Draft
-from stepsight.data.drafting.marks import RowMark, cache_after
+from stepsight.data.caching.budget import Budget, CacheAccount
+from stepsight.data.drafting.draft import ENABLES_NEXT_CHANGE, Draft
+from stepsight.data.drafting.marks import PerElementMark, cache_after
 from stepsight.data.rewrites import cache_conditions, splitting
 from stepsight.model.units import file_size
 from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
-LEAST_ROW_SECONDS = 100e-6
-"""Finding a row takes about a third of this."""
-_ROWS_TO_CHECK = 8
-# After any other stage, such as a batch or a zip, a new order makes new rows.
-_KEEPING_ROWS = (*PASSING, *CACHES, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "TakeWhile", "Map",
+MIN_ELEMENT_SECONDS = 100e-6
+"""Finding an element takes about a third of this."""
+_ELEMENTS_TO_CHECK = 8
+# After any other stage, such as a batch or a zip, a new order makes new elements.
+_KEEPING_ELEMENTS = (*PASS_THROUGH, *CACHES, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "TakeWhile", "Map",
                  "FlatMap", "Interleave", "Concatenate", "IgnoreErrors", "ParseExample", "Unique")  # fmt: skip
-_PLAIN = "# Stepsight also keeps each row's result. In plain tf.data, move the shuffle here and cache before it."
+_PLAIN = "# Stepsight also keeps each element's result. In plain tf.data, move the shuffle here and cache before it."
 
 
 def rewrite(draft: Draft) -> None:
     seen: set[object] = set()
     for first in draft.each(lambda stage: stage.layout in ("Map", "ParallelMap")):
-        if first.identity in seen or draft.is_repeatable(first.input) or not _rows_recur(draft, first.input):
+        if first.identity in seen or draft.is_repeatable(first.input) or not _elements_recur(draft, first.input):
             continue
         if all(tensor.dtype not in (tf.variant, tf.resource) for tensor in first.function.arguments):
             seen |= {stage.identity for stage in _pure_maps_from(draft, first)}
             _cache_from(draft, first)
 
 
-def _rows_recur(draft: Draft, stage: Stage) -> bool:
+def _elements_recur(draft: Draft, stage: Stage) -> bool:
     if draft.is_repeatable(stage):
         return True
     inputs = stage.inputs[1:] if stage.kind == "Choose" else stage.inputs
-    keeps_rows = stage.kind in (*_KEEPING_ROWS, "Choose") and not draft.effects.own(stage, *BARRIERS, *RANDOM_OPS)
-    return keeps_rows and all(_rows_recur(draft, upstream) for upstream in inputs)
+    keeps_elements = stage.kind in (*_KEEPING_ELEMENTS, "Choose") and not draft.effects.own(
+        stage, *BARRIERS, *RANDOM_OPS
+    )
+    return keeps_elements and all(_elements_recur(draft, upstream) for upstream in inputs)
 
 
 def _pure_maps_from(draft: Draft, stage: Stage | None) -> list[Stage]:
@@ -98,39 +100,41 @@ def _is_costly(draft: Draft, maps: list[Stage]) -> bool:
     costs = [draft.probe.cost(stage) for stage in maps if does_work(stage)]
     if None in costs:
         return any(draft.effects.own(stage, Effect.FILES, Effect.PURE_PYTHON) for stage in maps)
-    return sum(cost or 0 for cost in costs) >= LEAST_ROW_SECONDS
+    return sum(cost or 0 for cost in costs) >= MIN_ELEMENT_SECONDS
 
 
 def _insert(draft: Draft, maps: list[Stage], split: splitting.Split | None) -> str | None:
     """Returns why not, if it does not fit."""
-    place, rows = maps[-1], draft.sizer.rows(_in_one_pass(maps[0].input))
-    sizes = [draft.sizer.row_bytes(stage) for stage in (maps[0].input, place)]
-    if rows is None or None in sizes:
+    place, elements = maps[-1], draft.sizer.element_count(_single_pass(maps[0].input))
+    sizes = [draft.sizer.element_bytes(stage) for stage in (maps[0].input, place)]
+    if elements is None or None in sizes:
         return "its size is unknown" if None not in sizes else draft.why_unmeasured()
-    size = rows * sum(each or 0 for each in sizes)
+    size = elements * sum(each or 0 for each in sizes)
     needs = f"it needs about {file_size(size)}, and {file_size(draft.memory_left)} of the budget is left"
     fits = size <= draft.memory_left
     if obstacle := (None if fits else cache_conditions.obstacle_to_disk(draft, size, needs)) or _rounding(draft, maps):
         return obstacle
-    folder = None if fits else draft.terms.cache_dir
-    mark = RowMark(bytes=size * fits, maps=len(maps), folder=folder, **cache_conditions.files_behind(draft, maps))
+    folder = None if fits else draft.options.cache_dir
+    mark = PerElementMark(
+        bytes=size * fits, maps=len(maps), folder=folder, **cache_conditions.files_behind(draft, maps)
+    )
     cache = cache_after(place, mark, _PLAIN)
     draft.memory_left -= mark.bytes
-    draft.remembered |= {stage.identity for stage in maps}
-    draft.replace(place, cache_conditions.shielded(draft, place, cache) if fits else cache)
+    draft.memoized_maps |= {stage.identity for stage in maps}
+    draft.replace(place, cache_conditions.with_protective_copy(draft, place, cache) if fits else cache)
     if split is not None:
-        draft.accept("split", split.whole, f"split {split.whole} in two", split.why)
-    what = f"cache {'in memory' if fits else 'on disk'}, row by row, after {place}"
-    draft.accept("cache", place, what, f"each epoch brings the same rows in a new order; {needs}")
-    draft.measure_later(functools.partial(cache_conditions.time_spared, draft, place))
+        draft.accept("split", split.whole, f"split {split.whole} in two", split.why, ENABLES_NEXT_CHANGE)
+    what = f"cache {'in memory' if fits else 'on disk'}, per element, after {place}"
+    draft.accept("cache", place, what, f"each epoch brings the same elements in a new order; {needs}")
+    draft.measure_later(functools.partial(cache_conditions.time_saved, draft, place))
     return None
 
 
-def _in_one_pass(stage: Stage) -> Stage:
-    """Without what repeats its rows, or takes only some of them each time."""
+def _single_pass(stage: Stage) -> Stage:
+    """Without what repeats its elements, or takes only some of them each time."""
     if repeats(stage) or (stage.kind == "Take" and any(up.kind in ("Shuffle", "Repeat") for up in stage.walk())):
-        return _in_one_pass(stage.input)
-    new = stage.on(*map(_in_one_pass, stage.inputs))
+        return _single_pass(stage.input)
+    new = stage.on(*map(_single_pass, stage.inputs))
     return stage if new is stage else replace(new, identity=object())
 
 
@@ -140,11 +144,11 @@ def _rounding(draft: Draft, maps: list[Stage]) -> str | None:
         return None
     if (feed := draft.probe.feed(maps[0].input, endless=False, copied=True)) is None:
         return draft.why_unmeasured()
-    store = element_cache.InMemory(maps[-1].spec, Account(Budget(math.inf), 0))
-    function = element_cache.remembering([stage.function for stage in maps], store)
+    store = element_cache.InMemory(maps[-1].spec, CacheAccount(Budget(math.inf), 0))
+    function = element_cache.memoized([stage.function for stage in maps], store)
     plain = functools.reduce(lambda dataset, stage: building.build_on(stage, dataset), maps, feed)
-    gap = gap_between(
-        draft.probe, plain.ignore_errors(), building.mapped(feed, function).ignore_errors(), _ROWS_TO_CHECK
+    gap = difference_between(
+        draft.probe, plain.ignore_errors(), building.mapped(feed, function).ignore_errors(), _ELEMENTS_TO_CHECK
     )
     if gap > 0:
         return "its floats did not come out the same to the last bit" if gap < math.inf else draft.why_unmeasured()

@@ -1,6 +1,6 @@
-"""Take a pure generator's rows a chunk at a time, so that TensorFlow enters Python once for many of them.
+"""Take a pure generator's elements a chunk at a time, so that TensorFlow enters Python once for many of them.
 
-Safe where it may run ahead. An error comes at its own place, and the rows before and after it are still delivered.
+Safe where it may run ahead. An error comes at its own place, and the elements before and after it are still delivered.
 """
 
 from __future__ import annotations
@@ -13,55 +13,59 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepsight.data.analysis.verifying import gap_between
+from stepsight.data.analysis.verifying import difference_between
 from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks, stacking
 from stepsight.tfgraph.stage import Stage
 
-CHUNK_ROWS = 256
+CHUNK_ELEMENTS = 256
 CHUNK_BYTES = 2**20
 CHUNK_SECONDS = 0.01
-_LEAST_GAIN = 1.2
+_MIN_GAIN = 1.2
 
 
 def rewrite(draft: Draft) -> None:
     for stage in draft.each(lambda stage: stage.label == "from_generator" and element_ops.has_fixed_shapes(stage.spec)):
-        if obstacle := draft.obstacle_to_grouping(stage, loses_rows=False) or _replace(draft, stage):
+        if obstacle := draft.obstacle_to_grouping(stage, loses_elements=False) or _replace(draft, stage):
             draft.decline("chunk", stage, f"read {stage} in chunks", obstacle)
 
 
+REWRITE = Rewrite(id="chunk", order=30, apply=rewrite)
+
+
 def _replace(draft: Draft, stage: Stage) -> str | None:
-    rows, sample = callbacks.generator_rows(stage.function), draft.probe.sample(stage)
-    if rows is None or sample is None:
-        return "its rows or arguments are not plain arrays"
-    new = _chunked(stage, rows, max(1, min(CHUNK_ROWS, int(CHUNK_BYTES // max(sample.row_bytes, 1)))))
-    if gap_between(draft.probe, building.build(stage), building.build(new), 16) > 0:
-        return "chunks did not give the same rows"
+    elements, sample = callbacks.generator_elements(stage.function), draft.probe.sample(stage)
+    if elements is None or sample is None:
+        return "its elements or arguments are not plain arrays"
+    new = _chunked(stage, elements, max(1, min(CHUNK_ELEMENTS, int(CHUNK_BYTES // max(sample.element_bytes, 1)))))
+    if difference_between(draft.probe, building.build(stage), building.build(new), 16) > 0:
+        return "chunks did not give the same elements"
     before, after = (draft.probe.time(building.build(one), sample) for one in (stage, new))
     if before is None or after is None:
         return draft.why_unmeasured()
-    if before / after < _LEAST_GAIN:
+    if before / after < _MIN_GAIN:
         return f"it ran {before / after:.2f}x as fast on a sample"
     draft.replace(stage, new)
-    why = f"entering Python for each row costs more than making it: {seconds_text(before)} a row"
+    why = f"entering Python for each element costs more than making it: {seconds_text(before)} an element"
     draft.accept("chunk", stage, f"read {stage} in chunks", why, before / after)
     return None
 
 
-def _chunked(stage: Stage, rows: Callable[[], Iterator[list[Any]]], size: int) -> Stage:
+def _chunked(stage: Stage, elements: Callable[[], Iterator[list[Any]]], size: int) -> Stage:
     specs = element_ops.flat_specs(stage.spec)
     shapes = [tuple(spec.shape) for spec in specs]
 
     def filled_chunks() -> Iterator[tuple[Any, ...] | Exception]:
-        source, has_ended = rows(), False
+        source, has_ended = elements(), False
         while not has_ended:
             columns = [np.empty((size, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs]
             filled, deadline, failure = 0, time.perf_counter() + CHUNK_SECONDS, None
             try:
-                for row in source:
-                    for column, shape, value in zip(columns, shapes, row, strict=True):
+                for element in source:
+                    for column, shape, value in zip(columns, shapes, element, strict=True):
                         if value.shape != shape:
                             raise TypeError(f"the generator yielded shape {value.shape}, not {shape}")
                         column[filled, ...] = value

@@ -1,6 +1,6 @@
 """Move maps ahead of an endless repeat of a seeded shuffle. After it nothing may read ahead; just before it, they may.
 
-A map gives one row for each row, whatever came before, so the stream is the same on either side.
+A map gives one element for each element, whatever came before, so the stream is the same on either side.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from dataclasses import replace
 from stepsight.data.analysis import failures
 from stepsight.data.analysis.effects import BARRIERS, RANDOM_OPS, Effect
 from stepsight.data.analysis.flow import does_work
-from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.draft import ENABLES_NEXT_CHANGE, Draft
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.tfgraph.stage import Stage
 
 
@@ -19,7 +20,7 @@ def rewrite(draft: Draft) -> None:
         if not draft.effects.up_to(repeat, Effect.RESEEDED) or draft.effects.up_to(repeat, *BARRIERS, *RANDOM_OPS):
             continue
         # A shuffle fused with the repeat fills its buffer from later passes. So it takes seeds from any shuffle
-        # before it, and meets their bad rows, at other times.
+        # before it, and meets their bad elements, at other times.
         shuffles = [stage for stage in repeat.walk() if stage.kind == "Shuffle"]
         if any(draft.effects.up_to(one.input, Effect.RESEEDED) or failures.may_fail(one) for one in shuffles):
             continue
@@ -34,7 +35,12 @@ def rewrite(draft: Draft) -> None:
                 last = stage.on(last)
             draft.replace(maps[-1], replace(repeat, inputs=(last,), spec=last.spec))
             why = "there it can run in parallel without using up the shuffle's seeds"
-            draft.accept("move", maps[0], f"move {', '.join(map(str, maps))} ahead of {repeat}", why)
+            draft.accept(
+                "move", maps[0], f"move {', '.join(map(str, maps))} ahead of {repeat}", why, ENABLES_NEXT_CHANGE
+            )
+
+
+REWRITE = Rewrite(id="move", order=10, apply=rewrite, rearranges=True)
 
 
 def _may_move(draft: Draft, stage: Stage) -> bool:

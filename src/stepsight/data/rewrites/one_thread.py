@@ -31,7 +31,7 @@ def variants(draft: Draft, stage: Stage) -> list[tuple[Stage, str]]:
     if has_branches or exactness.computes_floats(stage.function):
         return []
     found = []
-    for calls, how in ((None, "on one thread"), (tf.data.AUTOTUNE, "in parallel, each row on one thread")):
+    for calls, how in ((None, "on one thread"), (tf.data.AUTOTUNE, "in parallel, each element on one thread")):
         layout, settings = building.map_settings(calls, one_thread=True)
         found.append((replace(stage, layout=layout, settings=settings, plain=_PLAIN), how))
     return found

@@ -1,7 +1,7 @@
-"""Run a map on several rows at once, in order, with threads of its own if it mostly waits.
+"""Run a map on several elements at once, in order, with threads of its own if it mostly waits.
 
-Safe where the map may run ahead, and its draws need not reach particular rows: even a parallel map that keeps its
-order hands seeded draws to whichever row asks first.
+Safe where the map may run ahead, and its draws need not reach particular elements: even a parallel map that keeps its
+order hands seeded draws to whichever element asks first.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ import tensorflow as tf
 from stepsight.data.analysis.effects import BARRIERS, Effect
 from stepsight.data.analysis.flow import does_work, tensorflow_parallelises, unit
 from stepsight.data.analysis.probing import Sample, calls_python
-from stepsight.data.analysis.verifying import gives_the_same
+from stepsight.data.analysis.verifying import gives_same_elements
 from stepsight.data.drafting import marks
 from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.data.rewrites import chunking, one_thread
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building
@@ -26,12 +27,12 @@ from stepsight.tfgraph.stage import Stage
 THREADS = (4, 16, 64)
 """For a 2 ms pause on two cores, 128 did worse than 64."""
 IN_FLIGHT_BYTES = 256 * 2**20
-LEAST_GAIN = 1.15
-_HEAVY_ROW_SECONDS = 50e-6
-"""From here on, handing a row to another thread costs little beside the work."""
-_LEAST_GAIN_IF_HEAVY = 0.5
+MIN_GAIN = 1.15
+_HEAVY_ELEMENT_SECONDS = 50e-6
+"""From here on, handing an element to another thread costs little beside the work."""
+_MIN_GAIN_IF_HEAVY = 0.5
 _UNMEASURED_THREADS = 16
-_DOUBT_FOR_A_POOL = 1.6
+_POOL_STARTUP_ALLOWANCE = 1.6
 """Python's threads take longer to start than TensorFlow's, which in a trial of two chunks hides that they cost less."""
 
 
@@ -55,10 +56,14 @@ def rewrite(draft: Draft) -> None:
                           why)  # fmt: skip
 
 
+# After "vectorise", since a vectorised map needs no threads.
+REWRITE = Rewrite(id="parallel-map", order=60, apply=rewrite, also_reports=("chunk", "one-thread"))
+
+
 def obstacle(draft: Draft, stage: Stage) -> str | None:
     if not draft.effects.up_to(stage, *BARRIERS) and (cause := draft.effects.own(stage, Effect.SEEDED)):
-        return f"it {cause.deed} from a seed, and in parallel the draws would go to other rows"
-    return draft.obstacle_to_running_ahead(stage)
+        return f"it {cause.action} from a seed, and in parallel the draws would go to other elements"
+    return draft.obstacle_to_reading_ahead(stage)
 
 
 def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
@@ -73,13 +78,13 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
     best = Variant(stage, "", "", seconds=before)
     if not is_parallel:
         parallel = _timed(draft, autotuned(stage), sample, before)
-        # A busy machine hides the gain on heavy rows, and the same code may train on many more cores.
-        is_heavy = before > _HEAVY_ROW_SECONDS and not calls_python(stage)
-        if parallel.seconds * (_LEAST_GAIN_IF_HEAVY if is_heavy else LEAST_GAIN) < before:
+        # A busy machine hides the gain on heavy elements, and the same code may train on many more cores.
+        is_heavy = before > _HEAVY_ELEMENT_SECONDS and not calls_python(stage)
+        if parallel.seconds * (_MIN_GAIN_IF_HEAVY if is_heavy else MIN_GAIN) < before:
             best = parallel
     for variant, how in unscheduled if before < one_thread.SMALL_OP_SECONDS * len(stage.function.nodes) else ():
         trial = _timed(draft, Variant(variant, "one-thread", how), sample, best.seconds)
-        if trial.seconds * LEAST_GAIN < best.seconds and gives_the_same(draft.probe, stage, variant):
+        if trial.seconds * MIN_GAIN < best.seconds and gives_same_elements(draft.probe, stage, variant):
             best = trial
     if calls_python(stage) or (sample.waits and draft.effects.own(stage, Effect.FILES)):
         best = _with_more_threads(draft, stage, sample, best)
@@ -91,7 +96,7 @@ def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
     draft.replace(stage, replace(best.stage, settings={**best.stage.settings, marks.THREADS: best.threads}))
     why = f"each {unit(stage)} takes {seconds_text(before)}"
     why += ", mostly waiting" if best.threads > 1 and sample.waits else ""
-    why += ", which is enough to gain wherever cores are free" if before / best.seconds < LEAST_GAIN else ""
+    why += ", which is enough to gain wherever cores are free" if before / best.seconds < MIN_GAIN else ""
     draft.accept(best.rewrite, stage, f"run {stage} {best.how}", why, before / best.seconds)
     return None
 
@@ -101,16 +106,16 @@ def _improve_unmeasured(draft: Draft, stage: Stage, sample: Sample | None, is_pa
     waits = may_wait and sample.waits if sample is not None else calls_python(stage)
     if is_parallel and not (sample is not None and waits):
         return None
-    threads = min(_UNMEASURED_THREADS, _most_threads(sample)) if sample else _UNMEASURED_THREADS
+    threads = min(_UNMEASURED_THREADS, _max_threads(sample)) if sample else _UNMEASURED_THREADS
     variant = _on_threads(stage, threads) if waits else autotuned(stage)
     draft.replace(stage, variant.stage)
-    draft.accept(variant.rewrite, stage, f"run {stage} {variant.how}", "its rows do not depend on each other")
+    draft.accept(variant.rewrite, stage, f"run {stage} {variant.how}", "its elements do not depend on each other")
     return None
 
 
 def _with_more_threads(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> Variant:
     """Add threads for as long as that pays, which also bounds the time that the next trial can take."""
-    for threads in (count for count in THREADS if count <= _most_threads(sample)):
+    for threads in (count for count in THREADS if count <= _max_threads(sample)):
         if 2 * threads * best.seconds > 2 * draft.probe.seconds_left:
             break
         trial = _timed(draft, _on_threads(stage, threads), sample, best.seconds)
@@ -125,24 +130,24 @@ def _with_chunks(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> V
     if (parts := chunking.parts_of(draft, stage)) is None:
         return best
     # Python's own threads cost less than TensorFlow's, so one step more may still pay.
-    threads = best.threads if best.threads == 1 else min(4 * best.threads, THREADS[-1], _most_threads(sample))
-    size = chunking.chunk_rows(parts, threads, best.seconds)
+    threads = best.threads if best.threads == 1 else min(4 * best.threads, THREADS[-1], _max_threads(sample))
+    size = chunking.chunk_elements(parts, threads, best.seconds)
     if size < 2 or 3 * size * best.seconds > draft.probe.seconds_left:
         return best
     plain = _plain_on_threads(threads) if threads > 1 else ("{ds} = {ds}.map({functions[0]})",)
     how = f"in chunks of {size}" + (f" on {threads} threads" if threads > 1 else "")
     variant = Variant(
-        draft.guarded(stage, chunking.chunked(stage, parts, threads, size, plain), size), "chunk", how, threads
+        draft.with_fallback(stage, chunking.chunked(stage, parts, threads, size, plain), size), "chunk", how, threads
     )
     trial = _timed(draft, variant, sample, best.seconds, at_least=2 * size)
-    return trial if _is_better(trial, best, sample) and gives_the_same(draft.probe, stage, trial.stage) else best
+    return trial if _is_better(trial, best, sample) and gives_same_elements(draft.probe, stage, trial.stage) else best
 
 
 def _is_better(trial: Variant, best: Variant, sample: Sample) -> bool:
     # A short trial counts the time to start its threads. Once threads have helped a wait, more get the benefit of that.
     is_scaling = sample.waits and trial.threads >= best.threads > 1
-    doubt = _DOUBT_FOR_A_POOL if trial.rewrite == "chunk" else LEAST_GAIN
-    return trial.seconds * (1 / doubt if is_scaling else LEAST_GAIN) < best.seconds
+    caveat = _POOL_STARTUP_ALLOWANCE if trial.rewrite == "chunk" else MIN_GAIN
+    return trial.seconds * (1 / caveat if is_scaling else MIN_GAIN) < best.seconds
 
 
 def _timed(draft: Draft, variant: Variant, sample: Sample, expected: float, at_least: int = 4) -> Variant:
@@ -152,8 +157,8 @@ def _timed(draft: Draft, variant: Variant, sample: Sample, expected: float, at_l
     return replace(variant, seconds=seconds or math.inf)
 
 
-def _most_threads(sample: Sample) -> int:
-    return max(2, int(IN_FLIGHT_BYTES // max(sample.row_bytes, 1)))
+def _max_threads(sample: Sample) -> int:
+    return max(2, int(IN_FLIGHT_BYTES // max(sample.element_bytes, 1)))
 
 
 def autotuned(stage: Stage) -> Variant:

@@ -1,7 +1,7 @@
 """Read the inner datasets of an interleave or flat_map side by side, in the same order.
 
-Safe where the stage may run ahead and draws nothing from a seed. The parallel op counts an error as a row of its block,
-and the serial one does not. So unless the rows can be read again after an error, a serial interleave stays serial, and
+Safe where the stage may run ahead and draws nothing from a seed. The parallel op counts an error as an element of its block,
+and the serial one does not. So unless the elements can be read again after an error, a serial interleave stays serial, and
 each inner dataset gets a prefetch.
 """
 
@@ -15,29 +15,33 @@ import tensorflow as tf
 from stepsight.data.analysis.effects import Effect
 from stepsight.data.analysis.probing import Sample
 from stepsight.data.drafting.draft import Draft
-from stepsight.data.rewrites.parallel_maps import IN_FLIGHT_BYTES, LEAST_GAIN, plain_pool
+from stepsight.data.drafting.rewrite import Rewrite
+from stepsight.data.rewrites.parallel_maps import IN_FLIGHT_BYTES, MIN_GAIN, plain_pool
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, element_ops, internals
 from stepsight.tfgraph.functions.traced_function import specs_of, trace
 from stepsight.tfgraph.stage import Stage
 
-MOST_OPEN = 32
+MAX_OPEN = 32
 """Inner datasets that are read at once."""
-MOST_BUFFERED = 64
-"""Rows read ahead from each."""
-_CHEAP_ROW_SECONDS = 20e-6
-"""The parallel op's own cost for a row is not far below this."""
+MAX_BUFFERED = 64
+"""Elements read ahead from each."""
+_CHEAP_ELEMENT_SECONDS = 20e-6
+"""The parallel op's own cost for an element is not far below this."""
 
 
 def rewrite(draft: Draft) -> None:
     for stage in draft.each(lambda s: s.kind in ("FlatMap", "Interleave") and s.label != "from_generator"):
         if stage.layout is None or not (stage.function.callbacks or draft.effects.own(stage, Effect.FILES)):
             continue
-        if obstacle := draft.obstacle_to_running_ahead(stage) or _improve(draft, stage):
+        if obstacle := draft.obstacle_to_reading_ahead(stage) or _improve(draft, stage):
             draft.decline("parallel-read", stage, f"read {stage} in parallel", obstacle)
 
 
-def counts_errors_as_rows(stage: Stage) -> bool:
+REWRITE = Rewrite(id="parallel-read", order=80, apply=rewrite)
+
+
+def counts_errors_as_elements(stage: Stage) -> bool:
     """Or has no turns for an error to shift."""
     return stage.kind == "FlatMap" or stage.is_parallel or internals.cycle_length(stage) == 1
 
@@ -54,30 +58,34 @@ def _improve(draft: Draft, stage: Stage) -> str | None:
         draft.replace(stage, _prefetching_inside(stage, cycle, 2))
         draft.accept("parallel-read", stage, f"read {stage} in parallel", "its inner datasets are independent")
         return None
-    if before < _CHEAP_ROW_SECONDS:
-        return None if stage.is_parallel else f"at {seconds_text(before)} a row, threads would cost more than they save"
+    if before < _CHEAP_ELEMENT_SECONDS:
+        return (
+            None
+            if stage.is_parallel
+            else f"at {seconds_text(before)} an element, threads would cost more than they save"
+        )
     new, opened = _reading_ahead(stage, cycle, sample)
-    if not counts_errors_as_rows(stage):
+    if not counts_errors_as_elements(stage):
         if draft.obstacle_to_grouping(stage) is None:
-            new = draft.guarded(stage, new, opened)
+            new = draft.with_fallback(stage, new, opened)
         else:
             new, opened = _prefetching_inside(stage, cycle, new.setting("buffer_output_elements")), cycle
             new = _on_own_threads(stage, new, cycle, (*new.plain, *plain_pool(cycle))) if sample.waits else new
     dataset = draft.probe.fed(new)
     after = (dataset is not None and draft.probe.time(dataset, sample, at_least=8 * opened)) or math.inf
-    if before / after < LEAST_GAIN:
+    if before / after < MIN_GAIN:
         return None if stage.is_parallel else "it ran no faster on a sample"
     draft.replace(stage, new)
-    why = f"each row takes {seconds_text(before)}" + (", mostly waiting" if sample.waits else "")
+    why = f"each element takes {seconds_text(before)}" + (", mostly waiting" if sample.waits else "")
     draft.accept("parallel-read", stage, f"read {stage} from up to {opened} inputs at once", why, before / after)
     return None
 
 
 def _reading_ahead(stage: Stage, cycle: int, sample: Sample) -> tuple[Stage, int]:
     """The cycle length fixes the order, so further inputs are opened early and buffered until their turn."""
-    affordable = max(2, int(IN_FLIGHT_BYTES // max(sample.row_bytes, 1)))
-    opened = max(cycle, min(MOST_OPEN if sample.waits else cycle + 4, affordable // 2))
-    buffered = max(2, min(MOST_BUFFERED, affordable // opened))
+    affordable = max(2, int(IN_FLIGHT_BYTES // max(sample.element_bytes, 1)))
+    opened = max(cycle, min(MAX_OPEN if sample.waits else cycle + 4, affordable // 2))
+    buffered = max(2, min(MAX_BUFFERED, affordable // opened))
     parallel = _parallel(stage, cycle, cycle, buffered, opened - cycle)
     if not sample.waits:
         return parallel, opened
@@ -91,15 +99,15 @@ def _on_own_threads(old: Stage, new: Stage, threads: int, plain: tuple[str, ...]
     return replace(new, layout=None, recipe=recipe, plain=plain, parts=(old,))
 
 
-def _prefetching_inside(stage: Stage, cycle: int, rows: int) -> Stage:
+def _prefetching_inside(stage: Stage, cycle: int, elements: int) -> Stage:
     inner = stage.function
 
-    def body(*row: tf.Tensor) -> list[tf.Tensor]:
-        return [element_ops.from_variant(inner.called_on(row)[0], stage.spec).prefetch(rows)._variant_tensor]
+    def body(*element: tf.Tensor) -> list[tf.Tensor]:
+        return [element_ops.from_variant(inner.called_on(element)[0], stage.spec).prefetch(elements)._variant_tensor]
 
     function = trace(body, specs_of(inner.arguments), inner.output_spec, part_of=inner)
     plain = (
-        f"{{ds}} = {{ds}}.interleave(lambda *row: ({{functions[0]}})(*row).prefetch({rows}), cycle_length={cycle}, "
+        f"{{ds}} = {{ds}}.interleave(lambda *element: ({{functions[0]}})(*element).prefetch({elements}), cycle_length={cycle}, "
         f"block_length={stage.setting('block_length')})",
     )
     return replace(stage, functions=(function,), plain=plain, parts=(stage,))

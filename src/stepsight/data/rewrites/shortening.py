@@ -9,8 +9,9 @@ import functools
 from dataclasses import replace
 
 from stepsight.data.analysis.effects import Effect
-from stepsight.data.analysis.verifying import gives_the_same
+from stepsight.data.analysis.verifying import gives_same_elements
 from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.tfgraph.functions import string_splits
 from stepsight.tfgraph.stage import Stage
 
@@ -22,11 +23,14 @@ def rewrite(draft: Draft) -> None:
             continue
         if (shorter := string_splits.without_ragged_splits(stage.function)) is None:
             continue
-        if gives_the_same(draft.probe, stage, new := replace(stage, functions=(shorter,))):
+        if gives_same_elements(draft.probe, stage, new := replace(stage, functions=(shorter,))):
             draft.replace(stage, new)
             why = "tf.strings.split builds a ragged tensor for one string, only to take it apart again"
             draft.accept("shorten", stage, f"split the text directly in {stage}", why)
             draft.measure_later(functools.partial(_gain, draft, stage, new))
+
+
+REWRITE = Rewrite(id="shorten", order=50, apply=rewrite)
 
 
 def _gain(draft: Draft, old: Stage, new: Stage) -> float | None:

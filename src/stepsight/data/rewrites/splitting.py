@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import tensorflow as tf
 
 from stepsight.data.analysis.effects import BARRIERS, UNREPEATABLE, Effect
-from stepsight.data.analysis.verifying import gap_between
+from stepsight.data.analysis.verifying import difference_between
 from stepsight.data.drafting.draft import Draft
 from stepsight.tfgraph import building
-from stepsight.tfgraph.functions.cutting import Cut, row_dependent
+from stepsight.tfgraph.functions.cutting import Cut, element_dependent
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
@@ -25,7 +25,7 @@ _BOOKKEEPING = frozenset({
     "GreaterEqual", "Equal", "All", "Reshape", "ExpandDims", "Squeeze", "EnsureShape", "Cast", "NoOp",
 })
 # fmt: on
-_ROWS_TO_CHECK = 8
+_ELEMENTS_TO_CHECK = 8
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,12 @@ def split(draft: Draft, stage: Stage) -> Split | None:
         return None
     draft.replace(stage, tail)
     cause = draft.effects.own(tail, *UNREPEATABLE)
-    return Split(stage, head, f"only its second half {cause.deed if cause else 'varies'}, so the first can be cached")
+    return Split(stage, head, f"only its second half {cause.action if cause else 'varies'}, so the first can be cached")
 
 
 def _repeatable_ops(draft: Draft, function: Function) -> set[tf.Operation]:
     arguments = {argument.op for argument in function.arguments}
-    varies, tainted, head = row_dependent(function), set(), set()
+    varies, tainted, head = element_dependent(function), set(), set()
     for op in function.ops:
         effects = draft.effects.of_op(function, op)
         if effects & set(BARRIERS):
@@ -71,7 +71,7 @@ def _repeatable_ops(draft: Draft, function: Function) -> set[tf.Operation]:
         elif op in varies:
             head.add(op)
         elif Effect.PURE_PYTHON in effects or Effect.FILES in effects:
-            # Both halves may copy what does not depend on the row, and a call should not be made twice.
+            # Both halves may copy what does not depend on the element, and a call should not be made twice.
             tainted.add(op)
     return head
 
@@ -87,7 +87,7 @@ def _rounds_differently(draft: Draft, whole: Stage, head: Stage, tail: Stage) ->
         # It cannot be run, or not twice alike. Only regrouping across the cut could matter, so look for that.
         return None if draft.effects.own(whole, Effect.UNSEEDED) else _may_regroup(head.function, tail.function)
     halves = building.build_on(tail, building.build_on(head, feed))
-    if gap_between(draft.probe, building.build_on(whole, feed), halves, _ROWS_TO_CHECK) > 0:
+    if difference_between(draft.probe, building.build_on(whole, feed), halves, _ELEMENTS_TO_CHECK) > 0:
         return "its halves did not give the same bits as the whole"
     return None
 

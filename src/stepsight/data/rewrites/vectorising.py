@@ -1,7 +1,7 @@
-"""Run a row of cheap maps on many rows at once.
+"""Run an element of cheap maps on many elements at once.
 
 Safe where each op is exact on a stack (see `exactness`), or rounds within the caller's tolerance with nothing
-downstream to amplify that; and where a bad row takes the same rows with it as before, or the rest can be read again.
+downstream to amplify that; and where a bad element takes the same elements with it as before, or the rest can be read again.
 """
 
 from __future__ import annotations
@@ -13,25 +13,26 @@ import tensorflow as tf
 
 from stepsight.data.analysis import exactness, failures
 from stepsight.data.analysis.effects import Effect
-from stepsight.data.analysis.flow import CACHES, does_work, hands_out_slices
-from stepsight.data.analysis.verifying import gap_between
+from stepsight.data.analysis.flow import CACHES, does_work, yields_views
+from stepsight.data.analysis.verifying import difference_between
 from stepsight.data.drafting.draft import Draft
 from stepsight.data.drafting.marks import StreamMark, mark_of
+from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import stacking
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
-CHUNK_ROWS = 256
+CHUNK_ELEMENTS = 256
 CHUNK_BYTES = 2**20
 """Beyond this, the cost of a call no longer matters and stacking only adds copies."""
 _SMALLEST_CHUNK = 8
 _CHUNKS_AHEAD = 2
-_LEAST_GAIN = 1.2
-_ROWS_TO_CHECK = 96
+_MIN_GAIN = 1.2
+_ELEMENTS_TO_CHECK = 96
 _TOLERANCE_MARGIN = 2
-"""The sample must stay this far inside the tolerance, since other rows may round further."""
+"""The sample must stay this far inside the tolerance, since other elements may round further."""
 
 
 def rewrite(draft: Draft) -> None:
@@ -47,10 +48,13 @@ def rewrite(draft: Draft) -> None:
             draft.decline("vectorise", first, f"vectorise {_names(run)}", obstacle)
 
 
+REWRITE = Rewrite(id="vectorise", order=40, apply=rewrite)
+
+
 def _is_candidate(draft: Draft, stage: Stage) -> bool:
     if stage.kind != "Map" or stage.layout is None or stage.sealed or draft.effects.own(stage, *Effect):
         return False
-    if stage.identity in draft.remembered:
+    if stage.identity in draft.memoized_maps:
         return False
     if not element_ops.has_fixed_shapes(stage.input.spec) or not element_ops.has_fixed_shapes(stage.spec):
         return False
@@ -61,7 +65,7 @@ def _is_candidate(draft: Draft, stage: Stage) -> bool:
 def _run_from(draft: Draft, first: Stage) -> list[Stage]:
     run = [first]
     while (following := draft.flow.only_consumer(run[-1])) and _is_candidate(draft, following):
-        if not draft.terms.tolerance and any(exactness.rounds(s.function.inlined) for s in (first, following)):
+        if not draft.options.tolerance and any(exactness.rounds(s.function.inlined) for s in (first, following)):
             break
         run.append(following)
     return run
@@ -69,18 +73,18 @@ def _run_from(draft: Draft, first: Stage) -> list[Stage]:
 
 def _obstacle(draft: Draft, run: list[Stage]) -> str | None:
     functions = [stage.function.inlined for stage in run]
-    if unsafe := exactness.first_unsafe_op(functions, allow_rounding=draft.terms.tolerance > 0):
+    if unsafe := exactness.first_unsafe_op(functions, allow_rounding=draft.options.tolerance > 0):
         op, tolerance_helps = unsafe
         if tolerance_helps:
-            return f"{op} may round differently on many rows at once; a tolerance would allow it"
+            return f"{op} may round differently on many elements at once; a tolerance would allow it"
         return f"{op} could turn a difference in rounding into a large one"
     if any(exactness.rounds(function) for function in functions):
         readers = (s for s in draft.flow.downstream(run[-1]) if does_work(s) or s.kind == "Unique")
         if reader := next(readers, None):
             return f"{reader} could turn a difference in rounding into a large one"
     batch = _batch_after(draft, run)
-    loses_rows = batch is None or not _fails_alike(draft, run, batch)
-    return draft.obstacle_to_grouping(run[-1], loses_rows=loses_rows, on_batches=batch is not None)
+    loses_elements = batch is None or not _loses_same_elements(draft, run, batch)
+    return draft.obstacle_to_grouping(run[-1], loses_elements=loses_elements, on_batches=batch is not None)
 
 
 def _batch_after(draft: Draft, run: list[Stage]) -> Stage | None:
@@ -88,12 +92,12 @@ def _batch_after(draft: Draft, run: list[Stage]) -> Stage | None:
     batch = draft.flow.only_consumer(run[-1])
     if batch is None or batch.layout != "Batch" or batch.sealed or batch.setting("batch_size") < _SMALLEST_CHUNK:
         return None
-    hides_errors = not _fails_alike(draft, run, batch) and draft.fails_after_last_row(batch)
+    hides_errors = not _loses_same_elements(draft, run, batch) and draft.fails_after_last_element(batch)
     return None if hides_errors or draft.hides_batch_size(batch) else batch
 
 
-def _fails_alike(draft: Draft, run: list[Stage], batch: Stage) -> bool:
-    """Whether maps on whole batches lose the rows that the original would."""
+def _loses_same_elements(draft: Draft, run: list[Stage], batch: Stage) -> bool:
+    """Whether maps on whole batches lose the elements that the original would."""
     return batch.identity in draft.fused or not any(map(failures.may_fail_itself, run))
 
 
@@ -102,22 +106,22 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
     source, last = run[0].input, run[-1]
     if draft.probe.seconds_left <= 0:
         return draft.why_unmeasured()
-    row_bytes = max(draft.sizer.row_bytes(stage) or CHUNK_BYTES for stage in (source, *run))
-    if (rows := min(CHUNK_ROWS, int(CHUNK_BYTES // row_bytes))) < _SMALLEST_CHUNK:
-        return "its rows are too large to gain from it"
+    element_bytes = max(draft.sizer.element_bytes(stage) or CHUNK_BYTES for stage in (source, *run))
+    if (elements := min(CHUNK_ELEMENTS, int(CHUNK_BYTES // element_bytes))) < _SMALLEST_CHUNK:
+        return "its elements are too large to gain from it"
     try:
-        functions = [exactness.quick_to_start(stacking.vectorised(stage.function.inlined)) for stage in run]
+        functions = [exactness.without_startup_cost(stacking.vectorised(stage.function.inlined)) for stage in run]
     except (ValueError, NotImplementedError, TypeError):
         return "TensorFlow has no batched form of one of its ops"
     batch = _batch_after(draft, run)
     if batch is None:
-        new = draft.guarded(last, _in_chunks(run, functions, rows), rows)
-    elif _fails_alike(draft, run, batch) and not _is_cached(draft, batch):
+        new = draft.with_fallback(last, _in_chunks(run, functions, elements), elements)
+    elif _loses_same_elements(draft, run, batch) and not _is_cached(draft, batch):
         fusion_matters = failures.may_fail(source) or draft.read_ahead.loses_seeds(source) is not None
         as_fused = batch.identity in draft.fused and fusion_matters
         new = _on_batches(run, functions, batch, as_fused=as_fused)
     else:
-        new = draft.guarded(batch, _on_batches(run, functions, batch, as_fused=False))
+        new = draft.with_fallback(batch, _on_batches(run, functions, batch, as_fused=False))
     old = run if batch is None else [*run, batch]
 
     def both(feed: tf.data.Dataset) -> tuple[tf.data.Dataset, tf.data.Dataset]:
@@ -129,37 +133,37 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
     feed, sample = draft.probe.feed(source), draft.probe.sample(old[-1])
     if feed is None or sample is None:
         return draft.why_unmeasured()
-    checked = _ROWS_TO_CHECK if batch is None else max(1, _ROWS_TO_CHECK // batch.setting("batch_size"))
-    if (gap := gap_between(draft.probe, *both(feed), checked)) * _TOLERANCE_MARGIN > draft.terms.tolerance:
+    checked = _ELEMENTS_TO_CHECK if batch is None else max(1, _ELEMENTS_TO_CHECK // batch.setting("batch_size"))
+    if (gap := difference_between(draft.probe, *both(feed), checked)) * _TOLERANCE_MARGIN > draft.options.tolerance:
         is_late = draft.probe.seconds_left <= 0
         return draft.why_unmeasured() if is_late else f"its results on a sample differed by {gap:.2g}"
-    rows_each = 1 if batch is None else batch.setting("batch_size")
-    like = sample.taking(rows_each * 30e-6 * len(run))
-    before, after = (draft.probe.time(dataset, like, at_least=2 * rows // rows_each) for dataset in both(feed))
+    batch_size = 1 if batch is None else batch.setting("batch_size")
+    like = sample.taking(batch_size * 30e-6 * len(run))
+    before, after = (draft.probe.time(dataset, like, at_least=2 * elements // batch_size) for dataset in both(feed))
     gain = before / after if before and after else None
-    if gain is not None and gain < _LEAST_GAIN:
+    if gain is not None and gain < _MIN_GAIN:
         return f"it ran {gain:.2f}x as fast on a sample"
     draft.replace(old[-1], new)
-    why = "the call for each row costs more than its work"
-    why += f": {seconds_text(before / rows_each)} a row" if before else ""
+    why = "the call for each element costs more than its work"
+    why += f": {seconds_text(before / batch_size)} an element" if before else ""
     why += f"; floats moved by at most {gap:.2g} on a sample" if gap else ""
     draft.accept("vectorise", run[0], f"vectorise {_names(run)}", why, gain)
     return None
 
 
 def _is_cached(draft: Draft, stage: Stage) -> bool:
-    """A stream cache already falls back on the original after a bad row, so a guard before it costs nothing."""
+    """A stream cache already falls back on the original after a bad element, so a guard before it costs nothing."""
     return any(isinstance(mark_of(other), StreamMark) for other in draft.flow.downstream(stage, until=CACHES))
 
 
 def _in_chunks(run: list[Stage], functions: list[Function], size: int) -> Stage:
     spec = run[-1].spec
 
-    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-        whole = building.copies_of(rows) if hands_out_slices(run[0].input) else rows
+    def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
+        whole = building.copies_of(elements) if yields_views(run[0].input) else elements
         chunks = _apply(functions, building.stacked(whole, size).prefetch(_CHUNKS_AHEAD))
         # Each prefetch gives the work before it a thread of its own, for one hand-over a chunk.
-        return building.counted_as(rows, building.unbatched(chunks.prefetch(_CHUNKS_AHEAD), spec))
+        return building.with_cardinality_of(elements, building.unbatched(chunks.prefetch(_CHUNKS_AHEAD), spec))
 
     plain = (f"{{ds}} = {{ds}}.batch({size})", *_plain_maps(run), "{ds} = {ds}.unbatch()")
     return _as_one(run, run[-1], recipe, plain)
@@ -168,11 +172,11 @@ def _in_chunks(run: list[Stage], functions: list[Function], size: int) -> Stage:
 def _on_batches(run: list[Stage], functions: list[Function], batch: Stage, *, as_fused: bool) -> Stage:
     size, drop = batch.setting("batch_size"), batch.setting("drop_remainder")
 
-    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-        rows = element_ops.flattened(building.kept_apart(rows))
-        batches = rows.batch(size, drop)
+    def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
+        elements = element_ops.flattened(building.prevent_fusion(elements))
+        batches = elements.batch(size, drop)
         if as_fused:
-            batches = building.batched_as_fused(rows, size, drop, batches.element_spec)
+            batches = building.batched_as_fused(elements, size, drop, batches.element_spec)
         return building.declared_as(_apply(functions, batches), batch.spec)
 
     plain = (f"{{ds}} = {{ds}}.batch({size}{', drop_remainder=True' if drop else ''})", *_plain_maps(run))
@@ -196,8 +200,8 @@ def _plain_maps(run: list[Stage]) -> list[str]:
     lines = []
     for index, stage in enumerate(run):
         star = "*" if type(stage.input.spec) is tuple else ""
-        each = f"lambda row: ({{functions[{index}]}})(*row)" if star else f"{{functions[{index}]}}"
-        lines.append(f"{{ds}} = {{ds}}.map(lambda {star}rows: tf.vectorized_map({each}, rows))")
+        each = f"lambda element: ({{functions[{index}]}})(*element)" if star else f"{{functions[{index}]}}"
+        lines.append(f"{{ds}} = {{ds}}.map(lambda {star}elements: tf.vectorized_map({each}, elements))")
     return lines
 
 

@@ -65,10 +65,10 @@ def _exactly(scalar: Any, dtype: np.dtype[Any]) -> Any:
     return scalar.astype(dtype) if is_small or scalar.dtype.kind == dtype.kind == "f" else None
 
 
-def generator_rows(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
-    """For the function that `from_generator` maps, if its rows are dense: what starts a pass over them.
+def generator_elements(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
+    """For the function that `from_generator` maps, if its elements are dense: what starts a pass over them.
 
-    Rows come flat and converted as TensorFlow converts them, but their shapes are not checked.
+    Elements come flat and converted as TensorFlow converts them, but their shapes are not checked.
     """
     (op,) = (op for op in function.ops if op.type == "GeneratorDataset")
     advance = registered_function(op.node_def.attr["next_func"].func.name)
@@ -80,16 +80,16 @@ def generator_rows(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
     is_single = isinstance(spec, tf.TensorSpec)
     is_flat = isinstance(spec, tuple) and all(isinstance(part, tf.TensorSpec) for part in spec)
 
-    def converted(row: Any) -> list[Any]:
-        is_plain = is_flat and type(row) is tuple and len(row) == len(types)
-        values = [row] if is_single else row if is_plain else nest.flatten_up_to(spec, row)
+    def converted(element: Any) -> list[Any]:
+        is_plain = is_flat and type(element) is tuple and len(element) == len(types)
+        values = [element] if is_single else element if is_plain else nest.flatten_up_to(spec, element)
         return [_to_array(value, dtype) for value, dtype in zip(values, types, strict=True)]
 
-    def rows() -> Iterator[list[Any]]:
+    def elements() -> Iterator[list[Any]]:
         # Unlike a generator, a `map` goes on after it has raised.
         return map(converted, generator(*(np.copy(a) if isinstance(a, np.ndarray) else a for a in arguments)))
 
-    return rows
+    return elements
 
 
 def _generator_arguments(op: tf.Operation) -> list[Any] | None:

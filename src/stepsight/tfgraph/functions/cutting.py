@@ -50,8 +50,8 @@ class Cut:
         return trace(body, specs_of(crossing), whole.output_spec, part_of=whole)
 
 
-def row_dependent(function: Function) -> set[tf.Operation]:
-    """The ops whose results differ from row to row."""
+def element_dependent(function: Function) -> set[tf.Operation]:
+    """The ops whose results differ from element to element."""
     found = {argument.op for argument in function.arguments}
     for op in function.ops:
         if any(tensor.op in found for tensor in op.inputs):

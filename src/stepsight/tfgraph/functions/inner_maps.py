@@ -16,7 +16,7 @@ _MAPS = ("MapDataset", "ParallelMapDatasetV2")
 @dataclass(frozen=True)
 class Lifted:
     opener: Function
-    """Returns the dataset without its map. Each row ends with the `carried` values that the map took from around it."""
+    """Returns the dataset without its map. Each element ends with the `carried` values that the map took from around it."""
     mapper: Function
     carried: int
 
@@ -43,23 +43,23 @@ def lifted(function: Function) -> Lifted | None:
     if any(argument.dtype in (tf.variant, tf.resource) for argument in arguments):
         return None
 
-    def open_rows(*values: tf.Tensor) -> list[tf.Tensor]:
+    def open_elements(*values: tf.Tensor) -> list[tf.Tensor]:
         replay = function.replay(list(zip(function.arguments, values, strict=True)))
         replay.copy(other for other in function.ops if other not in dropped)
-        rows, *constants = replay.values([op.inputs[0], *(outside for _, outside in carried)])
+        elements, *constants = replay.values([op.inputs[0], *(outside for _, outside in carried)])
         if constants:
             beside = tf.data.Dataset.from_tensors(tuple(constants)).repeat()
-            rows = tf.data.Dataset.zip(from_variant(rows, specs_of(own)), beside)._variant_tensor
-        return [rows]
+            elements = tf.data.Dataset.zip(from_variant(elements, specs_of(own)), beside)._variant_tensor
+        return [elements]
 
-    def map_row(*values: tf.Tensor) -> list[tf.Tensor]:
+    def map_element(*values: tf.Tensor) -> list[tf.Tensor]:
         replay = Replay(inner, [*captured, *zip(arguments, values, strict=True)])
         replay.copy(inner.get_operations())
         return replay.values(inner.outputs)
 
     spec = specs_of(arguments)
     return Lifted(
-        trace(open_rows, specs_of(function.arguments), tf.data.DatasetSpec(spec), part_of=function),
-        trace(map_row, spec, function.output_spec.element_spec, part_of=function),
+        trace(open_elements, specs_of(function.arguments), tf.data.DatasetSpec(spec), part_of=function),
+        trace(map_element, spec, function.output_spec.element_spec, part_of=function),
         len(carried),
     )

@@ -1,4 +1,4 @@
-"""Functions of one row, made into functions of a stack of rows."""
+"""Functions of one element, made into functions of a stack of elements."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ def stacked_specs(spec: Any) -> tuple[tf.TensorSpec, ...]:
 def vectorised(function: Function) -> Function:
     """Raises ValueError if one of its ops has no batched form."""
 
-    def one_row(row: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        return function.replay(list(zip(function.arguments, row, strict=True))).values(function.results)
+    def one_element(element: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return function.replay(list(zip(function.arguments, element, strict=True))).values(function.results)
 
     def body(*columns: tf.Tensor) -> list[tf.Tensor]:
         with _more_converters():
-            results = tf.vectorized_map(one_row, list(columns), fallback_to_while_loop=False, warn=False)
+            results = tf.vectorized_map(one_element, list(columns), fallback_to_while_loop=False, warn=False)
         for result, spec in zip(results, stacked_specs(function.output_spec), strict=True):
             result.set_shape(spec.shape)
         return list(results)
@@ -66,14 +66,14 @@ def _more_converters() -> Iterator[None]:
 
 def _convert_as_it_is(given: Any) -> Any:
     if [index for index, one in enumerate(given.inputs) if one.is_stacked] != [_TAKE_ANY_SHAPE[given.op_type]]:
-        raise ValueError(f"{given.op_type} has a setting that differs from row to row")
+        raise ValueError(f"{given.op_type} has a setting that differs from element to element")
     return pfor.wrap(create_like(given.op, [one.t for one in given.inputs]).outputs[0], True)
 
 
 class AroundCallback:
-    """A function with one `numpy_function` in three parts: before the call, the call on a chunk of rows, after it.
+    """A function with one `numpy_function` in three parts: before the call, the call on a chunk of elements, after it.
 
-    Between the parts a row is the function's own arguments, as far as needed, then the call's arguments or results.
+    Between the parts an element is the function's own arguments, as far as needed, then the call's arguments or results.
     """
 
     def __init__(self, function: Function, call: tf.Operation) -> None:

@@ -18,7 +18,7 @@ _redirecting = threading.Lock()
 
 
 @contextmanager
-def unlogged() -> Iterator[None]:
+def suppressed_stderr() -> Iterator[None]:
     """TensorFlow writes each failed op to standard error, and ours are meant to fail. Keep it to one quick op."""
     with _redirecting, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         try:
@@ -41,7 +41,7 @@ def is_frozen(handle: tf.Tensor) -> bool:
     """
     for key_type in _KEY_TYPES:
         try:
-            with unlogged():
+            with suppressed_stderr():
                 tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=tf.zeros([0], key_type))
         except tf.errors.UnimplementedError:
             return True
@@ -57,7 +57,7 @@ def contents(handle: tf.Tensor) -> list[tuple[Any, Any]] | None:
         try:
             # Looking up nothing checks both types; exporting with the wrong ones would end the process.
             nothing, default = tf.zeros([0], key_type), tf.zeros([], value_type)
-            with unlogged():
+            with suppressed_stderr():
                 tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=nothing, default_value=default)
             keys, values = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key_type, Tvalues=value_type)
         except tf.errors.OpError:

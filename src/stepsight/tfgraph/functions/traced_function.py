@@ -104,23 +104,23 @@ class Function:
         attributes = {**self.concrete._attrs, "experimental_ints_on_device": True}
         # With this one as well, its rewrites would take a function that returns int32 for the pipeline, and fail.
         attributes.pop("_tf_data_function", None)
-        twin = copy.copy(self)
-        twin.concrete = self.concrete.from_func_graph(self.graph, self.concrete.function_type, attributes)
-        return twin
+        clone = copy.copy(self)
+        clone.concrete = self.concrete.from_func_graph(self.graph, self.concrete.function_type, attributes)
+        return clone
 
     def bound(self, *last: tf.Tensor) -> Function:
         """With fixed last arguments, which the dataset then holds. Tracing would copy a small tensor's value."""
-        twin = copy.copy(self)
-        twin.arguments, twin.captures = self.arguments[: -len(last)], [*last, *self.captures]
-        return twin
+        clone = copy.copy(self)
+        clone.arguments, clone.captures = self.arguments[: -len(last)], [*last, *self.captures]
+        return clone
 
     def declaring(self, output_spec: Any) -> Function:
         """The same results under another structure."""
-        twin = copy.copy(self)
-        twin.wrapper, twin.output_spec = copy.copy(self.wrapper), output_spec
-        twin.wrapper._output_structure = output_spec
-        vars(twin).pop("direct", None)
-        return twin
+        clone = copy.copy(self)
+        clone.wrapper, clone.output_spec = copy.copy(self.wrapper), output_spec
+        clone.wrapper._output_structure = output_spec
+        vars(clone).pop("direct", None)
+        return clone
 
     def called_on(self, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Copy all of its ops into the function being traced."""
@@ -143,7 +143,7 @@ class Function:
         """The same function, with the bodies of the `tf.function`s that it calls in place of the calls."""
         if not any(op.type in CALLS for op in self.ops):
             return self
-        return trace(lambda *row: self.called_on(row), specs_of(self.arguments), self.output_spec, part_of=self)
+        return trace(lambda *element: self.called_on(element), specs_of(self.arguments), self.output_spec, part_of=self)
 
 
 def identity(spec: Any) -> Function:
@@ -152,7 +152,7 @@ def identity(spec: Any) -> Function:
 
 @functools.lru_cache(TRACES_KEPT)
 def _identity(parts: tuple[tf.TensorSpec, ...]) -> Function:
-    return trace(lambda *row: list(row), parts).direct
+    return trace(lambda *element: list(element), parts).direct
 
 
 def specs_of(tensors: Sequence[tf.Tensor]) -> tuple[tf.TensorSpec, ...]:

@@ -16,8 +16,8 @@ from stepsight.tfgraph.element_ops import leaf_specs
 from stepsight.tfgraph.functions import callbacks, nodes
 from stepsight.tfgraph.functions.traced_function import Function
 
-_MOST_VALUES_IN_A_CONSTANT = 256
-_MOST_OPS = 400
+_MAX_VALUES_IN_A_CONSTANT = 256
+_MAX_OPS = 400
 
 
 class _UnwritableError(Exception):
@@ -34,7 +34,7 @@ class _Code(str):
 def as_python(function: Function, name: str, input_spec: Any) -> list[str] | None:
     """The lines of a `def`; None if it holds a table, a callback, a loop, a large constant or a ragged value."""
     leaves = (*leaf_specs(input_spec), *leaf_specs(function.output_spec))
-    if not all(isinstance(leaf, tf.TensorSpec) for leaf in leaves) or len(function.nodes) > _MOST_OPS:
+    if not all(isinstance(leaf, tf.TensorSpec) for leaf in leaves) or len(function.nodes) > _MAX_OPS:
         return None
     numbers = itertools.count(len(function.arguments))
     arguments = [f"t{index}" for index in range(len(function.arguments))]
@@ -47,9 +47,9 @@ def as_python(function: Function, name: str, input_spec: Any) -> list[str] | Non
         _Code(result if tensor.shape.rank is None else f"tf.ensure_shape({result}, {tensor.shape.as_list()})")
         for result, tensor in zip(results, function.results, strict=True)
     ]
-    unpack = f"[{', '.join(arguments)}] = tf.nest.flatten(row)"
+    unpack = f"[{', '.join(arguments)}] = tf.nest.flatten(element)"
     returned = f"return {nest.pack_sequence_as(function.output_spec, checked)!r}"
-    return [f"def {name}(*row):", *(f"    {line}" for line in (unpack, *lines, returned))]
+    return [f"def {name}(*element):", *(f"    {line}" for line in (unpack, *lines, returned))]
 
 
 def as_literal(tensors: Sequence[tf.Tensor], spec: Any) -> str | None:
@@ -123,7 +123,7 @@ def _call(op: tf.Operation, given: list[str]) -> str:
 
 
 def _constant(tensor: tf.Tensor) -> str:
-    if tensor.dtype in (tf.resource, tf.variant) or tensor.shape.num_elements() > _MOST_VALUES_IN_A_CONSTANT:
+    if tensor.dtype in (tf.resource, tf.variant) or tensor.shape.num_elements() > _MAX_VALUES_IN_A_CONSTANT:
         raise _UnwritableError
     value = np.asarray(tf.get_static_value(tensor))
     value = value.astype(np.float32) if tensor.dtype == tf.bfloat16 else value

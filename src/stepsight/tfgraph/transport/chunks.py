@@ -1,4 +1,4 @@
-"""Rows in chunks that Python can hold and hand back without looking inside: each chunk is a small dataset."""
+"""Elements in chunks that Python can hold and hand back without looking inside: each chunk is a small dataset."""
 
 from __future__ import annotations
 
@@ -15,25 +15,25 @@ from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.transport import python_calls
 
 REST = -1
-"""In place of a count: all further rows of the pass."""
+"""In place of a count: all further elements of the pass."""
 TENSOR_OVERHEAD = 160
 """Bytes that TensorFlow needs to hold one tensor, besides its values."""
-MOST_CHUNK_BYTES = 16 * 2**20
+MAX_CHUNK_BYTES = 16 * 2**20
 _STRING_OVERHEAD = 40
-_OVERSIZE = "These rows are larger than Stepsight expected, so it goes on in shorter chunks"
+_OVERSIZE = "These elements are larger than Stepsight expected, so it goes on in shorter chunks"
 _NUMBER = tf.TensorSpec([], tf.int64)
 _PLACE = (_NUMBER, _NUMBER, tf.TensorSpec([], tf.bool))
-"""A chunk's offset, its length, and whether it has rows."""
+"""A chunk's offset, its length, and whether it has elements."""
 
 
 class Chunk(NamedTuple):
-    rows: tf.Tensor
+    elements: tf.Tensor
     length: int
     bytes: int
 
 
 class OversizeError(Exception):
-    """A chunk of so many rows could pass `MOST_CHUNK_BYTES`."""
+    """A chunk of so many elements could pass `MAX_CHUNK_BYTES`."""
 
 
 class ChunkReader:
@@ -48,45 +48,45 @@ class ChunkReader:
 
     def next(self) -> Chunk | None:
         try:
-            rows, length, size = tf.raw_ops.IteratorGetNext(iterator=self._iterator, **self._structure)
+            elements, length, size = tf.raw_ops.IteratorGetNext(iterator=self._iterator, **self._structure)
         except tf.errors.OutOfRangeError:
             return None
         except tf.errors.InvalidArgumentError as error:
             if _OVERSIZE in error.message:
                 raise OversizeError from None
             raise
-        return Chunk(rows, int(length), int(size))
+        return Chunk(elements, int(length), int(size))
 
 
-class Shelf:
+class ChunkTable:
     """Chunks by their offset, in a table of TensorFlow's, so that a pass over them does not wait for the GIL."""
 
     def __init__(self) -> None:
-        self.table = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
+        self.handle = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
         self.chunks: dict[int, Chunk] = {}
 
     def put(self, offset: int, chunk: Chunk) -> None:
-        entry = tf.raw_ops.OptionalFromValue(components=[np.int64(chunk.length), chunk.rows])
-        tf.raw_ops.LookupTableInsertV2(table_handle=self.table, keys=np.int64(offset), values=entry)
+        entry = tf.raw_ops.OptionalFromValue(components=[np.int64(chunk.length), chunk.elements])
+        tf.raw_ops.LookupTableInsertV2(table_handle=self.handle, keys=np.int64(offset), values=entry)
         self.chunks[offset] = chunk
 
     def clear(self) -> None:
-        tf.raw_ops.LookupTableRemoveV2(table_handle=self.table, keys=np.array([*self.chunks], np.int64))
+        tf.raw_ops.LookupTableRemoveV2(table_handle=self.handle, keys=np.array([*self.chunks], np.int64))
         self.chunks.clear()
 
 
-def served(server: object, shelf: Shelf, spec: Any) -> tf.data.Dataset:
-    """The rows of an object with the methods `length_at(offset)` and `rows_at(offset, length)`.
+def served(server: object, chunk_table: ChunkTable, spec: Any) -> tf.data.Dataset:
+    """The elements of an object with the methods `length_at(offset)` and `elements_at(offset, length)`.
 
     They are called at the start of each pass, and for chunks that are not on the shelf. A length is 0 at the end, or
-    `REST`. An iterator's state is just its offset, so a checkpoint holds no rows.
+    `REST`. An iterator's state is just its offset, so a checkpoint holds no elements.
     """
-    handle, (advance, has_rows, open_rows) = python_calls.host(server), _serving_functions()
+    handle, (advance, has_elements, open_elements) = python_calls.host(server), _serving_functions()
     state = {"initial_state": tf.constant(0, tf.int64), "state_structure": _NUMBER, "output_classes": None}
     steps: tuple[tuple[str, Any, Function], ...] = (
-        ("Scan", _PLACE, advance.bound(handle, shelf.table)),
-        ("TakeWhile", _PLACE, has_rows),
-        ("FlatMap", spec, open_rows.bound(handle, shelf.table)),
+        ("Scan", _PLACE, advance.bound(handle, chunk_table.handle)),
+        ("TakeWhile", _PLACE, has_elements),
+        ("FlatMap", spec, open_elements.bound(handle, chunk_table.handle)),
     )
     dataset = tf.data.Dataset.range(2**63 - 1)
     for kind, its_spec, function in steps:
@@ -99,14 +99,14 @@ def served(server: object, shelf: Shelf, spec: Any) -> tf.data.Dataset:
 
 
 def as_tensorflow_would_run(dataset: tf.data.Dataset) -> tf.Tensor:
-    """With TensorFlow's own rewrites, which decide which rows an error takes with it. An inner dataset gets none."""
+    """With TensorFlow's own rewrites, which decide which elements an error takes with it. An inner dataset gets none."""
     return tf.raw_ops.FinalizeDataset(input_dataset=dataset._variant_tensor, **dataset._flat_structure)
 
 
-def bytes_held(spec: Any, row: Sequence[tf.Tensor]) -> tf.Tensor:
-    """In a function that is being traced: the memory that a copy of this row takes, in as few ops as can be."""
+def bytes_held(spec: Any, element: Sequence[tf.Tensor]) -> tf.Tensor:
+    """In a function that is being traced: the memory that a copy of this element takes, in as few ops as can be."""
     fixed, varying = 0, []
-    for part in element_ops.dense_parts(spec, row):
+    for part in element_ops.dense_parts(spec, element):
         each = _STRING_OVERHEAD if part.dtype == tf.string else part.dtype.size
         fixed += TENSOR_OVERHEAD + each * (part.shape.num_elements() or 0)
         if part.shape.num_elements() is None:
@@ -119,7 +119,7 @@ def bytes_held(spec: Any, row: Sequence[tf.Tensor]) -> tf.Tensor:
 
 @functools.cache
 def _serving_functions() -> tuple[Function, Function, Function]:
-    def on_shelf(table: tf.Tensor, offset: tf.Tensor) -> list[tf.Tensor]:
+    def look_up(table: tf.Tensor, offset: tf.Tensor) -> list[tf.Tensor]:
         missing = tf.raw_ops.OptionalFromValue(components=[tf.constant(0, tf.int64), tf.raw_ops.OptionalNone()])
         entry = tf.raw_ops.LookupTableFindV2(table_handle=table, keys=offset, default_value=missing)
         return list(
@@ -127,21 +127,21 @@ def _serving_functions() -> tuple[Function, Function, Function]:
         )
 
     def advance(offset: tf.Tensor, _: tf.Tensor, handle: tf.Tensor, table: tf.Tensor) -> list[tf.Tensor]:
-        kept, _ = on_shelf(table, offset)
+        kept, _ = look_up(table, offset)
         is_known = ((kept > 0) & (offset > 0)) | (offset < 0)
         length = tf.cond(is_known, lambda: kept, lambda: python_calls.call(handle, "length_at", [offset], tf.int64))
         # After the end or the rest, the offset stays negative: the prefetch may ask for more.
         return [tf.where(length > 0, offset + length, -1), offset, length, tf.not_equal(length, 0)]
 
-    def open_rows(
+    def open_elements(
         offset: tf.Tensor, length: tf.Tensor, _: tf.Tensor, handle: tf.Tensor, table: tf.Tensor
     ) -> list[tf.Tensor]:
-        kept, rows = on_shelf(table, offset)
+        kept, elements = look_up(table, offset)
         return [
             tf.cond(
                 tf.equal(kept, length),
-                lambda: rows,
-                lambda: python_calls.call(handle, "rows_at", [offset, length], tf.variant),
+                lambda: elements,
+                lambda: python_calls.call(handle, "elements_at", [offset, length], tf.variant),
             )
         ]
 
@@ -149,46 +149,46 @@ def _serving_functions() -> tuple[Function, Function, Function]:
     return (
         trace(advance, (_NUMBER, _NUMBER, *held)).direct,
         trace(lambda *values: [values[-1]], _PLACE).direct,
-        trace(open_rows, (*_PLACE, *held)).direct,
+        trace(open_elements, (*_PLACE, *held)).direct,
     )
 
 
-def in_chunks(rows: tf.data.Dataset, length: int, *, is_checked: bool, is_copied: bool) -> tf.data.Dataset:
+def in_chunks(elements: tf.data.Dataset, length: int, *, is_checked: bool, is_copied: bool) -> tf.data.Dataset:
     """With `is_checked`, reading it raises OversizeError before a chunk grows too large."""
-    most_row_bytes = MOST_CHUNK_BYTES // length if is_checked and length > 1 else None
-    spec = rows.element_spec
+    max_element_bytes = MAX_CHUNK_BYTES // length if is_checked and length > 1 else None
+    spec = elements.element_spec
     parts = tuple(element_ops.flat_specs(spec))
     if is_even := element_ops.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts):
-        rows = building.copies_of(rows) if is_copied else rows
+        elements = building.copies_of(elements) if is_copied else elements
     else:
-        measuring = _measuring(tuple(element_ops.leaf_specs(spec)), most_row_bytes, is_copied)
-        rows = building.mapped(rows, measuring, one_thread=True)
-    return building.mapped(element_ops.windows(rows, length), _from_windows(parts, is_even))
+        measuring = _measuring(tuple(element_ops.leaf_specs(spec)), max_element_bytes, is_copied)
+        elements = building.mapped(elements, measuring, one_thread=True)
+    return building.mapped(element_ops.windows(elements, length), _from_windows(parts, is_even))
 
 
 @functools.lru_cache(TRACES_KEPT)
-def _measuring(leaves: tuple[Any, ...], most_bytes: int | None, is_copied: bool) -> Function:
-    def body(*row: tf.Tensor) -> list[tf.Tensor]:
-        size = bytes_held(leaves, row)
-        if most_bytes is not None:
-            tf.raw_ops.Assert(condition=size <= most_bytes, data=[_OVERSIZE])
-        return [*(building.copied(leaves, row) if is_copied else row), size]
+def _measuring(leaves: tuple[Any, ...], max_bytes: int | None, is_copied: bool) -> Function:
+    def body(*element: tf.Tensor) -> list[tf.Tensor]:
+        size = bytes_held(leaves, element)
+        if max_bytes is not None:
+            tf.raw_ops.Assert(condition=size <= max_bytes, data=[_OVERSIZE])
+        return [*(building.copied(leaves, element) if is_copied else element), size]
 
     return trace(body, leaves).direct
 
 
 @functools.lru_cache(TRACES_KEPT)
 def _from_windows(parts: tuple[tf.TensorSpec, ...], is_even: bool) -> Function:
-    """From a window for each part of the rows, and unless they are even, one more of their sizes."""
+    """From a window for each part of the elements, and unless they are even, one more of their sizes."""
 
     def body(*windows: tf.Tensor) -> list[tf.Tensor]:
         columns = tuple(element_ops.from_variant(window, part) for window, part in zip(windows, parts, strict=False))
-        rows = tf.data.Dataset.zip(columns) if len(columns) > 1 else columns[0]
+        elements = tf.data.Dataset.zip(columns) if len(columns) > 1 else columns[0]
         length = tf.raw_ops.DatasetCardinality(input_dataset=windows[0])
         if is_even:
             size = length * sum(TENSOR_OVERHEAD + part.shape.num_elements() * part.dtype.size for part in parts)
         else:
             size = tf.reduce_sum(element_ops.from_variant(windows[-1], _NUMBER).batch(length).get_single_element())
-        return [rows._variant_tensor, length, size]
+        return [elements._variant_tensor, length, size]
 
     return trace(body, (tf.TensorSpec([], tf.variant),) * (len(parts) + (not is_even))).direct

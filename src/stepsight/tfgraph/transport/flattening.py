@@ -1,6 +1,6 @@
-"""A small row of several numeric parts as one vector of bytes, and batches of those as they were.
+"""A small element of several numeric parts as one vector of bytes, and batches of those as they were.
 
-tf.data spends about 0.3 µs on each part of each row in every stage, which for a table is most of its time.
+tf.data spends about 0.3 µs on each part of each element in every stage, which for a table is most of its time.
 """
 
 from __future__ import annotations
@@ -14,18 +14,18 @@ import tensorflow as tf
 from stepsight.tfgraph import element_ops
 from stepsight.tfgraph.functions.traced_function import TRACES_KEPT, Function, trace
 
-_MOST_ROW_BYTES = 4096
+_MAX_ELEMENT_BYTES = 4096
 """Beyond this, the two extra copies cost more than is saved."""
 
 
 def flat_spec(spec: Any) -> tf.TensorSpec | None:
-    """None if such rows cannot be flattened, or would not gain."""
+    """None if such elements cannot be flattened, or would not gain."""
     parts = element_ops.flat_specs(spec)
     if len(parts) < 2 or not element_ops.has_fixed_shapes(spec):
         return None
     if not all((part.dtype.is_integer or part.dtype.is_floating) and _width(part) for part in parts):
         return None
-    return tf.TensorSpec([width], tf.uint8) if (width := sum(map(_width, parts))) <= _MOST_ROW_BYTES else None
+    return tf.TensorSpec([width], tf.uint8) if (width := sum(map(_width, parts))) <= _MAX_ELEMENT_BYTES else None
 
 
 def flattening(spec: Any, *, of_stacks: bool) -> Function:
@@ -33,7 +33,7 @@ def flattening(spec: Any, *, of_stacks: bool) -> Function:
 
 
 def restoring(spec: Any, batch_spec: Any) -> Function:
-    """For batches of flattened rows of this spec."""
+    """For batches of flattened elements of this spec."""
     return _restoring(tuple(element_ops.flat_specs(spec))).declaring(batch_spec)
 
 

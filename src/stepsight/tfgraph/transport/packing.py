@@ -1,4 +1,4 @@
-"""Rows as records of bytes, and back. Both directions run inside tf.data, so Python sees only whole records."""
+"""Elements as records of bytes, and back. Both directions run inside tf.data, so Python sees only whole records."""
 
 from __future__ import annotations
 
@@ -11,25 +11,27 @@ from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions.traced_function import trace
 
 RECORD_BYTES = 2**20
-_ASSUMED_ROW_BYTES = 2**16
+_ASSUMED_ELEMENT_BYTES = 2**16
 _TEXT = tf.TensorSpec([], tf.string)
 
 
-def rows_per_record(spec: Any, most: int) -> int:
+def elements_per_record(spec: Any, limit: int) -> int:
     """From the spec alone, so that a reader can go on where another stopped."""
     parts = element_ops.flat_specs(spec)
     is_known = element_ops.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts)
-    row_bytes = sum(part.shape.num_elements() * part.dtype.size for part in parts) if is_known else _ASSUMED_ROW_BYTES
-    return max(1, min(most, RECORD_BYTES // max(row_bytes, 1)))
+    element_bytes = (
+        sum(part.shape.num_elements() * part.dtype.size for part in parts) if is_known else _ASSUMED_ELEMENT_BYTES
+    )
+    return max(1, min(limit, RECORD_BYTES // max(element_bytes, 1)))
 
 
-def packed(rows: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    """Every record but the last holds `size` rows."""
-    spec = rows.element_spec
+def packed(elements: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """Every record but the last holds `size` elements."""
+    spec = elements.element_spec
     if element_ops.has_fixed_shapes(spec):
-        chunks = element_ops.flattened(rows).batch(size)
+        chunks = element_ops.flattened(elements).batch(size)
         return _mapped(chunks, lambda *columns: [_joined(columns)], _TEXT)
-    texts = _mapped(rows, lambda *row: [as_text(spec, row)], _TEXT)
+    texts = _mapped(elements, lambda *element: [as_text(spec, element)], _TEXT)
     return _mapped(texts.batch(size), lambda batch: [tf.io.serialize_tensor(batch)], _TEXT)
 
 
@@ -41,8 +43,8 @@ def unpacked(records: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
     return _mapped(building.unbatched(batches, _TEXT), lambda text: from_text(spec, text), spec)
 
 
-def as_text(spec: Any, row: Sequence[tf.Tensor]) -> tf.Tensor:
-    return _joined(element_ops.dense_parts(spec, row))
+def as_text(spec: Any, element: Sequence[tf.Tensor]) -> tf.Tensor:
+    return _joined(element_ops.dense_parts(spec, element))
 
 
 def from_text(spec: Any, text: tf.Tensor) -> list[tf.Tensor]:

@@ -22,7 +22,7 @@ from stepsight.tfgraph.functions.traced_function import Function, trace
 HANDLE = tf.TensorSpec([1], tf.int64)
 _ALIGNMENT = 64
 _QUIET_SECONDS = 0.05
-_LONGEST_EXIT_SECONDS = 10
+_MAX_EXIT_SECONDS = 10
 
 _hosted: dict[int, Any] = {}
 _numbers = itertools.count()
@@ -75,6 +75,6 @@ def _caller(method: str, dtypes: tuple[tf.DType, ...], result: tf.DType) -> Func
 @atexit.register
 def _let_prefetching_finish() -> None:
     """A thread of TensorFlow's that is inside Python when the interpreter ends aborts the process."""
-    deadline = time.monotonic() + _LONGEST_EXIT_SECONDS
+    deadline = time.monotonic() + _MAX_EXIT_SECONDS
     while _hosted and time.monotonic() < deadline and (_running or time.monotonic() < _last_call + _QUIET_SECONDS):
         time.sleep(_QUIET_SECONDS / 5)

@@ -118,7 +118,7 @@ def _shard(
     if hiding and tf.get_static_value(num_workers) != 1:
         input_dataset = _on_originals(input_dataset)
     elif hiding and all(_shards_by_file(origin.dataset) for origin in hiding):
-        # One worker takes every file. The fallback, sharding by row, would also split a short batch another way.
+        # One worker takes every file. The fallback, sharding by element, would also split a short batch another way.
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         input_dataset = input_dataset.with_options(options)
@@ -128,7 +128,7 @@ def _shard(
 def _shards_by_file(dataset: tf.data.Dataset) -> bool:
     by_file = int(tf.data.experimental.AutoShardPolicy.FILE)
     try:
-        with tables.unlogged():
+        with tables.suppressed_stderr():
             tf.raw_ops.AutoShardDataset(input_dataset=dataset._variant_tensor, num_workers=2, index=0,
                                         auto_shard_policy=by_file, **dataset._flat_structure)  # fmt: skip
     except tf.errors.OpError:

@@ -18,7 +18,7 @@ from tensorflow.python.ops import gen_dataset_ops
 _Assembler = Callable[[Sequence[tf.Tensor]], Any]
 
 
-def options_without_tuner(parallelism: int, *, as_written: bool = False) -> tf.data.Options:
+def options_without_autotune(parallelism: int, *, as_written: bool = False) -> tf.data.Options:
     """AUTOTUNE then means `parallelism`, or the size of TensorFlow's pool if that is less.
 
     With `as_written`, TensorFlow does not rewrite the pipeline either, which it does by building all of it again.
@@ -32,20 +32,20 @@ def options_without_tuner(parallelism: int, *, as_written: bool = False) -> tf.d
     return options
 
 
-class EndedDataset(dataset_ops._RestructuredDataset):  # type: ignore[misc]
-    def __init__(self, dataset: tf.data.Dataset, with_ending: tf.data.Dataset) -> None:
+class SuffixedDataset(dataset_ops._RestructuredDataset):  # type: ignore[misc]
+    def __init__(self, dataset: tf.data.Dataset, with_suffix: tf.data.Dataset) -> None:
         super().__init__(dataset, dataset.element_spec)
         # Both share their shuffles and caches, so epochs follow each other however they are read.
-        self._stepsight_with_ending = with_ending
+        self._stepsight_with_suffix = with_suffix
 
     def __iter__(self) -> Any:
-        iterator = iter(self._stepsight_with_ending)
+        iterator = iter(self._stepsight_with_suffix)
         if tf.executing_eagerly() and (assemble := _assembler(self.element_spec, itertools.count())):
-            _QuickIterator.adopt(iterator, assemble)
+            _FastIterator.adopt(iterator, assemble)
         return iterator
 
 
-class _QuickIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
+class _FastIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
     """TensorFlow's own works out each element's structure anew, which takes longer than fetching a small batch."""
 
     @classmethod

@@ -12,9 +12,9 @@ from stepsight.data.analysis.probing import Probe
 from stepsight.data.analysis.sizing import MARGIN, Sizer
 from stepsight.data.caching import memory
 from stepsight.data.lints import lineage
-from stepsight.data.lints.context import Subject, draws_statelessly, finding, reshuffles
+from stepsight.data.lints.context import LintContext, draws_statelessly, reshuffles
 from stepsight.data.lints.demand import Demands
-from stepsight.model.finding import Finding
+from stepsight.data.lints.rule import Violation, rule
 from stepsight.model.units import file_size
 from stepsight.tfgraph.stage import Stage
 
@@ -22,90 +22,95 @@ _SIZING_SECONDS = 1.0
 _LOCKED = "the first pass fails with AlreadyExistsError"
 
 
-def after_randomness(subject: Subject) -> Iterator[Finding]:
-    for cache in subject.stages("Cache"):
-        for stage in subject.upstream(cache, until=CACHES):
+@rule("cache-after-random", order=10)
+def after_randomness(context: LintContext) -> Iterator[Violation]:
+    for cache in context.stages("Cache"):
+        for stage in context.upstream(cache, until=CACHES):
             seeds = (other for other in stage.walk() if other.kind == "Random")
-            is_reseeded = draws_statelessly(stage) and any(subject.effects.own(one, *NEW_ORDERS) for one in seeds)
-            if deed := subject.fresh_draws(stage) or (is_reseeded and "draws from seeds that change each epoch"):
-                evidence = f"{cache} comes after {stage}, which {deed}: every epoch gets the first epoch's draws"
+            is_reseeded = draws_statelessly(stage) and any(context.effects.own(one, *NEW_ORDERS) for one in seeds)
+            if action := context.fresh_draws(stage) or (is_reseeded and "draws from seeds that change each epoch"):
+                evidence = f"{cache} comes after {stage}, which {action}: every epoch gets the first epoch's draws"
                 advice = f"Move the cache ahead of {stage.title}, or split that function and cache its first half"
-                yield finding("cache-after-random", "error", cache, evidence, advice)
+                yield Violation("error", cache, evidence, advice)
                 break
 
 
-def after_shuffle(subject: Subject) -> Iterator[Finding]:
-    for cache in subject.stages("Cache") if subject.is_training else ():
-        if shuffle := next(filter(reshuffles, subject.upstream(cache, until=CACHES)), None):
+@rule("cache-after-shuffle", order=20)
+def after_shuffle(context: LintContext) -> Iterator[Violation]:
+    for cache in context.stages("Cache") if context.is_training else ():
+        if shuffle := next(filter(reshuffles, context.upstream(cache, until=CACHES)), None):
             evidence = f"{cache} comes after {shuffle}, so every epoch gets the first epoch's order from it"
-            is_batched = any(s.kind == "Batch" and shuffle in s.walk() for s in subject.upstream(cache))
-            is_mended = any(map(reshuffles, subject.flow.downstream(cache))) and not is_batched
-            if not is_mended:
-                yield finding("cache-after-shuffle", "warning", cache, evidence, "Shuffle after the cache")
+            is_batched = any(s.kind == "Batch" and shuffle in s.walk() for s in context.upstream(cache))
+            is_reshuffled_later = any(map(reshuffles, context.flow.downstream(cache))) and not is_batched
+            if not is_reshuffled_later:
+                yield Violation("warning", cache, evidence, "Shuffle after the cache")
 
 
-def after_endless_repeat(subject: Subject) -> Iterator[Finding]:
-    for cache in subject.stages("Cache"):
-        if subject.flow.is_endless(cache.input):
-            cause = next((f", after {s}" for s in subject.upstream(cache) if s.kind == "Repeat"), "")
+@rule("cache-after-repeat", order=30)
+def after_endless_repeat(context: LintContext) -> Iterator[Violation]:
+    for cache in context.stages("Cache"):
+        if context.flow.is_endless(cache.input):
+            cause = next((f", after {s}" for s in context.upstream(cache) if s.kind == "Repeat"), "")
             space = "the disk" if cache.setting("filename") else "memory"
             evidence = f"{cache} holds an endless stream{cause}: it never fills, and grows until {space} runs out"
-            yield finding("cache-after-repeat", "error", cache, evidence, "Put the cache before repeat()")
+            yield Violation("error", cache, evidence, "Put the cache before repeat()")
 
 
-def never_filled(subject: Subject) -> Iterator[Finding]:
-    demands = Demands(subject)
-    for cache in (stage for stage in subject.stages(*CACHES) if not subject.flow.is_endless(stage)):
-        size, demand = subject.flow.cardinality(cache), demands.on(cache)
+@rule("cache-never-fills", order=40)
+def never_filled(context: LintContext) -> Iterator[Violation]:
+    demands = Demands(context)
+    for cache in (stage for stage in context.stages(*CACHES) if not context.flow.is_endless(stage)):
+        size, demand = context.flow.cardinality(cache), demands.on(cache)
         if demand is None or _is_on_disk(cache):
             continue
         # A cache in memory knows its size, if TensorFlow does. One in a file must be asked for an element too many.
         needed = size + 1 if size >= 0 and _file_of(cache) else size
         is_certain = demand.leaves_unread(needed)
         # Inputs of a zip whose sizes are unknown are as a rule equally long.
-        if 0 <= needed <= demand.count or not (is_certain or demand.stopper.kind == "Take"):
+        if 0 <= needed <= demand.count or not (is_certain or demand.early_stop.kind == "Take"):
             continue
-        stopper, doubt = demand.stopper, "" if is_certain else ", unless that takes all the data"
-        how = "stops" if stopper.kind == "Take" else "ends with its shortest input"
+        early_stop, caveat = demand.early_stop, "" if is_certain else ", unless that takes all the data"
+        how = "stops" if early_stop.kind == "Take" else "ends with its shortest input"
         evidence = (
-            f"{stopper} {how} after {demand.stops_after} elements, before {cache} has filled{doubt}; "
+            f"{early_stop} {how} after {demand.stops_after} elements, before {cache} has filled{caveat}; "
             "TensorFlow throws a partly read cache away, so every epoch does the work again"
         )
         advice = "Put take() before the cache"
-        if stopper.kind == "Zip":
+        if early_stop.kind == "Zip":
             advice = "Cache after the zip, or cut this input to the other's length with take() before the cache"
-        yield finding("cache-never-fills", "warning", cache, evidence, advice)
+        yield Violation("warning", cache, evidence, advice)
 
 
-def file_read_twice(subject: Subject) -> Iterator[Finding]:
-    caches = [cache for cache in subject.stages("Cache") if _file_of(cache)]
+@rule("file-cache-read-twice", order=50)
+def file_read_twice(context: LintContext) -> Iterator[Violation]:
+    caches = [cache for cache in context.stages("Cache") if _file_of(cache)]
     for first, second in itertools.combinations_with_replacement(caches, 2):
         if _file_of(first) != _file_of(second):
             continue
         name, is_same = first.setting("filename").decode(errors="replace"), lineage.same_data(first, second)
-        reader, doubt = (None, "") if _is_on_disk(first) else _reader_of_both(subject, first, second)
+        reader, caveat = (None, "") if _is_on_disk(first) else _reader_of_both(context, first, second)
         if reader and is_same:
-            evidence = f"{reader} reads {second} twice at once, and both try to write {name}: {_LOCKED}{doubt}"
+            evidence = f"{reader} reads {second} twice at once, and both try to write {name}: {_LOCKED}{caveat}"
             advice = f"Cache after {reader.label}, or in memory; or read the cached dataset to its end once beforehand"
-            yield finding("file-cache-read-twice", "warning" if doubt else "error", second, evidence, advice)
+            yield Violation("warning" if caveat else "error", second, evidence, advice)
         elif not is_same:
-            outcome = _LOCKED if reader and not doubt else "one fails, or yields the other's elements"
+            outcome = _LOCKED if reader and not caveat else "one fails, or yields the other's elements"
             evidence = f"{first} and {second} keep different data in the same file, {name}: {outcome}"
-            yield finding("file-cache-read-twice", "error", second, evidence, "Give each cache a file of its own")
+            yield Violation("error", second, evidence, "Give each cache a file of its own")
 
 
-def _reader_of_both(subject: Subject, first: Stage, second: Stage) -> tuple[Stage | None, str]:
+def _reader_of_both(context: LintContext, first: Stage, second: Stage) -> tuple[Stage | None, str]:
     """A stage that has both open at once, and any doubt of that. `concatenate` opens one input after the other."""
     if first is not second and first in second.walk():
         return second, ""
-    for stage in subject.stages("Zip", "Choose"):
+    for stage in context.stages("Zip", "Choose"):
         for (earlier, later), (one, other) in itertools.product(
             itertools.combinations(stage.inputs, 2), ((first, second), (second, first))
         ):
             if one in earlier.walk() and other in later.walk():
                 # A buffer that holds everything finishes the file before the next input is asked for anything.
                 holders = [s for s in earlier.walk() if s.kind in ("Shuffle", "Batch") and one in s.walk()]
-                sizes = {holder: subject.flow.cardinality(holder.input) for holder in holders}
+                sizes = {holder: context.flow.cardinality(holder.input) for holder in holders}
                 if not any(_held_by(holder) < 0 or _held_by(holder) > size >= 0 for holder, size in sizes.items()):
                     is_sure = all(size >= 0 for holder, size in sizes.items() if holder.kind == "Shuffle")
                     return stage, "" if is_sure else ", unless the shuffle's buffer holds all the data"
@@ -126,12 +131,13 @@ def _is_on_disk(cache: Stage) -> bool:
     return bool((name := _file_of(cache)) and os.path.lexists(name + b".index"))
 
 
-def too_large(subject: Subject) -> Iterator[Finding]:
-    caches = [cache for cache in subject.stages("Cache") if not cache.setting("filename")]
+@rule("cache-too-large", order=60)
+def too_large(context: LintContext) -> Iterator[Violation]:
+    caches = [cache for cache in context.stages("Cache") if not cache.setting("filename")]
     if not caches:
         return
-    can_run = not subject.stages("Other")
-    sizer = Sizer(subject.flow, Probe(subject.effects, _SIZING_SECONDS if can_run else 0))
+    can_run = not context.stages("Other")
+    sizer = Sizer(context.flow, Probe(context.effects, _SIZING_SECONDS if can_run else 0))
     free = memory.available_bytes()
     for cache in caches:
         size = sizer.total_bytes(cache.input)
@@ -140,17 +146,15 @@ def too_large(subject: Subject) -> Iterator[Finding]:
             bound = "up to" if any(s.kind in ("Filter", "TakeWhile", "Unique") for s in cache.walk()) else "about"
             evidence = f"{cache} needs {bound} {file_size(size)}, and {file_size(free)} of memory is free"
             advice = "Use ds.apply(stepsight.data.cache(folder))"
-            advice += ", or cache earlier, where rows are smaller" if any(map(does_work, cache.walk())) else ""
-            yield finding("cache-too-large", "error" if is_exact else "warning", cache, evidence, advice)
+            advice += ", or cache earlier, where elements are smaller" if any(map(does_work, cache.walk())) else ""
+            yield Violation("error" if is_exact else "warning", cache, evidence, advice)
 
 
-def unkeyed_file(subject: Subject) -> Iterator[Finding]:
-    for cache in subject.stages("Cache"):
+@rule("unkeyed-file-cache", order=70)
+def unkeyed_file(context: LintContext) -> Iterator[Violation]:
+    for cache in context.stages("Cache"):
         if path := cache.setting("filename"):
             name = path.decode(errors="replace")
             evidence = f"{cache} serves what is in {name}, even after the code or the data before it has changed"
             advice = "Use ds.apply(stepsight.data.cache(folder)), which rebuilds when they do"
-            yield finding("unkeyed-file-cache", "warning", cache, evidence, advice)
-
-
-RULES = (after_randomness, after_shuffle, after_endless_repeat, never_filled, file_read_twice, too_large, unkeyed_file)
+            yield Violation("warning", cache, evidence, advice)

@@ -19,8 +19,9 @@ import tensorflow as tf
 from stepsight.data.analysis.effects import is_seeded
 from stepsight.data.analysis.flow import CACHES
 from stepsight.data.lints import lineage
-from stepsight.data.lints.context import Subject, draws_statelessly, finding, reshuffles
-from stepsight.model.finding import SEVERITIES, Finding, Severity
+from stepsight.data.lints.context import LintContext, draws_statelessly, reshuffles
+from stepsight.data.lints.rule import Violation, rule
+from stepsight.model.finding import SEVERITIES, Severity
 from stepsight.tfgraph.element_ops import flat_specs
 from stepsight.tfgraph.stage import Stage
 
@@ -46,29 +47,32 @@ class Branch:
         return flat_specs(self.path[-1].spec)
 
 
-def apart(subject: Subject) -> Iterator[Finding]:
-    for zipped in subject.stages("Zip"):
+@rule("zip-after-shuffle", order=130)
+def misaligned_inputs(context: LintContext) -> Iterator[Violation]:
+    for zipped in context.stages("Zip"):
         if not any(stage.kind == "Shuffle" for stage in zipped.walk()):
             continue
-        paths = _data_paths(subject, zipped)
-        found = (_judge(subject, zipped, *pair, among=len(paths)) for pair in itertools.combinations(paths, 2))
+        paths = _data_paths(context, zipped)
+        found = (_check_pair(context, zipped, *pair, among=len(paths)) for pair in itertools.combinations(paths, 2))
         if worst := max(filter(None, found), key=lambda one: SEVERITIES.index(one.severity), default=None):
             yield worst
 
 
-def _judge(subject: Subject, zipped: Stage, left: list[Stage], right: list[Stage], *, among: int) -> Finding | None:
+def _check_pair(
+    context: LintContext, zipped: Stage, left: list[Stage], right: list[Stage], *, among: int
+) -> Violation | None:
     ours, theirs = (Branch(path, [s for s in path if s not in other]) for path, other in ((left, right), (right, left)))
-    if not _select_alike(subject, ours, theirs):
+    if not _select_alike(context, ours, theirs):
         return None
     shared = left[0].walk() if left[0] is right[0] else iter(())
-    twice = next((s for s in (*shared, *left) if s not in ours.own and reshuffles(s) and _mixes(subject, s)), None)
-    shuffles = [[stage for stage in branch.own if _mixes(subject, stage)] for branch in (ours, theirs)]
-    if shuffles != [[], []] and not _same_orders(subject, ours, theirs):
-        severity = _how_surely_paired(subject, ours, theirs, one_sided=not all(shuffles), among=among)
+    twice = next((s for s in (*shared, *left) if s not in ours.own and reshuffles(s) and _mixes(context, s)), None)
+    shuffles = [[stage for stage in branch.own if _mixes(context, stage)] for branch in (ours, theirs)]
+    if shuffles != [[], []] and not _same_orders(context, ours, theirs):
+        severity = _severity_if_paired(context, ours, theirs, one_sided=not all(shuffles), among=among)
         culprit, *others = (own[0] for own in shuffles if own)
         cause = f"{culprit} and {others[0]} give different orders" if others else f"only one goes through {culprit}"
     elif twice is not None:
-        severity, culprit = _how_surely_views(ours, theirs), twice
+        severity, culprit = _severity_of_two_views(ours, theirs), twice
         cause = f"each reads {twice} by itself, and gets an order of its own"
         if cache := next((s for s in left if s.kind in CACHES and s not in ours.own and twice in s.walk()), None):
             severity, cause = severity and "warning", f"until {cache} has filled, {cause}"
@@ -81,35 +85,35 @@ def _judge(subject: Subject, zipped: Stage, left: list[Stage], right: list[Stage
     advice = "Zip first and shuffle the pairs; for a loader or list_files, pass shuffle=False"
     if ours.origin is theirs.origin:
         advice = "Make both parts in one map, or zip first and shuffle the pairs"
-    return finding("zip-after-shuffle", severity, culprit, evidence, advice)
+    return Violation(severity, culprit, evidence, advice)
 
 
-def _data_paths(subject: Subject, zipped: Stage) -> list[list[Stage]]:
-    first, *rest = paths = [_path_to(subject, stage) for stage in zipped.inputs]
+def _data_paths(context: LintContext, zipped: Stage) -> list[list[Stage]]:
+    first, *rest = paths = [_path_to(context, stage) for stage in zipped.inputs]
     # `zip(Dataset.range(n), ds)` is `enumerate` by hand, unless both are ranges.
     counts = first[-1].kind == "Range" and not any(path[0].kind == "Range" for path in rest)
-    return [path for path in (rest if counts else paths) if _is_data(subject, path)]
+    return [path for path in (rest if counts else paths) if _is_data(context, path)]
 
 
-def _path_to(subject: Subject, stage: Stage) -> list[Stage]:
+def _path_to(context: LintContext, stage: Stage) -> list[Stage]:
     """An inner zip is followed through its first input of data. It is judged by itself, too."""
     if stage.kind == "Zip":
-        return [*next(iter(_data_paths(subject, stage)), []), stage]
+        return [*next(iter(_data_paths(context, stage)), []), stage]
     is_origin = len(stage.inputs) != 1 or stage.label == "from_generator"
-    return [stage] if is_origin else [*_path_to(subject, stage.input), stage]
+    return [stage] if is_origin else [*_path_to(context, stage.input), stage]
 
 
-def _is_data(subject: Subject, path: list[Stage]) -> bool:
+def _is_data(context: LintContext, path: list[Stage]) -> bool:
     """Rather than positions, seeds, noise or constants, which suit any element."""
     origin = path[0]
     if origin.kind == "Tensors":
         return any(stage.kind in ("FlatMap", "Interleave", "Unbatch") for stage in path)
     if origin.kind in ("Random", "Zip") or origin.label == "enumerate" or _is_constant(origin):
         return False
-    if origin.label == "from_generator" and subject.fresh_draws(origin):
+    if origin.label == "from_generator" and context.fresh_draws(origin):
         return False
     maps = [stage for stage in path if stage.kind == "Map"]
-    if origin.kind == "Range" and maps and (draws_statelessly(maps[0]) or subject.fresh_draws(maps[0])):
+    if origin.kind == "Range" and maps and (draws_statelessly(maps[0]) or context.fresh_draws(maps[0])):
         return False
     return all(any(lineage.arguments_behind(stage.function)) for stage in maps)
 
@@ -123,12 +127,12 @@ def _is_constant(source: Stage) -> bool:
     return np.array_equal(*ends) and bool((tensors[0].numpy() == ends[0]).all())
 
 
-def _select_alike(subject: Subject, ours: Branch, theirs: Branch) -> bool:
+def _select_alike(context: LintContext, ours: Branch, theirs: Branch) -> bool:
     """Inputs that are filtered, cut or batched differently would not line up without a shuffle either."""
     if any(stage.kind == "Other" for stage in (*ours.own, *theirs.own)):
         return False
     # The shorter of two sets is repeated to cover the longer. Where the sizes are known, they tell that better.
-    ignored = "Repeat" if min(_size(subject, ours), _size(subject, theirs)) >= 0 else None
+    ignored = "Repeat" if min(_size(context, ours), _size(context, theirs)) >= 0 else None
     left, right = (sorted(step for step in _regroupings(b.own) if step[0] != ignored) for b in (ours, theirs))
     filters = ([stage for stage in b.own if stage.kind in ("Filter", "TakeWhile")] for b in (ours, theirs))
     return left == right and lineage.same_functions(*filters)
@@ -139,20 +143,20 @@ def _regroupings(stages: list[Stage]) -> list[tuple[object, ...]]:
     return [(s.kind, *(s.setting(name) for name in _SIZES if name in s.settings)) for s in stages if s.kind in kinds]
 
 
-def _mixes(subject: Subject, stage: Stage) -> bool:
+def _mixes(context: LintContext, stage: Stage) -> bool:
     if stage.kind != "Shuffle":
         return False
-    return stage.setting("buffer_size") != 1 and subject.flow.cardinality(stage) not in (0, 1)
+    return stage.setting("buffer_size") != 1 and context.flow.cardinality(stage) not in (0, 1)
 
 
-def _same_orders(subject: Subject, ours: Branch, theirs: Branch) -> bool:
+def _same_orders(context: LintContext, ours: Branch, theirs: Branch) -> bool:
     """Two shuffles agree if they have the same seed, and are given as many elements with as large a buffer."""
     orders: list[list[object]] = []
     for branch in (ours, theirs):
         orders.append([])
         for place, stage in enumerate(branch.own):
-            if _mixes(subject, stage):
-                size, buffer = subject.flow.cardinality(stage), stage.setting("buffer_size")
+            if _mixes(context, stage):
+                size, buffer = context.flow.cardinality(stage), stage.setting("buffer_size")
                 seeds = (stage.setting("seed"), stage.setting("seed2")) if is_seeded(stage) else stage
                 batches = [step for step in _regroupings(branch.own[:place]) if step[0] == "Batch"]
                 # Where the size is unknown, either buffer may hold everything.
@@ -164,15 +168,15 @@ def _same_orders(subject: Subject, ours: Branch, theirs: Branch) -> bool:
     return all(a[:3] == b[:3] and (a[3] == b[3] or None in (a[3], b[3])) for a, b in pairs)
 
 
-def _how_surely_views(ours: Branch, theirs: Branch) -> Severity | None:
+def _severity_of_two_views(ours: Branch, theirs: Branch) -> Severity | None:
     """Of two readers of one shuffled dataset. MixUp zips it with itself."""
     if lineage.same_functions(ours.own, theirs.own):
         return "warning" if len(ours.parts) == 1 and any(stage.functions for stage in ours.own) else None
     return "warning" if len(ours.parts) > 1 and len(theirs.parts) > 1 else "error"
 
 
-def _how_surely_paired(
-    subject: Subject, ours: Branch, theirs: Branch, *, one_sided: bool, among: int
+def _severity_if_paired(
+    context: LintContext, ours: Branch, theirs: Branch, *, one_sided: bool, among: int
 ) -> Severity | None:
     is_alike = ours.parts == theirs.parts
     fewer, more = sorted((ours.parts, theirs.parts), key=len)
@@ -189,11 +193,11 @@ def _how_surely_paired(
         return "warning" if is_alike else "error"
     if any(s.kind == "Shuffle" for branch in (ours, theirs) for s in branch.origin.walk()):
         return None
-    sizes = [_size(subject, branch) for branch in (ours, theirs)]
+    sizes = [_size(context, branch) for branch in (ours, theirs)]
     if min(sizes) >= 0 and sizes[0] != sizes[1]:
         return None
     if (files := _file_names(ours)) and (other_files := _file_names(theirs)):
-        folders = " ".join(_own_words(files[0], other_files[0]))
+        folders = " ".join(_differing_path_parts(files[0], other_files[0]))
         if _DOMAIN_NAMES.search(folders) or len(files) != len(other_files):
             return None
         # Files of records are numbered alike, whatever is in them.
@@ -214,10 +218,10 @@ def _how_surely_paired(
     return "warning" if is_text or (one_sided and min(sizes) >= 0 and not is_image) else None
 
 
-def _size(subject: Subject, branch: Branch) -> int:
+def _size(context: LintContext, branch: Branch) -> int:
     """Before it is cut, batched or repeated; negative if unknown."""
     regroups = (place for place, stage in enumerate(branch.path) if stage.kind in ("Take", "Batch", "Repeat"))
-    return subject.flow.cardinality(branch.path[next(regroups, 0) - 1])
+    return context.flow.cardinality(branch.path[next(regroups, 0) - 1])
 
 
 def _unbatched(branch: Branch) -> list[tf.TensorSpec]:
@@ -235,7 +239,7 @@ def _file_names(branch: Branch) -> list[PurePosixPath]:
     return [PurePosixPath(name.decode(errors="replace").lower()) for name in sorted(tensors[0].numpy())]
 
 
-def _own_words(ours: PurePosixPath, theirs: PurePosixPath) -> set[str]:
+def _differing_path_parts(ours: PurePosixPath, theirs: PurePosixPath) -> set[str]:
     return set(ours.parts) ^ set(theirs.parts)
 
 
@@ -256,6 +260,3 @@ def _is_noise(branch: Branch, other: Branch) -> bool:
     is_centred = abs(sample.mean()) < 0.2 * sample.std()
     is_uniform = np.allclose((sample.mean(), sample.std()), (0.5, 12**-0.5), atol=0.05)
     return (_unbatched(other)[0].shape.rank or 0) > 1 and bool(is_centred or is_uniform)
-
-
-RULES = (apart,)
