@@ -19,7 +19,7 @@ def no_global_seed():
 
 @pytest.fixture
 def eager(eager_with_gains, monkeypatch):
-    """Without the trials that only put figures into the plan."""
+    """Like `eager_with_gains`, but without the trials that only put figures into the plan."""
     monkeypatch.setattr(Draft, "finish_measuring", lambda draft: None)
 
 
@@ -42,5 +42,5 @@ def eager_with_gains(monkeypatch):
 
 @pytest.fixture
 def maps_stay_inside(eager_with_gains, monkeypatch):
-    """Otherwise they are lifted out of an interleave, which then has nothing left to read in parallel."""
+    """Turn lifting off, which would leave an interleave nothing to read in parallel."""
     monkeypatch.setattr(lifting, "_is_safe", lambda draft, stage: False)

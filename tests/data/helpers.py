@@ -33,7 +33,7 @@ def reasons(plan, rewrite):
 
 
 def checked_plan(build, **options):
-    """Plan one pipeline, and hold the result against another that is freshly built, for three epochs."""
+    """Plan a pipeline, and compare three epochs of the result with a freshly built original."""
     original = build()
     plan = data.plan(original, **options)
     optimised = plan.apply()
@@ -51,7 +51,7 @@ def calling(callback, dtype=tf.int64, shape=()):
 
 
 def as_written(dataset):
-    """Without the read-ahead that TensorFlow adds, which makes some originals depend on timing themselves."""
+    """Turn off the read-ahead that TensorFlow adds, which makes some originals depend on timing."""
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.shuffle_and_repeat_fusion = True

@@ -9,7 +9,7 @@ from data.helpers import Dataset, frozen
 from tensorflow.python.data.experimental.ops.distribute import _AutoShardDataset
 
 MAX_ELEMENTS = 25
-"""Of an endless dataset."""
+"""How much of an endless dataset is read."""
 CONSUMERS = {}
 
 
@@ -24,7 +24,7 @@ def consumer(**needs):
 
 
 def one_pass(pipeline, dataset, limit=None):
-    """The variable changes between elements, as a training loop's would."""
+    """Read one pass. The variable changes between elements, as it would in a training loop."""
     seen = []
     for element in itertools.islice(dataset, limit or (MAX_ELEMENTS if pipeline.is_endless else None)):
         seen.append(frozen(element))
@@ -86,7 +86,7 @@ def further_stages(pipeline, dataset, rng):
 
 @consumer(is_stopped=True, with_state=False)
 def two_views(pipeline, dataset, rng):
-    """The original goes on being read beside the result, as labels beside predictions."""
+    """Two iterators are read side by side, as for labels and predictions."""
     views = iter(dataset), iter(dataset)
     return [[frozen(next(view, 0)) for view in views] for _ in range(rng.randint(2, 12))], one_pass(pipeline, dataset)
 

@@ -16,7 +16,8 @@ DTYPES = [tf.bool, tf.int8, tf.int16, tf.int32, tf.int32, tf.int32, tf.int64, tf
 
 
 class Pipeline:
-    """Elements are dicts until the last steps, so that any step can follow any other: an id, three floats, and a payload.
+    """Elements are dicts until the last steps, so that any step can follow any other: an id, three floats, and a
+    payload.
 
     Some originals depend on timing themselves, through TensorFlow's own read-ahead. Those are built without it.
     """
@@ -273,7 +274,7 @@ class Pipeline:
         return dataset.repeat(self.rng.choice([1, 2, 2]))
 
     def stopping(self):
-        """Elements that are read ahead and never used can start a pass, or fill a cache."""
+        """Called for a stage that stops early, after which unused read-ahead could start a pass or fill a cache."""
         late = any(step in self.steps for step in ("repeated", "concatenated", "cached", "cached_in_a_file"))
         self.depends_on_read_ahead |= late
 
@@ -319,7 +320,7 @@ class Pipeline:
         return dataset.scan(np.int64(0), lambda total, r: (total + r["id"], {**r, "id": total % 50}))
 
     def failing(self, dataset):
-        """Often only in elements that a sample does not reach."""
+        """A map that fails, often only on elements that a sample does not reach."""
         period, bad = self.rng.choice([13, 1000, 1000]), self.rng.choice([5, 6, 12, 18, 27, 33, 42, 250])
         self.depends_on_read_ahead |= "cached" in self.steps
         return dataset.map(lambda r: {**r, "id": r["id"] + 100 // (r["id"] % period - bad) // 1000 % 1})

@@ -53,7 +53,7 @@ def random_timings(rng, needs):
         return sample
 
     def collected(probe, elements, limit=99, seconds=0):
-        # Real data is far longer than a sample, so most bad or large elements come as a surprise.
+        # Real data is far longer than a sample, so planning misses most bad or large elements.
         return collect(probe, elements, min(limit, sample_elements), 60)
 
     return [
@@ -135,7 +135,7 @@ def trial(seed, folder, counts):
             plan
         )
         found = outcome(consume, pipeline, fast, random.Random(seed), *later)
-    # Planning leaves the original unread, so it is as good as a fresh one unless the two share something.
+    # Planning does not read the original, so it can serve as the reference unless it shares state with the result.
     is_shared = SHARING & set(pipeline.steps) or plan.notes or name in ("changed_files", "unannounced_workers")
     fresh = built(seed, folder / "fresh", needs) if is_shared else pipeline
     expected = outcome(consume, fresh, fresh.dataset, random.Random(seed))

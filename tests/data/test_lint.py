@@ -1,4 +1,4 @@
-"""Each mistake is found at its line, and its correct twin is not blamed."""
+"""Each mistake is found at its line, and the corrected pipeline gets no finding."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""`FILE.py:FUNCTION` to the dataset that the function returns."""
+"""Loads the dataset that a `FILE.py:FUNCTION` argument names."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def load_dataset(target: str) -> Any:
     if not path.is_file():
         raise StepsightError(f"{file} is not a file")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # Before the user's file, so that each dataset notes the line that builds it.
+    # Import it before the user's file, so that each dataset records the line that builds it.
     import_module("stepsight.data")
     from stepsight.tfgraph.reading import is_dataset
 
@@ -52,7 +52,7 @@ def load_dataset(target: str) -> Any:
 
 
 def _import(path: Path) -> ModuleType:
-    """As `python FILE` would see it, but not as `__main__`."""
+    """Import the file with the search path that `python FILE` would have, but not as `__main__`."""
     name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "_pipeline_file"
     loader = SourceFileLoader(name, str(path.absolute()))
     spec = spec_from_loader(name, loader)
@@ -74,7 +74,7 @@ def _check_takes_nothing(function: Any, name: str) -> None:
 
 @contextlib.contextmanager
 def _users_code(path: Path, doing: str) -> Iterator[None]:
-    """What it prints goes to standard error, it sees no flags of ours, and its failures come with their line."""
+    """Run user code with its output on standard error, without our flags, and report a failure with its line."""
     arguments, sys.argv = sys.argv, [str(path)]
     try:
         with contextlib.redirect_stdout(sys.stderr):

@@ -1,7 +1,7 @@
-"""A tree of stages to a dataset.
+"""Builds a dataset from a tree of stages.
 
-Each op is issued again with the function that TensorFlow already traced. Calling the user's function a second
-time would pick up today's values of its closure, and so give other data.
+Each op is created again with the function that TensorFlow already traced. Calling the user's function a second time
+would pick up the current values of its closure, and so give other data.
 """
 
 from __future__ import annotations
@@ -27,7 +27,10 @@ _BATCHES = "_stepsight_stacks"
 
 
 def build(root: Stage, built: dict[Stage, tf.data.Dataset] | None = None) -> tf.data.Dataset:
-    """A dataset whose shuffles and caches start afresh, but for those of sealed stages and those in `built`."""
+    """Build the stage and its inputs.
+
+    Shuffles and caches start afresh, except in sealed stages and those in `built`.
+    """
     built = {} if built is None else built
     if root not in built:
         built[root] = root.original if root.sealed else build_on(root, *(build(up, built) for up in root.inputs))
@@ -55,7 +58,7 @@ def build_on(stage: Stage, *inputs: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def attribute_to(stage: Stage, dataset: tf.data.Dataset) -> None:
-    """So that a profile names the user's line for it."""
+    """Give the dataset the stage's source line, so that a profile points at the user's code."""
     vars(dataset)[SITE] = stage.site
     set_loader(dataset, stage.loader)
 
@@ -74,9 +77,9 @@ def new_stage(layout: str, upstream: Stage, *, spec: Any = None, **settings: Any
 def map_settings(
     calls: int | None, *, own_threads: bool = False, one_thread: bool = False
 ) -> tuple[str, dict[str, Any]]:
-    """The layout and settings of a map that keeps its order; serial if `calls` is None.
+    """The layout and settings of a map that keeps its order. The map is serial if `calls` is None.
 
-    With `own_threads`, calls do not wait for TensorFlow's pool. With `one_thread`, a call's ops run where it does.
+    With `own_threads`, calls do not wait for TensorFlow's pool. With `one_thread`, a call's ops run on its own thread.
     """
     common = {"use_inter_op_parallelism": not one_thread, "preserve_cardinality": True}
     if calls is None:
@@ -104,7 +107,7 @@ def mapped(
 
 
 def copied(spec: Any, element: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """In a function that is being traced: an element that shares no memory with this one."""
+    """Add ops that deep-copy the element to the function that is being traced."""
 
     def copy(tensor: tf.Tensor) -> tf.Tensor:
         is_plain = tensor.dtype.is_numeric or tensor.dtype in (tf.bool, tf.string)
@@ -146,7 +149,7 @@ def unbatched(chunks: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
 
 
 def batches_behind(elements: tf.data.Dataset) -> tf.data.Dataset | None:
-    """What `unbatched` was given, if it made these elements."""
+    """The batches that `unbatched` was given, if it built this dataset."""
     return vars(elements).get(_BATCHES)
 
 
@@ -155,21 +158,21 @@ def stacked(elements: tf.data.Dataset, limit: int) -> tf.data.Dataset:
 
 
 def with_cardinality_of(model: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """The cardinality of `model`, without asserting it: after a bad element, the assertion would fail forever.
+    """Give `dataset` the cardinality of `model`. After a bad element, `assert_cardinality` would fail forever.
 
-    Once it has yielded that many elements, it does not ask for the end of `dataset`.
+    Once the result has yielded that many elements, it does not ask `dataset` for its end.
     """
     count = int(model.cardinality())
     if count in (int(dataset.cardinality()), tf.data.UNKNOWN_CARDINALITY):
         return dataset
-    # TensorFlow takes this tail for endless, and then trusts `take`. The tail is in fact empty.
+    # The tail is empty, but TensorFlow assumes that it is endless, and so takes the count from `take`.
     counted = dataset.concatenate(empty_dataset(dataset.element_spec).repeat()).take(count)
     vars(counted)[_BATCHES] = batches_behind(dataset)
     return counted
 
 
 def empty_dataset(spec: Any, opener: Function | None = None) -> tf.data.Dataset:
-    """An empty dataset of unknown cardinality. Each pass calls `opener` on a number, which returns any empty one."""
+    """An empty dataset of unknown cardinality. Each pass calls `opener`, which must return an empty dataset."""
     stage = Stage(
         kind="FlatMap", label="flat_map", layout="FlatMap", spec=spec, functions=(opener or _opens_nothing(),)
     )
@@ -185,28 +188,28 @@ def from_elements(elements: Sequence[Sequence[tf.Tensor]], spec: Any) -> tf.data
     parts = flat_specs(spec)
     described = {"output_types": [part.dtype for part in parts], "output_shapes": [part.shape for part in parts]}
     listed = tf.raw_ops.ListDataset(tensors=[tensor for element in elements for tensor in element], **described)
-    # A list puts each tensor into every graph that TensorFlow rewrites, which is slow. As an element it stays whole.
+    # TensorFlow would copy each listed tensor into every graph that it rewrites. Wrapping the list avoids that.
     whole = tf.data.Dataset.from_tensors(from_variant(listed, tuple(parts)))
     opener = identity(tf.TensorSpec([], tf.variant))
     return build_on(Stage(kind="FlatMap", label="flat_map", layout="FlatMap", spec=spec, functions=(opener,)), whole)
 
 
 def batched_as_fused(elements: tf.data.Dataset, size: int, drop_remainder: bool, spec: Any) -> tf.data.Dataset:
-    """`batch` as it runs once TensorFlow has fused it with a map: a bad element takes up its place, and fails its batch."""
+    """A `batch` that behaves as if fused with a map: a bad element uses up its slot, and fails the whole batch."""
     function = identity(elements.element_spec)
-    # Fewer calls than a batch has elements make it hand over element by element, ten times as slowly.
+    # With fewer parallel calls than the batch size, it hands elements over one by one, ten times as slowly.
     settings = {"batch_size": size, "drop_remainder": drop_remainder, "num_parallel_calls": size}
     stage = Stage(kind="Batch", label="batch", spec=spec, settings=settings, functions=(function,))
     return _create_op(stage, FUSED_BATCH, [elements])
 
 
 def prevent_fusion(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """TensorFlow fuses no stage with one that follows this, which itself does nothing."""
+    """Add a no-op stage, which stops TensorFlow from fusing the dataset with whatever follows."""
     return dataset.with_options(tf.data.Options())
 
 
 def on_own_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
-    """Run what is upstream on a private pool. Unlike the option of that name, it leaves the rest alone."""
+    """Run the upstream stages on a private thread pool. Unlike the tf.data option, this leaves later stages alone."""
     variant = tf.raw_ops.PrivateThreadPoolDataset(
         input_dataset=dataset._variant_tensor, num_threads=threads, **dataset._flat_structure
     )
@@ -222,7 +225,7 @@ def as_single_stage(upstream: tf.data.Dataset, kind: str, label: str, dataset: t
 
 
 def copy_loader_attributes(original: tf.data.Dataset, dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Loaders hang `class_names`, `file_paths` and the like on the dataset that they return."""
+    """Copy attributes such as `class_names` and `file_paths`, which loaders set on the dataset that they return."""
     public = {name: value for name, value in vars(original).items() if not name.startswith("_")}
     if dataset is not original:
         vars(dataset).update(public)

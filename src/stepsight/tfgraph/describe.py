@@ -1,4 +1,4 @@
-"""A dataset's stages, one for each that a trace can show, with the user's function and line."""
+"""Describes a dataset's stages for a capture: one for each that a trace can show, with the user's function and line."""
 
 from typing import Any
 
@@ -14,12 +14,12 @@ from stepsight.tfgraph.sites import loader_of, short_site, site_of
 TRANSPARENT = frozenset({"Options", "Restructured", "Suffixed", "DatasetV1Adapter", "Name"})
 # The attributes that lead from an iterator, or a distributed dataset, to the user's dataset.
 HOLDERS = ("_original_dataset", "_dataset", "_iterator")
-# What Stepsight builds from many ops is noted as one stage: its kind and its name.
+# The kind and name to report for a stage that Stepsight builds from many ops.
 _OUR_STAGES = {("StoredCache", "cache"): ("Cache", OUR_CACHE), ("Restructure", "check"): ("Check", "for changed files")}
 
 
 def stages_of(source: Any) -> list[NotedStage]:
-    """Source first; none for what is not a tf.data dataset or an iterator over one."""
+    """The stages, source first. Empty unless `source` is a tf.data dataset or an iterator over one."""
     while not isinstance(source, tf.data.Dataset):
         if not type(source).__module__.startswith(("tensorflow.", "stepsight.tfgraph.")):
             return []
@@ -73,7 +73,7 @@ def _add(dataset: Any, stages: list[NotedStage]) -> int:
 
 
 def _name(function: Function | None) -> str | None:
-    """A lambda that only wraps a callback goes by the callback's name."""
+    """The function's name. For a lambda that wraps a callback, the callback's name."""
     if function is None:
         return None
     names = [function.name, *(getattr(callback, "__name__", None) for callback in _users_callbacks(function))]

@@ -1,4 +1,7 @@
-"""How this process may distribute a dataset. A cluster is set up before TensorFlow's first op, so it can be seen."""
+"""Whether this process may distribute a dataset.
+
+A cluster is configured before TensorFlow's first op, so we can tell.
+"""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ def from_variant(variant: tf.Tensor, spec: Any) -> tf.data.Dataset:
 
 
 def windows(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    """Each element holds `size` elements of any kind, as a 1-tuple of a dataset's variant: reading elements without Python."""
+    """Group every `size` elements of any kind into a window, to read them without a Python call for each."""
     packed = tf.raw_ops.WindowDataset(
         input_dataset=dataset._variant_tensor,
         size=size,

@@ -1,4 +1,4 @@
-"""Values that TensorFlow settles inside its C++ datasets, read back from their graphs."""
+"""Values that exist only inside TensorFlow's C++ datasets, read back from their serialised graphs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ MAX_BYTES_TO_SERIALISE = 48 * 2**20
 
 
 def cycle_length(interleave: Stage) -> int:
-    """The cycle length in effect. The default differs between serial and parallel, and with it the order of elements."""
+    """The cycle length in effect.
+
+    The default differs between serial and parallel, and with it the order of elements.
+    """
     if (length := int(interleave.setting("cycle_length"))) != tf.data.AUTOTUNE:
         return length
     calls = interleave.setting("num_parallel_calls") if "num_parallel_calls" in interleave.settings else None
@@ -44,7 +47,7 @@ def _resource(stage: Stage, op: str, position: int) -> tf.Tensor | None:
 
 
 def has_other_half(split: Stage) -> bool:
-    """Whether the program holds another take, skip or shard of this one's input. No dataset lists its readers."""
+    """Whether the program has another take, skip or shard of the same input. Only the garbage collector can tell."""
     whole, own = split.original._input_dataset, vars(split.original)
     holders = (vars(holder) if is_dataset(holder) else holder for holder in gc.get_referrers(whole))
     readers = (one for one in holders if type(one) is dict and one.get("_input_dataset") is whole and one is not own)
@@ -52,7 +55,7 @@ def has_other_half(split: Stage) -> bool:
 
 
 def settings_from_graph(stage: Stage) -> dict[str, Any]:
-    """The true values of a layout's `defaults`, where they can be had cheaply."""
+    """The true values of a layout's `defaults`, if the dataset is small enough to serialise."""
     names = LAYOUTS[stage.layout].defaults if stage.layout else {}
     graph = nodes.serialized(stage.original._variant_tensor) if names and _is_small(stage) else None
     attributes = {} if graph is None else _last_node(graph).attr
@@ -65,7 +68,7 @@ def nodes_of(stage: Stage) -> list[nodes.Node]:
 
 
 def hidden_stages(root: Stage) -> list[Stage]:
-    """All that feeds the unknown stages of a pipeline."""
+    """All the stages behind the unknown stages of a pipeline."""
     behind = [upstream for stage in root.walk() if stage.kind == "Unknown" for upstream in stages_behind(stage)]
     return [stage for upstream in behind for stage in (*upstream.walk(), *hidden_stages(upstream))]
 

@@ -16,7 +16,7 @@ Arguments = dict[str, Any]
 @dataclass(frozen=True)
 class Layout:
     home: str
-    """The class, below `tensorflow.python.data`."""
+    """The dataset class's path under `tensorflow.python.data`."""
     kind: str
     label: str
     op: str
@@ -29,11 +29,11 @@ class Layout:
     more: Callable[[Any], Arguments] | None = None
     """The op's other arguments, from the dataset object."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Settings that the op takes and TensorFlow's object forgets, with values that are always safe."""
+    """Settings that the op takes but the Python object does not keep, with values that are always safe."""
 
 
 LATER_SETTINGS = {"force_synchronous": False, "use_unbounded_threadpool": False}
-"""Settings that the oldest supported TensorFlow lacks, and how it behaves."""
+"""Settings that the oldest supported TensorFlow lacks, with the values that match its behaviour."""
 
 MAPPED = {"_map_func": ("f", "other_arguments")}
 PREDICATE = {"_predicate": ("predicate", "other_arguments")}
@@ -142,7 +142,7 @@ LAYOUTS = {
         "ops.directed_interleave_op._DirectedInterleaveDataset", "Choose", "choose_from_datasets",
         "DirectedInterleaveDataset", ("stop_on_empty_dataset",), more=_choices),
 }
-# We build this one, and never take it apart.
+# We only build this layout, and never read it.
 FUSED_BATCH = Layout(
     "experimental.ops.batching._MapAndBatchDataset", "Batch", "batch", "MapAndBatchDataset",
     (*BATCH, "num_parallel_calls"), (), MAPPED, more=lambda node: {"preserve_cardinality": True})

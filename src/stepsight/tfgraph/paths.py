@@ -17,7 +17,7 @@ READERS = frozenset({
     "ReadFile", "TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDataset",
     "FixedLengthRecordDatasetV2", "CSVDataset", "CSVDatasetV2", "LoadDataset",
 })
-"""Each takes the names as its first input."""
+"""Ops that read files. Each takes the names as its first input."""
 _OVER_ELEMENTS = frozenset({
     "MapDataset", "ParallelMapDatasetV2", "FlatMapDataset", "InterleaveDataset", "ParallelInterleaveDatasetV4",
     "LegacyParallelInterleaveDatasetV2", "FilterDataset",
@@ -28,16 +28,16 @@ _NAMES = tf.TensorSpec([None], tf.string)
 
 
 class UntraceableError(Exception):
-    """A file is read where its name cannot be told beforehand; the message is the op."""
+    """A file is read in a place where its name cannot be computed in advance. The message names the op."""
 
 
 def names_read(function: Function) -> Function:
-    """A function of the same arguments that returns a vector of file names. Of a branch, both sides count."""
+    """A function of the same arguments that returns the names of the files read. Both sides of a branch count."""
     return _strings_given_to(READERS | {"MatchingFiles"}, function)
 
 
 def strings_for_python(function: Function) -> Function:
-    """The same for the strings that it hands to callbacks, which may name files."""
+    """Like `names_read`, for the strings that the function passes to callbacks, which may be file names."""
     return _strings_given_to(callbacks.OPS, function)
 
 
@@ -79,7 +79,7 @@ def _names(takers: frozenset[str], graph: Any, inputs: Sequence[tf.Tensor]) -> t
 
 
 def _reads_its_names(op: tf.Operation, inner: Any) -> bool:
-    """As `TFRecordDataset(names)` and its like do. Going over their elements would take 10 ms for each file."""
+    """Whether the op just opens each name, as `TFRecordDataset(names)` does. The general path takes 10 ms per file."""
     source, ops = op.inputs[0].op, [one for one in inner.get_operations() if one.type not in _INERT]
     is_reader = len(ops) == 1 and ops[0].type in READERS and ops[0].inputs[0] is inner.inputs[0]
     return is_reader and source.type == "TensorSliceDataset" and len(source.inputs) == 1

@@ -1,4 +1,4 @@
-"""A dataset to a tree of stages. Nothing is run, and none of the user's functions is called."""
+"""Reads a dataset as a tree of stages. Nothing is run, and none of the user's functions is called."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from stepsight.tfgraph.sites import loader_of, site_of
 from stepsight.tfgraph.stage import Stage
 
 SITE = "_stepsight_built_for"
-"""On a dataset that we built: the site of the user's stage that it stands for."""
+"""An attribute of a dataset that we built: the source line of the user's stage that it replaces."""
 STANDS_FOR = "_stepsight_stands_for"
-"""On a dataset that we built from many ops: (kind, label, the dataset whose elements it yields)."""
+"""An attribute of a dataset that we built from many ops: (kind, label, the dataset whose elements it yields)."""
 
 _LAYOUT_AT = {layout.home: name for name, layout in LAYOUTS.items()}
 _RESTRUCTURING = (
@@ -34,7 +34,7 @@ _COMMON_ATTRIBUTES = {
 
 
 def obstacle_to_reading(dataset: tf.data.Dataset) -> str | None:
-    """Why no part of this dataset can be taken apart here, if so."""
+    """Why this dataset cannot be read as stages at all, or None."""
     if too_old := versions.too_old("tensorflow", tf.__version__):
         return too_old
     if not tf.executing_eagerly() or tf.is_symbolic_tensor(dataset._variant_tensor):
@@ -141,7 +141,7 @@ def _unknown(node: Any, why: str) -> Stage:
 
 
 def stages_behind(unknown: Stage) -> list[Stage]:
-    """What feeds an unknown stage, as far as it tells. They can be linted, but not changed."""
+    """The inputs of an unknown stage, if it lists them. They can be linted, but not changed."""
     try:
         return [read(upstream) for upstream in unknown.original._inputs()]
     except (AttributeError, NotImplementedError, TypeError):
@@ -149,7 +149,10 @@ def stages_behind(unknown: Stage) -> list[Stage]:
 
 
 def with_hidden_inputs(root: Stage) -> Stage:
-    """The tree with unknown stages, of kind `Other` here, joined to what feeds them. For looking at, not building."""
+    """The tree with each unknown stage, now of kind `Other`, joined to its inputs.
+
+    It is for analysis and cannot be built.
+    """
     seen: dict[int, Stage] = {}
 
     def visit(stage: Stage) -> Stage:

@@ -26,7 +26,7 @@ def install() -> None:
     @functools.wraps(original)
     def remember_site(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        # Only a label is at stake, and this runs inside every `Dataset.__init__` of the program.
+        # This runs inside every `Dataset.__init__` of the program, and a missing label is not worth an error.
         with suppress(Exception):
             remember(self, sys._getframe(1))
 
@@ -35,7 +35,7 @@ def install() -> None:
 
 
 def remember(dataset: object, caller: FrameType) -> None:
-    # Straight into __dict__: datasets track their attributes for checkpoints.
+    # Write to __dict__ directly, because datasets track their attributes for checkpoints.
     vars(dataset).update({_ATTRIBUTE: _calling_line(caller), _LOADER: _calling_loader(caller)})
 
 
@@ -56,7 +56,7 @@ def set_loader(dataset: object, loader: str | None) -> None:
 
 
 def short_site(file: str, line: int) -> str:
-    """Relative to the working folder, else the bare file name: reports get shared, and home paths should not be."""
+    """`file:line`, relative to the working folder or else by bare name, to keep home paths out of shared reports."""
     try:
         relative = os.path.relpath(file)
     except (ValueError, OSError):
@@ -65,7 +65,7 @@ def short_site(file: str, line: int) -> str:
 
 
 def is_library(module: str | None) -> bool:
-    """Stepsight's demo stands for a user's code."""
+    """Whether a module is a library rather than the user's code. Stepsight's demo counts as the user's code."""
     name = module or ""
     return name.partition(".")[0] in _LIBRARIES and not name.startswith("stepsight.demo")
 

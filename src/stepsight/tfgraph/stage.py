@@ -17,7 +17,7 @@ from stepsight.tfgraph.sites import short_site
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Stage:
-    """Stages compare by identity: one that feeds two others appears twice in the tree, and is built once."""
+    """One transformation. Stages compare by identity, so one that feeds two others is shared, and is built once."""
 
     kind: str
     """`Map`, `Shuffle` and so on, serial or parallel alike; `Unknown` for what we cannot take apart."""
@@ -35,15 +35,15 @@ class Stage:
     original: Any = None
     """The user's dataset that it was read from."""
     sealed: bool = False
-    """Building gives `original` itself, so nothing upstream can change."""
+    """A sealed stage is built as `original` itself, so nothing upstream of it can be changed."""
     recipe: Callable[..., tf.data.Dataset] | None = None
     """Builds a stage of our own from its inputs' datasets."""
     plain: tuple[str, ...] = ()
-    """Lines of plain tf.data code that do the same to `{ds}`, where its layout does not tell."""
+    """The equivalent lines of plain tf.data code, applied to `{ds}`. Needed only if the layout does not imply them."""
     parts: tuple[Stage, ...] = ()
-    """For a stage with a recipe: the user's stages that it replaces, whose functions are `{functions[i]}` there."""
+    """The user's stages that a stage with a recipe replaces. `plain` refers to their functions as `{functions[i]}`."""
     identity: object = field(default_factory=object)
-    """Stays the same when the stage is moved or tuned, as its elements do."""
+    """Stays the same when the stage is moved or tuned, since it still yields the same elements."""
 
     @property
     def input(self) -> Stage:

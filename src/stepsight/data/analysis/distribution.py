@@ -1,4 +1,4 @@
-"""What a distribution strategy may do with the result, which it decides by looking at the dataset's graph."""
+"""How a distribution strategy may shard or split the optimised dataset. It decides that from the dataset's graph."""
 
 from __future__ import annotations
 
@@ -15,9 +15,12 @@ _Policy = tf.data.experimental.AutoShardPolicy
 @dataclass(frozen=True, kw_only=True)
 class Distribution:
     has_files: bool
-    """Whether it reads files of records, among which several workers could share out the work."""
+    """Whether the pipeline reads record files, which workers could divide among themselves."""
     is_by_file: bool
-    """Whether they may. TensorFlow then has to find the files, through stages that it knows."""
+    """Whether workers will shard by file.
+
+    TensorFlow must then find the files, and looks only through stages that it knows.
+    """
     is_remote: bool
     has_replicas: bool
 

@@ -1,4 +1,4 @@
-"""What a stage does besides turning elements into elements. Every safety condition and most lints rest on this."""
+"""The side effects of stages: state, randomness, Python and files. All safety checks and most lints rely on them."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ class Effect(Enum):
     STATE = auto()
     """Reads or changes something that lives outside the pipeline: a variable, a mutable table, the clock."""
     PYTHON = auto()
-    """Python that is not declared pure, or that is declared so and is not."""
+    """Calls Python that is not declared pure, or that turned out not to be."""
     OPAQUE = auto()
     SEEDED = auto()
-    """Random ops whose draws must reach the same elements."""
+    """Runs seeded random ops, so each draw must go to the same element as in the original."""
     UNSEEDED = auto()
     RESEEDED = auto()
     """A seeded shuffle, or `Dataset.random`, that takes its next seed whenever a pass begins."""
     RESHUFFLED = auto()
-    """The same without a seed."""
+    """A shuffle or `Dataset.random` without a seed, which differs on each pass."""
     PURE_PYTHON = auto()
     FILES = auto()
 
@@ -48,7 +48,7 @@ _HARMLESS = frozenset({
     "GeneratorDataset", "GroupByReducerDataset", "ReduceDataset", "DatasetToSingleElement", "DummySeedGenerator",
     "DummyMemoryCache", "_Arg", "_Retval",
 })
-# And these it does not flag, though they are.
+# TensorFlow does not flag these as stateful, but they are.
 _UNFLAGGED = {
     "SnapshotDataset": Effect.STATE, "SnapshotDatasetV2": Effect.STATE, "SnapshotChunkDataset": Effect.STATE,
     "CacheDataset": Effect.STATE, "DatasetFromGraph": Effect.OPAQUE, "SamplingDataset": Effect.SEEDED,
@@ -81,7 +81,7 @@ class Effects:
         self._of_unknown: dict[object, list[_Found]] = {}
 
     def distrust(self, function: Function, why: str) -> None:
-        """A probe has shown that its callbacks are not pure, whatever was declared."""
+        """Treat this function's callbacks as impure, whatever was declared, because a trial showed that they are."""
         self._distrusted.update((id(callback), why) for callback in function.callbacks)
         self._of_function.clear()
 
@@ -127,7 +127,7 @@ class Effects:
                 yield from self._of_hidden(nodes.of_dataset(value))
 
     def _of_hidden(self, hidden: list[nodes.Node]) -> Iterator[_Found]:
-        """Of a dataset that stays the user's own object. Reading it would advance its shuffles and fill its caches."""
+        """The effects of a dataset that we cannot copy. Reading it would advance its shuffles and fill its caches."""
         yield from self._of_nodes(hidden, tables_are_frozen=False)
         if any(node.op.startswith(("Shuffle", "Cache", "RandomDataset")) for node in hidden):
             yield Effect.OPAQUE, "holds a shuffle or a cache that Stepsight cannot copy", None
@@ -136,7 +136,7 @@ class Effects:
         for node in found:
             op = node.op
             if op == nodes.UNREADABLE:
-                yield Effect.OPAQUE, "cannot be looked into", None
+                yield Effect.OPAQUE, "cannot be inspected", None
             elif op in callbacks.OPS:
                 yield self._of_callback(callbacks.python_behind(node), is_generator=callbacks.drives_generator(node))
             elif op in FILE_OPS:

@@ -1,7 +1,7 @@
-"""Which ops give the same bits on a stack of elements as on each element alone.
+"""Which ops give the same bits on a batch of elements as on each element alone.
 
-Kernels take a SIMD path for long inputs and a scalar one for short ones. IEEE 754 fixes the result of + - * / and
-sqrt on both, but not that of exp, of a sum's order, of max(0, -0) or of casting 300.7 to a byte.
+Kernels take a SIMD path for long inputs and a scalar one for short ones. IEEE 754 fixes the result of + - * / and sqrt
+on both paths. It does not fix exp, the order of a sum, max(0, -0) or the cast of 300.7 to a byte.
 """
 
 from __future__ import annotations
@@ -34,12 +34,12 @@ _FALLIBLE = frozenset({
     "TruncateDiv", "TruncateMod", "Div", "Mod", "DecodeRaw",
 })
 _EXACT_ON_INTEGERS = frozenset({"Sum", "Prod", "Max", "Min", "Maximum", "Minimum", "Sign", "Cumsum", "AddN", "Relu"})
-# Not comparisons: TensorFlow may turn `not x < y` into `x >= y`, which differs for NaN.
+# Comparisons are not listed: TensorFlow may turn `not x < y` into `x >= y`, which differs for NaN.
 _NO_FLOAT_ARITHMETIC = frozenset({
     "Placeholder", "Const", "GatherV2", "ParseExampleV2", "DecodeCSV", "DecodeRaw", "ParseTensor", "Cast",
     "SparseToDense", "RaggedTensorToVariant", "LookupTableFindV2", "OneHot",
 })
-# A small error in their input stays a small error.
+# These ops are continuous: a small error in the input stays a small error.
 _SMOOTH = frozenset({
     "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Softmax", "LogSoftmax", "Erf",
     "Pow", "Reciprocal", "Sum", "Mean", "Prod", "Max", "Min", "Maximum", "Minimum", "Relu", "Relu6", "Cumsum", "AddN",
@@ -49,7 +49,7 @@ _SMOOTH = frozenset({
 
 
 def first_unsafe_op(functions: Sequence[Function], *, allow_rounding: bool) -> tuple[str, bool] | None:
-    """For functions applied in turn: an op that rules out vectorising, and whether a tolerance would allow it."""
+    """The first op in a chain of functions that rules out vectorising, and whether a tolerance would allow it."""
     rounded = [False] * len(functions[0].arguments)
     for function in functions:
         inexact = {argument.ref() for argument, moved in zip(function.arguments, rounded, strict=True) if moved}
@@ -69,7 +69,7 @@ def first_unsafe_op(functions: Sequence[Function], *, allow_rounding: bool) -> t
 
 
 def computes_floats(function: Function) -> bool:
-    """If not, it gives the same bits whether or not TensorFlow simplifies it."""
+    """A function without float arithmetic gives the same bits whether or not TensorFlow simplifies it."""
     return any(_computes_floats(node) for node in function.nodes)
 
 
@@ -86,7 +86,7 @@ def _computes_floats(node: nodes.Node) -> bool:
 
 
 def without_startup_cost(function: Function) -> Function:
-    """For a function that runs once a chunk or a file, so that simplifying it would cost more than it saves."""
+    """Skip TensorFlow's simplification where that is safe. It does not pay for one call per chunk or file."""
     has_calls = any(nodes.functions_called_by(node) for node in function.nodes)
     return function if has_calls or not _has_nothing_to_regroup(function) else function.direct
 
@@ -108,7 +108,7 @@ def rounds(function: Function) -> bool:
 
 
 def cannot_fail(op: tf.Operation) -> bool:
-    """Whatever values it gets, given that their shapes fit."""
+    """Whether the op succeeds on any values whose shapes fit."""
     is_integer_power = op.type == "Pow" and op.outputs[0].dtype.is_integer
     return op.type not in _FALLIBLE and not is_integer_power and (is_exact(op) or _is_continuous(op))
 
@@ -130,7 +130,7 @@ def is_exact(op: tf.Operation) -> bool:
 
 
 def _has_one_shape(op: tf.Operation) -> bool:
-    """Parsing a stack pads features of varying length to the longest, which would show in what is made of them."""
+    """Parsing a batch pads variable-length features to the longest, which would change what is computed from them."""
     if op.type == "DecodeRaw":
         return all(user.type in ("Reshape", "EnsureShape") for user in op.outputs[0].consumers())
     return all(output.shape.is_fully_defined() or not output.consumers() for output in op.outputs)

@@ -1,7 +1,7 @@
-"""Where a bad element can raise an error, and which good elements then go with it.
+"""Where a bad element can raise an error, and which good elements are lost with it.
 
-A loop may catch the error and go on, so a rewrite has to lose the same elements as the original. `batch` drops the elements
-that it has gathered and starts afresh, but once TensorFlow has fused it with a map, it drops one whole batch.
+A loop may catch the error and continue, so a rewrite has to lose the same elements as the original. A plain `batch`
+drops the elements that it has gathered so far. One that TensorFlow has fused with a map drops a whole batch.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _NEUTRAL = {"Take": ("count", -1), "Skip": ("count", 0), "Repeat": ("count", 1),
 
 
 def may_fail(stage: Stage) -> bool:
-    """Whether an error could come out of this stage. Doubt means yes."""
+    """Whether an error could come out of this stage. True when uncertain."""
     if stage.kind == "IgnoreErrors":
         return False
     return may_fail_itself(stage) or any(may_fail(upstream) for upstream in stage.inputs)
@@ -68,7 +68,7 @@ def _is_safe_op(op: tf.Operation, varies: set[tf.Operation]) -> bool:
 
 
 def feeding(stage: Stage) -> list[Stage]:
-    """What feeds a stage, back to the first that TensorFlow will not drop for doing nothing; that one comes first."""
+    """The stage's nearest input that does something, followed by the no-op stages that TensorFlow will remove."""
     upstream = stage.input
     return [*feeding(upstream), upstream] if _does_nothing(upstream) else [upstream]
 
@@ -96,7 +96,7 @@ def is_fed_by_plain_map(batch: Stage) -> bool:
 
 
 def _turns_out_fused(stages: list[Stage], options: tf.data.Options) -> bool:
-    """What TensorFlow drops and fuses here depends on its version and on how a function was traced, so it is asked."""
+    """Ask TensorFlow, since what it removes and fuses depends on its version and on how a function was traced."""
     dataset = building.empty_dataset(stages[0].input.spec)
     for stage in stages:
         dataset = building.build_on(stage, dataset)

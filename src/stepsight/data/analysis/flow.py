@@ -13,20 +13,23 @@ from stepsight.tfgraph.stage import Stage
 INFINITE, UNKNOWN = tf.data.INFINITE_CARDINALITY, tf.data.UNKNOWN_CARDINALITY
 CACHES = ("Cache", "StoredCache")
 PASS_THROUGH = ("Prefetch", "Options", "Restructure", "ThreadPool", "AssertCardinality", "Copy")
-"""Kinds that hand on their input's elements, all of them, in order."""
+"""Kinds of stage that yield all of their input's elements, unchanged and in order."""
 _SLICING = ("StridedSlice", "Slice", "Split", "SplitV", "Unpack")
 _LARGE = 4096
-"""Values in a tensor."""
+"""A slice of a tensor with fewer values than this keeps too little memory alive to be worth a copy."""
 
 
 class Flow:
     def __init__(self, root: Stage, *, as_built: bool = False) -> None:
-        """`as_built` says that no stage has been changed, so that the user's own datasets answer for them."""
+        """Pass `as_built` if no stage has been changed.
+
+        The user's own datasets are then used, and nothing is rebuilt.
+        """
         self.root = root
         self._built: dict[Stage, tf.data.Dataset] = {stage: stage.original for stage in root.walk() if as_built}
 
     def consumers(self, stage: Stage) -> list[Stage]:
-        """One entry for each time it is read: twice for `zip(ds, ds)`."""
+        """The stages that read this one, once for each read: `zip(ds, ds)` appears twice."""
         return [other for other in self.root.walk() for upstream in other.inputs if upstream is stage]
 
     def only_consumer(self, stage: Stage) -> Stage | None:
@@ -34,7 +37,7 @@ class Flow:
         return consumers[0] if len(consumers) == 1 else None
 
     def downstream(self, stage: Stage, *, until: tuple[str, ...] = ()) -> Iterator[Stage]:
-        """Nearest first. A stage of a kind in `until` is the last on its path."""
+        """The stages after this one, nearest first. A path ends at a stage whose kind is in `until`."""
         for consumer in dict.fromkeys(self.consumers(stage)):
             yield consumer
             if consumer.kind not in until:
@@ -44,14 +47,14 @@ class Flow:
         return next((other for other in self.downstream(stage) if other.kind in kinds), None)
 
     def dataset(self, stage: Stage) -> tf.data.Dataset:
-        """To be asked about, and never read."""
+        """The stage as a dataset. Use it only for its properties, and never iterate it."""
         return build(stage, self._built)
 
     def cardinality(self, stage: Stage) -> int:
         return int(self.dataset(stage).cardinality())
 
     def is_endless(self, stage: Stage) -> bool:
-        """As far as can be told without running it; TensorFlow itself loses track at the first filter."""
+        """Whether the stage never ends. TensorFlow's own cardinality is unknown after the first filter."""
         if (count := self.cardinality(stage)) != UNKNOWN:
             return bool(count == INFINITE or count >= 2**62)
         if stage.kind == "Repeat" and stage.setting("count") < 0:
@@ -113,7 +116,7 @@ def since_last_cache(stage: Stage) -> Iterator[Stage]:
 
 
 def unit(stage: Stage) -> str:
-    """What to call one of its elements."""
+    """The word for one of the stage's elements in messages: "batch" or "element"."""
     if "batch_size" in stage.settings or batches_groups(stage):
         return "batch"
     is_new = not stage.inputs or stage.kind in ("Unbatch", "FlatMap", "Interleave", "Window")
@@ -121,7 +124,7 @@ def unit(stage: Stage) -> str:
 
 
 def batches_groups(stage: Stage) -> bool:
-    """Whether it does nothing to its groups of elements but batch them, as `bucket_by_sequence_length` does."""
+    """Whether the stage only batches its groups of elements, as `bucket_by_sequence_length` does."""
     if stage.kind != "GroupByWindow":
         return False
     made = {node.op for node in stage.functions[1].nodes if "Dataset" in node.op}
@@ -134,7 +137,10 @@ def does_work(stage: Stage) -> bool:
 
 
 def yields_views(stage: Stage) -> bool:
-    """Whether its elements may be views of far larger tensors, which whatever gathers the elements would keep alive."""
+    """Whether its elements may be views of much larger tensors.
+
+    Holding such an element keeps the whole tensor alive.
+    """
     if stage.kind == "Map" and stage.recipe is None:
         aliased = stage.function.aliased
         if any(map(_may_cut, aliased)):
@@ -156,7 +162,7 @@ def tensorflow_prefetches(options: tf.data.Options) -> bool:
 
 
 def tensorflow_parallelises(root: Stage, stage: Stage) -> bool:
-    """It does so by itself for maps without state, unless it is told not to."""
+    """TensorFlow parallelises a stateless map by itself, unless the options turn that off."""
     options = next((s.settings["options"] for s in reversed(list(root.walk())) if s.kind == "Options"), None)
     if options is not None:
         tuning = options.experimental_optimization

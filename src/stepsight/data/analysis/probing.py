@@ -1,7 +1,7 @@
 """Runs single stages on a few elements, within a time budget.
 
-Each stage is fed from a sample of its input, never from the user's dataset, whose seeded shuffles every iterator
-would advance. Shuffles and caches are stepped over. Samples are finite, so probing ends on endless data.
+Each stage is fed from a sample of its input. The user's dataset is never read, because every iterator advances its
+seeded shuffles. Shuffles and caches are skipped. Samples are finite, so probing ends on endless data too.
 """
 
 from __future__ import annotations
@@ -27,12 +27,16 @@ Result = TypeVar("Result")
 SAMPLE_ELEMENTS = 192
 SAMPLE_BYTES = 32 * 2**20
 SAMPLE_SECONDS = 0.08
+"""A sample ends at whichever limit comes first. They are judgements, meant to fit many stages into planning."""
 TRIAL_SECONDS = 0.04
 """Long enough to tell a 20% difference on a quiet machine."""
 MAX_TRIAL_SECONDS = 0.5
 TRIAL_ELEMENTS = 32768
+"""The length of an "endless" feed, which a trial rarely finishes."""
 _GRACE_SECONDS = 0.5
+"""How long past the deadline a running trial is awaited."""
 _WARM_UP_FACTOR = 4
+"""A warmed-up trial runs for this many times the wait for its first elements."""
 _NOT_SAMPLED = (*PASS_THROUGH, *CACHES, "Shuffle", "Repeat")
 
 
@@ -53,12 +57,12 @@ class Sample:
 
     @property
     def element_seconds(self) -> float:
-        """Rough: it includes handing each element to Python."""
+        """A rough time per element, which includes handing it to Python."""
         return self.seconds / len(self.elements)
 
     @property
     def elements_per_step(self) -> int:
-        """How many to read at a go, so that Python's part is small and the clock is still looked at often."""
+        """How many elements to read per call: enough to make Python's overhead small, few enough to stop on time."""
         return max(1, min(512, int(0.01 / self.element_seconds), int(SAMPLE_BYTES / max(self.element_bytes, 1))))
 
     def taking(self, element_seconds: float) -> Sample:
@@ -66,13 +70,13 @@ class Sample:
 
     @property
     def waits(self) -> bool:
-        """Whether the stage spent most of its time off the processor."""
+        """Whether the stage spent much of its time waiting. The share of 60% is a judgement, not a measurement."""
         return self.cpu_seconds < 0.6 * self.seconds
 
 
 class Probe:
     def __init__(self, effects: Effects | None, seconds: float) -> None:
-        """Without `effects` it runs any stage, whatever state or Python that touches."""
+        """Without `effects`, the probe runs every stage, even one that has state or calls impure Python."""
         self._effects = effects
         self._deadline = time.perf_counter() + seconds
         self._samples: dict[object, Sample | None] = {}
@@ -84,18 +88,18 @@ class Probe:
         return self._deadline - time.perf_counter()
 
     def sample(self, stage: Stage) -> Sample | None:
-        """None if the stage may not be run, gives no elements, or time is up."""
+        """A sample of the stage's output. None if the stage may not be run, yields nothing, or time is up."""
         if self._effects is not None and self._effects.up_to(stage, *BARRIERS):
             return None
         if stage.kind in _NOT_SAMPLED:
-            # Not remembered: a stage like this may be moved, and then carries other elements.
+            # Not memoized, because a rewrite may move such a stage to where it carries other elements.
             passed = self.sample(stage.input)
             return passed and replace(passed, is_complete=passed.is_complete and stage.kind != "Repeat")
         if stage.identity not in self._samples:
             try:
                 found = self._take_sample(stage)
             except (tf.errors.OpError, AttributeError, TypeError, ValueError):
-                # Its files may be missing, or its elements of a kind that has no size. Nothing depends on having a sample.
+                # Files may be missing, or the elements may have no size. Planning works without a sample.
                 log.debug("could not sample %s", stage, exc_info=True)
                 found = None
             self._samples[stage.identity] = found if found and found.elements else None
@@ -109,7 +113,10 @@ class Probe:
         return building.build_on(stage, *feeds)
 
     def feed(self, stage: Stage, *, endless: bool = True, copied: bool = False) -> tf.data.Dataset | None:
-        """A stage's sample as a dataset. "Endless" ends too, in case a filter lets nothing through."""
+        """A stage's sample as a dataset.
+
+        With `endless` it is long but still finite, in case a filter rejects everything.
+        """
         if (sample := self.sample(stage)) is None:
             return None
         if id(sample.elements) not in self._feeds:
@@ -167,9 +174,9 @@ class Probe:
     def time(
         self, dataset: tf.data.Dataset, like: Sample, *, at_least: int = 2, warmed_up: bool = False
     ) -> float | None:
-        """Seconds for each element of a dataset whose elements are like these, as TensorFlow would run it.
+        """Seconds per element of a dataset, run as TensorFlow would run it. `like` gives the expected size and pace.
 
-        With `warmed_up`, it goes on until the wait for the first elements is a small part of the whole.
+        With `warmed_up`, the trial continues until the wait for the first elements is a small part of the total.
         """
         step = like.elements_per_step
 
@@ -194,7 +201,10 @@ class Probe:
         return self.bounded(read)
 
     def bounded(self, work: Callable[[], Result]) -> Result | None:
-        """An element that never comes cannot be interrupted, so the work runs on a thread that can be left behind."""
+        """Run `work` until the deadline.
+
+        A stuck read cannot be interrupted, so it gets a thread that we can abandon.
+        """
         if self.seconds_left <= 0:
             return None
         results: list[Result] = []
@@ -254,7 +264,7 @@ def _max_sample_length(source: Stage) -> int:
 
 
 def _spread(count: int, limit: int) -> Sequence[int]:
-    """Positions of which any first few cover the whole: data is often sorted, by size among other things."""
+    """Indices whose every prefix is spread over the data, because data is often sorted, for example by size."""
     golden = (math.sqrt(5) - 1) / 2
     order = sorted(range(min(count, limit)), key=lambda place: place * golden % 1)
     return tf.constant([place * count // len(order) for place in order], tf.int64)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Which Python callbacks the user has vouched for."""
+"""The `pure` decorator, with which users declare that a Python callback is safe to cache and parallelise."""
 
 import functools
 import inspect
@@ -9,7 +9,7 @@ from stepsight.model.errors import StepsightError
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
-# It holds the function itself: `functools.wraps` copies attributes to a wrapper for which nobody has vouched.
+# The mark holds the function itself, because `functools.wraps` would copy a plain flag to an undeclared wrapper.
 _MARK = "_stepsight_pure"
 
 
@@ -24,7 +24,7 @@ def pure(function: Callback) -> Callback:
         # Bound methods and builtins take no attributes.
         marked = functools.update_wrapper(functools.partial(function), function)
     vars(marked)[_MARK] = marked
-    # Above `@tf.numpy_function(Tout=...)`, it is meant for the function inside.
+    # When `pure` is stacked on `@tf.numpy_function(Tout=...)`, the user means the wrapped function.
     if getattr(function, "__globals__", {}).get("__name__", "").startswith("tensorflow.") and hasattr(
         function, "__wrapped__"
     ):

@@ -26,13 +26,13 @@ _MISSING = object()
 
 @dataclass(frozen=True)
 class Reference:
-    """A global, a closure variable or an attribute of one, as `np.random.rand` is."""
+    """A global or closure variable that a function uses, or an attribute of one such as `np.random.rand`."""
 
     name: str
     value: Any
     is_assigned: bool
     is_mutated: bool
-    """The code adds to it, as to a counter or a memo."""
+    """Whether the code changes it in place, as with a counter or a memo."""
     is_called_bare: bool
     file: str
     line: int
@@ -74,7 +74,7 @@ def unwrapped(function: Any) -> tuple[FunctionType | None, Any]:
 
 
 def references(function: Any, *, leaving_out: Collection[CodeType] = ()) -> Iterator[Reference]:
-    """What it names, and what the user's functions that it names do."""
+    """Everything that the function refers to, following calls into the user's other functions."""
     pending, seen = [function], set()
     while pending:
         plain, owner = unwrapped(pending.pop())
@@ -96,7 +96,7 @@ def own_references(function: FunctionType, owner: Any, leaving_out: Collection[C
 
 
 def random_draw(function: Any, *, leaving_out: Collection[CodeType] = ()) -> Reference | None:
-    """Where it uses NumPy's or Python's randomness, other than a generator that it seeds for itself."""
+    """Where the function uses NumPy's or Python's randomness. A generator that it seeds itself does not count."""
     for reference in references(function, leaving_out=leaving_out):
         value = reference.value
         owner = value.__self__ if inspect.ismethod(value) or inspect.isbuiltin(value) else value
@@ -107,7 +107,7 @@ def random_draw(function: Any, *, leaving_out: Collection[CodeType] = ()) -> Ref
 
 
 def one_shot_iterator(generator: Any) -> str | None:
-    """The name of an iterator that it holds, as `lambda: elements` does; a second pass would find that used up."""
+    """The name of an iterator that the generator holds, as in `lambda: items`. A second pass would find it empty."""
     if isinstance(getattr(generator, "__self__", None), Iterator):
         return name_of(generator)
     bound = (*generator.args, *generator.keywords.values()) if isinstance(generator, functools.partial) else ()
@@ -118,7 +118,7 @@ def one_shot_iterator(generator: Any) -> str | None:
 
 
 def looks_endless(generator: Any) -> bool:
-    """Whether it has no way to return, or counts or cycles with itertools."""
+    """Whether the generator has no return path, or uses itertools to count, cycle or repeat."""
     found = list(references(generator))
     if any(reference.value is maker for reference in found for maker in _ENDLESS_MAKERS):
         return True
@@ -129,7 +129,7 @@ def looks_endless(generator: Any) -> bool:
 
 
 def nested_code(function: Any, names: Collection[str]) -> list[CodeType]:
-    """The functions of these names that are defined inside it, or inside those that it refers to."""
+    """The code of inner functions with these names, in this function or in those that it refers to."""
     functions = (unwrapped(value)[0] for value in (function, *(found.value for found in references(function))))
     pending, inner = [plain.__code__ for plain in functions if plain is not None], []
     while pending:

@@ -1,4 +1,4 @@
-"""How many elements a stage yields in one pass, and how much memory they would take. Doubt rounds up."""
+"""Estimates a stage's element count and memory use per pass. It overestimates when a size is uncertain."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.transport.chunks import TENSOR_OVERHEAD
 
 MARGIN = 1.5
-"""For sizes that a sample gave, where elements differ."""
+"""A safety factor, chosen by judgement, on sizes that come from a sample of uneven elements."""
 COUNTING_SECONDS = 0.4
+"""A small part of the planning time. Data that takes longer to count gets an estimate, or no size."""
 _AT_MOST_ITS_INPUT = (*PASS_THROUGH, *CACHES, "Map", "Shuffle", "Filter", "TakeWhile", "Unique", "IgnoreErrors", "Skip")
 _READERS = frozenset({"TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDatasetV2"})
 
@@ -57,7 +58,7 @@ class Sizer:
         return None if elements is None or each is None else elements * each
 
     def element_count(self, stage: Stage) -> float | None:
-        """None if it is endless, or might be."""
+        """The number of elements in one pass. None if the stage is endless, or might be."""
         if self._flow.is_endless(stage):
             return None
         if (count := self._flow.cardinality(stage)) >= 0:
@@ -76,17 +77,17 @@ class Sizer:
             return sum(known) if inputs[0] is None and len(known) == len(inputs) - 1 else inputs[0]
         return None if len(known) < len(inputs) else self._from_input(stage, sum(known))
 
-    def _from_input(self, stage: Stage, elements: float) -> float | None:
+    def _from_input(self, stage: Stage, count: float) -> float | None:
         divisors = {"Batch": "batch_size", "Shard": "num_shards", "Window": "shift"}
         if stage.kind in divisors:
-            return float(math.ceil(elements / stage.setting(divisors[stage.kind])))
+            return float(math.ceil(count / stage.setting(divisors[stage.kind])))
         if stage.kind == "Repeat":
-            return float(elements * stage.setting("count"))
+            return float(count * stage.setting("count"))
         if stage.kind == "Unbatch" and (sample := self._probe.sample(stage.input)):
             return float(
-                elements * max(len(element_ops.to_arrays(stage.input.spec, element)[0]) for element in sample.elements)
+                count * max(len(element_ops.to_arrays(stage.input.spec, element)[0]) for element in sample.elements)
             )
-        return elements if stage.kind in (*_AT_MOST_ITS_INPUT, "Scan", "Concatenate", "ParseExample") else None
+        return count if stage.kind in (*_AT_MOST_ITS_INPUT, "Scan", "Concatenate", "ParseExample") else None
 
     def _count(self, stage: Stage) -> float | None:
         if (sample := self._probe.sample(stage)) is None:
@@ -116,7 +117,7 @@ class Sizer:
             lengths.append(length)
         if len(lengths) == parent_count:
             return sum(lengths)
-        # Shards are often uneven; where the elements name files, those tell by how much.
+        # Shards are often uneven. If the elements are file names, scale by the files' sizes.
         sizes = [_file_bytes(element) for element in parents.elements]
         if lengths and all(sizes):
             return MARGIN * sum(lengths) / sum(sizes[: len(lengths)]) * sum(sizes) / len(sizes) * parent_count
@@ -140,7 +141,7 @@ class Sizer:
 
 def _length_in_python(elements: Iterable[object], deadline: float) -> int | None:
     length = 0
-    # Whatever the generator raises, it will raise again in training, where it belongs.
+    # Any error of the generator will be raised again in training, where the user can handle it.
     with suppress(Exception):
         for _ in elements:
             length += 1
@@ -151,7 +152,7 @@ def _length_in_python(elements: Iterable[object], deadline: float) -> int | None
 
 
 def _by_file_size(stage: Stage, records: Sample, files: Sample) -> float | None:
-    """For a stage that does nothing but read uncompressed records: how many these files hold."""
+    """Estimate the number of records from the files' sizes, if the stage only reads uncompressed records."""
     if not _only_reads_plain_files(stage):
         return None
     sizes = [_file_bytes(element) for element in files.elements]

@@ -1,4 +1,4 @@
-"""The last check on a rewrite: that it gives what the original gave, on sampled elements."""
+"""The last check on a rewrite: it must give the same results as the original on sampled elements."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ELEMENTS_TO_CHECK = 8
 
 
 def gives_same_elements(probe: Probe, old: Stage, new: Stage) -> bool:
-    """Bit for bit, on the first elements of their input."""
+    """Whether both stages give the same bits for the first elements of their input."""
     if (feed := probe.feed(old.input, endless=False, copied=True)) is None:
         return False
     before, after = (building.build_on(one, feed.take(_ELEMENTS_TO_CHECK)) for one in (old, new))
@@ -26,7 +26,7 @@ def gives_same_elements(probe: Probe, old: Stage, new: Stage) -> bool:
 
 
 def difference_between(probe: Probe, old: tf.data.Dataset, new: tf.data.Dataset, elements: int) -> float:
-    """See `largest_difference`. Infinite too if nothing could be compared."""
+    """The `largest_difference` between the first elements of two datasets. Infinite if nothing could be compared."""
     expected = probe.collect(old, elements)
     found = probe.collect(new, len(expected.elements), seconds=math.inf)
     if not expected.elements or expected.has_errors or found.has_errors:
@@ -35,7 +35,7 @@ def difference_between(probe: Probe, old: tf.data.Dataset, new: tf.data.Dataset,
 
 
 def largest_difference(spec: Any, a: Sequence[FlatElement], b: Sequence[FlatElement]) -> float:
-    """0 if the elements are equal bit for bit, how far floats differ if only they do, and otherwise infinite."""
+    """0 if the elements are equal bit for bit, the largest gap if only floats differ, and otherwise infinite."""
     if len(a) != len(b):
         return math.inf
     gaps = [0.0]

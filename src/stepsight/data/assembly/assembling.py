@@ -1,4 +1,4 @@
-"""Builds a plan's dataset. While planning, a cache is only a mark; here it gets its store and its watch on files."""
+"""Builds a plan's dataset. During planning a cache is only a mark; here it gets its store and its file watcher."""
 
 from __future__ import annotations
 
@@ -25,18 +25,18 @@ from stepsight.tfgraph.wrappers import origins
 from stepsight.tfgraph.wrappers.suffixes import SuffixedDataset
 
 _FUSES = "is_plain_map"
-"""On an element cache: whether TensorFlow would fuse it with a batch."""
+"""A setting on an element cache: whether TensorFlow would fuse it with a following batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blueprint:
     root: Stage
     as_written: Mapping[object, Stage]
-    """By identity: each stage as it was before any rewrite grouped its elements."""
+    """Each stage, by identity, as it was before the rewrites that speed stages up."""
     fused: frozenset[object]
     """The identities of the batches that TensorFlow fuses with a map in the original."""
     feeding: Mapping[object, list[Stage]]
-    """By a batch's identity: what fed it in the original."""
+    """The stages that fed each batch in the original, by the batch's identity."""
     has_replicas: bool
     budget: Budget
     origin: origins.Origin
@@ -103,7 +103,7 @@ class _Assembly:
         return self._served(cache, fast, as_written, length)
 
     def _flattenable_before(self, batch: Stage) -> list[Stage] | None:
-        """The stages from a cache of vectorised elements to this batch, if they only put elements in order."""
+        """The stages from a cache of vectorised elements to this batch, if they only shuffle, repeat or prefetch."""
         if batch.layout != "Batch" or self._plan.has_replicas:
             return None
         chain = [batch.input]
@@ -139,7 +139,7 @@ class _Assembly:
                      recipe=lambda batches: building.mapped(batches, restore, one_thread=True))  # fmt: skip
 
     def _is_served_later(self, stage: Stage) -> bool:
-        """Whether its errors end at a stage that then falls back on the pipeline as written."""
+        """Whether a later `StreamCache` catches this stage's errors, and falls back on the user's own stages."""
         following = self._flow.only_consumer(stage)
         if following is None or following.kind in ("Cache", "IgnoreErrors"):
             return False
@@ -154,7 +154,7 @@ class _Assembly:
             [_fusion_signature(s) for s in chain]
             for chain in (self._plan.feeding[batch.identity], failures.feeding(new))
         )
-        # Without the autotuner, TensorFlow drops other idle stages, and so fuses others.
+        # Without the autotuner, TensorFlow removes different no-op stages, and so fuses different ones.
         if before == now and not self._plan.root.settings.get(SUFFIX):
             return new
         if batch.identity not in self._plan.fused:
@@ -165,9 +165,9 @@ class _Assembly:
         return replace(new, recipe=lambda elements: building.batched_as_fused(elements, size, drop, batch.spec))
 
     def _served(self, planned: Stage, fast: Stage, as_written: Stage, chunk_length: int) -> Stage:
-        """`planned` is a cache, or a stage that fails in groups."""
+        """Put a `StreamCache` in place of `planned`, which is a cache or a stage that handles elements in groups."""
         elements, mark = building.build(fast, self._built), mark_of(planned)
-        # A later cache cannot see the stages behind this one, so its files are noted here too.
+        # A later cache cannot see the stages behind this one, so its watcher is attached here too.
         for cache, (watch, its_mark) in self._watches.items():
             if cache is planned or planned in since_last_cache(cache.input):
                 fast = cache_inputs.watched(fast, watch, its_mark.python_gets_names)
@@ -175,7 +175,7 @@ class _Assembly:
         part = Segment(
             fast=building.build(cache_inputs.deterministic(cache_inputs.with_fast_readers(fast)), self._built),
             options=self._reading_options(options),
-            # Not a method, which would keep the whole assembly, and with it the handle to this cache.
+            # A bound method would keep the assembly alive, and with it the handle to this cache.
             as_written=functools.partial(cache_inputs.from_offset, cache_inputs.deterministic(as_written), options),
             chunk_length=chunk_length,
             owns_elements=cache_inputs.owns_elements(fast),
@@ -192,7 +192,7 @@ class _Assembly:
 
     def _reading_options(self, options: tf.data.Options) -> tf.data.Options:
         own = tf.data.Options()
-        # TensorFlow's shared pool may be taken by calls that wait for these very elements.
+        # TensorFlow's shared pool may be full of calls that are waiting for these elements.
         own.threading.private_threadpool_size = options.threading.private_threadpool_size or max(2, os.cpu_count() or 1)
         endings = (stage.settings[SUFFIX] for stage in self._plan.root.walk() if stage.settings.get(SUFFIX))
         return functools.reduce(tf.data.Options.merge, [options, *endings, own])
@@ -210,7 +210,7 @@ class _Assembly:
         names = [watching.names_of(stage, for_python=mark.python_gets_names) for stage in maps] if watch else []
         function = element_cache.memoized([stage.function for stage in maps], store, watch, names)
         calls = [stage.setting("num_parallel_calls") for stage in maps if stage.is_parallel]
-        # TensorFlow would have done so itself, but leaves alone a map that has state, as this one has.
+        # TensorFlow would have parallelised these maps, but it skips stateful ones, and the cache makes them stateful.
         calls += [tf.data.AUTOTUNE for stage in maps if tensorflow_parallelises(self._plan.root, stage)]
         own_threads = any(stage.settings.get("use_unbounded_threadpool") for stage in maps)
         limit = max(calls, key=lambda count: os.cpu_count() or 1 if count == tf.data.AUTOTUNE else count, default=None)
@@ -227,7 +227,7 @@ class _Assembly:
 
 
 def _threads_before(cache: Stage) -> int:
-    """Where many threads wait at once, elements come so much sooner than when the cache was planned."""
+    """The most threads that a stage before this cache now has. Elements come that much faster than planned."""
     return max(int(stage.settings.get(THREADS, 1)) for stage in since_last_cache(cache.input))
 
 
@@ -247,7 +247,7 @@ def _maps_before(cache: Stage, mark: PerElementMark) -> list[Stage]:
 
 
 def _start_of_passes(cache: Stage) -> Stage:
-    """The stage that starts afresh for every pass over the data, even under a repeat, and that no shuffle precedes."""
+    """The last stage before any shuffle or repeat. It restarts for every pass, so files can be checked there."""
     stage = cache
     while not stage.sealed and any(upstream.kind in ("Shuffle", "Repeat") for upstream in stage.walk()):
         stage = stage.inputs[-1]

@@ -1,4 +1,4 @@
-"""Readies the stages behind a `StreamCache`, in both their forms: as rewritten, and as the user wrote them."""
+"""Prepares the stages that feed a `StreamCache`, both as rewritten and as the user wrote them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ONE_TO_ONE = ("Map", "Prefetch", "Options", "Restructure", "Copy")
 
 
 def owns_elements(stage: Stage) -> bool:
-    """Whether its elements are new, or cut from stacks whose other elements follow. If not, the cache copies them."""
+    """Whether the stage's elements keep no unrelated memory alive. If they might, the cache copies them."""
     if stage.kind in (*PASS_THROUGH, "Map") and not yields_views(stage):
         is_plain_map = stage.kind == "Map" and stage.recipe is None
         is_new = is_plain_map and not any(one.op in stage.function.aliased for one in stage.function.arguments)
@@ -48,7 +48,7 @@ def with_fast_readers(stage: Stage) -> Stage:
 
 
 def deterministic(stage: Stage) -> Stage:
-    """Elements that may come in any order must come in one, to be found again by their offset."""
+    """Force a fixed order on stages that allow any, so that an element can be found again by its offset."""
     new = stage if stage.sealed else stage.on(*map(deterministic, stage.inputs))
     is_loose = stage.settings.get("deterministic") == "false"
     return replace(new, settings={**stage.settings, "deterministic": "true"}) if is_loose else new
@@ -65,7 +65,7 @@ def from_offset(stage: Stage, options: tf.data.Options, offset: int) -> tf.data.
 
 
 def _skipping(stage: Stage, count: int) -> Stage:
-    """As near the source as it can, so that the skipped elements are only read. None of them is bad."""
+    """Skip as near the source as possible, to avoid computing the skipped elements. None of them is a bad one."""
     if not stage.sealed and (stage.kind in _ONE_TO_ONE or stage.kind == "Batch"):
         return stage.on(_skipping(stage.input, count * (stage.setting("batch_size") if stage.kind == "Batch" else 1)))
     return building.new_stage("Skip", stage, count=count)

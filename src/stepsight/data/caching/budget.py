@@ -10,12 +10,17 @@ from contextlib import suppress
 
 from stepsight.data.caching import memory
 
-# The model and the framework need the rest.
+# Of the free memory. A judgement: the model and the framework need the rest.
 DEFAULT_SHARE = 0.25
 RESERVED_SHARE = 0.5
-"""By default no cache grows once less than this is left of what was free, which bounds ranks that we cannot count."""
+"""By default, caches stop growing when this share of the initially free memory is left.
+
+That limits the total where other ranks on the machine cannot be counted.
+"""
 _RESERVED_IF_STATED = 0.05
+"""With an explicit budget, caches stop early only when the machine is nearly out of memory."""
 _BYTES_BETWEEN_CHECKS = 32 * 2**20
+"""Reading the free memory opens several files, so it is not done for every chunk."""
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "HOROVOD_LOCAL_SIZE")
 
 _lock = threading.RLock()
@@ -24,7 +29,7 @@ _free_at_first = 0
 
 
 class Budget:
-    """What one call of `optimize` may use: the bytes that it states, or else what is left of the process's share."""
+    """The memory that one call of `optimize` may use: its `memory_budget`, or the rest of the process's share."""
 
     def __init__(self, stated: float | None) -> None:
         global _free_at_first
@@ -38,7 +43,7 @@ class Budget:
 
 
 class CacheAccount:
-    """The bytes of one cache. They return to the budget when it is emptied or collected."""
+    """The bytes that one cache holds. They return to the budget when the cache is emptied or garbage-collected."""
 
     def __init__(self, budget: Budget, expected: float) -> None:
         self.budget, self.expected, self.held = budget, expected, 0
@@ -72,7 +77,7 @@ class CacheAccount:
 
 
 def local_ranks() -> int:
-    """How many processes of this job share the machine, as far as its launcher tells."""
+    """How many processes of this job share the machine, according to its launcher's environment variables."""
     counts = [os.environ.get(name, "") for name in _LOCAL_RANKS]
     # Slurm writes "4(x2),3" for three nodes. The first has the most.
     counts.append(os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").replace(",", "(").partition("(")[0])

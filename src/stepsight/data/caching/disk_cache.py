@@ -1,7 +1,7 @@
-"""A cache on disk that is used only while everything that its elements depend on is unchanged.
+"""A disk cache that is used only while everything that its elements depend on is unchanged.
 
-Each pass looks up its key afresh. A miss streams elements from upstream and writes them on the way; whatever goes wrong
-with the file, the elements still come, from upstream.
+Each pass computes the key again. On a miss, elements are streamed from upstream and written on the way. If anything
+goes wrong with the file, they come from upstream instead.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from stepsight.tfgraph.transport import packing
 def cache(
     folder: str | os.PathLike[str], *, depends_on: Sequence[Any] | None = None
 ) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
-    """For `ds.apply(...)`: keep the elements in `folder`, across epochs and runs, until what they rest on changes.
+    """For `ds.apply(...)`: keep the elements in `folder`, across epochs and runs, until their inputs change.
 
     `depends_on` lists what Python callbacks use besides their arguments: files, folders and values. It is needed
     whenever there is a callback, even if it is empty.
@@ -60,7 +60,7 @@ def cache(
 
 
 def stage_on_disk(upstream: Stage, folder: Path, effects: Effects) -> Stage:
-    """For `optimize`. What cannot be keyed, such as a callback without `depends_on`, is kept for one run."""
+    """A disk cache stage for `optimize`. If no key can be computed, as with a callback, it lasts for one run."""
     key = None
     if not effects.up_to(upstream, Effect.PURE_PYTHON) and not any(stage.kind in CACHES for stage in upstream.walk()):
         with suppress(StepsightError):
@@ -90,8 +90,8 @@ def _check_cachable(root: Stage, effects: Effects, depends_on: Sequence[Any] | N
         fix = "Put the cache before it"
         if cause.callback_name:
             fix = (
-                f"If `{cause.callback_name}` depends only on its arguments and on files, put @stepsight.data.pure on it, "
-                "and list those files and any settings that it reads in depends_on=[...]"
+                f"If `{cause.callback_name}` depends only on its arguments and on files, "
+                "put @stepsight.data.pure on it, and list those files and its settings in depends_on=[...]"
             )
         raise StepsightError(f"cannot cache: {cause}. {fix}")
     if cause := effects.up_to(root, Effect.STATE, Effect.OPAQUE):
@@ -109,7 +109,7 @@ def _check_cachable(root: Stage, effects: Effects, depends_on: Sequence[Any] | N
 
 
 def _without_caches(root: Stage) -> Stage:
-    """A rebuilt entry must come from today's files, not from elements that an earlier cache still holds."""
+    """Remove earlier caches, so that a new entry is built from the current files."""
     fresh: dict[Stage, Stage] = {}
     for stage in root.walk():
         is_skipped = stage.kind in ("StoredCache", "ThreadPool") or (
@@ -150,7 +150,7 @@ class _DiskPasses:
                 continue
             except OSError:
                 continue
-            # If the files that it lists are unchanged, so are any names that were read from them.
+            # File names may come from other files. If all the listed files are unchanged, the list is still right.
             names = tuple(reader.description["files"])
             if names not in states:
                 states[names] = self._key.state_of(names)
@@ -198,7 +198,7 @@ class _DiskPasses:
 
 
 class _SingleRunKey(SourceFiles):
-    """A key that no other dataset has. Its entries are removed along with it."""
+    """A unique key for one dataset. Its entries are deleted when the dataset is garbage-collected."""
 
     def __init__(self, root: Stage, effects: Effects, folder: Path) -> None:
         super().__init__(root, effects, None, folder)

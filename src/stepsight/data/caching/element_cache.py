@@ -1,7 +1,7 @@
-"""Remembers what pure maps made of each element, by the element's own bytes, for maps that come after a shuffle or a repeat.
+"""Memoizes pure maps that come after a shuffle or a repeat, keyed by the bytes of each input element.
 
-The shuffle stays where it is and goes on holding raw elements. So the order is the same, a bad element fails at its own place,
-and a pass that stops early does no more work than the original's.
+The shuffle stays where it is and still holds raw elements. So the order is unchanged, a bad element fails at the same
+position, and a pass that stops early does no more work than in the original.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ from stepsight.tfgraph.functions.traced_function import Function, specs_of, trac
 from stepsight.tfgraph.transport import chunks, packing, python_calls
 
 _ELEMENTS_PER_GRANT = 32
-"""Python is asked for the budget once for about so many elements."""
+"""Memory is taken from the budget for about this many elements at a time, to avoid a Python call for each."""
 
 
 class ElementStore(Protocol):
-    """`find` and `keep` add ops to the function that is being traced; `handle` stands for the store in it."""
+    """`find` and `keep` add ops to the function that is being traced. `handle` refers to the store from there."""
 
     def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, FlatElement]: ...
     def open(self, found: FlatElement) -> FlatElement: ...
@@ -91,7 +91,7 @@ class InMemory:
             fits = lacking <= 0 or self._account.take(max(lacking, spare))
             if not fits and int(self._granted) >= 0:
                 log.warning(
-                    "the memory budget is used up at %s; no more elements are kept", file_size(self._account.held)
+                    "the memory budget is used up at %s; no more elements are cached", file_size(self._account.held)
                 )
             self._granted.assign(self._account.held if fits else -1)
             return fits
@@ -106,7 +106,7 @@ class InMemory:
 
 
 class OnDisk:
-    """A file without a name, which the system removes however the process ends."""
+    """An unnamed temporary file, which the system removes however the process ends."""
 
     def __init__(self, spec: Any, folder: Path) -> None:
         self._spec, self._folder = spec, folder
@@ -138,7 +138,7 @@ class OnDisk:
                     self._append(hashlib.sha256(key).digest(), record)
             except OSError as error:
                 log.warning(
-                    "cannot write the cache in %s (%s); no more elements are kept", self._folder, error.strerror
+                    "cannot write the cache in %s (%s); no more elements are cached", self._folder, error.strerror
                 )
                 self._is_full = True
             return not self._is_full
@@ -153,7 +153,7 @@ class OnDisk:
         self._end += len(record)
 
     def clear(self) -> None:
-        # The space is not used again, since another thread may be reading from it.
+        # The file's space is not reused, since another thread may be reading from it.
         self._places = {}
 
 
@@ -175,7 +175,10 @@ def memoized(
     watch: FileWatcher | None = None,
     names: Sequence[Sequence[FileNames]] = (),
 ) -> Function:
-    """The maps in turn, as one function that looks in the store first. `names` has an entry for each, if watched."""
+    """Combine the maps into one function that looks in the store first.
+
+    With a watcher, `names` has one entry per map.
+    """
     spec = maps[-1].output_spec
 
     def body(*values: tf.Tensor) -> FlatElement:
@@ -187,8 +190,8 @@ def memoized(
             element = list(given)
             for index, function in enumerate(maps):
                 if index:
-                    # Or TensorFlow would regroup arithmetic across two maps, and drop an op that fails if the next
-                    # map does not use its result.
+                    # Without a copy, TensorFlow would regroup arithmetic across the two maps, and would prune a failing
+                    # op whose result the next map does not use.
                     element = building.copied(maps[index - 1].output_spec, element)
                 if watch is not None:
                     watch.note(names[index], element)
@@ -207,7 +210,7 @@ def memoized(
 
 
 def checked_each_pass(elements: tf.data.Dataset, store: ElementStore, watch: FileWatcher) -> tf.data.Dataset:
-    """The same elements. Whenever a pass over them starts, the store is emptied if one of its files has changed."""
+    """Add a check at the start of each pass, which empties the store if one of its files has changed."""
 
     def check(_: tf.Tensor, handle: tf.Tensor) -> FlatElement:
         python_calls.call(handle, "start_pass", [], tf.bool)

@@ -1,9 +1,9 @@
-"""A disk cache's files.
+"""The file format of the disk cache, and the functions that list and prune its entries.
 
-An entry is one file, `FINGERPRINT-FILES.rows`: a mark, then records of (length, CRC-32, bytes). The first record is JSON
-that describes it, the others hold elements, and an empty one ends it. It is written under a `.partial` name of its own,
-which its writer keeps locked, and gets its real name only when whole. So a reader never sees a part of one, and
-two writers at worst do the same work.
+An entry is one file, `FINGERPRINT-FILES.rows`: a header line, then records of (length, CRC-32, bytes). The first record
+is a JSON description, the others hold elements, and an empty one marks the end. A writer uses a unique, locked
+`.partial` file, and renames it only when it is complete. So a reader never sees half an entry, and two writers at worst
+do the same work.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ from typing import Any, BinaryIO
 from stepsight.data.support.arguments import check_amount, check_folder
 from stepsight.model.errors import StepsightError
 
-_MARK = b"stepsight cache 1\n"
+_HEADER = b"stepsight cache 1\n"
 _FRAME = struct.Struct("<QI")
 _NAME = re.compile(r"[0-9a-f]{24}-[0-9a-f]{24}\.rows|[0-9a-f]{24}-[0-9a-f]{32}\.partial")
 _SECONDS_TO_LOCK = 5
-"""A new `.partial` file is not locked for an instant."""
+"""A new `.partial` file is briefly unlocked, so an empty one counts as abandoned only after this long."""
 
 
 class DamagedError(Exception):
@@ -49,14 +49,14 @@ class CacheEntry:
 
 
 class EntryReader:
-    """It keeps the file open, so the entry may be pruned or replaced meanwhile."""
+    """Reads one entry. It keeps the file open, so the entry may be pruned or replaced meanwhile."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, path.open("rb")
         self._size = os.fstat(self._file.fileno()).st_size
         try:
-            if self._file.read(len(_MARK)) != _MARK:
-                raise DamagedError("it does not start as an entry does")
+            if self._file.read(len(_HEADER)) != _HEADER:
+                raise DamagedError("its header is wrong")
             self.description: dict[str, Any] = json.loads(self._record())
         except BaseException:
             self.close()
@@ -76,7 +76,7 @@ class EntryReader:
         if len(frame) < _FRAME.size or (length := _FRAME.unpack(frame)[0]) > self._size - self._file.tell():
             raise DamagedError("it is cut short")
         record = self._file.read(length)
-        # The length is summed too, so that a run of zeros is not taken for the end.
+        # The checksum covers the length too, so that a run of zeros is not mistaken for the end.
         if _checksum(record) != _FRAME.unpack(frame)[1]:
             raise DamagedError("a checksum is wrong")
         return record
@@ -92,7 +92,7 @@ class EntryWriter:
         self._file = self._path.open("xb")
         try:
             _try_lock(self._file)
-            self._file.write(_MARK)
+            self._file.write(_HEADER)
             self.add(json.dumps(description).encode())
             self._file.flush()
         except OSError:
@@ -184,7 +184,7 @@ def _is_abandoned(path: Path) -> bool:
 
 
 def _try_lock(file: BinaryIO) -> bool:
-    """The system drops the lock when its holder dies. Windows refuses to remove an open file, which does as well."""
+    """The system releases the lock when its holder dies. Windows needs none, as it never removes an open file."""
     if sys.platform == "win32":
         return True
     import fcntl

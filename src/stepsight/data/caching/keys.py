@@ -25,7 +25,7 @@ _IMPLIED_BY_SPEC = ("datasets", "state_structure", "output_classes", "features",
 
 
 class SourceFiles:
-    """Raises StepsightError, saying what to declare, if the names of the files cannot be told."""
+    """The files that a pipeline reads. Raises StepsightError, saying what to declare, if their names are unknown."""
 
     def __init__(self, root: Stage, effects: Effects, depends_on: Sequence[Any] | None, folder: Path) -> None:
         self._root, self._depends_on, self._folder = root, depends_on, folder
@@ -46,12 +46,12 @@ class SourceFiles:
         except paths.UntraceableError as error:
             if not self._depends_on:
                 raise StepsightError(
-                    f"cannot cache {stage}: it finds or reads files inside {error}, where their names cannot be told. "
+                    f"cannot cache {stage}: it finds or reads files inside {error}, where their names are unknown. "
                     "List them, or their folder, in depends_on=[...]"
                 ) from None
 
     def files(self) -> list[str]:
-        """This runs the pipeline as far as the last stage that reads files, so entries keep the answer."""
+        """Finding the names runs the pipeline up to its last reading stage, so each entry stores the result."""
         names: set[str] = set()
         for stage in self._root.walk():
             if stage.kind == "Files":
@@ -64,7 +64,7 @@ class SourceFiles:
         names |= self._declared_files()
         if self._callbacks:
             used = PythonKey(strict=False)
-            # Nobody can tell what Python reads, but a string that names a file is a strong hint.
+            # We cannot know which files Python opens, but a string that names a file is a strong hint.
             used.digest(self._callbacks)
             texts = {*used.texts, *(text for stage in self._root.walk() for text in texts_of(stage))}
             names.update(filter(is_file, texts))
@@ -86,7 +86,7 @@ class SourceFiles:
 
 
 class CacheKey(SourceFiles):
-    """Raises StepsightError, saying what to declare, if something that the elements depend on cannot be told."""
+    """Everything that the elements depend on. Raises StepsightError, saying what to declare, if a part is unknown."""
 
     def __init__(self, root: Stage, effects: Effects, depends_on: Sequence[Any] | None, folder: Path) -> None:
         self._graph = digests.of_parts([FORMAT, tf.__version__, _of_stage(root, {})])
@@ -94,7 +94,7 @@ class CacheKey(SourceFiles):
         self.fingerprint()
 
     def fingerprint(self) -> str:
-        """Everything but the files' state. Asked anew for each pass, since Python's values can change."""
+        """A digest of everything but the files' state. It is computed for each pass, as Python's values can change."""
         python = [PythonKey(strict=False).digest(self._callbacks), PythonKey(strict=True).digest(self._depends_on)]
         return digests.of_parts([self._graph, *python]).hex()[:24]
 
@@ -134,14 +134,14 @@ def _of_value(stage: Stage, tensor: tf.Tensor) -> bytes:
         return digests.of_parts(entries)
     if tensor.dtype == tf.variant and (stage.functions or element_ops.holds_datasets(stage.spec)):
         raise StepsightError(
-            f"cannot cache {stage}: it holds another dataset, whose files cannot be told. Build that dataset inside "
+            f"cannot cache {stage}: it holds another dataset, whose files are unknown. Build that dataset inside "
             "the function, or join it with zip or concatenate"
         )
     return digests.of_tensor(tensor)
 
 
 def texts_of(stage: Stage) -> Iterator[str]:
-    """The strings that it holds, of those short enough to name a file."""
+    """The strings in a stage's tensors and constants that are short enough to be a path."""
     tensors = [*stage.settings.get("tensors", ()), *(value for f in stage.functions for value in f.captures)]
     texts = [text for tensor in tensors if tensor.dtype == tf.string for text in tf.reshape(tensor, [-1]).numpy()]
     constants = (node for function in stage.functions for node in function.nodes if node.op == "Const")

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _WHEN_UNKNOWN = 2 * 2**30
+"""A cautious guess at the free memory, where the system does not report it."""
 _GROWTH_BETWEEN_TRIMS = 64 * 2**20
+"""Trimming is slow, so it waits for growth that is clearly more than noise."""
 _baseline_bytes = math.inf
 _FILES = (("", "memory.max", "memory.current"), ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
 
@@ -17,9 +19,9 @@ def available_bytes(root: Path = Path("/")) -> int:
 
 
 def trim_heap(kept: int) -> None:
-    """Small elements that are kept split the space that large tensors have freed, and glibc holds on to the pieces.
+    """Give fragmented heap memory back to the system, if the process has grown by more than the `kept` bytes.
 
-    `kept` is what the caches hold in all. Growth beyond that may be such pieces.
+    Small cached elements split the space that large tensors have freed, and glibc holds on to the pieces.
     """
     global _baseline_bytes
     other_bytes = _resident_bytes() - kept
@@ -31,7 +33,7 @@ def trim_heap(kept: int) -> None:
 
 
 def _resident_bytes() -> int:
-    """0 where the system does not tell."""
+    """The process's resident memory, or 0 if the system does not report it."""
     pages = _text(Path("/proc/self/statm")).split()[1:2]
     return int(pages[0]) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 

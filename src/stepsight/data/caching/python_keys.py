@@ -1,4 +1,4 @@
-"""The part of a cache's key that Python decides: callbacks' code, the values that it names, and `depends_on`."""
+"""The Python part of a cache's key: the callbacks' code, the values that the code refers to, and `depends_on`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class PythonKey:
     """Collects a digest of values, and the strings among them, any of which may name a file."""
 
     def __init__(self, *, strict: bool) -> None:
-        """If `strict`, a value whose contents cannot be told is an error; if not, only its type counts."""
+        """A value whose contents cannot be read is an error if `strict`. Otherwise only its type counts."""
         self._strict = strict
         self._seen: dict[int, Any] = {}
         self.texts: set[str] = set()
@@ -55,7 +55,7 @@ class PythonKey:
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
             yield from self._of_compound(value)
-            # Only cycles are cut: which value is met first must not matter.
+            # Skip a value only within a cycle, so that the digest does not depend on the order of visits.
             if not callable(value):
                 del self._seen[id(value)]
 
@@ -91,7 +91,7 @@ class PythonKey:
         found = list(python_code.own_references(function, owner))
         # A counter or a memo that the callback itself keeps is its scratch space, not its input.
         written = {reference.name for reference in found if reference.is_assigned or reference.is_mutated}
-        # A callback may refer to things that have no value to speak of, such as a lock.
+        # A callback may refer to objects that have no meaningful contents, such as a lock.
         strict, self._strict = self._strict, False
         read = {reference.name: reference.value for reference in found if reference.name not in written}
         yield from (self.digest(item) for item in read.values())
@@ -108,7 +108,7 @@ class PythonKey:
             yield self.digest({name: state[name] for name in sorted(state) if name not in _scratch(value)})
         elif self._strict:
             raise StepsightError(
-                f"depends_on holds a {type(value).__name__}, whose contents Stepsight cannot tell; "
+                f"depends_on holds a {type(value).__name__}, whose contents Stepsight cannot read; "
                 "list numbers, strings, arrays, paths, or lists and dicts of them"
             )
 
@@ -131,13 +131,13 @@ def _is_installed(kind: type) -> bool:
 
 
 def _version(module: str | None) -> Any:
-    """An upgraded library may decode or resize differently."""
+    """The version of a module's package. It is part of the key, as an upgrade may decode or resize differently."""
     version = vars(sys.modules.get((module or "").partition(".")[0], sys)).get("__version__")
     return version if isinstance(version, str) else None
 
 
 def _of_bytecode(code: CodeType) -> Iterator[Any]:
-    """Without line numbers, so that moving a function down its file changes nothing."""
+    """The code without its line numbers, so that moving a function within its file keeps the key."""
     yield from (code.co_code, code.co_names, code.co_exceptiontable, code.co_argcount)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

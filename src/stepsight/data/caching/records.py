@@ -1,4 +1,4 @@
-"""Routes a dataset's elements through Python as records of bytes, where a store can keep them or stand in for them."""
+"""Routes a dataset's elements through Python as records of bytes, so that a store can save or replace them."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from stepsight.tfgraph import building
 from stepsight.tfgraph.transport import packing
 
 Compute = Callable[[], Iterator[bytes]]
-ElementStore = Callable[[Compute], Iterator[bytes]]
+RecordStore = Callable[[Compute], Iterator[bytes]]
 """Yields one pass of records: its own, or those that it computes."""
 
 
 def through(
-    store: ElementStore, elements: tf.data.Dataset, like: tf.data.Dataset, max_elements: int = 64
+    store: RecordStore, elements: tf.data.Dataset, like: tf.data.Dataset, max_elements: int = 64
 ) -> tf.data.Dataset:
     """A dataset that yields `elements` by way of the store, and has the spec, cardinality and options of `like`."""
-    # The generator below holds a thread of TensorFlow's shared pool while it waits for these, and that pool may
-    # have no other.
+    # The generator below blocks a thread of TensorFlow's shared pool while it waits, and that may be the only one.
     options = tf.data.Options()
     options.threading.private_threadpool_size = elements.options().threading.private_threadpool_size or _threads()
     size = packing.elements_per_record(elements.element_spec, max_elements)
@@ -31,20 +30,20 @@ def through(
         held: list[bytes] = []
         given = 0
         try:
-            # One record behind: after the last element nobody asks for the end, which the store must see to finish.
+            # Stay one record ahead: the consumer may never ask for the end, and the store must reach it to finish.
             for record in store(records.as_numpy_iterator):
                 yield from held
                 held, given = [record], given + size
             yield from held
         except tf.errors.OpError:
             yield from held
-            # A bad element took its record with it, and the store keeps nothing. An ignore_errors downstream must still
-            # get every good element, so the rest of the pass goes one element at a time.
+            # A bad element failed its whole record, and the store keeps nothing. A later ignore_errors must still get
+            # every good element, so the rest of the pass is read one element at a time.
             yield from _with_errors(packing.packed(elements.skip(given), 1).with_options(options))
 
     @pure
     def start() -> Iterator[bytes]:
-        # Unlike a generator, a `map` goes on after it has raised.
+        # Unlike a generator, a `map` can continue after it has raised.
         return map(_raise_errors, one_pass())
 
     stream = tf.data.Dataset.from_generator(start, output_signature=tf.TensorSpec([], tf.string))

@@ -1,7 +1,7 @@
-"""Serves a part of a pipeline that yields the same elements on every pass, chunk by chunk, and keeps them if it may.
+"""Serves, chunk by chunk, a part of a pipeline that yields the same elements on every pass, and caches the chunks.
 
-Since every pass is the same, any element can be made again. So the cache can give up at the budget or when a file changes,
-and after a bad element, which takes its whole chunk with it, the user's own stages go on from the last good chunk.
+Any element of such a part can be computed again. So the cache can be dropped when the budget runs out or a file
+changes. A bad element fails its whole chunk, and the user's own stages then continue from the last good chunk.
 """
 
 from __future__ import annotations
@@ -21,8 +21,12 @@ from stepsight.tfgraph.transport import chunks
 from stepsight.tfgraph.transport.chunks import REST, Chunk, ChunkReader
 
 _IDLE_CURSORS = 2
-"""Nothing tells us that a pass was abandoned. One that loses its cursor and does go on gets a new one."""
+"""How many unfinished passes keep their reader.
+
+We cannot tell when one is abandoned; one that resumes gets a new one.
+"""
 _SHRINKING = 16
+"""An oversize chunk is retried this many times shorter. The step is steep, as each retry reads from the start."""
 
 
 @dataclass
@@ -35,16 +39,16 @@ class _Cursor:
 class Segment:
     fast: tf.data.Dataset
     options: tf.data.Options
-    """For reading `fast`."""
+    """The options with which `fast` is read."""
     as_written: Callable[[int], tf.data.Dataset]
     """The same elements from an offset on, made by the user's own stages."""
     chunk_length: int
     owns_elements: bool
-    """Whether the elements keep no other memory alive, as a slice keeps the whole tensor that it was cut from."""
+    """False if an element may keep other memory alive, as a slice does with the tensor that it was cut from."""
 
 
 class StreamCache:
-    """What `chunks.served` calls. Without an account, it keeps nothing."""
+    """The server that `chunks.served` calls. Without an account it caches nothing, and only provides the fallback."""
 
     def __init__(self, part: Segment, account: CacheAccount | None, watch: FileWatcher | None) -> None:
         self._part, self._account, self._watch = part, account, watch
@@ -70,7 +74,7 @@ class StreamCache:
                 return REST if self._has_failed else self._advance(int(offset))
             except tf.errors.OpError as error:
                 log.warning(
-                    "an element failed with %s; to lose no other, that part now runs as you wrote it",
+                    "an element failed with %s; that part now runs as you wrote it, so that no other is lost",
                     type(error).__name__,
                 )
                 self._reset()

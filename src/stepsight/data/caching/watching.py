@@ -1,10 +1,11 @@
-"""Notices when a file changes that a cache's elements came from.
+"""Detects changes to the files that a cache's elements came from.
 
-The pipeline notes each name as it reads the file, so a check costs one `stat` for each file that has been read.
+The pipeline records each file's name as it reads the file, so a check costs one `stat` per file read so far.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import stat
 import time
@@ -26,11 +27,12 @@ from stepsight.tfgraph.stage import Stage
 _CLOCK_LAG_NANOSECONDS = 20_000_000
 """The kernel stamps files from a clock that runs up to one tick behind."""
 _REMOTE_THREADS = 32
+"""Each `stat` in an object store is a round trip, so they run in parallel."""
 
 
 @dataclass(frozen=True)
 class FileNames:
-    """How to tell from a stage's input element which files it opens."""
+    """A function from a stage's input element to the names of the files that the stage opens."""
 
     function: Function
     are_files: bool
@@ -38,7 +40,7 @@ class FileNames:
 
 
 def names_of(stage: Stage, *, for_python: bool) -> list[FileNames]:
-    """Raises `paths.UntraceableError` if TensorFlow reads files here whose names cannot be told."""
+    """The `FileNames` of a stage. Raises `paths.UntraceableError` if TensorFlow reads files whose names are unknown."""
     reads = any(node.op in paths.READERS or node.op == "MatchingFiles" for f in stage.functions for node in f.nodes)
     if stage.kind == "Files" or len(stage.functions) != 1 or stage.kind == "Scan":
         if reads and stage.kind != "Files":
@@ -54,13 +56,13 @@ def _for_python(stage: Stage) -> Iterator[FileNames]:
             strings = paths.strings_for_python(stage.function)
         except paths.UntraceableError:
             return
-        # A callback is not called twice for the sake of this.
+        # Skip names that a callback computes, since finding them would call it a second time.
         if not strings.callbacks:
             yield FileNames(strings, are_files=False)
 
 
 def fixed_names(stages: Iterable[Stage]) -> list[str]:
-    """The files of sources, and those that strings in a callback's code or closure name."""
+    """File names that are known in advance: those of sources, and strings in a callback's code or closure."""
     names: list[str] = []
     for stage in stages:
         if stage.kind == "Files":
@@ -80,14 +82,14 @@ class FileWatcher:
         self._checked_at: int | None = None
 
     def note(self, names: Sequence[FileNames], element: Sequence[tf.Tensor]) -> None:
-        """In a function that is being traced, and is about to read the files for this element."""
+        """Add ops that record this element's file names to the function that is being traced."""
         for one in names:
             (strings,) = one.function.called_on(element)
             are_files = tf.fill(tf.shape(strings), one.are_files)
             tf.raw_ops.LookupTableInsertV2(table_handle=self._noted, keys=strings, values=are_files)
 
     def before(self, stage: Stage, names: Sequence[FileNames]) -> Stage:
-        """The stage, with one ahead of it that notes the files."""
+        """The stage, preceded by a map that records its file names."""
 
         def body(*element: tf.Tensor) -> list[tf.Tensor]:
             self.note(names, element)
@@ -96,17 +98,17 @@ class FileWatcher:
         noting = trace(body, specs_of(stage.function.arguments), stage.input.spec)
         is_straight = not any(nodes.functions_called_by(node) for node in noting.nodes)
         noting = noting.direct if is_straight else noting
-        return stage.on(Stage(kind="Map", label="watch", spec=stage.input.spec, inputs=stage.inputs,
-                              recipe=lambda elements: building.mapped(elements, noting, one_thread=is_straight)))  # fmt: skip
+        recipe = functools.partial(building.mapped, function=noting, one_thread=is_straight)
+        return stage.on(Stage(kind="Map", label="watch", spec=stage.input.spec, inputs=stage.inputs, recipe=recipe))
 
     def has_changed(self) -> bool:
-        """Since the last call. The first call only takes stock."""
+        """Whether a file has changed since the last call. The first call only records their state."""
         since, self._checked_at = self._checked_at, time.time_ns() - _CLOCK_LAG_NANOSECONDS
         new = self._newly_noted()
         before, self._states = self._states, _states([*self._states, *new])
         if since is None:
             return False
-        # A file that was first read since the last check has no earlier state, but it tells when it last changed.
+        # A file first read since the last check has no earlier state to compare, so go by its change time.
         for name, is_file in new.items():
             if (state := self._states[name]) is None and not is_file:
                 continue
@@ -132,7 +134,7 @@ def _states(names: Sequence[str]) -> dict[str, Any]:
 
 
 def _local_state(name: str) -> list[tuple[int, ...]] | None:
-    """For a file, or for all below a folder. Unlike the time of writing, that of the last change cannot be set back."""
+    """The state of a file, or of every file in a folder. It includes ctime, which unlike mtime cannot be set back."""
     try:
         own = os.stat(name)  # noqa: PTH116
         if not stat.S_ISDIR(own.st_mode):

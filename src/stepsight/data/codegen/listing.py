@@ -1,4 +1,7 @@
-"""A pipeline as plain tf.data code, to be pasted where the original was built. It names only what exists there."""
+"""Writes a pipeline as plain tf.data code.
+
+It is pasted where the original was built, so it uses only names from there.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ _POSITIONAL = {
     "Unique": (),
     "IgnoreErrors": (),
 }
-# One call of these makes several stages, which read best as that call again.
+# Each of these builds several stages, which are easiest to read as the original call.
 _LOADERS = ("list_files", "from_generator", "counter", "TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
 _COMPOUND = ("bucket_by_sequence_length", "apply")
 _CHANGED_INSIDE = "# Stepsight also changes stages inside that call, which plain tf.data cannot."
@@ -76,7 +79,7 @@ class _Listing:
         self._loaders: dict[str, str] = {}
         self._taken = {"ds"}
         self.fallbacks = 0
-        """How many parts could not be put in the user's own words."""
+        """How many parts had to be generated because the user's own code could not be quoted."""
         self._emit(root, "ds")
         scope = quoter.place
         heading = [f"# For the body of {scope.nodes[-1].name}()."] if scope and hasattr(scope.nodes[-1], "name") else []
@@ -122,7 +125,7 @@ class _Listing:
             self._lines += [f"{name} = {name}.{compound[1]}"] if compound else self._applied(stage, name)
 
     def _write_as_statement(self, stage: Stage, name: str, error: UnwritableError) -> None:
-        """For the last stage of a line that calls a library, such as `tfds.load`: that line, unchanged."""
+        """Quote the whole source line, if this is the last stage of a library call such as `tfds.load`."""
         later = [other for other in self._root.walk() if other is not stage and stage in other.walk() and other.site]
         if any(other.site == stage.site for other in set(self._root.walk()) - set(stage.walk())):
             raise error
@@ -160,7 +163,7 @@ class _Listing:
         if any(self._quoter.call(clone, clone.label) is call for clone in twins):
             raise UnwritableError(stage)
         if getattr(call.func, "attr", None) == "list_files":
-            # Its shuffle is a stage of its own here.
+            # The shuffle that list_files adds is written as a separate stage.
             pattern = self._quoter.text(stage, [*call.args, *call.keywords][0])
             return f"{self._quoter.text(stage, call.func)}({pattern}, shuffle=False)"
         return self._quoter.text(stage, call)
@@ -179,7 +182,7 @@ class _Listing:
         ] * was_retuned
 
     def _as_compound(self, stage: Stage) -> tuple[Stage, str] | None:
-        """For the last stage that one of TensorFlow's own helpers made: that helper's input, and its call."""
+        """The input and the call of a TensorFlow helper that builds several stages, if this is the last of them."""
         is_ours = stage.plain or stage.original is None
         if stage.kind == "Batch" and stage.loader == "ragged_batch":
             call = self._quoter.call(stage, "ragged_batch")
@@ -213,7 +216,7 @@ class _Listing:
 
     def _applied(self, stage: Stage, name: str) -> list[str]:
         if stage.loader == "ragged_batch":
-            # Its batch stands for all of it, wherever its map has been moved.
+            # The ragged_batch call is written at its batch stage, wherever its map has been moved.
             return []
         if stage.plain:
             parts = (stage.parts or (stage,)) if any("{functions" in line for line in stage.plain) else ()
@@ -255,7 +258,7 @@ class _Listing:
         return self._defined(stage)
 
     def _varies(self, stage: Stage) -> bool:
-        """Whether its text made another function elsewhere, as a lambda in a loop does, and it can be written out."""
+        """Whether the same source text made different functions that we can generate, as a lambda in a loop does."""
         code = getattr(stage.function.users_python, "__code__", None)
         mapping = (part for other in self._root.walk() for part in other.parts or (other,) if len(part.functions) == 1)
         twins = [part for part in mapping if code and getattr(part.function.users_python, "__code__", None) is code]
@@ -265,7 +268,7 @@ class _Listing:
         return None not in texts and any(text != texts[0] for text in texts)
 
     def _defined(self, stage: Stage) -> str:
-        """For a function that the user never wrote, such as half of theirs, or that has no name where it is pasted."""
+        """Generate a `def` for a function that has no name where the code is pasted, such as half of a split map."""
         half = stage.label.partition(" of ")[0] if " of " in stage.label else "step"
         name = self._fresh(f"{(stage.function.name or 'library').strip('<>')}_{half}")
         if (lines := transcribing.as_python(stage.function, name, stage.input.spec)) is None:
@@ -302,7 +305,7 @@ def _keywords(stage: Stage) -> list[str]:
     if stage.kind == "Batch" and stage.setting("drop_remainder"):
         words.append("drop_remainder=True")
     if stage.kind == "Shuffle":
-        # The first of the pair is the global seed, which the pasted code gets as the original did.
+        # `seed` is the global seed, which the pasted code gets in the same way as the original. `seed2` is the user's.
         words += [f"seed={stage.setting('seed2')}"] if stage.setting("seed") or stage.setting("seed2") else []
         words += [] if stage.setting("reshuffle_each_iteration") else ["reshuffle_each_iteration=False"]
     return words

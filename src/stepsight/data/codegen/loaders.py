@@ -22,12 +22,12 @@ _LABELS = (
 class LoaderCall:
     call: ast.Call
     input: Stage | None
-    """For a method, such as `rejection_resample`: what it was called on."""
+    """The dataset that the call was made on, if it is a method such as `rejection_resample`."""
     is_changed: bool
 
 
 def as_loader_call(last: Stage, root: Stage, quoter: Quoter) -> LoaderCall | None:
-    """For the last stage that a library built from parts that we cannot name: the call that makes them all again."""
+    """The library call that built this stage and those before it, if they cannot be written one by one."""
 
     def is_from_loader(stage: Stage) -> bool:
         return (stage.site, stage.loader) == (last.site, last.loader)
@@ -57,7 +57,7 @@ def is_changed(stage: Stage) -> bool:
 
 
 def as_listed(source: Stage, root: Stage, quoter: Quoter) -> tuple[ast.Call, str] | None:
-    """The loader's call, and the source in terms of its result, `{loaded}`; None unless that gives the same elements."""
+    """The loader's call, and code that rebuilds the source from its result `{loaded}`. None if that would differ."""
     call = quoter.call(source, source.loader) if source.loader and source.kind == "Slices" else None
     if call is None or len(source.settings["tensors"]) != 1 or (loaded := _result(source, root)) is None:
         return None
@@ -75,7 +75,7 @@ def as_listed(source: Stage, root: Stage, quoter: Quoter) -> tuple[ast.Call, str
 
 
 def loading(stage: Stage, call: ast.Call, root: Stage, quoter: Quoter) -> str:
-    """The call, and where it may return a training and a validation set, the choice of this one."""
+    """The text of the loader's call. If it may return a training and a validation set, the text picks the right one."""
     text = quoter.text(stage, call)
     subsets = (keyword.value for keyword in call.keywords if keyword.arg in ("subset", None))
     is_single = all(isinstance(value, ast.Constant) and value.value != "both" for value in subsets)

@@ -1,4 +1,4 @@
-"""The user's own words for a stage, from the line of source that built it."""
+"""Quotes the user's own code for a stage, from the source line that built it."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Quoter:
         return list(dict.fromkeys(self._scope(call).for_statements for call in calls))
 
     def call(self, stage: Stage, *names: str) -> ast.Call | None:
-        """The call of one of these names on the stage's line, if there is no doubt which it is."""
+        """The call to one of these names on the stage's line. None unless there is exactly one."""
         line = int((stage.site or ":0").rpartition(":")[2])
         found = [call for call in self._calls_at(stage) if _name(call) in names]
         found = [call for call in found if call.func.end_lineno == line] or found
@@ -43,7 +43,7 @@ class Quoter:
         return found[0] if len(found) == 1 else None
 
     def text(self, stage: Stage, *nodes: ast.AST) -> str:
-        """These parts of the user's code, with commas between, if their names mean the same where they are pasted."""
+        """These expressions as comma-separated text. Raises if a name would mean something else where it is pasted."""
         for node in nodes:
             if not all(self.place and self._scope(node).means_the_same(name, self.place) for name in free_names(node)):
                 raise UnwritableError(stage)
@@ -66,7 +66,7 @@ class Quoter:
         return name
 
     def statement(self, stage: Stage, reader: Stage | None) -> str:
-        """All that the stage's line computes, if that is this stage. `reader` is the stage that follows it."""
+        """The whole expression on the stage's line, if its value is this stage. `reader` is the stage that follows."""
         for call in self._calls_at(stage):
             scope = self._scope(call)
             lines = (line for line in ast.walk(scope.nodes[-1]) if isinstance(line, ast.Assign | ast.Return))

@@ -1,4 +1,4 @@
-"""Where in the user's source an expression stands, and whether it would mean the same in another place."""
+"""Python scopes in the user's source, for checking that an expression means the same in another place."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def scope_of(module: ast.Module, target: ast.AST) -> Scope:
 
 
 def free_names(node: ast.AST) -> set[str]:
-    """The names that an expression takes from around it."""
+    """The names that an expression takes from its enclosing scopes."""
     if isinstance(node, ast.Name):
         return {node.id}
     inside = {name for child in ast.iter_child_nodes(node) for name in free_names(child)}

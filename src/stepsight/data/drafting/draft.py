@@ -1,4 +1,4 @@
-"""A plan in the making: the pipeline as rewritten so far, and the conditions that several rewrites share."""
+"""The pipeline as rewritten so far, and the safety conditions that several rewrites share."""
 
 from __future__ import annotations
 
@@ -20,30 +20,31 @@ from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.transport import chunks, packing
 
 _CHUNK_SECONDS = 0.25
-"""Of the original's work. Handing over a new chunk costs about 1 ms."""
+"""How much of the original's work goes into one chunk. Handing over a chunk costs about 1 ms."""
 _MAX_CHUNK = 4096
+"""In elements. A judgement: beyond this, the hand-over is negligible even for the cheapest ones."""
 _UNCACHED_SHARE = 1 / 8
-"""Chunks that are not kept are shorter, since each pass that stops early wastes a few of them."""
+"""Chunks that are not cached are shorter, since each pass that stops early wastes a few of them."""
 _CHEAP_ELEMENT_SECONDS = 1e-3
-"""Below this, much of an element's time in a sample goes to handing it to Python."""
+"""Below this, a sample's time per element is largely Python's overhead, so the stage is timed again."""
 
 ENABLES_NEXT_CHANGE = "allows the change that follows"
 """The gain of a change that is no faster by itself."""
 
 Measurement = Callable[[], float | str | None]
-"""Gives a gain, or else words for what it measured."""
+"""Returns a speed-up factor, or a description of what was measured instead."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlanChange:
-    """`rewrite` is stable between releases; the prose is not."""
+    """One change in a plan. `rewrite` is stable between releases; the prose is not."""
 
     rewrite: str
     what: str
     why: str
     source: str | None = None
     gain: float | None = None
-    """How many times faster that part ran on a sample; None if it was not measured, or is no such factor."""
+    """How many times faster that part ran on a sample. None if no such factor was measured."""
     _instead_of_gain: str = field(default="", repr=False, compare=False)
     """What was measured instead, or why nothing was."""
     _gain_applies: str = field(default="", repr=False, compare=False)
@@ -60,7 +61,7 @@ class Declined:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What the caller allows."""
+    """The options of `plan` and `optimize`, after checking."""
 
     epochs: int | None
     tolerance: float
@@ -82,10 +83,10 @@ class Draft:
         batches = [stage for stage in root.walk() if stage.layout == "Batch"]
         batches = [batch for batch in batches if failures.may_fail(batch.input) or self.read_ahead.loses_seeds(batch)]
         self.fused = frozenset(batch.identity for batch in batches if failures.is_fused(batch, self.tf_options))
-        """The identities of those of them that TensorFlow fuses in the original."""
+        """The identities of those batches that TensorFlow fuses with a map in the original."""
         self.feeding = {batch.identity: failures.feeding(batch) for batch in batches}
         self.memoized_maps: set[object] = set()
-        """The identities of maps that an element cache will take in, which must stay maps."""
+        """The identities of the maps that an element cache will absorb. No rewrite may turn them into other stages."""
         self.changes: list[PlanChange] = []
         self.declined: list[Declined] = []
         self._unmeasured: dict[int, tuple[PlanChange, Measurement]] = {}
@@ -100,7 +101,10 @@ class Draft:
         self.flow.root = root
 
     def part(self, root: Stage, *, after: Stage) -> Draft:
-        """For trying rewrites on the stages between these two. It does not see their readers, so no float may move."""
+        """A draft of just the stages after `after`, up to `root`.
+
+        It cannot see their readers, so it gets no tolerance.
+        """
         part = Draft(root, replace(self.options, tolerance=0), self.effects, self.probe)
         part.tf_options, part.distribution = self.tf_options, self.distribution
         part._skipped = {stage.identity for stage in after.walk()}
@@ -121,7 +125,7 @@ class Draft:
         return not any(other.sealed for other in self.flow.downstream(stage))
 
     def each(self, wanted: Callable[[Stage], bool]) -> Iterator[Stage]:
-        """Open stages, sources first, each as it stands after the changes made on the way."""
+        """The replaceable stages that are `wanted`, sources first. The draft may be changed during the loop."""
         for identity in [stage.identity for stage in self.root.walk() if stage.identity not in self._skipped]:
             stage = self.find(identity)
             if stage is not None and not stage.sealed and wanted(stage) and self.can_replace(stage):
@@ -137,7 +141,7 @@ class Draft:
         self.changes.append(self._with_gain(change, gain))
 
     def measure_later(self, gain: Measurement) -> None:
-        """For the last change: its gain decides nothing, so it gets what time the decisions leave."""
+        """Measure the last change's gain after all decisions are made, if time is left. No decision depends on it."""
         self._unmeasured[id(self.changes[-1])] = self.changes[-1], gain
 
     def finish_measuring(self) -> None:
@@ -146,7 +150,7 @@ class Draft:
                 self.changes[index] = self._with_gain(change, self._unmeasured[id(change)][1]())
 
     def drop_measurements(self) -> None:
-        """They refer back to the draft, which would keep its sampled elements until the next garbage collection."""
+        """Break their reference cycle with the draft, which would keep its samples until a garbage collection."""
         self._unmeasured.clear()
 
     def _with_gain(self, change: PlanChange, gain: float | str | None) -> PlanChange:
@@ -172,7 +176,8 @@ class Draft:
     ) -> str | None:
         """Why this stage must not handle several elements at once.
 
-        With `loses_elements`, one bad element then fails the whole group. With `on_batches`, the groups are the user's batches.
+        With `loses_elements`, one bad element then fails the whole group. With `on_batches`, the groups are the user's
+        batches.
         """
         if obstacle := self.obstacle_to_reading_ahead(stage):
             return obstacle
@@ -187,11 +192,11 @@ class Draft:
         if sample.has_errors:
             return "some elements raise errors"
         if loses_elements and failures.may_fail(stage) and (obstacle := self.obstacle_to_replaying(stage)):
-            return f"a bad element would take good ones with it, and they could not be read again: {obstacle}"
+            return f"a bad element would also drop good ones, which could not be read again: {obstacle}"
         return None
 
     def obstacle_to_replaying(self, stage: Stage) -> str | None:
-        """Why its elements cannot pass through a `StreamCache`, which may have to make any of them again."""
+        """Why the stage cannot be served by a `StreamCache`, which may have to compute any of its elements again."""
         if cause := self.effects.up_to(stage, *UNREPEATABLE):
             return str(cause)
         if obstacle := self.read_ahead.fills_cache_early(stage) or self.fails_after_last_element(stage):
@@ -206,27 +211,27 @@ class Draft:
             if is_fixed_loose or any(node.attr["deterministic"].s == b"false" for node in inner):
                 return f"{upstream} yields its elements in any order"
         if not packing.can_pack(stage.spec):
-            return "only dense, ragged and sparse tensors can be kept"
+            return "only dense, ragged and sparse tensors can be cached"
         if self.hides_batch_size(stage):
             return "a distribution strategy would no longer find the batch size, and would split batches differently"
         return "checkpointable=True is set" if self.options.checkpointable else self.distribution.obstacle_to_python
 
     def fails_after_last_element(self, stage: Stage) -> str | None:
-        """A stage of ours with a known cardinality stops at its last element, so it would hide an error that follows."""
+        """Our stages stop at their last element if the cardinality is known, which would hide an error that follows."""
         for upstream in stage.walk() if self.flow.cardinality(stage) >= 0 else ():
             if any(map(failures.may_fail, self.flow.read_past_the_end(upstream))):
                 return f"{upstream} drops the last elements of its input, and an error in one of them would go unseen"
         return None
 
     def hides_batch_size(self, stage: Stage) -> bool:
-        """Whether a strategy would look through this stage, or at it, for the size of the batches that it splits."""
+        """Whether a strategy reads the batch size from this stage or through it, to split batches among replicas."""
         if not self.distribution.has_replicas or self.flow.first_downstream(stage, "Batch", "Map"):
             return False
         batches = (other for other in stage.walk() if "batch_size" in other.settings)
         return any(not batch.settings.get("drop_remainder") for batch in batches)
 
     def chunk_length(self, stage: Stage, share: float = 1) -> int:
-        """How many of its elements a `StreamCache` handles at once: enough to be cheap, and too few to hold up the loop."""
+        """Elements per chunk of a `StreamCache`: enough to amortise the hand-over, too few to stall the loop."""
         length = float(_MAX_CHUNK)
         for upstream in since_last_cache(stage):
             if does_work(upstream):
@@ -237,7 +242,7 @@ class Draft:
         return max(1, min(int(length * share), self.longest_chunk(stage)))
 
     def longest_chunk(self, stage: Stage) -> int:
-        """Elements may be some times larger than those in the sample before chunks have to be made shorter."""
+        """The most elements that fit a chunk, with a margin for elements that are larger than those in the sample."""
         margin = 2 if self.sizer.is_exact(stage) else 4
         fitting = chunks.MAX_CHUNK_BYTES / margin / (self.sizer.element_bytes(stage) or math.inf)
         return max(1, min(int(fitting), _MAX_CHUNK))
@@ -250,7 +255,9 @@ class Draft:
         ) or sample.element_seconds
 
     def with_fallback(self, old: Stage, new: Stage, elements: int = 1) -> Stage:
-        """The stage that replaces `old` and handles so many elements at once, marked if a bad one could reach it."""
+        """Mark `new`, which replaces `old` and handles elements in groups, for a fallback if a bad element can reach
+        it.
+        """
         return (
             failing_in_groups(new, max(elements, self.chunk_length(old, _UNCACHED_SHARE)))
             if failures.may_fail(old)

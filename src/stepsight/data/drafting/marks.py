@@ -1,4 +1,4 @@
-"""What a rewrite notes in a stage's settings, for `assembling` to act on."""
+"""The marks that rewrites leave in a stage's settings, which `assembling` acts on."""
 
 from __future__ import annotations
 
@@ -9,18 +9,21 @@ from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
 GROUPS = "fails_in_groups"
-"""On a stage where a bad element would take others with it, or change their order: how many elements it handles at once."""
+"""How many elements a stage handles at once. Set where a bad element would lose or reorder the others."""
 THREADS = "waiting_threads"
-"""On a stage that now waits for several elements at once: for how many."""
+"""How many threads a parallelised stage has."""
 SUFFIX = "ending"
-"""On a stage that applies only when the result itself is iterated: the options that it sets, or None."""
+"""Marks a stage that applies only when the result itself is iterated.
+
+The value is the options that it sets, or None.
+"""
 _CACHE = "cache_mark"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CacheMark:
     bytes: float
-    """What it is expected to hold in memory."""
+    """The memory that the cache is expected to need."""
     reads_files: bool
     python_gets_names: bool
     """Whether callbacks are handed the names of files."""
@@ -29,19 +32,19 @@ class CacheMark:
 @dataclass(frozen=True, kw_only=True)
 class StreamMark(CacheMark):
     chunk_length: int
-    """At the original's pace."""
+    """Elements per chunk, at the speed of the original stages."""
     longest_chunk: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class PerElementMark(CacheMark):
     maps: int
-    """How many of the stages before it it stands in for."""
+    """How many of the maps before it the cache replaces."""
     folder: Path | None
 
 
 def cache_after(upstream: Stage, mark: CacheMark, plain: str) -> Stage:
-    """It passes its elements on until the plan is assembled."""
+    """A placeholder for a cache. It passes its elements through until the plan is assembled."""
     return Stage(kind="StoredCache", label="cache", spec=upstream.spec, inputs=(upstream,), settings={_CACHE: mark},
                  plain=(plain,), recipe=lambda elements: building.restructure(elements, upstream.spec))  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""The pipeline under examination, and questions that several lints ask of it."""
+"""The pipeline that is being linted, and questions that several rules ask about it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from stepsight.tfgraph.reading import with_hidden_inputs
 from stepsight.tfgraph.stage import Stage
 
 ONE_TO_ONE = (*PASS_THROUGH, *CACHES, "Map", "ParseExample")
-"""Kinds that give one element for each of their input's, in order."""
+"""Kinds of stage that yield one element for each input element, in order."""
 _STATELESS_DRAWS = (
     "StatelessRandom",
     "StatelessTruncated",
@@ -32,14 +32,14 @@ class LintContext:
         return [stage for stage in self.root.walk() if stage.kind in kinds]
 
     def upstream(self, stage: Stage, *, until: tuple[str, ...] = ()) -> Iterator[Stage]:
-        """Nearest first, stopping short of the kinds in `until`."""
+        """The stages before this one, nearest first. A path stops before a stage whose kind is in `until`."""
         for other in stage.inputs:
             if other.kind not in until:
                 yield other
                 yield from self.upstream(other, until=until)
 
     def fresh_draws(self, stage: Stage) -> str | None:
-        """What a stage's function draws anew each time that it is called, if anything."""
+        """A description of the randomness that a stage's function draws on each call, or None."""
         if stage.functions and (cause := self.effects.own(stage, *RANDOM_OPS)):
             return cause.action
         for callback in (callback for function in stage.functions for callback in function.callbacks):
@@ -55,7 +55,7 @@ def is_stateless_draw(op: str) -> bool:
 
 
 def draws_statelessly(stage: Stage) -> bool:
-    """In the user's code: TensorFlow's `sample_from_datasets` picks its next input this way."""
+    """Whether the user's code has stateless random ops. `sample_from_datasets` has its own, which do not count."""
     drawing = (f for f in stage.functions if any(is_stateless_draw(node.op) for node in f.nodes))
     return any(not getattr(f.python, "__module__", "").startswith("tensorflow.python.data") for f in drawing)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from stepsight.data.lints.context import ONE_TO_ONE, LintContext
 from stepsight.tfgraph.stage import Stage
 
-# What is taken for AUTOTUNE. The true number depends on timing.
+# The read-ahead that we assume for AUTOTUNE. The true number depends on timing.
 _TUNED_READ_AHEAD = 2
 
 
@@ -18,12 +18,12 @@ class Demand:
     early_stop: Stage
     stops_after: int
     is_exact: bool = True
-    """If not, a stage in between, such as a filter, may ask for more."""
+    """False if a stage in between, such as a filter, may ask for more."""
     is_short: bool = False
-    """Whether a stage in between is known to be left before its end."""
+    """Whether a stage in between is certain not to be read to its end."""
 
     def leaves_unread(self, size: int) -> bool:
-        """For certain."""
+        """Whether some of a stage's `size` elements are certain to stay unread."""
         return self.count < size if self.is_exact and size >= 0 else self.is_short
 
 
@@ -33,7 +33,7 @@ class Demands:
         self._known: dict[Stage, Demand | None] = {}
 
     def on(self, stage: Stage) -> Demand | None:
-        """That of the reader which goes furthest; None if one reads it to its end."""
+        """The demand of the stage's furthest reader. None if any reader goes to the end."""
         if stage not in self._known:
             demands = [self._by(consumer, stage) for consumer in self._flow.consumers(stage)]
             limited = [demand for demand in demands if demand is not None]
@@ -58,7 +58,7 @@ class Demands:
         return None
 
     def _max_length(self, stage: Stage) -> int:
-        """The most elements that it can have; negative if unknown."""
+        """An upper bound on the stage's element count; negative if unknown."""
         if (size := self._flow.cardinality(stage)) >= 0:
             return size
         if stage.kind == "Take" and stage.setting("count") >= 0:
@@ -71,7 +71,7 @@ class Demands:
         kind, count = consumer.kind, demand.count
         is_short = demand.leaves_unread(self._flow.cardinality(consumer))
         if kind == "Repeat" and not (demand.is_exact and self._flow.cardinality(stage) >= 0):
-            # After a repeat, `take` counts steps, which as a rule cover the data.
+            # After a repeat, `take` counts training steps, which usually cover all the data.
             return None
         if kind in ("Shuffle", "Prefetch"):
             if (buffer := consumer.setting("buffer_size")) < 0 and kind == "Shuffle":

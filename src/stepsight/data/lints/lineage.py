@@ -1,4 +1,4 @@
-"""Where a stage's elements come from, and which of their parts only tell their position."""
+"""Where a stage's elements come from, and which of their components only give their position."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _KEEPING_PARTS = (*ONE_TO_ONE, "Shuffle", "Take", "Skip", "Shard", "Filter", "Ta
 
 
 def arguments_behind(function: Function) -> list[set[int]]:
-    """For each result, the numbers of the arguments that it is computed from. A call uses all it is given."""
+    """For each result, the indices of the arguments that it depends on. A call is assumed to use all its inputs."""
     behind = {argument.op: {number} for number, argument in enumerate(function.arguments)}
     for op in function.ops:
         behind.setdefault(op, set().union(*(behind.get(tensor.op, ()) for tensor in op.inputs)))
@@ -25,9 +25,9 @@ def arguments_behind(function: Function) -> list[set[int]]:
 
 
 def positions(stage: Stage) -> dict[int, Stage]:
-    """Those of its flat parts that depend on nothing but an element's place in a zip, each with that zip.
+    """The components that depend only on an element's position in a zip, each with that zip.
 
-    `enumerate` is such a zip. What a cache holds no longer depends on the pass.
+    `enumerate` is such a zip. After a cache, positions are the same on every pass and no longer count.
     """
     found: dict[int, Stage] = {}
     if stage.kind == "Zip":
@@ -58,13 +58,13 @@ def _counts(stage: Stage) -> bool:
 
 
 def is_counter(stage: Stage) -> bool:
-    """`Dataset.counter` scans one repeated value."""
+    """Whether the stage is `enumerate`'s range or a `Dataset.counter`, which is a scan over one repeated value."""
     is_scan = stage.kind == "Scan" and [upstream.kind for upstream in stage.input.walk()] == ["Tensors", "Repeat"]
     return is_scan or stage.label == "enumerate"
 
 
 def same_functions(ours: Iterable[Stage], theirs: Iterable[Stage]) -> bool:
-    """Whether two runs of stages compute the same, as far as their graphs and callbacks tell."""
+    """Whether two chains of stages compute the same, judging by their graphs and callbacks."""
 
     def work(stages: Iterable[Stage]) -> list[object]:
         functions = (function for stage in stages for function in stage.functions)
@@ -100,7 +100,7 @@ def _same_tensor(ours: tf.Tensor, theirs: tf.Tensor) -> bool:
         return True
     if ours.dtype != theirs.dtype or ours.shape != theirs.shape or ours.dtype in (tf.variant, tf.resource):
         return False
-    # A source may be gigabytes, so only some of its elements are copied to compare.
+    # A source may be gigabytes, so only some of its rows are copied to compare.
     if ours.shape.rank and (stride := ours.shape[0] // 256) > 1:
         ours, theirs = ours[::stride], theirs[::stride]
     return bool(np.array_equal(ours.numpy(), theirs.numpy(), equal_nan=ours.dtype.is_floating))

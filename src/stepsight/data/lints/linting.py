@@ -21,7 +21,7 @@ def all_rules() -> list[LintRule]:
 
 
 def lint(dataset: tf.data.Dataset, *, role: Literal["train", "validation"] = "train") -> list[Finding]:
-    """Findings, the gravest first. The dataset is not read, and no Python is called unless it is declared pure."""
+    """Findings, the most severe first. The dataset is not read, and no Python is called unless it is declared pure."""
     check_dataset(dataset, "lint")
     if role not in ("train", "validation"):
         raise StepsightError(f'`role` must be "train" or "validation", not {role!r}')

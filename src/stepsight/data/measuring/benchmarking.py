@@ -30,13 +30,13 @@ _UNLISTED = ("Options", "Restructure", "AssertCardinality", "ThreadPool")
 
 @dataclass(frozen=True, kw_only=True)
 class StageCost:
-    """Measured on the stage alone, fed from a sample. None where it only passes elements on, or could not be measured."""
+    """One stage's cost, measured alone on a sample. None if it only passes elements on, or could not be measured."""
 
     name: str
     source: str | None
     seconds_per_row: float | None
     seconds_per_batch: float | None
-    """For the elements that go into one element at the pipeline's end."""
+    """The stage's total time for one batch of the pipeline's output."""
     cached: bool
     """A cache follows, so only the first epoch pays."""
 
@@ -68,7 +68,7 @@ class Benchmark:
 
     @property
     def later_epoch_seconds(self) -> float | None:
-        """Their median."""
+        """The median time of the epochs after the first."""
         return statistics.median(self.epoch_seconds[1:]) if self.epoch_seconds[1:] else None
 
     def __str__(self) -> str:
@@ -158,7 +158,7 @@ def _read_pass(dataset: tf.data.Dataset, limit: int | None) -> _Pass:
     waits, shapes = [], []
     started = last = time.perf_counter()
     try:
-        # Kept until the clock has stopped: closing an iterator waits for elements that nobody asked for.
+        # Hold the iterator until the clock has stopped, because closing it waits for prefetched elements.
         iterator = iter(dataset)
         for element in itertools.islice(iterator, limit):
             now = time.perf_counter()
@@ -220,7 +220,7 @@ def _stage_costs(root: Stage) -> tuple[StageCost, ...]:
 
 
 def _is_inside_another(flow: Flow, stage: Stage) -> bool:
-    """Such as the one tensor that `from_generator` starts from."""
+    """Whether the stage is an internal source, such as the single tensor that `from_generator` starts from."""
     reader = flow.only_consumer(stage)
     return reader is not None and not stage.inputs and (reader.label == "from_generator" or "reader" in reader.settings)
 

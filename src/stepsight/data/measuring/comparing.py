@@ -1,4 +1,4 @@
-"""Do two datasets yield the same data?"""
+"""`compare`: whether two datasets yield the same data."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Parts = list[tuple[str, Array]]
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """True if the data is the same."""
+    """The result of `compare`. It is truthy if the data is the same."""
 
     same: bool
     same_shapes: bool
@@ -33,7 +33,7 @@ class Comparison:
     batches: tuple[int, int]
     checksums: tuple[str, str]
     difference: str | None
-    """The first one."""
+    """A description of the first difference."""
 
     def __bool__(self) -> bool:
         return self.same
@@ -179,7 +179,10 @@ def _in_any_order(a: Iterator[Parts], b: Iterator[Parts], tolerance: float) -> s
 
 
 def _unmatched_within(left: list[Parts], right: list[Parts], tolerance: float) -> int | None:
-    """Closeness is not transitive, so pairing greedily could miss a pairing that exists: search augmenting paths."""
+    """The first element that has no partner within the tolerance, or None.
+
+    Closeness is not transitive, so greedy pairing could miss a full matching. This searches for augmenting paths.
+    """
     groups: defaultdict[bytes, list[int]] = defaultdict(list)
     for index, parts in enumerate(right):
         groups[_checksum(parts, _is_exact)].append(index)
@@ -215,7 +218,7 @@ def _unmatched_within(left: list[Parts], right: list[Parts], tolerance: float) -
 
 
 def _lead(parts: Parts) -> float:
-    """The first float, by which most candidates are ruled out at once."""
+    """An element's first float, which rules out most candidates cheaply."""
     firsts = (complex(array.flat[0]).real for _, array in parts if array.size and not _is_exact(array))
     return float(np.nan_to_num(next(firsts, 0), posinf=0, neginf=0))
 

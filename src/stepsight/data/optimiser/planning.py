@@ -1,4 +1,4 @@
-"""`plan` and `optimize`: apply each rewrite in turn, and keep only what can be vouched for."""
+"""`plan` and `optimize`: apply each rewrite in turn, and keep only the changes that are known to be safe."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ from stepsight.tfgraph import building, reading
 from stepsight.tfgraph.wrappers.origins import Origin
 
 MEASURING_SECONDS = 3.0
+"""The documented limit on measuring, meant to be small beside one epoch."""
 _CLEAR_GAIN = 1.1
+"""A smaller factor is within the noise of a short trial, and is printed as "no clear gain"."""
 
 # What a private API raises where this TensorFlow differs from those that Stepsight knows.
 _PRIVATE_API_ERRORS = (
@@ -54,7 +56,7 @@ class Plan:
         drafted: tuple[Draft, Blueprint] | None = None,
     ) -> None:
         self._original, self._seconds = original, seconds
-        # Not the draft itself, whose probe holds elements.
+        # Do not keep the draft itself, because its probe holds sampled elements.
         draft = drafted[0] if drafted else None
         self._blueprint = drafted[1] if drafted else None
         self.changes: tuple[PlanChange, ...] = tuple(draft.changes) if draft else ()
@@ -62,7 +64,7 @@ class Plan:
         self.notes: tuple[str, ...] = tuple(notes)
 
     def apply(self) -> tf.data.Dataset:
-        """A new dataset, whose shuffles and whose caches of Stepsight's start afresh."""
+        """Build a new dataset. Its shuffles start from their first order, and the added caches start empty."""
         if self._blueprint is None:
             return self._original
         try:
@@ -150,7 +152,7 @@ def _checked_options(
 
 
 def _plan(dataset: tf.data.Dataset, options: Options, *, assume_pure: bool, with_gains: bool) -> Plan:
-    """Without gains, it measures only what decides something."""
+    """Without `with_gains`, only measurements that affect a decision are made."""
     check_flag(assume_pure, "assume_pure")
     started = time.perf_counter()
     if obstacle := reading.obstacle_to_reading(dataset):
@@ -171,7 +173,7 @@ def _plan(dataset: tf.data.Dataset, options: Options, *, assume_pure: bool, with
 
 
 def all_rewrites() -> list[Rewrite]:
-    """In the order in which they run."""
+    """Every rewrite, in the order in which they run."""
     return sorted(declared_in(rewrite_modules, Rewrite), key=lambda rewrite: (not rewrite.rearranges, rewrite.order))
 
 
@@ -200,7 +202,7 @@ def _run_rewrites(draft: Draft, original: tf.data.Dataset) -> tuple[list[str], B
 
 
 def _apply(rewrites: Sequence[Rewrite], draft: Draft, original: tf.data.Dataset) -> list[str]:
-    """A rewrite that fails is undone. Returns a note for each such one."""
+    """Run these rewrites. One that fails is undone, and gets a note in the returned list."""
     notes = []
     for rewrite in rewrites:
         root, changes = draft.root, draft.changes[:]

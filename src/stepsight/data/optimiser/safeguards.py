@@ -1,4 +1,4 @@
-"""Before any rewrite: keep what a rebuilt stage would lose, and test callbacks that are declared pure."""
+"""Runs before any rewrite: preserves state that rebuilding would lose, and tests callbacks that are declared pure."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ from stepsight.tfgraph.stage import Stage
 
 _ELEMENTS_TO_REPEAT = 8
 _SPARE_SECONDS = 2.0
+"""A slow generator is checked only while this much of the measuring time is left for the rewrites."""
 _ALIASING = (*PASS_THROUGH, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "Zip", "Concatenate", "TakeWhile")
 
 
 def keep_shared_state(draft: Draft) -> list[str]:
-    """Other datasets, such as the validation split, may share a stage with this one. Returns notes for the plan."""
+    """Preserve shuffles and caches that other datasets, such as a validation split, may share. Returns notes."""
     notes = []
     for stage in draft.each(lambda stage: stage.layout is not None):
         if recovered := internals.settings_from_graph(stage):
@@ -37,10 +38,10 @@ def keep_shared_state(draft: Draft) -> list[str]:
             continue
         why = None
         if id(stage.original) in hidden or holds_dataset:
-            why = "a part that Stepsight cannot look into may share it"
+            why = "a part that Stepsight cannot inspect may share it"
         elif stage.kind == "Cache":
             why = _why_cache_is_unique(draft, stage)
-            # It may be full already, of elements from files that have changed since.
+            # The cache may be full already, with elements from files that have changed since.
             is_shared = not (why or stage.setting("filename") or draft.options.tolerance)
             if is_shared and (memory := internals.memory_of(stage)) is not None:
                 draft.replace(stage, replace(stage, settings={**stage.settings, "cache": memory}))
@@ -57,7 +58,7 @@ def keep_shared_state(draft: Draft) -> list[str]:
 
 def _shares_its_seeds(draft: Draft, shuffle: Stage) -> bool:
     if not shuffle.setting("reshuffle_each_iteration"):
-        # A new one would draw another order, and a take/skip split of it would overlap with its other half.
+        # A rebuilt shuffle would draw another order, so a take/skip split would overlap with its other half.
         return not is_seeded(shuffle)
     # Both halves of a split take their seeds in turn from the one shuffle.
     splits = (stage for stage in draft.flow.downstream(shuffle) if stage.kind in ("Take", "Skip", "Shard"))
@@ -78,7 +79,7 @@ def _why_cache_is_unique(draft: Draft, cache: Stage) -> str | None:
 
 
 def check_callbacks(draft: Draft) -> None:
-    """A probe cannot show that a callback is pure, but it can catch some that are not."""
+    """Catch callbacks that are declared pure but are not. A trial cannot prove purity, only disprove it."""
     for stage in draft.root.walk():
         if calls_python(stage) and stage.inputs and (first := draft.probe.sample(stage)):
             why = (
@@ -91,10 +92,10 @@ def check_callbacks(draft: Draft) -> None:
 
 
 def _reuses_yielded_array(draft: Draft, stage: Stage) -> str | None:
-    """TensorFlow takes an array without copying it when its address happens to suit, so held elements would change."""
+    """TensorFlow does not copy an array that happens to be aligned, so reusing it would change buffered elements."""
     elements = callbacks.generator_elements(stage.function) if stage.label == "from_generator" else None
     held: list[tuple[np.ndarray, bytes]] = []
-    # The generator's own errors are for whoever reads the dataset.
+    # Leave the generator's own errors to whoever reads the dataset.
     with suppress(Exception):
         for number, element in enumerate(elements() if elements else (), 1):
             if any(array.tobytes() != content for array, content in held):

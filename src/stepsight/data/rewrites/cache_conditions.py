@@ -1,4 +1,4 @@
-"""What the two kinds of cache have in common: when one pays, which files it rests on, and who may write into it."""
+"""Conditions that both kinds of cache share: when one pays, which files it depends on, and who may write into it."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ def is_read_once(draft: Draft, stage: Stage) -> bool:
 
 
 def obstacle(draft: Draft, place: Stage, stages: Sequence[Stage]) -> str | None:
-    """Why no cache at this place can stand in for these stages."""
+    """Why a cache at this place cannot replace these stages."""
     if is_read_once(draft, place):
         return "its elements are read only once"
     if draft.options.checkpointable:
         return "checkpointable=True rules out changes that depend on free memory"
     if not packing.can_pack(place.spec):
-        return "only dense, ragged and sparse tensors can be kept"
-    # An earlier cache of ours would be filled again when a file changes, and this one would not know.
+        return "only dense, ragged and sparse tensors can be cached"
+    # An earlier cache of ours is refilled when a file changes, and this one would not notice.
     earlier = [upstream for stage in stages for upstream in stage.inputs if upstream.kind == "StoredCache"]
     for stage in (*stages, *(cache for cache in earlier if cache.sealed)):
         is_hidden = stage.kind != "Files" and (stage.sealed or not draft.can_replace(stage))
@@ -71,7 +71,7 @@ def files_behind(draft: Draft, stages: Sequence[Stage]) -> Files:
 
 
 def _gets_names(draft: Draft, stage: Stage) -> bool:
-    """Noting every string that a callback gets would be waste where they are text, so a few elements decide."""
+    """Whether a callback gets file names, judging by a few elements. Watching plain text would be wasteful."""
     for names in watching.names_of(stage, for_python=True):
         if names.are_files or not any(tensor.dtype == tf.string for op in names.function.ops for tensor in op.inputs):
             continue
@@ -85,7 +85,7 @@ def _gets_names(draft: Draft, stage: Stage) -> bool:
 
 
 def with_protective_copy(draft: Draft, place: Stage, cache: Stage) -> Stage:
-    """With a copy after it, if its own tensors could reach a callback, or leave for code that we cannot see."""
+    """Add a copy after the cache if its tensors could reach a callback, or the user's code after the pipeline."""
     if all(part.dtype == tf.string for part in element_ops.flat_specs(place.spec)) or not _reaches_user_code(
         draft, place
     ):

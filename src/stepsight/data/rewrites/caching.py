@@ -58,7 +58,7 @@ def _cache_near(draft: Draft, end: Stage) -> None:
 
 
 def _places(draft: Draft, end: Stage) -> Iterator[tuple[Stage, splitting.Split | None]]:
-    """Each place for a cache, with the draft arranged for it."""
+    """Each candidate place for the cache. The draft is rearranged for a place before it is yielded."""
     original, mixed = draft.root, draft.flow.only_consumer(end)
     if (
         mixed is not None
@@ -79,7 +79,7 @@ def _obstacle(draft: Draft, place: Stage) -> str | None:
     if obstacle := cache_conditions.obstacle(draft, place, list(since_last_cache(place))):
         return obstacle
     if ignorer := draft.flow.first_downstream(place, "IgnoreErrors"):
-        return f"{ignorer} shows that bad elements are expected, and the first would end the cache; put it before here"
+        return f"{ignorer} expects bad elements, and the first would disable the cache; move it before this point"
     if early_stop := draft.flow.early_stop(place):
         return f"{early_stop} stops reading early, so it would never fill"
     if (sample := draft.probe.sample(place)) is not None and sample.has_errors:
@@ -88,7 +88,7 @@ def _obstacle(draft: Draft, place: Stage) -> str | None:
 
 
 def _insert(draft: Draft, place: Stage, split: splitting.Split | None) -> str | None:
-    """Returns why not, if it does not fit."""
+    """Insert the cache, or return the reason why it does not fit."""
     elements, element_bytes = draft.sizer.element_count(place), draft.sizer.element_bytes(place)
     if elements == 0:
         return "it has no elements"
@@ -123,7 +123,7 @@ def _insert(draft: Draft, place: Stage, split: splitting.Split | None) -> str | 
 
 
 def _may_be_endless(place: Stage) -> bool:
-    """For data that was not seen to end: whether its code gives reason to think that it does not."""
+    """Whether the code suggests that the data never ends. Used where counting did not reach an end."""
     for stage in since_last_cache(place):
         for function in stage.functions:
             if any(node.op in ("RepeatDataset", "ScanDataset", "RandomDatasetV2") for node in function.nodes):
@@ -134,7 +134,7 @@ def _may_be_endless(place: Stage) -> bool:
 
 
 def _gain(draft: Draft, place: Stage, elements: float) -> float | str | None:
-    """The cost of one pass over the stages that the cache stands in for, against a pass over stored elements."""
+    """The time of one pass over the stages that the cache replaces, divided by that of a pass over the cache."""
     total = 0.0
     for stage in dict.fromkeys(since_last_cache(place)):
         if does_work(stage):

@@ -1,7 +1,7 @@
 """Call a `numpy_function` callback on a chunk of elements at a time, from a pool of Python threads.
 
-TensorFlow then enters Python once a chunk, and the number of calls in flight no longer depends on its own pools.
-Safe where a parallel map is, if the elements that a bad one takes with it can be read again.
+TensorFlow then enters Python once per chunk, and its own pools no longer limit the number of calls in flight. Safe
+where a parallel map is, provided that the elements lost with a bad one can be read again.
 """
 
 from __future__ import annotations
@@ -25,8 +25,9 @@ from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_BYTES = 16 * 2**20
+"""Only a cap on memory. The time that a chunk takes usually limits it first."""
 CHUNKS_IN_FLIGHT = 2
-"""So that the pool stays busy while the slowest element of a chunk finishes."""
+"""Two, so that the pool stays busy while the slowest element of a chunk finishes."""
 
 
 class CallPool:
@@ -38,13 +39,13 @@ class CallPool:
     def __call__(self, call: Call, columns: Sequence[Any], specs: Sequence[tf.TensorSpec]) -> list[Any]:
         count = len(columns[0])
         results = [np.empty((count, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs]
-        turns = itertools.count()
+        indices = itertools.count()
 
         def work() -> None:
-            while (element := next(turns)) < count:
-                values = call(*(_argument(column, element) for column in columns))
+            while (index := next(indices)) < count:
+                values = call(*(_argument(column, index) for column in columns))
                 for result, value, spec in zip(results, values, specs, strict=True):
-                    result[element] = _checked(value, spec)
+                    result[index] = _checked(value, spec)
 
         if self._threads == 1:
             work()
@@ -54,13 +55,13 @@ class CallPool:
         return results
 
 
-def _argument(column: Any, element: int) -> Any:
-    """As TensorFlow passes it: a scalar for a scalar, and otherwise an array of its own that may be written to."""
-    return column[element] if column.ndim == 1 else column[element].copy()
+def _argument(column: Any, index: int) -> Any:
+    """One argument as TensorFlow would pass it: a scalar, or a private array that the callback may write to."""
+    return column[index] if column.ndim == 1 else column[index].copy()
 
 
 def _checked(value: Any, spec: tf.TensorSpec) -> Any:
-    """Assigning into the chunk would cast and broadcast what TensorFlow refuses."""
+    """Raise where TensorFlow would. Assigning into the chunk would silently cast and broadcast."""
     is_text = spec.dtype == tf.string
     if value.shape != tuple(spec.shape) or (value.dtype.kind not in "OS" if is_text else value.dtype != spec.dtype):
         raise ValueError(f"the callback returned {value.dtype} {value.shape}, not {spec.dtype.name} {spec.shape}")
@@ -68,7 +69,7 @@ def _checked(value: Any, spec: tf.TensorSpec) -> Any:
 
 
 def parts_of(draft: Draft, stage: Stage) -> AroundCallback | None:
-    """None unless the map makes one such call, with elements of fixed shapes going in and out, and may be chunked."""
+    """The map split around its callback. None unless it makes one call, has fixed shapes and may be chunked."""
     if stage.kind != "Map" or not stage.function.callbacks or draft.effects.own(stage, *RANDOM_OPS):
         return None
     if stage.identity in draft.memoized_maps:
@@ -88,7 +89,7 @@ def parts_of(draft: Draft, stage: Stage) -> AroundCallback | None:
 def chunk_elements(parts: AroundCallback, threads: int, element_seconds: float) -> int:
     specs = (*parts.specs_before, *parts.result_specs)
     element_bytes = sum(spec.shape.num_elements() * max(spec.dtype.size, 1) for spec in specs)
-    # A chunk holds up the first batch, so it gets two rounds of the pool, or 20 ms of work if that is more.
+    # A chunk delays the first batch, so limit it to two elements per thread, or 20 ms of work if that is more.
     wanted = min(256, max(2 * threads, int(0.02 / element_seconds)))
     return max(1, min(wanted, int(CHUNK_BYTES // max(element_bytes, 1))))
 

@@ -1,8 +1,8 @@
-"""Read the pipeline without TensorFlow's autotuner, with each AUTOTUNE stage as parallel as the autotuner could make it.
+"""Read the pipeline without TensorFlow's autotuner, with each AUTOTUNE stage at its highest parallelism.
 
-The autotuner times every element at every stage. Its thread can also miss the end of an epoch, and the loop then waits for
-its next round, which is up to as long again as the epoch took. Safe where the whole pipeline may run ahead. It pays
-only if we can do what else goes with the autotuner: parallel maps, a last prefetch, and a bound on memory.
+The autotuner times every element at every stage. Its thread can also miss the end of an epoch, and the loop then waits
+for its next round, which can take as long as the epoch did. Safe where the whole pipeline may be read ahead. It pays
+only if we can replace the autotuner's other work: parallel maps, a final prefetch and a bound on memory.
 """
 
 from __future__ import annotations
@@ -22,8 +22,10 @@ from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.wrappers.suffixes import options_without_autotune
 
 MAX_CALLS = 256
+"""Meant to be at least the number of cores, which limits the calls anyway."""
 _CAN_SET_CALLS = hasattr(tf.data.Options().autotune, "initial_parallelism")
 _CALLS_UNLESS_SET = 16
+"""TensorFlow's own initial parallelism, which older versions do not let us change."""
 _PARALLEL_COPY_BYTES = 2**20
 """From this size on, TensorFlow's rewrite of a batch copies its elements on several threads."""
 
@@ -43,7 +45,7 @@ def rewrite(draft: Draft) -> None:
     for stage in draft.each(lambda stage: _is_left_to_tensorflow(draft, stage)):
         draft.replace(stage, parallel_maps.autotuned(stage).stage)
     options = options_without_autotune(calls, as_written=not _needs_tensorflows_rewrites(draft))
-    why = "the autotuner times each element at each stage; it can also stall the end of an epoch, which a sample does not show"
+    why = "the autotuner times every element at every stage, and can stall the end of an epoch (not seen on a sample)"
     draft.accept("no-tuner", draft.root, "read it without TensorFlow's autotuner", why)
     draft.measure_later(functools.partial(_gain, draft, draft.root, options))
     plain = (

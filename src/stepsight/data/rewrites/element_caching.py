@@ -1,6 +1,6 @@
-"""Cache the results of costly pure maps that come after a shuffle or a repeat, per element.
+"""Cache, element by element, the results of costly pure maps that come after a shuffle or a repeat.
 
-Safe wherever the maps are pure; it pays where the same elements come again. See `element_cache`.
+Safe wherever the maps are pure. It pays where the same elements come again. See `element_cache`.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
 MIN_ELEMENT_SECONDS = 100e-6
-"""Finding an element takes about a third of this."""
+"""Cheaper maps are not cached: a lookup takes about a third of this."""
 _ELEMENTS_TO_CHECK = 8
-# After any other stage, such as a batch or a zip, a new order makes new elements.
+# After any other stage, such as a batch or a zip, a new order produces new elements.
 _KEEPING_ELEMENTS = (*PASS_THROUGH, *CACHES, "Shuffle", "Repeat", "Take", "Skip", "Shard", "Filter", "TakeWhile", "Map",
                  "FlatMap", "Interleave", "Concatenate", "IgnoreErrors", "ParseExample", "Unique")  # fmt: skip
 _PLAIN = "# Stepsight also keeps each element's result. In plain tf.data, move the shuffle here and cache before it."
@@ -81,7 +81,7 @@ def _cache_from(draft: Draft, first: Stage) -> None:
 
 
 def _runs(draft: Draft, first: Stage) -> Iterator[tuple[list[Stage], splitting.Split | None]]:
-    """The longest first, each with the draft arranged for it."""
+    """Each chain of maps that could be cached, longest first. The draft is rearranged before each is yielded."""
     original, maps = draft.root, _pure_maps_from(draft, first)
     mixed = draft.flow.only_consumer(maps[-1]) if maps else first
     if (
@@ -104,7 +104,7 @@ def _is_costly(draft: Draft, maps: list[Stage]) -> bool:
 
 
 def _insert(draft: Draft, maps: list[Stage], split: splitting.Split | None) -> str | None:
-    """Returns why not, if it does not fit."""
+    """Insert the cache, or return the reason why it does not fit."""
     place, elements = maps[-1], draft.sizer.element_count(_single_pass(maps[0].input))
     sizes = [draft.sizer.element_bytes(stage) for stage in (maps[0].input, place)]
     if elements is None or None in sizes:
@@ -131,7 +131,7 @@ def _insert(draft: Draft, maps: list[Stage], split: splitting.Split | None) -> s
 
 
 def _single_pass(stage: Stage) -> Stage:
-    """Without what repeats its elements, or takes only some of them each time."""
+    """The pipeline without its repeats, and without takes that pick different elements on each pass."""
     if repeats(stage) or (stage.kind == "Take" and any(up.kind in ("Shuffle", "Repeat") for up in stage.walk())):
         return _single_pass(stage.input)
     new = stage.on(*map(_single_pass, stage.inputs))
@@ -139,7 +139,7 @@ def _single_pass(stage: Stage) -> Stage:
 
 
 def _rounding(draft: Draft, maps: list[Stage]) -> str | None:
-    """The maps will run in a branch of one function, where TensorFlow might simplify their arithmetic differently."""
+    """Check that floats keep their bits: the cache runs the maps in one function, which TensorFlow may regroup."""
     if not any(exactness.computes_floats(stage.function) for stage in maps):
         return None
     if (feed := draft.probe.feed(maps[0].input, endless=False, copied=True)) is None:

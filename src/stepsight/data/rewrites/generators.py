@@ -1,6 +1,6 @@
-"""Take a pure generator's elements a chunk at a time, so that TensorFlow enters Python once for many of them.
+"""Read a pure generator a chunk at a time, so that TensorFlow enters Python once for many elements.
 
-Safe where it may run ahead. An error comes at its own place, and the elements before and after it are still delivered.
+Safe where it may be read ahead. An error is raised at its own position, and no other element is lost.
 """
 
 from __future__ import annotations
@@ -24,7 +24,9 @@ from stepsight.tfgraph.stage import Stage
 CHUNK_ELEMENTS = 256
 CHUNK_BYTES = 2**20
 CHUNK_SECONDS = 0.01
+"""A chunk ends at whichever limit comes first. This one keeps a slow generator from delaying its elements."""
 _MIN_GAIN = 1.2
+"""Meant to separate a real gain from the noise of a short trial."""
 
 
 def rewrite(draft: Draft) -> None:
@@ -90,7 +92,7 @@ def _chunked(stage: Stage, elements: Callable[[], Iterator[list[Any]]], size: in
 
 
 def _raised(item: tuple[Any, ...] | Exception) -> tuple[Any, ...]:
-    """From a `map`, which unlike a generator goes on afterwards."""
+    """Raise a stored error. It is called from a `map`, which unlike a generator can continue afterwards."""
     if isinstance(item, Exception):
         raise item
     return item

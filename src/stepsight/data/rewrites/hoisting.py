@@ -1,6 +1,6 @@
-"""Move maps ahead of an endless repeat of a seeded shuffle. After it nothing may read ahead; just before it, they may.
+"""Move maps in front of an endless repeat of a seeded shuffle, since nothing after that repeat may read ahead.
 
-A map gives one element for each element, whatever came before, so the stream is the same on either side.
+A map handles each element independently, so the stream is the same on either side of the repeat.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ def rewrite(draft: Draft) -> None:
     for repeat in draft.each(lambda stage: stage.kind == "Repeat" and stage.setting("count") < 0):
         if not draft.effects.up_to(repeat, Effect.RESEEDED) or draft.effects.up_to(repeat, *BARRIERS, *RANDOM_OPS):
             continue
-        # A shuffle fused with the repeat fills its buffer from later passes. So it takes seeds from any shuffle
-        # before it, and meets their bad elements, at other times.
+        # A shuffle that is fused with the repeat fills its buffer from the next pass. Moving a map between them would
+        # change when it takes seeds from an earlier shuffle, and when it meets a bad element.
         shuffles = [stage for stage in repeat.walk() if stage.kind == "Shuffle"]
         if any(draft.effects.up_to(one.input, Effect.RESEEDED) or failures.may_fail(one) for one in shuffles):
             continue

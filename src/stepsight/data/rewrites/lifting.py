@@ -1,7 +1,7 @@
-"""Lift the maps at the end of an interleave's or flat_map's function out of it, where they can be made faster.
+"""Lift the final maps out of an interleave's or flat_map's function, so that other rewrites can speed them up.
 
-A map gives one element for each element, so the stream is the same on either side. Safe where the stage may handle elements in
-groups and draws nothing: a random op inside starts afresh for each input.
+A map handles each element independently, so the stream stays the same. Safe where the stage may handle elements in
+groups and has no random op, since a random op inside the function restarts for each input.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from stepsight.tfgraph.functions import inner_maps
 from stepsight.tfgraph.stage import Stage
 
 MIN_GAIN = 1.5
-"""Reading the inputs side by side may gain about this much with the maps left inside."""
+"""Lifting has to beat `parallel-read`, which can gain about this much with the maps left inside."""
 MAX_CARRIED_BYTES = 4096
-"""What a map takes from around it, such as the file's name, travels with each element."""
+"""Values that a map captures from the function, such as the file's name, are copied into every element."""
 _ELEMENTS_TO_CHECK = 16
 _ELEMENTS_TO_TIME = 128
 _PLAIN = ("# Stepsight also lifts a map out of that function, to run it faster.",)
@@ -69,7 +69,7 @@ def _is_safe(draft: Draft, stage: Stage) -> bool:
 
 
 def _lifted(draft: Draft, stage: Stage) -> Stage | None:
-    """The stage without its last maps, and they after it; None if there are none that do work."""
+    """The stage without its final maps, followed by those maps. None if it has none that do work."""
     if (halves := inner_maps.lifted(stage.function)) is None:
         return None
     opener = replace(stage, functions=(halves.opener,), spec=halves.opener.output_spec.element_spec, identity=object())
@@ -92,7 +92,7 @@ def _opener(stage: Stage) -> Stage:
 
 
 def _gain(draft: Draft, old: Stage, new: Stage) -> float | None:
-    """None unless both give the same elements."""
+    """The speed-up on a sample. None unless both give the same elements."""
     probe = draft.probe
     feed, sample, before = probe.feed(old.input, copied=True), probe.sample(old), probe.cost(old)
     if feed is None or sample is None or before is None:
@@ -105,7 +105,7 @@ def _gain(draft: Draft, old: Stage, new: Stage) -> float | None:
 
 
 def _with_plain_code(draft: Draft, stage: Stage, opener: Stage, whole: Stage) -> Stage:
-    """Plain code quotes the user's function, which still holds the maps. It can at least wait in parallel."""
+    """Set the plain code, which quotes the user's function with the maps inside. It can still read in parallel."""
     if stage is not opener:
         upstream = _with_plain_code(draft, stage.input, opener, whole)
         return replace(stage, inputs=(upstream,), plain=_PLAIN if stage.input is opener else ("",))

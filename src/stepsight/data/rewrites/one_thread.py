@@ -1,8 +1,8 @@
 """Run a map's ops one after another on the calling thread, without TensorFlow's scheduler.
 
-For a function of many small ops, such as tokenising, scheduling them costs several times their work. On this path
-TensorFlow does not simplify the function's arithmetic (x / 3 stays a division), so it is safe only without floats
-to compute. Random ops and callbacks stay on the usual path.
+For a function of many small ops, such as tokenising, scheduling costs several times the work. On this path TensorFlow
+does not simplify arithmetic (x / 3 stays a division), so it is safe only without float arithmetic. Maps with random ops
+or callbacks stay on the usual path.
 """
 
 from __future__ import annotations
@@ -18,15 +18,15 @@ from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
 SMALL_OP_SECONDS = 25e-6
-"""Where ops take longer than this on average, scheduling them is not what takes the time."""
+"""If the average op takes longer than this, scheduling is not the main cost."""
 _PLAIN = ("{ds} = {ds}.map({functions[0]})  # plain tf.data cannot run its ops on one thread",)
 
 
 def variants(draft: Draft, stage: Stage) -> list[tuple[Stage, str]]:
-    """Each with how it runs the map."""
+    """The single-threaded forms of this map, each with a description for the plan."""
     if draft.effects.own(stage, *(effect for effect in Effect if effect is not Effect.FILES)):
         return []
-    # That executor has no branches or loops, once TensorFlow has lowered them.
+    # The single-threaded executor cannot run branches or loops once TensorFlow has lowered them.
     has_branches = any(node.op.endswith(("If", "While", "Case")) for node in stage.function.nodes)
     if has_branches or exactness.computes_floats(stage.function):
         return []

@@ -1,7 +1,7 @@
 """Run a map on several elements at once, in order, with threads of its own if it mostly waits.
 
-Safe where the map may run ahead, and its draws need not reach particular elements: even a parallel map that keeps its
-order hands seeded draws to whichever element asks first.
+Safe where the map may read ahead and has no seeded random op. Even a parallel map that keeps its order gives seeded
+draws to whichever element asks first.
 """
 
 from __future__ import annotations
@@ -25,15 +25,19 @@ from stepsight.tfgraph import building
 from stepsight.tfgraph.stage import Stage
 
 THREADS = (4, 16, 64)
-"""For a 2 ms pause on two cores, 128 did worse than 64."""
+"""The thread counts to try. For a 2 ms wait on two cores, 128 was slower than 64."""
 IN_FLIGHT_BYTES = 256 * 2**20
+"""A cap, chosen by judgement, on the memory that one parallel stage holds."""
 MIN_GAIN = 1.15
+"""Meant to separate a real gain from the noise of a short trial."""
 _HEAVY_ELEMENT_SECONDS = 50e-6
-"""From here on, handing an element to another thread costs little beside the work."""
+"""Above this, handing an element to another thread costs little compared with the work."""
 _MIN_GAIN_IF_HEAVY = 0.5
+"""A heavy map is parallelised unless that clearly slows it down."""
 _UNMEASURED_THREADS = 16
+"""For a waiting map that could not be timed: the middle one of `THREADS`."""
 _POOL_STARTUP_ALLOWANCE = 1.6
-"""Python's threads take longer to start than TensorFlow's, which in a trial of two chunks hides that they cost less."""
+"""Python's threads start more slowly than TensorFlow's. In a trial of two chunks, that hides their lower cost."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def obstacle(draft: Draft, stage: Stage) -> str | None:
 
 
 def _improve(draft: Draft, stage: Stage, is_parallel: bool) -> str | None:
-    """Returns why not, if nothing is faster."""
+    """Replace the map with its fastest variant, or return the reason why none is faster."""
     sample = draft.probe.sample(stage)
     unscheduled = one_thread.variants(draft, stage)
     if sample is not None and is_parallel and not (sample.waits or calls_python(stage) or unscheduled):
@@ -114,7 +118,7 @@ def _improve_unmeasured(draft: Draft, stage: Stage, sample: Sample | None, is_pa
 
 
 def _with_more_threads(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> Variant:
-    """Add threads for as long as that pays, which also bounds the time that the next trial can take."""
+    """Add threads while that helps. Stopping there also limits how long the next trial can take."""
     for threads in (count for count in THREADS if count <= _max_threads(sample)):
         if 2 * threads * best.seconds > 2 * draft.probe.seconds_left:
             break
@@ -144,7 +148,7 @@ def _with_chunks(draft: Draft, stage: Stage, sample: Sample, best: Variant) -> V
 
 
 def _is_better(trial: Variant, best: Variant, sample: Sample) -> bool:
-    # A short trial counts the time to start its threads. Once threads have helped a wait, more get the benefit of that.
+    # A short trial includes its threads' start-up. If threads have already helped a waiting map, allow for that.
     is_scaling = sample.waits and trial.threads >= best.threads > 1
     caveat = _POOL_STARTUP_ALLOWANCE if trial.rewrite == "chunk" else MIN_GAIN
     return trial.seconds * (1 / caveat if is_scaling else MIN_GAIN) < best.seconds
@@ -166,7 +170,7 @@ def autotuned(stage: Stage) -> Variant:
 
 
 def _on_threads(stage: Stage, threads: int) -> Variant:
-    # TensorFlow's shared pool has one thread a core, however many calls are asked for.
+    # TensorFlow's shared pool has one thread per core, however many calls are asked for.
     parallel = replace(_parallel(stage, threads, own_threads=True), plain=_plain_on_threads(threads))
     return Variant(parallel, "parallel-map", f"on {threads} threads", threads)
 

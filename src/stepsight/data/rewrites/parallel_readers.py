@@ -1,8 +1,8 @@
-"""Read the inner datasets of an interleave or flat_map side by side, in the same order.
+"""Read the inner datasets of an interleave or flat_map in parallel, in the same order.
 
-Safe where the stage may run ahead and draws nothing from a seed. The parallel op counts an error as an element of its block,
-and the serial one does not. So unless the elements can be read again after an error, a serial interleave stays serial, and
-each inner dataset gets a prefetch.
+Safe where the stage may read ahead and has no seeded random op. The parallel op counts an error as an element of its
+block, and the serial one does not. So if the elements cannot be read again after an error, a serial interleave stays
+serial, and each inner dataset gets a prefetch instead.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ from stepsight.tfgraph.functions.traced_function import specs_of, trace
 from stepsight.tfgraph.stage import Stage
 
 MAX_OPEN = 32
-"""Inner datasets that are read at once."""
+"""The most inner datasets that are read at once."""
 MAX_BUFFERED = 64
-"""Elements read ahead from each."""
+"""The most elements that are read ahead from each inner dataset."""
 _CHEAP_ELEMENT_SECONDS = 20e-6
-"""The parallel op's own cost for an element is not far below this."""
+"""Cheaper elements are read serially: the parallel op's own cost per element is close to this."""
 
 
 def rewrite(draft: Draft) -> None:
@@ -42,12 +42,15 @@ REWRITE = Rewrite(id="parallel-read", order=80, apply=rewrite)
 
 
 def counts_errors_as_elements(stage: Stage) -> bool:
-    """Or has no turns for an error to shift."""
+    """Whether an error leaves the order as the parallel op would.
+
+    With one input at a time, it cannot shift the order.
+    """
     return stage.kind == "FlatMap" or stage.is_parallel or internals.cycle_length(stage) == 1
 
 
 def _improve(draft: Draft, stage: Stage) -> str | None:
-    """Returns why not, if it is no faster."""
+    """Make the stage parallel, or return the reason why that is no faster."""
     if stage.layout == "LegacyInterleave" or (stage.kind == "FlatMap" and draft.flow.cardinality(stage.input) == 1):
         return None
     cycle = 1 if stage.kind == "FlatMap" else internals.cycle_length(stage)
@@ -99,16 +102,16 @@ def _on_own_threads(old: Stage, new: Stage, threads: int, plain: tuple[str, ...]
     return replace(new, layout=None, recipe=recipe, plain=plain, parts=(old,))
 
 
-def _prefetching_inside(stage: Stage, cycle: int, elements: int) -> Stage:
+def _prefetching_inside(stage: Stage, cycle: int, buffered: int) -> Stage:
     inner = stage.function
 
     def body(*element: tf.Tensor) -> list[tf.Tensor]:
-        return [element_ops.from_variant(inner.called_on(element)[0], stage.spec).prefetch(elements)._variant_tensor]
+        return [element_ops.from_variant(inner.called_on(element)[0], stage.spec).prefetch(buffered)._variant_tensor]
 
     function = trace(body, specs_of(inner.arguments), inner.output_spec, part_of=inner)
     plain = (
-        f"{{ds}} = {{ds}}.interleave(lambda *element: ({{functions[0]}})(*element).prefetch({elements}), cycle_length={cycle}, "
-        f"block_length={stage.setting('block_length')})",
+        f"{{ds}} = {{ds}}.interleave(lambda *element: ({{functions[0]}})(*element).prefetch({buffered}), "
+        f"cycle_length={cycle}, block_length={stage.setting('block_length')})",
     )
     return replace(stage, functions=(function,), plain=plain, parts=(stage,))
 

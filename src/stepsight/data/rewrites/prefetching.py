@@ -34,7 +34,7 @@ REWRITE = Rewrite(id="prefetch", order=900, apply=rewrite)
 
 
 def _time_to_hide(draft: Draft, root: Stage) -> str | None:
-    """How much of it is hidden depends on the training step, which planning does not see."""
+    """Report the time per batch. How much of it a prefetch hides depends on the training step, which we cannot see."""
     if (times := timing.element_seconds(draft.probe, root, tf.data.Options())) is None:
         return None
     when = ", once the cache is full" if any(stage.kind in CACHES for stage in root.walk()) else ""

@@ -1,6 +1,6 @@
-"""Drop the ops that only take apart what `tf.strings.split` has just put together, which cost more than the split.
+"""Remove the ragged tensor that `tf.strings.split` builds for a single string, which costs more than the split.
 
-The pieces are the same strings. Maps with random ops, state or Python are left as they were traced.
+The resulting strings are the same. Maps with random ops, state or Python are left as they were traced.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Split a map that both decodes and augments, so that its repeatable half can be cached.
 
-The head takes the ops that no random draw reaches. Nothing that comes after a variable read or undeclared Python, in
-the order in which the function was written, goes into the head.
+The head gets the ops that depend on no random draw. It stops at the first variable read or undeclared Python call, in
+the order in which the function was written.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from stepsight.tfgraph.functions.cutting import Cut, element_dependent
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
-# A head of these alone saves nothing.
+# A head that has only these ops is not worth caching.
 # fmt: off
 _BOOKKEEPING = frozenset({
     "Identity", "Shape", "Rank", "Size", "StridedSlice", "Assert", "Pack", "Unpack", "Sub", "AddV2", "Less", "Greater",
@@ -71,7 +71,7 @@ def _repeatable_ops(draft: Draft, function: Function) -> set[tf.Operation]:
         elif op in varies:
             head.add(op)
         elif Effect.PURE_PYTHON in effects or Effect.FILES in effects:
-            # Both halves may copy what does not depend on the element, and a call should not be made twice.
+            # Ops that do not depend on the element may be copied into both halves, and a call must not run twice.
             tainted.add(op)
     return head
 
@@ -84,7 +84,7 @@ def _rounds_differently(draft: Draft, whole: Stage, head: Stage, tail: Stage) ->
     if feed is None:
         return draft.why_unmeasured()
     if draft.effects.own(whole, *BARRIERS) or draft.effects.own(whole, Effect.UNSEEDED):
-        # It cannot be run, or not twice alike. Only regrouping across the cut could matter, so look for that.
+        # The map cannot be run, or gives different results each time. Look for arithmetic across the cut instead.
         return None if draft.effects.own(whole, Effect.UNSEEDED) else _may_regroup(head.function, tail.function)
     halves = building.build_on(tail, building.build_on(head, feed))
     if difference_between(draft.probe, building.build_on(whole, feed), halves, _ELEMENTS_TO_CHECK) > 0:

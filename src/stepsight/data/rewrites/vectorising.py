@@ -1,7 +1,8 @@
-"""Run an element of cheap maps on many elements at once.
+"""Run a chain of cheap maps on many elements at once.
 
-Safe where each op is exact on a stack (see `exactness`), or rounds within the caller's tolerance with nothing
-downstream to amplify that; and where a bad element takes the same elements with it as before, or the rest can be read again.
+Each op must give the same bits on a batch (see `exactness`), or round within the caller's tolerance with nothing
+downstream to amplify the difference. A bad element must lose the same elements as before, unless they can be read
+again.
 """
 
 from __future__ import annotations
@@ -25,14 +26,17 @@ from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_ELEMENTS = 256
+"""A judgement: enough to make the cost of one call negligible per element."""
 CHUNK_BYTES = 2**20
 """Beyond this, the cost of a call no longer matters and stacking only adds copies."""
 _SMALLEST_CHUNK = 8
+"""A judgement: smaller batches save too few calls to pay for stacking."""
 _CHUNKS_AHEAD = 2
 _MIN_GAIN = 1.2
+"""Meant to separate a real gain from the noise of a short trial."""
 _ELEMENTS_TO_CHECK = 96
 _TOLERANCE_MARGIN = 2
-"""The sample must stay this far inside the tolerance, since other elements may round further."""
+"""The sample's error must be this many times below the tolerance, since other elements may round further."""
 
 
 def rewrite(draft: Draft) -> None:
@@ -88,7 +92,7 @@ def _obstacle(draft: Draft, run: list[Stage]) -> str | None:
 
 
 def _batch_after(draft: Draft, run: list[Stage]) -> Stage | None:
-    """The batch that the maps can run on, in place of chunks of their own."""
+    """The user's batch that follows the maps, if they can run on it instead of on chunks of their own."""
     batch = draft.flow.only_consumer(run[-1])
     if batch is None or batch.layout != "Batch" or batch.sealed or batch.setting("batch_size") < _SMALLEST_CHUNK:
         return None
@@ -97,12 +101,12 @@ def _batch_after(draft: Draft, run: list[Stage]) -> Stage | None:
 
 
 def _loses_same_elements(draft: Draft, run: list[Stage], batch: Stage) -> bool:
-    """Whether maps on whole batches lose the elements that the original would."""
+    """Whether a bad element loses the same elements as in the original when the maps run on whole batches."""
     return batch.identity in draft.fused or not any(map(failures.may_fail_itself, run))
 
 
 def _replace(draft: Draft, run: list[Stage]) -> str | None:
-    """Returns why not, if the vectorised form is wrong or no faster."""
+    """Replace the maps, or return the reason why the vectorised form is wrong or no faster."""
     source, last = run[0].input, run[-1]
     if draft.probe.seconds_left <= 0:
         return draft.why_unmeasured()
@@ -152,7 +156,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
 
 
 def _is_cached(draft: Draft, stage: Stage) -> bool:
-    """A stream cache already falls back on the original after a bad element, so a guard before it costs nothing."""
+    """Whether a stream cache follows. It already falls back after a bad element, so a fallback here is free."""
     return any(isinstance(mark_of(other), StreamMark) for other in draft.flow.downstream(stage, until=CACHES))
 
 
@@ -162,7 +166,7 @@ def _in_chunks(run: list[Stage], functions: list[Function], size: int) -> Stage:
     def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
         whole = building.copies_of(elements) if yields_views(run[0].input) else elements
         chunks = _apply(functions, building.stacked(whole, size).prefetch(_CHUNKS_AHEAD))
-        # Each prefetch gives the work before it a thread of its own, for one hand-over a chunk.
+        # Each prefetch gives the work before it its own thread, at the cost of one hand-over per chunk.
         return building.with_cardinality_of(elements, building.unbatched(chunks.prefetch(_CHUNKS_AHEAD), spec))
 
     plain = (f"{{ds}} = {{ds}}.batch({size})", *_plain_maps(run), "{ds} = {ds}.unbatch()")
@@ -184,7 +188,7 @@ def _on_batches(run: list[Stage], functions: list[Function], batch: Stage, *, as
 
 
 def _apply(functions: list[Function], chunks: tf.data.Dataset) -> tf.data.Dataset:
-    # One map each, as before: within a single function, TensorFlow would regroup their arithmetic.
+    # Keep one map per function, since TensorFlow would regroup their arithmetic if they were merged.
     for function in functions:
         chunks = building.mapped(chunks, function)
     return chunks

@@ -24,7 +24,7 @@ def python_behind(node: Node) -> Callable[..., Any] | None:
         function = state._generator
     elif getattr(function, "__qualname__", "") == "_wrap_for_composites.<locals>.wrapped_func":
         function = _without_wrapper(_closure(function)["func"])
-    # A callback of ours answers for the user's one that it calls.
+    # A wrapper of ours is reported as the user's callback that it calls.
     return getattr(function, "stands_for", function)  # type: ignore[no-any-return]
 
 
@@ -44,7 +44,10 @@ def caller(node: Node) -> Callable[..., list[Any]]:
 
 
 def _to_array(value: Any, dtype: np.dtype[Any] | None = None) -> Any:
-    """TensorFlow's conversion parses NumPy's version each time, so plain numbers that need no cast go around it."""
+    """Convert a result as TensorFlow does.
+
+    Plain numbers take a shortcut, as TensorFlow parses NumPy's version each time.
+    """
     if type(value) is np.ndarray and value.dtype == dtype and value.dtype.kind in "biuf":
         return value
     if type(value) is int and dtype is not None and dtype.kind in "iuf" and dtype.itemsize >= 4 and 0 <= value < 2**24:
@@ -60,15 +63,15 @@ def _to_array(value: Any, dtype: np.dtype[Any] | None = None) -> Any:
 
 
 def _exactly(scalar: Any, dtype: np.dtype[Any]) -> Any:
-    """As another type, for the commonest case in which versions of NumPy agree: a small whole number."""
+    """Cast a scalar where all NumPy versions agree, as for a small whole number. Otherwise None."""
     is_small = scalar.dtype.kind in "biu" and dtype.itemsize >= 4 and 0 <= scalar.item() < 2**24
     return scalar.astype(dtype) if is_small or scalar.dtype.kind == dtype.kind == "f" else None
 
 
 def generator_elements(function: Any) -> Callable[[], Iterator[list[Any]]] | None:
-    """For the function that `from_generator` maps, if its elements are dense: what starts a pass over them.
+    """A function that starts a pass over the generator behind `from_generator`. None unless its elements are dense.
 
-    Elements come flat and converted as TensorFlow converts them, but their shapes are not checked.
+    Elements are flattened and converted as TensorFlow does it, but their shapes are not checked.
     """
     (op,) = (op for op in function.ops if op.type == "GeneratorDataset")
     advance = registered_function(op.node_def.attr["next_func"].func.name)
@@ -86,14 +89,14 @@ def generator_elements(function: Any) -> Callable[[], Iterator[list[Any]]] | Non
         return [_to_array(value, dtype) for value, dtype in zip(values, types, strict=True)]
 
     def elements() -> Iterator[list[Any]]:
-        # Unlike a generator, a `map` goes on after it has raised.
+        # Unlike a generator, a `map` can continue after it has raised.
         return map(converted, generator(*(np.copy(a) if isinstance(a, np.ndarray) else a for a in arguments)))
 
     return elements
 
 
 def _generator_arguments(op: tf.Operation) -> list[Any] | None:
-    """`from_generator`'s `args`, which only the closure of the function that it maps still holds."""
+    """The `args` of `from_generator`, read back from the graph, which is the only place that still has them."""
     start = op.graph._functions[op.node_def.attr["init_func"].func.name].graph
     (call,) = (inner for inner in start.get_operations() if inner.type in OPS)
     values = [tf.get_static_value(tensor) for tensor in call.inputs]

@@ -12,7 +12,7 @@ from stepsight.tfgraph.functions.traced_function import Function, specs_of, trac
 
 @dataclass(frozen=True)
 class Cut:
-    """`head_ops` must hold every op that one of them reads from, constants aside."""
+    """`head_ops` must include every op that they read from, apart from constants."""
 
     function: Function
     head_ops: Collection[tf.Operation]

@@ -1,6 +1,6 @@
 """Digests of traced functions and tensors that stay the same from one process to the next.
 
-A graph's own bytes do not: names and callback tokens count whatever was built before it.
+A serialised graph does not, because its names and callback tokens are numbered by what was built before it.
 """
 
 from __future__ import annotations
@@ -37,12 +37,12 @@ def of_tensor(tensor: tf.Tensor) -> bytes:
 
 
 def of_function(function: Function) -> bytes:
-    """Its ops and constants. What it captures, and the Python that it calls, are not included."""
+    """A digest of the function's ops and constants. It leaves out captured values and Python callbacks."""
     return _of_definition(function.concrete.function_def)
 
 
 def of_nodes(found: Sequence[nodes.Node]) -> bytes:
-    """For the nodes of a whole dataset."""
+    """A digest of the nodes of a whole dataset."""
     return of_parts(part for node in found for part in (node.op, *_attributes(node, follow_calls=False)))
 
 

@@ -16,7 +16,7 @@ _MAPS = ("MapDataset", "ParallelMapDatasetV2")
 @dataclass(frozen=True)
 class Lifted:
     opener: Function
-    """Returns the dataset without its map. Each element ends with the `carried` values that the map took from around it."""
+    """Returns the dataset without its map. The `carried` values that the map captured are appended to each element."""
     mapper: Function
     carried: int
 
@@ -30,7 +30,8 @@ def lifted(function: Function) -> Lifted | None:
     op = dropped[-1]
     if op.type not in _MAPS or any(len(one.outputs[0].consumers()) > 1 for one in dropped):
         return None
-    # Without the first, an OutOfRange error ends the inner dataset. Without the second, floats round differently.
+    # Without preserve_cardinality, an OutOfRange error ends the inner dataset. Without use_inter_op_parallelism, floats
+    # round differently.
     if not op.get_attr("preserve_cardinality") or not op.get_attr("use_inter_op_parallelism"):
         return None
     inner = op.graph._functions[op.node_def.attr["f"].func.name].graph

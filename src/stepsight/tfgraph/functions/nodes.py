@@ -13,7 +13,7 @@ Node = Any
 """A NodeDef."""
 
 UNREADABLE = "Unreadable"
-"""The op of a node that stands for whatever could not be looked into."""
+"""The op of a placeholder node for anything that could not be inspected."""
 
 
 def reachable(start: Iterable[Node], find_function: Callable[[str], Any] | None = None) -> Iterator[Node]:
@@ -78,7 +78,7 @@ def is_stateful(op: str) -> bool:
 
 
 def has_seeds(op: str) -> bool:
-    """Whether it draws from a generator of its own. Some, like FractionalMaxPool, do so without being stateful."""
+    """Whether the op has its own random generator. Some such ops, like FractionalMaxPool, are not flagged stateful."""
     definition = op_def_registry.get(op)
     return definition is not None and "Dataset" not in op and any(attr.name == "seed2" for attr in definition.attr)
 

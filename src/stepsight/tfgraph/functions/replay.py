@@ -1,4 +1,4 @@
-"""Copy ops of a traced function into the function being traced: how functions are cut, inlined and vectorised."""
+"""Copies a traced function's ops into the function being traced, to cut, inline or vectorise it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Replay:
         self._tensors.update((a.ref(), b) for a, b in zip(old, new, strict=True))
 
     def values(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """What stands for these tensors; any op still missing on the way to them is copied."""
+        """The new tensors for these old ones. Any ops that they need and that are still missing are copied."""
         self.copy(ancestors(tensors, lambda tensor: tensor.ref() in self._tensors))
         return [self._tensors[tensor.ref()] for tensor in tensors]
 

@@ -1,4 +1,4 @@
-"""Functions of one element, made into functions of a stack of elements."""
+"""Turns functions of one element into functions of a batch of elements."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from stepsight.tfgraph.functions.traced_function import Function, specs_of, trac
 
 Call = Callable[..., list[Any]]
 CallEach = Callable[[Call, Sequence[Any], Sequence[tf.TensorSpec]], list[np.ndarray[Any, Any]]]
-"""Given a callback, columns of its arguments and the specs of one call's results: columns of results."""
+"""Takes a callback, its batched arguments and the specs of one call's results, and returns the batched results."""
 
-# Ops that treat each value alike, but that TensorFlow cannot vectorise; with the input that holds the values.
+# Element-wise ops that TensorFlow cannot vectorise, each with the index of the input that holds the values.
 _TAKE_ANY_SHAPE = {
     "LookupTableFindV2": 1,
     **dict.fromkeys(("StringLower", "StringUpper", "StringStrip", "StringLength", "StringToNumber"), 0),
@@ -33,7 +33,7 @@ def stacked_specs(spec: Any) -> tuple[tf.TensorSpec, ...]:
 
 
 def vectorised(function: Function) -> Function:
-    """Raises ValueError if one of its ops has no batched form."""
+    """The function for a batch of elements. Raises ValueError if one of its ops has no batched form."""
 
     def one_element(element: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return function.replay(list(zip(function.arguments, element, strict=True))).values(function.results)
@@ -50,11 +50,11 @@ def vectorised(function: Function) -> Function:
 
 @contextmanager
 def _more_converters() -> Iterator[None]:
-    """For as long as it takes: the user's own `vectorized_map` should behave as it does without Stepsight."""
+    """Register our converters only temporarily, so that the user's own `vectorized_map` behaves as usual."""
     registry = pfor._pfor_converter_registry
     added = [op for op in _TAKE_ANY_SHAPE if op not in registry]
     registry.update(dict.fromkeys(added, _convert_as_it_is))
-    # It logs a traceback for each op that it cannot convert, which here is no fault.
+    # TensorFlow logs a traceback for each op that it cannot convert, which we expect here.
     was_disabled, tf.get_logger().disabled = tf.get_logger().disabled, True
     try:
         yield
@@ -71,9 +71,9 @@ def _convert_as_it_is(given: Any) -> Any:
 
 
 class AroundCallback:
-    """A function with one `numpy_function` in three parts: before the call, the call on a chunk of elements, after it.
+    """Splits a function around its one `numpy_function`: the ops before, the call on a chunk, and the ops after.
 
-    Between the parts an element is the function's own arguments, as far as needed, then the call's arguments or results.
+    Between the parts, an element holds the arguments that are still needed, then the call's arguments or results.
     """
 
     def __init__(self, function: Function, call: tf.Operation) -> None:

@@ -1,4 +1,4 @@
-"""Shorter forms of what TensorFlow's own Python functions write into a graph."""
+"""Simplifies the ops that `tf.strings.split` puts into a graph for a single string."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ _SPLIT = "StringSplitV2"
 
 
 def without_ragged_splits(function: Function) -> Function | None:
-    """None unless it calls `tf.strings.split` on one string.
+    """The function without its needless ragged tensors. None unless it calls `tf.strings.split` on one string.
 
-    That makes a ragged tensor of one row and takes the row out again, in some fifty ops. The row is all the pieces.
+    That call builds a ragged tensor of one row and takes the row out again, in about fifty ops.
     """
     function = function.inlined
     pieces = {row.ref(): split.outputs[1] for row, split in _rows_of_splits(function)}
@@ -46,13 +46,13 @@ def _rows_of_splits(function: Function) -> Iterator[tuple[tf.Tensor, tf.Operatio
 
 @functools.cache
 def _row_of_a_split() -> tf.Tensor:
-    """As this TensorFlow writes it."""
+    """The result of splitting one string, as this version of TensorFlow traces it."""
     (result,) = trace(lambda text: [tf.strings.split(text)], tf.TensorSpec([], tf.string)).results
     return result.op.inputs[0]
 
 
 def _is_computed_like(tensor: tf.Tensor, model: tf.Tensor, split: tf.Operation) -> bool:
-    """By the same ops and constants, from the results of `split`. Names tell nothing: users choose them."""
+    """Whether both come from the split by the same ops and constants. Op names are ignored, as users can set them."""
     ours, theirs = tensor.op, model.op
     if tensor.value_index != model.value_index or ours.type != theirs.type or len(ours.inputs) != len(theirs.inputs):
         return False

@@ -19,7 +19,7 @@ _redirecting = threading.Lock()
 
 @contextmanager
 def suppressed_stderr() -> Iterator[None]:
-    """TensorFlow writes each failed op to standard error, and ours are meant to fail. Keep it to one quick op."""
+    """Hide TensorFlow's log line for an op that we expect to fail. Use it only around one quick op."""
     with _redirecting, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         try:
             kept = os.dup(_STDERR)
@@ -37,7 +37,7 @@ def suppressed_stderr() -> Iterator[None]:
 def is_frozen(handle: tf.Tensor) -> bool:
     """Whether a resource is a table that can never change.
 
-    Handles of all tables look alike, so we ask to remove no keys: only a static table says that it cannot remove.
+    All table handles look alike, so we ask to remove no keys. Only a static table answers that it cannot remove.
     """
     for key_type in _KEY_TYPES:
         try:
@@ -55,7 +55,7 @@ def contents(handle: tf.Tensor) -> list[tuple[Any, Any]] | None:
     """A table's entries in key order, or None if it does not give them."""
     for key_type, value_type in itertools.product(_KEY_TYPES, _VALUE_TYPES):
         try:
-            # Looking up nothing checks both types; exporting with the wrong ones would end the process.
+            # An empty lookup checks both types safely. Exporting with the wrong ones would crash the process.
             nothing, default = tf.zeros([0], key_type), tf.zeros([], value_type)
             with suppressed_stderr():
                 tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=nothing, default_value=default)

@@ -17,7 +17,7 @@ from stepsight.tfgraph.functions import callbacks, nodes
 from stepsight.tfgraph.functions.replay import CALLS, Replay, ancestors
 
 TRACES_KEPT = 256
-"""Of each kind of helper function. Tracing one takes about 10 ms, and planning needs the same ones again and again."""
+"""How many traces of each helper function are cached. Tracing takes about 10 ms, and planning reuses them often."""
 _ALLOCATING = ("MatMul", "BatchMatMul", "Conv", "Resize", "Decode", "Gather", "RFFT", "Shape")
 _LIGHT = frozenset({"Placeholder", "Identity", "EnsureShape", "Const", "NoOp", "DeepCopy"})
 
@@ -32,7 +32,7 @@ class Function:
         self.results: list[tf.Tensor] = list(self.graph.outputs)
         self.output_spec = wrapper.output_structure
         self.python: Any = getattr(wrapper._func, "stands_for", wrapper._func)
-        """The user's function, to be looked at and never called."""
+        """The user's function. It is only inspected, and never called."""
 
     @property
     def ops(self) -> list[tf.Operation]:
@@ -96,26 +96,30 @@ class Function:
 
     @cached_property
     def direct(self) -> Function:
-        """The same ops, run as they were traced. Otherwise each new iterator simplifies them, for 2 to 20 ms.
+        """The same function without TensorFlow's simplification, which takes 2 to 20 ms for each new iterator.
 
-        That regroups float arithmetic, so only a function without any gives the same bits both ways.
+        Simplifying regroups float arithmetic, so only a function without any gives the same bits both ways.
         """
         # tf.data takes this attribute to mean a function for one device, which it neither places nor simplifies.
         attributes = {**self.concrete._attrs, "experimental_ints_on_device": True}
-        # With this one as well, its rewrites would take a function that returns int32 for the pipeline, and fail.
+        # If this attribute stayed too, TensorFlow's rewrites would mistake an int32 function for the pipeline, and
+        # fail.
         attributes.pop("_tf_data_function", None)
         clone = copy.copy(self)
         clone.concrete = self.concrete.from_func_graph(self.graph, self.concrete.function_type, attributes)
         return clone
 
     def bound(self, *last: tf.Tensor) -> Function:
-        """With fixed last arguments, which the dataset then holds. Tracing would copy a small tensor's value."""
+        """Bind the last arguments to tensors that the dataset then keeps alive.
+
+        Tracing would copy a small one's value.
+        """
         clone = copy.copy(self)
         clone.arguments, clone.captures = self.arguments[: -len(last)], [*last, *self.captures]
         return clone
 
     def declaring(self, output_spec: Any) -> Function:
-        """The same results under another structure."""
+        """The same function, with its flat results declared under another structure."""
         clone = copy.copy(self)
         clone.wrapper, clone.output_spec = copy.copy(self.wrapper), output_spec
         clone.wrapper._output_structure = output_spec
@@ -129,12 +133,12 @@ class Function:
         return replay.values(self.results)
 
     def captured(self, tensor: tf.Tensor) -> tf.Tensor | None:
-        """The value from outside that a tensor of the graph stands for."""
+        """The captured value behind one of the graph's input tensors, or None."""
         inner = self.graph.inputs[len(self.arguments) :]
         return next((value for own, value in zip(inner, self.captures, strict=True) if own is tensor), None)
 
     def replay(self, known: Sequence[tuple[tf.Tensor, tf.Tensor]]) -> Replay:
-        """Start copying ops into the function being traced, given what stands for some of our tensors there."""
+        """Start copying ops into the function being traced. `known` pairs some of our tensors with new ones there."""
         captured = zip(self.graph.inputs[len(self.arguments) :], self.captures, strict=True)
         return Replay(self.graph, [*captured, *known])
 

@@ -18,6 +18,7 @@ from stepsight.tfgraph.functions.traced_function import Function
 
 _MAX_VALUES_IN_A_CONSTANT = 256
 _MAX_OPS = 400
+"""Beyond either limit, the generated code would be too long to read."""
 
 
 class _UnwritableError(Exception):
@@ -108,7 +109,8 @@ def _call(op: tf.Operation, given: list[str]) -> str:
             inputs.append(f"[{', '.join(itertools.islice(remaining, count))}]")
         else:
             inputs.append(next(remaining))
-    # Python renames some (Squeeze's squeeze_dims is axis), but keeps their order: inputs, required, optional.
+    # The Python wrappers rename some arguments, such as Squeeze's squeeze_dims, but keep their order: inputs, required
+    # attributes, optional ones.
     inferred = {name for arg in definition.input_arg for name in (arg.type_attr, arg.number_attr, arg.type_list_attr)}
     attributes = [attr for attr in definition.attr if attr.name not in inferred]
     attributes.sort(key=lambda attr: attr.HasField("default_value"))

@@ -1,4 +1,4 @@
-"""Elements in chunks that Python can hold and hand back without looking inside: each chunk is a small dataset."""
+"""Groups elements into chunks that Python can store and return without unpacking. Each chunk is a small dataset."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from stepsight.tfgraph.stage import Stage
 from stepsight.tfgraph.transport import python_calls
 
 REST = -1
-"""In place of a count: all further elements of the pass."""
+"""A chunk length that means all remaining elements of the pass."""
 TENSOR_OVERHEAD = 160
 """Bytes that TensorFlow needs to hold one tensor, besides its values."""
 MAX_CHUNK_BYTES = 16 * 2**20
+"""A cap, chosen by judgement, on what a chunk holds before the budget has counted it."""
 _STRING_OVERHEAD = 40
-_OVERSIZE = "These elements are larger than Stepsight expected, so it goes on in shorter chunks"
+"""An allowance for the header and the allocation of each string."""
+_OVERSIZE = "These elements are larger than Stepsight expected, so it continues with shorter chunks"
 _NUMBER = tf.TensorSpec([], tf.int64)
 _PLACE = (_NUMBER, _NUMBER, tf.TensorSpec([], tf.bool))
 """A chunk's offset, its length, and whether it has elements."""
@@ -33,7 +35,7 @@ class Chunk(NamedTuple):
 
 
 class OversizeError(Exception):
-    """A chunk of so many elements could pass `MAX_CHUNK_BYTES`."""
+    """A chunk of this length could exceed `MAX_CHUNK_BYTES`."""
 
 
 class ChunkReader:
@@ -41,7 +43,8 @@ class ChunkReader:
 
     def __init__(self, chunks: tf.data.Dataset) -> None:
         self._dataset = chunks
-        # Raw ops, since a profiler that watches Python's iterators would take these fetches for the loop's.
+        # Use raw ops, because a profiler that hooks Python's iterators would count these fetches as the training
+        # loop's.
         self._structure = self._dataset._flat_structure
         self._iterator = tf.raw_ops.AnonymousIteratorV3(**self._structure)
         tf.raw_ops.MakeIterator(dataset=self._dataset._variant_tensor, iterator=self._iterator)
@@ -59,7 +62,7 @@ class ChunkReader:
 
 
 class ChunkTable:
-    """Chunks by their offset, in a table of TensorFlow's, so that a pass over them does not wait for the GIL."""
+    """Chunks by offset, in a TensorFlow table, so that reading them does not wait for the GIL."""
 
     def __init__(self) -> None:
         self.handle = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
@@ -76,10 +79,10 @@ class ChunkTable:
 
 
 def served(server: object, chunk_table: ChunkTable, spec: Any) -> tf.data.Dataset:
-    """The elements of an object with the methods `length_at(offset)` and `elements_at(offset, length)`.
+    """A dataset fed by an object with the methods `length_at(offset)` and `elements_at(offset, length)`.
 
-    They are called at the start of each pass, and for chunks that are not on the shelf. A length is 0 at the end, or
-    `REST`. An iterator's state is just its offset, so a checkpoint holds no elements.
+    They are called at the start of each pass, and for chunks that are not in the table. A length is 0 at the end, and
+    may be `REST`. An iterator's state is just its offset, so a checkpoint holds no elements.
     """
     handle, (advance, has_elements, open_elements) = python_calls.host(server), _serving_functions()
     state = {"initial_state": tf.constant(0, tf.int64), "state_structure": _NUMBER, "output_classes": None}
@@ -99,12 +102,12 @@ def served(server: object, chunk_table: ChunkTable, spec: Any) -> tf.data.Datase
 
 
 def as_tensorflow_would_run(dataset: tf.data.Dataset) -> tf.Tensor:
-    """With TensorFlow's own rewrites, which decide which elements an error takes with it. An inner dataset gets none."""
+    """Apply TensorFlow's own rewrites, which decide what an error drops. It does not apply them to an inner dataset."""
     return tf.raw_ops.FinalizeDataset(input_dataset=dataset._variant_tensor, **dataset._flat_structure)
 
 
 def bytes_held(spec: Any, element: Sequence[tf.Tensor]) -> tf.Tensor:
-    """In a function that is being traced: the memory that a copy of this element takes, in as few ops as can be."""
+    """Add ops that compute a copy's size in memory to the function that is being traced. It uses as few as it can."""
     fixed, varying = 0, []
     for part in element_ops.dense_parts(spec, element):
         each = _STRING_OVERHEAD if part.dtype == tf.string else part.dtype.size
@@ -130,7 +133,7 @@ def _serving_functions() -> tuple[Function, Function, Function]:
         kept, _ = look_up(table, offset)
         is_known = ((kept > 0) & (offset > 0)) | (offset < 0)
         length = tf.cond(is_known, lambda: kept, lambda: python_calls.call(handle, "length_at", [offset], tf.int64))
-        # After the end or the rest, the offset stays negative: the prefetch may ask for more.
+        # After the end or a `REST` chunk, the offset stays negative, because the prefetch may ask for more.
         return [tf.where(length > 0, offset + length, -1), offset, length, tf.not_equal(length, 0)]
 
     def open_elements(
@@ -154,7 +157,7 @@ def _serving_functions() -> tuple[Function, Function, Function]:
 
 
 def in_chunks(elements: tf.data.Dataset, length: int, *, is_checked: bool, is_copied: bool) -> tf.data.Dataset:
-    """With `is_checked`, reading it raises OversizeError before a chunk grows too large."""
+    """A dataset of chunks. With `is_checked`, reading it raises OversizeError before a chunk grows too large."""
     max_element_bytes = MAX_CHUNK_BYTES // length if is_checked and length > 1 else None
     spec = elements.element_spec
     parts = tuple(element_ops.flat_specs(spec))
@@ -179,7 +182,7 @@ def _measuring(leaves: tuple[Any, ...], max_bytes: int | None, is_copied: bool) 
 
 @functools.lru_cache(TRACES_KEPT)
 def _from_windows(parts: tuple[tf.TensorSpec, ...], is_even: bool) -> Function:
-    """From a window for each part of the elements, and unless they are even, one more of their sizes."""
+    """A function that builds a chunk from one window per component. Uneven elements have one more window, of sizes."""
 
     def body(*windows: tf.Tensor) -> list[tf.Tensor]:
         columns = tuple(element_ops.from_variant(window, part) for window, part in zip(windows, parts, strict=False))

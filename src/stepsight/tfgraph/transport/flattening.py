@@ -1,6 +1,6 @@
-"""A small element of several numeric parts as one vector of bytes, and batches of those as they were.
+"""Packs a small element of several numeric components into one byte vector, and unpacks batches of such vectors.
 
-tf.data spends about 0.3 µs on each part of each element in every stage, which for a table is most of its time.
+Every tf.data stage spends about 0.3 µs on each component of each element, which dominates for tabular data.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _MAX_ELEMENT_BYTES = 4096
 
 
 def flat_spec(spec: Any) -> tf.TensorSpec | None:
-    """None if such elements cannot be flattened, or would not gain."""
+    """The spec of the packed element. None if such elements cannot be packed, or would not gain."""
     parts = element_ops.flat_specs(spec)
     if len(parts) < 2 or not element_ops.has_fixed_shapes(spec):
         return None
@@ -33,7 +33,7 @@ def flattening(spec: Any, *, of_stacks: bool) -> Function:
 
 
 def restoring(spec: Any, batch_spec: Any) -> Function:
-    """For batches of flattened elements of this spec."""
+    """The function that unpacks a batch of packed elements of this spec."""
     return _restoring(tuple(element_ops.flat_specs(spec))).declaring(batch_spec)
 
 

@@ -1,4 +1,4 @@
-"""Elements as records of bytes, and back. Both directions run inside tf.data, so Python sees only whole records."""
+"""Serialises elements to records of bytes, and back. Both run inside tf.data, so Python sees only whole records."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from stepsight.tfgraph.functions.traced_function import trace
 
 RECORD_BYTES = 2**20
 _ASSUMED_ELEMENT_BYTES = 2**16
+"""For elements of unknown size. These two set the layout of disk caches, so change them only with `keys.FORMAT`."""
 _TEXT = tf.TensorSpec([], tf.string)
 
 
 def elements_per_record(spec: Any, limit: int) -> int:
-    """From the spec alone, so that a reader can go on where another stopped."""
+    """The count depends only on the spec, so that one reader can continue where another stopped."""
     parts = element_ops.flat_specs(spec)
     is_known = element_ops.has_fixed_shapes(spec) and all(part.dtype != tf.string for part in parts)
     element_bytes = (

@@ -1,7 +1,7 @@
-"""Python objects that a dataset's graph calls, kept for exactly as long as TensorFlow keeps the dataset.
+"""Lets a dataset's graph call Python objects, and keeps them alive for exactly as long as TensorFlow keeps the dataset.
 
-A closure would die with the Python dataset, though `from_tensor_slices([ds])` and the like hold only its tensor. So the
-graph captures a handle in memory that NumPy owns, and the object goes when TensorFlow lets go of that memory.
+A closure would be freed with the Python dataset, but `from_tensor_slices([ds])` and the like hold only its tensor. So
+the graph captures a handle in memory that NumPy owns, and the object is freed when TensorFlow releases that memory.
 """
 
 from __future__ import annotations
@@ -21,7 +21,9 @@ from stepsight.tfgraph.functions.traced_function import Function, trace
 
 HANDLE = tf.TensorSpec([1], tf.int64)
 _ALIGNMENT = 64
+"""TensorFlow uses memory without copying it only at this alignment."""
 _QUIET_SECONDS = 0.05
+"""At exit, prefetching counts as finished after this long without a call."""
 _MAX_EXIT_SECONDS = 10
 
 _hosted: dict[int, Any] = {}
@@ -31,7 +33,7 @@ _last_call = 0.0
 
 
 def host(value: object) -> tf.Tensor:
-    """A handle for `call`. The value must not refer to it, nor to a dataset that captures it."""
+    """A handle for `call`. The value must not refer to the handle, or to a dataset that captures it."""
     memory = np.zeros(2 * _ALIGNMENT, np.uint8)
     handle = memory[-memory.ctypes.data % _ALIGNMENT :][:8].view(np.int64)
     handle[0] = number = next(_numbers)
@@ -41,13 +43,16 @@ def host(value: object) -> tf.Tensor:
 
 
 def call(handle: tf.Tensor, method: str, arguments: Sequence[tf.Tensor], result: tf.DType) -> tf.Tensor:
-    """In a function that is being traced: call a method of the hosted object, with scalars in and one scalar out."""
+    """Add a call to a method of the hosted object to the function that is being traced.
+
+    It takes and returns scalars.
+    """
     return _caller(method, tuple(argument.dtype for argument in arguments), result).called_on([handle, *arguments])[0]
 
 
 @functools.cache
 def _caller(method: str, dtypes: tuple[tf.DType, ...], result: tf.DType) -> Function:
-    """Kept for good, and with it the callback that TensorFlow registers."""
+    """Cached forever, which also keeps alive the callback that TensorFlow registers."""
 
     def in_python(handle: Any, *arguments: Any) -> Any:
         global _last_call
@@ -62,7 +67,7 @@ def _caller(method: str, dtypes: tuple[tf.DType, ...], result: tf.DType) -> Func
             _running.discard(turn)
 
     def body(*values: tf.Tensor) -> list[tf.Tensor]:
-        # Only the slower of the two can return a dataset.
+        # py_function is slower than numpy_function, but only it can return a dataset.
         function: Callable[..., tf.Tensor] = tf.py_function if result == tf.variant else tf.numpy_function
         returned = function(in_python, values, result)
         returned.set_shape([])
@@ -74,7 +79,7 @@ def _caller(method: str, dtypes: tuple[tf.DType, ...], result: tf.DType) -> Func
 
 @atexit.register
 def _let_prefetching_finish() -> None:
-    """A thread of TensorFlow's that is inside Python when the interpreter ends aborts the process."""
+    """Wait for running calls, because a TensorFlow thread that is inside Python at exit aborts the process."""
     deadline = time.monotonic() + _MAX_EXIT_SECONDS
     while _hosted and time.monotonic() < deadline and (_running or time.monotonic() < _last_call + _QUIET_SECONDS):
         time.sleep(_QUIET_SECONDS / 5)

@@ -1,8 +1,8 @@
 """Lets an optimised dataset remember its original, for the few uses that need the pipeline as it was written.
 
-An iterator's checkpoint refuses a stage of ours for having state, though that state is only a cache. Auto-sharding
-cannot see files behind such a stage, the data service runs the graph where our Python is not, and a snapshot is found
-by its graph, which must not depend on the plan.
+Iterator checkpoints reject our stages as stateful, though their state is only a cache. Auto-sharding cannot see the
+files behind them. The data service runs the graph in a process without our Python. A snapshot is looked up by its
+graph, which must not depend on the plan.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _CHECKPOINT_ADVICE = (
 class Origin:
     dataset: tf.data.Dataset
     hides_files: bool
-    """Whether the original could be sharded by file, and the plan did not expect to be."""
+    """Whether the original could be sharded by file, while the plan assumed that it would not be."""
 
 
 def with_origin(dataset: tf.data.Dataset, origin: Origin) -> tf.data.Dataset:
@@ -118,7 +118,8 @@ def _shard(
     if hiding and tf.get_static_value(num_workers) != 1:
         input_dataset = _on_originals(input_dataset)
     elif hiding and all(_shards_by_file(origin.dataset) for origin in hiding):
-        # One worker takes every file. The fallback, sharding by element, would also split a short batch another way.
+        # A single worker takes every file. TensorFlow's fallback, sharding by element, would split a short batch
+        # differently.
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         input_dataset = input_dataset.with_options(options)

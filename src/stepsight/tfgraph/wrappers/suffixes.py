@@ -1,6 +1,6 @@
-"""A dataset with an ending, such as a prefetch, that applies only when the dataset itself is iterated.
+"""A dataset with a suffix: final stages, such as a prefetch, that apply only when the dataset itself is iterated.
 
-Stages that the caller adds are built without the ending, so they fuse and read ahead as they would on the original.
+Stages that the caller adds are built without the suffix, so they fuse and read ahead as they would on the original.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ _Assembler = Callable[[Sequence[tf.Tensor]], Any]
 
 
 def options_without_autotune(parallelism: int, *, as_written: bool = False) -> tf.data.Options:
-    """AUTOTUNE then means `parallelism`, or the size of TensorFlow's pool if that is less.
+    """Options under which AUTOTUNE means `parallelism`, or the size of TensorFlow's pool if that is less.
 
-    With `as_written`, TensorFlow does not rewrite the pipeline either, which it does by building all of it again.
+    With `as_written`, TensorFlow also skips its graph rewrites, which rebuild the whole pipeline.
     """
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -46,11 +46,11 @@ class SuffixedDataset(dataset_ops._RestructuredDataset):  # type: ignore[misc]
 
 
 class _FastIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
-    """TensorFlow's own works out each element's structure anew, which takes longer than fetching a small batch."""
+    """TensorFlow's iterator works out each element's structure again, which is slower than fetching a small batch."""
 
     @classmethod
     def adopt(cls, iterator: Any, assemble: _Assembler) -> None:
-        """TensorFlow makes it as usual, so that whatever watches `Dataset.__iter__` sees it."""
+        """Convert an iterator that TensorFlow made as usual, so that hooks on `Dataset.__iter__` still see it."""
         shapes = [None if shape.rank is None else shape.as_list() for shape in iterator._flat_output_shapes]
         types = [dtype.as_datatype_enum for dtype in iterator._flat_output_types]
         iterator.__class__, iterator._assemble, iterator._attributes = cls, assemble, (types, shapes)
@@ -62,7 +62,10 @@ class _FastIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
 
 
 def _assembler(spec: Any, places: Iterator[int]) -> _Assembler | None:
-    """What makes an element of its flat tensors; None unless it is tuples and dicts of dense ones."""
+    """A function that builds an element from its flat tensors.
+
+    None unless it has only tuples, dicts and dense tensors.
+    """
     if type(spec) is tf.TensorSpec:
         return operator.itemgetter(next(places))
     if type(spec) not in (tuple, dict):

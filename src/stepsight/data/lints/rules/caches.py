@@ -63,10 +63,10 @@ def never_filled(context: LintContext) -> Iterator[Violation]:
         size, demand = context.flow.cardinality(cache), demands.on(cache)
         if demand is None or _is_on_disk(cache):
             continue
-        # A cache in memory knows its size, if TensorFlow does. One in a file must be asked for an element too many.
+        # A memory cache of known cardinality finishes at its last element. A file cache must be asked for one more.
         needed = size + 1 if size >= 0 and _file_of(cache) else size
         is_certain = demand.leaves_unread(needed)
-        # Inputs of a zip whose sizes are unknown are as a rule equally long.
+        # If the sizes of a zip's inputs are unknown, they are usually equal.
         if 0 <= needed <= demand.count or not (is_certain or demand.early_stop.kind == "Take"):
             continue
         early_stop, caveat = demand.early_stop, "" if is_certain else ", unless that takes all the data"
@@ -100,7 +100,7 @@ def file_read_twice(context: LintContext) -> Iterator[Violation]:
 
 
 def _reader_of_both(context: LintContext, first: Stage, second: Stage) -> tuple[Stage | None, str]:
-    """A stage that has both open at once, and any doubt of that. `concatenate` opens one input after the other."""
+    """A stage that has both caches open at once, and a caveat for the message. `concatenate` opens one at a time."""
     if first is not second and first in second.walk():
         return second, ""
     for stage in context.stages("Zip", "Choose"):
@@ -127,7 +127,7 @@ def _file_of(cache: Stage) -> bytes | None:
 
 
 def _is_on_disk(cache: Stage) -> bool:
-    """Whether an earlier pass has filled its file. A bucket is not asked."""
+    """Whether an earlier pass has filled the cache's file. Object stores are not checked."""
     return bool((name := _file_of(cache)) and os.path.lexists(name + b".index"))
 
 

@@ -26,7 +26,7 @@ def repeated_each_epoch(context: LintContext) -> Iterator[Violation]:
             why = _restarts(context, stage) or _has_fixed_seeds(context, stage)
             if why is None:
                 continue
-            # Elements that come in a new order at least meet other draws.
+            # After a reshuffle, the same draws at least go to different elements.
             is_reshuffled = any(map(reshuffles, context.upstream(stage, until=CACHES))) and not _is_constant(stage)
             outcome = "the same draws, though for other elements" if is_reshuffled else "the same augmentation"
             evidence = f"{stage} {why}, so every epoch gets {outcome}"
@@ -34,7 +34,7 @@ def repeated_each_epoch(context: LintContext) -> Iterator[Violation]:
 
 
 def _restarts(context: LintContext, stage: Stage) -> str | None:
-    # Under a repeat one iterator serves all epochs, and the draws go on.
+    # Under a repeat, one iterator serves all epochs, so the random sequence continues.
     if any(map(repeats, (*stage.walk(), *context.flow.downstream(stage)))):
         return None
     cause = context.effects.own(stage, Effect.SEEDED)
@@ -50,7 +50,7 @@ def _has_fixed_seeds(context: LintContext, stage: Stage) -> str | None:
     seeds_vary = any(context.effects.own(s, *BARRIERS, *RANDOM_OPS) for s in upstream) or any(
         context.effects.own(s, *NEW_ORDERS) for s in upstream if s.kind == "Random"
     )
-    # A counter that no repeat follows runs on through the repeats of the data beside it.
+    # A counter that is not repeated keeps counting while the data beside it repeats.
     counts_on = context.flow.is_endless(stage) and any(
         context.flow.is_endless(source) and not any(repeats(s) and source in s.walk() for s in upstream)
         for source in upstream
@@ -62,7 +62,7 @@ def _has_fixed_seeds(context: LintContext, stage: Stage) -> str | None:
 
 
 def _is_constant(stage: Stage) -> bool:
-    """Whether no element has a say in the seed of one of its stateless draws."""
+    """Whether one of the stage's stateless random ops has a seed that does not depend on the element."""
     for function in (function.inlined for function in stage.functions):
         varies = element_dependent(function)
         for op in (op for op in function.ops if is_stateless_draw(op.type)):

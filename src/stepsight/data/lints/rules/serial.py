@@ -19,7 +19,7 @@ def maps(context: LintContext) -> Iterator[Violation]:
         is_meant = stage.settings.get("force_synchronous") or not does_work(stage)
         if is_meant or _is_parallel(stage) or (not stage.is_parallel and tensorflow_parallelises(context.root, stage)):
             continue
-        # In parallel, seeded draws and updates of a variable would go to other elements: serial is right.
+        # In parallel, seeded draws and variable updates would go to other elements, so a serial map is right here.
         if context.effects.own(stage, Effect.SEEDED, Effect.STATE):
             continue
         advice = "Pass num_parallel_calls=tf.data.AUTOTUNE, or use stepsight.data.optimize"

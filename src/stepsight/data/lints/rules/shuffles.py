@@ -13,7 +13,9 @@ from stepsight.tfgraph.stage import Stage
 
 _AMPLE_BUFFER = 1000
 _MIN_SHARE = 0.05
+"""A buffer below both limits is reported. They are judgements, meant to flag only one that barely mixes."""
 _MIN_BUFFER_FOR_UNKNOWN_SIZE = 64
+"""A judgement too: about the size of a typical batch."""
 _REGROUPING = ("Unbatch", "FlatMap", "Interleave")
 
 
@@ -48,7 +50,7 @@ def _counter_for(split: Stage) -> Stage | None:
     if not (positions := lineage.positions(split.input)):
         return None
     (used,) = lineage.arguments_behind(split.function.inlined)
-    # Python may be handed the position, and make no use of it.
+    # A callback may be handed the position along with the data, and never use it.
     if split.function.callbacks and not used <= positions.keys():
         return None
     return next((positions[part] for part in sorted(used) if part in positions), None)
@@ -67,7 +69,10 @@ def _divides(context: LintContext, split: Stage, shuffle: Stage) -> bool:
 
 
 def _shards_overlap(context: LintContext, shuffle: Stage) -> bool:
-    """Each reader of a shuffle gets an order of its own, even with a seed, as when folds are joined."""
+    """Whether shards of this shuffle overlap.
+
+    Each reader gets its own order even with a seed, as when folds are joined.
+    """
     shards = {stage for stage in context.flow.downstream(shuffle, until=("Shard", *CACHES)) if stage.kind == "Shard"}
     return len(shards) > 1 or not is_seeded(shuffle)
 
@@ -76,7 +81,7 @@ def _shards_overlap(context: LintContext, shuffle: Stage) -> bool:
 def after_batch(context: LintContext) -> Iterator[Violation]:
     for shuffle in context.stages("Shuffle") if context.is_training else ():
         batch = next((s for s in context.upstream(shuffle, until=_REGROUPING) if s.kind == "Batch"), None)
-        # With a second batch, the first makes examples, such as sequences, out of elements.
+        # If a second batch follows, the first one builds examples, such as sequences.
         if batch is None or context.flow.first_downstream(shuffle, "Batch", "Unbatch"):
             continue
         is_frozen = any(s.kind in CACHES and batch in s.walk() for s in context.upstream(shuffle))
@@ -95,7 +100,7 @@ def tiny_buffer(context: LintContext) -> Iterator[Violation]:
     for shuffle in context.stages("Shuffle"):
         around = [*context.upstream(shuffle, until=_REGROUPING), *context.flow.downstream(shuffle)]
         if _is_tiny(context, shuffle) and not any(s.kind == "Shuffle" and not _is_tiny(context, s) for s in around):
-            elements = _elements(context, shuffle)
+            elements = _element_count(context, shuffle)
             size = f"{shuffle.setting('buffer_size'):,}" + (f" of {elements:,}" if elements >= 0 else "")
             evidence = f"{shuffle} holds {size} elements, so they come out nearly in the order in which they went in"
             advice = (
@@ -105,8 +110,8 @@ def tiny_buffer(context: LintContext) -> Iterator[Violation]:
             yield Violation("warning", shuffle, evidence, advice)
 
 
-def _elements(context: LintContext, shuffle: Stage) -> int:
-    """In one pass over the data; negative if unknown."""
+def _element_count(context: LintContext, shuffle: Stage) -> int:
+    """The number of elements that reach the shuffle in one pass over the data; negative if unknown."""
     stage = shuffle.input
     while context.flow.cardinality(stage) < 0 and stage.kind in ("Repeat", "Map", "Prefetch", "Options"):
         stage = stage.input
@@ -114,14 +119,14 @@ def _elements(context: LintContext, shuffle: Stage) -> int:
 
 
 def _is_tiny(context: LintContext, shuffle: Stage) -> bool:
-    size, elements = shuffle.setting("buffer_size"), _elements(context, shuffle)
+    size, elements = shuffle.setting("buffer_size"), _element_count(context, shuffle)
     if size < 0 or 0 <= elements <= 2 * size:
         return False
     following = context.flow.first_downstream(shuffle, "Batch", *_REGROUPING)
     if following is not None and following.kind == "Batch" and size <= following.setting("batch_size"):
         return True
     if elements < 0:
-        # What is expanded later is likely a list of files, which may be short.
+        # If the elements are expanded later they are probably file names, and there may be few.
         return bool(size < (2 if following and following.kind != "Batch" else _MIN_BUFFER_FOR_UNKNOWN_SIZE))
     return bool(size == 1 or size < min(_AMPLE_BUFFER, elements * _MIN_SHARE))
 

@@ -1,8 +1,8 @@
 """Zips whose inputs belong together, but come in different orders.
 
-That the orders differ can be read from the pipeline. That the inputs belong together cannot: MixUp, GANs and
-semi-supervised training pair elements at random on purpose. So a finding needs a sign of it, and is an error only
-where that sign leaves little doubt.
+The pipeline shows whether the orders differ, but not whether the inputs belong together: MixUp, GANs and
+semi-supervised training pair elements at random on purpose. So a finding needs evidence of pairing, and is an error
+only if that evidence is strong.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _DOMAIN_NAMES = re.compile(r"(train|test|val)_?[ab](?![a-z])|domain|style|unpair
 @dataclass(frozen=True)
 class Branch:
     path: list[Stage]
-    """From where its elements come from to the zip's input."""
+    """The stages from the elements' source to the zip's input."""
     own: list[Stage]
     """The end of the path, which the other branch does not share."""
 
@@ -96,7 +96,10 @@ def _data_paths(context: LintContext, zipped: Stage) -> list[list[Stage]]:
 
 
 def _path_to(context: LintContext, stage: Stage) -> list[Stage]:
-    """An inner zip is followed through its first input of data. It is judged by itself, too."""
+    """The path from a source to this stage.
+
+    A nested zip is followed through its first data input, and checked separately.
+    """
     if stage.kind == "Zip":
         return [*next(iter(_data_paths(context, stage)), []), stage]
     is_origin = len(stage.inputs) != 1 or stage.label == "from_generator"
@@ -104,7 +107,7 @@ def _path_to(context: LintContext, stage: Stage) -> list[Stage]:
 
 
 def _is_data(context: LintContext, path: list[Stage]) -> bool:
-    """Rather than positions, seeds, noise or constants, which suit any element."""
+    """False for positions, seeds, noise and constants, which can be paired with any element."""
     origin = path[0]
     if origin.kind == "Tensors":
         return any(stage.kind in ("FlatMap", "Interleave", "Unbatch") for stage in path)
@@ -119,7 +122,7 @@ def _is_data(context: LintContext, path: list[Stage]) -> bool:
 
 
 def _is_constant(source: Stage) -> bool:
-    """Such as the labels of one class. Features are not looked at: they are large, and never constant."""
+    """Whether all elements are equal, as the labels of one class are. Large features are not checked."""
     tensors = source.settings["tensors"] if source.label == "from_tensor_slices" else []
     if len(tensors) != 1 or tensors[0].dtype == tf.variant or tensors[0].shape.rank > 2 or tensors[0].shape[0] < 2:
         return False
@@ -131,7 +134,7 @@ def _select_alike(context: LintContext, ours: Branch, theirs: Branch) -> bool:
     """Inputs that are filtered, cut or batched differently would not line up without a shuffle either."""
     if any(stage.kind == "Other" for stage in (*ours.own, *theirs.own)):
         return False
-    # The shorter of two sets is repeated to cover the longer. Where the sizes are known, they tell that better.
+    # A shorter set is often repeated to match a longer one. If the sizes are known, they are compared instead.
     ignored = "Repeat" if min(_size(context, ours), _size(context, theirs)) >= 0 else None
     left, right = (sorted(step for step in _regroupings(b.own) if step[0] != ignored) for b in (ours, theirs))
     filters = ([stage for stage in b.own if stage.kind in ("Filter", "TakeWhile")] for b in (ours, theirs))
@@ -169,7 +172,7 @@ def _same_orders(context: LintContext, ours: Branch, theirs: Branch) -> bool:
 
 
 def _severity_of_two_views(ours: Branch, theirs: Branch) -> Severity | None:
-    """Of two readers of one shuffled dataset. MixUp zips it with itself."""
+    """The severity when two inputs read the same shuffle. MixUp does so on purpose, with identical branches."""
     if lineage.same_functions(ours.own, theirs.own):
         return "warning" if len(ours.parts) == 1 and any(stage.functions for stage in ours.own) else None
     return "warning" if len(ours.parts) > 1 and len(theirs.parts) > 1 else "error"
@@ -180,7 +183,8 @@ def _severity_if_paired(
 ) -> Severity | None:
     is_alike = ours.parts == theirs.parts
     fewer, more = sorted((ours.parts, theirs.parts), key=len)
-    # Examples that bring their own labels; unlabelled ones beside those; the negatives of a triplet.
+    # Random pairs are intended for examples with their own labels, for unlabelled beside labelled ones, and for the
+    # negatives of a triplet.
     if (
         len(fewer) > 1
         or (len(more) > 1 and fewer[0] in more and fewer[0].shape.rank != 0)
@@ -200,7 +204,7 @@ def _severity_if_paired(
         folders = " ".join(_differing_path_parts(files[0], other_files[0]))
         if _DOMAIN_NAMES.search(folders) or len(files) != len(other_files):
             return None
-        # Files of records are numbered alike, whatever is in them.
+        # Record files are always numbered alike, so their names are no evidence.
         are_elements = not any(stage.kind in ("FlatMap", "Interleave") for stage in (*ours.path, *theirs.path))
         do_correspond = are_elements and _names_correspond(files, other_files)
         if _TARGET_NAMES.search(folders):
@@ -212,14 +216,14 @@ def _severity_if_paired(
     if not is_alike:
         has_label = any(parts[0].shape.rank in (0, 1) for parts in (_unbatched(ours), _unbatched(theirs)))
         return "error" if has_label and min(sizes) >= 0 else "warning"
-    # Two domains look alike. Lines of text in two files seldom are domains.
+    # Inputs of equal shape may be two unpaired domains, but two text files are usually parallel.
     is_text = all(any(stage.label == "TextLineDataset" for stage in branch.path) for branch in (ours, theirs))
     is_image = (_unbatched(ours)[0].shape.rank or 0) > 1
     return "warning" if is_text or (one_sided and min(sizes) >= 0 and not is_image) else None
 
 
 def _size(context: LintContext, branch: Branch) -> int:
-    """Before it is cut, batched or repeated; negative if unknown."""
+    """The branch's element count before any take, batch or repeat; negative if unknown."""
     regroups = (place for place, stage in enumerate(branch.path) if stage.kind in ("Take", "Batch", "Repeat"))
     return context.flow.cardinality(branch.path[next(regroups, 0) - 1])
 
@@ -244,7 +248,7 @@ def _differing_path_parts(ours: PurePosixPath, theirs: PurePosixPath) -> set[str
 
 
 def _names_correspond(ours: list[PurePosixPath], theirs: list[PurePosixPath]) -> bool:
-    """As `img_07.jpg` does to `07.png`."""
+    """Whether the names match in pairs, as `img_07.jpg` and `07.png` do."""
     return all(
         a.stem in b.stem or b.stem in a.stem or re.findall(r"\d+", a.stem) == re.findall(r"\d+", b.stem) != []
         for a, b in zip(ours, theirs, strict=True)
@@ -252,7 +256,7 @@ def _names_correspond(ours: list[PurePosixPath], theirs: list[PurePosixPath]) ->
 
 
 def _is_noise(branch: Branch, other: Branch) -> bool:
-    """A GAN's latent vectors, drawn beforehand, beside its images."""
+    """Whether the branch looks like a GAN's latent vectors, drawn in advance and zipped with its images."""
     tensors = branch.origin.settings.get("tensors", ())
     if len(tensors) != 1 or not tensors[0].dtype.is_floating or tensors[0].shape.rank != 2 or tensors[0].shape[1] < 8:
         return False
