@@ -1,13 +1,40 @@
+import gc
+
 import pytest
 
 pytest.importorskip("tensorflow")
 
 import tensorflow as tf
+from tensorflow.python.autograph.core import ag_ctx
 
 from stepsight.data.analysis import probing
 from stepsight.data.drafting.draft import Draft
 from stepsight.data.optimiser import planning
 from stepsight.data.rewrites import element_caching, generators, lifting, parallel_maps, parallel_readers, vectorising
+
+
+@pytest.fixture(autouse=True, scope="module")
+def cheap_garbage_collection():
+    """Tracing makes many objects, and each full collection would search all of TensorFlow's as well."""
+    threshold = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(50_000)
+    yield
+    gc.set_threshold(*threshold)
+    gc.unfreeze()
+
+
+@pytest.fixture
+def autograph():
+    """Request this where it matters that AutoGraph runs a rewritten copy of the user's function."""
+
+
+@pytest.fixture(autouse=True)
+def autograph_only_on_request(request):
+    """It parses the whole test file for each lambda, which takes longer than most tests."""
+    status = ag_ctx.Status.UNSPECIFIED if "autograph" in request.fixturenames else ag_ctx.Status.DISABLED
+    with ag_ctx.ControlStatusCtx(status):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ Dataset = tf.data.Dataset
 def frozen(element):
     """An element's exact contents, as something that == compares."""
     arrays = (np.asarray(leaf) for leaf in tf.nest.flatten(element, expand_composites=True))
-    return tuple((str(a.dtype), a.shape, a.tolist() if a.dtype.kind in "OS" else a.tobytes()) for a in arrays)
+    return tuple((a.dtype, a.shape, a.tolist() if a.dtype.kind in "OS" else a.tobytes()) for a in arrays)
 
 
 def epochs(dataset, count=3, limit=None):

@@ -9,7 +9,7 @@ from stepsight import data
 from stepsight.data.analysis import probing
 
 pytestmark = pytest.mark.usefixtures("eager")
-ELEMENTS, BAD = 700, (449, 454, 699)
+ELEMENTS, BAD = 400, (299, 304, 399)
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def sample_misses_bad_elements(monkeypatch):
 
 def outcomes(dataset):
     iterator, seen = iter(dataset), []
-    while len(seen) < 2 * ELEMENTS:
+    while len(seen) < 2000:
         try:
             seen.append(frozen(next(iterator)))
         except StopIteration:
@@ -64,7 +64,7 @@ def generated():
 def damaged_files():
     for shard in range(3):
         with tf.io.TFRecordWriter(f"{shard}.records") as writer:
-            for number in range(230):
+            for number in range(130):
                 writer.write(str(1000 * shard + number))
         with open(f"{shard}.records", "ab") as file:  # noqa: PTH123
             file.write(b"not a record at all" * (shard == 1))
@@ -72,7 +72,8 @@ def damaged_files():
 
 
 def in_shards(k):
-    return Dataset.range(100 * k, 100 * k + 100).map(lambda n: n + 0 * (1 // (n - BAD[0])) + 1 // (n - BAD[1]) // 9)
+    """The bad elements lie beyond the 512 that a trial reads at once."""
+    return Dataset.range(100 * k, 100 * k + 100).map(lambda n: n + 0 * (1 // (n - 649)) + 1 // (n - 654) // 9)
 
 
 CASES = {
@@ -101,8 +102,8 @@ CASES = {
         {"epochs": 1},
         {"parallel-read"},
     ),
-    "in the dropped remainder": (lambda: last_is_bad().batch(16, drop_remainder=True), {}, {"cache"}),
-    "in an unfused remainder": (lambda: as_written(last_is_bad().batch(16, True)), {"epochs": 1}, {"vectorise"}),
+    "in the dropped remainder": (lambda: last_is_bad().batch(24, drop_remainder=True), {}, {"cache"}),
+    "in an unfused remainder": (lambda: as_written(last_is_bad().batch(24, True)), {"epochs": 1}, {"vectorise"}),
     "in another shard": (lambda: last_is_bad().shard(2, 0), {}, {"cache"}),
     "past the end of a zip": (lambda: Dataset.zip(last_is_bad(), Dataset.range(ELEMENTS - 1)), {}, {"vectorise"}),
     "lifted": (lambda: Dataset.range(7).interleave(in_shards, 2, 3).batch(16), {"epochs": 1}, {"lift"}),

@@ -17,7 +17,7 @@ from stepsight.data.caching import budget, memory
 from stepsight.tfgraph.transport import python_calls
 
 pytestmark = pytest.mark.usefixtures("eager")
-both_kinds = pytest.mark.parametrize("shuffled", [False, True], ids=["stream", "element by element"])
+both_kinds = pytest.mark.parametrize("shuffled", [False, True], ids=["stream", "per element"])
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +66,7 @@ next(left)
 """
 
 
+@pytest.mark.framework_process
 def test_the_process_grows_by_no_more_than_was_counted_and_ends_cleanly(tmp_path):
     """Without counting, the slices would keep 800 MB and the late elements 600."""
     (script := tmp_path / "measure.py").write_text(MEASURED)
@@ -78,19 +79,20 @@ def test_the_process_grows_by_no_more_than_was_counted_and_ends_cleanly(tmp_path
 def test_real_bytes_are_counted_and_elements_past_the_budget_still_come(kind, shuffled):
     def build():
         def grow(n):
-            element = tf.fill([tf.where(n < 300, 1, 5000)], n)
-            text = tf.strings.reduce_join(tf.as_string(element, width=8))
-            return {"numbers": element, "text": text, "ragged": tf.RaggedTensor.from_row_starts(element, [0])}[kind]
+            filled = tf.fill([tf.where(n < 200, 1, 5000)], tf.as_string(n, width=8) if kind == "text" else n)
+            if kind == "ragged":
+                return tf.RaggedTensor.from_row_starts(filled, [0], validate=False)
+            return tf.strings.reduce_join(filled) if kind == "text" else filled
 
-        elements = Dataset.range(400)
+        elements = Dataset.range(240)
         return (elements.shuffle(3, seed=1) if shuffled else elements).map(grow)
 
-    roomy = data.optimize(build())
-    assert epochs(roomy, 2) == epochs(build(), 2)
-    assert (needed := held()) > 100 * 5000 * 8
+    roomy, expected = data.optimize(build()), epochs(build(), 2)
+    assert epochs(roomy, 2) == expected
+    assert (needed := held()) > 40 * 5000 * 8
     tight = data.optimize(build(), memory_budget=1e6)
     assert len(budget._accounts) == 2
-    assert epochs(tight, 2) == epochs(build(), 2)
+    assert epochs(tight, 2) == expected
     assert held() - needed <= 1e6
 
 

@@ -19,6 +19,7 @@ double = data.pure(lambda x: x + x)
 # The same elements, bit for bit
 
 
+@pytest.mark.usefixtures("autograph")
 def test_functions_are_not_traced_again():
     ds = Dataset.range(20)
     for k in (1, 2, 3):
@@ -251,6 +252,7 @@ def test_a_generator_seeded_inside_the_callback_is_pure():
     assert "cache" in rewrites(checked_plan(lambda: Dataset.range(9).map(calling(callback))))
 
 
+@pytest.mark.usefixtures("autograph")
 def test_pure_can_be_declared_on_methods_objects_and_decorated_functions():
     class Loader:
         @data.pure

@@ -135,6 +135,7 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("kind", DEPENDENCIES)
+@pytest.mark.usefixtures("autograph")
 def test_it_is_reused_until_a_dependency_changes(kind, tmp_path):
     sources, folder = tmp_path / "sources", tmp_path / "cache"
     sources.mkdir()
@@ -268,6 +269,7 @@ if os.getenv("ROLE") == "killed":
 """
 
 
+@pytest.mark.framework_process
 def test_killed_and_concurrent_writers(tmp_path, monkeypatch):
     """TensorFlow is slow to start, so one other process holds two writers: it finishes one and dies with the other."""
     script, folder = write(tmp_path / "writer.py", WRITER), tmp_path / "cache"

@@ -23,7 +23,7 @@ def waiting():
 def test_a_prefetch_shows_the_time_of_the_whole_pipeline_and_no_tuner_a_factor(eager_with_gains, monkeypatch):
     monkeypatch.delattr(parallel_maps, "REWRITE")
     plan = data.plan(waiting(), epochs=1)
-    (milliseconds,) = re.findall(r"Prefetch at the end: can hide the ([\d.]+) ms that a batch took", text_of(plan))
+    (milliseconds,) = re.findall(r"Prefetch at the end: can hide the ([\d.]+) ms that one batch took", text_of(plan))
     assert float(milliseconds) >= 4 * 5
     assert [(change.rewrite, change.gain is None) for change in plan.changes] == [
         ("prefetch", True),
@@ -34,7 +34,7 @@ def test_a_prefetch_shows_the_time_of_the_whole_pipeline_and_no_tuner_a_factor(e
 def test_a_cache_on_disk_shows_what_it_saves_and_is_not_written(eager_with_gains, tmp_path):
     elements = Dataset.range(40).map(lambda x: tf.fill([9], x))
     text = text_of(data.plan(elements, memory_budget=0, cache_dir=tmp_path))
-    assert re.search(r"Cache on disk .*: saves the [\d.]+ .s that an element took", text)
+    assert re.search(r"Cache on disk .*: saves the [\d.]+ .s that one element took", text)
     assert "once the cache is full" in text
     assert not list(tmp_path.iterdir())
 

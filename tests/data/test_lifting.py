@@ -39,6 +39,7 @@ def looks_up(k, table):
     ],
     ids=["callback", "floats", "table"],
 )
+@pytest.mark.usefixtures("autograph")
 def test_it_is_lifted(build):
     assert "lift" in rewrites(checked_plan(build, epochs=1))
 

@@ -192,6 +192,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("rule", "wrong", "right"), CASES, ids=[case[0] for case in CASES])
+@pytest.mark.usefixtures("autograph")
 def test_a_rule(rule, wrong, right):
     role = "validation" if rule.startswith("validation") else "train"
     (found,) = (finding for finding in data.lint(wrong(), role=role) if finding.rule == rule)
@@ -200,6 +201,7 @@ def test_a_rule(rule, wrong, right):
     assert rule not in {finding.rule for finding in data.lint(right(), role=role)}
 
 
+@pytest.mark.usefixtures("autograph")
 def test_the_line_is_that_of_the_stage_at_fault():
     ds = elements().map(noise, AUTOTUNE)
     ds, line = ds.cache(), (lambda: None).__code__.co_firstlineno
@@ -217,6 +219,7 @@ def test_an_unknown_role_is_refused():
         data.lint(elements(), role="test")
 
 
+@pytest.mark.usefixtures("autograph")
 def test_a_callback_defined_inside_the_map_is_random_and_not_frozen():
     def augment(x):
         def draw():

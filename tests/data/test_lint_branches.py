@@ -121,7 +121,7 @@ def lines_up(dataset):
     keras=lambda: Dataset.zip(loaded("images"), loaded("masks")),
     keras_one=lambda: Dataset.zip(loaded("images", seed=1), loaded("masks", shuffle=False)),
 )
-def test_inputs_that_come_apart(build):
+def test_misaligned_inputs(build):
     assert severity(build(), "zip-after-shuffle") == "error"
     assert not lines_up(build())
 
@@ -135,7 +135,7 @@ def test_inputs_that_come_apart(build):
     unknown_size=lambda: Dataset.zip(images().shuffle(N), lines("labels.txt")),
     generator=lambda: Dataset.zip(images(), Dataset.from_generator(lambda: range(N), tf.int64, ()).shuffle(N)),
 )
-def test_inputs_that_come_apart_and_seem_to_belong_together(build):
+def test_misaligned_inputs_that_only_seem_to_belong_together(build):
     assert severity(build(), "zip-after-shuffle") == "warning"
     assert not lines_up(build())
 
@@ -152,7 +152,7 @@ def test_inputs_that_come_apart_and_seem_to_belong_together(build):
     seeded_files=lambda: Dataset.zip(listed("images", seed=1), listed("masks", seed=1)),
     seeded_keras=lambda: Dataset.zip(loaded("images", seed=1), loaded("masks", seed=1)),
 )
-def test_inputs_that_stay_together(build):
+def test_aligned_inputs(build):
     assert severity(build(), "zip-after-shuffle") is None
     assert lines_up(build())
 
@@ -261,7 +261,7 @@ def test_splits_that_leak(build):
     whole_windows=lambda: shuffled().window(4).flat_map(lambda window: window),
     folds=lambda: folds(shuffled(1, False)),
 )
-def test_splits_that_hold(build):
+def test_splits_that_do_not_leak(build):
     assert severity(build(), "split-after-shuffle") is None
     assert keeps_its_elements(build())
 

@@ -75,7 +75,7 @@ def test_exact_means_bits_and_a_tolerance_is_for_floats():
     assert not data.compare(of(1), of(2), tolerance=5)
 
 
-def test_a_multiset_within_a_tolerance_finds_a_pairing_that_greed_would_miss():
+def test_a_multiset_within_a_tolerance_finds_a_pairing_that_greedy_matching_would_miss():
     assert data.compare(of(1.0, 0.0), of(0.5, 1.5), ordered=False, tolerance=0.6)
     assert not data.compare(of(0.1, 0.0), of(0.5, 1.5), ordered=False, tolerance=0.6)
 

@@ -29,6 +29,7 @@ def run(tmp_path, monkeypatch):
     sys.modules.pop("feeding", None)
 
 
+@pytest.mark.framework_process
 def test_lint_from_a_shell(run):
     arguments = [sys.executable, "-m", "stepsight", "pipeline", "lint", "feeding.py:leaky", "--fail-on", "error"]
     done = subprocess.run(arguments, capture_output=True, text=True, timeout=120)

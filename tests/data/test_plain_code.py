@@ -86,6 +86,7 @@ def from_a_csv_helper():
     [chunked, vectorised, split, interleaved, joined, from_files, shuffled_into_ragged_batches, made_in_a_loop,
      resampled, from_a_csv_helper],
 )  # fmt: skip
+@pytest.mark.usefixtures("autograph")
 def test_pasted_code_yields_the_same(build, eager, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "elements.csv").write_text("a,b\n1,2\n3,4\n5,6\n")

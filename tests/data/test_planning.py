@@ -140,7 +140,7 @@ def test_a_stage_with_a_setting_from_a_later_tensorflow_is_left_alone():
 
 
 @pytest.mark.parametrize(("module", "name"), [(stacking, "vectorised"), (building, "_create_op")])
-def test_a_tensorflow_whose_insides_differ_costs_only_speed(module, name, monkeypatch):
+def test_a_tensorflow_whose_private_api_differs_costs_only_speed(module, name, monkeypatch):
     def missing(*arguments):
         raise AttributeError("no such thing any more")
 
@@ -218,6 +218,7 @@ for options in ({}, {"memory_budget": 0, "cache_dir": sys.argv[1]}):
 """
 
 
+@pytest.mark.framework_process
 def test_it_works_in_fit_in_a_function_and_under_a_strategy(tmp_path):
     pytest.importorskip("keras")
     (script := tmp_path / "train.py").write_text(IN_TRAINING)

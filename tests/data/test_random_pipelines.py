@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from data.random_consumers import CONSUMERS
 from data.random_pipelines import DTYPES
 
@@ -16,6 +17,7 @@ REWRITES = [name for rewrite in planning.all_rewrites() for name in (rewrite.id,
 CACHES = ["in memory", "in memory, while it fits", "in memory, per element", "on disk", "on disk, per element"]
 
 
+@pytest.mark.framework_process
 def test_every_consumer_gets_from_the_result_what_it_gets_from_the_original():
     """In a process of its own, since two CPUs for a strategy can only be set up before TensorFlow's first op."""
     command = [sys.executable, "-m", "data.random_trials", *(SEEDS or "0:104").split(":")]

@@ -34,7 +34,7 @@ def what(plan, rewrite):
 def test_a_map_after_a_shuffle_runs_once_for_each_element_and_the_order_stays(buffer):
     calls = []
     plan = checked_plan(lambda: Dataset.range(30).shuffle(buffer, seed=1).map(calling(counting(calls))).batch(4))
-    assert "element by element" in what(plan, "cache")
+    assert "per element" in what(plan, "cache")
     calls.clear()
     first, second, _ = epochs(plan.apply())
     assert len(calls) == 30

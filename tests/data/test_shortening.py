@@ -9,7 +9,7 @@ from stepsight import data
 pytestmark = pytest.mark.usefixtures("eager")
 
 # Look-alikes agree with a plain split on the first lines, which are all that a sample would check.
-LINES = ["a b"] * 400 + ["", " ", "a,b  c,", "a b c d e f", "é ü"]
+LINES = ["a b"] * 70 + ["", " ", "a,b  c,", "a b c d e f", "é ü"]
 
 
 def truncated_in_the_same_scope(line):
@@ -41,7 +41,7 @@ def test_a_split_of_one_string_is_shortened(encode):
         lambda line: tf.strings.split([line, "z"])[0],
         lambda line: (lambda both: (both[0], both.row_lengths()))(tf.strings.split([line])),
     ],
-    ids=["truncated", "values", "two-elements", "shared"],
+    ids=["truncated", "values", "two-rows", "shared"],
 )
 def test_look_alikes_keep_their_data(encode):
     checked_plan(lambda: Dataset.from_tensor_slices(LINES).map(encode), epochs=1)

@@ -50,6 +50,7 @@ def shards(tmp_path, monkeypatch):
     return lambda: tf.data.TextLineDataset([f"{shard}.txt" for shard in range(4)]).map(tf.strings.to_number)
 
 
+@pytest.mark.framework_process
 def test_two_real_workers_each_get_their_share(shards, tmp_path):
     (tmp_path / "worker.py").write_text(WORKER)
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:

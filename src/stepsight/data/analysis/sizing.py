@@ -38,8 +38,8 @@ class Sizer:
         if element_ops.holds_datasets(stage.spec):
             return None
         if stage.layout in ("Batch", "ParallelBatch") and (each := self.element_bytes(stage.input)) is not None:
-            elements = min(stage.setting("batch_size"), self.element_count(stage.input) or math.inf)
-            return float((each - overhead) * elements + overhead)
+            count = min(stage.setting("batch_size"), self.element_count(stage.input) or math.inf)
+            return float((each - overhead) * count + overhead)
         if (sample := self._probe.sample(stage)) is None:
             return None
         is_certain = sample.is_complete or len(set(sample.sizes)) == 1 < len(sample.sizes)
@@ -53,9 +53,9 @@ class Sizer:
         return element_ops.has_fixed_shapes(stage.spec) and not has_strings and self._flow.cardinality(stage) >= 0
 
     def total_bytes(self, stage: Stage) -> float | None:
-        elements = self.element_count(stage)
-        each = None if elements is None else self.element_bytes(stage)
-        return None if elements is None or each is None else elements * each
+        count = self.element_count(stage)
+        each = None if count is None else self.element_bytes(stage)
+        return None if count is None or each is None else count * each
 
     def element_count(self, stage: Stage) -> float | None:
         """The number of elements in one pass. None if the stage is endless, or might be."""
@@ -68,7 +68,7 @@ class Sizer:
                 self._counted[stage.identity] = self._count(stage)
             return self._counted[stage.identity]
         inputs = [self.element_count(upstream) for upstream in stage.inputs]
-        known = [elements for elements in inputs if elements is not None]
+        known = [length for length in inputs if length is not None]
         if stage.kind == "Take" and stage.setting("count") >= 0:
             return float(min([*known, stage.setting("count")]))
         if stage.kind == "Zip":

@@ -25,9 +25,9 @@ def gives_same_elements(probe: Probe, old: Stage, new: Stage) -> bool:
     return difference_between(probe, before, after, _ELEMENTS_TO_CHECK) == 0
 
 
-def difference_between(probe: Probe, old: tf.data.Dataset, new: tf.data.Dataset, elements: int) -> float:
+def difference_between(probe: Probe, old: tf.data.Dataset, new: tf.data.Dataset, count: int) -> float:
     """The `largest_difference` between the first elements of two datasets. Infinite if nothing could be compared."""
-    expected = probe.collect(old, elements)
+    expected = probe.collect(old, count)
     found = probe.collect(new, len(expected.elements), seconds=math.inf)
     if not expected.elements or expected.has_errors or found.has_errors:
         return math.inf

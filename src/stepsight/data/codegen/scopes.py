@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -55,6 +56,7 @@ def free_names(node: ast.AST) -> set[str]:
     return inside - set(bound_in(node)) if isinstance(node, _COMPREHENSIONS) else inside
 
 
+@functools.lru_cache(64)
 def bound_in(scope: ast.AST) -> Counter[str]:
     """How often each name is given a value in this scope itself."""
     return Counter(name for child in ast.iter_child_nodes(scope) for name in _bindings(child))
@@ -67,7 +69,7 @@ def _bindings(node: ast.AST) -> Iterator[str]:
         yield node.arg
     elif isinstance(node, ast.alias):
         yield node.asname or node.name.partition(".")[0]
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.ElementStore):
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         yield node.id
     elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
         for child in ast.iter_child_nodes(node):

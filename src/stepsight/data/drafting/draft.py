@@ -237,8 +237,8 @@ class Draft:
             if does_work(upstream):
                 before = set(stage.walk())
                 batches = (s for s in self.flow.downstream(upstream) if "batch_size" in s.settings and s in before)
-                elements = min(_CHUNK_SECONDS / self._element_seconds(upstream), _MAX_CHUNK)
-                length = min(length, elements / math.prod(batch.setting("batch_size") for batch in batches))
+                count = min(_CHUNK_SECONDS / self._element_seconds(upstream), _MAX_CHUNK)
+                length = min(length, count / math.prod(batch.setting("batch_size") for batch in batches))
         return max(1, min(int(length * share), self.longest_chunk(stage)))
 
     def longest_chunk(self, stage: Stage) -> int:
@@ -254,12 +254,12 @@ class Draft:
             self.probe.cost(stage) if sample.element_seconds < _CHEAP_ELEMENT_SECONDS else None
         ) or sample.element_seconds
 
-    def with_fallback(self, old: Stage, new: Stage, elements: int = 1) -> Stage:
+    def with_fallback(self, old: Stage, new: Stage, count: int = 1) -> Stage:
         """Mark `new`, which replaces `old` and handles elements in groups, for a fallback if a bad element can reach
         it.
         """
         return (
-            failing_in_groups(new, max(elements, self.chunk_length(old, _UNCACHED_SHARE)))
+            failing_in_groups(new, max(count, self.chunk_length(old, _UNCACHED_SHARE)))
             if failures.may_fail(old)
             else new
         )

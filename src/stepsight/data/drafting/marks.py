@@ -53,8 +53,8 @@ def mark_of(stage: Stage) -> CacheMark | None:
     return stage.settings.get(_CACHE)
 
 
-def failing_in_groups(stage: Stage, elements: int) -> Stage:
-    return replace(stage, settings={**stage.settings, GROUPS: elements})
+def failing_in_groups(stage: Stage, count: int) -> Stage:
+    return replace(stage, settings={**stage.settings, GROUPS: count})
 
 
 def without_suffix(root: Stage) -> Stage:

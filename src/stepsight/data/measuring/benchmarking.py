@@ -98,12 +98,12 @@ class Benchmark:
         width = max(len("Each stage alone"), *map(len, titles))
         lines = ["", f"{'Each stage alone':<{width}}  {'an element':>10}  {'a batch':>9}  share"]
         for title, stage in zip(titles, self.stages, strict=True):
-            element, batch = (
+            per_element, per_batch = (
                 "-" if t is None else seconds_text(t) for t in (stage.seconds_per_row, stage.seconds_per_batch)
             )
             share = f"{stage.seconds_per_batch / total:.0%}" if stage.seconds_per_batch else "-"
             lines.append(
-                f"{title:<{width}}  {element:>10}  {batch:>9}  {share:>5}{'  first epoch only' * stage.cached}"
+                f"{title:<{width}}  {per_element:>10}  {per_batch:>9}  {share:>5}{'  first epoch only' * stage.cached}"
             )
         return lines
 
@@ -202,17 +202,17 @@ def _stage_costs(root: Stage) -> tuple[StageCost, ...]:
     flow, probe = Flow(root, as_built=True), Probe(None, _STAGE_SECONDS)
     listed = [stage for stage in root.walk() if stage.kind not in _UNLISTED and not _is_inside_another(flow, stage)]
     costs = {stage: probe.cost(stage) for stage in listed}
-    sizer, elements = Sizer(flow, probe), {root: 1.0}
+    sizer, per_batch = Sizer(flow, probe), {root: 1.0}
     for stage in reversed(list(root.walk())):
-        for upstream in stage.inputs if stage in elements else ():
+        for upstream in stage.inputs if stage in per_batch else ():
             if (ratio := _elements_in_for_each_out(stage, upstream, sizer, probe)) is not None:
-                elements[upstream] = elements.get(upstream, 0) + elements[stage] * ratio
+                per_batch[upstream] = per_batch.get(upstream, 0) + per_batch[stage] * ratio
     return tuple(
         StageCost(
             name=stage.title,
             source=stage.source,
             seconds_per_row=cost,
-            seconds_per_batch=cost * elements[stage] if cost is not None and stage in elements else None,
+            seconds_per_batch=cost * per_batch[stage] if cost is not None and stage in per_batch else None,
             cached=flow.first_downstream(stage, *CACHES) is not None,
         )
         for stage, cost in costs.items()

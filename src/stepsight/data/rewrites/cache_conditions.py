@@ -24,7 +24,7 @@ _COPYING = ("Batch", "Unbatch")
 _ELEMENTS_TO_INSPECT = 3
 
 
-class Files(TypedDict):
+class FileSettings(TypedDict):
     reads_files: bool
     python_gets_names: bool
 
@@ -64,7 +64,7 @@ def obstacle_to_disk(draft: Draft, size: float | None, needs: str) -> str | None
     return needs if size is None else f"{needs}; cache_dir has only {file_size(free)} free" if size > free else None
 
 
-def files_behind(draft: Draft, stages: Sequence[Stage]) -> Files:
+def files_behind(draft: Draft, stages: Sequence[Stage]) -> FileSettings:
     for_python = any(_gets_names(draft, stage) for stage in stages if calls_python(stage))
     reads = any(draft.effects.own(stage, Effect.FILES) for stage in stages) or bool(watching.fixed_names(stages))
     return {"reads_files": reads or for_python, "python_gets_names": for_python}
@@ -111,4 +111,4 @@ def _reaches_user_code(draft: Draft, stage: Stage) -> bool:
 def time_saved(draft: Draft, place: Stage) -> str | None:
     if (times := timing.element_seconds(draft.probe, place, tf.data.Options())) is None:
         return None
-    return f"saves the {seconds_text(times[0])} that a {unit(place)} took on a sample, less the time to read it back"
+    return f"saves the {seconds_text(times[0])} that one {unit(place)} took on a sample, less the time to read it back"

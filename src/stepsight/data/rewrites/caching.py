@@ -89,12 +89,12 @@ def _obstacle(draft: Draft, place: Stage) -> str | None:
 
 def _insert(draft: Draft, place: Stage, split: splitting.Split | None) -> str | None:
     """Insert the cache, or return the reason why it does not fit."""
-    elements, element_bytes = draft.sizer.element_count(place), draft.sizer.element_bytes(place)
-    if elements == 0:
+    length, element_bytes = draft.sizer.element_count(place), draft.sizer.element_bytes(place)
+    if length == 0:
         return "it has no elements"
-    if element_bytes is None or (elements is None and _may_be_endless(place)):
+    if element_bytes is None or (length is None and _may_be_endless(place)):
         return "it may be endless" if element_bytes else draft.why_unmeasured()
-    size = None if elements is None else elements * element_bytes
+    size = None if length is None else length * element_bytes
     needs = "its size is unknown" if size is None else f"it needs about {file_size(size)}"
     needs += f", and {file_size(draft.memory_left)} of the budget is left"
     if (element_bytes if size is None else size) <= draft.memory_left:
@@ -115,10 +115,10 @@ def _insert(draft: Draft, place: Stage, split: splitting.Split | None) -> str | 
         draft.accept("split", split.whole, f"split {split.whole} in two", split.why, ENABLES_NEXT_CHANGE)
     why = f"the work up to here is the same each epoch; {needs}"
     draft.accept("cache", place, f"cache {where} after {place}", why, when="from the second pass on")
-    if elements is None or where == "on disk":
+    if length is None or where == "on disk":
         draft.measure_later(functools.partial(cache_conditions.time_saved, draft, place))
     else:
-        draft.measure_later(functools.partial(_gain, draft, place, elements))
+        draft.measure_later(functools.partial(_gain, draft, place, length))
     return None
 
 
@@ -133,7 +133,7 @@ def _may_be_endless(place: Stage) -> bool:
     return any(stage.kind in ("Unknown", "TakeWhile") for stage in place.walk())
 
 
-def _gain(draft: Draft, place: Stage, elements: float) -> float | str | None:
+def _gain(draft: Draft, place: Stage, length: float) -> float | str | None:
     """The time of one pass over the stages that the cache replaces, divided by that of a pass over the cache."""
     total = 0.0
     for stage in dict.fromkeys(since_last_cache(place)):
@@ -146,7 +146,7 @@ def _gain(draft: Draft, place: Stage, elements: float) -> float | str | None:
     if sample is None or stored is None:
         return None
     reading = draft.probe.time(stored, sample.taking(20e-6))
-    return None if reading is None else total / (reading * elements)
+    return None if reading is None else total / (reading * length)
 
 
 def _explain_barriers(draft: Draft) -> None:

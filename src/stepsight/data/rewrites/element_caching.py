@@ -105,11 +105,11 @@ def _is_costly(draft: Draft, maps: list[Stage]) -> bool:
 
 def _insert(draft: Draft, maps: list[Stage], split: splitting.Split | None) -> str | None:
     """Insert the cache, or return the reason why it does not fit."""
-    place, elements = maps[-1], draft.sizer.element_count(_single_pass(maps[0].input))
+    place, count = maps[-1], draft.sizer.element_count(_single_pass(maps[0].input))
     sizes = [draft.sizer.element_bytes(stage) for stage in (maps[0].input, place)]
-    if elements is None or None in sizes:
+    if count is None or None in sizes:
         return "its size is unknown" if None not in sizes else draft.why_unmeasured()
-    size = elements * sum(each or 0 for each in sizes)
+    size = count * sum(each or 0 for each in sizes)
     needs = f"it needs about {file_size(size)}, and {file_size(draft.memory_left)} of the budget is left"
     fits = size <= draft.memory_left
     if obstacle := (None if fits else cache_conditions.obstacle_to_disk(draft, size, needs)) or _rounding(draft, maps):

@@ -38,4 +38,4 @@ def _time_to_hide(draft: Draft, root: Stage) -> str | None:
     if (times := timing.element_seconds(draft.probe, root, tf.data.Options())) is None:
         return None
     when = ", once the cache is full" if any(stage.kind in CACHES for stage in root.walk()) else ""
-    return f"can hide the {seconds_text(times[0])} that a {unit(root)} took on a sample{when}"
+    return f"can hide the {seconds_text(times[0])} that one {unit(root)} took on a sample{when}"

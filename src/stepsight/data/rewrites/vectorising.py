@@ -111,7 +111,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
     if draft.probe.seconds_left <= 0:
         return draft.why_unmeasured()
     element_bytes = max(draft.sizer.element_bytes(stage) or CHUNK_BYTES for stage in (source, *run))
-    if (elements := min(CHUNK_ELEMENTS, int(CHUNK_BYTES // element_bytes))) < _SMALLEST_CHUNK:
+    if (chunk_length := min(CHUNK_ELEMENTS, int(CHUNK_BYTES // element_bytes))) < _SMALLEST_CHUNK:
         return "its elements are too large to gain from it"
     try:
         functions = [exactness.without_startup_cost(stacking.vectorised(stage.function.inlined)) for stage in run]
@@ -119,7 +119,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
         return "TensorFlow has no batched form of one of its ops"
     batch = _batch_after(draft, run)
     if batch is None:
-        new = draft.with_fallback(last, _in_chunks(run, functions, elements), elements)
+        new = draft.with_fallback(last, _in_chunks(run, functions, chunk_length), chunk_length)
     elif _loses_same_elements(draft, run, batch) and not _is_cached(draft, batch):
         fusion_matters = failures.may_fail(source) or draft.read_ahead.loses_seeds(source) is not None
         as_fused = batch.identity in draft.fused and fusion_matters
@@ -143,7 +143,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
         return draft.why_unmeasured() if is_late else f"its results on a sample differed by {gap:.2g}"
     batch_size = 1 if batch is None else batch.setting("batch_size")
     like = sample.taking(batch_size * 30e-6 * len(run))
-    before, after = (draft.probe.time(dataset, like, at_least=2 * elements // batch_size) for dataset in both(feed))
+    before, after = (draft.probe.time(dataset, like, at_least=2 * chunk_length // batch_size) for dataset in both(feed))
     gain = before / after if before and after else None
     if gain is not None and gain < _MIN_GAIN:
         return f"it ran {gain:.2f}x as fast on a sample"

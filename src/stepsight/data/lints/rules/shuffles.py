@@ -100,12 +100,10 @@ def tiny_buffer(context: LintContext) -> Iterator[Violation]:
     for shuffle in context.stages("Shuffle"):
         around = [*context.upstream(shuffle, until=_REGROUPING), *context.flow.downstream(shuffle)]
         if _is_tiny(context, shuffle) and not any(s.kind == "Shuffle" and not _is_tiny(context, s) for s in around):
-            elements = _element_count(context, shuffle)
-            size = f"{shuffle.setting('buffer_size'):,}" + (f" of {elements:,}" if elements >= 0 else "")
+            count = _element_count(context, shuffle)
+            size = f"{shuffle.setting('buffer_size'):,}" + (f" of {count:,}" if count >= 0 else "")
             evidence = f"{shuffle} holds {size} elements, so they come out nearly in the order in which they went in"
-            advice = (
-                f"Use a buffer of {f'all {elements:,} elements' if elements >= 0 else 'some thousands of elements'}; "
-            )
+            advice = f"Use a buffer of {f'all {count:,} elements' if count >= 0 else 'some thousands of elements'}; "
             advice += "if they are large, shuffle their file names or indices instead"
             yield Violation("warning", shuffle, evidence, advice)
 
@@ -119,16 +117,16 @@ def _element_count(context: LintContext, shuffle: Stage) -> int:
 
 
 def _is_tiny(context: LintContext, shuffle: Stage) -> bool:
-    size, elements = shuffle.setting("buffer_size"), _element_count(context, shuffle)
-    if size < 0 or 0 <= elements <= 2 * size:
+    size, count = shuffle.setting("buffer_size"), _element_count(context, shuffle)
+    if size < 0 or 0 <= count <= 2 * size:
         return False
     following = context.flow.first_downstream(shuffle, "Batch", *_REGROUPING)
     if following is not None and following.kind == "Batch" and size <= following.setting("batch_size"):
         return True
-    if elements < 0:
+    if count < 0:
         # If the elements are expanded later they are probably file names, and there may be few.
         return bool(size < (2 if following and following.kind != "Batch" else _MIN_BUFFER_FOR_UNKNOWN_SIZE))
-    return bool(size == 1 or size < min(_AMPLE_BUFFER, elements * _MIN_SHARE))
+    return bool(size == 1 or size < min(_AMPLE_BUFFER, count * _MIN_SHARE))
 
 
 @rule("never-reshuffled", order=110)
