@@ -1,5 +1,6 @@
 """A disk cache is reused while nothing changes, rebuilt when anything does, and never yields a part of the data."""
 
+import contextlib
 import errno
 import functools
 import os
@@ -135,7 +136,6 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("kind", DEPENDENCIES)
-@pytest.mark.usefixtures("autograph")
 def test_it_is_reused_until_a_dependency_changes(kind, tmp_path):
     sources, folder = tmp_path / "sources", tmp_path / "cache"
     sources.mkdir()
@@ -152,6 +152,17 @@ def test_it_is_reused_until_a_dependency_changes(kind, tmp_path):
     assert len(first) == 1
     assert entries_after_reading(1) == first
     assert len(entries_after_reading(2)) == 2
+
+
+def test_an_entry_of_format_1_still_opens(tmp_path):
+    (tmp_path / f"{'a' * 24}-{'b' * 24}.rows").write_bytes(
+        b'stepsight cache 1\n%\0\0\0\0\0\0\0\',X {"source": "train.py:7", "files": []}'
+        b'\x03\0\0\0\0\0\0\0\x0e\x88Hwone\0\0\0\0\0\0\0\0i\xdf"e'
+    )
+    (entry,) = data.cache_entries(tmp_path)
+    assert (entry.complete, entry.source) == (True, "train.py:7")
+    with contextlib.closing(entries.EntryReader(entry.path)) as reader:
+        assert list(reader.records()) == [b"one"]
 
 
 def test_a_file_that_changes_between_epochs_is_noticed_by_its_time_alone(tmp_path):
@@ -172,13 +183,13 @@ def test_a_file_that_changes_during_the_first_epoch_leaves_no_entry(tmp_path):
     assert not files_in(tmp_path / "cache")
 
 
-def cached_count(folder, calls, elements=300):
+def cached_count(folder, calls, count=300):
     @data.pure
     def load(x):
         calls.append(None)
         return x
 
-    return Dataset.range(elements).map(calling(load)).apply(data.cache(folder, depends_on=[]))
+    return Dataset.range(count).map(calling(load)).apply(data.cache(folder, depends_on=[]))
 
 
 def test_a_hit_calls_nothing_and_a_partly_read_epoch_keeps_nothing(tmp_path):
@@ -330,7 +341,7 @@ def test_a_depends_on_that_says_nothing_is_refused(depends_on, message, tmp_path
 def test_entries_are_listed_and_pruned_and_other_files_are_not(tmp_path):
     write(tmp_path / "my-notes.rows", "mine")
     for elements in (1, 2, 3):
-        values(Dataset.range(elements).apply(data.cache(tmp_path)))
+        values(Dataset.range(count).apply(data.cache(tmp_path)))
     newest, middle, oldest = data.cache_entries(tmp_path)
     assert "test_disk_cache.py:" in newest.source
     os.utime(oldest.path, (0, 0))

@@ -58,6 +58,10 @@ def from_variant(variant: tf.Tensor, spec: Any) -> tf.data.Dataset:
     return dataset_ops._VariantDataset(variant, spec)
 
 
+def to_variant(dataset: tf.data.Dataset) -> tf.Tensor:
+    return dataset._variant_tensor
+
+
 def windows(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
     """Group every `size` elements of any kind into a window, to read them without a Python call for each."""
     packed = tf.raw_ops.WindowDataset(

@@ -54,7 +54,7 @@ class _Assembly:
         self._built: dict[Stage, tf.data.Dataset] = {}
         self._done: dict[Stage, Stage] = {}
         marks = [(stage, mark_of(stage)) for stage in blueprint.root.walk()]
-        self._watches = {
+        self._watchers = {
             stage: (
                 FileWatcher(watching.fixed_names(since_last_cache(blueprint.as_written[stage.identity].input))),
                 mark,
@@ -90,10 +90,10 @@ class _Assembly:
                 new = self._served(stage, new, self._plan.as_written[stage.identity], stage.settings[GROUPS])
             elif new.layout == "Batch" and not self._is_served_later(stage):
                 new = self._with_original_fusion(stage, new)
-            for owner, (store, watch) in self._element_stores.items():
-                if watch is not None and _start_of_passes(owner) is stage:
+            for owner, (store, watcher) in self._element_stores.items():
+                if watcher is not None and _start_of_passes(owner) is stage:
                     new = _stage_after(
-                        new, functools.partial(element_cache.checked_each_pass, store=store, watch=watch)
+                        new, functools.partial(element_cache.checked_each_pass, store=store, watcher=watcher)
                     )
             self._done[stage] = new
         return self._done[stage]
@@ -168,9 +168,9 @@ class _Assembly:
         """Put a `StreamCache` in place of `planned`, which is a cache or a stage that handles elements in groups."""
         elements, mark = building.build(fast, self._built), mark_of(planned)
         # A later cache cannot see the stages behind this one, so its watcher is attached here too.
-        for cache, (watch, its_mark) in self._watches.items():
+        for cache, (watcher, cache_mark) in self._watchers.items():
             if cache is planned or planned in since_last_cache(cache.input):
-                fast = cache_inputs.watched(fast, watch, its_mark.python_gets_names)
+                fast = cache_inputs.watched(fast, watcher, cache_mark.python_gets_names)
         options = cache_inputs.in_order(self._options)
         part = Segment(
             fast=building.build(cache_inputs.deterministic(cache_inputs.with_fast_readers(fast)), self._built),
@@ -181,7 +181,7 @@ class _Assembly:
             owns_elements=cache_inputs.owns_elements(fast),
         )
         account = None if mark is None else CacheAccount(self._plan.budget, mark.bytes)
-        server = StreamCache(part, account, self._watches[planned][0] if planned in self._watches else None)
+        server = StreamCache(part, account, self._watchers[planned][0] if planned in self._watchers else None)
         served = building.with_cardinality_of(
             elements, chunks.served(server, server.table, elements.element_spec)
         ).with_options(elements.options())
@@ -200,15 +200,15 @@ class _Assembly:
     def _element_store(
         self, cache: Stage, mark: PerElementMark
     ) -> tuple[element_cache.ElementStore, FileWatcher | None]:
-        watch = FileWatcher(watching.fixed_names(_maps_before(cache, mark))) if mark.reads_files else None
+        watcher = FileWatcher(watching.fixed_names(_maps_before(cache, mark))) if mark.reads_files else None
         if mark.folder is not None:
-            return element_cache.OnDisk(cache.spec, mark.folder), watch
-        return element_cache.InMemory(cache.spec, CacheAccount(self._plan.budget, mark.bytes)), watch
+            return element_cache.OnDisk(cache.spec, mark.folder), watcher
+        return element_cache.InMemory(cache.spec, CacheAccount(self._plan.budget, mark.bytes)), watcher
 
     def _with_element_cache(self, cache: Stage, mark: PerElementMark) -> Stage:
-        maps, (store, watch) = _maps_before(cache, mark), self._element_stores[cache]
-        names = [watching.names_of(stage, for_python=mark.python_gets_names) for stage in maps] if watch else []
-        function = element_cache.memoized([stage.function for stage in maps], store, watch, names)
+        maps, (store, watcher) = _maps_before(cache, mark), self._element_stores[cache]
+        names = [watching.names_of(stage, for_python=mark.python_gets_names) for stage in maps] if watcher else []
+        function = element_cache.memoized([stage.function for stage in maps], store, watcher, names)
         calls = [stage.setting("num_parallel_calls") for stage in maps if stage.is_parallel]
         # TensorFlow would have parallelised these maps, but it skips stateful ones, and the cache makes them stateful.
         calls += [tf.data.AUTOTUNE for stage in maps if tensorflow_parallelises(self._plan.root, stage)]

@@ -31,12 +31,12 @@ def owns_elements(stage: Stage) -> bool:
     )
 
 
-def watched(stage: Stage, watch: FileWatcher, for_python: bool) -> Stage:
+def watched(stage: Stage, watcher: FileWatcher, for_python: bool) -> Stage:
     if stage.kind == "Cache" or stage.sealed:
         return stage
     names = watching.names_of(stage, for_python=for_python)
-    stage = stage.on(*(watched(upstream, watch, for_python) for upstream in stage.inputs))
-    return watch.before(stage, names) if names else stage
+    stage = stage.on(*(watched(upstream, watcher, for_python) for upstream in stage.inputs))
+    return watcher.before(stage, names) if names else stage
 
 
 def with_fast_readers(stage: Stage) -> Stage:

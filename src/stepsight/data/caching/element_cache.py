@@ -17,7 +17,6 @@ from typing import IO, Any, Protocol
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from stepsight.data.caching.budget import CacheAccount
 from stepsight.data.caching.watching import FileNames, FileWatcher
@@ -47,8 +46,8 @@ class InMemory:
     def __init__(self, spec: Any, account: CacheAccount) -> None:
         self._spec, self._account = spec, account
         self._table = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
-        # Not tf.Variable, which a strategy's scope would mirror. `granted` is negative once the budget is used up.
-        self._wanted, self._granted = (ResourceVariable(0, dtype=tf.int64, trainable=False) for _ in range(2))
+        # `granted` is negative once the budget is used up.
+        self._wanted, self._granted = python_calls.shared_counter(), python_calls.shared_counter()
         self._lock = threading.Lock()
 
     def find(self, handle: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, FlatElement]:
@@ -158,12 +157,12 @@ class OnDisk:
 
 
 class _Refresher:
-    def __init__(self, store: ElementStore, watch: FileWatcher) -> None:
-        self._store, self._watch, self._lock = store, watch, threading.Lock()
+    def __init__(self, store: ElementStore, watcher: FileWatcher) -> None:
+        self._store, self._watcher, self._lock = store, watcher, threading.Lock()
 
     def start_pass(self) -> bool:
         with self._lock:
-            if has_changed := self._watch.has_changed():
+            if has_changed := self._watcher.has_changed():
                 log.info("a source file has changed, so its cache is filled again")
                 self._store.clear()
             return has_changed
@@ -172,7 +171,7 @@ class _Refresher:
 def memoized(
     maps: Sequence[Function],
     store: ElementStore,
-    watch: FileWatcher | None = None,
+    watcher: FileWatcher | None = None,
     names: Sequence[Sequence[FileNames]] = (),
 ) -> Function:
     """Combine the maps into one function that looks in the store first.
@@ -193,8 +192,8 @@ def memoized(
                     # Without a copy, TensorFlow would regroup arithmetic across the two maps, and would prune a failing
                     # op whose result the next map does not use.
                     element = building.copied(maps[index - 1].output_spec, element)
-                if watch is not None:
-                    watch.note(names[index], element)
+                if watcher is not None:
+                    watcher.note(names[index], element)
                 element = function.called_on(element)
             # A slice would keep the whole tensor that it was cut from.
             store.keep(handle, key, element := building.copied(spec, element))
@@ -209,15 +208,15 @@ def memoized(
     return function.bound(python_calls.host(store))
 
 
-def checked_each_pass(elements: tf.data.Dataset, store: ElementStore, watch: FileWatcher) -> tf.data.Dataset:
+def checked_each_pass(elements: tf.data.Dataset, store: ElementStore, watcher: FileWatcher) -> tf.data.Dataset:
     """Add a check at the start of each pass, which empties the store if one of its files has changed."""
 
     def check(_: tf.Tensor, handle: tf.Tensor) -> FlatElement:
         python_calls.call(handle, "start_pass", [], tf.bool)
-        return [tf.data.Dataset.range(0)._variant_tensor]
+        return [element_ops.to_variant(tf.data.Dataset.range(0))]
 
     opener = trace(check, (tf.TensorSpec([], tf.int64), python_calls.HANDLE)).direct.bound(
-        python_calls.host(_Refresher(store, watch))
+        python_calls.host(_Refresher(store, watcher))
     )
     start = building.empty_dataset(elements.element_spec, opener).apply(tf.data.experimental.assert_cardinality(0))
     start = building.as_single_stage(start, "Restructure", "check", start)

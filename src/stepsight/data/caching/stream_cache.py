@@ -17,6 +17,7 @@ from stepsight.data.caching.budget import CacheAccount
 from stepsight.data.caching.watching import FileWatcher
 from stepsight.data.support.logs import log
 from stepsight.model.units import file_size
+from stepsight.tfgraph import element_ops
 from stepsight.tfgraph.transport import chunks
 from stepsight.tfgraph.transport.chunks import REST, Chunk, ChunkReader
 
@@ -50,8 +51,8 @@ class Segment:
 class StreamCache:
     """The server that `chunks.served` calls. Without an account it caches nothing, and only provides the fallback."""
 
-    def __init__(self, part: Segment, account: CacheAccount | None, watch: FileWatcher | None) -> None:
-        self._part, self._account, self._watch = part, account, watch
+    def __init__(self, part: Segment, account: CacheAccount | None, watcher: FileWatcher | None) -> None:
+        self._part, self._account, self._watcher = part, account, watcher
         self._length = part.chunk_length
         self._count = count if (count := int(part.fast.cardinality())) >= 0 else None
         self._whole = self._chunks(0, self._length, is_checked=True)
@@ -95,11 +96,11 @@ class StreamCache:
             self._cursors.insert(0, cursor := self._cursor_at(int(offset), int(length), is_checked=False))
             found = cursor.reader.next()
             cursor.offset += int(length)
-            return tf.data.Dataset.range(0)._variant_tensor if found is None else found.elements
+            return element_ops.to_variant(tf.data.Dataset.range(0)) if found is None else found.elements
 
     def _start_pass(self) -> None:
         del self._cursors[_IDLE_CURSORS:]
-        if self._account is not None and self._watch is not None and self._watch.has_changed():
+        if self._account is not None and self._watcher is not None and self._watcher.has_changed():
             log.info("a source file has changed, so its cache is filled again")
             self._reset()
             self._has_failed = False

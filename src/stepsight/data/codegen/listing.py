@@ -15,8 +15,8 @@ import tensorflow as tf
 from stepsight.data.codegen import loaders
 from stepsight.data.codegen.quoting import Quoter, UnwritableError
 from stepsight.data.codegen.scopes import Scope
+from stepsight.tfgraph import reading
 from stepsight.tfgraph.functions import transcribing
-from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 _POSITIONAL = {
@@ -64,7 +64,7 @@ def _with_writable_splits(root: Stage) -> Stage:
             halves = (transcribing.as_python(half.function, "f", half.input.spec) for half in (head, stage))
             if None in halves:
                 plain = ("# Stepsight also caches the first half of this map.", "{ds} = {ds}.map({functions[0]})")
-                whole = (Function(stage.original._map_func),)
+                whole = reading.read(stage.original).functions
                 new = replace(stage, label="map", functions=whole, inputs=head.inputs, plain=plain, parts=())
         done[stage] = new
     return done[root]

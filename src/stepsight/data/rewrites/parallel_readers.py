@@ -106,7 +106,8 @@ def _prefetching_inside(stage: Stage, cycle: int, buffered: int) -> Stage:
     inner = stage.function
 
     def body(*element: tf.Tensor) -> list[tf.Tensor]:
-        return [element_ops.from_variant(inner.called_on(element)[0], stage.spec).prefetch(buffered)._variant_tensor]
+        dataset = element_ops.from_variant(inner.called_on(element)[0], stage.spec)
+        return [element_ops.to_variant(dataset.prefetch(buffered))]
 
     function = trace(body, specs_of(inner.arguments), inner.output_spec, part_of=inner)
     plain = (

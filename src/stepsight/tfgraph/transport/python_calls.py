@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from stepsight.tfgraph.functions.traced_function import Function, trace
 
@@ -40,6 +41,11 @@ def host(value: object) -> tf.Tensor:
     _hosted[number] = value
     weakref.finalize(memory, _hosted.pop, number).atexit = False
     return tf.experimental.dlpack.from_dlpack(handle.__dlpack__())
+
+
+def shared_counter() -> tf.Variable:
+    """An integer that the graph and Python both update. A strategy's scope would mirror a plain tf.Variable."""
+    return ResourceVariable(0, dtype=tf.int64, trainable=False)
 
 
 def call(handle: tf.Tensor, method: str, arguments: Sequence[tf.Tensor], result: tf.DType) -> tf.Tensor:
