@@ -46,7 +46,8 @@ def no_global_seed():
 
 @pytest.fixture
 def eager(eager_with_gains, monkeypatch):
-    """Like `eager_with_gains`, but without the trials that only put figures into the plan."""
+    """Like `eager_with_gains`, but nothing is timed: with no threshold to pass, a trial decides nothing."""
+    monkeypatch.setattr(probing.Probe, "time", lambda *arguments, **options: 40e-6)
     monkeypatch.setattr(Draft, "finish_measuring", lambda draft: None)
 
 

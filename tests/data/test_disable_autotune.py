@@ -30,7 +30,7 @@ def autotuner_runs(dataset):
 
 
 @pytest.mark.newer_tensorflow
-def test_only_reading_it_directly_goes_without_the_tuner():
+def test_only_reading_it_directly_goes_without_the_autotuner():
     plan = checked_plan(shuffled)
     assert "no-tuner" in rewrites(plan)
     fast = plan.apply()
@@ -84,11 +84,11 @@ def test_autotune_goes_beyond_tensorflows_first_guess_of_sixteen():
     ],
     ids=["own-budget", "asked-for", "ignore_errors", "impure", "checkpointable"],
 )
-def test_the_tuner_stays(build, options):
+def test_the_autotuner_stays(build, options):
     assert "no-tuner" not in rewrites(checked_plan(build, **options))
 
 
-def test_the_tuner_stays_for_elements_too_large_to_hold_one_for_each_core():
+def test_the_autotuner_stays_for_elements_too_large_to_hold_one_for_each_core():
     huge = Dataset.range(2).map(lambda x: tf.fill([2**26], x), tf.data.AUTOTUNE).prefetch(1)
     assert "no-tuner" not in rewrites(data.plan(huge, epochs=1))
 

@@ -332,7 +332,7 @@ def test_it_refuses_what_it_cannot_key_and_says_what_to_do(build, message, tmp_p
         build(tmp_path).apply(data.cache(tmp_path))
 
 
-@pytest.mark.parametrize(("depends_on", "message"), [("a.txt", "must be a list"), ([object()], "cannot tell")])
+@pytest.mark.parametrize(("depends_on", "message"), [("a.txt", "must be a list"), ([object()], "cannot read")])
 def test_a_depends_on_that_says_nothing_is_refused(depends_on, message, tmp_path):
     with pytest.raises(StepsightError, match=message):
         numbers().apply(data.cache(tmp_path, depends_on=depends_on))

@@ -108,7 +108,7 @@ class PythonKey:
             yield self.digest({name: state[name] for name in sorted(state) if name not in _scratch(value)})
         elif self._strict:
             raise StepsightError(
-                f"depends_on holds a {type(value).__name__}, whose contents Stepsight cannot read; "
+                f"depends_on holds a value of type {type(value).__name__}, whose contents Stepsight cannot read; "
                 "list numbers, strings, arrays, paths, or lists and dicts of them"
             )
 
