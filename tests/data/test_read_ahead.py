@@ -59,7 +59,7 @@ def test_draws_before_the_users_cache_stay_fresh_in_passes_that_stop_early():
 def test_a_cache_whose_data_cannot_differ_is_still_read_ahead(paths):
     computed = Dataset.range(6).map(lambda n: n * 2).cache().shuffle(2)
     for cached in (computed, numbers_in(paths).cache().shuffle(6)):
-        assert {"prefetch", "chunk"} <= rewrites(data.plan(as_written(cached.map(in_python).batch(2)), epochs=1))
+        assert {"prefetch", "parallel-map"} <= rewrites(data.plan(as_written(cached.map(in_python).batch(2)), epochs=1))
     assert "prefetch" in rewrites(data.plan(numbers_in(paths).cache().shuffle(2).batch(2)))
 
 
