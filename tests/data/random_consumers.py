@@ -182,7 +182,7 @@ def changed_files(pipeline, dataset, rng):
 def checkpoint(pipeline, dataset, rng, later=None):
     """`later` is the dataset as a later run would build it. Without it, the same iterator goes on."""
     iterator = iter(dataset)
-    first = one_pass(pipeline, iterator, rng.randint(1, 5))
+    first = one_pass(pipeline, iterator, rng.randint(1, 5) * rng.choice([1, 1, 3, 7]))
     if later is not None:
         iterator = restored(iterator, later, is_optimised=dataset is not pipeline.dataset)
     return first, one_pass(pipeline, iterator)

@@ -19,6 +19,13 @@ def let_threads_read_ahead():
     time.sleep(0.03)
 
 
+def first_element(dataset):
+    iterator = iter(dataset)
+    first = int(next(iterator))
+    let_threads_read_ahead()
+    return first
+
+
 @pytest.fixture
 def paths(tmp_path):
     paths = [tmp_path / f"{number}.txt" for number in range(6)]
@@ -41,19 +48,16 @@ def test_a_pass_that_stops_early_leaves_the_users_cache_unfilled(finish, paths):
     plan = data.plan(as_written(finish(numbers_in(paths).cache())))
     assert "could fill cache" in reasons(plan, "prefetch")
     fast = plan.apply()
-    iterator = iter(fast)
-    before = int(next(iterator))
-    let_threads_read_ahead()
-    del iterator
+    before = first_element(fast)
     for path in paths:
         path.write_text("2")
     assert values(fast) == [2 * before] * 6
 
 
 def test_draws_before_the_users_cache_stay_fresh_in_passes_that_stop_early():
-    drawn = Dataset.range(6).map(lambda _: tf.random.uniform([], 0, 2**60, tf.int64)).cache()
-    fast = data.optimize(drawn.map(in_python)).take(1)
-    assert len({values(fast)[0] for _ in range(3)}) == 3
+    drawn = Dataset.range(3).map(lambda _: tf.random.uniform([], 0, 2**60, tf.int64)).cache()
+    fast = data.optimize(as_written(drawn.map(in_python)))
+    assert len({first_element(fast) for _ in range(3)}) == 3
 
 
 def test_a_cache_whose_data_cannot_differ_is_still_read_ahead(paths):
@@ -88,8 +92,8 @@ def test_a_restored_iterator_keeps_the_seeds_of_a_repeated_shuffle(case):
     build, wanted = RESTORED[case]
     plan = data.plan(build(), assume_pure=True, memory_budget=0)
     assert wanted <= rewrites(plan), str(plan)
-    # In a later epoch than the first, whose seeds a new iterator would get right by chance.
-    position = {"after a batch": 7, "fused batch": 4}.get(case, 12)
+    # Near the end of a late epoch. Restoring uses up a few seeds, so an early one could be right by chance.
+    position = {"after a batch": 20, "fused batch": 12}.get(case, 34)
     expected = values(itertools.islice(build(), position, position + 20))
     for dataset, later, is_optimised in ((build(), build(), False), (plan.apply(), plan.apply(), True)):
         iterator = iter(dataset)
