@@ -19,7 +19,7 @@ def sample_misses_bad_elements(monkeypatch):
 
 def outcomes(dataset):
     iterator, seen = iter(dataset), []
-    while len(seen) < 2 * ELEMENTS:
+    while len(seen) < 2000:
         try:
             seen.append(frozen(next(iterator)))
         except StopIteration:
@@ -72,7 +72,7 @@ def damaged_files():
 
 
 def in_shards(k):
-    return Dataset.range(100 * k, 100 * k + 100).map(lambda n: n + 0 * (1 // (n - BAD[0])) + 1 // (n - BAD[1]) // 9)
+    return Dataset.range(100 * k, 100 * k + 100).map(lambda n: n + 0 * (1 // (n - 649)) + 1 // (n - 654) // 9)
 
 
 CASES = {
@@ -105,7 +105,7 @@ CASES = {
     "in an unfused remainder": (lambda: as_written(last_is_bad().batch(24, True)), {"epochs": 1}, {"vectorise"}),
     "in another shard": (lambda: last_is_bad().shard(2, 0), {}, {"cache"}),
     "past the end of a zip": (lambda: Dataset.zip(last_is_bad(), Dataset.range(ELEMENTS - 1)), {}, {"vectorise"}),
-    "lifted": (lambda: Dataset.range(4).interleave(in_shards, 2, 3).batch(16), {"epochs": 1}, {"lift"}),
+    "lifted": (lambda: Dataset.range(7).interleave(in_shards, 2, 3).batch(16), {"epochs": 1}, {"lift"}),
 }
 
 

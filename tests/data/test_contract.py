@@ -217,7 +217,7 @@ def test_undeclared_python_is_never_called_and_the_plan_says_what_to_declare():
 
 
 @pytest.mark.parametrize("assume_pure", [False, True])
-def test_a_one_shot_generator_is_not_eaten(assume_pure):
+def test_a_one_shot_generator_is_not_used_up_by_planning(assume_pure):
     elements = iter(range(5))
     ds = Dataset.from_generator(lambda: elements, output_signature=tf.TensorSpec([], tf.int64)).map(lambda x: x + 1)
     assert values(data.optimize(ds, assume_pure=assume_pure)) == [1, 2, 3, 4, 5]

@@ -135,7 +135,7 @@ def test_misaligned_inputs(build):
     unknown_size=lambda: Dataset.zip(images().shuffle(N), lines("labels.txt")),
     generator=lambda: Dataset.zip(images(), Dataset.from_generator(lambda: range(N), tf.int64, ()).shuffle(N)),
 )
-def test_misaligned_inputs_that_only_seem_to_belong_together(build):
+def test_misaligned_inputs_that_seem_to_belong_together(build):
     assert severity(build(), "zip-after-shuffle") == "warning"
     assert not lines_up(build())
 

@@ -217,9 +217,9 @@ class _Assembly:
 
         def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
             plain = functools.reduce(lambda dataset, stage: building.build_on(stage, dataset), maps, elements)
-            memoized_maps = building.mapped(elements, function, limit, own_threads=own_threads)
-            building.attribute_to(maps[-1], memoized_maps)
-            return building.as_single_stage(plain, "StoredCache", "element cache", memoized_maps)
+            cached = building.mapped(elements, function, limit, own_threads=own_threads)
+            building.attribute_to(maps[-1], cached)
+            return building.as_single_stage(plain, "StoredCache", "element cache", cached)
 
         settings = {_FUSES: limit is not None and not own_threads}
         inputs = (self._finished(maps[0].input),)

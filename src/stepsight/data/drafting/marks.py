@@ -12,7 +12,7 @@ GROUPS = "fails_in_groups"
 """How many elements a stage handles at once. Set where a bad element would lose or reorder the others."""
 THREADS = "waiting_threads"
 """How many threads a parallelised stage has."""
-SUFFIX = "ending"
+SUFFIX = "suffix"
 """Marks a stage that applies only when the result itself is iterated.
 
 The value is the options that it sets, or None.

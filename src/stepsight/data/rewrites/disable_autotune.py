@@ -45,7 +45,7 @@ def rewrite(draft: Draft) -> None:
     for stage in draft.each(lambda stage: _is_left_to_tensorflow(draft, stage)):
         draft.replace(stage, parallel_maps.autotuned(stage).stage)
     options = options_without_autotune(calls, as_written=not _needs_tensorflows_rewrites(draft))
-    why = "the autotuner times every element at every stage, and can stall the end of an epoch (trials miss that)"
+    why = "the autotuner times every element at every stage; it can also stall an epoch's end, which no trial shows"
     draft.accept("no-tuner", draft.root, "read it without TensorFlow's autotuner", why)
     draft.measure_later(functools.partial(_gain, draft, draft.root, options))
     plain = (

@@ -51,7 +51,7 @@ def _replace(draft: Draft, stage: Stage) -> str | None:
     if before / after < _MIN_GAIN:
         return f"it ran {before / after:.2f}x as fast on a sample"
     draft.replace(stage, new)
-    why = f"entering Python for each element costs more than making it: {seconds_text(before)} an element"
+    why = f"entering Python for each element costs more than making it: {seconds_text(before)} per element"
     draft.accept("chunk", stage, f"read {stage} in chunks", why, before / after)
     return None
 

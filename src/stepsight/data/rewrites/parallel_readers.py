@@ -65,7 +65,7 @@ def _improve(draft: Draft, stage: Stage) -> str | None:
         return (
             None
             if stage.is_parallel
-            else f"at {seconds_text(before)} an element, threads would cost more than they save"
+            else f"at {seconds_text(before)} per element, threads would cost more than they save"
         )
     new, opened = _reading_ahead(stage, cycle, sample)
     if not counts_errors_as_elements(stage):

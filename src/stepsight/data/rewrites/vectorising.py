@@ -149,7 +149,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
         return f"it ran {gain:.2f}x as fast on a sample"
     draft.replace(old[-1], new)
     why = "the call for each element costs more than its work"
-    why += f": {seconds_text(before / batch_size)} an element" if before else ""
+    why += f": {seconds_text(before / batch_size)} per element" if before else ""
     why += f"; floats moved by at most {gap:.2g} on a sample" if gap else ""
     draft.accept("vectorise", run[0], f"vectorise {_names(run)}", why, gain)
     return None
