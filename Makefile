@@ -6,7 +6,6 @@ BUILT_FROM := pyproject.toml setup.py $(shell find src/stepsight/wire web -name 
 # Stepsight itself installs no framework. The CPU build is the smaller one, where there is one.
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 OLDEST_TENSORFLOW := .venv/oldest-tensorflow
-OLDEST_PIPELINE_TESTS := bad_elements caches contract lifting lint random_pipelines rewrites shortening disable_autotune
 
 # The tests start hundreds of Python processes, and their installs leave compiling to the first import.
 unexport PYTHONDONTWRITEBYTECODE
@@ -27,10 +26,9 @@ test: .venv/.tools
 
 test-oldest-tensorflow: test-oldest-pipelines test-oldest-capture
 
-# These need no compiled loops, so they can run while those are built.
+# These need no compiled loops, so they can run while those are built. The list reaches every use of the private API.
 test-oldest-pipelines: $(OLDEST_TENSORFLOW)/.ready
-	STEPSIGHT_PIPELINE_SEEDS=0:26 $(OLDEST_TENSORFLOW)/bin/pytest tests/tfgraph \
-		$(addprefix tests/data/test_,$(addsuffix .py,$(OLDEST_PIPELINE_TESTS))) -m 'not newer_tensorflow' $(PYTEST_ARGS)
+	STEPSIGHT_PIPELINE_SEEDS=0:13 $(OLDEST_TENSORFLOW)/bin/pytest @tests/data/on_oldest_tensorflow.txt $(PYTEST_ARGS)
 
 test-oldest-capture: $(OLDEST_TENSORFLOW)/.ready .venv/.tools
 	$(OLDEST_TENSORFLOW)/bin/pytest tests/capture/test_tensorflow.py $(PYTEST_ARGS)

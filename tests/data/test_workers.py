@@ -80,6 +80,11 @@ def test_sharding_that_nothing_announced_gets_the_original(shards, eager):
     assert share(plan.apply()) == share(shards().batch(8))
 
 
+def test_a_single_worker_gets_every_element(shards, eager):
+    fast = data.optimize(shards().batch(8))
+    assert values(_AutoShardDataset(fast, num_workers=1, index=0)) == values(shards().batch(8))
+
+
 def test_a_worker_that_shards_for_itself_keeps_its_cache(shards, eager, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}}))
     assert "auto_shard_policy OFF" in reasons(data.plan(shards()), "cache")

@@ -65,3 +65,9 @@ def test_a_rebuilt_dataset_is_a_fresh_original(layout):
     assert rebuilt is not original
     assert (rebuilt.element_spec, int(rebuilt.cardinality())) == (original.element_spec, int(original.cardinality()))
     assert epochs(rebuilt, 2) == epochs(original, 2)
+
+
+def test_a_saved_dataset_is_read_as_a_source_of_files(tmp_path):
+    numbers().save(str(tmp_path))
+    (source,) = (stage for stage in read(Dataset.load(str(tmp_path))).walk() if not stage.inputs)
+    assert (source.kind, source.settings["paths"].numpy().tolist()) == ("Files", [bytes(tmp_path)])
