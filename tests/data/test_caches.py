@@ -14,6 +14,7 @@ from data.helpers import Dataset, calling, epochs, reasons, rewrites, values
 
 from stepsight import data
 from stepsight.data.caching import budget, memory
+from stepsight.data.drafting import draft
 from stepsight.tfgraph.transport import python_calls
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -171,7 +172,8 @@ def test_passes_that_stop_early_after_a_shuffle_make_only_the_elements_that_they
     assert len(calls) < 1000
 
 
-def test_passes_that_stop_early_make_each_element_once():
+def test_passes_that_stop_early_make_each_element_once(monkeypatch):
+    monkeypatch.setattr(draft, "_MAX_CHUNK", 256)
     seen = []
     fast = data.optimize(Dataset.range(50_000).map(calling(data.pure(lambda n: seen.append(int(n)) or n))).batch(4))
     seen.clear()
