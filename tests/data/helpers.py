@@ -13,11 +13,11 @@ Dataset = tf.data.Dataset
 def frozen(element):
     """An element's exact contents, as something that == compares."""
     arrays = (np.asarray(leaf) for leaf in tf.nest.flatten(element, expand_composites=True))
-    return tuple((str(a.dtype), a.shape, a.tolist() if a.dtype.kind in "OS" else a.tobytes()) for a in arrays)
+    return tuple((a.dtype, a.shape, a.tolist() if a.dtype.kind in "OS" else a.tobytes()) for a in arrays)
 
 
-def epochs(dataset, count=3, most=None):
-    return [[frozen(element) for element in itertools.islice(dataset, most)] for _ in range(count)]
+def epochs(dataset, count=3, limit=None):
+    return [[frozen(element) for element in itertools.islice(dataset, limit)] for _ in range(count)]
 
 
 def values(dataset):
@@ -33,7 +33,7 @@ def reasons(plan, rewrite):
 
 
 def checked_plan(build, **options):
-    """Plan one pipeline, and hold the result against another that is freshly built, for three epochs."""
+    """Plan a pipeline, and compare three epochs of the result with a freshly built original."""
     original = build()
     plan = data.plan(original, **options)
     optimised = plan.apply()
@@ -46,12 +46,12 @@ def checked_plan(build, **options):
 
 
 def calling(callback, dtype=tf.int64, shape=()):
-    """A map function that hands each row to Python."""
-    return lambda row: tf.ensure_shape(tf.numpy_function(callback, [row], dtype), shape)
+    """A map function that hands each element to Python."""
+    return lambda element: tf.ensure_shape(tf.numpy_function(callback, [element], dtype), shape)
 
 
 def as_written(dataset):
-    """Without the read-ahead that TensorFlow adds, which makes some originals depend on timing themselves."""
+    """Turn off the read-ahead that TensorFlow adds, which makes some originals depend on timing."""
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.shuffle_and_repeat_fusion = True

@@ -8,8 +8,8 @@ import tensorflow as tf
 from data.helpers import Dataset, frozen
 from tensorflow.python.data.experimental.ops.distribute import _AutoShardDataset
 
-MOST_ELEMENTS = 25
-"""Of an endless dataset."""
+MAX_ELEMENTS = 25
+"""How much of an endless dataset is read."""
 CONSUMERS = {}
 
 
@@ -23,10 +23,10 @@ def consumer(**needs):
     return register
 
 
-def one_pass(pipeline, dataset, most=None):
-    """The variable changes between rows, as a training loop's would."""
+def one_pass(pipeline, dataset, limit=None):
+    """Read one pass. The variable changes between elements, as it would in a training loop."""
     seen = []
-    for element in itertools.islice(dataset, most or (MOST_ELEMENTS if pipeline.is_endless else None)):
+    for element in itertools.islice(dataset, limit or (MAX_ELEMENTS if pipeline.is_endless else None)):
         seen.append(frozen(element))
         if "reads_variable" in pipeline.steps:
             pipeline.variable.assign_add(1)
@@ -34,7 +34,7 @@ def one_pass(pipeline, dataset, most=None):
 
 
 def bounded(pipeline, dataset):
-    return dataset.take(MOST_ELEMENTS) if pipeline.is_endless else dataset
+    return dataset.take(MAX_ELEMENTS) if pipeline.is_endless else dataset
 
 
 @consumer()
@@ -44,16 +44,16 @@ def loop(pipeline, dataset, rng):
 
 @consumer(is_stopped=True)
 def partial_reads(pipeline, dataset, rng):
-    return [one_pass(pipeline, dataset, most) for most in (rng.randint(1, 3), rng.randint(1, 9), None, 2)]
+    return [one_pass(pipeline, dataset, limit) for limit in (rng.randint(1, 3), rng.randint(1, 9), None, 2)]
 
 
-@consumer(has_bad_rows=True)
+@consumer(has_bad_elements=True)
 def caught_errors(pipeline, dataset, rng):
     passes = []
     for _ in range(2):
         iterator = iter(dataset)
         passes.append(seen := [])
-        for _ in range(MOST_ELEMENTS if pipeline.is_endless else 5000):
+        for _ in range(MAX_ELEMENTS if pipeline.is_endless else 5000):
             try:
                 seen.append(frozen(next(iterator)))
             except StopIteration:
@@ -64,10 +64,10 @@ def caught_errors(pipeline, dataset, rng):
     return passes
 
 
-@consumer(has_bad_rows=True)
+@consumer(has_bad_elements=True)
 def ignored_errors(pipeline, dataset, rng):
     later = bounded(pipeline, dataset).ignore_errors()
-    # A pipeline whose rows are all bad would never end.
+    # A pipeline whose elements are all bad would never end.
     return [] if pipeline.is_endless else [one_pass(pipeline, later) for _ in range(2)]
 
 
@@ -86,7 +86,7 @@ def further_stages(pipeline, dataset, rng):
 
 @consumer(is_stopped=True, with_state=False)
 def two_views(pipeline, dataset, rng):
-    """The original goes on being read beside the result, as labels beside predictions."""
+    """Two iterators are read side by side, as for labels and predictions."""
     views = iter(dataset), iter(dataset)
     return [[frozen(next(view, 0)) for view in views] for _ in range(rng.randint(2, 12))], one_pass(pipeline, dataset)
 
@@ -104,8 +104,8 @@ def summary(element):
 @consumer(is_stopped=True)
 def in_a_function(pipeline, dataset, rng):
     @tf.function(autograph=False)
-    def reduced(rows):
-        return rows.reduce(0.0, lambda total, element: total * 0.9 + summary(element))
+    def reduced(elements):
+        return elements.reduce(0.0, lambda total, element: total * 0.9 + summary(element))
 
     @tf.function(autograph=False)
     def step(iterator):
@@ -143,12 +143,12 @@ def two_replicas():
 @consumer(is_stopped=True, with_state=False, replicas=True)
 def mirrored(pipeline, dataset, rng):
     if not pipeline.is_batched or pipeline.steps[-1] in ("ragged", "sparse"):
-        dataset = two_replicas().distribute_datasets_from_function(lambda _, rows=dataset: rows, IN_PLACE)
+        dataset = two_replicas().distribute_datasets_from_function(lambda _, elements=dataset: elements, IN_PLACE)
     else:
         dataset = two_replicas().experimental_distribute_dataset(dataset, IN_PLACE)
     # A strategy reads ahead, so after a pass that stopped early the original's own seeds depend on timing.
-    most, passes = (MOST_ELEMENTS, 1) if pipeline.is_endless else (None, 2)
-    shares = (map(two_replicas().experimental_local_results, itertools.islice(dataset, most)) for _ in range(passes))
+    limit, passes = (MAX_ELEMENTS, 1) if pipeline.is_endless else (None, 2)
+    shares = (map(two_replicas().experimental_local_results, itertools.islice(dataset, limit)) for _ in range(passes))
     return [[frozen(share) for share in one] for one in shares]
 
 
@@ -173,8 +173,7 @@ def unannounced_workers(pipeline, dataset, rng):
 
 @consumer(is_stopped=True, with_state=False, needs_files=True)
 def changed_files(pipeline, dataset, rng):
-    # Whether a pass that stops early fills the user's own cache depends on how far anything reads ahead.
-    first = one_pass(pipeline, dataset, None if "cached" in pipeline.steps else rng.choice([None, None, 2]))
+    first = one_pass(pipeline, dataset, rng.choice([None, None, 2]))
     pipeline.change_files()
     return first, one_pass(pipeline, dataset), one_pass(pipeline, dataset)
 
@@ -183,9 +182,21 @@ def changed_files(pipeline, dataset, rng):
 def checkpoint(pipeline, dataset, rng, later=None):
     """`later` is the dataset as a later run would build it. Without it, the same iterator goes on."""
     iterator = iter(dataset)
-    first = one_pass(pipeline, iterator, rng.randint(1, 5))
+    first = one_pass(pipeline, iterator, rng.randint(1, 5) * rng.choice([1, 1, 3, 7]))
     if later is not None:
-        with tempfile.TemporaryDirectory() as folder:
-            path = tf.train.Checkpoint(rows=iterator).write(f"{folder}/at")
-            tf.train.Checkpoint(rows=(iterator := iter(later))).read(path).assert_consumed()
+        iterator = restored(iterator, later, is_optimised=dataset is not pipeline.dataset)
     return first, one_pass(pipeline, iterator)
+
+
+def restored(iterator, later, *, is_optimised):
+    resumed = iter(later)
+    if is_optimised:
+        with tempfile.TemporaryDirectory() as folder:
+            path = tf.train.Checkpoint(position=iterator).write(f"{folder}/at")
+            tf.train.Checkpoint(position=resumed).read(path).assert_consumed()
+    else:
+        # tf.train.Checkpoint refuses an original that calls Python.
+        ignore = tf.data.experimental.ExternalStatePolicy.IGNORE.value
+        state = tf.raw_ops.SerializeIterator(resource_handle=iterator._iterator_resource, external_state_policy=ignore)
+        tf.raw_ops.DeserializeIterator(resource_handle=resumed._iterator_resource, serialized=state)
+    return resumed

@@ -50,6 +50,7 @@ def shards(tmp_path, monkeypatch):
     return lambda: tf.data.TextLineDataset([f"{shard}.txt" for shard in range(4)]).map(tf.strings.to_number)
 
 
+@pytest.mark.framework_process
 def test_two_real_workers_each_get_their_share(shards, tmp_path):
     (tmp_path / "worker.py").write_text(WORKER)
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
@@ -79,6 +80,11 @@ def test_sharding_that_nothing_announced_gets_the_original(shards, eager):
     assert share(plan.apply()) == share(shards().batch(8))
 
 
+def test_a_single_worker_gets_every_element(shards, eager):
+    fast = data.optimize(shards().batch(8))
+    assert values(_AutoShardDataset(fast, num_workers=1, index=0)) == values(shards().batch(8))
+
+
 def test_a_worker_that_shards_for_itself_keeps_its_cache(shards, eager, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}}))
     assert "auto_shard_policy OFF" in reasons(data.plan(shards()), "cache")
@@ -101,6 +107,10 @@ def test_the_data_service_is_sent_no_python_of_ours(eager, monkeypatch):
 
 
 def test_a_snapshot_of_the_result_is_that_of_the_original(eager, tmp_path):
-    rows = Dataset.range(9).map(lambda n: n * 2)
-    assert values(data.optimize(rows).snapshot(str(tmp_path))) == values(rows.snapshot(str(tmp_path))) == values(rows)
+    elements = Dataset.range(9).map(lambda n: n * 2)
+    assert (
+        values(data.optimize(elements).snapshot(str(tmp_path)))
+        == values(elements.snapshot(str(tmp_path)))
+        == values(elements)
+    )
     assert len(list(tmp_path.iterdir())) == 1

@@ -1,4 +1,4 @@
-"""Values that TensorFlow settles inside its C++ datasets, read back from their graphs."""
+"""Values that exist only inside TensorFlow's C++ datasets, read back from their serialised graphs."""
 
 from __future__ import annotations
 
@@ -7,23 +7,26 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepsight.tfgraph.elements import size_in_bytes
+from stepsight.tfgraph.element_ops import size_in_bytes
 from stepsight.tfgraph.functions import nodes
 from stepsight.tfgraph.layouts import LAYOUTS
 from stepsight.tfgraph.reading import is_dataset, stages_behind
 from stepsight.tfgraph.stage import Stage
 
 # Serialising a dataset copies its in-memory sources, at about 70 MB a second.
-MOST_BYTES_TO_SERIALISE = 48 * 2**20
+MAX_BYTES_TO_SERIALISE = 48 * 2**20
 
 
 def cycle_length(interleave: Stage) -> int:
-    """The cycle length in effect. The default differs between serial and parallel, and with it the order of rows."""
+    """The cycle length in effect.
+
+    The default differs between serial and parallel, and with it the order of elements.
+    """
     if (length := int(interleave.setting("cycle_length"))) != tf.data.AUTOTUNE:
         return length
     calls = interleave.setting("num_parallel_calls") if "num_parallel_calls" in interleave.settings else None
-    twin = tf.data.Dataset.range(0).interleave(tf.data.Dataset.from_tensors, num_parallel_calls=calls)
-    return int(_constant_input(nodes.serialized(twin._variant_tensor), "InterleaveDataset", 1).int64_val[0])
+    clone = tf.data.Dataset.range(0).interleave(tf.data.Dataset.from_tensors, num_parallel_calls=calls)
+    return int(_constant_input(nodes.serialized(clone._variant_tensor), "InterleaveDataset", 1).int64_val[0])
 
 
 def seed_generator(shuffle: Stage) -> tf.Tensor | None:
@@ -32,7 +35,7 @@ def seed_generator(shuffle: Stage) -> tf.Tensor | None:
 
 
 def memory_of(cache: Stage) -> tf.Tensor | None:
-    """The resource in which a cache keeps its rows."""
+    """The resource in which a cache keeps its elements."""
     return _resource(cache, "CacheDatasetV2", 2)
 
 
@@ -44,15 +47,15 @@ def _resource(stage: Stage, op: str, position: int) -> tf.Tensor | None:
 
 
 def has_other_half(split: Stage) -> bool:
-    """Whether the program holds another take, skip or shard of this one's input. No dataset lists its readers."""
+    """Whether the program has another take, skip or shard of the same input. Only the garbage collector can tell."""
     whole, own = split.original._input_dataset, vars(split.original)
     holders = (vars(holder) if is_dataset(holder) else holder for holder in gc.get_referrers(whole))
     readers = (one for one in holders if type(one) is dict and one.get("_input_dataset") is whole and one is not own)
     return any("_count" in reader or "_num_shards" in reader for reader in readers)
 
 
-def forgotten_settings(stage: Stage) -> dict[str, Any]:
-    """The true values of a layout's `defaults`, where they can be had cheaply."""
+def settings_from_graph(stage: Stage) -> dict[str, Any]:
+    """The true values of a layout's `defaults`, if the dataset is small enough to serialise."""
     names = LAYOUTS[stage.layout].defaults if stage.layout else {}
     graph = nodes.serialized(stage.original._variant_tensor) if names and _is_small(stage) else None
     attributes = {} if graph is None else _last_node(graph).attr
@@ -65,14 +68,14 @@ def nodes_of(stage: Stage) -> list[nodes.Node]:
 
 
 def hidden_stages(root: Stage) -> list[Stage]:
-    """All that feeds the unknown stages of a pipeline."""
+    """All the stages behind the unknown stages of a pipeline."""
     behind = [upstream for stage in root.walk() if stage.kind == "Unknown" for upstream in stages_behind(stage)]
     return [stage for upstream in behind for stage in (*upstream.walk(), *hidden_stages(upstream))]
 
 
 def _is_small(root: Stage) -> bool:
     tensors = (tensor for stage in (*root.walk(), *hidden_stages(root)) for tensor in stage.settings.get("tensors", ()))
-    return sum(size_in_bytes(None, [t]) for t in tensors if t.dtype != tf.variant) <= MOST_BYTES_TO_SERIALISE
+    return sum(size_in_bytes(None, [t]) for t in tensors if t.dtype != tf.variant) <= MAX_BYTES_TO_SERIALISE
 
 
 def _last_node(graph: Any) -> Any:

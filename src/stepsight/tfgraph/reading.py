@@ -1,4 +1,4 @@
-"""A dataset to a tree of stages. Nothing is run, and none of the user's functions is called."""
+"""Reads a dataset as a tree of stages. Nothing is run, and none of the user's functions is called."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from stepsight.tfgraph.sites import loader_of, site_of
 from stepsight.tfgraph.stage import Stage
 
 SITE = "_stepsight_built_for"
-"""On a dataset that we built: the site of the user's stage that it stands for."""
+"""An attribute of a dataset that we built: the source line of the user's stage that it replaces."""
 STANDS_FOR = "_stepsight_stands_for"
-"""On a dataset that we built from many ops: (kind, label, the dataset whose rows it yields)."""
+"""An attribute of a dataset that we built from many ops: (kind, label, the dataset whose elements it yields)."""
 
 _LAYOUT_AT = {layout.home: name for name, layout in LAYOUTS.items()}
 _RESTRUCTURING = (
     "ops.dataset_ops._RestructuredDataset",
     "ops.ragged_batch_op._DenseToRaggedDataset",
-    "stepsight.tfgraph.endings.EndedDataset",
+    "stepsight.tfgraph.wrappers.suffixes.SuffixedDataset",
 )
-_PLUMBING = {
+_COMMON_ATTRIBUTES = {
     *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_name", "_structure", "_element_spec"),
     *("_input_dataset", "_input_datasets", "_dataset_to_concatenate", "_selector_input", "_data_inputs"),
     "_update_uid",
@@ -34,7 +34,7 @@ _PLUMBING = {
 
 
 def obstacle_to_reading(dataset: tf.data.Dataset) -> str | None:
-    """Why no part of this dataset can be taken apart here, if so."""
+    """Why this dataset cannot be read as stages at all, or None."""
     if too_old := versions.too_old("tensorflow", tf.__version__):
         return too_old
     if not tf.executing_eagerly() or tf.is_symbolic_tensor(dataset._variant_tensor):
@@ -92,7 +92,7 @@ def _read_layout(node: Any, name: str, visit: Any) -> Stage:
     layout = LAYOUTS[name]
     attributes = {**{f"_{key}": value for key, value in {**LATER_SETTINGS, **layout.defaults}.items()}, **vars(node)}
     names = (*layout.passed, *layout.kept)
-    expected = _PLUMBING | {f"_{setting}" for setting in names} | set(layout.functions)
+    expected = _COMMON_ATTRIBUTES | {f"_{setting}" for setting in names} | set(layout.functions)
     # A setting that a later TensorFlow adds would be lost in the rebuild, and might change the data.
     if strange := [key for key in vars(node) if key not in expected and _is_tensorflows(key)]:
         raise AttributeError(f"unexpected attribute {strange[0]}")
@@ -141,11 +141,28 @@ def _unknown(node: Any, why: str) -> Stage:
 
 
 def stages_behind(unknown: Stage) -> list[Stage]:
-    """What feeds an unknown stage, as far as it tells. They can be linted, but not changed."""
+    """The inputs of an unknown stage, if it lists them. They can be linted, but not changed."""
     try:
         return [read(upstream) for upstream in unknown.original._inputs()]
     except (AttributeError, NotImplementedError, TypeError):
         return []
+
+
+def with_hidden_inputs(root: Stage) -> Stage:
+    """The tree with each unknown stage, now of kind `Other`, joined to its inputs.
+
+    It is for analysis and cannot be built.
+    """
+    seen: dict[int, Stage] = {}
+
+    def visit(stage: Stage) -> Stage:
+        if id(stage.original) not in seen:
+            behind = stages_behind(stage) if stage.kind == "Unknown" else stage.inputs
+            kind = "Other" if stage.kind == "Unknown" else stage.kind
+            seen[id(stage.original)] = replace(stage, kind=kind, inputs=tuple(map(visit, behind)))
+        return seen[id(stage.original)]
+
+    return visit(root)
 
 
 def is_dataset(value: object) -> bool:

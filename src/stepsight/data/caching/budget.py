@@ -10,21 +10,26 @@ from contextlib import suppress
 
 from stepsight.data.caching import memory
 
-# The model and the framework need the rest.
+# Of the free memory. A judgement: the model and the framework need the rest.
 DEFAULT_SHARE = 0.25
 RESERVED_SHARE = 0.5
-"""By default no cache grows once less than this is left of what was free, which bounds ranks that we cannot count."""
+"""By default, caches stop growing when this share of the initially free memory is left.
+
+That limits the total where other ranks on the machine cannot be counted.
+"""
 _RESERVED_IF_STATED = 0.05
-_BYTES_BETWEEN_LOOKS = 32 * 2**20
+"""With an explicit budget, caches stop early only when the machine is nearly out of memory."""
+_BYTES_BETWEEN_CHECKS = 32 * 2**20
+"""Reading the free memory opens several files, so it is not done for every chunk."""
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "HOROVOD_LOCAL_SIZE")
 
 _lock = threading.RLock()
-_accounts: weakref.WeakSet[Account] = weakref.WeakSet()
+_accounts: weakref.WeakSet[CacheAccount] = weakref.WeakSet()
 _free_at_first = 0
 
 
 class Budget:
-    """What one call of `optimize` may use: the bytes that it states, or else what is left of the process's share."""
+    """The memory that one call of `optimize` may use: its `memory_budget`, or the rest of the process's share."""
 
     def __init__(self, stated: float | None) -> None:
         global _free_at_first
@@ -37,25 +42,25 @@ class Budget:
         self.bytes = int(max(0, min(free, (self.share or 0) - promised if stated is None else stated)))
 
 
-class Account:
-    """The bytes of one cache. They return to the budget when it is emptied or collected."""
+class CacheAccount:
+    """The bytes that one cache holds. They return to the budget when the cache is emptied or garbage-collected."""
 
     def __init__(self, budget: Budget, expected: float) -> None:
         self.budget, self.expected, self.held = budget, expected, 0
-        self._unseen = 0
+        self._unchecked_bytes = 0
         with _lock:
             _accounts.add(self)
 
     def take(self, count: int) -> bool:
         with _lock:
-            memory.give_back_holes(sum(account.held for account in _accounts))
+            memory.trim_heap(sum(account.held for account in _accounts))
             if count > self.room():
                 return False
-            self._unseen += count
-            if self._unseen >= _BYTES_BETWEEN_LOOKS:
+            self._unchecked_bytes += count
+            if self._unchecked_bytes >= _BYTES_BETWEEN_CHECKS:
                 if memory.available_bytes() < self.budget.reserve:
                     return False
-                self._unseen = 0
+                self._unchecked_bytes = 0
             self.held += count
             return True
 
@@ -66,13 +71,13 @@ class Account:
                 return room
             return min(room, self.budget.share - sum(other.held for other in _accounts))
 
-    def release(self, *, for_good: bool = False) -> None:
+    def release(self, *, permanently: bool = False) -> None:
         self.held = 0
-        self.expected = 0 if for_good else self.expected
+        self.expected = 0 if permanently else self.expected
 
 
 def local_ranks() -> int:
-    """How many processes of this job share the machine, as far as its launcher tells."""
+    """How many processes of this job share the machine, according to its launcher's environment variables."""
     counts = [os.environ.get(name, "") for name in _LOCAL_RANKS]
     # Slurm writes "4(x2),3" for three nodes. The first has the most.
     counts.append(os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").replace(",", "(").partition("(")[0])

@@ -1,4 +1,4 @@
-"""What a disk cache's rows depend on: the pipeline, its values, its Python and its files."""
+"""What a disk cache's elements depend on: the pipeline, its values, its Python and its files."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ import tensorflow as tf
 from stepsight.data.analysis.effects import Effect, Effects, is_seeded
 from stepsight.data.caching.python_keys import PythonKey
 from stepsight.model.errors import StepsightError
-from stepsight.tfgraph import building, elements, internals, paths
+from stepsight.tfgraph import building, element_ops, internals, paths
 from stepsight.tfgraph.functions import digests, tables
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 FORMAT = 1
 _FOR_SPEED_ONLY = ("name", "num_parallel_calls", "buffer_output_elements", "prefetch_input_elements", "options")
-_TOLD_BY_THE_SPEC = ("datasets", "state_structure", "output_classes", "features", "reader")
+_IMPLIED_BY_SPEC = ("datasets", "state_structure", "output_classes", "features", "reader")
 
 
 class SourceFiles:
-    """Raises StepsightError, saying what to declare, if the names of the files cannot be told."""
+    """The files that a pipeline reads. Raises StepsightError, saying what to declare, if their names are unknown."""
 
     def __init__(self, root: Stage, effects: Effects, depends_on: Sequence[Any] | None, folder: Path) -> None:
         self._root, self._depends_on, self._folder = root, depends_on, folder
@@ -46,25 +46,25 @@ class SourceFiles:
         except paths.UntraceableError as error:
             if not self._depends_on:
                 raise StepsightError(
-                    f"cannot cache {stage}: it finds or reads files inside {error}, where their names cannot be told. "
+                    f"cannot cache {stage}: it finds or reads files inside {error}, where their names are unknown. "
                     "List them, or their folder, in depends_on=[...]"
                 ) from None
 
     def files(self) -> list[str]:
-        """This runs the pipeline as far as the last stage that reads files, so entries keep the answer."""
+        """Finding the names runs the pipeline up to its last reading stage, so each entry stores the result."""
         names: set[str] = set()
         for stage in self._root.walk():
             if stage.kind == "Files":
                 names.update(map(os.fsdecode, stage.settings["paths"].numpy()))
         for stage, reader in self._readers:
-            rows = building.build(stage.input)
+            elements = building.build(stage.input)
             if any(other.kind == "IgnoreErrors" for other in self._root.walk()):
-                rows = rows.ignore_errors()
-            names.update(map(os.fsdecode, paths.names_in(rows, reader)))
+                elements = elements.ignore_errors()
+            names.update(map(os.fsdecode, paths.names_in(elements, reader)))
         names |= self._declared_files()
         if self._callbacks:
             used = PythonKey(strict=False)
-            # Nobody can tell what Python reads, but a string that names a file is a strong hint.
+            # We cannot know which files Python opens, but a string that names a file is a strong hint.
             used.digest(self._callbacks)
             texts = {*used.texts, *(text for stage in self._root.walk() for text in texts_of(stage))}
             names.update(filter(is_file, texts))
@@ -85,16 +85,16 @@ class SourceFiles:
         return digests.of_parts(part for name in names for part in _state(name, self._folder)).hex()[:24]
 
 
-class Key(SourceFiles):
-    """Raises StepsightError, saying what to declare, if something that the rows depend on cannot be told."""
+class CacheKey(SourceFiles):
+    """Everything that the elements depend on. Raises StepsightError, saying what to declare, if a part is unknown."""
 
     def __init__(self, root: Stage, effects: Effects, depends_on: Sequence[Any] | None, folder: Path) -> None:
         self._graph = digests.of_parts([FORMAT, tf.__version__, _of_stage(root, {})])
         super().__init__(root, effects, depends_on, folder)
-        self.recipe()
+        self.fingerprint()
 
-    def recipe(self) -> str:
-        """Everything but the files' state. Asked anew for each pass, since Python's values can change."""
+    def fingerprint(self) -> str:
+        """A digest of everything but the files' state. It is computed for each pass, as Python's values can change."""
         python = [PythonKey(strict=False).digest(self._callbacks), PythonKey(strict=True).digest(self._depends_on)]
         return digests.of_parts([self._graph, *python]).hex()[:24]
 
@@ -120,7 +120,7 @@ def _own_parts(stage: Stage) -> Iterator[Any]:
     if stage.kind == "Files" or (not stage.inputs and not stage.settings):
         yield digests.of_nodes(internals.nodes_of(stage))
     for name, value in sorted(stage.settings.items()):
-        if name not in (*_FOR_SPEED_ONLY, *_TOLD_BY_THE_SPEC) and stage.kind != "Prefetch":
+        if name not in (*_FOR_SPEED_ONLY, *_IMPLIED_BY_SPEC) and stage.kind != "Prefetch":
             leaves = tf.nest.flatten(value, expand_composites=True)
             yield from (name, *(_of_value(stage, leaf) if tf.is_tensor(leaf) else repr(leaf) for leaf in leaves))
     for function in stage.functions:
@@ -132,16 +132,16 @@ def _of_value(stage: Stage, tensor: tf.Tensor) -> bytes:
         if (entries := tables.contents(tensor)) is None:
             raise StepsightError(f"cannot cache {stage}: it holds a table or variable whose contents cannot be read")
         return digests.of_parts(entries)
-    if tensor.dtype == tf.variant and (stage.functions or elements.holds_datasets(stage.spec)):
+    if tensor.dtype == tf.variant and (stage.functions or element_ops.holds_datasets(stage.spec)):
         raise StepsightError(
-            f"cannot cache {stage}: it holds another dataset, whose files cannot be told. Build that dataset inside "
+            f"cannot cache {stage}: it holds another dataset, whose files are unknown. Build that dataset inside "
             "the function, or join it with zip or concatenate"
         )
     return digests.of_tensor(tensor)
 
 
 def texts_of(stage: Stage) -> Iterator[str]:
-    """The strings that it holds, of those short enough to name a file."""
+    """The strings in a stage's tensors and constants that are short enough to be a path."""
     tensors = [*stage.settings.get("tensors", ()), *(value for f in stage.functions for value in f.captures)]
     texts = [text for tensor in tensors if tensor.dtype == tf.string for text in tf.reshape(tensor, [-1]).numpy()]
     constants = (node for function in stage.functions for node in function.nodes if node.op == "Const")

@@ -1,4 +1,7 @@
-"""A pipeline as plain tf.data code, to be pasted where the original was built. It names only what exists there."""
+"""Writes a pipeline as plain tf.data code.
+
+It is pasted where the original was built, so it uses only names from there.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ import tensorflow as tf
 from stepsight.data.codegen import loaders
 from stepsight.data.codegen.quoting import Quoter, UnwritableError
 from stepsight.data.codegen.scopes import Scope
+from stepsight.tfgraph import reading
 from stepsight.tfgraph.functions import transcribing
-from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 _POSITIONAL = {
@@ -29,7 +32,7 @@ _POSITIONAL = {
     "Unique": (),
     "IgnoreErrors": (),
 }
-# One call of these makes several stages, which read best as that call again.
+# Each of these builds several stages, which are easiest to read as the original call.
 _LOADERS = ("list_files", "from_generator", "counter", "TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
 _COMPOUND = ("bucket_by_sequence_length", "apply")
 _CHANGED_INSIDE = "# Stepsight also changes stages inside that call, which plain tf.data cannot."
@@ -48,7 +51,7 @@ def plain_code(root: Stage) -> str:
             obstacles.append(error.stage)
     if not listings:
         return f"# Plain tf.data cannot be written for this plan, because of {obstacles[0]}. Keep calling optimize."
-    return min(listings, key=lambda listing: listing.detours).text
+    return min(listings, key=lambda listing: listing.fallbacks).text
 
 
 def _with_writable_splits(root: Stage) -> Stage:
@@ -61,7 +64,7 @@ def _with_writable_splits(root: Stage) -> Stage:
             halves = (transcribing.as_python(half.function, "f", half.input.spec) for half in (head, stage))
             if None in halves:
                 plain = ("# Stepsight also caches the first half of this map.", "{ds} = {ds}.map({functions[0]})")
-                whole = (Function(stage.original._map_func),)
+                whole = reading.read(stage.original).functions
                 new = replace(stage, label="map", functions=whole, inputs=head.inputs, plain=plain, parts=())
         done[stage] = new
     return done[root]
@@ -75,8 +78,8 @@ class _Listing:
         self._names: dict[Stage, str] = {}
         self._loaders: dict[str, str] = {}
         self._taken = {"ds"}
-        self.detours = 0
-        """How many parts could not be put in the user's own words."""
+        self.fallbacks = 0
+        """How many parts had to be generated because the user's own code could not be quoted."""
         self._emit(root, "ds")
         scope = quoter.place
         heading = [f"# For the body of {scope.nodes[-1].name}()."] if scope and hasattr(scope.nodes[-1], "name") else []
@@ -104,7 +107,7 @@ class _Listing:
         return name
 
     def _write(self, stage: Stage, name: str) -> None:
-        if (whole := loaders.as_whole(stage, self._root, self._quoter)) is not None:
+        if (whole := loaders.as_loader_call(stage, self._root, self._quoter)) is not None:
             if whole.input is None:
                 self._lines.append(f"{name} = {loaders.loading(stage, whole.call, self._root, self._quoter)}")
             else:
@@ -122,7 +125,7 @@ class _Listing:
             self._lines += [f"{name} = {name}.{compound[1]}"] if compound else self._applied(stage, name)
 
     def _write_as_statement(self, stage: Stage, name: str, error: UnwritableError) -> None:
-        """For the last stage of a line that calls a library, such as `tfds.load`: that line, unchanged."""
+        """Quote the whole source line, if this is the last stage of a library call such as `tfds.load`."""
         later = [other for other in self._root.walk() if other is not stage and stage in other.walk() and other.site]
         if any(other.site == stage.site for other in set(self._root.walk()) - set(stage.walk())):
             raise error
@@ -131,7 +134,7 @@ class _Listing:
         except UnwritableError:
             raise error from None
         self._lines += [_CHANGED_INSIDE] * any(map(loaders.is_changed, stage.walk()))
-        self.detours += len(list(stage.walk()))
+        self.fallbacks += len(list(stage.walk()))
 
     def _as_source(self, stage: Stage) -> str:
         with suppress(UnwritableError):
@@ -147,7 +150,7 @@ class _Listing:
         is_data = stage.label in ("from_tensor_slices", "from_tensors")
         if not is_data or (values := transcribing.as_literal(stage.settings["tensors"], stage.spec)) is None:
             raise UnwritableError(stage)
-        self.detours += 1
+        self.fallbacks += 1
         return f"tf.data.Dataset.{stage.label}({values})"
 
     def _quoted_source(self, stage: Stage) -> str:
@@ -157,10 +160,10 @@ class _Listing:
             raise UnwritableError(stage)
         # In a loop, one line makes several sources, and its names now hold the values of the last.
         twins = (s for s in self._root.walk() if s.original is not stage.original and s.label == stage.label)
-        if any(self._quoter.call(twin, twin.label) is call for twin in twins):
+        if any(self._quoter.call(clone, clone.label) is call for clone in twins):
             raise UnwritableError(stage)
         if getattr(call.func, "attr", None) == "list_files":
-            # Its shuffle is a stage of its own here.
+            # The shuffle that list_files adds is written as a separate stage.
             pattern = self._quoter.text(stage, [*call.args, *call.keywords][0])
             return f"{self._quoter.text(stage, call.func)}({pattern}, shuffle=False)"
         return self._quoter.text(stage, call)
@@ -179,7 +182,7 @@ class _Listing:
         ] * was_retuned
 
     def _as_compound(self, stage: Stage) -> tuple[Stage, str] | None:
-        """For the last stage that one of TensorFlow's own helpers made: that helper's input, and its call."""
+        """The input and the call of a TensorFlow helper that builds several stages, if this is the last of them."""
         is_ours = stage.plain or stage.original is None
         if stage.kind == "Batch" and stage.loader == "ragged_batch":
             call = self._quoter.call(stage, "ragged_batch")
@@ -204,7 +207,7 @@ class _Listing:
         if stage.kind == "Concatenate":
             return f"{names[0]}.concatenate({names[1]})"
         if stage.kind == "Zip":
-            layout = tf.nest.pack_sequence_as(stage.settings["datasets"], [_Bare(one) for one in names])
+            layout = tf.nest.pack_sequence_as(stage.settings["datasets"], [_Unquoted(one) for one in names])
             return f"tf.data.Dataset.zip({layout!r})"
         stop = stage.setting("stop_on_empty_dataset")
         return (
@@ -213,7 +216,7 @@ class _Listing:
 
     def _applied(self, stage: Stage, name: str) -> list[str]:
         if stage.loader == "ragged_batch":
-            # Its batch stands for all of it, wherever its map has been moved.
+            # The ragged_batch call is written at its batch stage, wherever its map has been moved.
             return []
         if stage.plain:
             parts = (stage.parts or (stage,)) if any("{functions" in line for line in stage.plain) else ()
@@ -255,27 +258,27 @@ class _Listing:
         return self._defined(stage)
 
     def _varies(self, stage: Stage) -> bool:
-        """Whether its text made another function elsewhere, as a lambda in a loop does, and it can be written out."""
+        """Whether the same source text made different functions that we can generate, as a lambda in a loop does."""
         code = getattr(stage.function.users_python, "__code__", None)
         mapping = (part for other in self._root.walk() for part in other.parts or (other,) if len(part.functions) == 1)
         twins = [part for part in mapping if code and getattr(part.function.users_python, "__code__", None) is code]
-        if len({id(twin.function.users_python) for twin in twins}) < 2:
+        if len({id(clone.function.users_python) for clone in twins}) < 2:
             return False
-        texts = [transcribing.as_python(twin.function, "f", twin.input.spec) for twin in twins]
+        texts = [transcribing.as_python(clone.function, "f", clone.input.spec) for clone in twins]
         return None not in texts and any(text != texts[0] for text in texts)
 
     def _defined(self, stage: Stage) -> str:
-        """For a function that the user never wrote, such as half of theirs, or that has no name where it is pasted."""
+        """Generate a `def` for a function that has no name where the code is pasted, such as half of a split map."""
         half = stage.label.partition(" of ")[0] if " of " in stage.label else "step"
         name = self._fresh(f"{(stage.function.name or 'library').strip('<>')}_{half}")
         if (lines := transcribing.as_python(stage.function, name, stage.input.spec)) is None:
             raise UnwritableError(stage)
         self._definitions += [*lines, ""]
-        self.detours += 1
+        self.fallbacks += 1
         return name
 
 
-class _Bare(str):
+class _Unquoted(str):
     __slots__ = ()
 
     def __repr__(self) -> str:
@@ -302,7 +305,7 @@ def _keywords(stage: Stage) -> list[str]:
     if stage.kind == "Batch" and stage.setting("drop_remainder"):
         words.append("drop_remainder=True")
     if stage.kind == "Shuffle":
-        # The first of the pair is the global seed, which the pasted code gets as the original did.
+        # `seed` is the global seed, which the pasted code gets in the same way as the original. `seed2` is the user's.
         words += [f"seed={stage.setting('seed2')}"] if stage.setting("seed") or stage.setting("seed2") else []
         words += [] if stage.setting("reshuffle_each_iteration") else ["reshuffle_each_iteration=False"]
     return words

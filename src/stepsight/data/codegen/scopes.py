@@ -1,9 +1,10 @@
-"""Where in the user's source an expression stands, and whether it would mean the same in another place."""
+"""Python scopes in the user's source, for checking that an expression means the same in another place."""
 
 from __future__ import annotations
 
 import ast
 import builtins
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ def scope_of(module: ast.Module, target: ast.AST) -> Scope:
 
 
 def free_names(node: ast.AST) -> set[str]:
-    """The names that an expression takes from around it."""
+    """The names that an expression takes from its enclosing scopes."""
     if isinstance(node, ast.Name):
         return {node.id}
     inside = {name for child in ast.iter_child_nodes(node) for name in free_names(child)}
@@ -55,6 +56,7 @@ def free_names(node: ast.AST) -> set[str]:
     return inside - set(bound_in(node)) if isinstance(node, _COMPREHENSIONS) else inside
 
 
+@functools.lru_cache(64)
 def bound_in(scope: ast.AST) -> Counter[str]:
     """How often each name is given a value in this scope itself."""
     return Counter(name for child in ast.iter_child_nodes(scope) for name in _bindings(child))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from stepsight.data.lints.subject import ONE_FOR_ONE, Subject
+from stepsight.data.lints.context import ONE_TO_ONE, LintContext
 from stepsight.tfgraph.stage import Stage
 
-# What is taken for AUTOTUNE. The true number depends on timing.
+# The read-ahead that we assume for AUTOTUNE. The true number depends on timing.
 _TUNED_READ_AHEAD = 2
 
 
@@ -15,25 +15,25 @@ _TUNED_READ_AHEAD = 2
 class Demand:
     count: int
     """How many times the stage is asked for an element."""
-    stopper: Stage
+    early_stop: Stage
     stops_after: int
     is_exact: bool = True
-    """If not, a stage in between, such as a filter, may ask for more."""
+    """False if a stage in between, such as a filter, may ask for more."""
     is_short: bool = False
-    """Whether a stage in between is known to be left before its end."""
+    """Whether a stage in between is certain not to be read to its end."""
 
     def leaves_unread(self, size: int) -> bool:
-        """For certain."""
+        """Whether some of a stage's `size` elements are certain to stay unread."""
         return self.count < size if self.is_exact and size >= 0 else self.is_short
 
 
 class Demands:
-    def __init__(self, subject: Subject) -> None:
-        self._flow = subject.flow
+    def __init__(self, context: LintContext) -> None:
+        self._flow = context.flow
         self._known: dict[Stage, Demand | None] = {}
 
     def on(self, stage: Stage) -> Demand | None:
-        """That of the reader which goes furthest; None if one reads it to its end."""
+        """The demand of the stage's furthest reader. None if any reader goes to the end."""
         if stage not in self._known:
             demands = [self._by(consumer, stage) for consumer in self._flow.consumers(stage)]
             limited = [demand for demand in demands if demand is not None]
@@ -51,19 +51,19 @@ class Demands:
         if consumer.kind == "Take" and (count := consumer.setting("count")) >= 0:
             return Demand(count, consumer, count)
         if consumer.kind == "Zip":
-            sizes = [self._most(other) for other in consumer.inputs if other is not stage]
+            sizes = [self._max_length(other) for other in consumer.inputs if other is not stage]
             # The zip finds that one input has ended by asking each of them once more.
             if (shortest := min((size for size in sizes if 0 <= size < 2**62), default=None)) is not None:
                 return Demand(shortest + 1, consumer, shortest)
         return None
 
-    def _most(self, stage: Stage) -> int:
-        """The most elements that it can have; negative if unknown."""
+    def _max_length(self, stage: Stage) -> int:
+        """An upper bound on the stage's element count; negative if unknown."""
         if (size := self._flow.cardinality(stage)) >= 0:
             return size
         if stage.kind == "Take" and stage.setting("count") >= 0:
             return int(stage.setting("count"))
-        return self._most(stage.input) if stage.kind in (*ONE_FOR_ONE, "Shuffle") else size
+        return self._max_length(stage.input) if stage.kind in (*ONE_TO_ONE, "Shuffle") else size
 
     def _passed_on(self, consumer: Stage, stage: Stage) -> Demand | None:
         if (demand := self.on(consumer)) is None:
@@ -71,7 +71,7 @@ class Demands:
         kind, count = consumer.kind, demand.count
         is_short = demand.leaves_unread(self._flow.cardinality(consumer))
         if kind == "Repeat" and not (demand.is_exact and self._flow.cardinality(stage) >= 0):
-            # After a repeat, `take` counts steps, which as a rule cover the data.
+            # After a repeat, `take` counts training steps, which usually cover all the data.
             return None
         if kind in ("Shuffle", "Prefetch"):
             if (buffer := consumer.setting("buffer_size")) < 0 and kind == "Shuffle":
@@ -93,7 +93,7 @@ class Demands:
             count = max(0, count - ahead)
         elif kind in ("Filter", "TakeWhile", "Unique", "IgnoreErrors"):
             return replace(demand, is_exact=False, is_short=False)
-        elif kind not in (*ONE_FOR_ONE, "Take", "Repeat", "Zip", "Concatenate"):
+        elif kind not in (*ONE_TO_ONE, "Take", "Repeat", "Zip", "Concatenate"):
             if 0 <= self._flow.cardinality(consumer) <= count:
                 return None
             # One element may become many, and the last of them may be the only ones left unread.
@@ -105,6 +105,6 @@ class Demands:
 
 
 def _batch_size(stage: Stage) -> int | None:
-    while stage.kind in ONE_FOR_ONE:
+    while stage.kind in ONE_TO_ONE:
         stage = stage.input
     return stage.setting("batch_size") if stage.kind == "Batch" else None

@@ -1,7 +1,7 @@
-"""Call a `numpy_function` callback on a chunk of rows at a time, from a pool of Python threads.
+"""Call a `numpy_function` callback on a chunk of elements at a time, from a pool of Python threads.
 
-TensorFlow then enters Python once a chunk, and the number of calls in flight no longer depends on its own pools.
-Safe where a parallel map is, if the rows that a bad one takes with it can be read again.
+TensorFlow then enters Python once per chunk, and its own pools no longer limit the number of calls in flight. Safe
+where a parallel map is, provided that the elements lost with a bad one can be read again.
 """
 
 from __future__ import annotations
@@ -16,17 +16,18 @@ import numpy as np
 import tensorflow as tf
 
 from stepsight.data.analysis.effects import RANDOM_OPS
-from stepsight.data.analysis.flow import hands_out_slices
-from stepsight.data.draft import Draft
-from stepsight.tfgraph import building, elements
+from stepsight.data.analysis.flow import yields_views
+from stepsight.data.drafting.draft import Draft
+from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.functions.stacking import AroundCallback, Call
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
 CHUNK_BYTES = 16 * 2**20
+"""Only a cap on memory. The time that a chunk takes usually limits it first."""
 CHUNKS_IN_FLIGHT = 2
-"""So that the pool stays busy while the slowest row of a chunk finishes."""
+"""Two, so that the pool stays busy while the slowest element of a chunk finishes."""
 
 
 class CallPool:
@@ -38,13 +39,13 @@ class CallPool:
     def __call__(self, call: Call, columns: Sequence[Any], specs: Sequence[tf.TensorSpec]) -> list[Any]:
         count = len(columns[0])
         results = [np.empty((count, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs]
-        turns = itertools.count()
+        indices = itertools.count()
 
         def work() -> None:
-            while (row := next(turns)) < count:
-                values = call(*(_argument(column, row) for column in columns))
+            while (index := next(indices)) < count:
+                values = call(*(_argument(column, index) for column in columns))
                 for result, value, spec in zip(results, values, specs, strict=True):
-                    result[row] = _checked(value, spec)
+                    result[index] = _checked(value, spec)
 
         if self._threads == 1:
             work()
@@ -54,13 +55,13 @@ class CallPool:
         return results
 
 
-def _argument(column: Any, row: int) -> Any:
-    """As TensorFlow passes it: a scalar for a scalar, and otherwise an array of its own that may be written to."""
-    return column[row] if column.ndim == 1 else column[row].copy()
+def _argument(column: Any, index: int) -> Any:
+    """One argument as TensorFlow would pass it: a scalar, or a private array that the callback may write to."""
+    return column[index] if column.ndim == 1 else column[index].copy()
 
 
 def _checked(value: Any, spec: tf.TensorSpec) -> Any:
-    """Assigning into the chunk would cast and broadcast what TensorFlow refuses."""
+    """Raise where TensorFlow would. Assigning into the chunk would silently cast and broadcast."""
     is_text = spec.dtype == tf.string
     if value.shape != tuple(spec.shape) or (value.dtype.kind not in "OS" if is_text else value.dtype != spec.dtype):
         raise ValueError(f"the callback returned {value.dtype} {value.shape}, not {spec.dtype.name} {spec.shape}")
@@ -68,40 +69,40 @@ def _checked(value: Any, spec: tf.TensorSpec) -> Any:
 
 
 def parts_of(draft: Draft, stage: Stage) -> AroundCallback | None:
-    """None unless the map makes one such call, with rows of fixed shapes going in and out, and may be chunked."""
+    """The map split around its callback. None unless it makes one call, has fixed shapes and may be chunked."""
     if stage.kind != "Map" or not stage.function.callbacks or draft.effects.own(stage, *RANDOM_OPS):
         return None
-    if stage.identity in draft.remembered:
+    if stage.identity in draft.memoized_maps:
         return None
     function = stage.function.inlined
     calls = [op for op in function.ops if op.type in callbacks.NUMPY_OPS]
     if len(calls) != 1 or sum(node.op in callbacks.OPS for node in function.nodes) != 1 or not calls[0].inputs:
         return None
     parts = AroundCallback(function, calls[0])
-    if not parts.result_specs or not all(map(elements.has_fixed_shapes, (parts.specs_before, parts.specs_after))):
+    if not parts.result_specs or not all(map(element_ops.has_fixed_shapes, (parts.specs_before, parts.specs_after))):
         return None
     if obstacle := draft.obstacle_to_grouping(stage):
         draft.decline("chunk", stage, f"call {stage} in chunks", obstacle)
     return None if obstacle else parts
 
 
-def chunk_rows(parts: AroundCallback, threads: int, row_seconds: float) -> int:
+def chunk_elements(parts: AroundCallback, threads: int, element_seconds: float) -> int:
     specs = (*parts.specs_before, *parts.result_specs)
-    row_bytes = sum(spec.shape.num_elements() * max(spec.dtype.size, 1) for spec in specs)
-    # A chunk holds up the first batch, so it gets two rounds of the pool, or 20 ms of work if that is more.
-    wanted = min(256, max(2 * threads, int(0.02 / row_seconds)))
-    return max(1, min(wanted, int(CHUNK_BYTES // max(row_bytes, 1))))
+    element_bytes = sum(spec.shape.num_elements() * max(spec.dtype.size, 1) for spec in specs)
+    # A chunk delays the first batch, so limit it to two elements per thread, or 20 ms of work if that is more.
+    wanted = min(256, max(2 * threads, int(0.02 / element_seconds)))
+    return max(1, min(wanted, int(CHUNK_BYTES // max(element_bytes, 1))))
 
 
 def chunked(stage: Stage, parts: AroundCallback, threads: int, size: int, plain: tuple[str, ...]) -> Stage:
     before, on_chunk, after = parts.before(), parts.on_chunk(CallPool(threads)).direct, parts.after()
     in_flight = CHUNKS_IN_FLIGHT if threads > 1 else None
 
-    def recipe(rows: tf.data.Dataset) -> tf.data.Dataset:
-        arguments = building.mapped(rows, before, _calls_for(before))
-        chunks = (building.copies_of(arguments) if hands_out_slices(stage.input) else arguments).batch(size)
+    def recipe(elements: tf.data.Dataset) -> tf.data.Dataset:
+        arguments = building.mapped(elements, before, _calls_for(before))
+        chunks = (building.copies_of(arguments) if yields_views(stage.input) else arguments).batch(size)
         results = building.unbatched(building.mapped(chunks, on_chunk, in_flight, own_threads=True), parts.specs_after)
-        return building.counted_as(rows, building.mapped(results, after, _calls_for(after)))
+        return building.with_cardinality_of(elements, building.mapped(results, after, _calls_for(after)))
 
     return replace(stage, layout=None, recipe=recipe, plain=plain, parts=(stage,))
 

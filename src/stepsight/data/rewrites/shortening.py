@@ -1,6 +1,6 @@
-"""Drop the ops that only take apart what `tf.strings.split` has just put together, which cost more than the split.
+"""Remove the ragged tensor that `tf.strings.split` builds for a single string, which costs more than the split.
 
-The pieces are the same strings. Maps with random ops, state or Python are left as they were traced.
+The resulting strings are the same. Maps with random ops, state or Python are left as they were traced.
 """
 
 from __future__ import annotations
@@ -9,9 +9,10 @@ import functools
 from dataclasses import replace
 
 from stepsight.data.analysis.effects import Effect
-from stepsight.data.analysis.verifying import gives_the_same
-from stepsight.data.draft import Draft
-from stepsight.tfgraph.functions import idioms
+from stepsight.data.analysis.verifying import gives_same_elements
+from stepsight.data.drafting.draft import Draft
+from stepsight.data.drafting.rewrite import Rewrite
+from stepsight.tfgraph.functions import string_splits
 from stepsight.tfgraph.stage import Stage
 
 
@@ -20,13 +21,16 @@ def rewrite(draft: Draft) -> None:
         has_effects = draft.effects.own(stage, *(effect for effect in Effect if effect is not Effect.FILES))
         if has_effects or not any(node.op == "StringSplitV2" for node in stage.function.nodes):
             continue
-        if (shorter := idioms.without_ragged_splits(stage.function)) is None:
+        if (shorter := string_splits.without_ragged_splits(stage.function)) is None:
             continue
-        if gives_the_same(draft.probe, stage, new := replace(stage, functions=(shorter,))):
+        if gives_same_elements(draft.probe, stage, new := replace(stage, functions=(shorter,))):
             draft.replace(stage, new)
             why = "tf.strings.split builds a ragged tensor for one string, only to take it apart again"
             draft.accept("shorten", stage, f"split the text directly in {stage}", why)
             draft.measure_later(functools.partial(_gain, draft, stage, new))
+
+
+REWRITE = Rewrite(id="shorten", order=50, apply=rewrite)
 
 
 def _gain(draft: Draft, old: Stage, new: Stage) -> float | None:

@@ -12,7 +12,7 @@ from stepsight.tfgraph.functions.traced_function import Function, specs_of, trac
 
 @dataclass(frozen=True)
 class Cut:
-    """`head_ops` must hold every op that one of them reads from, constants aside."""
+    """`head_ops` must include every op that they read from, apart from constants."""
 
     function: Function
     head_ops: Collection[tf.Operation]
@@ -50,8 +50,8 @@ class Cut:
         return trace(body, specs_of(crossing), whole.output_spec, part_of=whole)
 
 
-def row_dependent(function: Function) -> set[tf.Operation]:
-    """The ops whose results differ from row to row."""
+def element_dependent(function: Function) -> set[tf.Operation]:
+    """The ops whose results differ from element to element."""
     found = {argument.op for argument in function.arguments}
     for op in function.ops:
         if any(tensor.op in found for tensor in op.inputs):

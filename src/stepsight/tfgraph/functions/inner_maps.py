@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from stepsight.tfgraph.elements import from_variant
+from stepsight.tfgraph.element_ops import from_variant
 from stepsight.tfgraph.functions.replay import Replay
 from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
@@ -16,7 +16,7 @@ _MAPS = ("MapDataset", "ParallelMapDatasetV2")
 @dataclass(frozen=True)
 class Lifted:
     opener: Function
-    """Returns the dataset without its map. Each row ends with the `carried` values that the map took from around it."""
+    """Returns the dataset without its map. The `carried` values that the map captured are appended to each element."""
     mapper: Function
     carried: int
 
@@ -30,7 +30,8 @@ def lifted(function: Function) -> Lifted | None:
     op = dropped[-1]
     if op.type not in _MAPS or any(len(one.outputs[0].consumers()) > 1 for one in dropped):
         return None
-    # Without the first, an OutOfRange error ends the inner dataset. Without the second, floats round differently.
+    # Without preserve_cardinality, an OutOfRange error ends the inner dataset. Without use_inter_op_parallelism, floats
+    # round differently.
     if not op.get_attr("preserve_cardinality") or not op.get_attr("use_inter_op_parallelism"):
         return None
     inner = op.graph._functions[op.node_def.attr["f"].func.name].graph
@@ -43,23 +44,23 @@ def lifted(function: Function) -> Lifted | None:
     if any(argument.dtype in (tf.variant, tf.resource) for argument in arguments):
         return None
 
-    def open_rows(*values: tf.Tensor) -> list[tf.Tensor]:
+    def open_elements(*values: tf.Tensor) -> list[tf.Tensor]:
         replay = function.replay(list(zip(function.arguments, values, strict=True)))
         replay.copy(other for other in function.ops if other not in dropped)
-        rows, *constants = replay.values([op.inputs[0], *(outside for _, outside in carried)])
+        elements, *constants = replay.values([op.inputs[0], *(outside for _, outside in carried)])
         if constants:
             beside = tf.data.Dataset.from_tensors(tuple(constants)).repeat()
-            rows = tf.data.Dataset.zip(from_variant(rows, specs_of(own)), beside)._variant_tensor
-        return [rows]
+            elements = tf.data.Dataset.zip(from_variant(elements, specs_of(own)), beside)._variant_tensor
+        return [elements]
 
-    def map_row(*values: tf.Tensor) -> list[tf.Tensor]:
+    def map_element(*values: tf.Tensor) -> list[tf.Tensor]:
         replay = Replay(inner, [*captured, *zip(arguments, values, strict=True)])
         replay.copy(inner.get_operations())
         return replay.values(inner.outputs)
 
     spec = specs_of(arguments)
     return Lifted(
-        trace(open_rows, specs_of(function.arguments), tf.data.DatasetSpec(spec), part_of=function),
-        trace(map_row, spec, function.output_spec.element_spec, part_of=function),
+        trace(open_elements, specs_of(function.arguments), tf.data.DatasetSpec(spec), part_of=function),
+        trace(map_element, spec, function.output_spec.element_spec, part_of=function),
         len(carried),
     )

@@ -1,4 +1,4 @@
-"""Functions of one row, made into functions of a stack of rows."""
+"""Turns functions of one element into functions of a batch of elements."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.parallel_for import pfor
 
-from stepsight.tfgraph.elements import flat_specs
+from stepsight.tfgraph.element_ops import flat_specs
 from stepsight.tfgraph.functions import callbacks
 from stepsight.tfgraph.functions.replay import ancestors, create_like
 from stepsight.tfgraph.functions.traced_function import Function, specs_of, trace
 
 Call = Callable[..., list[Any]]
 CallEach = Callable[[Call, Sequence[Any], Sequence[tf.TensorSpec]], list[np.ndarray[Any, Any]]]
-"""Given a callback, columns of its arguments and the specs of one call's results: columns of results."""
+"""Takes a callback, its batched arguments and the specs of one call's results, and returns the batched results."""
 
-# Ops that treat each value alike, but that TensorFlow cannot vectorise; with the input that holds the values.
+# Element-wise ops that TensorFlow cannot vectorise, each with the index of the input that holds the values.
 _TAKE_ANY_SHAPE = {
     "LookupTableFindV2": 1,
     **dict.fromkeys(("StringLower", "StringUpper", "StringStrip", "StringLength", "StringToNumber"), 0),
@@ -33,14 +33,14 @@ def stacked_specs(spec: Any) -> tuple[tf.TensorSpec, ...]:
 
 
 def vectorised(function: Function) -> Function:
-    """Raises ValueError if one of its ops has no batched form."""
+    """The function for a batch of elements. Raises ValueError if one of its ops has no batched form."""
 
-    def one_row(row: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        return function.replay(list(zip(function.arguments, row, strict=True))).values(function.results)
+    def one_element(element: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return function.replay(list(zip(function.arguments, element, strict=True))).values(function.results)
 
     def body(*columns: tf.Tensor) -> list[tf.Tensor]:
         with _more_converters():
-            results = tf.vectorized_map(one_row, list(columns), fallback_to_while_loop=False, warn=False)
+            results = tf.vectorized_map(one_element, list(columns), fallback_to_while_loop=False, warn=False)
         for result, spec in zip(results, stacked_specs(function.output_spec), strict=True):
             result.set_shape(spec.shape)
         return list(results)
@@ -50,11 +50,11 @@ def vectorised(function: Function) -> Function:
 
 @contextmanager
 def _more_converters() -> Iterator[None]:
-    """For as long as it takes: the user's own `vectorized_map` should behave as it does without Stepsight."""
+    """Register our converters only temporarily, so that the user's own `vectorized_map` behaves as usual."""
     registry = pfor._pfor_converter_registry
     added = [op for op in _TAKE_ANY_SHAPE if op not in registry]
     registry.update(dict.fromkeys(added, _convert_as_it_is))
-    # It logs a traceback for each op that it cannot convert, which here is no fault.
+    # TensorFlow logs a traceback for each op that it cannot convert, which we expect here.
     was_disabled, tf.get_logger().disabled = tf.get_logger().disabled, True
     try:
         yield
@@ -66,14 +66,14 @@ def _more_converters() -> Iterator[None]:
 
 def _convert_as_it_is(given: Any) -> Any:
     if [index for index, one in enumerate(given.inputs) if one.is_stacked] != [_TAKE_ANY_SHAPE[given.op_type]]:
-        raise ValueError(f"{given.op_type} has a setting that differs from row to row")
+        raise ValueError(f"{given.op_type} has a setting that differs from element to element")
     return pfor.wrap(create_like(given.op, [one.t for one in given.inputs]).outputs[0], True)
 
 
 class AroundCallback:
-    """A function with one `numpy_function` in three parts: before the call, the call on a chunk of rows, after it.
+    """Splits a function around its one `numpy_function`: the ops before, the call on a chunk, and the ops after.
 
-    Between the parts a row is the function's own arguments, as far as needed, then the call's arguments or results.
+    Between the parts, an element holds the arguments that are still needed, then the call's arguments or results.
     """
 
     def __init__(self, function: Function, call: tf.Operation) -> None:

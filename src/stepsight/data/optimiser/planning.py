@@ -1,0 +1,265 @@
+"""`plan` and `optimize`: apply each rewrite in turn, and keep only the changes that are known to be safe."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from stepsight.data import rewrites as rewrite_modules
+from stepsight.data.analysis.effects import Effects
+from stepsight.data.analysis.probing import Probe
+from stepsight.data.assembly.assembling import Blueprint, assemble
+from stepsight.data.caching.budget import Budget
+from stepsight.data.codegen.listing import plain_code
+from stepsight.data.drafting.draft import Declined, Draft, Options, PlanChange
+from stepsight.data.drafting.marks import without_suffix
+from stepsight.data.drafting.rewrite import Rewrite
+from stepsight.data.optimiser import safeguards
+from stepsight.data.support.arguments import check_amount, check_count, check_dataset, check_flag, check_folder
+from stepsight.data.support.discovery import declared_in
+from stepsight.data.support.logs import log
+from stepsight.model.text import printable
+from stepsight.tfgraph import building, reading
+from stepsight.tfgraph.wrappers.origins import Origin
+
+MEASURING_SECONDS = 3.0
+"""The documented limit on measuring, meant to be small beside one epoch."""
+_CLEAR_GAIN = 1.1
+"""A smaller factor is within the noise of a short trial, and is printed as "no clear gain"."""
+
+# What a private API raises where this TensorFlow differs from those that Stepsight knows.
+_PRIVATE_API_ERRORS = (
+    AttributeError,
+    ImportError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AssertionError,
+    RuntimeError,
+    tf.errors.OpError,
+)
+
+
+class Plan:
+    """What `optimize` would do, and why. Print it; `apply()` gives the dataset."""
+
+    def __init__(
+        self,
+        original: tf.data.Dataset,
+        notes: Sequence[str],
+        seconds: float,
+        drafted: tuple[Draft, Blueprint] | None = None,
+    ) -> None:
+        self._original, self._seconds = original, seconds
+        # Do not keep the draft itself, because its probe holds sampled elements.
+        draft = drafted[0] if drafted else None
+        self._blueprint = drafted[1] if drafted else None
+        self.changes: tuple[PlanChange, ...] = tuple(draft.changes) if draft else ()
+        self.declined: tuple[Declined, ...] = tuple(draft.declined) if draft else ()
+        self.notes: tuple[str, ...] = tuple(notes)
+
+    def apply(self) -> tf.data.Dataset:
+        """Build a new dataset. Its shuffles start from their first order, and the added caches start empty."""
+        if self._blueprint is None:
+            return self._original
+        try:
+            dataset = assemble(self._blueprint)
+            _check_same_interface(dataset, self._original)
+        except _PRIVATE_API_ERRORS as error:
+            log.debug("building the plan failed", exc_info=True)
+            log.warning("the pipeline stays as it is: %s", printable(_api_error_text(error)))
+            return self._original
+        return building.copy_loader_attributes(self._original, dataset)
+
+    @property
+    def code(self) -> str:
+        """The same pipeline in plain tf.data."""
+        return "# The pipeline stays as it is." if self._blueprint is None else plain_code(self._blueprint.root)
+
+    def __str__(self) -> str:
+        count = len(self.changes)
+        lines = [f"{count or 'No'} change{'' if count == 1 else 's'}, planned in {self._seconds:.1f} s."]
+        for number, change in enumerate(self.changes, 1):
+            lines += _item(f"{number:>2}. ", f"{_sentence(change.what)}: {_gain(change)}", change.why)
+        if self.declined:
+            lines += ["", "Declined:"]
+        for why in dict.fromkeys(item.why for item in self.declined):
+            whats = dict.fromkeys(item.what for item in self.declined if item.why == why)
+            lines += _item("  - ", _sentence("; ".join(whats)), why)
+        if self.notes:
+            lines += ["", "Notes:", *(line for note in self.notes for line in _item("  - ", note))]
+        if self.changes:
+            lines += ["", "The same in plain tf.data:", "", textwrap.indent(self.code, "    ")]
+        return printable("\n".join(lines), keep_newlines=True)
+
+    __repr__ = __str__
+
+
+def _gain(change: PlanChange) -> str:
+    if change.gain is None:
+        return change._instead_of_gain
+    if change.gain < _CLEAR_GAIN:
+        return f"no clear gain on a sample ({change.gain:.1f}x)"
+    factor = "over 100x" if change.gain > 100 else f"{change.gain:.1f}x"
+    return f"{factor} as fast on a sample{change._gain_applies}"
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _item(bullet: str, title: str, detail: str | None = None) -> list[str]:
+    wrapper = textwrap.TextWrapper(116, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(bullet + printable(title)) + (wrapper.wrap(f"    {printable(detail)}") if detail else [])
+
+
+def plan(
+    dataset: tf.data.Dataset,
+    *,
+    epochs: int | None = None,
+    assume_pure: bool = False,
+    tolerance: float = 0,
+    memory_budget: float | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    checkpointable: bool = False,
+) -> Plan:
+    """Inspect and measure a pipeline for a few seconds, leaving it untouched. The options are those of `optimize`."""
+    check_dataset(dataset, "plan")
+    options = _checked_options(epochs, tolerance, memory_budget, cache_dir, checkpointable)
+    return _plan(dataset, options, assume_pure=assume_pure, with_gains=True)
+
+
+def _checked_options(
+    epochs: int | None,
+    tolerance: float,
+    memory_budget: float | None,
+    cache_dir: str | os.PathLike[str] | None,
+    checkpointable: bool,
+) -> Options:
+    check_count(epochs, "epochs")
+    check_flag(checkpointable, "checkpointable")
+    check_amount(tolerance, "tolerance")
+    if memory_budget is not None:
+        check_amount(memory_budget, "memory_budget", "a number of bytes")
+    folder: Path | None = None if cache_dir is None else check_folder(cache_dir, "cache_dir")
+    return Options(epochs=epochs, tolerance=tolerance, budget=Budget(memory_budget), cache_dir=folder,
+                 checkpointable=checkpointable)  # fmt: skip
+
+
+def _plan(dataset: tf.data.Dataset, options: Options, *, assume_pure: bool, with_gains: bool) -> Plan:
+    """Without `with_gains`, only measurements that affect a decision are made."""
+    check_flag(assume_pure, "assume_pure")
+    started = time.perf_counter()
+    if obstacle := reading.obstacle_to_reading(dataset):
+        return Plan(dataset, [f"the pipeline stays as it is: {obstacle}"], 0)
+    effects = Effects(assume_pure=assume_pure)
+    try:
+        probe = Probe(effects, 0 if options.checkpointable else MEASURING_SECONDS)
+        with tf.device("CPU:0"):
+            draft = Draft(reading.read(dataset), options, effects, probe)
+            notes, blueprint = _run_rewrites(draft, dataset)
+            if with_gains:
+                draft.finish_measuring()
+        draft.drop_measurements()
+    except _PRIVATE_API_ERRORS as error:
+        log.debug("planning failed", exc_info=True)
+        return Plan(dataset, [f"the pipeline stays as it is: {_api_error_text(error)}"], time.perf_counter() - started)
+    return Plan(dataset, notes, time.perf_counter() - started, (draft, blueprint))
+
+
+def all_rewrites() -> list[Rewrite]:
+    """Every rewrite, in the order in which they run."""
+    return sorted(declared_in(rewrite_modules, Rewrite), key=lambda rewrite: (not rewrite.rearranges, rewrite.order))
+
+
+def _run_rewrites(draft: Draft, original: tf.data.Dataset) -> tuple[list[str], Blueprint]:
+    unknown = [stage for stage in draft.root.walk() if stage.kind == "Unknown"]
+    notes = [f"{stage} and what feeds it stay as they are: {stage.settings['why']}" for stage in unknown]
+    notes += safeguards.keep_shared_state(draft)
+    _check_same_interface(draft.flow.dataset(draft.root), original)
+    safeguards.check_callbacks(draft)
+    rewrites = all_rewrites()
+    notes += _apply([rewrite for rewrite in rewrites if rewrite.rearranges], draft, original)
+    as_written = {stage.identity: stage for stage in draft.root.walk()}
+    notes += _apply([rewrite for rewrite in rewrites if not rewrite.rearranges], draft, original)
+    if draft.probe.seconds_left <= 0 and not draft.options.checkpointable:
+        notes.append(f"measuring stopped after {MEASURING_SECONDS:g} s")
+    origin = Origin(original, hides_files=draft.distribution.has_files and not draft.distribution.is_by_file)
+    return notes, Blueprint(
+        root=draft.root,
+        as_written=as_written,
+        fused=draft.fused,
+        feeding=draft.feeding,
+        has_replicas=draft.distribution.has_replicas,
+        budget=draft.options.budget,
+        origin=origin,
+    )
+
+
+def _apply(rewrites: Sequence[Rewrite], draft: Draft, original: tf.data.Dataset) -> list[str]:
+    """Run these rewrites. One that fails is undone, and gets a note in the returned list."""
+    notes = []
+    for rewrite in rewrites:
+        root, changes = draft.root, draft.changes[:]
+        try:
+            rewrite.apply(draft)
+            if draft.root is not root:
+                _check_same_interface(draft.flow.dataset(without_suffix(draft.root)), original)
+        except _PRIVATE_API_ERRORS as error:
+            log.debug("the %s rewrite failed", rewrite.id, exc_info=True)
+            draft.root, draft.changes = root, changes
+            notes.append(f"the {rewrite.id} rewrite was left out: {_api_error_text(error)}")
+    return notes
+
+
+def _check_same_interface(built: tf.data.Dataset, original: tf.data.Dataset) -> None:
+    if built.element_spec != original.element_spec:
+        raise ValueError("the element spec would change")
+    if int(built.cardinality()) != int(original.cardinality()):
+        raise ValueError("the cardinality would change")
+    if built.options() != original.options():
+        raise ValueError("the options would change")
+
+
+def _api_error_text(error: Exception) -> str:
+    detail = str(error).strip().partition("\n")[0][:200]
+    return f"TensorFlow {tf.__version__} did not behave as Stepsight expects ({type(error).__name__}: {detail})"
+
+
+def optimize(
+    dataset: tf.data.Dataset,
+    *,
+    epochs: int | None = None,
+    assume_pure: bool = False,
+    tolerance: float = 0,
+    memory_budget: float | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    checkpointable: bool = False,
+) -> tf.data.Dataset:
+    """A faster dataset that yields what a freshly built `dataset` would, epoch by epoch.
+
+    epochs: how often it will be read; None means several times.
+    assume_pure: treat every Python callback and generator as if it were declared `@pure`.
+    tolerance: how far float results may move, as an absolute difference.
+    memory_budget: bytes for its caches; by default, all caches of the process share a quarter of the free memory.
+    cache_dir: where a cache goes that does not fit the budget.
+    checkpointable: make the plan independent of timing, so that iterator checkpoints fit the next run.
+    """
+    check_dataset(dataset, "optimize")
+    if os.environ.get("STEPSIGHT_OPTIMIZE", "").strip().lower() in ("0", "false", "no", "off"):
+        log.info("optimize is turned off by STEPSIGHT_OPTIMIZE")
+        return dataset
+    options = _checked_options(epochs, tolerance, memory_budget, cache_dir, checkpointable)
+    chosen = _plan(dataset, options, assume_pure=assume_pure, with_gains=False)
+    summary = "; ".join(change.what for change in chosen.changes) or "no changes"
+    if obstacle := reading.obstacle_to_reading(dataset):
+        summary += f", as {obstacle}"
+    elif chosen.declined or chosen.notes:
+        summary += " (print stepsight.data.plan(ds) to see what was left, and why)"
+    log.info("optimize: %s", printable(summary))
+    return chosen.apply()

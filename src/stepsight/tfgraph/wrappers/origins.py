@@ -1,0 +1,147 @@
+"""Lets an optimised dataset remember its original, for the few uses that need the pipeline as it was written.
+
+Iterator checkpoints reject our stages as stateful, though their state is only a cache. Auto-sharding cannot see the
+files behind them. The data service runs the graph in a process without our Python. A snapshot is looked up by its
+graph, which must not depend on the plan.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.experimental.ops import data_service_ops, distribute
+from tensorflow.python.data.ops import iterator_ops
+
+from stepsight.model.errors import StepsightError
+from stepsight.tfgraph import building, reading
+from stepsight.tfgraph.functions import tables
+
+_ORIGIN = "_stepsight_origin"
+_CHECKPOINT_ADVICE = (
+    "This iterator reads a dataset from stepsight.data.optimize, whose plan depends on timing and on free memory. "
+    "For checkpoints that fit every run, pass checkpointable=True; to load one that was saved without Stepsight, "
+    "set STEPSIGHT_OPTIMIZE=0"
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    dataset: tf.data.Dataset
+    hides_files: bool
+    """Whether the original could be sharded by file, while the plan assumed that it would not be."""
+
+
+def with_origin(dataset: tf.data.Dataset, origin: Origin) -> tf.data.Dataset:
+    _patch_tensorflow()
+    marked = building.restructure(dataset, dataset.element_spec)
+    vars(marked)[_ORIGIN] = origin
+    return marked
+
+
+def _origins(dataset: Any) -> list[Origin]:
+    found, waiting, seen = [], [dataset], set()
+    while waiting:
+        if id(current := waiting.pop()) not in seen and reading.is_dataset(current):
+            seen.add(id(current))
+            if _ORIGIN in vars(current):
+                found.append(vars(current)[_ORIGIN])
+            else:
+                waiting += current._inputs()
+    return found
+
+
+def _on_originals(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The same stages, with each optimised dataset's original in its place."""
+    if _ORIGIN in vars(dataset):
+        return _on_originals(vars(dataset)[_ORIGIN].dataset)
+    if not _origins(dataset):
+        return dataset
+    if type(dataset).__name__ == "_RebatchDataset":
+        return _on_originals(dataset._input_dataset).rebatch(dataset._batch_sizes, dataset._drop_remainder)
+    if (stage := reading.read(dataset)).sealed:
+        raise StepsightError(f"cannot distribute an optimised dataset that {stage} follows; call optimize last")
+    return building.build_on(stage, *(_on_originals(upstream.original) for upstream in stage.inputs))
+
+
+@functools.cache
+def _patch_tensorflow() -> None:
+    def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        theirs = getattr(owner, name)
+
+        @functools.wraps(theirs)
+        def ours(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(theirs, *args, **kwargs)
+
+        setattr(owner, name, ours)
+
+    wrap(iterator_ops.OwnedIterator, "_serialize_to_tensors", _save)
+    wrap(iterator_ops.OwnedIterator, "_restore_from_tensors", _restore)
+    wrap(distribute._AutoShardDataset, "__init__", _shard)
+    wrap(data_service_ops, "_register_dataset", _register)
+    for name in ("snapshot", "fingerprint", "_as_serialized_graph"):
+        wrap(tf.data.Dataset, name, _on_its_graph)
+
+
+def _save(theirs: Callable[..., Any], iterator: Any) -> Any:
+    if not _origins(getattr(iterator, "_dataset", None)):
+        return theirs(iterator)
+    ignore = tf.data.experimental.ExternalStatePolicy.IGNORE.value
+    try:
+        state = tf.raw_ops.SerializeIterator(resource_handle=iterator._iterator_resource, external_state_policy=ignore)
+    except tf.errors.OpError as error:
+        raise _explained(error) from None
+    return {"_STATE": state}
+
+
+def _restore(theirs: Callable[..., Any], iterator: Any, restored_tensors: Any) -> Any:
+    try:
+        return theirs(iterator, restored_tensors)
+    except tf.errors.OpError as error:
+        if _origins(getattr(iterator, "_dataset", None)):
+            raise _explained(error) from None
+        raise
+
+
+def _explained(error: tf.errors.OpError) -> Exception:
+    return type(error)(None, None, f"{_CHECKPOINT_ADVICE}. TensorFlow said: {error.message}")  # type: ignore[no-any-return]
+
+
+def _shard(
+    theirs: Callable[..., Any], self: Any, input_dataset: Any, num_workers: Any, *args: Any, **kwargs: Any
+) -> None:
+    hiding = [origin for origin in _origins(input_dataset) if origin.hides_files]
+    if hiding and tf.get_static_value(num_workers) != 1:
+        input_dataset = _on_originals(input_dataset)
+    elif hiding and all(_shards_by_file(origin.dataset) for origin in hiding):
+        # A single worker takes every file. TensorFlow's fallback, sharding by element, would split a short batch
+        # differently.
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        input_dataset = input_dataset.with_options(options)
+    theirs(self, input_dataset, num_workers, *args, **kwargs)
+
+
+def _shards_by_file(dataset: tf.data.Dataset) -> bool:
+    by_file = int(tf.data.experimental.AutoShardPolicy.FILE)
+    try:
+        with tables.suppressed_stderr():
+            tf.raw_ops.AutoShardDataset(input_dataset=dataset._variant_tensor, num_workers=2, index=0,
+                                        auto_shard_policy=by_file, **dataset._flat_structure)  # fmt: skip
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+def _on_its_graph(theirs: Callable[..., Any], dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    with suppress(StepsightError):
+        dataset = _on_originals(dataset)
+    return theirs(dataset, *args, **kwargs)
+
+
+def _register(theirs: Callable[..., Any], service: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return theirs(service, _on_originals(dataset), *args, **kwargs)
