@@ -100,7 +100,7 @@ class Guard:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            if isinstance(error, self._raises) or _is_from_signal_handler(error):
+            if isinstance(error, self._raises) or is_from_signal_handler(error):
                 raise
             if not self.has_failed:
                 self.has_failed = True
@@ -120,7 +120,7 @@ def attempt(function: Callable[..., object], *args: Any) -> None:
     try:
         function(*args)
     except Exception as error:
-        if _is_from_signal_handler(error):
+        if is_from_signal_handler(error):
             raise
 
 
@@ -137,7 +137,7 @@ def _restore(owner: object, name: str, wrapper: object, original: object) -> Non
         setattr(owner, name, original)
 
 
-def _is_from_signal_handler(error: Exception) -> bool:
+def is_from_signal_handler(error: Exception) -> bool:
     """Python runs the program's handlers in the middle of any code, and a timeout or a pre-emption may raise there."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}

@@ -3,9 +3,11 @@
 import functools
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+
+from stepsight.patching.guard import Call, Guard
 
 _ATTRIBUTE = "_stepsight_site"
 _LOADER = "_stepsight_loader"
@@ -15,23 +17,21 @@ _HELPERS = frozenset({"make_csv_dataset", "make_batched_features_dataset", "reje
 """TensorFlow's functions that build several stages, none of which the user would know by its own name."""
 
 
+@functools.cache
 def install() -> None:
     """From now on, every dataset remembers the line that built it. Calling this again changes nothing."""
     import tensorflow as tf
 
-    original = tf.data.Dataset.__init__
-    if getattr(original, _ATTRIBUTE, False):
-        return
+    # A missing label is not worth a message.
+    Guard(lambda _: None).patch(tf.data.Dataset, "__init__", noting_site)
 
-    @functools.wraps(original)
-    def remember_site(self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        # This runs inside every `Dataset.__init__` of the program, and a missing label is not worth an error.
-        with suppress(Exception):
-            remember(self, sys._getframe(1))
 
-    setattr(remember_site, _ATTRIBUTE, True)
-    tf.data.Dataset.__init__ = remember_site
+@contextmanager
+def noting_site(call: Call) -> Iterator[None]:
+    """The hook for `Dataset.__init__`."""
+    yield
+    # The frame before this one is contextlib's.
+    remember(call.args[0], sys._getframe(2))
 
 
 def remember(dataset: object, caller: FrameType) -> None:

@@ -15,6 +15,7 @@ from keras import ops
 
 from stepsight.capture.gradients.log import GradientLog, Layer, sample_stride
 from stepsight.capture.gradients.ranks import WRITER, current_rank
+from stepsight.patching.guard import replace
 
 HALF = 1 << 20
 
@@ -28,7 +29,6 @@ class KerasTap:
         self.paused = False
         """A step that is traced while this is set measures nothing, ever."""
         self._apply = self._optimizer.apply
-        self._wraps_another = "apply" in vars(self._optimizer)
         self._outbox: Any = None
         self._write_outbox: Callable[[Any], None] | None = None
         if weights is not None and keras.backend.backend() == "tensorflow":
@@ -36,17 +36,11 @@ class KerasTap:
 
             room = _vector_size([_sample_size(weight) for weight in weights if len(weight.shape) > 1])
             self._outbox = tf.Variable(np.full(room, -1, np.float32), trainable=False)
-        self._optimizer.apply = self._apply_and_measure
+        self._restore = replace(self._optimizer, "apply", self._apply_and_measure)
 
     def close(self) -> None:
         self._closed = True
-        # If something has wrapped ours since, ours stays, and only passes calls on.
-        if vars(self._optimizer).get("apply") != self._apply_and_measure:
-            return
-        if self._wraps_another:
-            self._optimizer.apply = self._apply
-        else:
-            del self._optimizer.apply
+        self._restore()
 
     def steps_done(self) -> int:
         return int(self._optimizer._iterations.numpy())

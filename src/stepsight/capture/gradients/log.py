@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from stepsight.capture.gradients.event_writer import EventWriter, FileTakenError
 from stepsight.capture.tracing.saving import checked_folder
 from stepsight.model.errors import StepsightError
+from stepsight.patching.guard import is_from_signal_handler
 
 DEFAULT_EVERY = 100
 # Norms are exact. Histograms and update ratios come from a sample, so that little leaves the accelerator.
@@ -67,12 +68,14 @@ class GradientLog:
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
-        """Around all that we do inside the user's training, which no failure of ours may end."""
+        """Goes around all our work inside the user's training. Unlike a Guard, it tries again at the next step."""
         try:
             # The script may have told NumPy to raise, and gradients do overflow.
             with np.errstate(all="ignore"):
                 yield
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             kind = type(error).__name__
             self.say_once(f"Stepsight could not log gradients, and training goes on. {kind}: {error}", topic=kind)
 

@@ -1,9 +1,6 @@
 """Sets up the step clock and the tracer in a process of `stepsight run` that has imported a framework."""
 
 import functools
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from stepsight.capture.frameworks.instrumentation import Instrumentation
@@ -14,7 +11,8 @@ from stepsight.capture.steps.clock import StepClock
 from stepsight.capture.steps.monitor_link import MonitorLink
 from stepsight.capture.tracing.session import Session, failure_note, unsupported_note
 from stepsight.model.versions import OLDEST, too_old
-from stepsight.patching.guard import Call, Guard, attempt
+from stepsight.patching.guard import Guard, attempt
+from stepsight.tfgraph import sites
 
 
 class WatchedProcess:
@@ -34,7 +32,7 @@ class WatchedProcess:
         self._instrumentation.install(framework)
         self._instrumentation.undo += give_way_to_profilers(framework.__name__)
         if framework.__name__ == "tensorflow":
-            self._instrumentation.patch(framework.data.Dataset, "__init__", _noting_site)
+            self._instrumentation.patch(framework.data.Dataset, "__init__", sites.noting_site)
 
     def detach(self) -> None:
         Session.on_created = None
@@ -46,15 +44,6 @@ class WatchedProcess:
         self.detach()
         attempt(self._tracer.abandon, error)
         self._tracer.note_problem(failure_note(error))
-
-
-@contextmanager
-def _noting_site(call: Call) -> Iterator[None]:
-    from stepsight.tfgraph import sites
-
-    yield
-    # The frame before this one is contextlib's.
-    sites.remember(call.args[0], sys._getframe(2))
 
 
 @functools.cache

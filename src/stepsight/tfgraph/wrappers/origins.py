@@ -18,6 +18,7 @@ from tensorflow.python.data.experimental.ops import data_service_ops, distribute
 from tensorflow.python.data.ops import iterator_ops
 
 from stepsight.model.errors import StepsightError
+from stepsight.patching.guard import replace
 from stepsight.tfgraph import building, reading
 from stepsight.tfgraph.functions import tables
 
@@ -77,7 +78,8 @@ def _patch_tensorflow() -> None:
         def ours(*args: Any, **kwargs: Any) -> Any:
             return wrapper(theirs, *args, **kwargs)
 
-        setattr(owner, name, ours)
+        # These change what the call does, and their errors are meant for the user, so no Guard stands around them.
+        replace(owner, name, ours)
 
     wrap(iterator_ops.OwnedIterator, "_serialize_to_tensors", _save)
     wrap(iterator_ops.OwnedIterator, "_restore_from_tensors", _restore)
