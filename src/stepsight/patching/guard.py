@@ -60,6 +60,9 @@ class Guard:
                 if context is not None:
                     self._attempt(context.__exit__, type(error), error, traceback)
                 error.with_traceback(traceback)
+                # The traceback leads back to this frame. That cycle would keep the arguments alive, such as an
+                # iterator that has just ended, with its buffers and workers.
+                del traceback
                 raise
             if context is not None:
                 self._attempt(context.__exit__, None, None, None)

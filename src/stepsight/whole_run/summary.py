@@ -126,6 +126,8 @@ def _sentence(job: Job, findings: list[tuple[Phase | None, Finding]]) -> str:
         sentence = sentence.replace("of training", "of training, apart from compiling once,")
     if warned and (phase := warned[0][0]) != largest and phase in ASIDES and shares.get(phase, 0) >= 0.1:
         sentence += f", but {shares[phase]:.0%} goes to {ASIDES[phase]}"
+    elif warned and phase != largest and (saving_s := warned[0][1].max_saving_s):
+        sentence += f", but {account.share(saving_s):.0%} of training could be saved"
     if warned and warned[0][1].source:
         sentence += f" (see {warned[0][1].source})"
     return f"{sentence}." + (f" The other ranks wait for {job.name_of(job.straggler)}." if job.straggler else "")

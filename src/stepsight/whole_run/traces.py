@@ -62,6 +62,8 @@ def still_standing(
     if not finding.max_saving_ms:
         return finding
     saving_s = min(finding.max_saving_ms * max(account.record.iterations, 1) / 1000, ceiling_s)
+    if account.share(saving_s) < MENTIONED_SHARE / 2:
+        return None
     severity = finding.severity if account.share(saving_s) >= MENTIONED_SHARE else "info"
     return replace(
         finding,

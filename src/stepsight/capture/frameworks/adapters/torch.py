@@ -21,6 +21,9 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
         clock.report(Signal.UPDATE, id(optimizer), "torch")
 
     def differentiated() -> None:
+        # An optimiser whose step is compiled runs no hooks, so there may be no update to wait for.
+        if clock.expects_updates and getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("frames"):
+            clock.expects_updates = False
         # Activation checkpointing runs backward passes inside a backward pass.
         if torch._C._current_graph_task_id() == -1:
             clock.report(Signal.GRADIENT, "backward", "torch")

@@ -23,9 +23,10 @@ MOST_LOCATIONS = 100_000
 
 class Position(NamedTuple):
     line: int
+    column: int | None = None
     end_line: int | None = None
     end_column: int | None = None
-    """With `end_line`, it tells which of a line's calls is running."""
+    """The span tells which of a line's calls is running."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -73,7 +74,7 @@ class Locations:
             if module and module.partition("/")[0] in self._user_packages:
                 module = None
             # Of a library's files, only those that call a transform or a collate function need to be parsed.
-            call = source_file(path).call_at(*position[1:]) if module is None or markers.calls_stages(module) else ""
+            call = source_file(path).call_at(*position) if module is None or markers.calls_stages(module) else ""
             key = path, function, position.line, call
             marks = markers.of_user_code(function, call) if module is None else markers.of_library(module, function)
             location = self._shared.setdefault(key, Location(path, module, function, position.line, call, marks))

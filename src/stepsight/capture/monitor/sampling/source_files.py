@@ -43,9 +43,10 @@ class SourceFile:
             text = secret.sub(r"\1…", text[: 4 * LONGEST_TEXT])
         return text[:LONGEST_TEXT]
 
-    def call_at(self, end_line: int | None, end_column: int | None) -> str:
+    def call_at(self, line: int, column: int | None, end_line: int | None, end_column: int | None) -> str:
+        """The span of a method call that goes over several lines begins at the method's name, inside the call's."""
         call = self._calls.get((end_line, end_column))
-        return callee(call)[-LONGEST_CALL:] if call else ""
+        return callee(call)[-LONGEST_CALL:] if call and (line, column or 0) >= (call.lineno, call.col_offset) else ""
 
     def enclosing(self, line: int) -> list[ast.stmt]:
         """The statements that hold the line, outermost first, starting at the innermost function around it."""
