@@ -18,7 +18,7 @@ import tensorflow as tf
 import torch
 
 import stepsight
-from stepsight.capture.run from stepsight.capture.run import
+from stepsight.capture.run import attach
 from stepsight.capture.run.tracer import Automatic
 from stepsight.capture.tracing.interrupts import interrupts_deferred
 from stepsight.capture.tracing.session import Session

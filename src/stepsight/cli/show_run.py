@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stepsight.cli.layout import bar, grid, legend, one_line, plain
-from stepsight.model.report import WholeRun
+from stepsight.model.report import Rank, WholeRun
 from stepsight.model.units import duration, seconds_text
 from stepsight.report.wording import run_setting_line, run_totals_line
 
@@ -33,9 +33,7 @@ def run_blocks(run: WholeRun, width: int) -> Iterator[RenderableType]:
     yield plain(run_setting_line(run), "dim")
     yield plain(run.summary, "bold")
     yield ""
-    # In a short run, the part of `host` that is not the script's would look like a cause.
-    overhead_s = min(max(run.seconds - run.phases_s["startup"] - run.training_s, 0), run.phases_s["host"])
-    phases_s = run.phases_s | {"host": run.phases_s["host"] - overhead_s, OVERHEAD: overhead_s}
+    phases_s = _with_overhead(run)
     yield Text("  ") + bar(phases_s, PHASE_STYLES, min(width - 4, 72))
     shown = {phase: seconds_text(part) for phase, part in phases_s.items() if part >= 0.005 * run.seconds}
     yield legend(shown, PHASE_STYLES)
@@ -56,12 +54,18 @@ def run_blocks(run: WholeRun, width: int) -> Iterator[RenderableType]:
         yield _stages(run)
 
 
+def _with_overhead(run: WholeRun | Rank) -> dict[str, float]:
+    """In a short run, the part of `host` that is not the script's own would look like a cause."""
+    overhead_s = min(max(run.seconds - run.phases_s["startup"] - run.training_s, 0), run.phases_s["host"])
+    return run.phases_s | {"host": run.phases_s["host"] - overhead_s, OVERHEAD: overhead_s}
+
+
 def _ranks(run: WholeRun) -> Table:
     table = grid("<", ">", "<", "<", flexible=0)
     ordered = sorted(run.ranks, key=lambda rank: rank.name != run.straggler)
     for rank in ordered[:SHOWN_RANKS]:
         mark = Text("◀ straggler" if rank.name == run.straggler else "", "bold dark_orange")
-        phases = bar(rank.phases_s | {"startup": 0, OVERHEAD: 0}, PHASE_STYLES, 36)
+        phases = bar(_with_overhead(rank) | {"startup": 0, OVERHEAD: 0}, PHASE_STYLES, 36)
         table.add_row(one_line(rank.name), f"{rank.steps:,} steps", phases, mark)
     if len(ordered) > SHOWN_RANKS:
         table.add_row(Text(f"{len(ordered) - SHOWN_RANKS} more", "dim"))

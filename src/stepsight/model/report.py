@@ -113,6 +113,7 @@ class Rank:
     host: str
     steps: int
     seconds: float
+    training_s: float
     phases_s: dict[str, float]
     peak_memory_bytes: int
 

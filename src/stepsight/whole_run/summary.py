@@ -57,6 +57,7 @@ def summarise(job: Job, run: str, findings: list[tuple[Phase | None, Finding]]) 
                 host=one.record.host,
                 steps=one.record.steps,
                 seconds=round(one.record.seconds, 3),
+                training_s=round(one.training_s, 3),
                 phases_s=_rounded(one),
                 peak_memory_bytes=one.record.peak_memory_bytes,
             )

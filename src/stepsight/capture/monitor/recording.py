@@ -17,7 +17,7 @@ from stepsight.capture.monitor.timeline import Span
 from stepsight.capture.monitor.trace_planner import Pace, Plan, TracePlanner
 from stepsight.capture.monitor.usage import MachineMeter, RunQueueMeter, add_gpu_usage
 from stepsight.capture.steps import messages
-from stepsight.capture.steps.shared_state import SharedState, Signal
+from stepsight.capture.steps.shared_state import PATIENCE_FOR_UPDATES, SharedState, Signal
 from stepsight.model import run_record
 from stepsight.model.run_record import RecordedTrace, RunRecord, State, TraceRequest, Usage
 
@@ -77,6 +77,7 @@ class Recording:
         sample = Sample(
             now, state.steps, state.iterations, state.samples, fetch_seconds, other_source=state.other_source
         )
+        sample.signal = state.signal
         if fetching_since:
             sample.fetch_seconds += max(now - fetching_since, 0)
             sample.is_fetching, sample.is_first_fetch = True, bool(state.is_first_fetch)
@@ -98,7 +99,7 @@ class Recording:
         """`used` has each process's CPU seconds and bytes read and written in this interval."""
         self.take_sample()
         self._pending[-1].usage = self._measure(used)
-        if self._ledger is None and (self.state.signal < Signal.GRADIENT or self.state.iterations < SETTLING_STEPS):
+        if self._ledger is None and not self._has_settled():
             if len(self._pending) <= MOST_PENDING:
                 return None
             if self.state.iterations < SETTLING_STEPS:
@@ -107,7 +108,7 @@ class Recording:
         if self._ledger is None:
             self._ledger, self._training_start = self._new_ledger(), self._find_training_start()
         self._classifier.uses_accelerator = bool(self.state.uses_accelerator)
-        spans, self._pending = self._ledger.add(self._pending, self._training_start), []
+        spans, self._pending = self._ledger.add(self._recounted(), self._training_start), []
         self._unlogged += [span for span in spans if not span.is_startup]
         plans = [self._planner.observe(span) for span in spans]
         return next(filter(None, plans), None)
@@ -124,7 +125,7 @@ class Recording:
             ledger = self._new_ledger()
             self._classifier.uses_accelerator = bool(self.state.uses_accelerator)
             ended = max((place + 1 for place, one in enumerate(self._pending) if one.usage), default=0)
-            spans = ledger.add(self._pending[:ended], self._find_training_start())
+            spans = ledger.add(self._recounted()[:ended], self._find_training_start())
             self._unlogged = [span for span in spans if not span.is_startup] if state != "running" else []
         record.state, record.trains = state, self.state.signal >= Signal.MARK or not record.is_whole_process
         record.steps = round(self.state.steps + self.state.earlier_steps)
@@ -148,6 +149,21 @@ class Recording:
         if self._path:
             self._path.unlink(missing_ok=True)
             self._path = None
+
+    def _has_settled(self) -> bool:
+        """Whether the signal that counts the steps is likely to stay."""
+        state = self.state
+        if state.expects_updates and state.signal < Signal.UPDATE:
+            return state.signal == Signal.GRADIENT and state.iterations > PATIENCE_FOR_UPDATES
+        is_training = state.signal >= Signal.GRADIENT or not self.record.is_whole_process
+        return is_training and state.iterations >= SETTLING_STEPS
+
+    def _recounted(self) -> list[Sample]:
+        """The pending samples, without the counts that were made by a weaker signal."""
+        for sample in self._pending:
+            if sample.signal < self.state.signal:
+                sample.steps = sample.iterations = sample.examples = 0
+        return self._pending
 
     def _new_ledger(self) -> Ledger:
         return Ledger(self._classifier, Sample(self.process.started))

@@ -14,7 +14,7 @@ from stepsight.capture.run import config
 from stepsight.capture.steps import messages
 from stepsight.capture.steps.clock import LOOP_ENDED, StepClock
 from stepsight.capture.steps.monitor_link import rank_and_world_size
-from stepsight.capture.steps.shared_state import Signal
+from stepsight.capture.steps.shared_state import PATIENCE_FOR_UPDATES, Signal
 from stepsight.capture.tracing import sources
 from stepsight.capture.tracing.activity import Strength
 from stepsight.capture.tracing.saving import CaptureResult
@@ -22,9 +22,6 @@ from stepsight.capture.tracing.session import Session
 from stepsight.patching.guard import Guard
 
 FIRST_WARMUP = 3
-# A script that has made an optimiser will use it. Unless it accumulates over more batches than this, its fetches and
-# backward passes are not worth a trace of their own.
-PATIENCE_FOR_UPDATES = 64
 # A capture may fail for a passing reason, such as another profiler. Trying for ever would slow the whole run.
 MOST_FAILURES = 3
 # Starting a profiler pauses the loop, and the buffers refill. Recording waits for them to drain, for this many steps.
@@ -162,7 +159,7 @@ class Tracer:
         if not session.is_due:
             return
         session.warmup = max(session.warmup, session.begun + session.lead_in)
-        is_part_of_a_step = clock.expects_updates and clock.signal < Signal.UPDATE and session.begun > 0
+        is_part_of_a_step = clock.state.expects_updates and clock.signal < Signal.UPDATE and session.begun > 0
         if (
             Session.recording_now
             or (is_part_of_a_step and session.begun < PATIENCE_FOR_UPDATES)

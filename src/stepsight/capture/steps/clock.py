@@ -51,8 +51,6 @@ class Fit:
 class StepClock:
     def __init__(self, link: MonitorLink) -> None:
         self.subscribers: list[Subscriber] = []
-        self.expects_updates = False
-        """An optimiser exists, so the weaker signals are probably parts of one step."""
         self._start(link, is_child=multiprocessing.parent_process() is not None)
 
     def _start(self, link: MonitorLink, *, is_child: bool) -> None:
@@ -74,6 +72,7 @@ class StepClock:
         self.is_step_complete = False
         self._began_at_fetch = False
         self._fetches_in_step = 0
+        self._burst_left = 0
 
     def start_in_forked_child(self) -> None:
         self._start(MonitorLink(self.link.address), is_child=True)
@@ -91,6 +90,10 @@ class StepClock:
         if signal > self.signal:
             self._count_by(signal, key, framework)
         if signal < self.signal:
+            return
+        # Without an optimiser to go by, the gradients of batches that were fetched together make one step.
+        if signal == Signal.GRADIENT and self._burst_left and not self._fetches_in_step:
+            self._burst_left -= 1
             return
         # With several optimisers, as in a GAN, one of them leads and the others' updates belong to its steps.
         key = (key, threading.get_ident())
@@ -205,6 +208,7 @@ class StepClock:
         self.state.iterations += 1
         self.link.note_path("step")
         self.fetches_per_step, self._fetches_in_step = max(self._fetches_in_step, 1), 0
+        self._burst_left = self.fetches_per_step - 1 if self._began_at_fetch else 0
         self.is_step_complete = True
         began_at_fetch, self._began_at_fetch = self._began_at_fetch, False
         # Where no fetch is seen, nothing else will tell that the next step has begun.

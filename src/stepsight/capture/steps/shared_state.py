@@ -6,6 +6,10 @@ import os
 import tempfile
 from enum import IntEnum
 
+# A script that has made an optimiser will use it. Unless it accumulates over more batches than this, its fetches and
+# backward passes are not steps of their own.
+PATIENCE_FOR_UPDATES = 64
+
 
 class Signal(IntEnum):
     """What can mark a step, weakest first. A run's steps are counted by the strongest that it shows."""
@@ -42,6 +46,8 @@ class SharedState(ctypes.Structure):
     """While the loop is reading a source that training does not use: a number for that source. Otherwise 0."""
     iterator_counter_address: int
     """Where TensorFlow counts the microseconds that callers waited for its iterators, or 0."""
+    expects_updates: int
+    """An optimiser exists, so the weaker signals are probably parts of one step."""
     uses_accelerator: int
     has_failed: int
     """The clock has stopped after a failure of ours, so its counts are no longer true."""

@@ -22,14 +22,16 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
 
     def differentiated() -> None:
         # An optimiser whose step is compiled runs no hooks, so there may be no update to wait for.
-        if clock.expects_updates and getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("frames"):
-            clock.expects_updates = False
+        if clock.state.expects_updates and getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get(
+            "frames"
+        ):
+            clock.state.expects_updates = False
         # Activation checkpointing runs backward passes inside a backward pass.
         if torch._C._current_graph_task_id() == -1:
             clock.report(Signal.GRADIENT, "backward", "torch")
 
     def optimizer_made(_: Call) -> None:
-        clock.expects_updates = True
+        clock.state.expects_updates = True
 
     register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
     instrumentation.undo.append(register(torch_compile.uncompiled_listener(guard, updated)).remove)

@@ -17,6 +17,8 @@ class Sample:
     fetch_seconds: float = 0
     iterator_seconds: float = 0
     """TensorFlow's own count of the wait for its iterators, which includes fetches inside a graph."""
+    signal: int = 0
+    """What the steps were being counted by."""
     stack: Stack | None = None
     is_fetching: bool = False
     is_first_fetch: bool = False

@@ -159,7 +159,9 @@ class StackReader:
 def _position(code: Code, instruction: int) -> Position:
     """Python decodes the line table for us, once it is put into a code object of our own."""
     copy = _position.__wrapped__.__code__.replace(co_linetable=code.line_table, co_firstlineno=code.first_line)
-    line, end_line, column, end_column = next(itertools.islice(copy.co_positions(), instruction, None), None) or (None,) * 4
+    line, end_line, column, end_column = (
+        next(itertools.islice(copy.co_positions(), instruction, None), None) or (None,) * 4
+    )
     if end_line is None and instruction * 2 > len(code.line_table) * 16:
         raise ValueError("The instruction lies outside the code.")
     return Position(line or code.first_line, column, end_line, end_column)
