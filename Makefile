@@ -56,6 +56,6 @@ $(OLDEST_TENSORFLOW)/.ready: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv $(OLDEST_TENSORFLOW)
 	$(PYTHON) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' > $@.txt
 	$(OLDEST_TENSORFLOW)/bin/pip install --quiet --no-compile -r $@.txt '$(TENSORFLOW)==2.16.*' pytest psutil \
-		pytest-rerunfailures hypothesis
+		hypothesis
 	echo '$(CURDIR)/src' > "$$(echo $(OLDEST_TENSORFLOW)/lib/python*/site-packages)/stepsight.pth"
 	touch $@

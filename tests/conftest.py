@@ -13,15 +13,10 @@ os.environ.setdefault("PYTHONPATH", str(Path(__file__).with_name("startup")))
 gc.set_threshold(700)
 # A worker takes whole files, so the longest must not come last.
 LONGEST_FILES = ("test_kubernetes.py", "test_kubernetes_lifecycle.py", "test_run.py", "test_replicas.py")
-# These profile five real steps, and one pause of a busy machine changes what there is to find.
-PROFILING_FILES = ("test_tensorflow.py", "test_torch_and_jax.py", "test_run.py", "test_demo.py", "test_tutorial.py")
 
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
-    for item in items:
-        if item.path.name in PROFILING_FILES and item.config.pluginmanager.hasplugin("rerunfailures"):
-            item.add_marker(pytest.mark.flaky(reruns=3))
 
 
 def pytest_sessionfinish(session):
