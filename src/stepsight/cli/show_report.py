@@ -58,7 +58,8 @@ def _show_run(run: WholeRun, report: Report, console: Console) -> None:
     show_findings([finding for finding in report.findings if finding.job == run.job], console)
     for skipped in {one.reason: one for one in report.skipped_rules if one.job == run.job}.values():
         console.print(plain(skipped.reason, "yellow"))
-    for profile in (one for one in report.profiles if one.job == run.job):
+    # The dashboard has the earlier traces of a run.
+    for profile in [one for one in report.profiles if one.job == run.job][-1:]:
         console.print()
         console.print(Text.assemble(("Traced steps", "bold"), plain(f", {setting_line(profile)}", "dim")))
         if profile.contradiction:

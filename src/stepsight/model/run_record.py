@@ -171,6 +171,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     stages: list[LoaderStage] = []
     settings: dict[str, Frame] = {}
     """Where the user's code names a library's setting, such as `save_steps`."""
+    accumulating: list[Frame] = []
+    """Lines of the loop that add a computed value to a list or a total. A leak is likely to be among them."""
     traces: list[RecordedTrace] = []
 
     @property

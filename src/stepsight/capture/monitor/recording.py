@@ -26,7 +26,7 @@ from stepsight.model.run_record import RecordedTrace, RunRecord, State, TraceReq
 SETTLING_STEPS, MOST_PENDING = 3, 8000
 # Workers are read on every fourth tick also while the loop is not waiting, to learn how busy each stage is.
 BUSY_TICKS = 4
-MOST_LISTED_TRACES = 100
+MOST_LISTED = 100
 
 
 class Recording:
@@ -131,6 +131,9 @@ class Recording:
         record.steps = round(self.state.steps + self.state.earlier_steps)
         record.iterations = self.state.iterations
         record_writer.fill(record, ledger, self._locations, self.process.started)
+        kept = self._classifier.code.accumulating_lines()[:MOST_LISTED]
+        places = (self._locations.at(file, function, Position(line)) for file, function, line in kept)
+        record.accumulating = list(map(self._locations.describe, places))
         folder = self._logdir / run_record.FOLDER / record.job
         name = f"process{self.process.pid}" if record.rank is None else f"rank{record.rank}.{self.process.pid}"
         path = folder / f"{name}{run_record.SUFFIX}"
@@ -171,7 +174,7 @@ class Recording:
     def _find_training_start(self) -> float:
         state = self.state
         if not self.record.is_whole_process:
-            return self._pending[0].time if self._pending else time.monotonic()
+            return state.first_signal_at or time.monotonic()
         if state.first_fetch_at:
             return max(state.first_fetch_at, self.process.started + 1e-6)
         in_loop = (one.time for one in self._pending if one.stack and self._classifier.code.is_in_step_loop(one.stack))
@@ -211,5 +214,5 @@ class Recording:
         if file := relative(saved.path):
             start_s = max(saved.started - self.process.started, 0)
             traces.append(RecordedTrace(file, round(start_s, 4), round(seconds, 5), saved.first_step, saved.steps))
-        self.record.traces = traces[-MOST_LISTED_TRACES:]
+        self.record.traces = traces[-MOST_LISTED:]
         self._planner.trace_saved(Pace(seconds, saved.input_s, saved.steps), saved.ended)

@@ -48,8 +48,6 @@ class Timeline:
         self.spans: list[Span] = []
 
     def add(self, span: Span) -> None:
-        if span.seconds <= 0:
-            return
         stacks, span.stacks = span.stacks, defaultdict(float)
         for (phase, stack), seconds in stacks.items():
             span.add(phase, _shortened(stack), seconds)

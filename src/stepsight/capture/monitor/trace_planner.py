@@ -50,7 +50,7 @@ class TracePlanner:
         self._traced_until = 0.0
         self._requested: Pace | None = None
         self._requests = 0
-        self._typical_s = self._training_s = 0.0
+        self._typical_s = self._training_s = self._requested_at_s = 0.0
         self._block = Pace()
         self._previous_block: Pace | None = None
         self._checks_input = False
@@ -85,6 +85,9 @@ class TracePlanner:
         assert self._traced
         is_confirmed = bool(self._typical_s or self._requests)
         misses_input = self._checks_input and settled.input_share - self._traced.input_share > INPUT_POINTS
+        # A run that slows down gradually is traced ever less often.
+        if self._requests and self._typical_s and self._training_s < 3 * self._requested_at_s:
+            return None
         if settled.factor_from(self._traced) > (CHANGED if is_confirmed else SETTLED) or (
             misses_input and not is_confirmed
         ):
@@ -93,6 +96,6 @@ class TracePlanner:
         return None
 
     def _request(self, pace: Pace) -> Plan:
-        self._requests += 1
+        self._requests, self._requested_at_s = self._requests + 1, self._training_s
         self._traced, self._requested = None, pace
         return Plan(pace.step_s, replaces=self._typical_s < WORTH_KEEPING * self._training_s)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from stepsight.model.finding import Finding
 from stepsight.model.run_record import Interval, Usage
@@ -27,38 +28,51 @@ KINDS: list[tuple[str, Callable[[Usage], float], str]] = [
 ]
 
 
+class Growth(NamedTuple):
+    per_step: float
+    per_second: float
+    reached: float
+
+
 def check(context: RunContext) -> Iterator[Finding]:
     blocks = context.account.blocks(BLOCKS)
     if len(blocks) < BLOCKS - 1 or context.account.steps < FEWEST_STEPS:
         return
     for name, read, advice in KINDS:
-        # The least that is in use in a stretch leaves out passing peaks, such as a checkpoint's.
-        lows = [min((read(one.usage), one.start_s + one.seconds) for one in block) for block in blocks[1:]]
-        lows.append((read(blocks[-1][-1].usage), blocks[-1][-1].start_s + blocks[-1][-1].seconds))
-        points = sorted({(at, size) for size, at in lows})
-        if len(points) < 3 or not points[0][1]:
+        # The first stretch holds the warm-up.
+        if not (growth := _steady_growth(blocks[1:], read)):
             continue
-        growth, seconds = points[-1][1] - points[0][1], points[-1][0] - points[0][0]
-        steps = [_steps_between(blocks, start, end) for (start, _), (end, _) in itertools.pairwise(points)]
-        rates = [
-            (two[1] - one[1]) / max(count, 1)
-            for (one, two), count in zip(itertools.pairwise(points), steps, strict=True)
-        ]
-        is_large = growth >= max(SMALLEST_GROWTH_BYTES, SMALLEST_GROWTH_SHARE * points[0][1])
-        if not is_large or min(rates) < STEADY_SHARE * growth / max(sum(steps), 1):
-            continue
-        rate = growth / max(sum(steps), 1)
-        evidence = f"{name} grows by {file_size(int(rate))} a step, to {file_size(int(points[-1][1]))} so far."
+        evidence = f"{name} grows by {file_size(growth.per_step)} a step, to {file_size(growth.reached)} so far."
         if name != "GPU memory" and (room := blocks[-1][-1].usage.available_bytes):
             evidence += (
-                f" At that rate the {file_size(int(room))} that is free runs out in "
-                f"{seconds_text(room / growth * seconds)}, after {counted(int(room / rate), 'more step')}."
+                f" At that rate the {file_size(room)} that is free runs out in {seconds_text(room / growth.per_second)}"
+                f", after {counted(room / growth.per_step, 'more step')}."
             )
-        yield context.finding(RULE.id, "warning", evidence, advice, None, None)
+        suspects = context.account.record.accumulating if advice == KEPT else []
+        if suspects:
+            evidence += f" Every step adds to a list or a total at {', '.join(one.source for one in suspects[:3])}."
+        source = suspects[0].source if len(suspects) == 1 else None
+        yield context.finding(RULE.id, "warning", evidence, advice, source, None)
 
 
-def _steps_between(blocks: list[list[Interval]], start: float, end: float) -> float:
-    return sum(one.steps for block in blocks for one in block if start < one.start_s + one.seconds <= end)
+def _steady_growth(blocks: list[list[Interval]], read: Callable[[Usage], float]) -> Growth | None:
+    intervals = [interval for block in blocks for interval in block]
+    steps_done = dict(zip(map(id, intervals), itertools.accumulate(one.steps for one in intervals), strict=True))
+    # The least that is in use in a stretch leaves out passing peaks, such as a checkpoint's.
+    lows = [min(block[:-1] or block, key=lambda one: read(one.usage)) for block in blocks]
+    points = [(steps_done[id(one)], read(one.usage)) for one in lows]
+    steps, grown = points[-1][0] - points[0][0], points[-1][1] - points[0][1]
+    if not steps or not points[0][1] or grown < max(SMALLEST_GROWTH_BYTES, SMALLEST_GROWTH_SHARE * points[0][1]):
+        return None
+    # Without the newest reading, a cache that has only just filled up would look like a leak.
+    # The very last interval may end in the interpreter's exit, which frees everything.
+    newest = max(intervals[-2:], key=lambda one: read(one.usage))
+    points.append((max(steps_done[id(newest)], points[-1][0]), max(read(newest.usage), points[-1][1])))
+    changes = [(two[0] - one[0], two[1] - one[1]) for one, two in itertools.pairwise(points)]
+    if any(added < STEADY_SHARE * count * grown / steps for count, added in changes):
+        return None
+    seconds = (lows[-1].start_s + lows[-1].seconds) - (lows[0].start_s + lows[0].seconds)
+    return Growth(grown / steps, grown / max(seconds, 1e-3), points[-1][1])
 
 
 RULE = RunRule(id="memory-growth", title="Memory grows with every step", part=None, check=check)

@@ -16,6 +16,7 @@ from stepsight.capture.monitor.sampling.source_files import Function, callee, ch
 Role = Literal["input", "step"]
 MODEL_NAME = re.compile(r"(?i)(self\.)?(\w*_)?(model|net|network|module|params|weights|state|opt|optimi[sz]er|forward)")
 DATA_CALL = re.compile(r"(?i)batch|sample|load|next|data|fetch|read|\.get$")
+TO_NUMBER = re.compile(r".*\.(item|size)|float|int|len")
 FILLING_METHODS = ("append", "extend", "add", "update", "copy_")
 
 
@@ -56,6 +57,21 @@ def roles_in(region: ast.stmt, training: set[ast.stmt], forward: set[ast.stmt]) 
             is_data = one in before_model or isinstance(one.node, ast.For) or any(map(DATA_CALL.search, one.calls))
             roles[one.node] = "input" if is_data else "step"
     return roles
+
+
+def accumulating(loop: ast.stmt) -> list[ast.stmt]:
+    """The statements that keep something from every turn of the loop, other than a plain number."""
+    statements = list(_flatten([loop], ()))
+    fresh = {name for one in statements for name in one.defines - one.uses}
+    computed = {name for one in statements if one.calls for name in one.defines} & fresh
+    return [
+        one.node
+        for one in statements
+        if isinstance(one.node, ast.Expr | ast.AugAssign)
+        and (one.defines & one.uses) - fresh
+        and one.uses & computed
+        and not any(map(TO_NUMBER.fullmatch, one.calls))
+    ]
 
 
 def _upstream(ends: list[Statement], sources: dict[Statement, set[Statement]]) -> set[Statement]:

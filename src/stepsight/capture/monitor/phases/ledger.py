@@ -69,6 +69,7 @@ class Ledger:
             if sample.usage:
                 spans.append(self._startup(run, sample) if sample.time < training_start else self._training(run))
                 run = []
+        spans = [span for span in spans if span.seconds > 0]
         for span in spans:
             self.timeline.add(span)
         self._drop_smallest_lines()

@@ -3,7 +3,7 @@
 import ast
 from collections import defaultdict
 
-from stepsight.capture.monitor.phases.data_flow import Role, roles_in
+from stepsight.capture.monitor.phases.data_flow import Role, accumulating, roles_in
 from stepsight.capture.monitor.sampling import markers
 from stepsight.capture.monitor.sampling.locations import Location, Stack
 from stepsight.capture.monitor.sampling.source_files import Function, Loop, children, source_file
@@ -20,7 +20,7 @@ class TrainingCode:
         self._forward: set[ast.stmt] = set()
         self._regions: set[ast.stmt] = set()
         """The loops and functions that run for each step."""
-        self._step_loops: set[ast.stmt] = set()
+        self._step_loops: dict[ast.stmt, Location] = {}
         self._evaluation: set[ast.stmt] = set()
         self._roles: dict[ast.stmt, dict[ast.stmt, Role]] = {}
 
@@ -45,8 +45,8 @@ class TrainingCode:
             # Part of a batch may be made in an outer loop, as when each epoch shuffles the arrays.
             self._regions.update(chain[:1] if isinstance(chain[0], Function) and not loops else loops[:1])
             if loops and is_step:
-                self._step_loops.add(loops[-1])
-            is_inside_loop = not loops or (not is_step and not self._step_loops.intersection(loops))
+                self._step_loops[loops[-1]] = location
+            is_inside_loop = not loops or (not is_step and not self._step_loops.keys() & loops)
             if loops and not is_step and isinstance(chain[0], Function) and is_inside_loop:
                 self._regions.add(chain[0])
         self._changed()
@@ -79,7 +79,13 @@ class TrainingCode:
         return (location.path, location.function) in self._training_functions
 
     def is_in_step_loop(self, stack: Stack) -> bool:
-        return any(self._step_loops.intersection(_enclosing(one)) for one in stack if one.is_user)
+        return any(self._step_loops.keys() & _enclosing(one) for one in stack if one.is_user)
+
+    def accumulating_lines(self) -> list[tuple[str, str, int]]:
+        """The file, function and line of each statement in a step's loop that keeps something from every step."""
+        return [
+            (at.path, at.function, one.lineno) for loop, at in self._step_loops.items() for one in accumulating(loop)
+        ]
 
     def is_evaluation(self, location: Location) -> bool:
         scopes = self._evaluation.intersection(_enclosing(location))
