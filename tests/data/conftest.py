@@ -63,6 +63,7 @@ def eager_with_gains(monkeypatch):
     monkeypatch.setattr(parallel_maps, "THREADS", (4,))
     monkeypatch.setattr(parallel_readers, "_CHEAP_ELEMENT_SECONDS", 0)
     monkeypatch.setattr(element_caching, "MIN_ELEMENT_SECONDS", 0)
+    monkeypatch.setattr(probing, "SAMPLE_ELEMENTS", 48)
     monkeypatch.setattr(probing, "TRIAL_SECONDS", 0.001)
     monkeypatch.setattr(probing, "_WARM_UP_FACTOR", 0)
     monkeypatch.setattr(planning, "MEASURING_SECONDS", 60)

@@ -57,7 +57,7 @@ def megabytes_to_read(dataset, **options):
 
 for elements in (tf.data.Dataset.range(400), tf.data.Dataset.range(400).shuffle(9)):
     slices = elements.map(lambda n: tf.fill([250_000], n)[:64])
-    assert (grown := megabytes_to_read(slices)) < 100, f"slices took {grown} MB"
+    assert (grown := megabytes_to_read(slices)) < 250, f"slices took {grown} MB"
     growing = elements.map(lambda n: tf.fill([tf.where(n < 250, 8, 500_000)], n))
     assert (grown := megabytes_to_read(growing, memory_budget=50e6)) < 150, f"late elements took {grown} MB"
 
@@ -69,7 +69,7 @@ next(left)
 
 @pytest.mark.framework_process
 def test_the_process_grows_by_no_more_than_was_counted_and_ends_cleanly(tmp_path):
-    """Without counting, the slices would keep 800 MB and the late elements 600."""
+    """Without counting, the slices would keep 800 MB and the late elements 600. The heap alone varies by 100."""
     (script := tmp_path / "measure.py").write_text(MEASURED)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr[-2000:]

@@ -7,6 +7,7 @@ import tensorflow as tf
 from data.helpers import Dataset, calling, checked_plan, epochs, rewrites, values
 
 from stepsight import data
+from stepsight.data.rewrites import parallel_maps
 from stepsight.tfgraph import describe, reading
 from stepsight.tfgraph.wrappers.suffixes import options_without_autotune
 
@@ -88,8 +89,9 @@ def test_the_autotuner_stays(build, options):
     assert "no-tuner" not in rewrites(checked_plan(build, **options))
 
 
-def test_the_autotuner_stays_for_elements_too_large_to_hold_one_for_each_core():
-    huge = Dataset.range(2).map(lambda x: tf.fill([2**26], x), tf.data.AUTOTUNE).prefetch(1)
+def test_the_autotuner_stays_for_elements_too_large_to_hold_one_for_each_core(monkeypatch):
+    monkeypatch.setattr(parallel_maps, "IN_FLIGHT_BYTES", 2**20)
+    huge = Dataset.range(2).map(lambda x: tf.fill([2**18], x), tf.data.AUTOTUNE).prefetch(1)
     assert "no-tuner" not in rewrites(data.plan(huge, epochs=1))
 
 

@@ -341,7 +341,7 @@ def test_a_depends_on_that_says_nothing_is_refused(depends_on, message, tmp_path
 def test_entries_are_listed_and_pruned_and_other_files_are_not(tmp_path):
     write(tmp_path / "my-notes.rows", "mine")
     for elements in (1, 2, 3):
-        values(Dataset.range(count).apply(data.cache(tmp_path)))
+        values(Dataset.range(elements).apply(data.cache(tmp_path)))
     newest, middle, oldest = data.cache_entries(tmp_path)
     assert "test_disk_cache.py:" in newest.source
     os.utime(oldest.path, (0, 0))

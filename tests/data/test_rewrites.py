@@ -191,6 +191,11 @@ def test_features_of_varying_length_are_not_vectorised():
     assert values(data.optimize(ds))[-2:] == [3, 2]
 
 
+def test_a_map_with_a_large_intermediate_tensor_is_not_vectorised():
+    plan = data.plan(Dataset.range(9).map(lambda n: tf.fill([250_000], n)[:4]), epochs=1)
+    assert "too large" in reasons(plan, "vectorise")
+
+
 @pytest.mark.parametrize("drop", [False, True])
 def test_a_reduction_stays_within_its_element_when_vectorised(drop):
     elements = np.arange(150).reshape(50, 3)

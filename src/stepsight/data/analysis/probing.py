@@ -126,9 +126,7 @@ class Probe:
             feed = feed.repeat(math.ceil(TRIAL_ELEMENTS / len(sample.elements)))
         return building.copies_of(feed) if copied else feed
 
-    def collect(
-        self, dataset: tf.data.Dataset, limit: int = SAMPLE_ELEMENTS, seconds: float = SAMPLE_SECONDS
-    ) -> Sample:
+    def collect(self, dataset: tf.data.Dataset, limit: int, seconds: float = SAMPLE_SECONDS) -> Sample:
         """Read elements one by one until there are enough, by count, bytes or time."""
         sample, spec = Sample(), dataset.element_spec
 
@@ -236,7 +234,7 @@ class Probe:
         is_complete = all(sample is not None and sample.is_complete for sample in inputs)
         # A batch needs more elements than a slow stage has given.
         dataset = self.fed(stage, endless=stage.kind in ("Batch", "Window", "GroupByWindow") and not is_complete)
-        sample = self.collect(dataset)
+        sample = self.collect(dataset, SAMPLE_ELEMENTS)
         if not sample.elements and stage.kind in ("Skip", "Shard") and not is_complete:
             return replace(first, elements=first.elements[-1:], sizes=first.sizes[-1:])
         sample.is_complete &= is_complete
@@ -246,7 +244,7 @@ class Probe:
 
     def _of_source(self, stage: Stage) -> Sample:
         if stage.label != "from_tensor_slices":
-            return self.collect(building.build_on(stage))
+            return self.collect(building.build_on(stage), SAMPLE_ELEMENTS)
         count = int(stage.original.cardinality())
         columns = [tf.gather(tensor, _spread(count, _max_sample_length(stage))) for tensor in stage.settings["tensors"]]
         sample = self.collect(element_ops.slices(columns, stage.spec), SAMPLE_ELEMENTS + 1)

@@ -22,6 +22,7 @@ from stepsight.data.drafting.rewrite import Rewrite
 from stepsight.model.units import seconds_text
 from stepsight.tfgraph import building, element_ops
 from stepsight.tfgraph.functions import stacking
+from stepsight.tfgraph.functions.cutting import element_dependent
 from stepsight.tfgraph.functions.traced_function import Function
 from stepsight.tfgraph.stage import Stage
 
@@ -111,6 +112,7 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
     if draft.probe.seconds_left <= 0:
         return draft.why_unmeasured()
     element_bytes = max(draft.sizer.element_bytes(stage) or CHUNK_BYTES for stage in (source, *run))
+    element_bytes = max(element_bytes, *(_largest_tensor_bytes(stage.function.inlined) for stage in run))
     if (chunk_length := min(CHUNK_ELEMENTS, int(CHUNK_BYTES // element_bytes))) < _SMALLEST_CHUNK:
         return "its elements are too large to gain from it"
     try:
@@ -153,6 +155,12 @@ def _replace(draft: Draft, run: list[Stage]) -> str | None:
     why += f"; floats moved by at most {gap:.2g} on a sample" if gap else ""
     draft.accept("vectorise", run[0], f"vectorise {_names(run)}", why, gain)
     return None
+
+
+def _largest_tensor_bytes(function: Function) -> int:
+    """Intermediate results are batched too, and may be far larger than the element that the map returns."""
+    tensors = (tensor for op in element_dependent(function) for tensor in op.outputs)
+    return max(((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors), default=0)
 
 
 def _is_cached(draft: Draft, stage: Stage) -> bool:
