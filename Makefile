@@ -47,9 +47,11 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable . $(TENSORFLOW)
 	touch $@
 
+# With its dependencies, tf_keras would install the GPU build of TensorFlow over ours.
 .venv/.tools: $(BUILT_FROM) requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable '.[s3,parquet,kubernetes]' $(TENSORFLOW) \
 		--requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile --no-deps tf_keras
 	touch $@ .venv/.package
 
 $(OLDEST_TENSORFLOW)/.ready: pyproject.toml | $(BIN)/pip

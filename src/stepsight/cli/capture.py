@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from stepsight.model.errors import StepsightError
+from stepsight.model.run_record import SILENT_AFTER_S
 from stepsight.model.text import printable
 
 if TYPE_CHECKING:
     from stepsight.whole_run.job import Job
 
 POLL_S = 0.25
-# The monitor writes every five seconds. A record that stands still for this long has lost it.
-SILENT_S = 30.0
 # How far ahead of the record the ranks of a job may be by the time they all see the request.
 RANKS_AHEAD_S = 3.0
 
@@ -58,7 +57,7 @@ def _jobs(root: Path) -> "list[Job]":
 
 def _is_running(job: "Job") -> bool:
     record = job.lead.record
-    return record.state == "running" and record.is_whole_process and _age_s(job) < SILENT_S
+    return record.state == "running" and record.is_whole_process and _age_s(job) < SILENT_AFTER_S
 
 
 def _age_s(job: "Job") -> float:

@@ -13,6 +13,8 @@ FORMAT = 1
 FOLDER = "stepsight"
 SUFFIX = ".stepsight-run"
 REQUEST_SUFFIX = ".stepsight-request"
+# The monitor writes at least every five seconds. A running job whose record stands still this long has lost it.
+SILENT_AFTER_S = 45.0
 # Each process also logs scalars, as a run of this name.
 SCALARS_FOLDER = re.compile(r"(^|/)\d{4}(_\d\d){5}_[0-9a-f]{4}/(process|rank\d+\.)\d+$")
 

@@ -5,6 +5,7 @@ import time
 from stepsight.bottlenecks.profile_rule import profile_rule
 from stepsight.model.finding import Finding
 from stepsight.model.report import Profile, WholeRun
+from stepsight.model.run_record import SILENT_AFTER_S
 from stepsight.model.stage_kinds import located
 from stepsight.model.units import counted, duration, file_size, seconds_text
 from stepsight.report.difference import Difference
@@ -35,8 +36,15 @@ def setting_line(profile: Profile) -> str:
 def run_setting_line(run: WholeRun) -> str:
     started = time.strftime("%Y-%m-%d %H:%M", time.localtime(min(run.started, LAST_DATE)))
     parts = [run.run if run.run != "." else "", run.script, started, FRAMEWORKS.get(run.framework or "", "")]
-    parts += [f"{len(run.ranks)} processes" if len(run.ranks) > 1 else "", RUN_STATES.get(run.state, "")]
+    parts += [f"{len(run.ranks)} processes" if len(run.ranks) > 1 else "", _state_text(run)]
     return " · ".join(filter(None, parts))
+
+
+def _state_text(run: WholeRun) -> str:
+    silent_s = time.time() - run.started - run.seconds
+    if run.state == "running" and silent_s > SILENT_AFTER_S:
+        return f"silent for {seconds_text(silent_s)}, so probably killed"
+    return RUN_STATES.get(run.state, "")
 
 
 def run_totals_line(run: WholeRun) -> str:

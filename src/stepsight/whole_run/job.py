@@ -8,7 +8,7 @@ from stepsight.whole_run.account import Account
 # Ranks meet in every step, so a rank that is late shows as a longer `step` in the others. This is the share of
 # training by which theirs must be longer. It matches the rule for traces.
 STRAGGLER_SHARE = 0.15
-FEWEST_STEPS, SHORTEST_WAIT_S = 8, 0.3
+MIN_STEPS, SHORTEST_WAIT_S = 8, 0.3
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Job:
 
     @cached_property
     def straggler(self) -> Account | None:
-        ranks = [one for one in self.accounts if one.record.rank is not None and one.steps >= FEWEST_STEPS]
+        ranks = [one for one in self.accounts if one.record.rank is not None and one.steps >= MIN_STEPS]
         if len(ranks) < 2:
             return None
         latest = min(ranks, key=_step_phase_ms)

@@ -12,7 +12,7 @@ from stepsight.whole_run.run_rule import MENTIONED_SHARE
 # many points of the wait for input. The profiler itself can make a short step several times slower.
 SLOWER, FASTER, INPUT_POINTS = 1.5, 4.0, 25.0
 # With fewer steps than this beyond the traced ones, the clock knows no more than the trace.
-FEWEST_OTHER_STEPS = 5
+MIN_OTHER_STEPS = 5
 # The phases in which the clock sees each part of a trace's step. Without hooks, making a batch is `host` to a trace.
 PHASES_OF_PART: dict[str | None, tuple[Phase, ...]] = {
     "input": ("input",),
@@ -24,7 +24,7 @@ ABOUT_THE_WINDOW = ("step-outlier", "warm-up")
 
 
 def knows_more(account: Account, profile: Profile) -> bool:
-    return account.record.steps >= profile.steps + FEWEST_OTHER_STEPS
+    return account.record.steps >= profile.steps + MIN_OTHER_STEPS
 
 
 def is_contradicted(account: Account, profile: Profile) -> bool:

@@ -29,4 +29,6 @@ with timed("training"):
         optimizer.step()
 if torch.distributed.get_rank() == 1:
     report(len(loader), [weight.detach().numpy() for weight in model.parameters()])
-torch.distributed.destroy_process_group()
+torch.distributed.barrier()
+# Gloo's threads sometimes abort the interpreter's own exit.
+os._exit(0)

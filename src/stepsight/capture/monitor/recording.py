@@ -23,10 +23,10 @@ from stepsight.model.run_record import RecordedTrace, RunRecord, State, TraceReq
 
 # Where start-up ends is known only after a few steps, so the samples until then are kept as they are. If there are more
 # than this many, the older ones are thinned out.
-SETTLING_STEPS, MOST_PENDING = 3, 8000
+SETTLING_STEPS, MAX_PENDING = 3, 8000
 # Workers are read on every fourth tick also while the loop is not waiting, to learn how busy each stage is.
 BUSY_TICKS = 4
-MOST_LISTED = 100
+MAX_LISTED = 100
 
 
 class Recording:
@@ -100,7 +100,7 @@ class Recording:
         self.take_sample()
         self._pending[-1].usage = self._measure(used)
         if self._ledger is None and not self._has_settled():
-            if len(self._pending) <= MOST_PENDING:
+            if len(self._pending) <= MAX_PENDING:
                 return None
             if self.state.iterations < SETTLING_STEPS:
                 self._thin_out()
@@ -131,7 +131,7 @@ class Recording:
         record.steps = round(self.state.steps + self.state.earlier_steps)
         record.iterations = self.state.iterations
         record_writer.fill(record, ledger, self._locations, self.process.started)
-        kept = self._classifier.code.accumulating_lines()[:MOST_LISTED]
+        kept = self._classifier.code.accumulating_lines()[:MAX_LISTED]
         places = (self._locations.at(file, function, Position(line)) for file, function, line in kept)
         record.accumulating = list(map(self._locations.describe, places))
         folder = self._logdir / run_record.FOLDER / record.job
@@ -146,7 +146,7 @@ class Recording:
             self._scalars.add(time.time(), record.steps, self._unlogged)
             self._unlogged = []
         # A long evaluation or a hang has no step to log at.
-        del self._unlogged[:-MOST_PENDING]
+        del self._unlogged[:-MAX_PENDING]
 
     def discard(self) -> None:
         if self._path:
@@ -181,7 +181,7 @@ class Recording:
         return min(next(in_loop, state.first_signal_at), state.first_signal_at) or time.monotonic()
 
     def _thin_out(self) -> None:
-        older, self._pending = self._pending[: MOST_PENDING // 2], self._pending[MOST_PENDING // 2 :]
+        older, self._pending = self._pending[: MAX_PENDING // 2], self._pending[MAX_PENDING // 2 :]
         self._pending[:0] = [one for place, one in enumerate(older) if place % 2]
 
     def _measure(self, used: dict[Process, tuple[float, float, float]]) -> Usage:
@@ -214,5 +214,5 @@ class Recording:
         if file := relative(saved.path):
             start_s = max(saved.started - self.process.started, 0)
             traces.append(RecordedTrace(file, round(start_s, 4), round(seconds, 5), saved.first_step, saved.steps))
-        self.record.traces = traces[-MOST_LISTED:]
+        self.record.traces = traces[-MAX_LISTED:]
         self._planner.trace_saved(Pace(seconds, saved.input_s, saved.steps), saved.ended)

@@ -5,7 +5,7 @@ from pathlib import Path
 from stepsight.capture.monitor.timeline import Span
 
 # When the file has this many points, it is rewritten with every second one of its older half. It stays under 2 MB.
-MOST_POINTS = 2048
+MAX_POINTS = 2048
 Point = tuple[float, int, dict[str, float]]
 
 
@@ -22,10 +22,10 @@ class ScalarLog:
         """`spans` are the intervals since the last point, and hold at least one step."""
         point = wall_time, step, _values(spans)
         self._points.append(point)
-        if len(self._points) < MOST_POINTS:
+        if len(self._points) < MAX_POINTS:
             self._writer.write(step, point[2], {}, wall_time)
             return
-        self._points[: MOST_POINTS // 2] = self._points[: MOST_POINTS // 2 : 2]
+        self._points[: MAX_POINTS // 2] = self._points[: MAX_POINTS // 2 : 2]
         old, self._writer = self._writer, self._new_writer(self._folder)
         old.path.unlink(missing_ok=True)
         for time, number, values in self._points:

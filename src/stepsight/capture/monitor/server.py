@@ -29,7 +29,7 @@ INTERVAL_S, INTERVAL_SHARE = (0.25, 1.0), 1 / 40
 WRITE_PERIOD_S, WRITE_SHARE = (1.0, 5.0), 1 / 5
 STARTUP_SAMPLE_PERIOD_S = 0.02
 # However many ranks and workers there are, sampling takes no more than this share of one core.
-MOST_CPU = 0.05
+MAX_CPU = 0.05
 # Other machines' monitors need this long to see a request for a trace.
 REQUEST_NOTICE_S = 2.0
 
@@ -72,7 +72,7 @@ class Monitor:
                     self._finish("killed")
             period = self._period(SAMPLE_PERIOD_S, SAMPLE_SHARE) if self._training_since else STARTUP_SAMPLE_PERIOD_S
             # A fixed period could fall into step with the loop, and always see the same line.
-            next_sample = now + max(period, min(sampling_s / MOST_CPU, 0.25)) * random.uniform(0.5, 1.5)
+            next_sample = now + max(period, min(sampling_s / MAX_CPU, 0.25)) * random.uniform(0.5, 1.5)
 
     def _period(self, bounds: tuple[float, float], share: float) -> float:
         training_s = time.monotonic() - self._training_since if self._training_since else 0

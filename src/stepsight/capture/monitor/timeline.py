@@ -9,8 +9,8 @@ from stepsight.capture.monitor.sampling.locations import Stack
 from stepsight.model.run_record import Phase, Usage
 
 # Enough for a chart a page wide. The newest intervals are never merged, so that a live page shows the present.
-MOST_INTERVALS, NEWEST_KEPT = 160, 20
-MOST_STACKS = 48
+MAX_INTERVALS, NEWEST_KEPT = 160, 20
+MAX_STACKS = 48
 # Of a stretch of library frames, a stack keeps this many at each end.
 LIBRARY_FRAMES_KEPT = 3
 DEEPEST_STACK = 48
@@ -52,7 +52,7 @@ class Timeline:
         for (phase, stack), seconds in stacks.items():
             span.add(phase, _shortened(stack), seconds)
         self.spans.append(span)
-        if len(self.spans) > MOST_INTERVALS:
+        if len(self.spans) > MAX_INTERVALS:
             pairs = zip(self.spans[:-NEWEST_KEPT], self.spans[1:], strict=False)
             costs = [one.seconds + two.seconds if one.is_startup == two.is_startup else 1e18 for one, two in pairs]
             place = costs.index(min(costs))
@@ -84,7 +84,7 @@ def _prune(span: Span) -> None:
     """The least costly stacks are cut back to the user's innermost line, and then to their phase."""
     for to_phase in (False, True):
         for key in sorted(span.stacks, key=span.stacks.__getitem__):
-            if len(span.stacks) <= MOST_STACKS:
+            if len(span.stacks) <= MAX_STACKS:
                 return
             phase, stack = key
             depth = 0 if to_phase else max((place + 1 for place, one in enumerate(stack) if one.is_user), default=0)

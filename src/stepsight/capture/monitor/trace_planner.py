@@ -13,7 +13,7 @@ SETTLED, INPUT_POINTS = 1.3, 0.15
 PLAINLY_SLOWER = 2.0
 # Once a trace was typical, only a larger change is worth another one.
 CHANGED = 1.5
-MOST_TRACES = 5
+MAX_TRACES = 5
 # A trace that was typical of at least this share of the run so far is kept beside the next one.
 WORTH_KEEPING = 0.25
 
@@ -67,7 +67,7 @@ class TracePlanner:
         if span.is_startup:
             return None
         self._training_s += span.seconds
-        if not self._traced or span.start < self._traced_until or span.overhead_s or self._requests >= MOST_TRACES:
+        if not self._traced or span.start < self._traced_until or span.overhead_s or self._requests >= MAX_TRACES:
             return None
         phases = span.phases_s
         # What a trace never holds is left out.

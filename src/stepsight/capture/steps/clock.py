@@ -15,7 +15,7 @@ from typing import Protocol
 from stepsight.capture.steps import loaders, messages
 from stepsight.capture.steps.monitor_link import MonitorLink
 from stepsight.capture.steps.shared_state import SharedState, Signal
-from stepsight.capture.steps.sources import MOST_FETCHES_A_STEP, SourceTracker, SourceUse
+from stepsight.capture.steps.sources import MAX_FETCHES_A_STEP, SourceTracker, SourceUse
 
 SOURCE_FAILED, DATA_ENDED, LOOP_ENDED = "The data source failed", "The data ended", "The loop ended"
 
@@ -142,7 +142,7 @@ class StepClock:
             if use is self.training_source and use is not self._described_source:
                 self._describe(use, self.fit.source if self.fit else source)
             contexts = [one for other in self.subscribers if (one := other.fetching(source, iterator, setup_s))]
-        elif use.unused_fetches > MOST_FETCHES_A_STEP:
+        elif use.unused_fetches > MAX_FETCHES_A_STEP:
             self.state.other_source = use.number
             self.end_pass(LOOP_ENDED)
         self.state.is_first_fetch = not use.position
@@ -185,7 +185,8 @@ class StepClock:
         feeding = self._sources.gradient_computed()
         if self.signal < Signal.GRADIENT and not self.fit:
             self.state.first_fetch_at = min((use.burst_began for use in feeding), default=0)
-            self._began_at_fetch &= bool(feeding)
+            self._fetches_in_step = max((use.burst_length for use in feeding), default=0)
+            self._began_at_fetch = bool(feeding)
         if signal < self.signal:
             self.link.note_path("gradient")
 

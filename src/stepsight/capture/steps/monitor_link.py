@@ -17,7 +17,7 @@ from stepsight.capture.steps.shared_state import SharedState, share
 PATH_CHECK_S = 0.25
 EARLY_CHECKS = 50
 # Past this many, a program is making code as it runs, and more would only fill the memory.
-MOST_PATHS = 2000
+MAX_PATHS = 2000
 
 
 class MonitorLink:
@@ -77,7 +77,7 @@ class MonitorLink:
             self.send(messages.CompiledCall(_encodable(caller.f_code.co_filename), caller.f_lineno or 0))
 
     def _is_new(self, key: object) -> bool:
-        if key in self._sent or len(self._sent) >= MOST_PATHS:
+        if key in self._sent or len(self._sent) >= MAX_PATHS:
             return False
         self._sent.add(key)
         return True

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 # A step may take a batch or two from each of several sources. More than that in a row, with no gradient, is a loop.
-MOST_FETCHES_A_STEP = 2
+MAX_FETCHES_A_STEP = 2
 REMEMBERED_SOURCES = 64
 # Fetches that follow each other this closely belong to one step, as when a trainer accumulates gradients.
 BURST_GAP_S = 0.05
@@ -26,6 +26,7 @@ class SourceUse:
     unused_fetches: int = 0
     """Since the last gradient."""
     burst_began: float = 0.0
+    burst_length: int = 0
     last_fetch_ended: float = 0.0
 
     @property
@@ -47,9 +48,10 @@ class SourceTracker:
         # A built-in iterator cannot be referred to weakly, so its source stands in for it.
         iterator = iterator if type(iterator).__weakrefoffset__ else use.owner()
         if not use.reads(iterator):
-            use.iterator, use.position, use.burst_began = weakref.ref(iterator), 0, began
-        elif began > use.last_fetch_ended + BURST_GAP_S:
-            use.burst_began = began
+            use.iterator, use.position = weakref.ref(iterator), 0
+        if not use.position or began > use.last_fetch_ended + BURST_GAP_S:
+            use.burst_began, use.burst_length = began, 0
+        use.burst_length += 1
         use.unused_fetches += 1
         self._since_gradient.pop(use.number, None)
         self._since_gradient[use.number] = use
@@ -62,7 +64,7 @@ class SourceTracker:
         if not self._since_gradient:
             return []
         *earlier, last = self._since_gradient.values()
-        feeding = [use for use in earlier if use.is_open and use.unused_fetches <= MOST_FETCHES_A_STEP]
+        feeding = [use for use in earlier if use.is_open and use.unused_fetches <= MAX_FETCHES_A_STEP]
         # Accelerate's loader reads one batch ahead, so a training source may have ended before its last gradient.
         feeding += [last] if last.is_open or last.is_training else []
         for use in self._since_gradient.values():

@@ -10,13 +10,13 @@ FREEZE = (
     "Each full collection visits every object that is alive. Call `gc.freeze()` once your data is loaded, and keep "
     "large collections in arrays rather than in lists of objects."
 )
-FEWEST_COLLECTIONS = 3
+MIN_COLLECTIONS = 3
 
 
 def check(context: RunContext) -> Iterator[Finding]:
     cost = context.account.cost("gc")
     places = cost.by_source()
-    if not context.is_worth_mentioning(cost.seconds) or sum(one.occurrences for one in places) < FEWEST_COLLECTIONS:
+    if not context.is_worth_mentioning(cost.seconds) or sum(one.occurrences for one in places) < MIN_COLLECTIONS:
         return
     frame, evidence, advice = places[0].main.frame, f"Garbage collection takes {context.takes(cost.seconds)}.", FREEZE
     assert frame

@@ -12,8 +12,8 @@ from stepsight.whole_run.run_rule import HIDDEN_BY_DEVICE, RunContext, RunRule, 
 
 # A line is named as the cause if it has this share of the wait.
 CAUSE_SHARE = 0.3
-# Handing over a ready batch takes a few tenths of a millisecond, which is a large share of a tiny step.
-WARNING_MS = 1.0
+# Handing over a ready batch takes up to a millisecond or so, which is a large share of a tiny step.
+WARNING_MS = 2.0
 # A wait that falls this much into one step, as when a shuffle buffer fills, is paid once.
 ONCE_SHARE = 0.8
 

@@ -9,7 +9,7 @@ from stepsight.model.run_record import Interval, Usage
 from stepsight.model.units import counted, file_size, seconds_text
 from stepsight.whole_run.run_rule import RunContext, RunRule
 
-BLOCKS, FEWEST_STEPS = 5, 20
+BLOCKS, MIN_STEPS = 5, 20
 # Judgements. Allocators and caches grow by less than this while they warm up, or they level off: in a leak, even the
 # slowest stretch grows at a good share of the mean rate.
 SMALLEST_GROWTH_BYTES, SMALLEST_GROWTH_SHARE, STEADY_SHARE = 100e6, 0.05, 0.3
@@ -36,7 +36,7 @@ class Growth(NamedTuple):
 
 def check(context: RunContext) -> Iterator[Finding]:
     blocks = context.account.blocks(BLOCKS)
-    if len(blocks) < BLOCKS - 1 or context.account.steps < FEWEST_STEPS:
+    if len(blocks) < BLOCKS - 1 or context.account.steps < MIN_STEPS:
         return
     for name, read, advice in KINDS:
         # The first stretch holds the warm-up.

@@ -7,7 +7,7 @@ from stepsight.model.units import duration
 from stepsight.whole_run.run_rule import RunContext, RunRule, named, needs_samples
 
 # A short last batch, and the first evaluation, each compile once more. That is no fault.
-FEWEST_COMPILATIONS = 4
+MIN_COMPILATIONS = 4
 SHAPES = "Pad or bucket the inputs to a few shapes"
 ADVICE = {
     "jax": f"{SHAPES}, pass changing numbers as arrays and not as static arguments, and call `jax.jit` once, outside "
@@ -21,7 +21,7 @@ ADVICE = {
 
 def check(context: RunContext) -> Iterator[Finding]:
     cost = context.account.cost("compile")
-    repeated = [one for one in cost.by_source() if one.occurrences >= FEWEST_COMPILATIONS]
+    repeated = [one for one in cost.by_source() if one.occurrences >= MIN_COMPILATIONS]
     seconds = sum(one.repeated_s for one in repeated)
     if not repeated or not context.is_worth_mentioning(seconds, 0.05):
         return

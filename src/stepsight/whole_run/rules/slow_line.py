@@ -8,7 +8,7 @@ from stepsight.model.finding import Finding
 from stepsight.whole_run.account import Cost
 from stepsight.whole_run.run_rule import HIDDEN_BY_DEVICE, RunContext, RunRule, named, needs_samples
 
-MOST_LINES = 3
+MAX_LINES = 3
 # Several lines that are each too cheap to name are reported together from this share of training.
 SPREAD_SHARE = 0.25
 # A library's own loop needs up to a few milliseconds for each step, and the user can do little about that.
@@ -45,7 +45,7 @@ def check(context: RunContext) -> Iterator[Finding]:
         for one in candidates.split_by(lambda line: line.frame and (line.frame.source, line.library))
         if one.occurrences >= 2 and not (one.main.in_library and _is_loop_overhead(context, one))
     ]
-    slow = [one for one in lines[:MOST_LINES] if context.is_worth_mentioning(one.seconds)]
+    slow = [one for one in lines[:MAX_LINES] if context.is_worth_mentioning(one.seconds)]
     for cost in slow:
         yield _finding(context, cost, cost.seconds, "")
     seconds = sum(one.seconds for one in lines)

@@ -12,7 +12,7 @@ from stepsight.capture.monitor.sampling.locations import Location, Stack
 from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.model.run_record import Phase
 
-MOST_REMEMBERED_STACKS = 20_000
+MAX_REMEMBERED_STACKS = 20_000
 # A stack that starts anywhere else belongs to the interpreter's exit, such as an `atexit` function.
 OUTERMOST = ("<module>", "_run_module_as_main", "Thread._bootstrap")
 
@@ -49,7 +49,7 @@ class Classifier:
             runs_model = False
         if runs_model and sample.other_source:
             self._evaluated_sources.add(sample.other_source)
-        elif len(self._studied) < MOST_REMEMBERED_STACKS:
+        elif len(self._studied) < MAX_REMEMBERED_STACKS:
             self._studied.add((stack, bool(sample.other_source)))
         if marks & m.FORWARD and runs_model:
             self.code.add_forward(stack)
@@ -72,7 +72,7 @@ class Classifier:
 
     def classify_stack(self, stack: Stack) -> Verdict:
         version = self.code.version, self.uses_accelerator
-        if version != self._version or len(self._verdicts) > MOST_REMEMBERED_STACKS:
+        if version != self._version or len(self._verdicts) > MAX_REMEMBERED_STACKS:
             self._verdicts.clear()
             self._studied.clear()
             self._version = version

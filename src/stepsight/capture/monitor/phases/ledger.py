@@ -13,7 +13,7 @@ from stepsight.capture.monitor.timeline import Span, Timeline
 from stepsight.model import run_record
 from stepsight.model.run_record import Phase, Usage
 
-MOST_LINES = 1000
+MAX_LINES = 1000
 
 
 class LineKey(NamedTuple):
@@ -209,8 +209,8 @@ class Ledger:
         return total
 
     def _drop_smallest_lines(self) -> None:
-        if len(self.lines) > MOST_LINES:
-            self.lines = dict(sorted(self.lines.items(), key=lambda item: -item[1].seconds)[: MOST_LINES // 2])
+        if len(self.lines) > MAX_LINES:
+            self.lines = dict(sorted(self.lines.items(), key=lambda item: -item[1].seconds)[: MAX_LINES // 2])
 
 
 def _working_library(frames: Stack) -> Location | None:

@@ -46,7 +46,7 @@ def measure() -> Layout:
         raise LookupError("a 32-bit or free-threaded Python")
     found: dict[str, int] = {}
     paths: list[tuple[int, ...]] = []
-    interpreter, main_thread = _call("PyInterpreterState_Main"), _call("PyThreadState_Get")
+    interpreter = _call("PyInterpreterState_Main")
 
     def probe() -> None:
         thread, frame = _call("PyThreadState_Get"), sys._getframe()
@@ -55,7 +55,7 @@ def measure() -> Layout:
         instructions = range(id(code) + CodeType.__basicsize__, id(code) + CodeType.__basicsize__ + len(code.co_code))
         words = _words(here, FRAME_BYTES)
         found["first_thread"] = WORD * _words(interpreter, INTERPRETER_BYTES).index(thread)
-        found["next_thread"] = WORD * _words(thread, THREAD_BYTES).index(main_thread)
+        found["next_thread"] = WORD * _words(thread, THREAD_BYTES).index(_call("PyThreadState_Next", thread))
         found["thread_id"] = WORD * _words(thread, THREAD_BYTES).index(threading.get_ident())
         found["frame_code"] = WORD * [word & POINTER_MASK for word in words].index(id(code))
         found["frame_previous"] = WORD * words.index(_frame_address(frame.f_back))
@@ -65,7 +65,7 @@ def measure() -> Layout:
     def call_probe() -> None:
         probe()
 
-    # The newest thread comes first in the interpreter's list, and the main thread follows it.
+    # A new thread comes first in the interpreter's list, and has another after it.
     worker = threading.Thread(target=call_probe)
     worker.start()
     worker.join()
@@ -119,8 +119,9 @@ def _frame_address(frame: FrameType) -> int:
     return _words(id(frame) + object.__basicsize__ + WORD, WORD)[0]
 
 
-def _call(name: str) -> int:
-    return int(ctypes.PYFUNCTYPE(ctypes.c_void_p)((name, ctypes.pythonapi))())
+def _call(name: str, *pointers: int) -> int:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(pointers))
+    return int(signature((name, ctypes.pythonapi))(*pointers))
 
 
 def _words(address: int, size: int) -> list[int]:

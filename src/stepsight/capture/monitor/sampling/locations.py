@@ -18,7 +18,7 @@ STEPSIGHT = f"{Path(stepsight.__file__).parent}/"
 INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 # These count as libraries also when they are imported from a checkout.
 FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "transformers", "accelerate", "lightning")
-MOST_LOCATIONS = 100_000
+MAX_LOCATIONS = 100_000
 
 
 class Position(NamedTuple):
@@ -66,7 +66,7 @@ class Locations:
 
     def at(self, file: str, function: str, position: Position) -> Location:
         if (location := self._known.get((file, function, position))) is None:
-            if len(self._known) > MOST_LOCATIONS:
+            if len(self._known) > MAX_LOCATIONS:
                 self._known.clear()
                 self._shared.clear()
             path = file if file.startswith("<") else os.path.normpath(Path(self.folder, file))

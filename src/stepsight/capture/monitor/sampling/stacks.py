@@ -16,7 +16,7 @@ from stepsight.capture.monitor.sampling.locations import Location, Locations, Po
 
 # A frame's callers mostly lie just below it, so one read of its page serves many.
 PAGE = 4096
-DEEPEST_STACK, MOST_THREADS = 1000, 256
+DEEPEST_STACK, MAX_THREADS = 1000, 256
 LONGEST_TEXT, LONGEST_LINE_TABLE = 4096, 1 << 22
 _word = struct.Struct("Q").unpack_from
 # A string has its length and its flags after the object's header. Its characters follow a header of one of two sizes.
@@ -86,7 +86,7 @@ class StackReader:
     def _list_threads(self) -> dict[int, int]:
         self._threads = {}
         thread = self.read_number(self._interpreter + self._layout.first_thread)
-        for _ in range(MOST_THREADS):
+        for _ in range(MAX_THREADS):
             if not thread:
                 break
             self._threads[self.read_number(thread + self._layout.thread_id)] = thread

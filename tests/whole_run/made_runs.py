@@ -1,0 +1,33 @@
+"""Records of whole runs, made by hand."""
+
+import msgspec
+
+from stepsight.model.run_record import Frame, Interval, Line, RunRecord, Usage
+
+JOB = "2026_01_01_00_00_00_0000"
+
+
+def line(phase, seconds, call="", number=15, steps=20, **more):
+    frame = Frame("train.py", "main", number, f"{call}(x)", call)
+    return Line(phase, frame, seconds, steps=steps, first_seconds=seconds / steps, **more)
+
+
+def record(lines=(), step_s=10.0, usage=lambda _: Usage(), growth=lambda _: 0.0, **fields):
+    """400 steps in 20 intervals, after start-up. `growth` and `usage` take an interval's number."""
+    intervals = [Interval(0, 60, 0, {"startup": 60}, Usage())]
+    for number in range(20):
+        phases = {"step": step_s / 20, "host": growth(number)}
+        for one in lines:
+            phases[one.phase] = phases.get(one.phase, 0) + one.seconds / 20
+        start = intervals[-1].start_s + intervals[-1].seconds
+        intervals.append(Interval(start, sum(phases.values()), 20, phases, usage(number)))
+    defaults = {"job": JOB, "state": "finished", "started": 1.7e9, "framework": "torch", "cores": 2}
+    return RunRecord(format=1, steps=400, iterations=400, intervals=intervals, lines=list(lines), **defaults | fields)
+
+
+def write(folder, *records):
+    for number, one in enumerate(records):
+        path = folder / "stepsight" / one.job / f"process{number}.stepsight-run"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(msgspec.json.encode(one))
+    return folder

@@ -1,0 +1,87 @@
+"""A job that is still going, is asked for a trace, is killed, or changes its pace."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from made_traces import stepsight_command
+
+import stepsight
+
+pytestmark = pytest.mark.framework_process
+TRAINING = """
+import os, queue, sys, threading, time, jax
+
+update, weight, ready = jax.jit(lambda w, x: w - 0.1 * jax.grad(lambda w: (w * x).sum())(w)), 1.0, queue.Queue()
+
+def load():
+    for number in range(100_000):
+        time.sleep(0.04 * (number >= 20))
+        ready.put(1.0)
+
+def batches(count):
+    threading.Thread(target=load, daemon=True).start()
+    for _ in range(count):
+        yield ready.get()
+
+print(os.getpid(), flush=True)
+for batch in BATCHES:
+    weight = update(weight, batch)
+"""
+CAUSE = "train.py:8"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.25)
+    return result
+
+
+def runs_in(folder):
+    return stepsight.diagnose(folder).runs if any(folder.rglob("*.stepsight-run")) else []
+
+
+def test_a_running_job_can_be_diagnosed_traced_and_killed(tmp_path):
+    (tmp_path / "train.py").write_text(TRAINING.replace("BATCHES", "batches(100_000)"))
+    logs, command = tmp_path / "logs", [sys.executable, "-m", "stepsight", "run", "--logdir", "logs", "train.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as launcher:
+        try:
+            script = psutil.Process(int(launcher.stdout.readline()))
+            # The first trace lives off the twenty batches that were ready. A typical one takes its place.
+            wait_for(lambda: runs_in(logs) and any(one.step_ms > 20 for one in stepsight.diagnose(logs).profiles))
+            report = wait_for(lambda: len((found := stepsight.diagnose(logs)).profiles) == 1 and found)
+            assert (report.runs[0].state, report.runs[0].finished) == ("running", False)
+            assert report.runs[0].lines[0].source == CAUSE
+            asked = stepsight_command("capture", "logs", cwd=tmp_path)
+            assert (asked.returncode, (tmp_path / asked.stdout.strip()).is_file()) == (0, True), asked.stderr
+            assert len(stepsight.diagnose(logs).profiles) >= 2
+            # The script has no child, thread or open socket of ours.
+            assert (script.children(), script.net_connections("unix")) == ([], [])
+            os.kill(script.pid, signal.SIGKILL)
+            assert launcher.wait(60) == -signal.SIGKILL
+        finally:
+            launcher.kill()
+    (run,) = runs_in(logs)
+    assert (run.state, run.finished, run.steps > report.runs[0].steps) == ("killed", False, True)
+    (scalars,) = stepsight.read(logs).values()
+    assert {"speed/step_ms", "phases/input_percent", "system/memory_mb"} <= set(scalars)
+    refused = stepsight_command("capture", "logs", cwd=tmp_path)
+    assert (refused.returncode, "No `stepsight run` is training" in refused.stderr) == (2, True)
+
+
+def test_a_captured_loop_is_timed_to_its_end_and_overrules_its_window(tmp_path):
+    script = TRAINING.replace("BATCHES", "stepsight.profile(batches(80), 'logs')")
+    script = script.replace("jax\n", "jax, stepsight\n", 1) + "print(stepsight.diagnose('logs').runs[0].steps)"
+    (tmp_path / "train.py").write_text(script)
+    done = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.stdout.split()[1:] == ["80"], done.stderr
+    report = stepsight.diagnose(tmp_path / "logs")
+    assert "Input-bound" in report.profiles[0].contradiction
+    assert next(one for one in report.findings if one.rule == "input-wait").source == CAUSE
+    assert stepsight_command("diagnose", "logs", cwd=tmp_path).stdout.splitlines()[1].startswith("Input-bound")

@@ -1,0 +1,68 @@
+"""What the monitor keeps over a long run, and when it asks for another trace."""
+
+import random
+
+import msgspec
+import pytest
+
+import stepsight
+from stepsight.capture.monitor import record_writer, scalars
+from stepsight.capture.monitor.phases.classifier import Classifier
+from stepsight.capture.monitor.phases.ledger import Ledger
+from stepsight.capture.monitor.phases.sample import Sample
+from stepsight.capture.monitor.sampling.locations import Locations, Position
+from stepsight.capture.monitor.timeline import Span
+from stepsight.capture.monitor.trace_planner import Pace, TracePlanner
+from stepsight.model.run_record import RunRecord, Usage
+
+
+def span(start, step_s, input_share=0.0):
+    made = Span(start, 1.0, Usage(), steps=1 / step_s, iterations=round(1 / step_s))
+    made.add("input", (), input_share)
+    made.add("step", (), 1 - input_share)
+    return made
+
+
+def test_a_week_of_ever_new_stacks_fits_a_small_record_and_loses_no_second():
+    rng, locations, ledger = random.Random(0), Locations(), Ledger(Classifier(), Sample(0))
+    for interval in range(1, 1009):
+        lines = ([1, rng.randrange(3000), rng.randrange(3000)] for _ in range(6))
+        stacks = [tuple(locations.at("/work/train.py", "<module>", Position(n)) for n in line) for line in lines]
+        samples = [Sample(600 * interval, steps=1000 * interval, iterations=interval, stack=one) for one in stacks]
+        samples[-1].usage = Usage(memory_bytes=interval)
+        ledger.add(samples, training_start=0)
+    record = RunRecord(format=1, job="job")
+    record_writer.fill(record, ledger, locations, 0)
+    assert len(msgspec.json.encode(record)) < 1_000_000
+    assert (len(record.intervals), len(ledger.lines) <= 1000) == (160, True)
+    assert (record.seconds, sum(one.steps for one in record.intervals)) == (7 * 86400, 1_008_000)
+    assert sum(sum(one.phases_s.values()) for one in record.intervals) == pytest.approx(record.seconds)
+
+
+def test_the_scalars_are_thinned_out_and_keep_both_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(scalars, "MAX_POINTS", 32)
+    log = scalars.ScalarLog(tmp_path)
+    for step in range(1, 201):
+        log.add(1e9 + step, step, [span(step, 0.01)])
+    series = stepsight.read(tmp_path)["."]["speed/step_ms"]
+    assert (series.steps[0], series.steps[-1], len(series.steps) < 32, set(series.values)) == (1, 200, True, {10})
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("traced_s", "paces", "expected"),
+    [
+        pytest.param(0.05, [0.05] * 60, [], id="steady"),
+        pytest.param(0.05, [0.05] * 20 + [0.5] + [0.05] * 20, [], id="one stall"),
+        pytest.param(0.001, [0.1] * 60, [True], id="the first trace lived off a buffer"),
+        pytest.param(0.1, [0.1] * 30 + [0.02] * 60, [False], id="a cache has filled"),
+    ],
+)
+def test_another_trace_is_taken_only_for_a_lasting_change(traced_s, paces, expected):
+    planner, replaces = TracePlanner(), []
+    planner.trace_saved(Pace(5 * traced_s, 0, 5), 0)
+    for second, step_s in enumerate(paces):
+        if plan := planner.observe(span(second, step_s)):
+            replaces.append(plan.replaces)
+            planner.trace_saved(Pace(5 * step_s, 0, 5), second + 1)
+    assert replaces == expected

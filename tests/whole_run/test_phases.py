@@ -1,0 +1,126 @@
+"""The phase of a sample, for loops as people write them. Each line's comment says what runs below it, and its phase."""
+
+import re
+import textwrap
+
+import pytest
+
+from stepsight.capture.monitor.phases.classifier import Classifier
+from stepsight.capture.monitor.phases.sample import Sample
+from stepsight.capture.monitor.sampling.locations import Locations, Position
+from stepsight.capture.monitor.sampling.source_files import source_file
+
+BELOW = {
+    "model": ("torch/nn/modules/module.py", "Module._call_impl"),
+    "backward": ("torch/autograd/graph.py", "_engine_run_backward"),
+    "update": ("torch/optim/optimizer.py", "Optimizer.profile_hook_step.<locals>.wrapper"),
+    "save": ("torch/serialization.py", "save"),
+    "metric": ("torchmetrics/metric.py", "Metric.forward"),
+}
+LOOPS = {
+    "no loader": """
+        for step in range(9):
+            write(history)                    # host
+            x, y = sample()                   # input
+            x = normalise(x)                  # input
+            out = model(x)                    # model step
+            loss = ((out - y) ** 2).mean()    # step
+            loss.backward()                   # backward step
+            optimizer.step()                  # update step
+            history.append(summarise(out))    # host
+            accuracy(out, y)                  # metric host
+            torch.save(model, path)           # save checkpoint
+            pickle.dump(model, file)          # checkpoint
+    """,
+    "the next batch is made after the forward pass": """
+        while True:
+            for micro in range(4):
+                loss = network(X, Y)          # model step
+                X, Y = get_batch()            # input
+                loss.backward()               # backward step
+            for optimizer in optimizers:
+                optimizer.step()              # update step
+            log(loss)                         # host
+    """,
+    "validation reuses the names": """
+        for x, y in train:                    # input
+            with torch.no_grad():
+                target = teacher(x)           # model step
+            loss = distance(model(x), target) # model step
+            loss.backward()                   # backward step
+            optimizer.step()                  # update step
+            with torch.no_grad():
+                for x, y in valid:            # evaluation
+                    target = model(x)         # model evaluation
+                    score(target, y)          # evaluation
+    """,
+    "raw tensor ops": """
+        for x, y in batches():                # input
+            logits = x @ weights              # step
+            loss = criterion(logits, y)       # step
+            loss.backward()                   # backward step
+            optimizer.step()                  # update step
+    """,
+    "state in attributes": """
+        for data in dataset:
+            gan.forward()                     # model step
+            gan.backward_generator()          # backward step
+            optimizer.step()                  # update step
+    """,
+}
+
+
+def stacks_of(path):
+    """For each line with a comment: what runs below it, its expected phase, and its stack."""
+    locations = Locations()
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        if comment := re.search(r"\s+# (?:(\w+) )?(\w+)$", line):
+            position = Position(number, len(line), number, comment.start())
+            stack = [locations.at(str(path), "<module>", position)]
+            if below := BELOW.get(comment[1]):
+                stack.append(locations.at(f"/site-packages/{below[0]}", below[1], Position(1)))
+            yield comment[1], comment[2], tuple(stack)
+
+
+def classify(tmp_path, loop, *, uses_accelerator=False):
+    (path := tmp_path / "train.py").write_text(textwrap.dedent(loop))
+    classifier, lines = Classifier(), list(stacks_of(path))
+    classifier.uses_accelerator = uses_accelerator
+    for below, _, stack in lines:
+        if below in ("backward", "update"):
+            classifier.code.add_training_path(stack, is_step=below == "update")
+    for _, _, stack in lines:
+        classifier.study(Sample(0, stack=stack))
+    text = source_file(str(path)).text_of
+    found = {text(stack[0].line): classifier.classify(Sample(0, stack=stack)).phase for _, _, stack in lines}
+    assert found == {text(stack[0].line): phase for _, phase, stack in lines}
+    return classifier
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_each_line_gets_its_phase(tmp_path, loop):
+    classify(tmp_path, LOOPS[loop])
+
+
+@pytest.mark.parametrize(("uses_accelerator", "phase"), [(True, "step"), (False, "host")])
+def test_waiting_for_the_device_is_part_of_the_step(tmp_path, uses_accelerator, phase):
+    loop = f"""
+        for x in batches:
+            loss = model(x)                   # model step
+            loss.backward()                   # backward step
+            optimizer.step()                  # update step
+            total += loss.item()              # {phase}
+    """
+    classify(tmp_path, loop, uses_accelerator=uses_accelerator)
+
+
+def test_a_line_that_keeps_a_tensor_from_each_step_is_a_suspect_for_a_leak(tmp_path):
+    loop = """
+        for x in batches:
+            loss = model(x)                   # model step
+            optimizer.step()                  # update step
+            losses.append(loss)
+            numbers.append(loss.item())
+            count += 1
+    """
+    assert [line for _, _, line in classify(tmp_path, loop).code.accumulating_lines()] == [5]

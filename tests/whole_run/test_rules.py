@@ -1,0 +1,107 @@
+"""The rules about a whole run, on records with known figures."""
+
+import pytest
+from whole_run.made_runs import line, record, write
+
+import stepsight
+from stepsight.model.run_record import Frame, Loader, LoaderStage, Usage
+from stepsight.whole_run.run_rule import whole_run_rules
+
+CALLER = Frame("train.py", "main", 30, "score()", "score")
+LOADER = Loader("DataLoader", "Photos", "train.py:9", workers=2)
+GIGABYTE = 1e9
+FAULTS = {
+    "checkpointing": (
+        record([line("checkpoint", 25, "torch.save")]),
+        ("train.py:15", 25, "`torch.save` at train.py:15 takes 71% of training (25.0 s), every 20 steps"),
+    ),
+    "evaluation": (record([line("evaluation", 10, "model", caller=CALLER)]), ("train.py:30", 10, "from `score` at")),
+    "slow-line": (record([line("host", 10, "upload")]), ("train.py:15", 10, "`upload` at train.py:15 takes 50%")),
+    "garbage-collection": (record([line("gc", 10, "gc.collect")]), ("train.py:15", 10, "runs it, every 20 steps")),
+    "retracing": (record([line("compile", 10, "update")]), ("train.py:15", 9.5, "compiled in at least 20 steps")),
+    "input-wait": (
+        record([line("input", 8, "decode"), line("input", 2, "stack", 16)]),
+        ("train.py:15", 8, "80% of that is `decode` at train.py:15"),
+    ),
+    "worker-start": (
+        record([line("input", 10, stage="worker start", in_library=True)], loader=LOADER),
+        ("train.py:9", 9.5, "20 times, 500 ms each"),
+    ),
+    "memory-growth": (
+        record(
+            usage=lambda n: Usage(memory_bytes=GIGABYTE + n * 0.1e9, available_bytes=GIGABYTE), accumulating=[CALLER]
+        ),
+        (
+            "train.py:30",
+            None,
+            "grows by 5 MB a step, to 2.9 GB so far. At that rate the 1 GB that is free runs out in 5.00 s",
+        ),
+    ),
+    "slowdown": (record(growth=lambda n: n / 20), (None, 7.5, "30.0 ms in the first quarter of the run, and 67.5 ms")),
+    "busy-machine": (
+        record(usage=lambda _: Usage(other_cpu_cores=1, cpu_wait=0.5)),
+        (None, 5, "used 1.0 of the 2 cores"),
+    ),
+}
+HEALTHY = {
+    "nothing but steps, after a long start-up": record(),
+    "one long first compilation": record([line("compile", 30, "update", steps=1)]),
+    "one large final checkpoint": record([line("checkpoint", 30, "torch.save", steps=1)]),
+    "a plot at the end": record([line("host", 30, "plot", steps=1)]),
+    "validation after each epoch": record([line("evaluation", 2, "model", caller=CALLER)]),
+    "a library's own loop around a tiny model": record([line("host", 1, "model.fit", steps=200, in_library=True)], 1),
+    "a cache that has filled": record(usage=lambda n: Usage(memory_bytes=GIGABYTE + min(n, 12) * 0.2e9)),
+    "memory that comes and goes": record(usage=lambda n: Usage(memory_bytes=GIGABYTE * (1 + n % 2 * n))),
+    "fast first steps": record(growth=lambda n: 0 if n < 5 else 0.5),
+    "its own workers take the cores": record(usage=lambda _: Usage(cpu_cores=2, cpu_wait=0.5)),
+}
+
+
+def warnings_in(folder, *records):
+    return [one for one in stepsight.diagnose(write(folder, *records)).findings if one.severity != "info"]
+
+
+@pytest.mark.parametrize("rule", FAULTS)
+def test_a_fault_gets_its_line_and_its_saving(tmp_path, rule):
+    made, (source, saving_s, evidence) = FAULTS[rule]
+    (finding,) = warnings_in(tmp_path, made)
+    assert (finding.rule, finding.source, finding.max_saving_s) == (rule, source, saving_s)
+    assert finding.max_saving_ms == (saving_s and 1000 * saving_s / 400)
+    assert evidence in finding.evidence
+
+
+def test_every_rule_has_a_case():
+    assert {rule.id for rule in whole_run_rules()} == {*FAULTS, "straggler"}
+
+
+@pytest.mark.parametrize("case", HEALTHY)
+def test_a_healthy_run_gets_no_warning(tmp_path, case):
+    assert warnings_in(tmp_path, HEALTHY[case]) == []
+
+
+def test_findings_are_ordered_by_the_seconds_that_they_could_save(tmp_path):
+    made = record([line("checkpoint", 10, "torch.save"), line("host", 20, "log", 16), line("input", 15, "read", 17)])
+    assert [one.source for one in warnings_in(tmp_path, made)] == ["train.py:16", "train.py:17", "train.py:15"]
+
+
+def test_the_figures_are_those_of_the_rank_that_the_others_wait_for(tmp_path):
+    waiting, late = record(step_s=20, rank=0, world_size=2), record([line("input", 10, "read")], rank=1, world_size=2)
+    found = warnings_in(tmp_path, waiting, late)
+    assert [(one.rule, one.host, one.source) for one in found] == [
+        (r, "rank1", "train.py:15") for r in ("input-wait", "straggler")
+    ]
+    assert stepsight.diagnose(tmp_path).runs[0].phases_s["input"] == 10
+
+
+def test_a_library_is_advised_in_its_own_terms_at_the_line_that_sets_it_up(tmp_path):
+    saving = line("checkpoint", 10, "trainer.train", library="transformers._save_checkpoint", in_library=True)
+    (finding,) = warnings_in(tmp_path, record([saving], settings={"save_steps": CALLER}))
+    assert (finding.source, finding.advice.startswith("Raise `save_steps`")) == ("train.py:30", True)
+
+
+def test_a_librarys_transform_is_named_and_a_stream_gets_no_workers_that_would_repeat_it(tmp_path):
+    stream = Loader("DataLoader", "Shards", "train.py:9", is_stream=True)
+    stages = [LoaderStage("Resize", CALLER, wait_s=9), LoaderStage("collate", wait_s=1)]
+    (finding,) = warnings_in(tmp_path, record([line("input", 10, in_library=True)], loader=stream, stages=stages))
+    assert (finding.source, "90% of that is Resize" in finding.evidence) == ("train.py:30", True)
+    assert "get_worker_info" in finding.advice.partition("num_workers")[0]
