@@ -1,0 +1,78 @@
+"""The training script of `whole_run.py`: a PyTorch loop of about 5 ms a step, with at most one cause planted.
+
+    python whole_run_script.py CAUSE STEPS
+
+It prints its own stopwatch: the seconds of training, and the mean step after the first `SETTLING_STEPS`.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import statistics
+import sys
+import time
+
+import numpy as np
+import torch
+
+SETTLING_STEPS = 200
+cause, steps = sys.argv[1], int(sys.argv[2])
+
+
+class Rows(torch.utils.data.Dataset):
+    inputs, signal = torch.randn(1600, 512), np.random.default_rng(0).random(60_000)
+
+    def __len__(self):
+        return len(self.inputs)
+
+    def __getitem__(self, index):
+        if cause in ("dataset", "worker"):
+            np.median(self.signal)  # cause: dataset, worker
+        return self.inputs[index], index % 10
+
+
+def connect(_worker):
+    time.sleep(0.3 * (cause == "worker-start"))
+
+
+@torch.no_grad()
+def score():
+    return sum(model(x).sum().item() for _ in range(3) for x in Rows.inputs.split(16))
+
+
+torch.manual_seed(0)
+torch.set_num_threads(1)
+model = torch.nn.Sequential(torch.nn.Linear(512, 2304), torch.nn.ReLU(), torch.nn.Linear(2304, 10))
+optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+frozen, history = torch.randn(20_000_000 * (cause == "checkpoint")), [0.5] * 40_000
+workers = int(cause.startswith(("worker", "no-worker")))
+options = {"num_workers": workers, "worker_init_fn": connect, "persistent_workers": cause == "no-worker-start"}
+loader = torch.utils.data.DataLoader(Rows(), 32, shuffle=True, **options)  # cause: worker-start
+step_scope = contextlib.nullcontext
+if os.environ.get("WITH_TRACEML"):
+    import traceml_ai
+
+    traceml_ai.init(mode="auto")
+    step_scope = lambda: traceml_ai.trace_step(model)  # noqa: E731
+
+ends = [time.perf_counter()]
+while len(ends) <= steps:
+    for x, y in loader:
+        with step_scope():
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(x), y).backward()
+            optimizer.step()
+        if cause == "logging":
+            statistics.mean(history)  # cause: logging
+        if cause == "checkpoint" and len(ends) % 20 == 0:
+            torch.save({"model": model.state_dict(), "frozen": frozen}, "last.pt")  # cause: checkpoint
+        if cause == "evaluation" and len(ends) % 20 == 0:
+            score()  # cause: evaluation
+        if cause == "gc" and len(ends) % 10 == 0:
+            gc.collect()  # cause: gc
+        ends.append(time.perf_counter())
+settled = ends[SETTLING_STEPS:]
+print(
+    json.dumps({"seconds": ends[-1] - ends[0], "step_ms": 1000 * (settled[-1] - settled[0]) / max(len(settled) - 1, 1)})
+)
