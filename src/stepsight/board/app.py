@@ -20,6 +20,7 @@ ROUTE_GROUPS = {
     "tensorboard.routes": "/data/",
     "api.profile": "/_api/profile/",
     "api.profile_timeline": "/_api/profile/",
+    "api.whole_run": "/_api/run/",
     **{f"api.{name}": "/_api/" for name in ("overview", "scalars", "media", "table", "grouped_scalars", "health")},
 }
 STATIC = Path(__file__).with_name("static")

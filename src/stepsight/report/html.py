@@ -1,57 +1,59 @@
 """Renders a report as one HTML page that needs no script and no network."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable
-from html import escape
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
 from stepsight.model.finding import Finding
 from stepsight.model.report import PARTS, Profile, Report, SkippedRule
 from stepsight.model.stage_kinds import NO_STAGE, stage_label
 from stepsight.model.units import duration
-from stepsight.report.rules import rule_named
+from stepsight.report.html_parts import Markup, bar, findings_list, legend, table, tag, with_code
+from stepsight.report.html_run import run_section
 from stepsight.report.wording import setting_line, spread_line, unexplained_ms, verdict_sentence
+from stepsight.whole_run.job import Job
 
 SHOWN_STEPS, SHOWN_OPS, NAMED_RUNS = 60, 15, 4
 
 
-class Markup(str):
-    """Text that is already HTML. `tag` escapes every other string."""
-
-
-def tag(name: str, *content: str | Iterable[str], **attributes: str) -> Markup:
-    pieces = [piece for item in content for piece in ([item] if isinstance(item, str) else item)]
-    inner = "".join(piece if isinstance(piece, Markup) else escape(piece) for piece in pieces)
-    listed = "".join(f' {key.rstrip("_")}="{escape(value)}"' for key, value in attributes.items())
-    return Markup(f"<{name}{listed}>{inner}</{name}>")
-
-
-def html_report(report: Report) -> str:
+def html_report(report: Report, jobs: Sequence[Job] = ()) -> str:
+    """`jobs` are those that the report was made from, in the order of its `runs`. The charts are drawn from them."""
     style = Markup(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
     head = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
     )
     captures = {(profile.run, profile.capture) for profile in report.profiles}
-    others = [finding for finding in report.findings if (finding.run, finding.capture) not in captures]
-    skipped_health = [skipped for skipped in report.skipped_rules if skipped.capture is None]
+    others = [one for one in report.findings if (one.run, one.capture) not in captures and one.job is None]
+    skipped_health = [skipped for skipped in report.skipped_rules if skipped.capture is None and skipped.job is None]
     body = tag(
         "body",
         tag("header", "Stepsight report"),
         (tag("p", problem.message, class_="problem") for problem in report.problems),
-        (_profile(profile, report) for profile in report.profiles),
-        [_health(others, skipped_health)] if others or skipped_health or not report.profiles else [],
+        _runs(report, jobs),
+        (_profile(profile, report) for profile in report.profiles if profile.job is None),
+        [_health(others, skipped_health)] if others or skipped_health or not (report.profiles or report.runs) else [],
     )
     page = tag("html", tag("head", head, tag("title", "Stepsight report"), tag("style", style)), body, lang="en")
     return f"<!doctype html>\n{page}\n"
+
+
+def _runs(report: Report, jobs: Sequence[Job]) -> Iterator[Markup]:
+    """Each whole run with its findings, and then its traces."""
+    for place, run in enumerate(report.runs):
+        # A log folder that was copied has its job's id twice.
+        elsewhere = {other.run for other in report.runs if other.job == run.job and other.run != run.run}
+        findings = [one for one in report.findings if one.job == run.job and one.run not in elsewhere]
+        skipped = [one for one in report.skipped_rules if one.job == run.job and one.run not in elsewhere]
+        yield run_section(run, findings, _not_checked(skipped), jobs[place] if jobs else None)
+        yield from (_profile(one, report) for one in report.profiles if one.job == run.job and one.run not in elsewhere)
 
 
 def _health(findings: list[Finding], skipped: list[SkippedRule]) -> Markup:
     return tag(
         "section",
         tag("h1", "Training health"),
-        [_finding(finding) for finding in findings] or [tag("p", "No findings.")],
+        findings_list(findings),
         _not_checked(skipped),
     )
 
@@ -59,9 +61,9 @@ def _health(findings: list[Finding], skipped: list[SkippedRule]) -> Markup:
 def _not_checked(skipped: list[SkippedRule]) -> list[Markup]:
     runs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for one in skipped:
-        runs[one.rule, one.reason] += [one.run] if one.capture is None and one.run != "." else []
+        runs[one.rule, one.reason] += [one.run] if one.capture is None and one.job is None and one.run != "." else []
     lines = [
-        tag("p", tag("b", rule), f"{_run_list(names)}: ", _with_code(reason), class_="muted")
+        tag("p", tag("b", rule), f"{_run_list(names)}: ", with_code(reason), class_="muted")
         for (rule, reason), names in runs.items()
     ]
     return [tag("h2", "Not checked"), *lines] if lines else []
@@ -85,55 +87,24 @@ def _profile(profile: Profile, report: Report) -> Markup:
     ops = [(op.name, f"{op.calls:,.4g}", duration(op.self_ms)) for op in profile.ops[:SHOWN_OPS]]
     return tag(
         "section",
-        tag("p", setting_line(profile), class_="muted"),
+        tag("p", "Traced steps, " * bool(profile.job) + setting_line(profile), class_="muted"),
         tag("h1", verdict_sentence(profile, own)),
-        _bar(profile.percent, 100),
-        tag("p", (_legend_entry(part, share) for part, share in profile.percent.items() if share), class_="legend"),
-        tag("h2", "Findings"),
-        [_finding(finding) for finding in own] or [tag("p", "No findings.")],
+        bar({part: profile.percent[part] for part in PARTS}, 100),
+        legend({part: f"{part} {share:g}%" for part, share in profile.percent.items() if share}),
+        # A whole run lists the findings of its traces with its own.
+        [] if profile.job else [tag("h2", "Findings"), *findings_list(own)],
         _not_checked(skipped),
         tag("h2", "Steps" if profile.steps <= SHOWN_STEPS else f"The first {SHOWN_STEPS} steps"),
         tag("p", spread_line(profile), class_="muted"),
-        _table((), steps, "bars"),
-        [tag("h2", "Hosts"), _table((), hosts, "bars")] if len(hosts) > 1 else [],
+        table((), steps, "bars"),
+        [tag("h2", "Hosts"), table((), hosts, "bars")] if len(hosts) > 1 else [],
         [tag("h2", "Input pipeline, per step"), _pipeline(profile)] if profile.pipeline else [],
-        [tag("h2", "Top ops, per step"), _table(("Name", "Calls", "Self time"), ops, "ops")] if ops else [],
+        [tag("h2", "Top ops, per step"), table(("Name", "Calls", "Self time"), ops, "ops")] if ops else [],
     )
-
-
-def _legend_entry(part: str, share: float) -> Markup:
-    return tag("span", tag("i", class_=part), f"{part} {share:g}%")
 
 
 def _bar_row(label: str, ms: float, sizes: dict[str, float], whole: float) -> tuple[str, ...]:
-    return tag("span", label), duration(ms), _bar(sizes, whole)
-
-
-def _bar(sizes: dict[str, float], whole: float) -> Markup:
-    pieces = (tag("i", class_=part, title=part, style=f"width:{100 * sizes[part] / whole:.2f}%") for part in PARTS)
-    return tag("div", pieces, class_="bar")
-
-
-def _finding(finding: Finding) -> Markup:
-    saving = f"saves up to {duration(finding.max_saving_ms)} a step" if finding.max_saving_ms else ""
-    where = " · ".join(filter(None, [None if finding.capture else finding.run, finding.tag, saving]))
-    return tag(
-        "article",
-        tag(
-            "h3",
-            tag("span", finding.severity, class_="severity"),
-            finding.rule,
-            tag("span", where, class_="muted"),
-            title=rule_named(finding.rule).title,
-        ),
-        tag("p", _with_code(finding.evidence)),
-        tag("p", tag("b", "Fix: "), _with_code(finding.advice)),
-        class_=finding.severity,
-    )
-
-
-def _with_code(text: str) -> list[str]:
-    return [tag("code", piece) if index % 2 else piece for index, piece in enumerate(re.split("`([^`]*)`", text))]
+    return tag("span", label), duration(ms), bar({part: sizes[part] for part in PARTS}, whole)
 
 
 def _pipeline(profile: Profile) -> Markup:
@@ -150,9 +121,4 @@ def _pipeline(profile: Profile) -> Markup:
     ]
     if unexplained := unexplained_ms(profile):
         rows.append((NO_STAGE, "", duration(unexplained), "", ""))
-    return _table(("Stage", "Line", "Wait it causes", "Own work", "At once"), rows, "stages")
-
-
-def _table(heads: Iterable[str], rows: Iterable[Iterable[str]], kind: str) -> Markup:
-    lines = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
-    return tag("div", tag("table", tag("tr", (tag("th", head) for head in heads)), lines, class_=kind), class_="scroll")
+    return table(("Stage", "Line", "Wait it causes", "Own work", "At once"), rows, "stages")

@@ -1,12 +1,19 @@
-"""The rules of all families, for the code that lists or displays them."""
+"""The rules of all families, for the code that lists or displays them.
+
+An id is unique only within its family: a trace and a whole run both have `input-wait`, for example.
+"""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from stepsight.bottlenecks.profile_rule import ProfileRule
+from stepsight.model.finding import Finding
+from stepsight.model.report import SkippedRule
 from stepsight.model.rule import Rule, discover_rules
 
-FAMILIES = ("stepsight.bottlenecks.rules", "stepsight.health.rules", "stepsight.whole_run.rules")
+PROFILE, HEALTH, WHOLE_RUN = "stepsight.bottlenecks.rules", "stepsight.health.rules", "stepsight.whole_run.rules"
+FAMILIES = (PROFILE, HEALTH, WHOLE_RUN)
 
 
 def all_rules() -> Iterator[Rule[Any]]:
@@ -15,16 +22,18 @@ def all_rules() -> Iterator[Rule[Any]]:
         yield from discover_rules(package, Rule)
 
 
-def rule_named(rule_id: str) -> Rule[Any]:
-    for rule in all_rules():
-        if rule.id == rule_id:
+def rule_of(result: Finding | SkippedRule) -> Rule[Any]:
+    """The rule that gave this result. A trace's finding keeps its capture when it is listed under a whole run."""
+    family = PROFILE if result.capture is not None else WHOLE_RUN if result.job is not None else HEALTH
+    for rule in chain(discover_rules(family, Rule), all_rules()):
+        if rule.id == result.rule:
             return rule
-    raise KeyError(rule_id)
+    raise KeyError(result.rule)
 
 
-def describe_rules(rule_ids: Iterable[str]) -> dict[str, dict[str, object]]:
-    """What the dashboard needs to display these rules' findings. web/src/shared/rules.ts has the matching types."""
-    return {rule_id: _describe(rule_named(rule_id)) for rule_id in dict.fromkeys(rule_ids)}
+def describe_rules(results: Iterable[Finding | SkippedRule]) -> dict[str, dict[str, object]]:
+    """What the dashboard needs to display these results, by rule id. web/src/shared/rules.ts has the matching types."""
+    return {rule_id: _describe(rule_of(result)) for rule_id, result in {one.rule: one for one in results}.items()}
 
 
 def _describe(rule: Rule[Any]) -> dict[str, object]:

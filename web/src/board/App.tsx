@@ -22,7 +22,11 @@ const SHORTCUTS = [
 ];
 
 export function App() {
-  const page = PAGES.find(({ id }) => id === pageId.value) ?? PAGES.find(hasData) ?? PAGES[0];
+  const page =
+    PAGES.find(({ id }) => id === pageId.value) ??
+    PAGES.find((one) => one.opensFirst?.()) ??
+    PAGES.find(hasData) ??
+    PAGES[0];
   return (
     <>
       <button type="button" class="skip button" onClick={() => document.querySelector("main")?.focus()}>

@@ -5,12 +5,14 @@ import { colourWhileGrouped } from "../compare/grouping";
 import { syncTable } from "../compare/view";
 import { pollHealth } from "../health/findings";
 import { pollCaptures } from "../profile/captures";
+import { pollForRecords } from "../run/view";
 import { App } from "./App";
 import { pollLogs, reportActivity } from "./logs";
 import { recolour } from "./selection";
 
 pollLogs();
 pollCaptures();
+pollForRecords();
 syncTable();
 recolour.value = colourWhileGrouped;
 pollHealth();

@@ -9,6 +9,8 @@ import { AudioPage, ImagesPage } from "../media/SamplePages";
 import { TextPage } from "../media/TextPage";
 import { captures } from "../profile/captures";
 import { ProfilePage } from "../profile/ProfilePage";
+import { RunPage } from "../run/RunPage";
+import { hasRecords, opensOnRun } from "../run/view";
 import { LayoutPage } from "../scalars/LayoutPage";
 import { ScalarsPage } from "../scalars/ScalarsPage";
 import { kindsLogged, runs } from "./logs";
@@ -23,6 +25,8 @@ export interface Page {
   kind?: string;
   /** For a page without a kind: whether its tab appears. It may read signals. */
   hasData?: () => boolean;
+  /** Whether a URL that names no page opens this one, and not the first that has data. It may read signals. */
+  opensFirst?: () => boolean;
 }
 
 const undrawnKinds = () => [...kindsLogged.value].filter((kind) => !PAGES.some((page) => page.kind === kind));
@@ -42,6 +46,7 @@ export const PAGES: Page[] = [
   { id: "text", title: "Text", View: TextPage, kind: "text" },
   { id: "pr_curves", title: "PR curves", View: PrCurvesPage, kind: "pr_curves" },
   { id: "graphs", title: "Graph", View: GraphPage, kind: "graphs" },
+  { id: "run", title: "Run", View: RunPage, hasData: () => Boolean(hasRecords.value), opensFirst: opensOnRun },
   { id: "profile", title: "Profile", View: ProfilePage, hasData: () => Boolean(captures.value?.length) },
   { id: "other", title: "Other data", View: otherDataPage(undrawnKinds), hasData: () => undrawnKinds().length > 0 },
 ];

@@ -1,10 +1,13 @@
+import { formatSeconds } from "../run/units";
+import { linkToRun } from "../run/view";
 import { post, useLoaded } from "../shared/api";
 import { Select } from "../shared/controls";
+import { counted, formatTime } from "../shared/format";
 import { Await, Banner, Card, Empty } from "../shared/surfaces";
 import { textParam } from "../shared/url";
 import { address, byAge, type Capture, captures, keyOf } from "./captures";
 import { Legend, PartsBar } from "./parts";
-import type { Change, Difference, Profile } from "./types";
+import type { Change, Difference, Profile, WholeRun } from "./types";
 import { formatMs } from "./units";
 
 const baseline = textParam("baseline");
@@ -53,7 +56,7 @@ export function Compare({ capture }: { capture: Capture }) {
 }
 
 function Report({ difference, sentence, times }: { difference: Difference; sentence: string; times: number[] }) {
-  const { before, after } = difference;
+  const { before, after, runs } = difference;
   const side = (title: string, profile: Profile, began: number) => (
     <div>
       <p>
@@ -75,8 +78,29 @@ function Report({ difference, sentence, times }: { difference: Difference; sente
           {message}
         </Banner>
       ))}
-      <section class="card verdict" aria-label="Difference">
-        <h1>{sentence}</h1>
+      {runs && (
+        <>
+          <section class="card verdict" aria-label="Difference">
+            <h1>{sentence}</h1>
+            <div class="sides">
+              <RunSide title="Before" run={runs.before} />
+              <RunSide title="After" run={runs.after} />
+            </div>
+          </section>
+          <Changes title="Phases of the whole runs" changes={runs.phases} />
+          <Changes title="Lines of the whole runs" changes={runs.lines} />
+        </>
+      )}
+      {[before, after].map(
+        ({ contradiction }, index) =>
+          contradiction && (
+            <Banner key={index} level="warning">
+              The steps that were traced {index ? "after" : "before"} are not typical of their run. {contradiction}
+            </Banner>
+          ),
+      )}
+      <section class="card verdict" aria-label={runs ? "Traced steps" : "Difference"}>
+        {runs ? <h2>The traced steps alone</h2> : <h1>{sentence}</h1>}
         <div class="sides">
           {side("Before", before, times[0])}
           {side("After", after, times[1])}
@@ -86,6 +110,20 @@ function Report({ difference, sentence, times }: { difference: Difference; sente
       <Changes title="Wait by stage" changes={difference.stages} />
       <Changes title="Ops" changes={difference.ops} />
     </>
+  );
+}
+
+function RunSide({ title, run }: { title: string; run: WholeRun }) {
+  return (
+    <div>
+      <p>
+        <b>{title}</b> {counted(run.steps, "step")} in {formatSeconds(run.training_s)}{" "}
+        <span class="muted">{[run.run, run.script, formatTime(run.started)].join(" · ")}</span>
+      </p>
+      <p>
+        {run.summary} <a href={linkToRun(run)}>Show the whole run</a>
+      </p>
+    </div>
   );
 }
 

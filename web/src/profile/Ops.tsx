@@ -6,6 +6,7 @@ import { Await, Card } from "../shared/surfaces";
 import { choiceParam, flagParam, textParam } from "../shared/url";
 import { address, type Capture, keyOf, timelineLink } from "./captures";
 import { FlameGraph, type FlameNode } from "./FlameGraph";
+import { hueOf } from "./timeline/colours";
 import { formatMs } from "./units";
 
 export interface NameTotal {
@@ -15,12 +16,14 @@ export interface NameTotal {
   total_ms: number;
 }
 
+interface Span extends FlameNode<Span> {}
+
 interface Totals {
   rows: NameTotal[];
   names: number;
   /** Steps, times devices. */
   divisor: number;
-  flame: FlameNode;
+  flame: Span;
 }
 
 const COLUMNS = { self_ms: "Self time", total_ms: "Total time", calls: "Calls", mean: "Mean", name: "Name" };
@@ -57,7 +60,12 @@ export function Ops({ capture, host, hasDevices }: { capture: Capture; host: num
                 title="Flame graph"
                 subtitle="Width is time per step, summed over threads. Click a frame to zoom in."
               >
-                <FlameGraph root={totals.flame} divisor={totals.divisor} search={search.value} />
+                <FlameGraph
+                  root={totals.flame}
+                  search={search.value}
+                  describe={({ ms }) => `${formatMs(ms / totals.divisor)} a step`}
+                  hue={({ name }) => `var(--series-${hueOf(name)})`}
+                />
               </Card>
               <Table totals={totals} timelineOf={timelineOf} />
             </>

@@ -1,9 +1,11 @@
 import { useRef } from "preact/hooks";
+import { linkToRun } from "../run/view";
 import { apiUrl } from "../shared/api";
+import { counted, formatInteger } from "../shared/format";
 import { useSize } from "../shared/hooks";
-import { Icon } from "../shared/Icon";
 import { Banner, Card } from "../shared/surfaces";
 import { address, type Capture, linkInto, TIMELINE_RESET, timelineLink } from "./captures";
+import { FindingBox } from "./FindingBox";
 import { describeParts, Legend, PartsBar, Prose } from "./parts";
 import { type Finding, PARTS, type Step, type Summary } from "./types";
 import { formatMs } from "./units";
@@ -13,7 +15,7 @@ const MAX_COLUMNS = 400;
 const [GAP_PX, NUMBER_PX, DURATION_PX] = [16, 36, 50];
 
 export function Overview({ capture, summary, host }: { capture: Capture; summary: Summary; host: number }) {
-  const { profile, findings, rules } = summary;
+  const { profile, run, findings, rules } = summary;
   // The figures may be a mean over hosts, but a link to the timeline needs one host's steps.
   const hostSteps = profile.hosts.find(({ file }) => file === capture.files[host])?.per_step ?? profile.per_step;
   const linkToSteps = (first: Step, last = first) => {
@@ -52,34 +54,34 @@ export function Overview({ capture, summary, host }: { capture: Capture; summary
           </a>
         </p>
         <h1>{summary.verdict}</h1>
+        {run && (
+          <p>
+            {profile.contradiction
+              ? `The figures below cover only the ${counted(profile.steps, "traced step")}.`
+              : `These are ${formatInteger(profile.steps)} of the run's ${counted(run.steps, "step")}, which take ${formatMs(run.step_ms)} on average.`}{" "}
+            <a href={linkToRun(run)}>Show the whole run</a>
+          </p>
+        )}
         <PartsBar sizes={profile.percent} />
         <Legend profile={profile} />
       </section>
-      <Card title="Findings" subtitle={findings.length > 1 && "The one that could save most comes first."}>
-        {findings.map((finding) => (
-          <section key={finding.rule} class={`profile-finding ${finding.severity}`} aria-label={finding.rule}>
-            <h4 title={rules[finding.rule].title}>
-              <Icon name={finding.severity} />
-              {finding.rule}
-              {!!finding.max_saving_ms && (
-                <span class="muted">saves up to {formatMs(finding.max_saving_ms)} a step</span>
-              )}
-              <span class="spacer" />
-              {rules[finding.rule].part === "input" && profile.pipeline.length > 0 && (
-                <a href={linkInto(capture, "pipeline")}>Show the pipeline</a>
-              )}
+      <Card
+        title={run ? "Findings of the whole run" : "Findings"}
+        subtitle={findings.length > 1 && "The one that could save most comes first."}
+      >
+        {findings.map((finding, index) => (
+          <FindingBox key={index} finding={finding} title={rules[finding.rule].title}>
+            {rules[finding.rule].part === "input" && profile.pipeline.length > 0 && !profile.contradiction && (
+              <a href={linkInto(capture, "pipeline")}>Show the pipeline</a>
+            )}
+            {finding.capture === null ? (
+              <a href={linkToRun(run)}>Show in the whole run</a>
+            ) : (
               <a href={timelineLinkOf(finding)}>Show on the timeline</a>
-            </h4>
-            <p>
-              <Prose text={finding.evidence} />
-            </p>
-            <p>
-              <b>Fix: </b>
-              <Prose text={finding.advice} />
-            </p>
-          </section>
+            )}
+          </FindingBox>
         ))}
-        {!findings.length && <p>No findings: no rule found a problem in these steps.</p>}
+        {!findings.length && <p>No findings: no rule found a problem in {run ? "this run" : "these steps"}.</p>}
         {summary.skipped
           .filter((skipped) => !warnings.includes(skipped))
           .map(({ rule, reason }) => (

@@ -1,6 +1,7 @@
 import "./profile.css";
 import { useEffect } from "preact/hooks";
 import { Workspace } from "../board/Workspace";
+import { linkToRun } from "../run/view";
 import { apiUrl, getJson, useLoaded } from "../shared/api";
 import { Select } from "../shared/controls";
 import { Icon } from "../shared/Icon";
@@ -125,6 +126,12 @@ function CapturePage({ capture }: { capture: Capture }) {
           {text}
         </Banner>
       ))}
+      {summary?.profile.contradiction && !["overview", "compare"].includes(tab.value) && (
+        <Banner level="warning">
+          These steps are not typical. {summary.profile.contradiction}{" "}
+          <a href={linkToRun(summary.run)}>Show the whole run</a>
+        </Banner>
+      )}
       {!answer && !error && (
         <p class="reading muted" aria-busy="true">
           Reading the capture…

@@ -72,6 +72,10 @@ export function linkInto(capture: Capture, tool: Tab, changes: Record<string, st
   return linkTo("profile", { profile_run: capture.run, capture: capture.name, tool, ...changes });
 }
 
+/** For links from other pages, which may have left another capture's view in the URL. */
+export const linkToCapture = (run: string, capture: string) =>
+  linkTo("profile", { profile_run: run, capture, tool: null, ...CAPTURE_RESET });
+
 export async function pollCaptures(): Promise<never> {
   for (;;) {
     let everyS = RETRY_S;

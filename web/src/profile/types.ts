@@ -38,6 +38,7 @@ export interface Host {
 export interface Profile extends Omit<Host, "host" | "file"> {
   run: string;
   capture: string;
+  steps: number;
   devices: string[];
   straggler: string | null;
   host: string | null;
@@ -45,6 +46,22 @@ export interface Profile extends Omit<Host, "host" | "file"> {
   bottleneck: Stage | null;
   pipeline: Stage[];
   hosts: Host[];
+  /** What the whole run was like, if these steps are not typical of it. */
+  contradiction: string | null;
+}
+
+export interface WholeRun {
+  run: string;
+  job: string;
+  script: string;
+  started: number;
+  summary: string;
+  seconds: number;
+  training_s: number;
+  steps: number;
+  step_ms: number;
+  peak_memory_bytes: number;
+  straggler: string | null;
 }
 
 export interface Finding {
@@ -54,6 +71,12 @@ export interface Finding {
   advice: string;
   step_range: [number, number] | null;
   max_saving_ms: number | null;
+  max_saving_s: number | null;
+  source: string | null;
+  run: string;
+  /** Null for a finding of a whole run's own rules. */
+  capture: string | null;
+  job: string | null;
 }
 
 export interface ProfileRuleInfo extends RuleInfo<Part> {
@@ -63,6 +86,8 @@ export interface ProfileRuleInfo extends RuleInfo<Part> {
 
 export interface Summary {
   profile: Profile;
+  /** The whole run that the capture is part of. The findings are then that run's. */
+  run: WholeRun | null;
   findings: Finding[];
   skipped: { rule: string; reason: string }[];
   /** By id, for every rule in `findings` and `skipped`. */
@@ -84,6 +109,8 @@ export interface Change {
 }
 
 export interface Difference {
+  /** Present if the captures belong to two whole runs. */
+  runs: { before: WholeRun; after: WholeRun; phases: Change[]; lines: Change[] } | null;
   before: Profile;
   after: Profile;
   parts: Change[];

@@ -81,7 +81,7 @@ class Examiner:
             self._known = known
             health.silent = self._silent({name: one.run for name, one in listed.items()})
         health.skipped = [Skipped(rule, reason, names) for (rule, reason), names in skipped.items()]
-        health.rules = describe_rules(finding.rule for finding in health.findings + health.silent)
+        health.rules = describe_rules(health.findings + health.silent)
         return health
 
     def _silent(self, runs: dict[str, Run]) -> list[Finding]:

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from starlette.responses import Response, StreamingResponse
 
+from stepsight.board.api.run_traces import capture_report, difference_of
 from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, TraceCache
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Dashboard
@@ -17,11 +18,10 @@ from stepsight.bottlenecks.steps.boundaries import find_steps
 from stepsight.bottlenecks.steps.ops import ops_of
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
-from stepsight.model.report import Problem, Report
+from stepsight.model.report import Problem
 from stepsight.model.stage_kinds import stage_label
 from stepsight.model.trace import PS_PER_MS, Indices, MemoryCurve, Trace
 from stepsight.report import wording
-from stepsight.report.difference import compare
 from stepsight.report.html import html_report
 from stepsight.report.rules import describe_rules
 from stepsight.storage.store import readable
@@ -91,12 +91,17 @@ def summary(board: Dashboard, query: CaptureQuery) -> object:
     messages = [problem.message for problem in problems]
     if found is None:
         return {"profile": None, "problems": messages}
-    profile = found.profile
+    report, _ = capture_report(board, query, found, problems)
+    (profile,) = report.profiles
+    # A rule that the trace lacks the data for may have a namesake that checked the whole run.
+    answered = {one.rule for one in report.findings if one.capture is None}
+    skipped = [one for one in found.skipped_rules if one.rule not in answered]
     return {
         "profile": profile,
-        "findings": found.findings,
-        "skipped": found.skipped_rules,
-        "rules": describe_rules([one.rule for one in found.findings] + [one.rule for one in found.skipped_rules]),
+        "run": next(iter(report.runs), None),
+        "findings": report.findings,
+        "skipped": skipped,
+        "rules": describe_rules([*report.findings, *skipped]),
         "problems": messages,
         "setting": wording.setting_line(profile),
         "verdict": wording.verdict_sentence(profile, found.findings),
@@ -111,9 +116,7 @@ def report(board: Dashboard, query: CaptureQuery) -> Response:
     found, problems = _summary_in_job(board, query)
     if found is None:
         raise StepsightError(" ".join(problem.message for problem in problems))
-    page = html_report(
-        Report(profiles=[found.profile], findings=found.findings, problems=problems, skipped_rules=found.skipped_rules)
-    )
+    page = html_report(*capture_report(board, query, found, problems))
     return Response(
         page.encode(errors="replace"), media_type="text/html", headers={"Content-Disposition": "attachment"}
     )
@@ -125,7 +128,9 @@ def diff(board: Dashboard, query: DiffQuery) -> object:
         (before, old_problems), (after, new_problems) = summary_of(board, query.before), summary_of(board, query.after)
     except StepsightError as error:
         return {"difference": None, "sentence": str(error)}
-    difference = replace(compare(before, after), problems=old_problems + new_problems)
+    difference = replace(
+        difference_of(board, (query.before, before), (query.after, after)), problems=old_problems + new_problems
+    )
     return {"difference": difference, "sentence": wording.change_sentence(difference)}
 
 

@@ -31,12 +31,14 @@ interface PlotProps {
   overlay?: (frame: Frame, pointer: Pointer | null) => ComponentChildren;
   /** Called with null to reset the zoom. */
   onZoom?: (range: Range | null) => void;
+  /** For a plot that marks the range which `onZoom` gave, without zooming to it. The keys then change that range. */
+  selected?: Range | null;
 }
 
 const MIN_DRAG = 5;
 const KEY_ZOOM = 2;
 
-export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
+export function Plot({ label, scene, overlay, onZoom, selected }: PlotProps) {
   const box = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const { width, height } = useSize(box);
@@ -73,14 +75,15 @@ export function Plot({ label, scene, overlay, onZoom }: PlotProps) {
   const onKeyDown = (event: KeyboardEvent) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const { left, right, top, bottom } = frame;
-    const { x, y } = pointer ?? { x: (left + right) / 2, y: (top + bottom) / 2 };
+    const [from, to] = selected?.map((value) => frame.x(value)) ?? [left, right];
+    const { x, y } = pointer ?? { x: (from + to) / 2, y: (top + bottom) / 2 };
     const side = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     const rise = { ArrowUp: -1, ArrowDown: 1 }[event.key];
     const factor = { "+": 1 / KEY_ZOOM, "=": 1 / KEY_ZOOM, "-": KEY_ZOOM }[event.key];
-    if (side && event.shiftKey) zoomTo(left + (side * (right - left)) / 4, right + (side * (right - left)) / 4);
+    if (side && event.shiftKey) zoomTo(from + (side * (to - from)) / 4, to + (side * (to - from)) / 4);
     else if (side) setPointer(inFrame(x + side * 6, y));
     else if (rise) setPointer({ ...pointer, ...inFrame(x, y + rise * 6) });
-    else if (factor) zoomTo(x + (left - x) * factor, x + (right - x) * factor);
+    else if (factor) zoomTo(x + (from - x) * factor, x + (to - x) * factor);
     else if (event.key === "Home") setPointer({ x: left, y, atEnd: true });
     else if (event.key === "End") setPointer({ x: right, y, atEnd: true });
     else if (event.key === "0") onZoom?.(null);
