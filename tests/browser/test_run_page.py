@@ -129,8 +129,9 @@ def test_the_downloaded_report_has_the_same_content(page, url):
     page.set_content(text)
     expect(headline(page).first).to_have_text(sentence)
     expect(page.locator(".lines")).to_contain_text(HOSTILE)
-    expect(page.locator("script, img, [src], [href]")).to_have_count(0)
-    phases, flame = (page.get_by_role("img", name=name) for name in ("Phases over time", "Flame graph"))
+    expect(page.locator("script, img, [src], [href]:not([href^='#'])")).to_have_count(0)
+    phases, flame = page.get_by_label("Phases over time"), page.get_by_label("Flame graph")
+    expect(page.locator(phases.locator("a").get_attribute("href"))).to_contain_text("Traced steps")
     box = phases.bounding_box()
     for across, down, phase in (
         (0.1, 0.5, "startup"),

@@ -9,7 +9,7 @@ from stepsight.model.report import PARTS, Profile, Report, SkippedRule
 from stepsight.model.stage_kinds import NO_STAGE, stage_label
 from stepsight.model.units import duration
 from stepsight.report.html_parts import Markup, bar, findings_list, legend, table, tag, with_code
-from stepsight.report.html_run import run_section
+from stepsight.report.html_run import run_section, section_id
 from stepsight.report.wording import setting_line, spread_line, unexplained_ms, verdict_sentence
 from stepsight.whole_run.job import Job
 
@@ -45,8 +45,9 @@ def _runs(report: Report, jobs: Sequence[Job]) -> Iterator[Markup]:
         elsewhere = {other.run for other in report.runs if other.job == run.job and other.run != run.run}
         findings = [one for one in report.findings if one.job == run.job and one.run not in elsewhere]
         skipped = [one for one in report.skipped_rules if one.job == run.job and one.run not in elsewhere]
-        yield run_section(run, findings, _not_checked(skipped), jobs[place] if jobs else None)
-        yield from (_profile(one, report) for one in report.profiles if one.job == run.job and one.run not in elsewhere)
+        profiles = [one for one in report.profiles if one.job == run.job and one.run not in elsewhere]
+        yield run_section(run, findings, _not_checked(skipped), profiles, jobs[place] if jobs else None)
+        yield from (_profile(profile, report) for profile in profiles)
 
 
 def _health(findings: list[Finding], skipped: list[SkippedRule]) -> Markup:
@@ -100,6 +101,7 @@ def _profile(profile: Profile, report: Report) -> Markup:
         [tag("h2", "Hosts"), table((), hosts, "bars")] if len(hosts) > 1 else [],
         [tag("h2", "Input pipeline, per step"), _pipeline(profile)] if profile.pipeline else [],
         [tag("h2", "Top ops, per step"), table(("Name", "Calls", "Self time"), ops, "ops")] if ops else [],
+        id=section_id(profile),
     )
 
 

@@ -4,6 +4,7 @@ Positions are percentages, so that a chart fits any width while its text keeps i
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from stepsight.model.run_record import RecordedTrace
@@ -16,7 +17,7 @@ ROW_PX = 20
 NARROWEST_FRAME, NARROWEST_LABEL = 0.002, 0.03
 TIME_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 FORMATS: dict[Unit, Callable[[float], str]] = {
-    "ms": duration,
+    "ms": lambda value: re.sub(r"\.0+ ", " ", duration(value)),
     "per second": lambda value: f"{value:,g}/s",
     "cores": lambda value: f"{value:g}",
     "bytes": lambda value: file_size(value) if value else "0",
@@ -25,7 +26,8 @@ FORMATS: dict[Unit, Callable[[float], str]] = {
 }
 
 
-def phases_chart(columns: list[Column], traces: list[RecordedTrace], end_s: float) -> Markup:
+def phases_chart(columns: list[Column], traces: list[tuple[RecordedTrace, str]], end_s: float) -> Markup:
+    """Each trace comes with the id of its section."""
     shapes, below = [], [0.0] * len(columns)
     for band in BANDS:
         above = [low + column.bands_s[band] / column.seconds for low, column in zip(below, columns, strict=True)]
@@ -35,14 +37,12 @@ def phases_chart(columns: list[Column], traces: list[RecordedTrace], end_s: floa
         below = above
     marks = [
         tag(
-            "text",
-            tag("title", f"A trace of {trace.steps} steps, from step {trace.first_step}"),
-            "▼",
-            x=_percent(min((trace.start_s + trace.seconds / 2) / end_s, 1)),
-            y="-2",
-            class_="trace",
+            "a",
+            tag("title", f"Trace of {trace.steps} steps from step {trace.first_step}"),
+            tag("text", "▼", x=_percent(min((trace.start_s + trace.seconds / 2) / end_s, 1)), y="-2", class_="trace"),
+            href=f"#{section}",
         )
-        for trace in traces
+        for trace, section in traces
     ]
     return _plot("Phases over time", shapes, end_s, {0: "0%", 0.5: "50%", 1: "100%"}, marks, time_ticks=6)
 
@@ -91,7 +91,7 @@ def _plot(
         (tag("text", f"{at:g} {name}", x=_percent(at * unit_s / end_s), y="100%", dy="15") for at in times),
         tag("svg", shapes, viewBox="0 0 1000 1000", preserveAspectRatio="none"),
         marks,
-        role="img",
+        role="group" if marks else "img",
         aria_label=title,
     )
     return tag("div", drawing, class_="plot")

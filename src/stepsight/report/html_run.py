@@ -1,13 +1,17 @@
 """A whole run's section of the HTML report, with the same content as the dashboard's Run page."""
 
+import posixpath
+import zlib
+
 from stepsight.model.finding import Finding
-from stepsight.model.report import CostlyLine, WholeRun
+from stepsight.model.report import CostlyLine, Profile, WholeRun
 from stepsight.model.units import counted, duration, seconds_text
 from stepsight.report.html_charts import curves_chart, flame_chart, phases_chart
 from stepsight.report.html_parts import Markup, bar, findings_list, legend, table, tag
 from stepsight.report.run_curves import OVERHEAD, bands_of, phase_columns, system_charts
 from stepsight.report.run_ranges import range_costs
 from stepsight.report.wording import run_setting_line, run_totals_line
+from stepsight.storage.store import readable
 from stepsight.whole_run.account import Account
 from stepsight.whole_run.job import Job
 
@@ -19,7 +23,9 @@ ENDINGS = {
 }
 
 
-def run_section(run: WholeRun, findings: list[Finding], not_checked: list[Markup], job: Job | None) -> Markup:
+def run_section(
+    run: WholeRun, findings: list[Finding], not_checked: list[Markup], profiles: list[Profile], job: Job | None
+) -> Markup:
     """The charts need `job`, since a report holds only the totals."""
     bands = bands_of(job.lead) if job else run.phases_s
     lines = [line for line in run.lines if line.phase != "startup"][:SHOWN_LINES]
@@ -35,7 +41,7 @@ def run_section(run: WholeRun, findings: list[Finding], not_checked: list[Markup
         findings_list(findings),
         not_checked,
         _ranks(run, job) if len(run.ranks) > 1 else [],
-        _over_time(job.lead) if job else [],
+        _over_time(job, profiles) if job else [],
         [tag("h2", "Costly lines, with their share of training"), _lines(lines, run.training_s)] if lines else [],
         _flame(job.lead) if job else [],
         [tag("h2", f"{run.pipeline[0].kind}, per step"), _stages(run)] if run.pipeline else [],
@@ -52,11 +58,21 @@ def _end_s(account: Account) -> float:
     return max([1e-3, *(interval.start_s + interval.seconds for interval in account.record.intervals)])
 
 
-def _over_time(account: Account) -> list[Markup]:
-    columns, traces = phase_columns(account), account.record.traces
+def section_id(profile: Profile) -> str:
+    return f"trace-{zlib.crc32(ascii((profile.run, profile.capture)).encode()):08x}"
+
+
+def _over_time(job: Job, profiles: list[Profile]) -> list[Markup]:
+    account, columns = job.lead, phase_columns(job.lead)
+    sections = {host.file: section_id(profile) for profile in profiles for host in profile.hosts}
+    traces = [
+        (trace, section)
+        for trace in account.record.traces
+        if (section := sections.get(readable(posixpath.join(job.folder, trace.file))))
+    ]
     if not columns:
         return []
-    note = "The share of each moment that went to each phase." + " ▼ marks a trace." * bool(traces)
+    note = "The share of each moment that went to each phase." + " ▼ links to a trace." * bool(traces)
     return [
         tag("h2", "Phases over time"),
         tag("p", note, class_="muted"),
@@ -70,11 +86,12 @@ def _lines(lines: list[CostlyLine], training_s: float) -> Markup:
             f"{min(line.seconds / max(training_s, 1e-6), 1):.0%}",
             seconds_text(line.seconds),
             legend({line.phase: line.phase}),
-            tag("span", tag("span", line.source, title=f"in {line.function}"), tag("code", line.text)),
+            tag("span", line.source, title=f"in {line.function}"),
+            tag("code", line.text),
         )
         for line in lines
     )
-    return table(("Share", "Time", "Phase", "Line"), rows, "lines")
+    return table(("Share", "Time", "Phase", "Line", ""), rows, "lines")
 
 
 def _flame(account: Account) -> list[Markup]:

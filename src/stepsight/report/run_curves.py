@@ -10,8 +10,9 @@ from stepsight.whole_run.account import Account
 # Charts take this out of `host`, or a run would look host-bound wherever a trace is saved.
 OVERHEAD = "overhead"
 BANDS = (*PHASES, OVERHEAD)
-# An interval of the record may hold one step or none, so step time is a mean over at least this many.
-STEPS_PER_POINT, FEWEST_POINTS, MOST_POINTS = 8, 8, 100
+# An interval of the record may hold one step or none, so step time is a mean over at least this many,
+# unless the run is too short for that.
+STEPS_PER_POINT, FEWEST_POINTS = 8, 8
 
 Unit = Literal["ms", "per second", "cores", "bytes", "bytes per second", "percent"]
 
@@ -93,7 +94,7 @@ def system_charts(account: Account) -> list[Chart]:
 def _speed_charts(account: Account) -> Iterable[Chart]:
     has_examples = any(interval.samples for interval in account.training)
     step_ms, rates = [], []
-    for block in account.blocks(int(min(max(account.steps / STEPS_PER_POINT, FEWEST_POINTS), MOST_POINTS))):
+    for block in _blocks(account.training, min(STEPS_PER_POINT, account.steps / FEWEST_POINTS)):
         steps, seconds = sum(one.steps for one in block), sum(one.seconds - one.overhead_s for one in block)
         if steps and seconds > 0:
             done = sum(one.samples for one in block) if has_examples else steps
@@ -101,6 +102,21 @@ def _speed_charts(account: Account) -> Iterable[Chart]:
             rates.append(Point(block[0].start_s, _end(block[-1]), done / seconds))
     yield Chart("Step time", "ms", [Curve("mean, with every phase", step_ms)])
     yield Chart("Throughput", "per second", [Curve("examples" if has_examples else "steps", rates)])
+
+
+def _blocks(intervals: list[Interval], fewest_steps: float) -> list[list[Interval]]:
+    """A rest of fewer steps joins the last block. What follows the last step is left out."""
+    blocks: list[list[Interval]] = []
+    block, steps = [], 0.0
+    for interval in intervals:
+        block.append(interval)
+        steps += interval.steps
+        if steps and steps >= fewest_steps:
+            blocks.append(block)
+            block, steps = [], 0.0
+    while block and not block[-1].steps:
+        block.pop()
+    return [*blocks[:-1], blocks[-1] + block] if blocks else []
 
 
 def _end(interval: Interval) -> float:

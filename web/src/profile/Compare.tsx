@@ -95,7 +95,7 @@ function Report({ difference, sentence, times }: { difference: Difference; sente
         ({ contradiction }, index) =>
           contradiction && (
             <Banner key={index} level="warning">
-              The steps that were traced {index ? "after" : "before"} are not typical of their run. {contradiction}
+              The {index ? "later" : "earlier"} capture is not typical of its run. {contradiction}
             </Banner>
           ),
       )}
@@ -120,8 +120,9 @@ function RunSide({ title, run }: { title: string; run: WholeRun }) {
         <b>{title}</b> {counted(run.steps, "step")} in {formatSeconds(run.training_s)}{" "}
         <span class="muted">{[run.run, run.script, formatTime(run.started)].join(" · ")}</span>
       </p>
+      <p>{run.summary}</p>
       <p>
-        {run.summary} <a href={linkToRun(run)}>Show the whole run</a>
+        <a href={linkToRun(run)}>Show the whole run</a>
       </p>
     </div>
   );

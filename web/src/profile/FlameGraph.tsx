@@ -76,7 +76,7 @@ export function FlameGraph<Node extends FlameNode<Node>>({ root, search, describ
                 else setZoomed(path);
               }}
             >
-              {width > 0.02 && frame.name}
+              <span>{frame.name}</span>
             </button>
           );
         })}

@@ -8,7 +8,7 @@ import { linkTo } from "../shared/url";
 import { BandsBar, sumOf, TRAINING } from "./bands";
 import type { ListedRun, Process, Rank, RunSummary } from "./types";
 
-const FIRST_RANKS = 16;
+const FIRST_RANKS = 8;
 /** A stage that causes less of the step than this is not called slow, even if it is the slowest. */
 const SLOW_SHARE = 0.05;
 

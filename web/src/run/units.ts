@@ -12,12 +12,13 @@ export function formatSeconds(seconds: number): string {
 }
 
 /** A time since the process's start. Keeps enough digits to tell it from one that is `apart` seconds away. */
-export function formatMoment(seconds: number, apart: number): string {
-  const rounded = (value: number) => Number(value.toFixed(apart < 1 ? 2 : apart < 60 ? 1 : 0));
-  if (seconds < 59.5) return `${rounded(seconds)}s`;
-  if (seconds < 3600 || apart > seconds / 20) return formatDuration(seconds);
-  const whole = Math.round(seconds);
-  return `${Math.floor(whole / 3600)}h ${Math.floor(whole / 60) % 60}m ${whole % 60}s`;
+function formatMoment(seconds: number, apart: number): string {
+  const digits = apart < 1 ? 2 : apart < 60 ? 1 : 0;
+  if (seconds >= 60 && apart > Math.max(1, seconds / 20)) return formatDuration(seconds);
+  const rounded = Number(seconds.toFixed(digits));
+  const [hours, minutes] = [Math.floor(rounded / 3600), Math.floor(rounded / 60) % 60];
+  const rest = `${Number((rounded % 60).toFixed(digits))}s`;
+  return hours ? `${hours}h ${minutes}m ${rest}` : minutes ? `${minutes}m ${rest}` : rest;
 }
 
 export const formatSpan = (start: number, end: number) =>
