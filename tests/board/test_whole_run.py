@@ -27,6 +27,7 @@ from stepsight.board.api.record_cache import JobQuery, RecordCache
 from stepsight.board.api.trace_cache import CaptureQuery
 from stepsight.board.settings import MountSettings, Settings
 from stepsight.board.state import Dashboard
+from stepsight.hub.server.proxy import DATA_TYPES
 from stepsight.model.finding import Finding
 from stepsight.model.rule import Rule, discover_rules
 from stepsight.model.run_record import Interval, RecordedTrace, Usage
@@ -257,6 +258,24 @@ def test_captures_of_two_runs_are_compared_as_diff_compares_them(server, logs):
     assert sentence == change_sentence(diff_paths(logs / "slow", logs / "fixed", lambda *_: None))
     assert sentence.startswith("2.0x faster")
     assert compared("slow", "slow")["difference"]["runs"] is None
+
+
+@pytest.mark.parametrize("path", [f"run/report?run=slow&job={JOB}", "profile/report?run=slow&capture=trace"])
+def test_reports_are_downloads_of_a_type_that_the_hub_passes_on(server, path):
+    headers = server.request(f"_api/{path}").headers
+    assert headers.get_content_type() in DATA_TYPES
+    assert headers["content-disposition"] == "attachment"
+
+
+def test_taking_a_trace_is_not_shown_as_training(tmp_path, board_of):
+    made = record(WAITING)
+    made.intervals.append(Interval(10, 2, 10, {"host": 1, "step": 1}, Usage(), overhead_s=1, stacks=[("host", 6, 1)]))
+    save(tmp_path, made)
+    board, query = board_of(tmp_path), whole_run.RangeQuery(run=".", job=JOB, start=10, end=12)
+    costs, process = whole_run.costs(board, query), whole_run.process(board, query)
+    assert (costs.seconds, costs.lines, [one.name for one in costs.flame.children]) == (1, [], ["step"])
+    assert (process["columns"][-1].bands_s["host"], process["columns"][-1].bands_s["overhead"]) == (0, 1)
+    assert process["charts"][0].curves[0].points[-1] == (10, 12, 100)
 
 
 def test_a_rule_is_described_by_its_own_family():

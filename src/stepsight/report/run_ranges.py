@@ -42,9 +42,11 @@ def range_costs(account: Account, span: tuple[float, float] | None = None, phase
     parts = list(_overlaps(account.record.intervals, span, in_startup))
     stacks: dict[tuple[Phase, int], float] = defaultdict(float)
     for interval, share in parts:
+        # The record does not say which stacks of `host` were overhead, so each gives up the same share.
+        host_share = _without_overhead(interval, "host") / (interval.phases_s.get("host") or 1)
         for own_phase, node, seconds in interval.stacks:
             if phase in (None, own_phase):
-                stacks[own_phase, node] += share * seconds
+                stacks[own_phase, node] += share * seconds * (host_share if own_phase == "host" else 1)
     seconds = sum(share * max(interval.seconds - interval.overhead_s, 0) for interval, share in parts)
     # The record's own totals are exact, while each interval keeps only its costliest stacks.
     lines = (
@@ -101,7 +103,7 @@ def _lines(record: RunRecord, stacks: dict[tuple[Phase, int], float], shortest_s
             text=frames[source].text,
         )
         for (phase, source), seconds in sorted(totals.items(), key=lambda item: -item[1])
-        if seconds >= shortest_s
+        if seconds > shortest_s
     ]
 
 

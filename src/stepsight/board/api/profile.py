@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from starlette.responses import Response, StreamingResponse
 
-from stepsight.board.api.run_traces import capture_report, difference_of
+from stepsight.board.api.run_traces import capture_report, difference_of, report_download
 from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, TraceCache
 from stepsight.board.routing import RouteGroup
 from stepsight.board.state import Dashboard
@@ -22,7 +22,6 @@ from stepsight.model.report import Problem
 from stepsight.model.stage_kinds import stage_label
 from stepsight.model.trace import PS_PER_MS, Indices, MemoryCurve, Trace
 from stepsight.report import wording
-from stepsight.report.html import html_report
 from stepsight.report.rules import describe_rules
 from stepsight.storage.store import readable
 from stepsight.traces.detection import host_of
@@ -116,10 +115,7 @@ def report(board: Dashboard, query: CaptureQuery) -> Response:
     found, problems = _summary_in_job(board, query)
     if found is None:
         raise StepsightError(" ".join(problem.message for problem in problems))
-    page = html_report(*capture_report(board, query, found, problems))
-    return Response(
-        page.encode(errors="replace"), media_type="text/html", headers={"Content-Disposition": "attachment"}
-    )
+    return report_download(*capture_report(board, query, found, problems))
 
 
 @routes.post("/_api/profile/diff")

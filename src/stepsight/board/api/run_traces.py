@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
+from starlette.responses import Response
 
 from stepsight.board.api.record_cache import FoundJob, RecordCache
 from stepsight.board.api.trace_cache import CaptureQuery, FoundCapture, TraceCache
@@ -14,6 +15,7 @@ from stepsight.model.report import Problem, Report
 from stepsight.model.run_record import RecordedTrace
 from stepsight.report.diagnosis import report_of
 from stepsight.report.difference import Difference, _compare_runs, _Side, compare
+from stepsight.report.html import html_report
 from stepsight.report.whole_runs import trace_files
 from stepsight.storage.store import readable
 from stepsight.whole_run.account import Account
@@ -100,3 +102,9 @@ def difference_of(
     traced = replace(compare(before[1], after[1]), before=old.report.profiles[0], after=new.report.profiles[0])
     runs = {(run.run, run.job) for side in sides if side.job for run in side.report.runs}
     return _compare_runs(old, new, traced) if len(runs) == 2 else traced
+
+
+def report_download(report: Report, jobs: list[Job]) -> Response:
+    """A file to save, and never a page to open: the hub passes on no HTML from a dashboard."""
+    page = html_report(report, jobs).encode(errors="replace")
+    return Response(page, media_type="application/octet-stream", headers={"Content-Disposition": "attachment"})

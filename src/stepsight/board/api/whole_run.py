@@ -7,12 +7,11 @@ import msgspec
 from starlette.responses import Response
 
 from stepsight.board.api.record_cache import FoundJob, JobQuery, RecordCache
-from stepsight.board.api.run_traces import captures_of, report_on_job, traces_of
+from stepsight.board.api.run_traces import captures_of, report_download, report_on_job, traces_of
 from stepsight.board.routing import BadRequestError, RouteGroup
 from stepsight.board.state import Dashboard, NotFoundError
 from stepsight.model.run_record import Phase
 from stepsight.report import wording
-from stepsight.report.html import html_report
 from stepsight.report.rules import describe_rules
 from stepsight.report.run_curves import bands_of, phase_columns, system_charts
 from stepsight.report.run_ranges import range_costs
@@ -137,5 +136,4 @@ def costs(board: Dashboard, query: RangeQuery) -> object:
 @routes.get("/_api/run/report")
 def report(board: Dashboard, query: JobQuery) -> Response:
     made, job = report_on_job(board, board.service(RecordCache).find(query), every_trace=True)
-    page = html_report(made, [job]).encode(errors="replace")
-    return Response(page, media_type="text/html", headers={"Content-Disposition": "attachment"})
+    return report_download(made, [job])
