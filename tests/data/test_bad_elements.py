@@ -105,6 +105,7 @@ CASES = {
     "in an unfused remainder": (lambda: as_written(last_is_bad().batch(24, True)), {"epochs": 1}, {"vectorise"}),
     "in another shard": (lambda: last_is_bad().shard(2, 0), {}, {"cache"}),
     "past the end of a zip": (lambda: Dataset.zip(last_is_bad(), Dataset.range(ELEMENTS - 1)), {}, {"vectorise"}),
+    "fixed shuffle, repeated": (lambda: texts().map(parse).shuffle(350, 1, False).repeat(2).batch(16), {}, {"cache"}),
     "lifted": (lambda: Dataset.range(7).interleave(in_shards, 2, 3).batch(16), {"epochs": 1}, {"lift"}),
 }
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from stepsight.data.analysis import python_code
+from stepsight.data.analysis import failures, python_code
 from stepsight.data.analysis.effects import BARRIERS, explain
 from stepsight.data.analysis.flow import CACHES, PASS_THROUGH, does_work, since_last_cache
 from stepsight.data.caching.disk_cache import stage_on_disk
@@ -82,6 +82,11 @@ def _obstacle(draft: Draft, place: Stage) -> str | None:
         return f"{ignorer} expects bad elements, and the first would disable the cache; move it before this point"
     if early_stop := draft.flow.early_stop(place):
         return f"{early_stop} stops reading early, so it would never fill"
+    for repeat in (stage for stage in draft.flow.downstream(place) if stage.kind == "Repeat"):
+        # A shuffle that is fused with a repeat fills its buffer from the next pass, and meets bad elements sooner.
+        shuffle, *_ = chain = failures.feeding(repeat)
+        if shuffle.kind == "Shuffle" and place in chain and failures.may_fail(shuffle):
+            return f"it would separate {shuffle} from {repeat}, and errors would come at other positions"
     if (sample := draft.probe.sample(place)) is not None and sample.has_errors:
         return "some elements raise errors"
     return draft.obstacle_to_replaying(place)
