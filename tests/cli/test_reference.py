@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from stepsight.cli import demo, diagnose, diff, run
+from stepsight.cli import capture, demo, diagnose, diff, run
 from stepsight.model import report
 from stepsight.model.finding import Finding
-from stepsight.report.difference import Change, Difference
+from stepsight.report.difference import Change, Difference, RunDifference
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 REPORTED = [kind for kind in vars(report).values() if dataclasses.is_dataclass(kind)]
 
 
-@pytest.mark.parametrize("module", [demo, diagnose, diff, run], ids=lambda module: module.command.name)
+@pytest.mark.parametrize("module", [capture, demo, diagnose, diff, run], ids=lambda module: module.command.name)
 def test_every_flag_is_listed(module):
     usage = re.search(rf"^    stepsight {module.command.name} .*(\n     +.*)*", REFERENCE, re.MULTILINE)[0]
     flags = {flag for option in module.command.params for flag in option.opts if flag.startswith("--")}
@@ -24,7 +24,7 @@ def test_every_flag_is_listed(module):
 
 
 @pytest.mark.parametrize(
-    "kind", dict.fromkeys([*REPORTED, Finding, Change, Difference]), ids=lambda kind: kind.__name__
+    "kind", dict.fromkeys([*REPORTED, Finding, Change, Difference, RunDifference]), ids=lambda kind: kind.__name__
 )
 def test_every_field_is_listed(kind):
     row = re.search(rf"^\| {kind.__name__} \|.*", REFERENCE, re.MULTILINE)[0]

@@ -16,6 +16,7 @@ import stepsight
 from stepsight.bottlenecks.profile_rule import profile_rules
 from stepsight.model.report import PARTS
 from stepsight.model.rule import Rule, discover_rules
+from stepsight.whole_run.run_rule import whole_run_rules
 
 PROFILE_RULE = """
 from stepsight.bottlenecks.profile_rule import ProfileRule
@@ -53,6 +54,10 @@ def test_every_profile_rule_is_explained():
     assert {rule.part for rule in profile_rules()} <= {*PARTS, None}
 
 
+def test_every_rule_about_a_whole_run_is_explained():
+    assert documented_rules("whole-run.md", "Findings") == {rule.id: rule.title for rule in whole_run_rules()}
+
+
 def test_every_health_rule_is_explained():
     rules = discover_rules("stepsight.health.rules", Rule)
     assert documented_rules("health.md", "Rules") == {rule.id: rule.title for rule in rules}
@@ -77,7 +82,9 @@ def test_a_new_module_is_a_rule_everywhere(tmp_path):
 
     report = json.loads(stepsight_command("diagnose", logs, "--json", "--ignore", "few-steps", env=env).stdout)
     assert [(one["rule"], one["run"]) for one in report["findings"]] == [("short-run", "run")]
-    assert {"rule": "short-run", "run": "no-loss", "capture": None, "reason": "Log a loss."} in report["skipped_rules"]
+    assert {"rule": "short-run", "run": "no-loss", "capture": None, "job": None, "reason": "Log a loss."} in report[
+        "skipped_rules"
+    ]
 
     with running(*STEPSIGHT, "--port=0", "--logdir", logs, env=env) as dashboard:
         eventually(lambda: [one["rule"] for one in dashboard.get("_api/health")["findings"]], ["short-run"])

@@ -12,11 +12,11 @@ def line(phase, seconds, call="", number=15, steps=20, **more):
     return Line(phase, frame, seconds, steps=steps, first_seconds=seconds / steps, **more)
 
 
-def record(lines=(), step_s=10.0, usage=lambda _: Usage(), growth=lambda _: 0.0, **fields):
-    """400 steps in 20 intervals, after start-up. `growth` and `usage` take an interval's number."""
+def record(lines=(), step_s=10.0, usage=lambda _: Usage(), growth=lambda _: 0.0, phase="host", **fields):
+    """400 steps in 20 intervals, after start-up. `growth` gives an interval's seconds in `phase`, by its number."""
     intervals = [Interval(0, 60, 0, {"startup": 60}, Usage())]
     for number in range(20):
-        phases = {"step": step_s / 20, "host": growth(number)}
+        phases = {"step": step_s / 20, phase: growth(number)}
         for one in lines:
             phases[one.phase] = phases.get(one.phase, 0) + one.seconds / 20
         start = intervals[-1].start_s + intervals[-1].seconds

@@ -52,6 +52,7 @@ HEALTHY = {
     "a library's own loop around a tiny model": record([line("host", 1, "model.fit", steps=200, in_library=True)], 1),
     "a cache that has filled": record(usage=lambda n: Usage(memory_bytes=GIGABYTE + min(n, 12) * 0.2e9)),
     "memory that comes and goes": record(usage=lambda n: Usage(memory_bytes=GIGABYTE * (1 + n % 2 * n))),
+    "a wait for input that ends with the first epoch": record(growth=lambda n: 2.0 * (n < 6), phase="input"),
     "fast first steps": record(growth=lambda n: 0 if n < 5 else 0.5),
     "its own workers take the cores": record(usage=lambda _: Usage(cpu_cores=2, cpu_wait=0.5)),
 }

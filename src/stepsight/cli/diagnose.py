@@ -89,7 +89,7 @@ def command(
     if html:
         from stepsight.report.html import html_report
 
-        _write(html, [html_report(report)], source)
+        _write(html, [html_report(report, source.jobs)], source)
     if chrome_trace:
         from stepsight.report.captures import readable_traces
         from stepsight.traces.views.chrome import chrome_trace as exported

@@ -62,7 +62,8 @@ def _show_run(run: WholeRun, report: Report, console: Console) -> None:
     for profile in [one for one in report.profiles if one.job == run.job][-1:]:
         console.print()
         console.print(Text.assemble(("Traced steps", "bold"), plain(f", {setting_line(profile)}", "dim")))
-        if profile.contradiction:
+        # It may still be the only view of a pipeline's stages.
+        if profile.contradiction and not (profile.bottleneck and run.phases_s["input"] >= run.training_s / 3):
             console.print(
                 plain(f"  They take {duration(profile.step_ms)} each, and do not show what the whole run does.", "dim")
             )

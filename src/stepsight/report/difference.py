@@ -69,7 +69,9 @@ class Difference:
     problems: list[Problem]
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
+    """What one path holds: its newest trace, its newest run, and the report on those."""
+
     summary: Summary | None
     job: Job | None
     report: Report
@@ -80,14 +82,14 @@ def diff_paths(before: str | os.PathLike[str], after: str | os.PathLike[str], pr
     problems = old.report.problems + new.report.problems
     traced = compare(old.summary, new.summary) if old.summary and new.summary else None
     if old.job and new.job:
-        return replace(_compare_runs(old, new, traced), problems=problems)
+        return replace(compare_runs(old, new, traced), problems=problems)
     if traced is None:
         path, side = (before, old) if old.summary is None else (after, new)
         raise nothing_readable(path, side.report.problems)
     return replace(traced, problems=problems)
 
 
-def _newest(path: str | os.PathLike[str], progress: Progress) -> _Side:
+def _newest(path: str | os.PathLike[str], progress: Progress) -> Side:
     source = open_source(path)
     folders = [capture.folder for capture in source.captures] + [job.folder for job in source.jobs]
     if len(runs := list(dict.fromkeys(folder or "." for folder in folders))) > 1:
@@ -102,10 +104,10 @@ def _newest(path: str | os.PathLike[str], progress: Progress) -> _Side:
     summaries, problems = summarise_all(source, progress)
     if not summaries and not job:
         raise nothing_readable(path, problems)
-    return _Side(summaries[0] if summaries else None, job, report_of(summaries, [job] if job else [], problems))
+    return Side(summaries[0] if summaries else None, job, report_of(summaries, [job] if job else [], problems))
 
 
-def _compare_runs(old: _Side, new: _Side, traced: Difference | None) -> Difference:
+def compare_runs(old: Side, new: Side, traced: Difference | None) -> Difference:
     assert old.job and new.job
     before, after = old.job.lead, new.job.lead
     before_ms, after_ms = (side.per_step_ms(side.training_s) for side in (before, after))

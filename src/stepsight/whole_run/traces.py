@@ -10,7 +10,7 @@ from stepsight.whole_run.run_rule import MENTIONED_SHARE
 
 # Judgements. A trace is not typical if the run's steps take this many times as long, or as short, or if it misses this
 # many points of the wait for input. The profiler itself can make a short step several times slower.
-SLOWER, FASTER, INPUT_POINTS = 1.5, 4.0, 25.0
+SLOWER, FASTER, INPUT_POINTS = 2.0, 4.0, 25.0
 # With fewer steps than this beyond the traced ones, the clock knows no more than the trace.
 MIN_OTHER_STEPS = 5
 # The phases in which the clock sees each part of a trace's step. Without hooks, making a batch is `host` to a trace.
@@ -41,6 +41,10 @@ def is_contradicted(account: Account, profile: Profile) -> bool:
     # A device may be busy while the loop waits, and the trace then counts no wait.
     traced_percent = profile.percent["input"] + (profile.percent["compute"] if profile.devices else 0)
     misses_input = input_percent > traced_percent + INPUT_POINTS
+    # A trace holds no evaluation and no checkpoint, so it cannot show that one of them is the run's main cost.
+    unseen_s = max(account.phases_s["evaluation"], account.phases_s["checkpoint"])
+    if unseen_s - once_s > max(account.phases_s["input"], account.phases_s["step"]):
+        return True
     return misses_input or not (profile.step_ms - profile.profiler_ms) / FASTER <= turn_ms <= SLOWER * profile.step_ms
 
 

@@ -14,7 +14,7 @@ from stepsight.bottlenecks.summary import Summary
 from stepsight.model.report import Problem, Report
 from stepsight.model.run_record import RecordedTrace
 from stepsight.report.diagnosis import report_of
-from stepsight.report.difference import Difference, _compare_runs, _Side, compare
+from stepsight.report.difference import Difference, Side, compare, compare_runs
 from stepsight.report.html import html_report
 from stepsight.report.whole_runs import trace_files
 from stepsight.storage.store import readable
@@ -97,11 +97,11 @@ def difference_of(
     sides = []
     for query, summary in (before, after):
         report, jobs = capture_report(board, query, summary, [])
-        sides.append(_Side(summary, next((job for job in jobs if job.lead.steps), None), report))
+        sides.append(Side(summary, next((job for job in jobs if job.lead.steps), None), report))
     old, new = sides
     traced = replace(compare(before[1], after[1]), before=old.report.profiles[0], after=new.report.profiles[0])
     runs = {(run.run, run.job) for side in sides if side.job for run in side.report.runs}
-    return _compare_runs(old, new, traced) if len(runs) == 2 else traced
+    return compare_runs(old, new, traced) if len(runs) == 2 else traced
 
 
 def report_download(report: Report, jobs: list[Job]) -> Response:

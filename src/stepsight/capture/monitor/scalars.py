@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from stepsight.capture.gradients.event_writer import EventWriter
 from stepsight.capture.monitor.timeline import Span
 
 # When the file has this many points, it is rewritten with every second one of its older half. It stays under 2 MB.
@@ -11,10 +12,7 @@ Point = tuple[float, int, dict[str, float]]
 
 class ScalarLog:
     def __init__(self, folder: Path) -> None:
-        # NumPy and protobuf take a while to import, and the first samples should not wait for them.
-        from stepsight.capture.gradients.event_writer import EventWriter
-
-        self._folder, self._new_writer = folder, EventWriter
+        self._folder = folder
         self._writer = EventWriter(folder)
         self._points: list[Point] = []
 
@@ -26,7 +24,7 @@ class ScalarLog:
             self._writer.write(step, point[2], {}, wall_time)
             return
         self._points[: MAX_POINTS // 2] = self._points[: MAX_POINTS // 2 : 2]
-        old, self._writer = self._writer, self._new_writer(self._folder)
+        old, self._writer = self._writer, EventWriter(self._folder)
         old.path.unlink(missing_ok=True)
         for time, number, values in self._points:
             self._writer.write(number, values, {}, time)

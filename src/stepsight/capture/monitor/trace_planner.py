@@ -9,8 +9,8 @@ from stepsight.capture.monitor.timeline import Span
 BLOCK_STEPS, BLOCK_S, BLOCK_SHARE = 8, 0.5, 0.05
 # Two blocks within this factor count as settled. A trace within it, and this many points of input, counts as typical.
 SETTLED, INPUT_POINTS = 1.3, 0.15
-# Steps that are this many times slower than the first trace need no second block to show that a buffer has drained.
-PLAINLY_SLOWER = 2.0
+# If steps differ from the first trace by this factor, one block shows that a buffer has drained or a cache has filled.
+PLAIN_CHANGE = 2.0
 # Once a trace was typical, only a larger change is worth another one.
 CHANGED = 1.5
 MAX_TRACES = 5
@@ -57,7 +57,7 @@ class TracePlanner:
 
     def trace_saved(self, pace: Pace, ended: float) -> None:
         # A trace that we asked for stands for the steps that we saw, though the profiler slows its own.
-        is_as_asked = self._requested and pace.step_s > self._requested.step_s / PLAINLY_SLOWER
+        is_as_asked = self._requested and pace.step_s > self._requested.step_s / PLAIN_CHANGE
         self._traced = self._requested if is_as_asked else pace
         self._checks_input = not is_as_asked and pace.input_s > 0
         self._traced_until, self._requested, self._typical_s = ended, None, 0.0
@@ -78,8 +78,13 @@ class TracePlanner:
         block, previous, self._previous_block, self._block = self._block, self._previous_block, self._block, Pace()
         if previous and block.factor_from(previous) <= SETTLED:
             return self._judge(previous + block)
-        is_drained = block.step_s > PLAINLY_SLOWER * self._traced.step_s and block.input_share > 0.5
-        return self._request(block) if is_drained and not self._requests and not self._typical_s else None
+        is_drained = block.step_s > PLAIN_CHANGE * self._traced.step_s and block.input_share > 0.5
+        is_cached = (
+            block.step_s < self._traced.step_s / PLAIN_CHANGE and block.input_share < self._traced.input_share / 2
+        )
+        return (
+            self._request(block) if (is_drained or is_cached) and not self._requests and not self._typical_s else None
+        )
 
     def _judge(self, settled: Pace) -> Plan | None:
         assert self._traced

@@ -7,7 +7,7 @@ from stepsight.model.finding import Finding
 from stepsight.model.run_record import Frame, source_of
 from stepsight.model.units import counted, duration
 from stepsight.whole_run import loader_advice
-from stepsight.whole_run.account import Cost
+from stepsight.whole_run.account import Account, Cost, phase_seconds
 from stepsight.whole_run.run_rule import HIDDEN_BY_DEVICE, RunContext, RunRule, named
 
 # A line is named as the cause if it has this share of the wait.
@@ -16,6 +16,8 @@ CAUSE_SHARE = 0.3
 WARNING_MS = 2.0
 # A wait that falls this much into one step, as when a shuffle buffer fills, is paid once.
 ONCE_SHARE = 0.8
+# The wait has ended if it stays under this share of its worst, in stretches of the run, for enough steps to be sure.
+BLOCKS, ENDED_SHARE, MIN_STEPS_AFTER = 12, 0.2, 10
 
 
 def check(context: RunContext) -> Iterator[Finding]:
@@ -26,6 +28,12 @@ def check(context: RunContext) -> Iterator[Finding]:
     if not context.is_worth_mentioning(seconds):
         return
     evidence = f"Getting batches takes {context.takes(seconds)}, {duration(account.per_step_ms(seconds))} a step."
+    if steps := _steps_until_it_ended(context.account):
+        evidence += f" The wait ended after about {counted(steps, 'step')}, as when a cache has filled."
+        yield context.finding(
+            RULE.id, "info", evidence, "Nothing to change: a longer run pays it only once.", None, None
+        )
+        return
     cause, advice, source = _cause(context, cost, seconds)
     first_batches = cost.where(lambda line: line.stage == run_record.FIRST_BATCH)
     if first_batches.seconds >= CAUSE_SHARE * seconds:
@@ -45,6 +53,17 @@ def check(context: RunContext) -> Iterator[Finding]:
         source,
         _saving_s(context, cost, source, seconds),
     )
+
+
+def _steps_until_it_ended(account: Account) -> float:
+    """0 if the wait goes on in the second half of the steps."""
+    blocks = account.blocks(BLOCKS)
+    waits = [1000 * phase_seconds(block, "input") / max(sum(one.steps for one in block), 1) for block in blocks]
+    waiting = [place for place, wait_ms in enumerate(waits) if wait_ms > ENDED_SHARE * max(waits)]
+    steps = sum(one.steps for block in blocks[: waiting[-1] + 1] for one in block) if waiting else 0
+    later = [one for block in blocks[waiting[-1] + 1 :] for one in block] if waiting else []
+    is_small = phase_seconds(later, "input") < sum(one.seconds for one in later) / 3
+    return steps if steps and account.steps - steps >= max(MIN_STEPS_AFTER, 0.4 * account.steps) and is_small else 0
 
 
 def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, str | None]:

@@ -8,13 +8,11 @@ from typing import NamedTuple
 from stepsight.capture.monitor.phases.sample import Sample
 from stepsight.capture.monitor.phases.training_code import TrainingCode
 from stepsight.capture.monitor.sampling import markers as m
-from stepsight.capture.monitor.sampling.locations import Location, Stack
+from stepsight.capture.monitor.sampling.locations import OUTERMOST, Location, Stack
 from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.model.run_record import Phase
 
 MAX_REMEMBERED_STACKS = 20_000
-# A stack that starts anywhere else belongs to the interpreter's exit, such as an `atexit` function.
-OUTERMOST = ("<module>", "_run_module_as_main", "Thread._bootstrap")
 
 
 class Verdict(NamedTuple):

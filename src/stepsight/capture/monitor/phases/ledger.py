@@ -1,6 +1,6 @@
 """Turns samples into seconds: by phase and stack for each interval, and by line and loader stage for the whole run."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class Ledger:
         self.lines: dict[LineKey, LineTotal] = {}
         self.stages: dict[str, StageTotal] = {}
         self._classifier, self._last = classifier, start
+        self._sampled_s: dict[Phase, float] = defaultdict(float)
         self._compiled_at: tuple[int, Location | None] | None = None
 
     def add(self, samples: list[Sample], training_start: float) -> list[Span]:
@@ -95,12 +96,16 @@ class Ledger:
         for is_fetching, seconds in ((True, fetch_s), (False, span.seconds - fetch_s)):
             group = [one for one in samples if one.stack is not None and one.is_fetching == is_fetching]
             if not group and seconds:
-                is_tiny = not is_fetching and any(one.stack is not None for one in samples)
-                span.add("input" if is_fetching else "host" if is_tiny else "step", (), seconds)
+                span.add("input" if is_fetching else self._usual_phase(), (), seconds)
             if group:
                 self._share(span, group, seconds / len(group), 0 if is_fetching else in_graph_s)
         self._count_busy_workers(samples, span.seconds)
         return span
+
+    def _usual_phase(self) -> Phase:
+        """For time outside the fetches in which no sample fell."""
+        candidates: tuple[Phase, ...] = ("step", "host")
+        return max(candidates, key=self._sampled_s.__getitem__)
 
     def _share(self, span: Span, samples: list[Sample], seconds: float, in_graph_s: float) -> None:
         judged = [(sample, self._verdict(sample)) for sample in samples]
@@ -171,6 +176,7 @@ class Ledger:
         if verdict.is_overhead:
             span.overhead_s += seconds
             return
+        self._sampled_s[phase] += seconds
         is_first_fetch &= phase == "input"
         stage = workers.stage_of(helper or stack) if phase == "input" else None
         if is_first_fetch and not helper and stage and stage.name == run_record.HAND_OVER and workers.is_waiting(stack):

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import stepsight
 from stepsight.capture.monitor.sampling import markers
 from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.model.run_record import Frame
 
 STANDARD_LIBRARY = f"{Path(sysconfig.get_path('stdlib'))}/"
-STEPSIGHT = f"{Path(stepsight.__file__).parent}/"
+STEPSIGHT = f"{Path(__file__).parents[3]}/"
 INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 # These count as libraries also when they are imported from a checkout.
 FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "transformers", "accelerate", "lightning")
+# A stack that starts anywhere else belongs to the interpreter's exit, such as an `atexit` function.
+OUTERMOST = ("<module>", "_run_module_as_main", "Thread._bootstrap")
 MAX_LOCATIONS = 100_000
 
 

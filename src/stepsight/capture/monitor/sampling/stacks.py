@@ -12,7 +12,7 @@ import sys
 from typing import NamedTuple
 
 from stepsight.capture.monitor.sampling.layout import FRAME_BYTES, POINTER_MASK, WORD, Layout
-from stepsight.capture.monitor.sampling.locations import Location, Locations, Position, Stack
+from stepsight.capture.monitor.sampling.locations import OUTERMOST, Location, Locations, Position, Stack
 
 # A frame's callers mostly lie just below it, so one read of its page serves many.
 PAGE = 4096
@@ -77,7 +77,14 @@ class StackReader:
         thread = self._threads.get(thread_id)
         if thread is None or self.read_number(thread + self._layout.thread_id) != thread_id:
             thread = self._list_threads().get(thread_id)
-        return () if thread is None else self._stack(thread) or self._stack(thread)
+        if thread is None:
+            return ()
+        first = self._stack(thread)
+        if first and first[0].function in OUTERMOST:
+            return first
+        # A generator that yields while it is being read loses its caller, and the stack seems to start there.
+        second = self._stack(thread)
+        return second if second == first or (second and second[0].function in OUTERMOST) else None
 
     def other_stacks(self, thread_id: int = 0) -> list[Stack]:
         threads = (thread for number, thread in self._list_threads().items() if number != thread_id)
