@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from made_traces import kineto, torch_steps, write
 
-from stepsight.model.run_record import Frame, Interval, Line, Loader, LoaderStage, RecordedTrace, RunRecord, Usage
+from stepsight.model.run_record import Frame, Interval, Line, Loader, LoaderStage, RecordedTrace, ResourceUse, RunRecord
 
 JOB = "2026_01_02_03_04_05_abcd"
 HOSTILE = "</title></svg><img src=x onerror=alert(1)>"
@@ -38,7 +38,7 @@ def record(seconds, steps_per_second=10, gpu=False, **fields) -> RunRecord:
             seconds=1,
             steps=0 if "startup" in phases else steps_per_second,
             phases_s=phases,
-            usage=Usage(1.5, memory_bytes=500e6, written_bytes_per_s=1e6, gpu_percent=70 if gpu else None),
+            usage=ResourceUse(1.5, memory_bytes=500e6, written_bytes_per_s=1e6, gpu_percent=70 if gpu else None),
             samples=0 if "startup" in phases else 32 * steps_per_second,
             stacks=[(phase, NODE_OF[phase], part) for phase, part in phases.items()],
         )

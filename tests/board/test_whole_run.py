@@ -30,7 +30,7 @@ from stepsight.board.state import Dashboard
 from stepsight.hub.server.proxy import DATA_TYPES
 from stepsight.model.finding import Finding
 from stepsight.model.rule import Rule, discover_rules
-from stepsight.model.run_record import Interval, RecordedTrace, Usage
+from stepsight.model.run_record import Interval, RecordedTrace, ResourceUse
 from stepsight.report import rules
 from stepsight.report.captures import open_source
 from stepsight.report.diagnosis import report_on
@@ -202,11 +202,14 @@ def test_a_run_opens_under_any_name_of_its_folder(tmp_path, board_of, inside, na
         record([]),
         record(STARTUP, state="running"),
         record(WAITING, steps_per_second=0),
-        record([], intervals=[Interval(0, 0, 3, {"step": 0}, Usage(), stacks=[("step", 3, 0)])]),
+        record([], intervals=[Interval(0, 0, 3, {"step": 0}, ResourceUse(), stacks=[("step", 3, 0)])]),
         record(
-            [], intervals=[Interval(1e18, 1e18, 1e18, {"host": 1e18}, Usage(1e18, gpu_percent=1e18), overhead_s=1e18)]
+            [],
+            intervals=[
+                Interval(1e18, 1e18, 1e18, {"host": 1e18}, ResourceUse(1e18, gpu_percent=1e18), overhead_s=1e18)
+            ],
         ),
-        record([], intervals=[Interval(1, 1e-300, 1e-300, {"gc": 1}, Usage(1e-300), stacks=[("step", 3, 5)])]),
+        record([], intervals=[Interval(1, 1e-300, 1e-300, {"gc": 1}, ResourceUse(1e-300), stacks=[("step", 3, 5)])]),
     ],
 )
 def test_records_with_little_or_nonsense_in_them_are_shown(tmp_path, board_of, made):
@@ -269,7 +272,9 @@ def test_reports_are_downloads_of_a_type_that_the_hub_passes_on(server, path):
 
 def test_taking_a_trace_is_not_shown_as_training(tmp_path, board_of):
     made = record(WAITING)
-    made.intervals.append(Interval(10, 2, 10, {"host": 1, "step": 1}, Usage(), overhead_s=1, stacks=[("host", 6, 1)]))
+    made.intervals.append(
+        Interval(10, 2, 10, {"host": 1, "step": 1}, ResourceUse(), overhead_s=1, stacks=[("host", 6, 1)])
+    )
     save(tmp_path, made)
     board, query = board_of(tmp_path), whole_run.RangeQuery(run=".", job=JOB, start=10, end=12)
     costs, process = whole_run.costs(board, query), whole_run.process(board, query)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from stepsight.model.run_record import Frame, Interval, Line, RunRecord, Usage
+from stepsight.model.run_record import Frame, Interval, Line, ResourceUse, RunRecord
 
 JOB = "2026_01_01_00_00_00_0000"
 
@@ -12,9 +12,9 @@ def line(phase, seconds, call="", number=15, steps=20, **more):
     return Line(phase, frame, seconds, steps=steps, first_seconds=seconds / steps, **more)
 
 
-def record(lines=(), step_s=10.0, usage=lambda _: Usage(), growth=lambda _: 0.0, phase="host", **fields):
+def record(lines=(), step_s=10.0, usage=lambda _: ResourceUse(), growth=lambda _: 0.0, phase="host", **fields):
     """400 steps in 20 intervals, after start-up. `growth` gives an interval's seconds in `phase`, by its number."""
-    intervals = [Interval(0, 60, 0, {"startup": 60}, Usage())]
+    intervals = [Interval(0, 60, 0, {"startup": 60}, ResourceUse())]
     for number in range(20):
         phases = {"step": step_s / 20, phase: growth(number)}
         for one in lines:

@@ -9,27 +9,27 @@ import stepsight
 from stepsight.capture.monitor import record_writer, scalars
 from stepsight.capture.monitor.phases.classifier import Classifier
 from stepsight.capture.monitor.phases.ledger import Ledger
-from stepsight.capture.monitor.phases.sample import Sample
-from stepsight.capture.monitor.sampling.locations import Locations, Position
-from stepsight.capture.monitor.timeline import Span
+from stepsight.capture.monitor.phases.sample import StackSample
+from stepsight.capture.monitor.sampling.locations import CodePosition, Locations
+from stepsight.capture.monitor.timeline import Period
 from stepsight.capture.monitor.trace_planner import Pace, TracePlanner
-from stepsight.model.run_record import RunRecord, Usage
+from stepsight.model.run_record import ResourceUse, RunRecord
 
 
 def span(start, step_s, input_share=0.0):
-    made = Span(start, 1.0, Usage(), steps=1 / step_s, iterations=round(1 / step_s))
+    made = Period(start, 1.0, ResourceUse(), steps=1 / step_s, iterations=round(1 / step_s))
     made.add("input", (), input_share)
     made.add("step", (), 1 - input_share)
     return made
 
 
 def test_a_week_of_ever_new_stacks_fits_a_small_record_and_loses_no_second():
-    rng, locations, ledger = random.Random(0), Locations(), Ledger(Classifier(), Sample(0))
+    rng, locations, ledger = random.Random(0), Locations(), Ledger(Classifier(), StackSample(0))
     for interval in range(1, 1009):
         lines = ([1, rng.randrange(3000), rng.randrange(3000)] for _ in range(6))
-        stacks = [tuple(locations.at("/work/train.py", "<module>", Position(n)) for n in line) for line in lines]
-        samples = [Sample(600 * interval, steps=1000 * interval, iterations=interval, stack=one) for one in stacks]
-        samples[-1].usage = Usage(memory_bytes=interval)
+        stacks = [tuple(locations.at("/work/train.py", "<module>", CodePosition(n)) for n in line) for line in lines]
+        samples = [StackSample(600 * interval, steps=1000 * interval, iterations=interval, stack=one) for one in stacks]
+        samples[-1].usage = ResourceUse(memory_bytes=interval)
         ledger.add(samples, training_start=0)
     record = RunRecord(format=1, job="job")
     record_writer.fill(record, ledger, locations, 0)

@@ -6,8 +6,8 @@ import textwrap
 import pytest
 
 from stepsight.capture.monitor.phases.classifier import Classifier
-from stepsight.capture.monitor.phases.sample import Sample
-from stepsight.capture.monitor.sampling.locations import Locations, Position
+from stepsight.capture.monitor.phases.sample import StackSample
+from stepsight.capture.monitor.sampling.locations import CodePosition, Locations
 from stepsight.capture.monitor.sampling.source_files import source_file
 
 BELOW = {
@@ -75,10 +75,10 @@ def stacks_of(path):
     locations = Locations()
     for number, line in enumerate(path.read_text().splitlines(), 1):
         if comment := re.search(r"\s+# (?:(\w+) )?(\w+)$", line):
-            position = Position(number, len(line), number, comment.start())
+            position = CodePosition(number, len(line), number, comment.start())
             stack = [locations.at(str(path), "<module>", position)]
             if below := BELOW.get(comment[1]):
-                stack.append(locations.at(f"/site-packages/{below[0]}", below[1], Position(1)))
+                stack.append(locations.at(f"/site-packages/{below[0]}", below[1], CodePosition(1)))
             yield comment[1], comment[2], tuple(stack)
 
 
@@ -90,9 +90,9 @@ def classify(tmp_path, loop, *, uses_accelerator=False):
         if below in ("backward", "update"):
             classifier.code.add_training_path(stack, is_step=below == "update")
     for _, _, stack in lines:
-        classifier.study(Sample(0, stack=stack))
+        classifier.study(StackSample(0, stack=stack))
     text = source_file(str(path)).text_of
-    found = {text(stack[0].line): classifier.classify(Sample(0, stack=stack)).phase for _, _, stack in lines}
+    found = {text(stack[0].line): classifier.classify(StackSample(0, stack=stack)).phase for _, _, stack in lines}
     assert found == {text(stack[0].line): phase for _, phase, stack in lines}
     return classifier
 

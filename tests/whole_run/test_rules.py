@@ -4,7 +4,7 @@ import pytest
 from whole_run.made_runs import line, record, write
 
 import stepsight
-from stepsight.model.run_record import Frame, Loader, LoaderStage, Usage
+from stepsight.model.run_record import Frame, Loader, LoaderStage, ResourceUse
 from stepsight.whole_run.run_rule import whole_run_rules
 
 CALLER = Frame("train.py", "main", 30, "score()", "score")
@@ -29,7 +29,8 @@ FAULTS = {
     ),
     "memory-growth": (
         record(
-            usage=lambda n: Usage(memory_bytes=GIGABYTE + n * 0.1e9, available_bytes=GIGABYTE), accumulating=[CALLER]
+            usage=lambda n: ResourceUse(memory_bytes=GIGABYTE + n * 0.1e9, available_bytes=GIGABYTE),
+            accumulating=[CALLER],
         ),
         (
             "train.py:30",
@@ -39,7 +40,7 @@ FAULTS = {
     ),
     "slowdown": (record(growth=lambda n: n / 20), (None, 7.5, "30.0 ms in the first quarter of the run, and 67.5 ms")),
     "busy-machine": (
-        record(usage=lambda _: Usage(other_cpu_cores=1, cpu_wait=0.5)),
+        record(usage=lambda _: ResourceUse(other_cpu_cores=1, cpu_wait=0.5)),
         (None, 5, "used 1.0 of the 2 cores"),
     ),
 }
@@ -50,11 +51,11 @@ HEALTHY = {
     "a plot at the end": record([line("host", 30, "plot", steps=1)]),
     "validation after each epoch": record([line("evaluation", 2, "model", caller=CALLER)]),
     "a library's own loop around a tiny model": record([line("host", 1, "model.fit", steps=200, in_library=True)], 1),
-    "a cache that has filled": record(usage=lambda n: Usage(memory_bytes=GIGABYTE + min(n, 12) * 0.2e9)),
-    "memory that comes and goes": record(usage=lambda n: Usage(memory_bytes=GIGABYTE * (1 + n % 2 * n))),
+    "a cache that has filled": record(usage=lambda n: ResourceUse(memory_bytes=GIGABYTE + min(n, 12) * 0.2e9)),
+    "memory that comes and goes": record(usage=lambda n: ResourceUse(memory_bytes=GIGABYTE * (1 + n % 2 * n))),
     "a wait for input that ends with the first epoch": record(growth=lambda n: 2.0 * (n < 6), phase="input"),
     "fast first steps": record(growth=lambda n: 0 if n < 5 else 0.5),
-    "its own workers take the cores": record(usage=lambda _: Usage(cpu_cores=2, cpu_wait=0.5)),
+    "its own workers take the cores": record(usage=lambda _: ResourceUse(cpu_cores=2, cpu_wait=0.5)),
 }
 
 

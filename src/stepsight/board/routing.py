@@ -20,7 +20,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from stepsight.board.state import Dashboard, NotFoundError
+from stepsight.board.state import Dashboard, NoSuchDataError
 from stepsight.model.errors import StepsightError
 from stepsight.storage.store import StoreError, readable
 
@@ -38,7 +38,7 @@ class TooLargeError(StepsightError):
     """The request is past a stated limit."""
 
 
-STATUSES = {BadRequestError: 400, NotFoundError: 404, TooLargeError: 413, StoreError: 503, StepsightError: 422}
+STATUSES = {BadRequestError: 400, NoSuchDataError: 404, TooLargeError: 413, StoreError: 503, StepsightError: 422}
 
 
 class RouteGroup:

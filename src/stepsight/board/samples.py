@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from starlette.responses import Response
 
-from stepsight.board.state import Dashboard, NotFoundError
+from stepsight.board.state import Dashboard, NoSuchDataError
 from stepsight.runs.plugins import media
 from stepsight.runs.plugins.fetching import FILE, fetch
 from stepsight.runs.points import OFFSET, WALL_TIME, Rows
@@ -48,7 +48,7 @@ def sample_response(board: Dashboard, kind: str, query: SampleQuery, byte_range:
     wanted = np.array([[int(part, 16)] for part in query.point.split("-")], np.uint64)
     found = np.flatnonzero((rows[IDENTIFYING_ROWS].view(np.uint64) == wanted).all(axis=0))
     if not len(found):
-        raise NotFoundError("That step is no longer in the logs.")
+        raise NoSuchDataError("That step is no longer in the logs.")
     (data,) = fetch(run, rows[:, found[:1]])
     content = media.encoded_sample(kind, data, query.sample)
     known = (name for start, name in SIGNATURES.items() if re.match(start, content, re.DOTALL))

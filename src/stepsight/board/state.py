@@ -20,7 +20,7 @@ from stepsight.storage.store import Mount, Store
 Service = TypeVar("Service")
 
 
-class NotFoundError(StepsightError):
+class NoSuchDataError(StepsightError):
     """The request asks for something that is not in the logs, or no longer is."""
 
 
@@ -83,11 +83,11 @@ class Dashboard:
     def run(self, name: str) -> Run:
         if listed := self.catalog.snapshot.runs.get(name):
             return listed.run
-        raise NotFoundError(f"There is no run {name!r}.")
+        raise NoSuchDataError(f"There is no run {name!r}.")
 
     def points(self, kind: str, run_name: str, tag: str) -> tuple[Run, Rows]:
         """The current attempt of one tag."""
         run = self.run(run_name)
         if TagKey(kind, tag) not in run.keys:
-            raise NotFoundError(f"The run {run_name!r} has no {kind} under the tag {tag!r}.")
+            raise NoSuchDataError(f"The run {run_name!r} has no {kind} under the tag {tag!r}.")
         return run, run.attempts(TagKey(kind, tag)).current

@@ -11,7 +11,7 @@ from stepsight.model.run_record import SILENT_AFTER_S
 from stepsight.model.text import printable
 
 if TYPE_CHECKING:
-    from stepsight.whole_run.job import Job
+    from stepsight.whole_run.job import RecordedJob
 
 POLL_S = 0.25
 # How far ahead of the record the ranks of a job may be by the time they all see the request.
@@ -46,7 +46,7 @@ def command(logdir: str, timeout: float) -> None:
         click.echo(printable(str(folder / file)))
 
 
-def _jobs(root: Path) -> "list[Job]":
+def _jobs(root: Path) -> "list[RecordedJob]":
     from stepsight.report.run_records import find_jobs
     from stepsight.storage.locations import open_store
 
@@ -55,16 +55,16 @@ def _jobs(root: Path) -> "list[Job]":
     return find_jobs(open_store(root))[0]
 
 
-def _is_running(job: "Job") -> bool:
+def _is_running(job: "RecordedJob") -> bool:
     record = job.lead.record
     return record.state == "running" and record.is_whole_process and _age_s(job) < SILENT_AFTER_S
 
 
-def _age_s(job: "Job") -> float:
+def _age_s(job: "RecordedJob") -> float:
     return max(time.time() - job.lead.record.started - job.lead.record.seconds, 0)
 
 
-def _first_step(job: "Job") -> int:
+def _first_step(job: "RecordedJob") -> int:
     """All ranks must trace the same steps, so they get a number that none has passed yet."""
     account = job.lead
     if account.record.rank is None:
@@ -74,7 +74,7 @@ def _first_step(job: "Job") -> int:
     return account.record.iterations + 3 + int(steps_per_s * (_age_s(job) + RANKS_AHEAD_S))
 
 
-def _wait_for_trace(root: Path, job: "Job", timeout: float) -> list[str]:
+def _wait_for_trace(root: Path, job: "RecordedJob", timeout: float) -> list[str]:
     deadline, asked = time.monotonic() + timeout, time.time()
     while True:
         now = next((one for one in _jobs(root) if one.id == job.id), None)

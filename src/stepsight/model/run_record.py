@@ -98,7 +98,7 @@ class Loader(msgspec.Struct, omit_defaults=True):
     """An IterableDataset, which every worker would read in full."""
 
 
-class Usage(msgspec.Struct, omit_defaults=True):
+class ResourceUse(msgspec.Struct, omit_defaults=True):
     """Means over an interval. Memory is at its end."""
 
     cpu_cores: Amount = 0
@@ -121,7 +121,7 @@ class Interval(msgspec.Struct, omit_defaults=True):
     seconds: Amount
     steps: Amount
     phases_s: dict[Phase, Amount]
-    usage: Usage
+    usage: ResourceUse
     samples: Amount = 0
     """Training examples, where the batch size is known."""
     overhead_s: Amount = 0

@@ -23,7 +23,7 @@ from stepsight.traces.discovery import Capture, CaptureFinder
 from stepsight.traces.files import read_notes, read_trace
 from stepsight.traces.grouping import ProfileFile
 from stepsight.traces.limits import UnreadableError, out_of_memory
-from stepsight.whole_run.job import Job as RunJob
+from stepsight.whole_run.job import RecordedJob
 
 # Takes a file's path and how much of it is done, from 0 to 1.
 Progress = Callable[[str, float], None]
@@ -39,7 +39,7 @@ class Source:
     problems: list[Problem]
     only_file: str | None = None
     """The file's name, if the path is a single file."""
-    jobs: list[RunJob] = field(default_factory=list)
+    jobs: list[RecordedJob] = field(default_factory=list)
     """The whole runs that were recorded."""
 
 

@@ -12,7 +12,7 @@ from stepsight.report.captures import Progress, Source, open_source, summarise_c
 from stepsight.storage.store import Mount, readable
 
 if TYPE_CHECKING:
-    from stepsight.whole_run.job import Job
+    from stepsight.whole_run.job import RecordedJob
 
 LISTED_PROBLEMS = 20
 
@@ -81,7 +81,7 @@ def report_on(source: Source, progress: Progress = lambda _path, _done: None) ->
     return report_of(summaries, source.jobs, problems)
 
 
-def report_of(summaries: list[Summary], jobs: "list[Job]", problems: list[Problem]) -> Report:
+def report_of(summaries: list[Summary], jobs: "list[RecordedJob]", problems: list[Problem]) -> Report:
     report = Report(
         profiles=[summary.profile for summary in summaries],
         findings=[finding for summary in summaries for finding in summary.findings],

@@ -18,7 +18,7 @@ from stepsight.report.diagnosis import nothing_readable, report_of, summarise_al
 from stepsight.report.whole_runs import trace_files
 from stepsight.storage.store import readable
 from stepsight.whole_run.account import Account
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 from stepsight.whole_run.summary import costly_lines
 
 LISTED_OPS = 20
@@ -73,7 +73,7 @@ class Side(NamedTuple):
     """What one path holds: its newest trace, its newest run, and the report on those."""
 
     summary: Summary | None
-    job: Job | None
+    job: RecordedJob | None
     report: Report
 
 

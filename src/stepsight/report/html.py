@@ -11,12 +11,12 @@ from stepsight.model.units import duration
 from stepsight.report.html_parts import Markup, bar, findings_list, legend, table, tag, with_code
 from stepsight.report.html_run import run_section, section_id
 from stepsight.report.wording import setting_line, spread_line, unexplained_ms, verdict_sentence
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 
 SHOWN_STEPS, SHOWN_OPS, NAMED_RUNS = 60, 15, 4
 
 
-def html_report(report: Report, jobs: Sequence[Job] = ()) -> str:
+def html_report(report: Report, jobs: Sequence[RecordedJob] = ()) -> str:
     """`jobs` are those that the report was made from, in the order of its `runs`. The charts are drawn from them."""
     style = Markup(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
     head = Markup(
@@ -38,7 +38,7 @@ def html_report(report: Report, jobs: Sequence[Job] = ()) -> str:
     return f"<!doctype html>\n{page}\n"
 
 
-def _runs(report: Report, jobs: Sequence[Job]) -> Iterator[Markup]:
+def _runs(report: Report, jobs: Sequence[RecordedJob]) -> Iterator[Markup]:
     """Each whole run with its findings, and then its traces."""
     for place, run in enumerate(report.runs):
         # A log folder that was copied has its job's id twice.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from stepsight.model.run_record import RecordedTrace
 from stepsight.model.units import duration, file_size, seconds_text
 from stepsight.report.html_parts import Markup, legend, tag
-from stepsight.report.run_curves import BANDS, Chart, Column, Curve, Unit
+from stepsight.report.run_curves import BANDS, Curve, RunChart, TimeColumn, Unit
 from stepsight.report.run_ranges import FlameNode
 
 ROW_PX = 20
@@ -26,7 +26,7 @@ FORMATS: dict[Unit, Callable[[float], str]] = {
 }
 
 
-def phases_chart(columns: list[Column], traces: list[tuple[RecordedTrace, str]], end_s: float) -> Markup:
+def phases_chart(columns: list[TimeColumn], traces: list[tuple[RecordedTrace, str]], end_s: float) -> Markup:
     """Each trace comes with the id of its section."""
     shapes, below = [], [0.0] * len(columns)
     for band in BANDS:
@@ -47,13 +47,13 @@ def phases_chart(columns: list[Column], traces: list[tuple[RecordedTrace, str]],
     return _plot("Phases over time", shapes, end_s, {0: "0%", 0.5: "50%", 1: "100%"}, marks, time_ticks=6)
 
 
-def _edge(columns: list[Column], heights: list[float], end_s: float) -> Iterator[tuple[float, float]]:
+def _edge(columns: list[TimeColumn], heights: list[float], end_s: float) -> Iterator[tuple[float, float]]:
     for column, height in zip(columns, heights, strict=True):
         yield column.start_s / end_s, height
         yield (column.start_s + column.seconds) / end_s, height
 
 
-def curves_chart(chart: Chart, end_s: float) -> Markup:
+def curves_chart(chart: RunChart, end_s: float) -> Markup:
     highest = max(point.value for curve in chart.curves for point in curve.points)
     highest = 100 if chart.unit == "percent" else max(highest, 1e-3)
     step = _round_step(highest / 4)

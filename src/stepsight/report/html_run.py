@@ -13,7 +13,7 @@ from stepsight.report.run_ranges import range_costs
 from stepsight.report.wording import run_setting_line, run_totals_line
 from stepsight.storage.store import readable
 from stepsight.whole_run.account import Account
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 
 SHOWN_LINES, SHOWN_RANKS = 10, 32
 ENDINGS = {
@@ -24,7 +24,7 @@ ENDINGS = {
 
 
 def run_section(
-    run: WholeRun, findings: list[Finding], not_checked: list[Markup], profiles: list[Profile], job: Job | None
+    run: WholeRun, findings: list[Finding], not_checked: list[Markup], profiles: list[Profile], job: RecordedJob | None
 ) -> Markup:
     """The charts need `job`, since a report holds only the totals."""
     bands = bands_of(job.lead) if job else run.phases_s
@@ -62,7 +62,7 @@ def section_id(profile: Profile) -> str:
     return f"trace-{zlib.crc32(ascii((profile.run, profile.capture)).encode()):08x}"
 
 
-def _over_time(job: Job, profiles: list[Profile]) -> list[Markup]:
+def _over_time(job: RecordedJob, profiles: list[Profile]) -> list[Markup]:
     account, columns = job.lead, phase_columns(job.lead)
     sections = {host.file: section_id(profile) for profile in profiles for host in profile.hosts}
     traces = [
@@ -123,7 +123,7 @@ def _stages(run: WholeRun) -> Markup:
     return table(("Stage", "Line", "Wait it causes", "Own work"), rows, "stages")
 
 
-def _ranks(run: WholeRun, job: Job | None) -> list[Markup]:
+def _ranks(run: WholeRun, job: RecordedJob | None) -> list[Markup]:
     bands = [bands_of(account) for account in job.accounts] if job else [rank.phases_s for rank in run.ranks]
     training = [{band: part for band, part in one.items() if band not in ("startup", OVERHEAD)} for one in bands]
     longest = max(sum(one.values()) for one in training) or 1

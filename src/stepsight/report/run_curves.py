@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from stepsight.model.run_record import PHASES, Interval, Phase, Usage
+from stepsight.model.run_record import PHASES, Interval, Phase, ResourceUse
 from stepsight.whole_run.account import Account
 
 # Charts take this out of `host`, or a run would look host-bound wherever a trace is saved.
@@ -30,14 +30,14 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Chart:
+class RunChart:
     title: str
     unit: Unit
     curves: list[Curve]
 
 
 @dataclass(frozen=True)
-class Column:
+class TimeColumn:
     start_s: float
     seconds: float
     steps: float
@@ -48,9 +48,9 @@ def bands_of(account: Account) -> dict[str, float]:
     return _bands(account.phases_s, account.not_training_s)
 
 
-def phase_columns(account: Account) -> list[Column]:
+def phase_columns(account: Account) -> list[TimeColumn]:
     return [
-        Column(one.start_s, one.seconds, one.steps, _bands(one.phases_s, one.overhead_s))
+        TimeColumn(one.start_s, one.seconds, one.steps, _bands(one.phases_s, one.overhead_s))
         for one in account.record.intervals
         if one.seconds
     ]
@@ -62,10 +62,10 @@ def _bands(phases_s: Mapping[Phase, float], overhead_s: float) -> dict[str, floa
     return bands | {"host": bands["host"] - overhead_s, OVERHEAD: overhead_s}
 
 
-def system_charts(account: Account) -> list[Chart]:
+def system_charts(account: Account) -> list[RunChart]:
     """Charts and curves that the record has no data for are left out."""
 
-    def usage(name: str, read: Callable[[Usage], float | None]) -> Curve:
+    def usage(name: str, read: Callable[[ResourceUse], float | None]) -> Curve:
         values = ((one, read(one.usage)) for one in account.record.intervals if one.seconds)
         return Curve(name, [Point(one.start_s, _end(one), value) for one, value in values if value is not None])
 
@@ -78,20 +78,20 @@ def system_charts(account: Account) -> list[Chart]:
     disk = [usage("read", lambda one: one.read_bytes_per_s), usage("written", lambda one: one.written_bytes_per_s)]
     charts = [
         *_speed_charts(account),
-        Chart("CPU", "cores", [unless_zero(curve) for curve in cpu]),
-        Chart("Memory", "bytes", [unless_zero(curve) for curve in memory]),
-        Chart("Disk", "bytes per second", [unless_zero(curve) for curve in disk]),
-        Chart("GPU use", "percent", [usage("busy", lambda one: one.gpu_percent)]),
-        Chart("GPU memory", "bytes", [usage("in use", lambda one: one.gpu_memory_bytes)]),
+        RunChart("CPU", "cores", [unless_zero(curve) for curve in cpu]),
+        RunChart("Memory", "bytes", [unless_zero(curve) for curve in memory]),
+        RunChart("Disk", "bytes per second", [unless_zero(curve) for curve in disk]),
+        RunChart("GPU use", "percent", [usage("busy", lambda one: one.gpu_percent)]),
+        RunChart("GPU memory", "bytes", [usage("in use", lambda one: one.gpu_memory_bytes)]),
     ]
     return [
-        Chart(chart.title, chart.unit, curves)
+        RunChart(chart.title, chart.unit, curves)
         for chart in charts
         if (curves := [curve for curve in chart.curves if curve.points])
     ]
 
 
-def _speed_charts(account: Account) -> Iterable[Chart]:
+def _speed_charts(account: Account) -> Iterable[RunChart]:
     has_examples = any(interval.samples for interval in account.training)
     step_ms, rates = [], []
     for block in _blocks(account.training, min(STEPS_PER_POINT, account.steps / FEWEST_POINTS)):
@@ -100,8 +100,8 @@ def _speed_charts(account: Account) -> Iterable[Chart]:
             done = sum(one.samples for one in block) if has_examples else steps
             step_ms.append(Point(block[0].start_s, _end(block[-1]), 1000 * seconds / steps))
             rates.append(Point(block[0].start_s, _end(block[-1]), done / seconds))
-    yield Chart("Step time", "ms", [Curve("mean, with every phase", step_ms)])
-    yield Chart("Throughput", "per second", [Curve("examples" if has_examples else "steps", rates)])
+    yield RunChart("Step time", "ms", [Curve("mean, with every phase", step_ms)])
+    yield RunChart("Throughput", "per second", [Curve("examples" if has_examples else "steps", rates)])
 
 
 def _blocks(intervals: list[Interval], fewest_steps: float) -> list[list[Interval]]:

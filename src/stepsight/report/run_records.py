@@ -10,7 +10,7 @@ from stepsight.model.report import Problem
 from stepsight.model.run_record import RunRecord
 from stepsight.storage.store import Entry, Store, StoreError, readable
 from stepsight.whole_run.account import Account
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 
 # The monitor writes about a hundredth of this.
 LARGEST_RECORD = 64 << 20
@@ -25,7 +25,7 @@ def is_record(name: str) -> bool:
     return name.endswith(run_record.SUFFIX)
 
 
-def find_jobs(store: Store, entries: list[Entry] | None = None) -> tuple[list[Job], list[Problem]]:
+def find_jobs(store: Store, entries: list[Entry] | None = None) -> tuple[list[RecordedJob], list[Problem]]:
     """Oldest first within each folder. `entries` are the files to read, if not all."""
     records, problems = [], []
     for entry in store.list(is_record).entries if entries is None else entries:
@@ -57,7 +57,7 @@ def read_record(store: Store, entry: Entry) -> RunRecord:
     return record
 
 
-def group_into_jobs(records: list[tuple[Entry, RunRecord]]) -> list[Job]:
+def group_into_jobs(records: list[tuple[Entry, RunRecord]]) -> list[RecordedJob]:
     by_launcher: dict[tuple[str, str], list[RunRecord]] = defaultdict(list)
     for entry, record in sorted(records, key=lambda pair: pair[1].started):
         by_launcher[_log_folder(entry), record.job].append(record)
@@ -69,7 +69,8 @@ def group_into_jobs(records: list[tuple[Entry, RunRecord]]) -> list[Job]:
         else:
             joined += members
     jobs = [
-        Job(folder, [Account(one) for one in sorted(group, key=lambda one: one.rank or 0)]) for folder, group in groups
+        RecordedJob(folder, [Account(one) for one in sorted(group, key=lambda one: one.rank or 0)])
+        for folder, group in groups
     ]
     return sorted(jobs, key=lambda job: job.folder)
 

@@ -10,12 +10,12 @@ from stepsight.model.rule import run_rules
 from stepsight.model.units import duration
 from stepsight.storage.store import readable
 from stepsight.whole_run import traces
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 from stepsight.whole_run.run_rule import RunContext, whole_run_rules
 from stepsight.whole_run.summary import summarise
 
 
-def with_whole_runs(report: Report, jobs: list[Job]) -> Report:
+def with_whole_runs(report: Report, jobs: list[RecordedJob]) -> Report:
     """A run's findings come before all others, the largest saving first."""
     runs: list[WholeRun] = []
     findings: list[Finding] = []
@@ -26,12 +26,12 @@ def with_whole_runs(report: Report, jobs: list[Job]) -> Report:
     return replace(report, runs=runs, findings=findings + report.findings)
 
 
-def trace_files(job: Job) -> set[str]:
+def trace_files(job: RecordedJob) -> set[str]:
     traces = (trace for account in job.accounts for trace in account.record.traces)
     return {readable(posixpath.join(job.folder, trace.file)) for trace in traces}
 
 
-def _add_job(report: Report, job: Job) -> tuple[WholeRun, list[Finding], Report]:
+def _add_job(report: Report, job: RecordedJob) -> tuple[WholeRun, list[Finding], Report]:
     """Returns the run, its findings, and the report without the findings that these replace."""
     account, files, name = job.lead, trace_files(job), readable(job.folder or ".")
     profiles = [one for one in report.profiles if any(host.file in files for host in one.hosts)]

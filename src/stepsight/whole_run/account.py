@@ -9,7 +9,7 @@ from stepsight.model.run_record import PHASES, Frame, Interval, Line, Phase, Run
 
 
 @dataclass
-class Cost:
+class LineGroup:
     """Entries of a record's `lines` that belong together."""
 
     lines: list[Line]
@@ -33,19 +33,19 @@ class Cost:
         """Without the first time that each line ran."""
         return sum(line.seconds - line.first_seconds for line in self.lines)
 
-    def split_by(self, key: Callable[[Line], object]) -> "list[Cost]":
+    def split_by(self, key: Callable[[Line], object]) -> "list[LineGroup]":
         """The costliest first. Lines whose key is None are left out."""
         groups: dict[object, list[Line]] = defaultdict(list)
         for line in self.lines:
             groups[key(line)].append(line)
         groups.pop(None, None)
-        return sorted(map(Cost, groups.values()), key=lambda cost: -cost.seconds)
+        return sorted(map(LineGroup, groups.values()), key=lambda cost: -cost.seconds)
 
-    def by_source(self) -> "list[Cost]":
+    def by_source(self) -> "list[LineGroup]":
         return self.split_by(lambda line: line.frame and line.frame.source)
 
-    def where(self, test: Callable[[Line], bool]) -> "Cost":
-        return Cost([line for line in self.lines if test(line)])
+    def where(self, test: Callable[[Line], bool]) -> "LineGroup":
+        return LineGroup([line for line in self.lines if test(line)])
 
 
 class Account:
@@ -55,7 +55,7 @@ class Account:
         self.phases_s = {phase: phase_seconds(record.intervals, phase) for phase in PHASES}
         self.steps = sum(interval.steps for interval in self.training)
         """Those that the intervals cover. A clock that was started in the middle of a loop has missed some."""
-        self.lines = Cost(sorted(record.lines, key=lambda line: -line.seconds))
+        self.lines = LineGroup(sorted(record.lines, key=lambda line: -line.seconds))
 
     @property
     def name(self) -> str:
@@ -73,7 +73,7 @@ class Account:
     def training_phase_s(self, phase: Phase) -> float:
         return self.phases_s[phase] - (self.not_training_s if phase == "host" else 0)
 
-    def cost(self, phase: Phase) -> Cost:
+    def cost(self, phase: Phase) -> LineGroup:
         return self.lines.where(lambda line: line.phase == phase)
 
     def share(self, seconds: float) -> float:

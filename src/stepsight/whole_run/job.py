@@ -12,7 +12,7 @@ MIN_STEPS, SHORTEST_WAIT_S = 8, 0.3
 
 
 @dataclass
-class Job:
+class RecordedJob:
     folder: str
     """The log folder's path below the one that is being diagnosed."""
     accounts: list[Account]

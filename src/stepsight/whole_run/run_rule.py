@@ -7,8 +7,8 @@ from stepsight.model.report import Profile
 from stepsight.model.rule import Rule, discover_rules
 from stepsight.model.run_record import Frame, Phase
 from stepsight.model.units import counted, duration, seconds_text
-from stepsight.whole_run.account import Account, Cost
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.account import Account, LineGroup
+from stepsight.whole_run.job import RecordedJob
 
 # Judgements, not measurements. Below the first share of training a cost is not mentioned, and below the second it is
 # only `info`. Below the time, there are too few samples to be sure, and too little to gain.
@@ -20,7 +20,7 @@ HIDDEN_BY_DEVICE = " The trace shows that the device is busy meanwhile, so littl
 
 @dataclass(frozen=True)
 class RunContext:
-    job: Job
+    job: RecordedJob
     profile: Profile | None = None
     """The run's latest trace, unless it is not typical."""
     trace_findings: list[Finding] = field(default_factory=list)
@@ -50,7 +50,7 @@ class RunContext:
     def takes(self, seconds: float) -> str:
         return f"{self.account.share(seconds):.0%} of training ({seconds_text(seconds)})"
 
-    def how_often(self, cost: Cost) -> str:
+    def how_often(self, cost: LineGroup) -> str:
         """For work that is long enough to be sampled each time it runs."""
         times, steps = cost.occurrences, self.account.steps
         if times < 2:

@@ -5,7 +5,7 @@ from stepsight.model.report import CostlyLine, Rank, Stage, WholeRun
 from stepsight.model.run_record import PHASES, Phase, source_of
 from stepsight.model.units import duration
 from stepsight.whole_run.account import Account
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 
 LISTED_LINES = 20
 # A line under this share of the run has too few samples for its figure to mean much.
@@ -29,7 +29,7 @@ ASIDES: dict[Phase, str] = {
 }
 
 
-def summarise(job: Job, run: str, findings: list[tuple[Phase | None, Finding]]) -> WholeRun:
+def summarise(job: RecordedJob, run: str, findings: list[tuple[Phase | None, Finding]]) -> WholeRun:
     """`findings` are the run's own, the largest saving first, each with the phase that it is about."""
     account, record = job.lead, job.lead.record
     states = {one.record.state for one in job.accounts}
@@ -107,7 +107,7 @@ def _stages(account: Account) -> list[Stage]:
     ]
 
 
-def _sentence(job: Job, findings: list[tuple[Phase | None, Finding]]) -> str:
+def _sentence(job: RecordedJob, findings: list[tuple[Phase | None, Finding]]) -> str:
     account, record = job.lead, job.lead.record
     if not account.steps:
         return f"No step has been completed in {duration(1000 * record.seconds)}."

@@ -8,7 +8,7 @@ import numpy as np
 from stepsight.board.api.profile import Subject, events_of, summary_of
 from stepsight.board.api.trace_cache import CaptureQuery, OpenTrace, TraceCache
 from stepsight.board.routing import RouteGroup
-from stepsight.board.state import Dashboard, NotFoundError
+from stepsight.board.state import Dashboard, NoSuchDataError
 from stepsight.bottlenecks.intervals import Intervals
 from stepsight.model.trace import PS_PER_MS, Indices, Role, Trace
 from stepsight.traces.labels import span_label, track_labels
@@ -151,7 +151,7 @@ def event(board: Dashboard, query: EventQuery) -> object:
     opened = board.service(TraceCache).open(query)
     trace, chosen = opened.trace, query.event
     if chosen >= len(trace.start):
-        raise NotFoundError(f"This trace has no event {chosen}.")
+        raise NoSuchDataError(f"This trace has no event {chosen}.")
     last = trace.track_offsets[trace.track_of(np.array([chosen]))[0] + 1]
     # An event's descendants directly follow it in the trace's order.
     inside = np.arange(chosen, chosen + 1 + np.searchsorted(trace.start[chosen + 1 : last], trace.end[chosen]))

@@ -11,13 +11,13 @@ import msgspec
 from cachetools import LRUCache
 
 from stepsight.board.api.trace_cache import BUCKET_SEARCH_S, DISK_SEARCH_S, SEARCH_SHARE
-from stepsight.board.state import Dashboard, NotFoundError
-from stepsight.model.run_record import Interval, RunRecord, Usage
+from stepsight.board.state import Dashboard, NoSuchDataError
+from stepsight.model.run_record import Interval, ResourceUse, RunRecord
 from stepsight.report.captures import problem_with
 from stepsight.report.run_records import DamagedRecordError, group_into_jobs, is_record, read_record
 from stepsight.storage.store import PARALLEL_REQUESTS, Entry, Mount, StoreError, readable
 from stepsight.whole_run.account import Account
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 
 # In bytes of JSON, which take several times as much memory once decoded.
 DEFAULT_BUDGET, BUDGET_SHARE = 32 << 20, 1 / 50
@@ -44,7 +44,7 @@ class _Known:
 class FoundJob:
     mount: Mount
     run: str
-    headers: Job
+    headers: RecordedJob
     entries: tuple[Entry, ...]
     """In the order of the job's accounts."""
     silent_s: dict[str, int]
@@ -71,7 +71,7 @@ class RecordCache:
             budget, getsizeof=lambda held: min(held[0].size, budget)
         )
         # Held apart, since a job of many ranks may not fit the budget, and a page asks for it several times over.
-        self._latest: tuple[tuple[Mount, tuple[Entry, ...]], Job] | None = None
+        self._latest: tuple[tuple[Mount, tuple[Entry, ...]], RecordedJob] | None = None
         self._lock = threading.RLock()
 
     def has_records(self) -> bool:
@@ -102,14 +102,14 @@ class RecordCache:
         for found in self.jobs_in(query.run)[0]:
             if found.run == query.run and any(one.record.job == query.job for one in found.headers.accounts):
                 return found
-        raise NotFoundError(f"The folder {query.run!r} has no run {query.job!r}.")
+        raise NoSuchDataError(f"The folder {query.run!r} has no run {query.job!r}.")
 
-    def open(self, found: FoundJob) -> Job:
+    def open(self, found: FoundJob) -> RecordedJob:
         with self._lock:
             key = found.mount, found.entries
             if self._latest is None or self._latest[0] != key:
                 accounts = [Account(self._record(found.mount, entry)) for entry in found.entries]
-                self._latest = key, Job(found.headers.folder, accounts)
+                self._latest = key, RecordedJob(found.headers.folder, accounts)
             return self._latest[1]
 
     def _search(self) -> None:
@@ -179,14 +179,14 @@ class RecordCache:
             try:
                 held = self._records[mount, entry.path] = entry, read_record(mount.store, entry)
             except DamagedRecordError as error:
-                raise NotFoundError(f"{readable(entry.path)} {error}") from None
+                raise NoSuchDataError(f"{readable(entry.path)} {error}") from None
             except FileNotFoundError as error:
-                raise NotFoundError(problem_with(entry.path, error).message) from None
+                raise NoSuchDataError(problem_with(entry.path, error).message) from None
         return held[1]
 
 
 def _header(record: RunRecord) -> RunRecord:
-    whole = Interval(0, record.seconds, 0, {}, Usage())
+    whole = Interval(0, record.seconds, 0, {}, ResourceUse())
     return msgspec.structs.replace(record, intervals=[whole], frames=[], nodes=[], lines=[], stages=[], settings={})
 
 

@@ -19,7 +19,7 @@ from stepsight.report.html import html_report
 from stepsight.report.whole_runs import trace_files
 from stepsight.storage.store import readable
 from stepsight.whole_run.account import Account
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 from stepsight.whole_run.traces import is_contradicted
 
 
@@ -52,7 +52,7 @@ def _job_of(board: Dashboard, capture: FoundCapture) -> FoundJob | None:
     return next((found for found in jobs if not trace_files(found.headers).isdisjoint(files)), None)
 
 
-def report_on_job(board: Dashboard, found: FoundJob, *, every_trace: bool) -> tuple[Report, Job]:
+def report_on_job(board: Dashboard, found: FoundJob, *, every_trace: bool) -> tuple[Report, RecordedJob]:
     """The findings need only the latest typical trace, so older ones are read only for `every_trace`."""
     job = board.service(RecordCache).open(found)
     summaries: list[Summary] = []
@@ -67,7 +67,7 @@ def report_on_job(board: Dashboard, found: FoundJob, *, every_trace: bool) -> tu
     return _report_with(found, job, summaries, problems), job
 
 
-def _report_with(found: FoundJob, job: Job, summaries: list[Summary], problems: list[Problem]) -> Report:
+def _report_with(found: FoundJob, job: RecordedJob, summaries: list[Summary], problems: list[Problem]) -> Report:
     """The run gets the name that it has in this dashboard, which may show several log folders."""
     report = report_of(summaries, [job], problems)
     return replace(report, runs=[replace(run, run=found.run) for run in report.runs])
@@ -75,7 +75,7 @@ def _report_with(found: FoundJob, job: Job, summaries: list[Summary], problems: 
 
 def capture_report(
     board: Dashboard, query: CaptureQuery, shown: Summary, problems: list[Problem]
-) -> tuple[Report, list[Job]]:
+) -> tuple[Report, list[RecordedJob]]:
     """A report on one capture, with its whole run if it has one. `shown` is the capture's summary, or one host's."""
     traces = board.service(TraceCache)
     capture = traces.find(msgspec.structs.replace(query, host=None))
@@ -104,7 +104,7 @@ def difference_of(
     return compare_runs(old, new, traced) if len(runs) == 2 else traced
 
 
-def report_download(report: Report, jobs: list[Job]) -> Response:
+def report_download(report: Report, jobs: list[RecordedJob]) -> Response:
     """A file to save, and never a page to open: the hub passes on no HTML from a dashboard."""
     page = html_report(report, jobs).encode(errors="replace")
     return Response(page, media_type="application/octet-stream", headers={"Content-Disposition": "attachment"})

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from cachetools import LRUCache
 
-from stepsight.board.state import Dashboard, NotFoundError
+from stepsight.board.state import Dashboard, NoSuchDataError
 from stepsight.bottlenecks.summary import Summary
 from stepsight.model.errors import StepsightError
 from stepsight.model.report import Problem
@@ -112,11 +112,11 @@ class TraceCache:
             self.captures()
         found_capture = self._found.get((query.run, query.capture))
         if found_capture is None:
-            raise NotFoundError(f"The run {query.run!r} has no capture {query.capture!r}.")
+            raise NoSuchDataError(f"The run {query.run!r} has no capture {query.capture!r}.")
         if query.host is None:
             return found_capture
         if not 0 <= query.host < len(found_capture.capture.files):
-            raise NotFoundError(f"The capture {query.capture!r} has no host {query.host}.")
+            raise NoSuchDataError(f"The capture {query.capture!r} has no host {query.host}.")
         return replace(
             found_capture, capture=replace(found_capture.capture, files=(found_capture.capture.files[query.host],))
         )

@@ -9,14 +9,14 @@ from starlette.responses import Response
 from stepsight.board.api.record_cache import FoundJob, JobQuery, RecordCache
 from stepsight.board.api.run_traces import captures_of, report_download, report_on_job, traces_of
 from stepsight.board.routing import BadRequestError, RouteGroup
-from stepsight.board.state import Dashboard, NotFoundError
+from stepsight.board.state import Dashboard, NoSuchDataError
 from stepsight.model.run_record import Phase
 from stepsight.report import wording
 from stepsight.report.rules import describe_rules
 from stepsight.report.run_curves import bands_of, phase_columns, system_charts
 from stepsight.report.run_ranges import range_costs
 from stepsight.whole_run.account import Account
-from stepsight.whole_run.job import Job
+from stepsight.whole_run.job import RecordedJob
 from stepsight.whole_run.summary import summarise
 
 Seconds = Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)]
@@ -84,7 +84,7 @@ def summary(board: Dashboard, query: JobQuery) -> object:
     }
 
 
-def _rank(job: Job, account: Account) -> object:
+def _rank(job: RecordedJob, account: Account) -> object:
     return {
         "name": job.name_of(account),
         "host": account.record.host,
@@ -95,13 +95,13 @@ def _rank(job: Job, account: Account) -> object:
     }
 
 
-def _process(board: Dashboard, query: ProcessQuery) -> tuple[FoundJob, Job, Account]:
+def _process(board: Dashboard, query: ProcessQuery) -> tuple[FoundJob, RecordedJob, Account]:
     cache = board.service(RecordCache)
     found = cache.find(query)
     job = cache.open(found)
     account = next((one for one in job.accounts if job.name_of(one) == query.rank), None) if query.rank else job.lead
     if account is None:
-        raise NotFoundError(f"The run {query.job!r} has no process {query.rank!r}.")
+        raise NoSuchDataError(f"The run {query.job!r} has no process {query.rank!r}.")
     return found, job, account
 
 
@@ -115,7 +115,7 @@ def process(board: Dashboard, query: ProcessQuery) -> object:
         "columns": phase_columns(account),
         "charts": system_charts(account),
         "loader": account.record.loader,
-        "stages": summarise(Job(job.folder, [account]), found.run, []).pipeline,
+        "stages": summarise(RecordedJob(job.folder, [account]), found.run, []).pipeline,
         "traces": [
             msgspec.structs.asdict(trace) | {"run": capture.run, "capture": capture.capture.name}
             for trace, capture in traces_of(board, found, account)

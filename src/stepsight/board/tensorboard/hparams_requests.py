@@ -21,7 +21,7 @@ class MetricName(Message, frozen=True):
     tag: str = ""
 
 
-class Interval(Message, frozen=True):
+class ValueInterval(Message, frozen=True):
     min_value: Bound = 0
     max_value: Bound = 0
 
@@ -32,7 +32,7 @@ class Column(Message, frozen=True):
     order: str | int = 0
     missing_values_first: bool = False
     filter_regexp: Annotated[str, msgspec.Meta(max_length=1000)] | None = None
-    filter_interval: Interval | None = None
+    filter_interval: ValueInterval | None = None
     filter_discrete: list[HparamValue] | None = None
     exclude_missing_values: bool = False
     include_in_result: bool | None = None

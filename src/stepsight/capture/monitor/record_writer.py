@@ -5,9 +5,9 @@ from pathlib import Path
 import msgspec
 
 from stepsight.capture.monitor.phases.ledger import Ledger
-from stepsight.capture.monitor.sampling.locations import Location, Locations, Position, Stack
+from stepsight.capture.monitor.sampling.locations import CodePosition, Location, Locations, Stack
 from stepsight.capture.monitor.sampling.source_files import source_file
-from stepsight.model.run_record import Frame, Interval, Line, LoaderStage, RunRecord, Usage
+from stepsight.model.run_record import Frame, Interval, Line, LoaderStage, ResourceUse, RunRecord
 
 WRITTEN_LINES = 200
 # With a library's loop, the line to change is the one that sets one of these.
@@ -26,7 +26,7 @@ def fill(record: RunRecord, ledger: Ledger, locations: Locations, origin: float)
             seconds=round(span.seconds, 5),
             steps=span.steps,
             phases_s={phase: round(seconds, 5) for phase, seconds in span.phases_s.items() if seconds},
-            usage=Usage(*(value and round(value, 3) for value in msgspec.structs.astuple(span.usage))),
+            usage=ResourceUse(*(value and round(value, 3) for value in msgspec.structs.astuple(span.usage))),
             samples=span.examples,
             overhead_s=round(span.overhead_s, 5),
             stacks=[(phase, tree.node(stack), round(part, 5)) for (phase, stack), part in span.stacks.items() if stack],
@@ -76,7 +76,7 @@ def replace_file(path: Path, content: object) -> None:
 def _mention(name: str, files: list[str], locations: Locations) -> Frame | None:
     for file in files:
         if line := source_file(file).first_mention(name):
-            return locations.describe(locations.at(file, "", Position(line)))
+            return locations.describe(locations.at(file, "", CodePosition(line)))
     return None
 
 

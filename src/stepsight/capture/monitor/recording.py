@@ -9,17 +9,17 @@ from stepsight.capture.monitor.launching import MonitorConfig
 from stepsight.capture.monitor.phases import workers
 from stepsight.capture.monitor.phases.classifier import Classifier
 from stepsight.capture.monitor.phases.ledger import Ledger
-from stepsight.capture.monitor.phases.sample import Sample
+from stepsight.capture.monitor.phases.sample import StackSample
 from stepsight.capture.monitor.process import Process
-from stepsight.capture.monitor.sampling.locations import Locations, Position
+from stepsight.capture.monitor.sampling.locations import CodePosition, Locations
 from stepsight.capture.monitor.scalars import ScalarLog
-from stepsight.capture.monitor.timeline import Span
-from stepsight.capture.monitor.trace_planner import Pace, Plan, TracePlanner
+from stepsight.capture.monitor.timeline import Period
+from stepsight.capture.monitor.trace_planner import Pace, TracePlan, TracePlanner
 from stepsight.capture.monitor.usage import MachineMeter, RunQueueMeter, add_gpu_usage
 from stepsight.capture.steps import messages
 from stepsight.capture.steps.shared_state import PATIENCE_FOR_UPDATES, SharedState, Signal
 from stepsight.model import run_record
-from stepsight.model.run_record import RecordedTrace, RunRecord, State, TraceRequest, Usage
+from stepsight.model.run_record import RecordedTrace, ResourceUse, RunRecord, State, TraceRequest
 
 # Where start-up ends is known only after a few steps, so the samples until then are kept as they are. If there are more
 # than this many, the older ones are thinned out.
@@ -44,28 +44,28 @@ class Recording:
         self._logdir, self._locations, self._machine = Path(config.logdir), locations, machine
         self._classifier, self._planner = Classifier(), TracePlanner()
         self._ledger: Ledger | None = None
-        self._pending: list[Sample] = []
+        self._pending: list[StackSample] = []
         self._training_start = 0.0
         self._ticks = 0
         self._run_queue = RunQueueMeter(process.pid)
         self._measured_at = process.started
         self._scalars: ScalarLog | None = None
-        self._unlogged: list[Span] = []
+        self._unlogged: list[Period] = []
         self._path: Path | None = None
 
     def receive(self, message: messages.Message) -> None:
         code, record = self._classifier.code, self.record
-        if isinstance(message, messages.Training):
+        if isinstance(message, messages.TrainingStarted):
             record.script, record.framework = message.script, message.framework
             record.rank, record.world_size, record.rendezvous = message.rank, message.world_size, message.rendezvous
         elif isinstance(message, messages.CallPath):
-            stack = tuple(self._locations.at(file, name, Position(line)) for file, line, name in message.positions)
+            stack = tuple(self._locations.at(file, name, CodePosition(line)) for file, line, name in message.positions)
             if message.role == "evaluation":
                 code.add_evaluation(stack)
             elif self.state.signal > Signal.FETCH:
                 code.add_training_path(stack, is_step=message.role == "step")
         elif isinstance(message, messages.CompiledCall):
-            code.add_compiled_call(self._locations.at(message.file, "", Position(message.line)).path, message.line)
+            code.add_compiled_call(self._locations.at(message.file, "", CodePosition(message.line)).path, message.line)
         elif isinstance(message, messages.TrainingSource):
             record.loader = message.loader
         elif isinstance(message, messages.TraceSaved):
@@ -74,7 +74,7 @@ class Recording:
     def take_sample(self) -> None:
         state, reader = self.state, self.process.reader
         now, fetch_seconds, fetching_since = time.monotonic(), state.fetch_seconds, state.fetching_since
-        sample = Sample(
+        sample = StackSample(
             now, state.steps, state.iterations, state.samples, fetch_seconds, other_source=state.other_source
         )
         sample.signal = state.signal
@@ -95,7 +95,7 @@ class Recording:
                 sample.helpers = self.process.helper_stacks(thread)
         self._pending.append(sample)
 
-    def end_interval(self, used: dict[Process, tuple[float, float, float]]) -> Plan | None:
+    def end_interval(self, used: dict[Process, tuple[float, float, float]]) -> TracePlan | None:
         """`used` has each process's CPU seconds and bytes read and written in this interval."""
         self.take_sample()
         self._pending[-1].usage = self._measure(used)
@@ -132,7 +132,7 @@ class Recording:
         record.iterations = self.state.iterations
         record_writer.fill(record, ledger, self._locations, self.process.started)
         kept = self._classifier.code.accumulating_lines()[:MAX_LISTED]
-        places = (self._locations.at(file, function, Position(line)) for file, function, line in kept)
+        places = (self._locations.at(file, function, CodePosition(line)) for file, function, line in kept)
         record.accumulating = list(map(self._locations.describe, places))
         folder = self._logdir / run_record.FOLDER / record.job
         name = f"process{self.process.pid}" if record.rank is None else f"rank{record.rank}.{self.process.pid}"
@@ -161,7 +161,7 @@ class Recording:
         is_training = state.signal >= Signal.GRADIENT or not self.record.is_whole_process
         return is_training and state.iterations >= SETTLING_STEPS
 
-    def _recounted(self) -> list[Sample]:
+    def _recounted(self) -> list[StackSample]:
         """The pending samples, without the counts that were made by a weaker signal."""
         for sample in self._pending:
             if sample.signal < self.state.signal:
@@ -169,7 +169,7 @@ class Recording:
         return self._pending
 
     def _new_ledger(self) -> Ledger:
-        return Ledger(self._classifier, Sample(self.process.started))
+        return Ledger(self._classifier, StackSample(self.process.started))
 
     def _find_training_start(self) -> float:
         state = self.state
@@ -184,13 +184,13 @@ class Recording:
         older, self._pending = self._pending[: MAX_PENDING // 2], self._pending[MAX_PENDING // 2 :]
         self._pending[:0] = [one for place, one in enumerate(older) if place % 2]
 
-    def _measure(self, used: dict[Process, tuple[float, float, float]]) -> Usage:
+    def _measure(self, used: dict[Process, tuple[float, float, float]]) -> ResourceUse:
         now, process = time.monotonic(), self.process
         seconds, self._measured_at = max(now - self._measured_at, 1e-3), now
         helpers = process.workers()
         own = [used.get(one, (0.0, 0.0, 0.0)) for one in (process, *helpers)]
         cpu_s, read_bytes, written_bytes = (max(sum(column), 0) for column in zip(*own, strict=True))
-        usage = Usage(
+        usage = ResourceUse(
             cpu_cores=min(cpu_s / seconds, self._machine.cores),
             other_cpu_cores=self._machine.other_cores,
             cpu_wait=min(self._run_queue.update(self.state.native_thread or process.pid) / seconds, 1),

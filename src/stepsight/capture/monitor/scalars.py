@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stepsight.capture.gradients.event_writer import EventWriter
-from stepsight.capture.monitor.timeline import Span
+from stepsight.capture.monitor.timeline import Period
 
 # When the file has this many points, it is rewritten with every second one of its older half. It stays under 2 MB.
 MAX_POINTS = 2048
@@ -16,7 +16,7 @@ class ScalarLog:
         self._writer = EventWriter(folder)
         self._points: list[Point] = []
 
-    def add(self, wall_time: float, step: int, spans: list[Span]) -> None:
+    def add(self, wall_time: float, step: int, spans: list[Period]) -> None:
         """`spans` are the intervals since the last point, and hold at least one step."""
         point = wall_time, step, _values(spans)
         self._points.append(point)
@@ -30,7 +30,7 @@ class ScalarLog:
             self._writer.write(number, values, {}, time)
 
 
-def _values(spans: list[Span]) -> dict[str, float]:
+def _values(spans: list[Period]) -> dict[str, float]:
     seconds, steps = sum(span.seconds for span in spans), sum(span.steps for span in spans)
 
     def mean(field: str) -> float:

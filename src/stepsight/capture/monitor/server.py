@@ -16,7 +16,7 @@ from stepsight.capture.monitor.recording import Recording
 from stepsight.capture.monitor.sampling import layout
 from stepsight.capture.monitor.sampling.locations import Locations
 from stepsight.capture.monitor.sampling.stacks import StackReader
-from stepsight.capture.monitor.trace_planner import Plan
+from stepsight.capture.monitor.trace_planner import TracePlan
 from stepsight.capture.monitor.usage import MachineMeter, ProcessCounters
 from stepsight.capture.steps import connection, messages
 from stepsight.capture.steps.shared_state import Signal, open_shared
@@ -46,7 +46,7 @@ class Monitor:
         self._training_since: float | None = None
         self._is_finished = False
         try:
-            self._layout: layout.Layout | None = layout.measure()
+            self._layout: layout.FieldOffsets | None = layout.measure()
         except (LookupError, ValueError):
             self._layout = None
 
@@ -96,7 +96,7 @@ class Monitor:
             self._end_interval()
             self._write("running")
         elif recording := self._recordings.get(message.pid):
-            if isinstance(message, messages.Training):
+            if isinstance(message, messages.TrainingStarted):
                 self._training_begins(recording, message, descriptor)
             recording.receive(message)
         if descriptor is not None:
@@ -118,7 +118,7 @@ class Monitor:
             parent.children.append(process)
         self._recordings[hello.pid] = Recording(process, self._config, self._locations, self._machine)
 
-    def _training_begins(self, recording: Recording, message: messages.Training, state: int | None) -> None:
+    def _training_begins(self, recording: Recording, message: messages.TrainingStarted, state: int | None) -> None:
         if state is not None:
             recording.state = open_shared(state)
         if message.user_package:
@@ -146,7 +146,7 @@ class Monitor:
         if not process.is_training:
             del self._recordings[process.pid]
 
-    def _request_trace(self, recording: Recording, plan: Plan) -> None:
+    def _request_trace(self, recording: Recording, plan: TracePlan) -> None:
         if recording.record.rank is None:
             recording.request_trace(requests.new_request(0, plan.step_s, replaces=plan.replaces))
             return

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from stepsight.capture.monitor.sampling.locations import Stack
-from stepsight.model.run_record import Phase, Usage
+from stepsight.model.run_record import Phase, ResourceUse
 
 # Enough for a chart a page wide. The newest intervals are never merged, so that a live page shows the present.
 MAX_INTERVALS, NEWEST_KEPT = 160, 20
@@ -18,10 +18,10 @@ LEVELS = ("memory_bytes", "workers_memory_bytes", "available_bytes", "gpu_memory
 
 
 @dataclass
-class Span:
+class Period:
     start: float
     seconds: float
-    usage: Usage
+    usage: ResourceUse
     steps: float = 0.0
     iterations: int = 0
     examples: float = 0.0
@@ -45,9 +45,9 @@ class Span:
 
 class Timeline:
     def __init__(self) -> None:
-        self.spans: list[Span] = []
+        self.spans: list[Period] = []
 
-    def add(self, span: Span) -> None:
+    def add(self, span: Period) -> None:
         stacks, span.stacks = span.stacks, defaultdict(float)
         for (phase, stack), seconds in stacks.items():
             span.add(phase, _shortened(stack), seconds)
@@ -59,13 +59,13 @@ class Timeline:
             self.spans[place : place + 2] = [_merged(*self.spans[place : place + 2])]
 
 
-def _merged(first: Span, second: Span) -> Span:
+def _merged(first: Period, second: Period) -> Period:
     seconds = first.seconds + second.seconds
     means = {}
-    for name in set(Usage.__struct_fields__) - set(LEVELS):
+    for name in set(ResourceUse.__struct_fields__) - set(LEVELS):
         one, two = getattr(first.usage, name), getattr(second.usage, name)
         means[name] = two if one is None or two is None else (one * first.seconds + two * second.seconds) / seconds
-    merged = Span(
+    merged = Period(
         first.start,
         seconds,
         msgspec.structs.replace(second.usage, **means),
@@ -80,7 +80,7 @@ def _merged(first: Span, second: Span) -> Span:
     return merged
 
 
-def _prune(span: Span) -> None:
+def _prune(span: Period) -> None:
     """The least costly stacks are cut back to the user's innermost line, and then to their phase."""
     for to_phase in (False, True):
         for key in sorted(span.stacks, key=span.stacks.__getitem__):

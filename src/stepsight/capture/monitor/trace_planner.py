@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepsight.capture.monitor.timeline import Span
+from stepsight.capture.monitor.timeline import Period
 
 # Steps are judged in blocks. A block is long enough to average over a loader's bursts, and grows with the run.
 BLOCK_STEPS, BLOCK_S, BLOCK_SHARE = 8, 0.5, 0.05
@@ -39,7 +39,7 @@ class Pace:
         return Pace(self.seconds + other.seconds, self.input_s + other.input_s, self.iterations + other.iterations)
 
 
-class Plan(NamedTuple):
+class TracePlan(NamedTuple):
     step_s: float
     replaces: bool
 
@@ -63,7 +63,7 @@ class TracePlanner:
         self._traced_until, self._requested, self._typical_s = ended, None, 0.0
         self._block, self._previous_block = Pace(), None
 
-    def observe(self, span: Span) -> Plan | None:
+    def observe(self, span: Period) -> TracePlan | None:
         if span.is_startup:
             return None
         self._training_s += span.seconds
@@ -86,7 +86,7 @@ class TracePlanner:
             self._request(block) if (is_drained or is_cached) and not self._requests and not self._typical_s else None
         )
 
-    def _judge(self, settled: Pace) -> Plan | None:
+    def _judge(self, settled: Pace) -> TracePlan | None:
         assert self._traced
         is_confirmed = bool(self._typical_s or self._requests)
         misses_input = self._checks_input and settled.input_share - self._traced.input_share > INPUT_POINTS
@@ -100,7 +100,7 @@ class TracePlanner:
         self._typical_s += settled.seconds / 2
         return None
 
-    def _request(self, pace: Pace) -> Plan:
+    def _request(self, pace: Pace) -> TracePlan:
         self._requests, self._requested_at_s = self._requests + 1, self._training_s
         self._traced, self._requested = None, pace
-        return Plan(pace.step_s, replaces=self._typical_s < WORTH_KEEPING * self._training_s)
+        return TracePlan(pace.step_s, replaces=self._typical_s < WORTH_KEEPING * self._training_s)

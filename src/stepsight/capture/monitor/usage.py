@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from stepsight.model.run_record import Usage
+from stepsight.model.run_record import ResourceUse
 
 # Where a container's own memory limit and use are, under cgroup v2 and v1.
 CGROUP_FILES = (
@@ -90,7 +90,7 @@ class RunQueueMeter:
         return max(change, 0.0)
 
 
-def add_gpu_usage(usage: Usage, pid: int) -> None:
+def add_gpu_usage(usage: ResourceUse, pid: int) -> None:
     """Of the NVIDIA GPUs that the process uses. A container's ids are not the driver's, so there it is all of them."""
     nvml = _nvml()
     if nvml is None:

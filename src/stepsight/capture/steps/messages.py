@@ -28,7 +28,7 @@ class Hello(_Message):
     type_address: int
 
 
-class Training(_Message):
+class TrainingStarted(_Message):
     """Comes with the shared state the first time. It is sent again when a stronger signal appears."""
 
     script: str
@@ -83,4 +83,4 @@ class Finish(_Message):
     state: State
 
 
-Message = Hello | Training | CallPath | CompiledCall | TrainingSource | TraceSaved | Flush | Finish
+Message = Hello | TrainingStarted | CallPath | CompiledCall | TrainingSource | TraceSaved | Flush | Finish

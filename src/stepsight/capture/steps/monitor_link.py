@@ -36,7 +36,7 @@ class MonitorLink:
         main = sys.modules.get("__main__")
         package = getattr(getattr(main, "__spec__", None), "parent", None)
         rank, world_size = rank_and_world_size()
-        message = messages.Training(
+        message = messages.TrainingStarted(
             script=Path(getattr(main, "__file__", None) or "").name,
             user_package=package.partition(".")[0] if package else None,
             framework=framework,

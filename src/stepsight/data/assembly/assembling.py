@@ -15,7 +15,7 @@ from stepsight.data.analysis.flow import Flow, since_last_cache, tensorflow_para
 from stepsight.data.assembly import cache_inputs
 from stepsight.data.caching import element_cache, watching
 from stepsight.data.caching.budget import Budget, CacheAccount
-from stepsight.data.caching.stream_cache import Segment, StreamCache
+from stepsight.data.caching.stream_cache import CacheSegment, StreamCache
 from stepsight.data.caching.watching import FileWatcher
 from stepsight.data.drafting.marks import GROUPS, SUFFIX, THREADS, PerElementMark, StreamMark, mark_of, without_suffix
 from stepsight.tfgraph import building
@@ -172,7 +172,7 @@ class _Assembly:
             if cache is planned or planned in since_last_cache(cache.input):
                 fast = cache_inputs.watched(fast, watcher, cache_mark.python_gets_names)
         options = cache_inputs.in_order(self._options)
-        part = Segment(
+        part = CacheSegment(
             fast=building.build(cache_inputs.deterministic(cache_inputs.with_fast_readers(fast)), self._built),
             options=self._reading_options(options),
             # A bound method would keep the assembly alive, and with it the handle to this cache.

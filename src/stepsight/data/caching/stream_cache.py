@@ -37,7 +37,7 @@ class _Cursor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Segment:
+class CacheSegment:
     fast: tf.data.Dataset
     options: tf.data.Options
     """The options with which `fast` is read."""
@@ -51,7 +51,7 @@ class Segment:
 class StreamCache:
     """The server that `chunks.served` calls. Without an account it caches nothing, and only provides the fallback."""
 
-    def __init__(self, part: Segment, account: CacheAccount | None, watcher: FileWatcher | None) -> None:
+    def __init__(self, part: CacheSegment, account: CacheAccount | None, watcher: FileWatcher | None) -> None:
         self._part, self._account, self._watcher = part, account, watcher
         self._length = part.chunk_length
         self._count = count if (count := int(part.fast.cardinality())) >= 0 else None

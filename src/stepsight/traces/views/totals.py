@@ -21,11 +21,11 @@ class NameTotal:
 
 
 @dataclass
-class Frame:
+class FlameFrame:
     name: str
     ms: float
     calls: int
-    children: list["Frame"] = field(default_factory=list)
+    children: list["FlameFrame"] = field(default_factory=list)
 
 
 def totals_by_name(trace: Trace, events: Indices, within: tuple[int, int] | None = None) -> list[NameTotal]:
@@ -47,12 +47,12 @@ def totals_by_name(trace: Trace, events: Indices, within: tuple[int, int] | None
     ]
 
 
-def flame_graph(trace: Trace, events: Indices) -> Frame:
+def flame_graph(trace: Trace, events: Indices) -> FlameFrame:
     """Sums the spans that have the same call path, over all threads."""
     around = trace.enclosing(events, events)
     lengths = trace.lengths(events) / PS_PER_MS
     level = np.flatnonzero(around < 0)
-    root = Frame("all", float(lengths[level].sum()), 1)
+    root = FlameFrame("all", float(lengths[level].sum()), 1)
     frames, outer_frames = [root], np.zeros(len(level), np.int64)
     for _ in range(MAX_DEPTH):
         if not len(level):
@@ -62,7 +62,9 @@ def flame_graph(trace: Trace, events: Indices) -> Frame:
         frame_of_key = np.full(len(keys), -1)
         for key in np.argsort(-sums, kind="stable")[: np.count_nonzero(sums > MIN_SHARE * root.ms)].tolist():
             frame_of_key[key] = len(frames)
-            frames.append(Frame(span_label(trace.names[keys[key] & 0xFFFFFFFF]), float(sums[key]), int(calls[key])))
+            frames.append(
+                FlameFrame(span_label(trace.names[keys[key] & 0xFFFFFFFF]), float(sums[key]), int(calls[key]))
+            )
             frames[keys[key] >> 32].children.append(frames[-1])
         # The extra last element is for events without a parent, whose index is -1.
         frame_of_event = np.full(len(trace.start) + 1, -1, np.int32)

@@ -7,7 +7,7 @@ from stepsight.model.finding import Finding
 from stepsight.model.run_record import Frame, source_of
 from stepsight.model.units import counted, duration
 from stepsight.whole_run import loader_advice
-from stepsight.whole_run.account import Account, Cost, phase_seconds
+from stepsight.whole_run.account import Account, LineGroup, phase_seconds
 from stepsight.whole_run.run_rule import HIDDEN_BY_DEVICE, RunContext, RunRule, named
 
 # A line is named as the cause if it has this share of the wait.
@@ -66,7 +66,7 @@ def _steps_until_it_ended(account: Account) -> float:
     return steps if steps and account.steps - steps >= max(MIN_STEPS_AFTER, 0.4 * account.steps) and is_small else 0
 
 
-def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, str | None]:
+def _cause(context: RunContext, cost: LineGroup, seconds: float) -> tuple[str, str, str | None]:
     """A sentence of evidence, the advice, and the line to change."""
     record = context.account.record
     lines = cost.where(lambda line: not line.in_library).by_source()
@@ -101,7 +101,7 @@ def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, s
     return "", loader_advice.parallel(record.loader, in_worker=False), _loop_line(cost)
 
 
-def _saving_s(context: RunContext, cost: Cost, source: str | None, seconds: float) -> float:
+def _saving_s(context: RunContext, cost: LineGroup, source: str | None, seconds: float) -> float:
     """What removing the line would save, if one line has most of the wait. Otherwise, all of the wait."""
     own = cost.where(lambda line: not line.in_library and source_of(line.frame) == source)
     if not own.lines or own.seconds < seconds / 2:
@@ -117,7 +117,7 @@ def _cheaper(line: Frame) -> str:
     return f"Make {line.source} cheaper. If its result is the same in every epoch, compute it once and keep it."
 
 
-def _loop_line(cost: Cost) -> str | None:
+def _loop_line(cost: LineGroup) -> str | None:
     return next((one.main.frame.source for one in cost.by_source() if one.main.frame), None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from stepsight.model.finding import Finding
-from stepsight.model.run_record import Interval, Usage
+from stepsight.model.run_record import Interval, ResourceUse
 from stepsight.model.units import counted, file_size, seconds_text
 from stepsight.whole_run.run_rule import RunContext, RunRule
 
@@ -21,7 +21,7 @@ IN_WORKERS = (
     "Look for a cache in the dataset. Also, a forked worker copies each Python object that it reads, so keep a "
     "dataset's index in NumPy arrays rather than in lists or dicts."
 )
-KINDS: list[tuple[str, Callable[[Usage], float], str]] = [
+KINDS: list[tuple[str, Callable[[ResourceUse], float], str]] = [
     ("The process's memory", lambda usage: usage.memory_bytes, KEPT),
     ("The workers' memory", lambda usage: usage.workers_memory_bytes, IN_WORKERS),
     ("GPU memory", lambda usage: usage.gpu_memory_bytes or 0, KEPT),
@@ -55,7 +55,7 @@ def check(context: RunContext) -> Iterator[Finding]:
         yield context.finding(RULE.id, "warning", evidence, advice, source, None)
 
 
-def _steady_growth(blocks: list[list[Interval]], read: Callable[[Usage], float]) -> Growth | None:
+def _steady_growth(blocks: list[list[Interval]], read: Callable[[ResourceUse], float]) -> Growth | None:
     intervals = [interval for block in blocks for interval in block]
     steps_done = dict(zip(map(id, intervals), itertools.accumulate(one.steps for one in intervals), strict=True))
     # The least that is in use in a stretch leaves out passing peaks, such as a checkpoint's.

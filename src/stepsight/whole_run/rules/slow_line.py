@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stepsight.model import run_record
 from stepsight.model.finding import Finding
-from stepsight.whole_run.account import Cost
+from stepsight.whole_run.account import LineGroup
 from stepsight.whole_run.run_rule import HIDDEN_BY_DEVICE, RunContext, RunRule, named, needs_samples
 
 MAX_LINES = 3
@@ -56,11 +56,11 @@ def check(context: RunContext) -> Iterator[Finding]:
         )
 
 
-def _is_loop_overhead(context: RunContext, cost: Cost) -> bool:
+def _is_loop_overhead(context: RunContext, cost: LineGroup) -> bool:
     return not cost.main.library and context.account.per_step_ms(cost.seconds) < LIBRARY_LOOP_MS
 
 
-def _finding(context: RunContext, cost: Cost, seconds: float, more: str) -> Finding:
+def _finding(context: RunContext, cost: LineGroup, seconds: float, more: str) -> Finding:
     line = cost.main
     assert line.frame
     what, advice = named(line.frame), GENERAL_ADVICE if line.phase == "host" else INSIDE_STEP_ADVICE

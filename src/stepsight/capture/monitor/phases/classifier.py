@@ -5,7 +5,7 @@ import itertools
 import operator
 from typing import NamedTuple
 
-from stepsight.capture.monitor.phases.sample import Sample
+from stepsight.capture.monitor.phases.sample import StackSample
 from stepsight.capture.monitor.phases.training_code import TrainingCode
 from stepsight.capture.monitor.sampling import markers as m
 from stepsight.capture.monitor.sampling.locations import OUTERMOST, Location, Stack
@@ -35,7 +35,7 @@ class Classifier:
         self._studied: set[tuple[Stack, bool]] = set()
         self._version: object = None
 
-    def study(self, sample: Sample) -> None:
+    def study(self, sample: StackSample) -> None:
         """Call it for a run of samples before classifying them, since each may explain those before it."""
         stack = sample.stack
         if not stack or (stack, bool(sample.other_source)) in self._studied:
@@ -56,7 +56,7 @@ class Classifier:
         if is_computing and (sample.other_source or is_named or _is_without_gradients(stack)):
             self.code.add_evaluation(stack)
 
-    def classify(self, sample: Sample) -> Verdict:
+    def classify(self, sample: StackSample) -> Verdict:
         verdict = self.classify_stack(sample.stack or ())
         if verdict.is_overhead:
             return verdict

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from stepsight.capture.monitor.phases import workers
 from stepsight.capture.monitor.phases.classifier import Classifier, Verdict, below_users_code, marks_of
-from stepsight.capture.monitor.phases.sample import Sample
+from stepsight.capture.monitor.phases.sample import StackSample
 from stepsight.capture.monitor.sampling import markers
 from stepsight.capture.monitor.sampling.locations import Location, Stack
-from stepsight.capture.monitor.timeline import Span, Timeline
+from stepsight.capture.monitor.timeline import Period, Timeline
 from stepsight.model import run_record
-from stepsight.model.run_record import Phase, Usage
+from stepsight.model.run_record import Phase, ResourceUse
 
 MAX_LINES = 1000
 
@@ -43,7 +43,7 @@ class StageTotal:
 
 
 class Ledger:
-    def __init__(self, classifier: Classifier, start: Sample) -> None:
+    def __init__(self, classifier: Classifier, start: StackSample) -> None:
         self.timeline = Timeline()
         self.lines: dict[LineKey, LineTotal] = {}
         self.stages: dict[str, StageTotal] = {}
@@ -51,19 +51,19 @@ class Ledger:
         self._sampled_s: dict[Phase, float] = defaultdict(float)
         self._compiled_at: tuple[int, Location | None] | None = None
 
-    def add(self, samples: list[Sample], training_start: float) -> list[Span]:
+    def add(self, samples: list[StackSample], training_start: float) -> list[Period]:
         """The last sample must end an interval. Returns the new intervals."""
         for sample in samples:
             if sample.time >= training_start:
                 self._classifier.study(sample)
-        spans: list[Span] = []
-        run: list[Sample] = []
+        spans: list[Period] = []
+        run: list[StackSample] = []
         for sample in samples:
             if self._last.time < training_start <= sample.time:
                 # Training began between two samples. Its fetches until then are charged with the next interval.
                 before = run[-1] if run else self._last
                 usage = next(one.usage for one in samples if one.usage and one.time >= sample.time)
-                end = Sample(training_start, 0, 0, 0, before.fetch_seconds, before.iterator_seconds, usage=usage)
+                end = StackSample(training_start, 0, 0, 0, before.fetch_seconds, before.iterator_seconds, usage=usage)
                 spans.append(self._startup(run, end))
                 run = []
             run.append(sample)
@@ -76,18 +76,18 @@ class Ledger:
         self._drop_smallest_lines()
         return spans
 
-    def _startup(self, samples: list[Sample], end: Sample) -> Span:
-        span = Span(self._last.time, end.time - self._last.time, usage=end.usage or Usage())
+    def _startup(self, samples: list[StackSample], end: StackSample) -> Period:
+        span = Period(self._last.time, end.time - self._last.time, usage=end.usage or ResourceUse())
         stacks = [sample.stack for sample in samples if sample.stack is not None] or [()]
         for stack in stacks:
             self._charge(span, Verdict("startup"), stack, span.seconds / len(stacks), 0)
-        self._last = Sample(end.time, 0, 0, 0, end.fetch_seconds, end.iterator_seconds)
+        self._last = StackSample(end.time, 0, 0, 0, end.fetch_seconds, end.iterator_seconds)
         return span
 
-    def _training(self, samples: list[Sample]) -> Span:
+    def _training(self, samples: list[StackSample]) -> Period:
         start, end = self._last, samples[-1]
         self._last = end
-        span = Span(start.time, end.time - start.time, usage=end.usage or Usage())
+        span = Period(start.time, end.time - start.time, usage=end.usage or ResourceUse())
         span.steps, span.examples = max(end.steps - start.steps, 0), max(end.examples - start.examples, 0)
         span.iterations = max(end.iterations - start.iterations, 0)
         # The clock timed the fetches exactly. The samples only share out that time, and the rest.
@@ -107,7 +107,7 @@ class Ledger:
         candidates: tuple[Phase, ...] = ("step", "host")
         return max(candidates, key=self._sampled_s.__getitem__)
 
-    def _share(self, span: Span, samples: list[Sample], seconds: float, in_graph_s: float) -> None:
+    def _share(self, span: Period, samples: list[StackSample], seconds: float, in_graph_s: float) -> None:
         judged = [(sample, self._verdict(sample)) for sample in samples]
         waits = self._waits_in_graph(judged, in_graph_s / seconds) if in_graph_s and seconds else {}
         for sample, verdict in judged:
@@ -122,7 +122,7 @@ class Ledger:
             elif seconds > waited:
                 self._charge(span, verdict, sample.stack, seconds - waited, sample.iterations, sample.is_first_fetch)
 
-    def _verdict(self, sample: Sample) -> Verdict:
+    def _verdict(self, sample: StackSample) -> Verdict:
         """TensorFlow optimises and compiles a graph in its first call, where no Python frame shows it."""
         verdict, stack = self._classifier.classify(sample), sample.stack or ()
         if verdict.phase in ("compile", "step") and marks_of(stack) & markers.GRAPH_CALL:
@@ -134,7 +134,7 @@ class Ledger:
         return verdict
 
     @staticmethod
-    def _waits_in_graph(judged: list[tuple[Sample, Verdict]], count: float) -> dict[int, float]:
+    def _waits_in_graph(judged: list[tuple[StackSample, Verdict]], count: float) -> dict[int, float]:
         """For each sample inside a graph, the share that was a wait for a batch. `count` samples' worth of them was.
 
         TensorFlow gives only the total. Samples in which a Python callback was running get it first.
@@ -149,7 +149,7 @@ class Ledger:
                 count = max(count - share * len(group), 0)
         return shares
 
-    def _charge_sample(self, span: Span, sample: Sample, verdict: Verdict, seconds: float) -> None:
+    def _charge_sample(self, span: Period, sample: StackSample, verdict: Verdict, seconds: float) -> None:
         """The training thread was waiting, so the time goes to the lines that its helpers were running."""
         stack, step = sample.stack or (), sample.iterations
         helpers = workers.awaited(stack, sample.helpers or [])
@@ -163,7 +163,7 @@ class Ledger:
 
     def _charge(
         self,
-        span: Span,
+        span: Period,
         verdict: Verdict,
         stack: Stack,
         seconds: float,
@@ -180,9 +180,9 @@ class Ledger:
         is_first_fetch &= phase == "input"
         stage = workers.stage_of(helper or stack) if phase == "input" else None
         if is_first_fetch and not helper and stage and stage.name == run_record.HAND_OVER and workers.is_waiting(stack):
-            stage = workers.Stage(run_record.WORKER_START)
+            stage = workers.LoaderPart(run_record.WORKER_START)
         # A spawned worker runs the script's imports, which are no line to change.
-        in_worker = stage != workers.Stage(run_record.WORKER_START) and any(one.is_user for one in helper)
+        in_worker = stage != workers.LoaderPart(run_record.WORKER_START) and any(one.is_user for one in helper)
         shown = helper if in_worker else stack
         below = below_users_code(shown)
         key = LineKey(
@@ -202,13 +202,13 @@ class Ledger:
             self._stage_total(stage, seconds).wait_s += seconds
             self.stages[stage.name].busy_s += seconds * (not helper and not workers.is_waiting(stack))
 
-    def _count_busy_workers(self, samples: list[Sample], seconds: float) -> None:
+    def _count_busy_workers(self, samples: list[StackSample], seconds: float) -> None:
         fair = [sample.helpers or [] for sample in samples if sample.counts_busy and not sample.other_source]
         for helper in (helper for helpers in fair for helper in helpers if not workers.is_waiting(helper)):
             if marks_of(helper) & markers.WORKER and (stage := workers.stage_of(helper)):
                 self._stage_total(stage, seconds / len(fair)).busy_s += seconds / len(fair)
 
-    def _stage_total(self, stage: workers.Stage, seconds: float) -> StageTotal:
+    def _stage_total(self, stage: workers.LoaderPart, seconds: float) -> StageTotal:
         total = self.stages.setdefault(stage.name, StageTotal())
         if stage.location:
             total.locations[stage.location] += 1 + int(1000 * seconds)

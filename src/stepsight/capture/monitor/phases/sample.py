@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from stepsight.capture.monitor.sampling.locations import Stack
-from stepsight.model.run_record import Usage
+from stepsight.model.run_record import ResourceUse
 
 
 @dataclass(slots=True)
-class Sample:
+class StackSample:
     """The counts and the seconds are totals since the process started."""
 
     time: float
@@ -28,5 +28,5 @@ class Sample:
     """The stacks of the process's other threads and of its workers, if they were read."""
     counts_busy: bool = False
     """The helpers were read on schedule, and not because the loop waited. Only then are they a fair sample."""
-    usage: Usage | None = None
+    usage: ResourceUse | None = None
     """Set on the sample that ends an interval."""

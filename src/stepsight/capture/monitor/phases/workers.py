@@ -14,7 +14,7 @@ FETCHER = "torch/utils/data/_utils/fetch.py"
 GENERIC_TRANSFORMS = ("Module", "Transform", "BasicTransform", "_RandomApplyTransform")
 
 
-class Stage(NamedTuple):
+class LoaderPart(NamedTuple):
     name: str
     location: Location | None = None
     """The stage's first frame, if that is in the user's code."""
@@ -54,7 +54,7 @@ def own_part(helper: Stack) -> Stack:
 
 
 @functools.lru_cache(20_000)
-def stage_of(stack: Stack) -> Stage | None:
+def stage_of(stack: Stack) -> LoaderPart | None:
     """The stage of a DataLoader or PyDataset that the stack is in, in a worker or on the training thread."""
     fetch = next(
         (place for place, one in enumerate(stack) if one.module == FETCHER or _is_keras_fetch(stack, place)), None
@@ -63,31 +63,33 @@ def stage_of(stack: Stack) -> Stage | None:
         return _stage_outside_fetch(stack)
     inner = stack[fetch + 1 :]
     if "collate" in stack[fetch].call:
-        return Stage(run_record.COLLATE, _first_users(inner))
+        return LoaderPart(run_record.COLLATE, _first_users(inner))
     for place in reversed(range(len(inner) - 1)):
         one = inner[place]
         if one.call and source_file(one.path).calls_loop_variable(one.line, one.call):
             transform = next((each for each in inner[place + 1 :] if _name(each) not in GENERIC_TRANSFORMS), None)
             if transform:
-                return Stage(_name(transform), transform if transform.is_user else None)
-    return Stage(run_record.GET_ITEM, _first_users(inner))
+                return LoaderPart(_name(transform), transform if transform.is_user else None)
+    return LoaderPart(run_record.GET_ITEM, _first_users(inner))
 
 
-def _stage_outside_fetch(stack: Stack) -> Stage | None:
+def _stage_outside_fetch(stack: Stack) -> LoaderPart | None:
     functions = {
         one.function.rpartition(".")[2]: one for one in stack if (one.module or "").startswith("torch/utils/data/")
     }
     if "_next_index" in functions:
-        return Stage(run_record.SAMPLER, _first_users(stack[stack.index(functions["_next_index"]) :]))
+        return LoaderPart(run_record.SAMPLER, _first_users(stack[stack.index(functions["_next_index"]) :]))
     if "_worker_loop" in functions:
         loop = functions["_worker_loop"]
         is_passing = loop.call.endswith((".put", ".get", ".is_alive", ".is_set"))
-        return Stage(run_record.HAND_OVER) if is_passing else Stage(run_record.WORKER_START, _first_users(stack))
+        return (
+            LoaderPart(run_record.HAND_OVER) if is_passing else LoaderPart(run_record.WORKER_START, _first_users(stack))
+        )
     if _is_starting(stack) or "_shutdown_workers" in functions:
-        return Stage(run_record.WORKER_START)
+        return LoaderPart(run_record.WORKER_START)
     if any(one.function == "_MultiProcessingDataLoaderIter.__init__" for one in stack):
-        return Stage(run_record.WORKER_START)
-    return Stage(run_record.HAND_OVER) if functions.keys() & {"__next__", "_pin_memory_loop"} else None
+        return LoaderPart(run_record.WORKER_START)
+    return LoaderPart(run_record.HAND_OVER) if functions.keys() & {"__next__", "_pin_memory_loop"} else None
 
 
 def _is_keras_fetch(stack: Stack, place: int) -> bool:

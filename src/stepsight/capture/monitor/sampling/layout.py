@@ -19,7 +19,7 @@ FRAME_BYTES, THREAD_BYTES, INTERPRETER_BYTES = 96, 256, 16384
 
 
 @dataclass(frozen=True)
-class Layout:
+class FieldOffsets:
     """Byte offsets. Those of static objects are from the address of `type`, which moves with them."""
 
     interpreter: int
@@ -40,7 +40,7 @@ class Layout:
     code_instructions: int
 
 
-def measure() -> Layout:
+def measure() -> FieldOffsets:
     """Raises LookupError if a field is not found."""
     if ctypes.sizeof(ctypes.c_void_p) != WORD or getattr(sys, "abiflags", "").count("t"):
         raise LookupError("a 32-bit or free-threaded Python")
@@ -74,7 +74,7 @@ def measure() -> Layout:
     code = measure.__code__.replace(co_firstlineno=0x1234567, co_qualname="a name of its own")
     fields = _words(id(code), CodeType.__basicsize__)
     try:
-        return Layout(
+        return FieldOffsets(
             interpreter=interpreter - id(type),
             code_type=id(CodeType) - id(type),
             collecting=_collecting_offset(interpreter),

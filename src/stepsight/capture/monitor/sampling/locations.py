@@ -22,7 +22,7 @@ OUTERMOST = ("<module>", "_run_module_as_main", "Thread._bootstrap")
 MAX_LOCATIONS = 100_000
 
 
-class Position(NamedTuple):
+class CodePosition(NamedTuple):
     line: int
     column: int | None = None
     end_line: int | None = None
@@ -55,7 +55,7 @@ class Locations:
     def __init__(self) -> None:
         self.folder = str(Path.cwd())
         self._user_packages: set[str] = set()
-        self._known: dict[tuple[str, str, Position], Location] = {}
+        self._known: dict[tuple[str, str, CodePosition], Location] = {}
         self._shared: dict[tuple[str, str, int, str], Location] = {}
 
     def add_user_package(self, package: str) -> None:
@@ -65,7 +65,7 @@ class Locations:
             self._known.clear()
             self._shared.clear()
 
-    def at(self, file: str, function: str, position: Position) -> Location:
+    def at(self, file: str, function: str, position: CodePosition) -> Location:
         if (location := self._known.get((file, function, position))) is None:
             if len(self._known) > MAX_LOCATIONS:
                 self._known.clear()

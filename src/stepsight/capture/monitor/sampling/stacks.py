@@ -11,8 +11,8 @@ import struct
 import sys
 from typing import NamedTuple
 
-from stepsight.capture.monitor.sampling.layout import FRAME_BYTES, POINTER_MASK, WORD, Layout
-from stepsight.capture.monitor.sampling.locations import OUTERMOST, Location, Locations, Position, Stack
+from stepsight.capture.monitor.sampling.layout import FRAME_BYTES, POINTER_MASK, WORD, FieldOffsets
+from stepsight.capture.monitor.sampling.locations import OUTERMOST, CodePosition, Location, Locations, Stack
 
 # A frame's callers mostly lie just below it, so one read of its page serves many.
 PAGE = 4096
@@ -34,7 +34,7 @@ class Code(NamedTuple):
 
 
 class StackReader:
-    def __init__(self, memory: int, type_address: int, layout: Layout, locations: Locations) -> None:
+    def __init__(self, memory: int, type_address: int, layout: FieldOffsets, locations: Locations) -> None:
         """`memory` is the process's open `/proc/self/mem`. The reader closes it."""
         self._memory, self._layout, self._locations = memory, layout, locations
         self._interpreter, self._code_type = type_address + layout.interpreter, type_address + layout.code_type
@@ -163,7 +163,7 @@ class StackReader:
 
 
 @functools.lru_cache(20_000)
-def _position(code: Code, instruction: int) -> Position:
+def _position(code: Code, instruction: int) -> CodePosition:
     """Python decodes the line table for us, once it is put into a code object of our own."""
     copy = _position.__wrapped__.__code__.replace(co_linetable=code.line_table, co_firstlineno=code.first_line)
     line, end_line, column, end_column = (
@@ -171,4 +171,4 @@ def _position(code: Code, instruction: int) -> Position:
     )
     if end_line is None and instruction * 2 > len(code.line_table) * 16:
         raise ValueError("The instruction lies outside the code.")
-    return Position(line or code.first_line, column, end_line, end_column)
+    return CodePosition(line or code.first_line, column, end_line, end_column)

@@ -31,7 +31,7 @@ MAX_RECHECK_FACTOR = 8
 UNFINISHED_AFTER_S = 5.0
 
 
-class Probe(NamedTuple):
+class FileProbe(NamedTuple):
     """A sample of the file's bytes. If they change, the file was rewritten and must be read again."""
 
     offset: int
@@ -57,12 +57,12 @@ class EventFile(LogReader):
         self._tags: dict[TagKey, TagPoints] = {}
         self._markers: list[Marker] = []
         self._offset = 0
-        self._last_read = self._earliest = Probe(0, b"")
-        self._gaps: list[Probe] = []
+        self._last_read = self._earliest = FileProbe(0, b"")
+        self._gaps: list[FileProbe] = []
         self._gap_count = self._gap_bytes = self._first_gap = self._rechecked_bytes = 0
         self._marker_cost = self._ignored_markers = 0
         self._tail: Notice | None = None
-        self._tail_probes: list[Probe] = []
+        self._tail_probes: list[FileProbe] = []
         self._failure: Notice | None = None
         self._writer_may_flush = self._has_zeros = False
 
@@ -140,7 +140,7 @@ class EventFile(LogReader):
     def _gaps_changed(self) -> bool:
         return not self._store.remote and not all(map(self._is_unchanged, self._gaps + self._tail_probes))
 
-    def _is_unchanged(self, probe: Probe) -> bool:
+    def _is_unchanged(self, probe: FileProbe) -> bool:
         return self._store.read(self._path, probe.offset, len(probe.content)) == probe.content
 
     def _read_chunk(self, window: ReadWindow) -> bool:
@@ -177,7 +177,7 @@ class EventFile(LogReader):
         if not used:
             return
         self._offset += used
-        self._last_read = Probe(self._offset - len(last_bytes), last_bytes)
+        self._last_read = FileProbe(self._offset - len(last_bytes), last_bytes)
         self._earliest = self._earliest if self._earliest.content else self._last_read
         self._reserve(self._scanner.held_bytes - self._reserved)
         self._reserved = self._scanner.held_bytes
@@ -286,7 +286,7 @@ def _is_zeros_from(window: ReadWindow, start: int) -> bool:
     return True
 
 
-def _probes(window: ReadWindow, start: int, end: int) -> list[Probe]:
+def _probes(window: ReadWindow, start: int, end: int) -> list[FileProbe]:
     """Samples both ends of a range that could not be read."""
     size = min(end - start, PROBE_SIZE)
-    return [Probe(at, bytes(window.at(at, size)[:size])) for at in sorted({start, end - size})]
+    return [FileProbe(at, bytes(window.at(at, size)[:size])) for at in sorted({start, end - size})]
