@@ -60,7 +60,7 @@ def read_notes(store: Store, entry: Entry) -> notes.CaptureNotes:
     if len(found.stages) > notes.MAX_STAGES:
         raise UnreadableError(f"lists more than {notes.MAX_STAGES} stages.")
     sizes = [size for stage in found.stages for size in (stage.parallelism, stage.buffer_size, stage.elements)]
-    counts = [found.steps, found.batches_per_epoch, found.plain_body_ms, *found.warmup_fetch_ms]
+    counts = [found.steps, found.batches_per_epoch, found.plain_body_ms, found.loader_pace_ms, *found.warmup_fetch_ms]
     if any(abs(size or 0) > 2**63 for size in sizes) or not all(0 <= (count or 0) <= 2**63 for count in counts):
         raise UnreadableError("is damaged: it holds an impossible number.")
     # Each stage feeds one other: a dataset that is used twice is listed twice.
