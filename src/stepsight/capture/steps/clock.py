@@ -7,7 +7,7 @@ counters through shared memory, and subscribers such as the tracer are told wher
 import multiprocessing
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
@@ -73,6 +73,7 @@ class StepClock:
         self._began_at_fetch = False
         self._fetches_in_step = 0
         self._burst_left = 0
+        self._waiting_calls: dict[int, Callable[[], None]] = {}
 
     def start_in_forked_child(self) -> None:
         self._start(MonitorLink(self.link.address), is_child=True)
@@ -81,8 +82,14 @@ class StepClock:
     def is_on_training_thread(self) -> bool:
         return threading.get_ident() == self.state.thread
 
+    def call_on_thread(self, thread: int, function: Callable[[], None]) -> None:
+        """The function runs when that thread next fetches or trains."""
+        self._waiting_calls[thread] = function
+
     def report(self, signal: Signal, key: Hashable, framework: str | None, steps: float = 1) -> None:
         """Call it when the work is done. `key` tells apart the optimisers or functions that give this signal."""
+        if self._waiting_calls:
+            self._run_waiting_call()
         if signal < self._weakest_signal or (self.fit and self.fit.is_in_batch):
             return
         if signal >= Signal.GRADIENT and (self.is_on_training_thread or signal > self.signal):
@@ -124,9 +131,15 @@ class StepClock:
 
     def fetching(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object]:
         """Enter it around a fetch. `setup_s` is the time that making the iterator took, given with the first fetch."""
+        if self._waiting_calls:
+            self._run_waiting_call()
         if self.state.fetching_since or not self.is_on_training_thread or (self.fit and self.fit.is_evaluating):
             return nullcontext()
         return self._timed_fetch(source, iterator, setup_s)
+
+    def _run_waiting_call(self) -> None:
+        if function := self._waiting_calls.pop(threading.get_ident(), None):
+            function()
 
     @contextmanager
     def _timed_fetch(self, source: object, iterator: object, setup_s: float) -> Iterator[None]:
@@ -182,10 +195,15 @@ class StepClock:
 
     def _note_gradient(self, signal: Signal) -> None:
         self.state.other_source = 0
+        use = self.training_source
+        fetched_together = min(use.unused_fetches, use.position) if use and use.is_open else 0
         feeding = self._sources.gradient_computed()
         if self.signal < Signal.GRADIENT and not self.fit:
-            self.state.first_fetch_at = min((use.burst_began for use in feeding), default=0)
+            self.state.first_fetch_at = min((one.burst_began for one in feeding), default=0)
             self._began_at_fetch &= bool(feeding)
+            # Until now each fetch counted as a step, so the first step's own fetches have not been counted.
+            if fetched_together > 1 and signal == Signal.GRADIENT and not self.state.expects_updates:
+                self._fetches_in_step, self._began_at_fetch = fetched_together, True
         if signal < self.signal:
             self.link.note_path("gradient")
 
