@@ -10,6 +10,7 @@ import functools
 import itertools
 import os
 import signal
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -38,13 +39,17 @@ class Guard:
     """After its first failure it runs no more of our code, and its wrappers only pass calls on."""
 
     def __init__(self, on_failure: Callable[[Exception], object], raises: tuple[type[Exception], ...] = ()) -> None:
-        """`raises` are the errors that the user has asked to get."""
+        """`raises` lists the errors that the user has asked for, which do reach the program."""
         self.has_failed = False
         self._on_failure, self._raises = on_failure, raises
 
     def run(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result | None:
         """Runs a function of ours. Returns None if it failed."""
         return None if self.has_failed else self._attempt(function, *args, **kwargs)
+
+    def switch_off(self) -> None:
+        """Has the effect of a failure, but reports none."""
+        self.has_failed = True
 
     def wrap(self, original: Callable[..., Result], hook: Hook) -> Callable[..., Result]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -71,9 +76,13 @@ class Guard:
         return wrapper
 
     def patch(self, owner: object, name: str, hook: Hook) -> Callable[[], None]:
-        """Puts a hook around a function of a module, a class or an object. Returns what removes the hook."""
+        """Puts a hook around a function of a module, a class or an object. Returns a function that removes it."""
         original = getattr(owner, name)
-        return replace(owner, name, functools.wraps(original)(self.wrap(original, hook)))
+        wrapper = functools.wraps(original)(self.wrap(original, hook))
+        if isinstance(owner, ModuleType):
+            # Pickle finds a function by these names, and the module that defines it may still hold the original.
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+        return replace(owner, name, wrapper)
 
     def when_imported(self, module: str, function: Callable[[ModuleType], object]) -> None:
         """Calls the function as soon as the program has imported the module, or now if it already has."""
@@ -82,12 +91,19 @@ class Guard:
         wrapt.register_post_import_hook(functools.partial(self.run, function), module)
 
     def at_exit(self, function: Callable[[], object]) -> Callable[[], None]:
-        """Returns what cancels the call."""
+        """Returns a function that cancels the call."""
         return functools.partial(atexit.unregister, atexit.register(functools.partial(self.run, function)))
 
     def when_dropped(self, target: object, function: Callable[..., object], *args: Any) -> Callable[[], object]:
-        """Calls the function when the target is collected, or at exit. Returns what cancels the call."""
+        """Calls the function when the target is collected, or at exit. Returns a function that cancels the call."""
         return weakref.finalize(target, self.run, function, *args).detach
+
+    def when_thread_ends(self, function: Callable[[], object]) -> Callable[[], object]:
+        """Calls the function on this thread, as the thread ends. Returns a function that cancels the call."""
+        # Python drops a thread's local values as it ends. The finalizer's argument keeps their holder alive until then.
+        local = threading.local()
+        local.value = set()
+        return self.when_dropped(local.value, lambda _: function(), local)
 
     def in_forked_child(self, function: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=functools.partial(self._attempt, function))
@@ -112,14 +128,14 @@ class Guard:
 
 
 def replace(owner: object, name: str, wrapper: object) -> Callable[[], None]:
-    """For a wrapper that must do more than a hook can, and guards its own work. Returns what restores the original."""
+    """Installs a wrapper that guards its own work. Returns a function that restores the original."""
     own = vars(owner).get(name, _INHERITED)
     setattr(owner, name, wrapper)
     return functools.partial(_restore, owner, name, wrapper, own)
 
 
 def attempt(function: Callable[..., object], *args: Any) -> None:
-    """For cleaning up after a failure that has been reported already. A further failure is ignored."""
+    """Ignores a failure. It is for cleaning up, and for work whose failure is not worth a message."""
     try:
         function(*args)
     except Exception as error:
@@ -141,17 +157,17 @@ def _restore(owner: object, name: str, wrapper: object, original: object) -> Non
 
 
 def is_from_signal_handler(error: Exception) -> bool:
-    """Python runs the program's handlers in the middle of any code, and a timeout or a pre-emption may raise there."""
+    """Python runs signal handlers in the middle of our code too. What they raise, such as a timeout, is not ours."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
     entry = error.__traceback__
     while entry := entry and entry.tb_next:
-        if entry.tb_frame.f_code in codes or _was_given_a_signal(entry.tb_frame):
+        if entry.tb_frame.f_code in codes or _has_handler_arguments(entry.tb_frame):
             return True
     return False
 
 
-def _was_given_a_signal(frame: FrameType) -> bool:
+def _has_handler_arguments(frame: FrameType) -> bool:
     """Recognises a handler that has uninstalled itself, by its arguments: a number and the interrupted frame."""
     values = list(frame.f_locals.values())
     pairs = [*itertools.pairwise(values), *(v[-2:] for v in values if type(v) is tuple and len(v) > 1)]

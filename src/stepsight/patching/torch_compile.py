@@ -21,16 +21,16 @@ def uncompiled_listener(guard: Guard, listener: Callable[..., None]) -> Callable
         if not is_compiling():
             guarded[0](*args)
 
-    def shield(_: object) -> None:
+    def hide_from_dynamo(_: object) -> None:
         guarded[0] = sys.modules["torch"].compiler.disable(guarded[0])
         _never_compile_alone(hook)
 
-    guard.when_imported("torch._dynamo", shield)
+    guard.when_imported("torch._dynamo", hide_from_dynamo)
     return hook
 
 
 def after(guard: Guard, owner: object, name: str, listener: Callable[[], None]) -> Callable[[], None]:
-    """Calls the listener after each call of the function. Returns what removes the hook."""
+    """Calls the listener after each call of the function. Returns a function that removes the hook."""
     original, hook = getattr(owner, name), uncompiled_listener(guard, listener)
 
     @functools.wraps(original)

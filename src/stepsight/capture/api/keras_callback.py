@@ -30,7 +30,7 @@ def _guarded(method: Callable[..., None]) -> Callable[..., None]:
 
 class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
     # On JAX and PyTorch, Keras waits for each batch's loss on another thread, unless a callback needs it at once.
-    # Needing it would make the loop wait for its device after every batch, in the capture and ever after.
+    # Without this flag, the loop would wait for its device after every batch, also once the capture has ended.
     async_safe = True
 
     def __init__(self, session: Session) -> None:
@@ -56,7 +56,7 @@ class FitCallback(keras.callbacks.Callback):  # type: ignore[misc]
         session.framework = backend if backend in ("tensorflow", "jax", "torch") else None
         self._steps_per_call = int(getattr(self.model, "steps_per_execution", None) or 1)
         arguments = keras_internals.fit_locals(self.model)
-        session.source = keras_internals.stream_given(arguments)
+        session.source = keras_internals.data_source(arguments)
         session.keras_loader = keras_internals.has_own_loader(arguments, backend)
         if "epoch_iterator" in arguments:
             keras_internals.watch_fetches(

@@ -1,6 +1,6 @@
 """Runs the step clock and the monitor for the rest of a loop that the user has captured from their own code.
 
-The few captured steps may be unlike the others, as when they live off a full buffer. The record of the whole loop
+The few captured steps may be unlike the others, as when a full buffer feeds them. The record of the whole loop
 lets the report say so.
 """
 
@@ -21,9 +21,9 @@ from stepsight.capture.steps.clock import StepClock
 from stepsight.capture.steps.monitor_link import MonitorLink
 from stepsight.capture.steps.shared_state import Signal
 from stepsight.capture.tracing.session import Session, warn
-from stepsight.patching.guard import Guard
+from stepsight.patching.guard import Guard, attempt
 
-# A loop that ends this soon after its capture has little to add, and is spared the start of a process.
+# A loop that ends this soon after its capture has little to add, so no monitor process is started for it.
 START_AFTER_S = 0.5
 FLUSH_EVERY_S = 0.5
 
@@ -72,7 +72,9 @@ class LoopClock:
         """Waits for the monitor's last record, so that a diagnosis can follow at once."""
         stop, self._stop, self._clock, self._is_off = self._stop, None, None, True
         if stop and os.getpid() == self._process:
-            Guard(lambda _: None).run(stop)
+            attempt(stop)
+            # A hook that another library has wrapped cannot be removed.
+            self._guard.switch_off()
 
     def _step_ended(self) -> None:
         self._marks += 1
@@ -102,7 +104,7 @@ class LoopClock:
             self._guard.when_imported(framework, instrumentation.install)
 
     def forked(self) -> None:
-        """A loader's workers are read too. They must not write into their parent's counters."""
+        """The monitor samples a loader's workers too, but they must not write to their parent's counters."""
         if self._clock:
             self._clock.start_in_forked_child()
             connection.introduce(self._clock.link.address)

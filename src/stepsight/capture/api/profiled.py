@@ -20,7 +20,7 @@ Batch = TypeVar("Batch")
 def wrap(iterable: Iterable[Batch], session: Session) -> "Profiled[Batch]":
     session.source = iterable
     if accelerator := getattr(sys.modules.get("accelerate"), "Accelerator", None):
-        session.guard.run(_let_accelerate_through, accelerator)
+        session.guard.run(_unwrap_for_accelerate, accelerator)
     return (_ProfiledIterator if isinstance(iterable, Iterator) else Profiled)(iterable, session)
 
 
@@ -71,7 +71,7 @@ class Profiled(Generic[Batch]):
         self._is_looped_over = True
 
     def _warn_if_bypassed(self, method: str) -> None:
-        # A look at `take(1)` may still be followed by the real loop, so this waits until none can come.
+        # The real loop may still follow a look at `take(1)`, so warn only once the wrapper has been dropped.
         session, note = self._session, wrapper_limits.bypassed_note(method)
         self._cancel_bypass_warning = session.guard.when_dropped(self, session.on_problem, note)
 
@@ -79,7 +79,7 @@ class Profiled(Generic[Batch]):
         if self._cancel_bypass_warning:
             self._cancel_bypass_warning()
 
-    def _around(self, replacement: Iterable[Batch]) -> "Profiled[Batch]":
+    def _rewrap(self, replacement: Iterable[Batch]) -> "Profiled[Batch]":
         self._drop_bypass_warning()
         return wrap(replacement, self._session)
 
@@ -100,7 +100,7 @@ class _ProfiledIterator(Profiled[Batch]):
 
 
 class _Pass(Generic[Batch]):
-    """A generator alone would end at the source's first error, where a DataLoader goes on to its next batch."""
+    """One pass over the source. Unlike a plain generator, it goes on after an error, as a DataLoader does."""
 
     def __init__(self, iterable: Iterable[Batch], session: Session, loop_clock: LoopClock) -> None:
         self._resume = functools.partial(
@@ -152,7 +152,7 @@ def _watched(
             except Exception:
                 ending = SOURCE_FAILED
                 raise
-            # Popped, so that we keep no batch alive beside the next.
+            # Popping leaves no reference here, so the batch can be freed before the next one is fetched.
             yield batch.pop()
             attempt(loop_clock.step_ended)
     except BaseException:
@@ -178,29 +178,29 @@ def _watched(
 
 
 def _leave_loop(session: Session, ending: str) -> None:
-    # A look at the first batches, before the real loop, leaves the capture for that loop.
+    # If this was only a look at the first batches, the real loop that follows is captured.
     session.pause(ending)
     if not session.finished and ending != SOURCE_FAILED:
         session.on_problem(session.too_few_steps(ending))
 
 
 @functools.cache
-def _let_accelerate_through(accelerator: type) -> None:
-    """It passes over whatever is no DataLoader, and each process would then read all of the data."""
+def _unwrap_for_accelerate(accelerator: type) -> None:
+    """Accelerate splits only real DataLoaders. Given our wrapper, each process would read all of the data."""
     # In `prepare(profile(loader))`, the first `prepare` is looked up before this runs, but its helper after.
     guard = Guard(lambda error: warn(failure_note(error)))
     for name in ("prepare", "prepare_data_loader", "_prepare_one"):
         if hasattr(accelerator, name):
-            guard.patch(accelerator, name, functools.partial(_inside_wrappers, takes_several=name == "prepare"))
+            guard.patch(accelerator, name, functools.partial(_unwrapping, takes_several=name == "prepare"))
 
 
 @contextmanager
-def _inside_wrappers(call: Call, *, takes_several: bool) -> Iterator[None]:
+def _unwrapping(call: Call, *, takes_several: bool) -> Iterator[None]:
     accelerator, *given = call.args
     call.args = (accelerator, *(one._iterable if isinstance(one, Profiled) else one for one in given))
     yield
     if any(isinstance(one, Profiled) for one in given):
         is_single = len(given) == 1 or not takes_several
         pairs = zip(given, [call.result] if is_single else call.result, strict=False)
-        wrapped = tuple(one._around(prepared) if isinstance(one, Profiled) else prepared for one, prepared in pairs)
+        wrapped = tuple(one._rewrap(prepared) if isinstance(one, Profiled) else prepared for one, prepared in pairs)
         call.result = wrapped[0] if is_single else wrapped

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-# They split a loader between the processes only if it is a DataLoader itself. Accelerate is let through the wrapper,
-# unless it was imported later.
+# These libraries split only real DataLoaders between processes. We unwrap the loader for Accelerate, unless it was
+# imported after `profile` was called.
 SPLITTERS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning")
 UNSPLIT_NOTE = (
     "This DataLoader has no DistributedSampler, and profile() may have kept one from being added, so that every "

@@ -4,6 +4,7 @@ A compiled function's Python runs only while it is traced. So the gradients and 
 are credited to the function, and each later call of it reports them to the clock.
 """
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,12 +29,15 @@ class CompiledCalls:
         """One test for each framework that has been imported."""
         self._clock = clock
         self._functions: dict[int, tuple[weakref.ref[Any] | None, CompiledFunction]] = {}
-        self._traced = Signal.NONE
+        self._running: dict[int, tuple[CompiledFunction, ...]] = {}
+        """For each thread, the compiled functions that it is inside."""
+        self._inherited: weakref.WeakKeyDictionary[threading.Thread, tuple[CompiledFunction, ...]]
+        self._inherited = weakref.WeakKeyDictionary()
 
     def computed(self, signal: Signal, key: object, framework: str) -> None:
         """A gradient or an update was computed, or traced."""
         if any(test() for test in self.is_tracing):
-            self._traced = max(self._traced, signal)
+            self._credit(signal)
         else:
             self._clock.report(signal, key, framework)
 
@@ -50,12 +54,23 @@ class CompiledCalls:
     @contextmanager
     def tracing(self, function: CompiledFunction) -> Iterator[None]:
         """Enter it around a call that may trace the function."""
-        outer, self._traced = self._traced, Signal.NONE
+        thread = threading.get_ident()
+        outer = self._running.get(thread, ())
+        self._running[thread] = (*outer, function)
         try:
             yield
         finally:
-            function.signal = max(function.signal, self._traced)
-            self._traced = max(outer, function.signal)
+            if outer:
+                self._running[thread] = outer
+            else:
+                del self._running[thread]
+            # A function that was traced earlier computes nothing now, but its caller trains too.
+            if function.signal >= Signal.GRADIENT:
+                self._credit(function.signal)
+
+    def continues_on(self, thread: threading.Thread) -> None:
+        """The new thread will trace a part of the functions that this thread is inside."""
+        self._inherited[thread] = self._running.get(threading.get_ident(), ())
 
     def called(self, function: CompiledFunction, framework: str) -> None:
         clock = self._clock
@@ -68,11 +83,17 @@ class CompiledCalls:
         elif function.last_step != (step := clock.state.iterations) and clock.is_on_training_thread:
             function.last_step = step
             function.steps_called_in += 1
-            # It computes no gradient, and most steps do without it.
+            # A function that computes no gradient and runs in under half of the steps is evaluation.
             if 2 * function.steps_called_in < step:
                 clock.link.note_path("evaluation", always=True)
 
+    def _credit(self, signal: Signal) -> None:
+        inherited = self._inherited.get(threading.current_thread(), ()) if self._inherited else ()
+        for function in (*inherited, *self._running.get(threading.get_ident(), ())):
+            function.signal = max(function.signal, signal)
+
     def _forget_dead_functions(self) -> None:
-        # A loop that compiles a new function in each step must not make us grow.
+        # A loop that compiles a new function in each step must not grow this table without bound.
         if len(self._functions) % 1024 == 1023:
-            self._functions = {key: known for key, known in self._functions.items() if known[0] and known[0]()}
+            entries = list(self._functions.items())  # Another thread may add one.
+            self._functions = {key: known for key, known in entries if known[0] and known[0]()}

@@ -17,7 +17,7 @@ ITERATORS = (
     ("torch.utils.data.dataloader", "_BaseDataLoaderIter", ("__next__",)),
 )
 # A module, a class in it, and the method that makes an iterator. Its time counts towards the first fetch.
-MAKERS = (
+ITERABLES = (
     ("tensorflow.python.data.ops.dataset_ops", "DatasetV2", ("__iter__",)),
     ("tensorflow.python.distribute.input_lib", "DistributedDataset", ("__iter__",)),
     ("torch.utils.data.dataloader", "DataLoader", ("__iter__",)),
@@ -26,6 +26,7 @@ GRAIN_ITERATORS = (
     ("grain._src.python.dataset.dataset", "DatasetIterator"),
     ("grain._src.python.data_loader", "DataLoaderIterator"),
 )
+# Set on each iterator: its source, and the seconds that making it took.
 ORIGIN = "_stepsight_origin"
 
 
@@ -43,13 +44,13 @@ class FetchHooks:
         self._listener: Listener | None = listener
         self._guard = guard
         self._thread = None if any_thread else threading.get_ident()
-        self._inside = False
+        self._is_in_fetch = False
         self._undo: list[Callable[[], None]] = []
         self._patched: set[tuple[str, str]] = set()
 
     def install(self) -> None:
         """Covers the frameworks that have been imported so far. Call it again after another one is."""
-        for table, hook in ((ITERATORS, self._fetching), (MAKERS, self._making)):
+        for table, hook in ((ITERATORS, self._fetching), (ITERABLES, self._making_iterator)):
             for module, name, methods in table:
                 owner = getattr(sys.modules.get(module), name, None)
                 if owner is not None and self._listener and (module, name) not in self._patched:
@@ -70,20 +71,22 @@ class FetchHooks:
             self._undo.pop()()
 
     def _is_watched(self, holder: object) -> bool:
-        if self._inside or self._listener is None or self._thread not in (None, threading.get_ident()):
+        if self._is_in_fetch or self._listener is None or self._thread not in (None, threading.get_ident()):
             return False
         if type(holder).__module__.startswith(("tensorflow.", "stepsight.tfgraph.")):
             return bool(sys.modules["tensorflow"].executing_eagerly())
         return sys.modules["torch.utils.data"].get_worker_info() is None if "torch.utils.data" in sys.modules else True
 
     @contextmanager
-    def _making(self, call: Call) -> Iterator[None]:
+    def _making_iterator(self, call: Call) -> Iterator[None]:
         source, started = call.args[0], time.perf_counter()
         is_watched = self._is_watched(source)
         yield
         if is_watched and hasattr(call.result, "__dict__"):
-            # A loader with persistent workers keeps its iterator. A cycle would keep the workers alive after it.
-            is_kept = vars(source).get("_iterator") is call.result
+            # A loader keeps its iterator if its workers persist, and a subclass may, as timm's and YOLO's do.
+            # A reference back to the loader would then be a cycle, which keeps the workers alive after the loop.
+            is_subclassed = not type(source).__iter__.__module__.startswith(("torch.", "tensorflow."))
+            is_kept = is_subclassed or vars(source).get("_iterator") is call.result
             vars(call.result)[ORIGIN] = [weakref.ref(source) if is_kept else source, time.perf_counter() - started]
 
     def _fetching(self, call: Call) -> AbstractContextManager[object] | None:
@@ -91,15 +94,16 @@ class FetchHooks:
         if not self._is_watched(iterator) or self._listener is None:
             return None
         origin = vars(iterator).get(ORIGIN) or [None, 0.0]
-        source, setup_s, origin[1] = origin[0]() if type(origin[0]) is weakref.ref else origin[0], origin[1], 0.0
+        source = origin[0]() if type(origin[0]) is weakref.ref else origin[0]
+        setup_s, origin[1] = origin[1], 0.0
         context = self._listener(iterator if source is None else source, iterator, setup_s)
-        return context if self._thread is None else self._alone(context)
+        return context if self._thread is None else self._ignoring_nested(context)
 
     @contextmanager
-    def _alone(self, context: AbstractContextManager[object]) -> Iterator[None]:
-        self._inside = True
+    def _ignoring_nested(self, context: AbstractContextManager[object]) -> Iterator[None]:
+        self._is_in_fetch = True
         try:
             with context:
                 yield
         finally:
-            self._inside = False
+            self._is_in_fetch = False

@@ -18,13 +18,16 @@ class Instrumentation:
         self.compiled_calls = CompiledCalls(clock)
         self.undo: list[Callable[[], object]] = []
         self._fetch_hooks = FetchHooks(clock.fetching, guard, any_thread=True)
-        self._is_removed = False
+        self.is_removed = False
 
     def install(self, framework: ModuleType) -> None:
         name = framework.__name__
-        if not self._is_removed and not (name in OLDEST and too_old(name, framework.__version__)):
+        if not self.is_removed and not (name in OLDEST and too_old(name, framework.__version__)):
             self._fetch_hooks.install()
             import_module(f"{adapters.__name__}.{name}").install(self, framework)
+        # A failure in the middle of installing has removed only the hooks before it.
+        if self.is_removed:
+            self.remove()
 
     def patch(self, owner: object, name: str, hook: Hook) -> None:
         """Does nothing if this release of the framework lacks the function."""
@@ -32,7 +35,7 @@ class Instrumentation:
             self.undo.append(self.guard.patch(owner, name, hook))
 
     def remove(self) -> None:
-        self._is_removed = True
+        self.is_removed = True
         attempt(self._fetch_hooks.remove)
         while self.undo:
             attempt(self.undo.pop())

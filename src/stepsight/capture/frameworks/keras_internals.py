@@ -17,8 +17,8 @@ def fit_locals(model: object) -> dict[str, Any]:
     return dict(frame.f_locals) if frame else {}
 
 
-def stream_given(arguments: dict[str, Any]) -> object:
-    """The dataset, loader or generator that `fit` was given. None for arrays, whose length is no number of batches."""
+def data_source(arguments: dict[str, Any]) -> object:
+    """The dataset, loader or generator that `fit` was given. None for arrays, whose length counts samples."""
     data = arguments.get("x")
     return None if hasattr(data, "shape") or isinstance(data, list | tuple | dict) else data
 

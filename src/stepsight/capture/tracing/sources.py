@@ -1,4 +1,4 @@
-"""What a capture notes about the data's source."""
+"""Describes the data source for a capture's notes."""
 
 import sys
 from contextlib import suppress
@@ -7,11 +7,14 @@ from typing import Any
 from stepsight.model.notes import NotedStage
 from stepsight.tfgraph.sites import short_site
 
+# Their samplers work out their length by arithmetic.
+SAMPLER_LIBRARIES = ("builtins", "torch", "accelerate", "transformers")
+
 
 def describe(source: Any) -> tuple[list[NotedStage], int | None]:
-    """Its stages, and the number of batches in an epoch. Nothing is read from it."""
+    """Returns the source's stages and the number of batches in an epoch, without reading any data."""
     stages: list[NotedStage] = []
-    # A source that we cannot see into must not cost the capture.
+    # Failing to describe a source must not fail the capture.
     with suppress(Exception):
         if "tensorflow" in sys.modules:
             from stepsight.tfgraph import describe as tf_describe
@@ -20,7 +23,7 @@ def describe(source: Any) -> tuple[list[NotedStage], int | None]:
         if loader := _data_loader(source) or _keras_dataset(source):
             stages = [loader]
     batches = length(source)
-    # An epoch is one pass, however often a final repeat asks for another.
+    # An epoch is one pass over the data, so a final `repeat` is ignored.
     for stage in reversed(stages):
         if stage.kind not in ("Prefetch", "Map", "Repeat") or len(stage.inputs) != 1:
             return stages, stage.elements or batches
@@ -30,11 +33,24 @@ def describe(source: Any) -> tuple[list[NotedStage], int | None]:
 def length(source: Any) -> int | None:
     module = sys.modules.get("torch.utils.data")
     with suppress(Exception):
-        # A stream's length may take a pass over it, and a loader that was asked for it warns when workers yield more.
+        # `len` of a stream may read all of it, and makes the loader warn if its workers yield more.
         if module and isinstance(getattr(source, "dataset", source), module.IterableDataset):
+            return None
+        if module and isinstance(source, module.DataLoader) and _has_custom_sampler(source):
             return None
         return len(source)
     return None
+
+
+def _has_custom_sampler(loader: Any) -> bool:
+    """Such a sampler may count its batches by drawing them, which would change the script's random numbers."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    while sampler is not None:
+        length_method = getattr(type(sampler), "__len__", None)
+        if getattr(length_method, "__module__", "builtins").partition(".")[0] not in SAMPLER_LIBRARIES:
+            return True
+        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
+    return False
 
 
 def _data_loader(source: Any) -> NotedStage | None:

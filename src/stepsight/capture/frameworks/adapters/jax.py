@@ -4,6 +4,7 @@ Jitted functions are not wrapped, since programs inspect them. JAX reports cache
 for `jax_debug_nans`, and all other calls pass through one Python function.
 """
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +13,7 @@ from typing import Any
 from stepsight.capture.frameworks.instrumentation import Instrumentation
 from stepsight.capture.steps.shared_state import Signal
 from stepsight.patching import guard as guard_module
-from stepsight.patching.guard import Call, Hook
+from stepsight.patching.guard import Call, Hook, replace
 
 
 def install(instrumentation: Instrumentation, jax: Any) -> None:
@@ -28,7 +29,8 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
         calls.called(calls.lookup(getattr(jitted, "_fun", jitted)), "jax")
 
     def after_cached_call(jitted: Any, *_: object) -> None:
-        guard.run(note_cached_call, jitted, sys._getframe().f_back or sys._getframe())
+        if not instrumentation.is_removed:
+            guard.run(note_cached_call, jitted, sys._getframe().f_back or sys._getframe())
 
     def checking_nans(call: Call) -> None:
         calls.called(calls.lookup(getattr(call.args[0], "_fun", call.args[0])), "jax")
@@ -41,16 +43,22 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
         def calling(call: Call) -> Iterator[None]:
             yield
             if core.trace_state_clean():
-                # Changing a debugging flag clears the hook.
+                # In older releases, changing a debugging flag clears the hook.
                 _swap_post_hook(api, None, after_cached_call)
                 clock.state.uses_accelerator = True
                 calls.called(calls.lookup(call.args[function_argument]), "jax")
 
         return calling
 
-    _swap_post_hook(api, None, after_cached_call)
-    instrumentation.undo.append(lambda: _swap_post_hook(api, after_cached_call, None))
+    # JAX has one such hook. While it checks for NaNs, as it may already be doing, we hook into that check instead.
+    plain_check = api._nan_check_posthook
     instrumentation.patch(api, "_nan_check_posthook", checking_nans)
+    for theirs, ours in ((None, after_cached_call), (plain_check, api._nan_check_posthook)):
+        _swap_post_hook(api, theirs, ours)
+        instrumentation.undo.append(functools.partial(_swap_post_hook, api, ours, theirs))
+    if hasattr(api, "_post_hook_state"):
+        setting = _PostHookSetting(api._post_hook_state, after_cached_call)
+        instrumentation.undo.append(replace(api, "_post_hook_state", setting))
     instrumentation.patch(pjit, "_infer_params", tracing)
     instrumentation.patch(pjit, "_run_python_pjit", uncached_call(2))
     instrumentation.patch(pjit, "_python_pjit_helper", uncached_call(0))
@@ -71,9 +79,31 @@ def reporting(instrumentation: Instrumentation, signal: Signal) -> Hook:
     return hook
 
 
+class _PostHookSetting:
+    """Stands in for JAX's setting, and puts our hook wherever JAX would put none.
+
+    `with jax.debug_nans(...)`, which JAX itself uses too, would otherwise clear the hook on its thread for good.
+    """
+
+    def __init__(self, setting: Any, hook: Callable[..., None]) -> None:
+        self._setting, self._hook = setting, hook
+
+    def set_global(self, hook: Callable[..., None] | None) -> None:
+        self._setting.set_global(hook or self._hook)
+
+    def set_local(self, hook: Callable[..., None] | None) -> None:
+        self._setting.set_local(hook or self._hook)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._setting, name)
+
+
 def _swap_post_hook(api: Any, old: Callable[..., None] | None, new: Callable[..., None] | None) -> None:
     if hasattr(api, "_post_hook_state"):
-        if api._post_hook_state.get_global() is old:
-            api._post_hook_state.set_global(new)
+        setting = api._post_hook_state
+        if setting.get_global() is old:
+            setting.set_global(new)
+        if setting.get_local() is old:
+            setting.set_local(new)
     elif (state := api.jax_jit.global_state()).post_hook is old:
         state.post_hook = new

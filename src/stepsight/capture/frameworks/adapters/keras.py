@@ -16,7 +16,7 @@ from stepsight.patching.guard import Call
 
 
 class _FitHooks:
-    """Follows `fit` through its list of callbacks, which it tells of each batch on the loop's own thread."""
+    """Follows `fit` by hooking its `CallbackList`, which it calls for each batch on the training thread."""
 
     def __init__(self, instrumentation: Instrumentation, backend: str) -> None:
         self._clock, self._guard, self._backend = instrumentation.clock, instrumentation.guard, backend
@@ -75,7 +75,7 @@ class _FitHooks:
         arguments = keras_internals.fit_locals(model)
         if not arguments:
             return None
-        clock, source = self._clock, keras_internals.stream_given(arguments)
+        clock, source = self._clock, keras_internals.data_source(arguments)
         if clock.signal < Signal.GRADIENT:
             clock.state.thread, clock.state.first_fetch_at = threading.get_ident(), time.monotonic()
         if "epoch_iterator" in arguments and self._backend != "tensorflow":

@@ -39,10 +39,17 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
         yield
         clock.state.uses_accelerator = bool(getattr(context.context(), "_num_gpus", 0))
 
+    @contextmanager
+    def making_replica_thread(call: Call) -> Iterator[None]:
+        yield
+        calls.continues_on(call.args[0])
+
     modules = {name.removeprefix("tensorflow.python."): module for name, module in list(sys.modules.items())}
     instrumentation.patch(modules["eager.polymorphic_function.polymorphic_function"].Function, "__call__", calling)
     instrumentation.patch(modules["eager.imperative_grad"], "imperative_grad", differentiating)
     instrumentation.patch(modules["ops.gradients_util"], "_GradientsHelper", differentiating)
     instrumentation.patch(context.Context, "_initialize_logical_devices", initializing)
+    # A mirrored strategy traces each replica's part of a step on a thread of its own.
+    instrumentation.patch(modules["distribute.mirrored_run"]._MirroredReplicaThread, "__init__", making_replica_thread)
     for name in ("_next_internal", "get_next_as_optional"):
         instrumentation.patch(modules["data.ops.iterator_ops"].OwnedIterator, name, fetching)

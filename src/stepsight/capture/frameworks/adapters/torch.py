@@ -22,9 +22,7 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
 
     def differentiated() -> None:
         # An optimiser whose step is compiled runs no hooks, so there may be no update to wait for.
-        if clock.state.expects_updates and getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get(
-            "frames"
-        ):
+        if clock.state.expects_updates and _has_compiled_anything():
             clock.state.expects_updates = False
         # Activation checkpointing runs backward passes inside a backward pass.
         if torch._C._current_graph_task_id() == -1:
@@ -34,11 +32,17 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
         clock.state.expects_updates = True
 
     register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
-    instrumentation.undo.append(register(torch_compile.uncompiled_listener(guard, updated)).remove)
+    handle = register(torch_compile.uncompiled_listener(guard, updated))
+    # A failure inside the hook comes while PyTorch iterates over its hooks, where removing one would raise.
+    instrumentation.undo.append(lambda: guard.has_failed or handle.remove())
     if hasattr(torch.autograd, "_engine_run_backward"):
         instrumentation.undo.append(torch_compile.after(guard, torch.autograd, "_engine_run_backward", differentiated))
     instrumentation.patch(torch.optim.Optimizer, "__init__", optimizer_made)
     instrumentation.patch(torch.utils.data.DataLoader, "__init__", _noting_site)
+
+
+def _has_compiled_anything() -> bool:
+    return bool(getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("frames"))
 
 
 @contextmanager
