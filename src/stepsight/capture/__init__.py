@@ -1,1 +1,1 @@
-"""Captures a few steps of training with the framework's own profiler, and notes what its trace leaves out."""
+"""All that runs in or beside a training script: the step clock, the monitor, tracing and gradient logging."""

@@ -31,8 +31,8 @@ class JobOutcome(NamedTuple):
     logdir: Path
 
 
-def launch(words: list[str], logdir: str, relay: SignalRelay, *, warmup: int | None, steps: int) -> JobOutcome:
-    command, folder = _command(words), checked_folder(logdir)
+def launch(arguments: list[str], logdir: str, relay: SignalRelay, *, warmup: int | None, steps: int) -> JobOutcome:
+    command, folder = _command(arguments), checked_folder(logdir)
     with tempfile.TemporaryDirectory(prefix="stepsight-run-", ignore_cleanup_errors=True) as results_folder:
         monitor = start_monitor(folder, is_whole_process=True, chooses_steps=warmup is None)
         run = config.RunConfig(str(folder), warmup, steps, results_folder, monitor.address)
@@ -44,7 +44,7 @@ def launch(words: list[str], logdir: str, relay: SignalRelay, *, warmup: int | N
         try:
             process = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
-            raise StepsightError(f"Cannot run {words[0]}: {error.strerror}.") from None
+            raise StepsightError(f"Cannot run {arguments[0]}: {error.strerror}.") from None
         status = relay.wait(process, command[1:] if command[0] == sys.executable else command)
         monitor.finish("killed" if status < 0 else "failed" if status else "finished")
         results = config.read_results(results_folder)
@@ -67,16 +67,16 @@ def exit_like_script(status: int) -> NoReturn:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def _command(words: list[str]) -> list[str]:
-    first = words[0]
+def _command(arguments: list[str]) -> list[str]:
+    first = arguments[0]
     if first == "-m" or (Path(first).exists() and first.endswith((".py", ".pyz"))):
-        return [sys.executable, *words]
-    # A launcher such as torchrun, from this environment even if that is not activated.
+        return [sys.executable, *arguments]
+    # Look for a launcher such as torchrun in this environment first, even if it is not activated.
     beside_python = shutil.which(first, path=str(Path(sys.executable).parent))
     if not first.endswith(".py") and (program := beside_python or shutil.which(first)):
-        return [program, *words[1:]]
+        return [program, *arguments[1:]]
     if Path(first).exists():
-        return [sys.executable, *words]
+        return [sys.executable, *arguments]
     if first.startswith("-"):
         raise StepsightError(f"There is no option {first}. The script's own options go after its name.")
     raise StepsightError(f"{first} does not exist.")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from stepsight.capture.tracing.session import Session
 from stepsight.patching.guard import Call, Guard
 
-# By framework, whatever starts a profiler: a module or a class, and a function in it.
+# For each framework, the functions that start a profiler, each with its module or class.
 STARTERS = {
     "tensorflow": (
         ("tensorflow:profiler.experimental", "start"),
@@ -23,11 +23,11 @@ STARTERS = {
 
 
 def give_way_to_profilers(framework: str) -> list[Callable[[], None]]:
-    """Gives what undoes it."""
-    # With a guard of its own, since starting our own profiler passes through here too.
+    """Ends our trace whenever the script starts a profiler. Returns the functions that remove these hooks."""
+    # These hooks need a guard of their own, since they also run when we start our own profiler.
     undo, guard = [], Guard(_abandon)
     for owner, name in STARTERS.get(framework, ()):
-        # Another version may have dropped one.
+        # Not every release has every function.
         with suppress(ImportError, AttributeError):
             undo.append(guard.patch(pkgutil.resolve_name(owner), name, _give_way))
     return undo

@@ -1,9 +1,9 @@
 """Makes each signal reach the script once, whether it was sent to the launcher alone or to the whole job.
 
 A terminal and `killpg` signal a process group, systemd and Slurm every process of the job, and Docker and `kill` only
-the launcher. A signal does not say which it was. So a third process, the witness, stands beside the script and reports
-what it gets: whatever reached it has reached the script, and the rest is passed on. Giving the script a process
-group of its own would not do, since it would lose the terminal, and Slurm would still signal both.
+the launcher. The launcher cannot tell which was meant. So a third process, the witness, runs beside the script and
+reports the signals that it gets. Those have reached the script too, and the launcher passes on the rest. A separate
+process group for the script would not work: the script would lose the terminal, and Slurm would still signal both.
 """
 
 import os
@@ -20,7 +20,7 @@ from types import TracebackType
 from typing import Self
 
 WITNESS = Path(__file__).with_name("signal_witness.py")
-# Whoever signals a job's processes one by one is given this long to get from the launcher to the witness.
+# A sender that signals a job's processes one by one has this long to reach the witness after the launcher.
 GRACE_S = 0.2
 WITNESS_TIMEOUT_S = 5.0
 # These cannot be caught, or are about the launcher itself, or must stop it so that a shell gets its terminal back.
@@ -34,7 +34,7 @@ class Interrupted(BaseException):
 
 
 class SignalRelay:
-    """While it is entered, no signal that can be caught ends the launcher, which so keeps the script's status."""
+    """While it is entered, the launcher survives every signal that can be caught, and so keeps the script's status."""
 
     def __init__(self) -> None:
         self.was_told_to_end = False
@@ -47,7 +47,7 @@ class SignalRelay:
         self._own.setblocking(False)
         writer.setblocking(False)
         self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
-        # The script must inherit those that are ignored, as under nohup. They are caught once it has started.
+        # The script must inherit ignored signals, as under nohup, so we catch those only after it has started.
         self._ignored = {number for number in (*RELAYED, signal.SIGCHLD) if signal.getsignal(number) == signal.SIG_IGN}
         self._catch({*RELAYED, signal.SIGCHLD} - self._ignored)
         return self
@@ -56,11 +56,11 @@ class SignalRelay:
         self._is_interruptible = False
         self._undo.close()
 
-    def wait(self, script: "subprocess.Popen[bytes]", words: list[str]) -> int:
-        """Relay signals until the script ends. `words` are its command line."""
+    def wait(self, script: "subprocess.Popen[bytes]", arguments: list[str]) -> int:
+        """Relay signals until the script ends. `arguments` are its command line."""
         self._catch(self._ignored)
         with ExitStack() as stack:
-            witness = _start_witness(stack, script.pid, words)
+            witness = _start_witness(stack, script.pid, arguments)
             waiting: list[tuple[int, float]] = []
             while script.poll() is None:
                 timeout = max(waiting[0][1] + GRACE_S - time.monotonic(), 0) if waiting else None
@@ -69,7 +69,7 @@ class SignalRelay:
                 witnessed = _ask(witness) if witness and (is_due or witness in ready) else b""
                 if witnessed is None:
                     witness = None
-                # One time for both, so that a busy machine cannot set two reports of one signal apart.
+                # Both reports get the same timestamp, so that a pause on a busy machine cannot make them two signals.
                 now = time.monotonic()
                 self._witnessed.update(dict.fromkeys(witnessed or b"", now))
                 with suppress(BlockingIOError):
@@ -102,7 +102,7 @@ class SignalRelay:
 
 
 def _ask(witness: socket.socket) -> bytes | None:
-    """All the signals that it has got by now, however late it is scheduled. None if it is gone."""
+    """All the signals that the witness has received so far, even on a busy machine. None if it has exited."""
     numbers = b""
     try:
         witness.sendall(b"\0")
@@ -115,15 +115,15 @@ def _ask(witness: socket.socket) -> bytes | None:
     return numbers if report else None
 
 
-def _start_witness(stack: ExitStack, script: int, words: list[str]) -> socket.socket | None:
+def _start_witness(stack: ExitStack, script: int, arguments: list[str]) -> socket.socket | None:
     ours, theirs = map(stack.enter_context, socket.socketpair())
     ours.settimeout(WITNESS_TIMEOUT_S)
-    # It inherits this mask, and so misses nothing while it starts.
+    # The witness inherits this mask, so it misses no signal while it starts.
     signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED)
     try:
-        # With the script's words and none of ours, `pkill` matches it where it matches the script.
+        # It has the script's arguments and none of ours, so a `pkill` that matches the script matches it too.
         witness = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-", *words],
+            [sys.executable, "-I", "-S", "-", *arguments],
             stdin=subprocess.PIPE,
             stdout=theirs.fileno(),
             stderr=subprocess.DEVNULL,
@@ -134,7 +134,7 @@ def _start_witness(stack: ExitStack, script: int, words: list[str]) -> socket.so
         with witness.stdin as source:
             source.write(f"{WITNESS.read_text()}\nwitness({sorted(map(int, RELAYED))}, {script})\n".encode())
     except OSError:
-        # At a limit on processes, say. Every signal is then passed on.
+        # This can happen at a limit on processes. Every signal is then passed on.
         return None
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {*RELAYED, signal.SIGCHLD})

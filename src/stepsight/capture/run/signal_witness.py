@@ -1,11 +1,11 @@
-"""The witness of `signal_relay`. Its text is given to a bare interpreter, so it imports nothing of ours."""
+"""The witness process of `signal_relay`. A bare interpreter runs this source, so it imports nothing of ours."""
 
 import os
 import signal
 from contextlib import suppress
 
 LAUNCHER = 1
-"""Standard output is a socket to it."""
+"""Standard output is a socket to the launcher."""
 
 
 def witness(numbers: list[int], script: int) -> None:
@@ -16,7 +16,7 @@ def witness(numbers: list[int], script: int) -> None:
     with suppress(ConnectionError):
         while os.read(LAUNCHER, 1):
             _tell(0)
-    # The launcher ends this process before it closes the socket, unless it was killed. That was meant for the script.
+    # The socket closes first only if the launcher got SIGKILL, and that signal was meant for the script.
     os.kill(script, signal.SIGKILL)
 
 

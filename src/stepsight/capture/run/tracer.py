@@ -21,20 +21,21 @@ from stepsight.capture.tracing.saving import CaptureResult
 from stepsight.capture.tracing.session import Session
 from stepsight.patching.guard import Guard
 
+# The first steps compile and set up the optimiser, so the first trace skips them.
 FIRST_WARMUP = 3
-# A capture may fail for a passing reason, such as another profiler. Trying for ever would slow the whole run.
-MOST_FAILURES = 3
-# Starting a profiler pauses the loop, and the buffers refill. Recording waits for them to drain, for this many steps.
-LONGEST_LEAD_IN = 20
+# A capture may fail for a temporary reason, such as another profiler. Trying for ever would slow the whole run.
+MAX_FAILURES = 3
+# Starting a profiler pauses the loop, and the buffers refill. Recording waits for them to drain, up to this many steps.
+MAX_LEAD_IN = 20
 # A trace of fewer steps than this does not replace a whole one.
-FEWEST_STEPS_TO_REPLACE = 3
+MIN_STEPS_TO_REPLACE = 3
 
 
 class Tracer:
     def __init__(self, run: config.RunConfig, clock: StepClock, guard: Guard) -> None:
         self._run, self._clock, self._guard = run, clock, guard
         self._script_captures = False
-        Session.on_created = self._on_created = functools.partial(guard.run, self._leave_to_script)
+        Session.on_created = self._on_created = functools.partial(guard.run, self._defer_to_script)
         self.forget_parent()
 
     def forget_parent(self) -> None:
@@ -75,15 +76,18 @@ class Tracer:
             # TensorFlow traces these fetches itself.
             is_traced = session.is_recording and clock.framework == "tensorflow"
             return None if is_traced else session.fetching(setup_s)
-        is_own = clock.training_source and clock.training_source.reads(iterator)
-        return self._own_fetch(session, source, iterator, setup_s) if is_own else None
+        is_for_training = clock.training_source and clock.training_source.reads(iterator)
+        return self._training_fetch(session, source, iterator, setup_s) if is_for_training else None
 
     def pass_ended(self, ending: str, *, step_is_complete: bool) -> None:
+        self._drop_session_of_other_thread()
         if not (session := self._session):
             return
         if not step_is_complete:
             session.cancel_step()
         session.pause(ending)
+        # The script may drop its source now, and expects its memory and its workers to be freed.
+        session.source = None
         if session.finished:
             self._session_finished(session)
         elif not self._last:
@@ -91,6 +95,7 @@ class Tracer:
 
     def recounted(self) -> None:
         """The trace so far was not of training, so the next one replaces it."""
+        self._drop_session_of_other_thread()
         session = self._session
         if session and session.is_recording and session.begun > 1:
             session.discard()
@@ -104,7 +109,14 @@ class Tracer:
     def _first_warmup(self) -> int:
         return FIRST_WARMUP if self._run.warmup is None else self._run.warmup
 
+    def _drop_session_of_other_thread(self) -> None:
+        """Training has moved to this thread, and only the thread that started PyTorch's profiler can stop it."""
+        if (session := self._session) and session.is_on_other_thread:
+            self._clock.call_on_thread(session.thread, session.discard)
+            self._session_finished(session)
+
     def _advance(self) -> None:
+        self._drop_session_of_other_thread()
         clock, began = self._clock, time.monotonic()
         last_step_s, self._step_began = began - self._step_began, began
         session = self._session or self._next_session()
@@ -117,7 +129,7 @@ class Tracer:
             return
         if not session.is_recording:
             self._prepare(session)
-        elif not session.captured and last_step_s < self._typical_step_s / 2 and session.lead_in < LONGEST_LEAD_IN:
+        elif not session.captured and last_step_s < self._typical_step_s / 2 and session.lead_in < MAX_LEAD_IN:
             session.lead_in += 1
             session.warmup += 1
         session.begin_step()
@@ -135,7 +147,7 @@ class Tracer:
             warmup = max(state.request_iteration, state.iterations + 2, FIRST_WARMUP)
             # Ranks must record the same steps, so theirs begin at a fixed number.
             self._typical_step_s = state.request_step_s if rank_and_world_size()[0] is None else 0.0
-        if self._script_captures or self._failures >= MOST_FAILURES:
+        if self._script_captures or self._failures >= MAX_FAILURES:
             return None
         Session.on_created = None
         try:
@@ -180,15 +192,15 @@ class Tracer:
         return use.batches - use.position < steps * clock.fetches_per_step <= use.batches
 
     @contextmanager
-    def _own_fetch(self, session: Session, source: object, iterator: object, setup_s: float) -> Iterator[None]:
+    def _training_fetch(self, session: Session, source: object, iterator: object, setup_s: float) -> Iterator[None]:
         use = self._clock.training_source
         if use and use.batches is None:
             use.batches = sources.length(source) or 0
         session.source = source
         if session.is_recording and use and use.position and self._watched_iterator != id(iterator):
-            # An iterator that is dropped marks a `break`, unless it was made for a single batch.
+            # A dropped iterator means that the loop has left with `break`, unless it was made for a single batch.
             self._watched_iterator = id(iterator)
-            self._guard.when_dropped(iterator, self._iterator_dropped, session)
+            self._guard.when_dropped(iterator, self._iterator_dropped, id(iterator))
         try:
             with session.fetching(setup_s):
                 yield
@@ -198,15 +210,18 @@ class Tracer:
             if not session.is_recording:
                 session.source = None
 
-    def _iterator_dropped(self, session: Session) -> None:
+    def _iterator_dropped(self, iterator_id: int) -> None:
+        # The iterator may have been watched since an earlier trace.
+        if iterator_id != self._watched_iterator:
+            return
         self._watched_iterator = 0
-        if session is self._session and session.is_recording:
+        if self._session and self._session.is_recording:
             self._clock.end_pass(LOOP_ENDED)
 
     def _session_finished(self, session: Session) -> None:
         self._session = None
         if session.is_unsupported:
-            self._failures = MOST_FAILURES
+            self._failures = MAX_FAILURES
         elif not session.result:
             self._failures += 1
             self._wants_first_trace = not self._last
@@ -214,7 +229,7 @@ class Tracer:
     def _saved(self, session: Session) -> None:
         assert session.result
         last, result = self._last, self.result
-        is_worse = last and not result.is_idle and session.captured < min(last.captured, FEWEST_STEPS_TO_REPLACE)
+        is_worse = last and not result.is_idle and session.captured < min(last.captured, MIN_STEPS_TO_REPLACE)
         if self._replaces and is_worse and self._typical_step_s:
             session.on_problem = lambda _: None
             _remove_files(session)
@@ -239,7 +254,7 @@ class Tracer:
         self.result.traces.pop(str(last.result.path), None)
         return str(last.result.path)
 
-    def _leave_to_script(self, session: Session) -> None:
+    def _defer_to_script(self, session: Session) -> None:
         """The script makes a capture of its own, which takes the place of ours. The clock goes on."""
         self._script_captures = True
         if ours := self._session:

@@ -38,7 +38,7 @@ def _changed(before: Any, after: Any) -> bool:
     return bool(before != after)
 
 
-# A framework, what to read, whether two readings show work, and what that work proves.
+# Each probe has a framework, a counter to read, a test of two readings for work, and what that work proves.
 PROBES: list[tuple[str, Callable[[], Hashable], Callable[[Any, Any], bool], Strength]] = [
     ("jax", _jax_arrays, _changed, Strength.TRAINS),
     ("torch", _torch_autograd_nodes, _changed, Strength.TRAINS),

@@ -11,12 +11,12 @@ from stepsight.model.versions import release
 
 TEARDOWN = "TEARDOWN_CUPTI"
 # Before this release, attaching CUPTI again after a teardown crashes a program that has CUDA graphs.
-TEARDOWN_SUITS_GRAPHS = (12, 6)
+MIN_CUDA_FOR_GRAPHS = (12, 6)
 TEARDOWN_POLLS, TEARDOWN_POLL_S = 10, 0.02
 
 
 def devices_in_use(torch: Any) -> list[int]:
-    """Touching any other would open a context on it, which takes its memory from whoever does use it."""
+    """Touching any other GPU would open a context on it, and take memory from the process that uses it."""
     if not torch.cuda.is_initialized():
         return []
     return [device for device in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(device)]
@@ -61,6 +61,6 @@ def _may_detach(torch: Any) -> bool:
     # The user may have set it, and PyTorch sets it to 0 where its compiler makes graphs that would crash.
     if TEARDOWN in os.environ or not torch.version.cuda or not devices_in_use(torch):
         return False
-    if release(torch.version.cuda) >= TEARDOWN_SUITS_GRAPHS:
+    if release(torch.version.cuda) >= MIN_CUDA_FOR_GRAPHS:
         return True
     return not any(issubclass(type(thing), torch.cuda.CUDAGraph) for thing in gc.get_objects())

@@ -12,12 +12,12 @@ from typing import Any
 def interrupts_deferred() -> Iterator[list[int]]:
     """A handler that raised or exited in the middle would leave the profiler on, or half a file.
 
-    Gives the signals that are waiting. Those without a handler in Python are left alone: native code may have one.
+    Yields the list of waiting signals. Signals without a Python handler are left alone, since native code may have one.
     """
     waiting: list[int] = []
     handlers: dict[int, Callable[..., Any]] = {}
     try:
-        if threading.current_thread() is threading.main_thread():
+        if threading.get_ident() == threading.main_thread().ident:
             for number in map(int, signal.valid_signals()):
                 if callable(handler := signal.getsignal(number)):
                     handlers[number] = handler
@@ -26,7 +26,7 @@ def interrupts_deferred() -> Iterator[list[int]]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        # Each runs, in order, even if an earlier one raises. Raising the signals again would tell asyncio twice.
+        # Every handler runs, in order, even if one raises. Sending the signals again would notify asyncio twice.
         with ExitStack() as calls:
             for number in reversed(waiting):
                 calls.callback(_handle, handlers[number], number)

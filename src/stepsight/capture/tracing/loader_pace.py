@@ -1,7 +1,7 @@
-"""How long a DataLoader's workers take over a batch.
+"""Estimates how long a DataLoader's workers need for a batch.
 
-They are other processes, so they leave nothing in the trace, and a short capture can live off batches that they made
-earlier. Their queue is looked at between steps instead. Every doubt lowers the estimate.
+Workers are other processes and leave nothing in the trace, and a short capture may use only batches that they made
+earlier. So we read their queue between steps instead. When in doubt, we underestimate.
 """
 
 import time
@@ -9,13 +9,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-LONGEST_WAIT_S = 3.0
+# Saving a capture waits this long at most for batches that the workers have begun.
+MAX_WAIT_S = 3.0
 POLL_S = 0.002
 
 
 class _Queue(NamedTuple):
     at: float
-    ordered: int
+    requested: int
     made: int
     workers: int
 
@@ -37,42 +38,42 @@ class LoaderPace:
 
     def step_ended(self) -> None:
         before = self._last
-        if not self._look():
+        if not self._poll():
             self._busy_s, self._made = 0.0, 0
-        # Each fetch orders one more batch.
-        self._batches_per_step = self._last.ordered - before.ordered if before and self._last else 0
+        # Each fetch requests one more batch.
+        self._batches_per_step = self._last.requested - before.requested if before and self._last else 0
 
     def step_ms(self, is_interrupted: Callable[[], bool]) -> float | None:
-        """What the workers together need for one step's batches. It waits a little for those on order."""
+        """The time that the workers together need for one step's batches. It waits briefly for pending batches."""
         if self._last is None or self._batches_per_step <= 0:
             return None
-        deadline = time.perf_counter() + LONGEST_WAIT_S
-        while (unfinished := self._look()) and time.perf_counter() < deadline and not is_interrupted():
+        deadline = time.perf_counter() + MAX_WAIT_S
+        while (unfinished := self._poll()) and time.perf_counter() < deadline and not is_interrupted():
             time.sleep(POLL_S)
         if self._last is None or not self._made + unfinished:
             return None
         return 1000 * self._busy_s / (self._made + unfinished) / self._last.workers * self._batches_per_step
 
-    def _look(self) -> int:
-        """Gives how many workers were busy all the time since the last look."""
+    def _poll(self) -> int:
+        """Returns how many workers have been busy throughout since the last poll."""
         last, now = self._last, self._queue()
         self._last = now
-        # Workers that persist count from zero again in each epoch. Until each has made a batch, some may be starting.
-        if last is None or now is None or now.ordered < last.ordered or last.made < last.workers:
+        # Persistent workers count from zero in each epoch. Until each has made a batch, some may still be starting.
+        if last is None or now is None or now.requested < last.requested or last.made < last.workers:
             return 0
-        busy = max(min(last.ordered - now.made, now.workers), 0)
+        busy = max(min(last.requested - now.made, now.workers), 0)
         self._busy_s += busy * (now.at - last.at)
         self._made += now.made - last.made
         return busy
 
     def _watched(self) -> Any:
-        """Never test it for truth: that asks for its length, which a stream does not have."""
+        """Compare the result with None. `bool` would ask for its length, which a stream does not have."""
         return None if self._iterator is None else self._iterator()
 
     def _queue(self) -> _Queue | None:
         iterator = self._watched()
         try:
-            # A worker whose stream has ended leaves its orders open.
+            # A worker whose stream has ended never answers its pending requests.
             if not all(iterator._workers_status):
                 return None
             unfinished = iterator._tasks_outstanding - iterator._data_queue.qsize()

@@ -1,4 +1,4 @@
-"""Each framework's profiler behind the same few calls."""
+"""One interface to the profilers of TensorFlow, JAX and PyTorch."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class Recorder(ABC):
 
     @abstractmethod
     def start(self, folder: Path) -> None:
-        """Raises StepsightError if the profiler is taken. The folder need not exist until `stop`."""
+        """Raises StepsightError if a profiler is already running. The folder need not exist until `stop`."""
 
     @abstractmethod
     def stop(self) -> None:
@@ -44,7 +44,7 @@ class Recorder(ABC):
         self.is_on = False
 
     def rank(self) -> int | None:
-        """Which of several processes this is; None if it is alone."""
+        """This process's rank, or None if it trains alone."""
         return rank_and_world_size()[0]
 
 
@@ -143,7 +143,7 @@ class JaxRecorder(Recorder):
 
     def _finish_queued_work(self) -> None:
         for array in self._jax.live_arrays():
-            # A donated array is gone, and a failed one is for its owner to find.
+            # A donated array has been deleted. If a computation failed, the script will get the error itself.
             with suppress(RuntimeError):
                 array.block_until_ready()
 

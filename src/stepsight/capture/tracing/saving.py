@@ -37,7 +37,7 @@ def announcement(result: CaptureResult) -> str:
 
 
 def checked_folder(logdir: str | os.PathLike[str]) -> Path:
-    """Fails now, not after the warm-up. Absolute, since training may change the working folder."""
+    """Checks the folder before training starts. Returns an absolute path, since the script may change directory."""
     text = os.fspath(logdir)
     if "://" in text:
         raise StepsightError(f"Cannot capture to {text}: give a local folder, and copy it there afterwards.")
@@ -52,8 +52,8 @@ def checked_folder(logdir: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def name_staging(logdir: Path) -> Path:
-    """It is made only when the profiler stops, so a process that is killed before then leaves nothing behind."""
+def staging_path(logdir: Path) -> Path:
+    """The folder is made only when the profiler stops, so a process that is killed earlier leaves nothing."""
     return logdir / f"{notes.STAGING_PREFIX}{os.urandom(6).hex()}"
 
 
@@ -62,7 +62,7 @@ def discard(staging: Path) -> None:
 
 
 def publish(staging: Path, logdir: Path, rank: int | None, noted: notes.CaptureNotes) -> tuple[Path, list[Path]]:
-    """Gives the trace, and every file that was added."""
+    """Returns the trace's path, and every file that was added."""
     traces = [file for suffix in (XPLANE, ".pt.trace.json") for file in staging.rglob(f"*{suffix}")]
     if not traces or not traces[0].stat().st_size:
         raise StepsightError(
@@ -71,19 +71,19 @@ def publish(staging: Path, logdir: Path, rank: int | None, noted: notes.CaptureN
     trace = traces[0]
     trace.with_name(trace.name + notes.SUFFIX).write_bytes(msgspec.json.format(msgspec.json.encode(noted)) + b"\n")
     stem = trace.name.removesuffix(XPLANE)
-    # Processes on one machine share its name.
+    # The file is named after the host, which several ranks may share.
     ranked = f"{stem}.rank{rank}" if rank is not None and trace.name.endswith(XPLANE) else stem
     folder = logdir / trace.parent.relative_to(staging)
     if folder != logdir:
-        folder = _claim(folder, ranked + XPLANE, shared=rank is not None)
-    # The trace goes last, so that whoever sees it finds its notes.
+        folder = _new_folder(folder, ranked + XPLANE, shared=rank is not None)
+    # Move the trace last, so that a reader never finds it without its notes.
     files = sorted((file for file in trace.parent.iterdir() if file.is_file()), key=lambda file: file == trace)
     moved = [file.rename(folder / file.name.replace(stem, ranked, 1)) for file in files]
     return moved[-1], moved
 
 
-def _claim(wanted: Path, file_name: str, *, shared: bool) -> Path:
-    """Ranks may share a capture's folder; otherwise it must be new."""
+def _new_folder(wanted: Path, file_name: str, *, shared: bool) -> Path:
+    """Makes a new folder for the capture. Only the ranks of one job may share a folder."""
     wanted.parent.mkdir(parents=True, exist_ok=True)
     for attempt in itertools.count(1):
         folder = wanted if attempt == 1 else wanted.with_name(f"{wanted.name}_{attempt}")

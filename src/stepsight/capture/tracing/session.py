@@ -1,5 +1,6 @@
-"""One capture, from its warm-up to its files. Every way of capturing drives one of these."""
+"""One capture, from its warm-up to its files. Every way of capturing uses a Session."""
 
+import functools
 import os
 import sys
 import threading
@@ -27,9 +28,9 @@ from stepsight.model.versions import too_old
 from stepsight.patching.guard import Guard, attempt
 
 ADVISED_STEPS = 10
-# Starting a profiler pauses the loop, and a prefetching pipeline gets ahead meanwhile. So where the warm-up can spare
-# its last step, the profiler starts before that one, and does not count it.
-LEAD_IN_FROM_WARMUP = 3
+# Starting a profiler pauses the loop, and a prefetching pipeline gets ahead meanwhile. So if the warm-up has this many
+# steps, the profiler starts one step early. That step is the lead-in, and is not counted.
+MIN_WARMUP_FOR_LEAD_IN = 3
 
 
 def check_options(warmup: object, steps: object, framework: object = None) -> None:
@@ -100,16 +101,18 @@ class Session:
         """Asked at exit. If steps are found from updates, the last one to begin may never have happened."""
         self.guard = Guard(self.fail, raises=(StepsightError,) if strict else ())
         self._strict = strict
-        self.lead_in = int(warmup >= LEAD_IN_FROM_WARMUP)
+        self.lead_in = int(warmup >= MIN_WARMUP_FOR_LEAD_IN)
         self.captured = 0
         self.window = Window()
         self._deferred: StepsightError | None = None
         self._recorder: Recorder | None = None
         self._waits: SourceWaits | None = None
         self._staging: Path | None = None
-        self._cancel_exit: Callable[[], None] | None = None
+        self._cancel_endings: list[Callable[[], object]] = []
         self._marker = ExitStack()
-        self._process, self._thread = os.getpid(), threading.get_ident()
+        self._process = os.getpid()
+        self.thread = threading.get_ident()
+        """The one that started the profiler."""
         Session._all.add(self)
         if Session.on_created:
             Session.on_created(self)
@@ -117,6 +120,11 @@ class Session:
     @property
     def is_recording(self) -> bool:
         return self._recorder is not None
+
+    @property
+    def is_on_other_thread(self) -> bool:
+        """Whether the profiler is running and this thread cannot stop it."""
+        return bool(self._recorder and self._recorder.is_bound_to_thread and threading.get_ident() != self.thread)
 
     @property
     def is_due(self) -> bool:
@@ -177,7 +185,7 @@ class Session:
         started = time.perf_counter()
         yield
         self.note_fetch(time.perf_counter() - started + setup_s)
-        # What the data source computes says nothing about who trains.
+        # What the data source computes does not show which framework trains.
         self._watch_activity()
 
     def note_fetch(self, seconds: float) -> None:
@@ -188,6 +196,10 @@ class Session:
         """Stop, and save what there is. `ending` says what ended early, as in "The data ended"."""
         # A forked child that never ran the loop has nothing to report.
         if self.finished or (os.getpid() != self._process and not self.begun):
+            return
+        if self.is_on_other_thread:
+            # Saving from here would crash the process. That thread saves the trace if it ends in time.
+            self.on_problem(f"{ending} while another thread was being traced. Only that thread can save its trace.")
             return
         with interrupts_deferred() as signals:
             self.finished, self.in_step = True, False
@@ -200,9 +212,9 @@ class Session:
                 self.source = None
 
     def pause(self, ending: str) -> None:
-        """The loop has ended, and another may follow: save what was captured, or else try again in that one."""
+        """Call it when a loop ends. It saves the captured steps, or if there are none, waits for the next loop."""
         # A dropped iterator may be collected on any thread.
-        if self._recorder and self._recorder.is_bound_to_thread and threading.get_ident() != self._thread:
+        if self.is_on_other_thread:
             return
         self.end_step()
         if self.captured:
@@ -225,8 +237,9 @@ class Session:
 
     def discard(self) -> None:
         self.finished, self.in_step, self.source = True, False, None
-        with interrupts_deferred():
-            self._release()
+        if not self.is_on_other_thread:
+            with interrupts_deferred():
+                self._release()
 
     def raise_deferred(self) -> None:
         """Raises an error that happened where nothing could be raised."""
@@ -267,20 +280,29 @@ class Session:
             self.is_unsupported = True
             self.on_problem(unsupported_note(reason))
             return
-        self._staging = saving.name_staging(self.logdir)
+        self._staging = saving.staging_path(self.logdir)
         self.on_staging(self._staging)
-        self._recorder, self._thread = recorder, threading.get_ident()
+        self._recorder, self.thread = recorder, threading.get_ident()
         recorder.start(self._staging)
         Session.recording_now = self
-        self._cancel_exit = self.guard.at_exit(self._program_ends)
+        self._cancel_endings.append(self.guard.at_exit(functools.partial(self._cut_short, "The program ended")))
+        if recorder.is_bound_to_thread and self.thread != threading.main_thread().ident:
+            # Not through our guard, since the profiler must also stop after a failure.
+            self._cancel_endings.append(Guard(self.fail).when_thread_ends(self._thread_ends))
         self._waits = SourceWaits(recorder, self.guard)
         self._waits.start()
         self.finished = False
 
-    def _program_ends(self) -> None:
-        if not self.is_step_complete():
+    def _cut_short(self, ending: str) -> None:
+        if not self.is_step_complete() and not self.is_on_other_thread:
             self.cancel_step()
-        self.close("The program ended", may_raise=False)
+        self.close(ending, may_raise=False)
+
+    def _thread_ends(self) -> None:
+        # This also runs at exit and in a forked child, on another thread.
+        if not self.is_on_other_thread:
+            self._cut_short("The training thread ended")
+            self._release()
 
     def _save(self, ending: str, is_interrupted: Callable[[], bool]) -> None:
         recorder, waits, staging = self._recorder, self._waits, self._staging
@@ -306,14 +328,14 @@ class Session:
 
     def _release(self) -> None:
         """Undoes everything that starting did, even if some of the steps fail."""
-        recorder, waits, staging, cancel_exit = self._recorder, self._waits, self._staging, self._cancel_exit
-        # The waits hold the sources, and with them perhaps a loader's workers.
-        self._recorder = self._waits = self._staging = self._cancel_exit = None
+        recorder, waits, staging = self._recorder, self._waits, self._staging
+        # Drop the waits too, since they hold the data sources and so perhaps a loader's workers.
+        self._recorder = self._waits = self._staging = None
         if Session.recording_now is self:
             Session.recording_now = None
         attempt(self._marker.close)
-        if cancel_exit:
-            attempt(cancel_exit)
+        while self._cancel_endings:
+            attempt(self._cancel_endings.pop())
         if waits:
             attempt(waits.stop)
         if recorder and recorder.is_on and staging:

@@ -1,6 +1,6 @@
 """Marks the fetches of the recorded steps, and finds the source that they waited for longest.
 
-A loop may read several, as in `zip(labelled, unlabelled)`. The notes name one, and it must be the slow one.
+A loop may read several, as in `zip(labelled, unlabelled)`. The notes describe only one, which must be the slowest.
 """
 
 import time

@@ -1,8 +1,8 @@
-"""Times the steps before the profiler starts, of which the trace will say nothing."""
+"""Times the warm-up steps, which are not in the trace."""
 
 import time
 
-NOTED_FETCHES = 20
+MAX_NOTED_FETCHES = 20
 
 
 class WarmUpClock:
@@ -23,7 +23,7 @@ class WarmUpClock:
     def fetched(self, seconds: float) -> None:
         # A first fetch includes making the iterator, which may have been before the step.
         self._body_began = min(self._body_began + seconds, time.perf_counter())
-        if self._notes_fetches and len(self.fetch_ms) < NOTED_FETCHES:
+        if self._notes_fetches and len(self.fetch_ms) < MAX_NOTED_FETCHES:
             self.fetch_ms.append(round(1000 * seconds, 3))
 
     def step_ends(self) -> None:
