@@ -57,12 +57,12 @@ if keras.backend.backend() == "tensorflow":
     # A complex weight, and an embedding's sparse gradient that names one row twice.
     weights = [tf.Variable(tf.ones((2, 2), dtype), name=dtype) for dtype in ("complex64", "float32")]
     optimizer = keras.optimizers.SGD(0.01)
-    taps = [stepsight.log_gradients(None, optimizer, folder.with_name(name), every=1) for name in ("odd", "twice")]
+    loggers = [stepsight.log_gradients(None, optimizer, folder.with_name(name), every=1) for name in ("odd", "twice")]
     sparse = tf.IndexedSlices(tf.constant([[1.0, 0], [3, 0]]), tf.constant([0, 0]), tf.constant([2, 2]))
     optimizer.apply([tf.constant([[3j, 0], [0, 0]], "complex64"), sparse], weights)
     assert stepsight.read(folder.with_name("odd"))["."]["grad_norm/total"].values.tolist() == [5]
-    for tap in taps:
-        tap.close()
+    for logger in loggers:
+        logger.close()
 
 
 def fail(*_):

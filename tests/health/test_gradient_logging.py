@@ -19,6 +19,7 @@ def assert_logged(run, layer):
     assert run[f"update_ratio/{layer}"].values[0] == pytest.approx(0.01 * 5 / 2, rel=1e-3)
 
 
+@pytest.mark.framework_process
 @pytest.mark.parametrize(("backend", "runs"), [("tensorflow", 4), ("jax", 1)])
 def test_keras(tmp_path, backend, runs):
     command = [sys.executable, Path(__file__).with_name("log_keras_gradients.py"), tmp_path / "logs"]
@@ -58,7 +59,7 @@ def test_pytorch_and_that_tensorboard_reads_it(tmp_path, kind):
     model = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False), torch.nn.ReLU())
     model[0].weight.data = torch.tensor([[1.0, 1], [-1, -1]])
     optimizer = torch_optimizer(kind, model.parameters())
-    tap = stepsight.log_gradients(model, optimizer, tmp_path, every=5)
+    logger = stepsight.log_gradients(model, optimizer, tmp_path, every=5)
 
     def backward():
         optimizer.zero_grad()
@@ -66,7 +67,7 @@ def test_pytorch_and_that_tensorboard_reads_it(tmp_path, kind):
 
     for step in range(20):
         if step == 14:
-            tap.close()
+            logger.close()
         optimizer.step(backward if kind == "closure" else backward())
     assert_logged(stepsight.read(tmp_path)["."], "0.weight")
     histogram = EventAccumulator(str(tmp_path)).Reload().Histograms("gradients/0.weight")[0].histogram_value

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import stepsight
 
+pytestmark = pytest.mark.framework_process
 STRATEGIES = ("FULL_SHARD", "SHARD_GRAD_OP", "NO_SHARD", "HYBRID_SHARD", "_HYBRID_SHARD_ZERO2")
 COMPLETE = [
     *(f"fsdp1-{strategy}-{original}" for strategy in STRATEGIES for original in (True, False)),
@@ -77,7 +78,7 @@ def test_uneven_gradients(job, case):
         ("fsdp1_and_tensor_parallel", "tensor-parallel", {"stem.weight", "head.weight"}),
     ],
 )
-def test_what_cannot_be_had_is_left_out_with_the_total(job, case, why, layers):
+def test_a_weight_that_cannot_be_measured_is_left_out_and_so_is_the_total(job, case, why, layers):
     (message,) = job.said(case)
     assert why in message
     assert {tag.partition("/")[2] for tag in job.logged(case)} == layers

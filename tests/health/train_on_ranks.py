@@ -1,6 +1,6 @@
 """Four gloo ranks train one model, parallelised in each way, and note what a single process would have logged.
 
-Each case leaves its log in FOLDER/CASE, and FOLDER/RANK.json tells of all of them.
+Each case leaves its log in FOLDER/CASE, and FOLDER/RANK.json has each rank's warnings and the expected values.
 """
 
 import functools
@@ -215,10 +215,10 @@ def fsdp1_and_tensor_parallel(name):
 def one_rank_stops_logging(name):
     model = fsdp2()
     optimizer = torch.optim.SGD(model.parameters(), RATE)
-    tap = stepsight.log_gradients(model, optimizer, FOLDER / name, every=1)
+    logger = stepsight.log_gradients(model, optimizer, FOLDER / name, every=1)
     train(model, optimizer, steps=1)
     if dist.get_rank() == 2:
-        tap.close()
+        logger.close()
     patience, ranks.MESSAGE_SECONDS = ranks.MESSAGE_SECONDS, 0.1
     train(model, optimizer)
     ranks.MESSAGE_SECONDS = patience
@@ -258,7 +258,10 @@ def run_rank(rank):
             CASES[name](name)
         said[name] = [str(warning.message) for warning in caught if "Stepsight" in str(warning.message)]
     (FOLDER / f"{rank}.json").write_text(json.dumps({"said": said, "expected": expected()}))
+    # Gloo sometimes aborts while the interpreter shuts down.
     dist.barrier()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -17,17 +17,18 @@ from stepsight.capture.gradients.log import GradientLog, Layer, sample_stride
 from stepsight.capture.gradients.ranks import WRITER, current_rank
 from stepsight.patching.guard import replace
 
-HALF = 1 << 20
+# The step's number is sent as its quotient and remainder by this.
+STEP_SPLIT = 1 << 20
 
 
-class KerasTap:
+class KerasGradientLogger:
     def __init__(self, optimizer: Any, log: GradientLog, *, weights: list[Any] | None = None) -> None:
-        """Whoever names the `weights` must call `collect` after each step. That works even where XLA compiles it."""
+        """If you pass `weights`, call `collect` after each step. That way of logging also works under XLA."""
         # The wrapper for mixed precision hands the inner optimiser gradients that are no longer scaled.
         self._optimizer = getattr(optimizer, "inner_optimizer", optimizer)
         self._log, self._closed = log, False
         self.paused = False
-        """A step that is traced while this is set measures nothing, ever."""
+        """A step that is compiled while this is set never measures anything."""
         self._apply = self._optimizer.apply
         self._outbox: Any = None
         self._write_outbox: Callable[[Any], None] | None = None
@@ -46,7 +47,7 @@ class KerasTap:
         return int(self._optimizer._iterations.numpy())
 
     def collect(self) -> bool:
-        """Whether there was anything."""
+        """Writes the last step's measurements. Returns whether there were any."""
         if self._write_outbox and (vector := self._outbox.numpy())[0] >= 0:
             self._write_outbox(vector)
             self._outbox.assign(np.full_like(vector, -1))
@@ -85,7 +86,9 @@ class KerasTap:
         def measure() -> Any:
             read = {id(variable): _read(grad, variable) for grad, variable in pairs}
             total = _norm(ops.stack([_norm(rows) for rows, _ in read.values()]))
-            pieces = [ops.stack([ops.cast(step // HALF, "float32"), ops.cast(step % HALF, "float32"), total])]
+            pieces = [
+                ops.stack([ops.cast(step // STEP_SPLIT, "float32"), ops.cast(step % STEP_SPLIT, "float32"), total])
+            ]
             for (_, variable), earlier in zip(layers, before, strict=True):
                 rows, sample = read[id(variable)]
                 alive = ops.any(ops.not_equal(ops.reshape(rows, (-1, variable.shape[-1])), 0), axis=0)
@@ -105,17 +108,17 @@ class KerasTap:
 
     def _can_measure(self, grads: list[Any]) -> bool:
         if any(hasattr(grad, "device_mesh") for grad in grads):
-            self._log.say_once("Stepsight logs no gradients from a Keras optimiser that is given PyTorch DTensors.")
+            self._log.warn_once("Stepsight logs no gradients from a Keras optimiser that is given PyTorch DTensors.")
             return False
         if keras.backend.backend() != "tensorflow":
             return True
         import tensorflow as tf
 
         if tf.distribute.has_strategy():
-            self._log.say_once("Stepsight logs no gradients under a tf.distribute strategy.")
+            self._log.warn_once("Stepsight logs no gradients under a tf.distribute strategy.")
             return False
         if self._outbox is None and tf.__internal__.get_enclosing_xla_context() is not None:
-            self._log.say_once("Stepsight logs no gradients from your own step with jit_compile=True.")
+            self._log.warn_once("Stepsight logs no gradients from your own step with jit_compile=True.")
             return False
         return True
 
@@ -136,7 +139,7 @@ class KerasTap:
             write(ops.convert_to_numpy(measure()))
 
     def _write(self, measured: Any, names: list[str], sizes: list[int], has_ratio: list[bool]) -> None:
-        # A compiled step outlives the tap. The ranks of a data-parallel job hold the same gradients.
+        # A compiled step outlives the logger. The ranks of a data-parallel job hold the same gradients.
         if self._closed or _rank() != WRITER:
             return
         vector, layers, at = np.array(measured, np.float64), [], 3
@@ -146,7 +149,7 @@ class KerasTap:
             ratio = float(np.linalg.norm(after - before) / np.linalg.norm(before)) if is_real and before.any() else None
             layers.append(Layer(name, vector[at], dead, gradient, ratio))
             at += 2 + 3 * size
-        self._log.write(int(vector[0]) * HALF + int(vector[1]), vector[2], layers)
+        self._log.write(int(vector[0]) * STEP_SPLIT + int(vector[1]), vector[2], layers)
 
 
 def _rank() -> int:
@@ -211,16 +214,16 @@ def _sample(tensor: Any) -> Any:
 
 
 class GradientsCallback(keras.callbacks.Callback):  # type: ignore[misc]
-    """TensorFlow pays for a branch even when it is not taken, so there most batches run the model's own step."""
+    """In TensorFlow even an untaken branch costs time, so most batches there run the model's unchanged step."""
 
     # Only TensorFlow has work after a batch, and there Keras never calls from another thread. Elsewhere, the loop
-    # need not wait for its device on our account.
+    # need not wait for its device because of this callback.
     async_safe = True
 
     def __init__(self, log: GradientLog) -> None:
         super().__init__()
         self._log = log
-        self._tap: KerasTap | None = None
+        self._logger: KerasGradientLogger | None = None
         self._swaps = keras.backend.backend() == "tensorflow"
         self._plain_step = self._measuring_step = None
         self._due_batch = 0
@@ -229,7 +232,7 @@ class GradientsCallback(keras.callbacks.Callback):  # type: ignore[misc]
         with self._log.guard():
             self._stop()  # An earlier `fit` may have been interrupted.
             self._plain_step = self._measuring_step = self.model.train_function
-            self._tap = KerasTap(self.model.optimizer, self._log, weights=self.model.trainable_weights)
+            self._logger = KerasGradientLogger(self.model.optimizer, self._log, weights=self.model.trainable_weights)
             self.model.make_train_function(force=True)
             self._measuring_step = self.model.train_function
 
@@ -238,27 +241,27 @@ class GradientsCallback(keras.callbacks.Callback):  # type: ignore[misc]
             self._plan(next_batch=0)
 
     def _plan(self, *, next_batch: int) -> None:
-        if self._tap and self._swaps:
-            self._due_batch = next_batch + -self._tap.steps_done() % self._log.every
+        if self._logger and self._swaps:
+            self._due_batch = next_batch + -self._logger.steps_done() % self._log.every
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        if self._tap and self._swaps:
+        if self._logger and self._swaps:
             with self._log.guard():
-                self._tap.paused = batch + self.model.steps_per_execution <= self._due_batch
-                wanted = self._plain_step if self._tap.paused else self._measuring_step
+                self._logger.paused = batch + self.model.steps_per_execution <= self._due_batch
+                wanted = self._plain_step if self._logger.paused else self._measuring_step
                 if self.model.train_function is not wanted:
                     self.model.train_function = wanted
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._tap and not self._tap.paused:
+        if self._logger and not self._logger.paused:
             with self._log.guard():
                 # Loss scaling skips steps, so the one that is due may come a few batches late.
-                if self._tap.collect():
+                if self._logger.collect():
                     self._plan(next_batch=batch + 1)
 
     def on_train_end(self, logs: Any = None) -> None:
         with self._log.guard():
-            if self._tap:
+            if self._logger:
                 self.model.train_function = self._plain_step
             if keras.backend.backend() == "jax":
                 import jax
@@ -267,6 +270,6 @@ class GradientsCallback(keras.callbacks.Callback):  # type: ignore[misc]
             self._stop()
 
     def _stop(self) -> None:
-        tap, self._tap = self._tap, None
-        if tap:
-            tap.close()
+        logger, self._logger = self._logger, None
+        if logger:
+            logger.close()

@@ -49,7 +49,7 @@ class GradientLog:
         self.every = every
         self.folder = checked_folder(logdir) / run
         self._writer = EventWriter(self.folder)
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     def write(self, step: int, total_norm: float | None, layers: Iterable[Layer]) -> None:
         scalars, samples = {} if total_norm is None else {"grad_norm/total": total_norm}, {}
@@ -64,7 +64,7 @@ class GradientLog:
             if scalars:
                 self._writer.write(step, scalars, samples)
         except FileTakenError:
-            self.say_once("Stepsight logs no gradients from this forked process, since another one logs them.")
+            self.warn_once("Stepsight logs no gradients from this forked process, since another one logs them.")
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -77,12 +77,12 @@ class GradientLog:
             if is_from_signal_handler(error):
                 raise
             kind = type(error).__name__
-            self.say_once(f"Stepsight could not log gradients, and training goes on. {kind}: {error}", topic=kind)
+            self.warn_once(f"Stepsight could not log gradients, and training goes on. {kind}: {error}", topic=kind)
 
-    def say_once(self, message: str, *, topic: str | None = None) -> None:
-        if (topic or message) in self._said:
+    def warn_once(self, message: str, *, topic: str | None = None) -> None:
+        if (topic or message) in self._warned:
             return
-        self._said.add(topic or message)
+        self._warned.add(topic or message)
         try:
             warnings.warn(message, stacklevel=2)
         except Exception:  # Warnings are errors in this script.

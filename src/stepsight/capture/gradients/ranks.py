@@ -1,7 +1,7 @@
 """Which rank of a job this is, and how the others get their measurements to rank 0, which writes.
 
 No collective is used: one that a single rank leaves out, or makes at another moment, hangs the job or mixes our
-numbers into its gradients. Ranks leave messages in the key-value store that PyTorch's process group met through.
+numbers into its gradients. Ranks leave messages in the key-value store of PyTorch's process group.
 """
 
 import os
@@ -13,15 +13,15 @@ from typing import Any
 import msgspec
 
 WRITER = 0
-# Ranks leave the backward pass together, so a message is normally milliseconds away. Each wait that runs out is the
-# last, until that rank is heard from again.
+# Ranks leave the backward pass together, so a message is normally milliseconds away. After a timeout we do not
+# wait for that rank again until it has sent something.
 JOIN_SECONDS = 2.0
 MESSAGE_SECONDS = 10.0
 # PyTorch's TCP store drops the connection, which the job shares with us, at a value of 8 MiB.
 MAX_MESSAGE_BYTES = 4 << 20
 
 _folders: list[str] = []
-"""Of this process's mailboxes, in the order in which they were made."""
+"""The log folder of each of this process's mailboxes, oldest first."""
 
 
 def process_group() -> Any:
@@ -31,7 +31,7 @@ def process_group() -> Any:
 
 
 def current_rank() -> int:
-    """To be asked during training: Lightning, `srun` and `mp.spawn` set no RANK, and the group may be made late.
+    """Call it during training: Lightning, `srun` and `mp.spawn` set no RANK, and the group may be made late.
 
     SLURM_PROCID alone does not count, since tasks that form no group train models of their own.
     """
@@ -44,8 +44,8 @@ def current_rank() -> int:
 class Mailbox:
     """One for each call of `log_gradients`. It holds that rank's latest message.
 
-    Keys are overwritten and never deleted, because `get` blocks on a key that is missing. The store is not kept either:
-    it must die with its group.
+    Keys are overwritten and never deleted, because `get` blocks on a key that is missing. We keep no reference to
+    the store, which must be freed along with its group.
     """
 
     def __init__(self, folder: str) -> None:
@@ -121,7 +121,7 @@ class Mailbox:
 
 def _store() -> Any:
     distributed = process_group()
-    # These two meet without a store, and the stand-in that they have cannot be used.
+    # These two backends have only a placeholder for a store.
     if not distributed or distributed.get_world_size() == 1 or distributed.get_backend() in ("mpi", "fake"):
         return None
     return distributed.distributed_c10d._get_default_store()

@@ -19,15 +19,15 @@ class Piece(msgspec.Struct, array_like=True):
     sample: bytes = b""
     """Of the gradient, in float32."""
     block: tuple[int, ...] = ()
-    """Pieces of the same block number their units alike or, if they have `terms`, hold the same values' terms."""
+    """Pieces in one block number their units in the same way. Their `terms`, if any, add up to the same values."""
     first_unit: int = 0
     alive: bytes = b""
     """A bit for each unit from `first_unit` on: whether any of its gradient here is not zero."""
     terms: bytes | None = None
-    """In float64, a gradient that is still to be summed over ranks. Norms of terms say nothing of their sum's."""
+    """In float64, a gradient that is still to be summed over ranks. Its norm needs the whole sum."""
     weight_norm: float = 0.0
     change_norm: float = 0.0
-    """Both of the same sample of the weights."""
+    """Both norms are of the same sample of the weights."""
 
 
 def encode(pieces: dict[str, Piece]) -> bytes:

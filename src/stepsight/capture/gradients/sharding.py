@@ -18,14 +18,14 @@ from stepsight.capture.gradients.ranks import WRITER, current_rank
 # The first axis of these layers' weights counts their output units.
 WITH_UNITS = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 # What DeepSpeed, Megatron and FairScale set on a parameter that they have split.
-_FOREIGN_MARKS = ("ds_shape", "tensor_model_parallel", "_is_sharded")
+_OTHER_SHARDING_ATTRIBUTES = ("ds_shape", "tensor_model_parallel", "_is_sharded")
 # Not UninitializedParameter, of which PyTorch 2.3 takes every DTensor parameter to be an instance.
 _LAZY = torch.nn.parameter.UninitializedTensorMixin
 _GATHERED = "FSDP holds it unsharded during the optimiser's step"
 
 
 class UnmeasurableError(Exception):
-    """Says why a weight's true gradient cannot be had."""
+    """Says why a weight's true gradient cannot be measured."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,18 @@ class Shard:
     values: Any
     """A local tensor."""
     ranks: frozenset[int] = frozenset({WRITER})
-    """Those that hold one whole copy between them: the copy in which the writer has a part."""
+    """The ranks that together hold one whole copy of the weight, the copy that includes the writer's shard."""
     block: tuple[int, ...] = ()
     """See `Piece.block`."""
     start: int | None = None
-    """For a run of the flattened weight, where it starts."""
+    """For a slice of the flattened weight, where it starts."""
     share: float | None = None
     """For a term of a sum over ranks, its factor."""
 
 
 @dataclass(frozen=True)
 class Weight:
-    """One that each rank holds whole, or a DTensor."""
+    """A weight that each rank holds whole, or a DTensor."""
 
     name: str
     shape: tuple[int, ...]
@@ -61,14 +61,16 @@ class Weight:
     def _shard(self, tensor: Any) -> Shard:
         if _is_flattened(self.parameter):
             raise UnmeasurableError("FSDP shards it, so `model` must be the outermost FullyShardedDataParallel")
-        if hasattr(tensor, "local_shards") or any(getattr(self.parameter, mark, False) for mark in _FOREIGN_MARKS):
+        if hasattr(tensor, "local_shards") or any(
+            getattr(self.parameter, mark, False) for mark in _OTHER_SHARDING_ATTRIBUTES
+        ):
             raise UnmeasurableError("it is sharded in a way that Stepsight does not know")
         return _shard_of_dtensor(tensor) if _is_dtensor(tensor) else Shard(tensor.detach())
 
 
 @dataclass(frozen=True)
 class FlattenedWeight(Weight):
-    """One that FullyShardedDataParallel has joined with others into a flat parameter, of which each rank has a run."""
+    """A weight that FullyShardedDataParallel has joined into a flat parameter, of which each rank has a slice."""
 
     handle: Any
     index: int
@@ -107,8 +109,8 @@ class Weights:
         if self._outer_wrappers is None and any(map(_is_flattened, held.values())):
             self._outer_wrappers = _wrappers_around(self._model)
         weights = [weight for weight in self._all() if id(weight.parameter) in held]
-        strays = held.keys() - {id(weight.parameter) for weight in weights}
-        if any(_is_dtensor(held[stray]) for stray in strays) and self._has_gathered_weights(held):
+        unmatched = held.keys() - {id(weight.parameter) for weight in weights}
+        if any(_is_dtensor(held[key]) for key in unmatched) and self._has_gathered_weights(held):
             raise UnmeasurableError(_GATHERED)
         return [weight for weight in weights if weight.parameter.requires_grad and all(weight.shape)]
 

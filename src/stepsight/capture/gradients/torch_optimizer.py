@@ -23,19 +23,19 @@ MAX_TERMS = 32_768
 
 @dataclass
 class Measurement:
-    """Of one step, on this rank."""
+    """What this rank measured in one step."""
 
     step: int
     weights: list[Weight]
     before: dict[str, NDArray[Any]] = field(default_factory=dict)
     pieces: dict[str, Piece] | None = None
     ranks: set[int] = field(default_factory=set)
-    """Those that have pieces."""
-    obstacles: dict[str, str] = field(default_factory=dict)
-    """Why a weight cannot be measured."""
+    """The ranks that have pieces to send."""
+    unmeasurable: dict[str, str] = field(default_factory=dict)
+    """For each weight that cannot be measured, the reason."""
 
 
-class TorchTap:
+class TorchGradientLogger:
     def __init__(self, model: Any, optimizer: Any, log: GradientLog) -> None:
         self._weights, self._log = Weights(model), log
         self._mailbox = Mailbox(str(log.folder))
@@ -64,7 +64,7 @@ class TorchTap:
             with self._log.guard():
                 method(*arguments)
 
-        # Compiled, it would be compiled anew for each step's number.
+        # Dynamo would recompile the hook for each step number.
         return torch.compiler.disable(hook)
 
     def _begin(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -74,7 +74,7 @@ class TorchTap:
         self._in_step = True
         # Reading a value back would spoil the capture.
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            self._log.say_once("Stepsight logs no gradients from an optimiser step in a CUDA graph.")
+            self._log.warn_once("Stepsight logs no gradients from an optimiser step in a CUDA graph.")
             return
         self._step = _steps_taken(optimizer) if self._step is None else self._step + 1
         if self._step % self._log.every or not self._takes_part():
@@ -84,15 +84,15 @@ class TorchTap:
             return
         try:
             measurement = Measurement(self._step, self._weights.trained_by(optimizer))
-        except UnmeasurableError as obstacle:
-            self._say(f"Stepsight logs no gradients of this model: {obstacle}.")
+        except UnmeasurableError as error:
+            self._warn_on_writer(f"Stepsight logs no gradients of this model: {error}.")
             return
         for weight in measurement.weights:
             try:
                 if len(weight.shape) > 1 and self._rank in (shard := weight.values()).ranks:
                     measurement.before[weight.name] = _sample_of_weights(weight, shard)
-            except UnmeasurableError as obstacle:
-                measurement.obstacles[weight.name] = str(obstacle)
+            except UnmeasurableError as error:
+                measurement.unmeasurable[weight.name] = str(error)
         # A closure, such as Lightning's, computes the gradients within the step. Other steps may overwrite them.
         if not any(map(callable, (*args[1:], *kwargs.values()))):
             self._measure(optimizer, measurement)
@@ -100,7 +100,7 @@ class TorchTap:
 
     def _takes_part(self) -> bool:
         if self._mailbox.is_inherited:
-            self._log.say_once("Stepsight logs no gradients from a process that was forked from a rank.")
+            self._log.warn_once("Stepsight logs no gradients from a process that was forked from a rank.")
             return False
         # A rank that trains on after its group has ended is still not the writer.
         if self._rank is None or process_group():
@@ -109,7 +109,7 @@ class TorchTap:
         self._times_due += 1
         # By the second time, rank 0 has had every chance to join.
         if self._times_due == 2 and self._rank != WRITER and self._mailbox.writer_is_absent():
-            self._log.say_once("Stepsight logs no gradients: rank 0 writes them, and has not called log_gradients.")
+            self._log.warn_once("Stepsight logs no gradients: rank 0 writes them, and has not called log_gradients.")
         return True
 
     def _end(self, optimizer: Any, *_: Any) -> None:
@@ -141,8 +141,8 @@ class TorchTap:
                     measurement.ranks |= shard.ranks
                     piece = _piece(weight, shard, scale) if gradient else Piece(shard.values.numel())
                     measurement.pieces[weight.name] = piece
-            except UnmeasurableError as obstacle:
-                measurement.obstacles[weight.name] = str(obstacle)
+            except UnmeasurableError as error:
+                measurement.unmeasurable[weight.name] = str(error)
         return measurement.pieces
 
     def _write(self, measurement: Measurement, own: dict[str, Piece]) -> None:
@@ -161,26 +161,28 @@ class TorchTap:
         for weight in measurement.weights:
             pieces = [report[weight.name] for report in reports if weight.name in report]
             layer = shard_statistics.combine(weight.name, weight.shape, pieces, has_units=weight.has_units)
-            if layer is None or weight.name in measurement.obstacles:
-                left_out[weight.name] = measurement.obstacles.get(weight.name, why_incomplete)
+            if layer is None or weight.name in measurement.unmeasurable:
+                left_out[weight.name] = measurement.unmeasurable.get(weight.name, why_incomplete)
             elif any(piece.norm is not None for piece in pieces):
                 norms.append(layer.norm)
                 layers += [layer] if len(weight.shape) > 1 else []
         if left_out:
             name, why = next(iter(left_out.items()))
             more = f" and {len(left_out) - 1} more" if len(left_out) > 1 else ""
-            self._say(f"Stepsight logs no total gradient norm, and nothing of `{name}`{more}: {why}.")
+            self._warn_on_writer(f"Stepsight logs no total gradient norm, and nothing of `{name}`{more}: {why}.")
         elif not norms:
-            self._say("Stepsight logs no gradients of a step in which the optimiser has none for `model`'s parameters.")
+            self._warn_on_writer(
+                "Stepsight logs no gradients of a step in which the optimiser has none for `model`'s parameters."
+            )
         self._log.write(measurement.step, math.hypot(*norms) if norms and not left_out else None, layers)
 
-    def _say(self, message: str) -> None:
+    def _warn_on_writer(self, message: str) -> None:
         if self._rank == WRITER:
-            self._log.say_once(message, topic=message.partition("`")[0])
+            self._log.warn_once(message, topic=message.partition("`")[0])
 
 
 def _steps_taken(optimizer: Any) -> int:
-    """A resumed optimiser knows how far it got, if it is of a kind that counts."""
+    """Optimisers such as Adam count their steps, which tells us where a resumed run continues."""
     counts = (state.get("step") for state in optimizer.state.values() if isinstance(state, dict))
     return max((int(_local(count)) for count in counts if count is not None), default=0)
 
@@ -223,10 +225,10 @@ def _norm(tensor: Any) -> float:
 
 
 def _alive(gradient: Any, start: int | None, unit_size: int) -> tuple[int, Any]:
-    """The first unit that it has a part of, and from there on whether each has any gradient."""
+    """Returns the shard's first output unit, and for each of its units whether it has any gradient."""
     if start is None:
         return 0, gradient.flatten(1).any(1)
-    # A run of the flattened weight may begin and end within a unit.
+    # A slice of the flattened weight may begin and end within a unit.
     head, rest = gradient[: -start % unit_size], gradient[-start % unit_size :]
     whole = len(rest) - len(rest) % unit_size
     parts = (head[None], rest[:whole].reshape(-1, unit_size), rest[None, whole:])
