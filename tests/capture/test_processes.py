@@ -1,4 +1,4 @@
-"""Signals and forks are to a script under `stepsight run` what they are without it."""
+"""Signals and forks behave the same in a script under `stepsight run` as without it."""
 
 import contextlib
 import os
@@ -78,7 +78,7 @@ for number, batch in enumerate(torch.utils.data.DataLoader(range(20))):
 @contextlib.contextmanager
 def started(folder, script, *words, before=(), **options):
     (folder / "train.py").write_text(script)
-    command = [*before, sys.executable, "-m", "stepsight", "run", "train.py", *words]
+    command = [*before, sys.executable, "-m", "stepsight", "run", "--warmup", "3", "train.py", *words]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=folder, text=True, **pipes | {"start_new_session": True} | options) as launcher:
         try:
@@ -147,18 +147,22 @@ def test_nohup_still_holds_and_killing_the_launcher_kills_the_script(tmp_path):
         assert launcher.stdout.read() == ""
 
 
+@pytest.mark.framework_process
 @pytest.mark.parametrize("moment", ["recording", "saving"])
-def test_a_signal_that_ends_a_capture_leaves_nothing_and_is_named(tmp_path, moment):
+def test_a_signal_that_ends_a_capture_leaves_no_trace_and_is_named(tmp_path, moment):
     with started(tmp_path, KILLED, moment) as launcher:
         said = launcher.communicate(timeout=300)[1]
     ours = [line for line in said.splitlines() if line.startswith("stepsight")]
     assert ours == ["stepsight: The script was ended by SIGTERM during a capture, which could not be saved."]
-    assert (launcher.returncode, list(tmp_path.glob("logs/profile/*"))) == (-signal.SIGTERM, [])
+    # The run's record stays, in its own folder.
+    left = [path for path in tmp_path.glob("logs/profile/*") if path.name != "stepsight"]
+    assert (launcher.returncode, left) == (-signal.SIGTERM, [])
 
 
+@pytest.mark.framework_process
 def test_forked_children_exit_and_leave_the_capture_to_their_parent(tmp_path):
     (tmp_path / "train.py").write_text(FORKING)
-    done = stepsight_command("run", "train.py", cwd=tmp_path)
+    done = stepsight_command("run", "--warmup", "3", "train.py", cwd=tmp_path)
     forks = [f"child{number} cleaned up\n7 saved\n" for number in (0, 4, 12)]
     assert (done.returncode, done.stdout) == (0, f"{forks[0]}{forks[1]}child records: False\n{forks[2]}"), done.stderr
     assert done.stderr.count("stepsight: ") == 1

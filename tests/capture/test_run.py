@@ -1,30 +1,22 @@
-"""`stepsight run` on scripts that know nothing of it."""
+"""`stepsight run` on unedited scripts, as a command. `test_watched_scripts.py` has the cases that need no launcher."""
 
-import gzip
-import json
-import os
 import signal
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
 
 import manual
 import pytest
-from made_traces import stepsight_command
+from capture.commands import follow, free_port, only_profile, run
 
-import stepsight
-
-ALONE, *DISTRIBUTED = manual.commands("capture.md")
+_, *DISTRIBUTED = manual.commands("capture.md")
 TORCH = """
 import os, sys, time, torch
 
 class Rows(torch.utils.data.Dataset):
     def __len__(self):
-        return 96
+        return 80
     def __getitem__(self, index):
-        time.sleep(0.01 if os.environ.get("RANK", "1") == "1" else 0)
+        time.sleep(0.02 if os.environ.get("RANK", "1") == "1" else 0)
         return torch.ones(8)
 
 model = torch.nn.Linear(8, 8)
@@ -40,13 +32,19 @@ for number, batch in zip(torch.utils.data.DataLoader(range(99)), torch.utils.dat
         time.sleep(120)
 print(__name__, sys.argv[1:])
 if "RANK" in os.environ:
-    torch.distributed.destroy_process_group()
+    # Gloo sometimes aborts while the interpreter shuts down.
+    torch.distributed.barrier()
+    sys.stdout.flush()
+    os._exit(0)
 sys.exit(3 if "fail" in sys.argv else 0)
 """
 SPLIT = """
-import accelerate, stepsight, torch, warnings
+import os, warnings, accelerate, stepsight, torch
 from torch.utils.data import DataLoader, DistributedSampler
 
+# Two ranks for the price of one import.
+child = os.fork()
+os.environ.update(RANK="0" if child else "1", LOCAL_RANK="0" if child else "1", WORLD_SIZE="2")
 accelerator, rows = accelerate.Accelerator(cpu=True), range(20)
 watched = lambda loader: stepsight.profile(loader, "logs", framework="torch")
 for name, batches in {
@@ -61,57 +59,9 @@ for name, batches in {
         count = len(list(batches))
     if accelerator.is_main_process:
         print(name, count, batches.capture.steps, any("all of the data" in str(warning.message) for warning in caught))
-torch.distributed.destroy_process_group()
-"""
-SKIPPING = """
-import torch
-
-model, batches = torch.nn.Linear(8, 8), iter(torch.utils.data.DataLoader([torch.ones(8)] * 5 + [None, torch.ones(8)]))
-for _ in range(7):
-    try:
-        model(next(batches)).sum().backward()
-    except TypeError:
-        print("skipped")
-"""
-ACCUMULATING = """
-import time, torch
-
-model, batches = torch.nn.Linear(8, 8), iter(torch.utils.data.DataLoader(torch.ones(200, 8)))
-for _ in range(12):
-    for batch in [next(batches) for _ in range(12)]:
-        model(batch).sum().backward()
-    time.sleep(0.05)
-"""
-# As much of Hugging Face's Trainer as the capture sees. Accelerate's loaders read one batch ahead, like this one.
-TRAINER = """
-import itertools, time, torch
-
-class Trainer:
-    def get_batch_samples(self, epoch_iterator, num_batches, device):
-        return [next(epoch_iterator) for _ in range(num_batches)]
-
-    def train(self, loader, steps):
-        model, batches = torch.nn.Linear(8, 8), (batch for batch, _ in itertools.pairwise(loader))
-        for _ in range(steps):
-            for batch in self.get_batch_samples(batches, 2, None):
-                model(batch).sum().backward()
-            time.sleep(0.05)
-"""
-WITH_TRAINER = """
-import torch
-from transformers.trainer import Trainer
-
-Trainer().train(torch.utils.data.DataLoader(torch.ones(200, 8)), steps=9)
-"""
-JAX_WITH_ITS_PROFILER = """
-import time, jax, torch
-
-for number, batch in enumerate(torch.utils.data.DataLoader(torch.ones(12, 8))):
-    total = jax.numpy.sum(batch.numpy())
-    time.sleep(0.02)
-    if number == 5:
-        with jax.profiler.trace("theirs"):
-            total += 1
+torch.distributed.barrier()
+print(end="", flush=True)
+os._exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
 LOADING_ONLY = """
 import gc, multiprocessing, torch
@@ -122,96 +72,11 @@ del loader
 gc.collect()
 print(len(multiprocessing.active_children()), "workers")
 """
-TF_DATA = """
-import time, tensorflow as tf
-
-def decode(x):
-    time.sleep(0.01)
-    return x
-
-rows = tf.data.Dataset.from_tensor_slices(tf.ones((96, 8)))
-rows = rows.map(lambda x: tf.ensure_shape(tf.numpy_function(decode, [x], tf.float32), [8]))
-rows = rows.batch(8).map(lambda x: (x, x[:, :1]))
-mean = sum(tf.reduce_mean(x) for x in tf.data.Dataset.range(20))
-"""
-KERAS = f"""{TF_DATA}
-import keras
-model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-model.fit(rows, verbose=0)
-"""
-KERAS_WITH_CALLBACKS = KERAS.replace(
-    "model.fit(rows, verbose=0)",
-    """
-import shutil, threading, stepsight
-
-class Watcher(keras.callbacks.Callback):
-    async_safe, threads = True, set()
-    def on_train_batch_begin(self, batch, logs=None):
-        self.model.stop_training = batch == last
-    def on_train_batch_end(self, batch, logs=None):
-        self.threads.add(threading.current_thread())
-
-last = None
-model.fit(rows, verbose=0, callbacks=[Watcher()])
-shutil.copytree("logs", "automatic")
-last = 7
-model.fit(rows, verbose=0, callbacks=(Watcher(), stepsight.keras.Profile("own"), stepsight.keras.Gradients("own")))
-print("the loop waited for a loss:", threading.main_thread() in Watcher.threads)
-""",
-)
-KERAS_ON_TORCH = """
-import shutil, time, keras, stepsight, torch
-
-class Rows(torch.utils.data.Dataset):
-    def __len__(self):
-        return 12
-    def __getitem__(self, row):
-        time.sleep(0.05)
-        return torch.ones(8), torch.ones(1)
-
-def batches():
-    for row in range(12):
-        yield tuple(part[None] for part in Rows()[row])
-
-model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-model.fit(batches(), verbose=0)
-shutil.copytree("logs", "automatic")
-model.fit(batches(), verbose=0, callbacks=[stepsight.keras.Profile("generator")])
-model.fit(torch.utils.data.DataLoader(Rows()), verbose=0, callbacks=[stepsight.keras.Profile("loader")])
-"""
-TF_LOOP = f"""{TF_DATA}
-weights = tf.Variable(tf.ones((8, 1)))
-
-@tf.function
-def step(x, y):
-    with tf.GradientTape() as tape:
-        loss = tf.reduce_mean(x @ weights - y)
-    weights.assign_sub(tape.gradient(loss, weights))
-
-for x, y in rows:
-    step(x, y)
-"""
 
 
-def run(folder, script, *words, **environment):
-    (folder / "train.py").write_text(script)
-    return stepsight_command("run", *(words or ["train.py"]), cwd=folder, env=os.environ | environment)
-
-
-def only_profile(folder):
-    (profile,) = stepsight.diagnose(folder).profiles
-    return profile
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
+@pytest.mark.framework_process
 def test_the_training_loop_is_captured_and_the_scripts_output_and_status_kept(tmp_path):
-    done = run(tmp_path, TORCH, "--steps", "4", "train.py", "fail", "--steps", "--help")
+    done = run(tmp_path, TORCH, "--warmup", "3", "--steps", "4", "train.py", "fail", "--steps", "--help")
     assert (done.returncode, done.stdout) == (3, "__main__ ['fail', '--steps', '--help']\n")
     assert "Input-bound" in done.stderr
     assert "Could not" not in done.stderr
@@ -220,64 +85,13 @@ def test_the_training_loop_is_captured_and_the_scripts_output_and_status_kept(tm
     assert (profile.steps, profile.bottleneck.source) == (4, "train.py:7")
 
 
-def test_batches_that_are_fetched_together_make_one_step(tmp_path):
-    assert run(tmp_path, ACCUMULATING).returncode == 0
-    profile = only_profile(tmp_path)
-    assert (profile.steps, profile.verdict, profile.pipeline[0].elements) == (5, "host", 12)
-    assert min(step.ms for step in profile.per_step) >= 50
-
-
-def test_a_trainer_that_accumulates_loses_no_steps_to_finding_that_out(tmp_path):
-    (tmp_path / "transformers").mkdir()
-    (tmp_path / "transformers/__init__.py").touch()
-    (tmp_path / "transformers/trainer.py").write_text(TRAINER)
-    assert run(tmp_path, WITH_TRAINER).returncode == 0
-    profile = only_profile(tmp_path)
-    assert ([step.number for step in profile.per_step], profile.pipeline[0].elements) == ([3, 4, 5, 6, 7], 2)
-
-
+@pytest.mark.framework_process
 def test_a_loop_that_only_loads_is_not_passed_off_as_training_nor_kept_alive(tmp_path):
     done = run(tmp_path, LOADING_ONLY)
     assert (done.returncode, done.stdout, "no sign of training" in done.stderr) == (0, "0 workers\n", True), done.stderr
 
 
-def test_a_loop_over_tf_data(tmp_path):
-    done = run(tmp_path, TF_LOOP)
-    assert done.returncode == 0
-    assert "map decode (train.py:9)" in " ".join(done.stderr.split())
-    assert only_profile(tmp_path).steps == 5
-
-
-@pytest.mark.parametrize(("backend", "framework"), [("jax", "jax"), ("torch", "pytorch")])
-def test_keras_on_other_backends(tmp_path, backend, framework):
-    done = run(tmp_path, KERAS_WITH_CALLBACKS, "--logdir", "logs", "train.py", KERAS_BACKEND=backend)
-    assert (done.returncode, done.stdout) == (0, "the loop waited for a loss: False\n"), done.stderr
-    for profile in (only_profile(tmp_path / "automatic"), only_profile(tmp_path / "own")):
-        assert (profile.framework, profile.steps, profile.verdict, profile.bottleneck) == (framework, 5, "input", None)
-
-
-def test_the_loader_that_keras_puts_around_a_generator_is_not_blamed(tmp_path):
-    done = run(tmp_path, KERAS_ON_TORCH, "--logdir", "logs", "train.py", KERAS_BACKEND="torch")
-    assert done.returncode == 0, done.stderr
-    profiles = [only_profile(tmp_path / name) for name in ("automatic", "generator", "loader")]
-    assert [profile.verdict for profile in profiles] == ["input"] * 3
-    assert [profile.bottleneck and profile.bottleneck.kind for profile in profiles] == [None, None, "DataLoader"]
-
-
-def follow(folder, command, script, **environment):
-    (folder / "train.py").write_text(script)
-    options = {"capture_output": True, "text": True, "timeout": 300, "check": True}
-    return subprocess.run(command, cwd=folder, env=os.environ | environment, **options)
-
-
-def test_the_manuals_first_command_on_keras_fit(tmp_path):
-    silent = "callbacks=keras.callbacks.CallbackList(add_history=True, model=model)"
-    done = follow(tmp_path, ALONE, KERAS.replace("verbose=0", silent))
-    assert done.stdout == ""
-    assert "map decode (train.py:9)" in " ".join(done.stderr.split())
-    assert only_profile(tmp_path / "logs/run1").steps == 5
-
-
+@pytest.mark.framework_process
 @pytest.mark.parametrize("command", DISTRIBUTED, ids=["stepsight torchrun", "torchrun stepsight"])
 def test_under_torchrun_all_ranks_form_one_capture(tmp_path, command):
     done = follow(tmp_path, command, TORCH, PET_MASTER_ADDR="127.0.0.1", PET_MASTER_PORT=str(free_port()))
@@ -286,9 +100,9 @@ def test_under_torchrun_all_ranks_form_one_capture(tmp_path, command):
     assert done.stderr.count("Input-bound") == 1
 
 
+@pytest.mark.framework_process
 def test_a_wrapped_loader_is_split_between_processes_or_gets_a_warning(tmp_path):
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "train.py"]
-    done = follow(tmp_path, command, SPLIT, PET_MASTER_ADDR="127.0.0.1", PET_MASTER_PORT=str(free_port()))
+    done = follow(tmp_path, [sys.executable, "train.py"], SPLIT, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
     assert done.stdout.splitlines() == [
         "first 10 5 False",
         "with a model 10 5 False",
@@ -299,15 +113,10 @@ def test_a_wrapped_loader_is_split_between_processes_or_gets_a_warning(tmp_path)
     ]
 
 
-def test_a_bad_batch_that_the_script_skips_is_not_called_the_end_of_the_data(tmp_path):
-    done = run(tmp_path, SKIPPING)
-    assert (done.returncode, done.stdout) == (0, "skipped\n")
-    assert "The data source failed early: only 2 of 5" in " ".join(done.stderr.split())
-
-
+@pytest.mark.framework_process
 def test_ctrl_c_saves_what_was_captured(tmp_path):
     (tmp_path / "train.py").write_text(TORCH)
-    command = [sys.executable, "-m", "stepsight", "run", "train.py", "hang"]
+    command = [sys.executable, "-m", "stepsight", "run", "--warmup", "3", "train.py", "hang"]
     # A shell's background jobs inherit an ignored SIGINT; a handled one is reset for the child.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
@@ -337,56 +146,9 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path):
     assert done.stdout == "theirs\n"
 
 
-def test_a_script_that_captures_by_itself_is_left_to(tmp_path):
+@pytest.mark.framework_process
+def test_a_script_that_captures_by_itself_gets_no_second_capture(tmp_path):
     loader = "torch.utils.data.DataLoader(Rows(), 8)"
     script = "import stepsight" + TORCH.replace(loader, f"stepsight.profile({loader}, 'own')")
     done = run(tmp_path, script)
     assert (done.returncode, "Input-bound" in done.stderr, only_profile(tmp_path).run) == (0, True, "own")
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        TORCH.replace('if number == 4 and "hang" in sys.argv:', "if number == 5:")
-        .replace('print("waiting", flush=True)', "with torch.profiler.profile() as theirs:")
-        .replace("time.sleep(120)", "    model(batch)\n        assert theirs.key_averages()"),
-        TF_LOOP.replace("for x, y in rows:", "for number, (x, y) in rows.enumerate():")
-        + "    if number == 5:\n        with tf.profiler.experimental.Profile('theirs'):\n            step(x, y)",
-        TORCH.replace('if number == 4 and "hang" in sys.argv:', "with torch.autograd.profiler.emit_itt(number == 5):")
-        .replace('print("waiting", flush=True)', "model(batch)")
-        .replace("time.sleep(120)", "pass"),
-        JAX_WITH_ITS_PROFILER,
-    ],
-    ids=["torch", "tensorflow", "torch's markers", "jax"],
-)
-def test_the_scripts_own_profiler_has_the_right_of_way(tmp_path, script):
-    done = run(tmp_path, script)
-    assert (done.returncode, "profiler of its own" in done.stderr) == (0, True), done.stderr
-    assert only_profile(tmp_path / "logs").steps == 3
-
-
-def test_stock_tensorboard_with_xprof_opens_a_capture(tmp_path):
-    assert run(tmp_path, TF_LOOP).returncode == 0
-    port = free_port()
-    command = [sys.executable, "-m", "tensorboard.main", "--logdir", "logs", "--host", "127.0.0.1", "--port", str(port)]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def get(route):
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/data/plugin/profile/{route}")
-        with opener.open(request, timeout=120) as reply:
-            body = reply.read()
-            return json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
-
-    with subprocess.Popen([*command, "--load_fast", "false"], cwd=tmp_path) as board:
-        try:
-            deadline, runs = time.monotonic() + 120, []
-            while not runs and time.monotonic() < deadline and board.poll() is None:
-                try:
-                    runs = get("runs")
-                except OSError:
-                    time.sleep(0.5)
-            (host,) = (one["hostname"] for one in get(f"hosts?run={runs[0]}&tag=trace_viewer"))
-            events = get(f"data?run={runs[0]}&tag=trace_viewer&host={host}")["traceEvents"]
-        finally:
-            board.kill()
-    assert sum(event.get("name", "").startswith("Stepsight step") for event in events) == 5

@@ -1,5 +1,6 @@
 """Real captures with planted causes, against times measured in the loop."""
 
+import threading
 import time
 import warnings
 
@@ -122,7 +123,7 @@ def test_the_slow_stage_is_named_with_or_without_notes(tmp_path, case):
         assert (stage.kind, stage.position) == (kind, position)
 
 
-def test_the_boards_fuller_reading_gives_the_same_figures(tmp_path):
+def test_the_dashboards_fuller_reading_gives_the_same_figures(tmp_path):
     report, _, _ = capture(tmp_path, rows().map(slow, 2).map(lambda x: x * 2).batch(4).prefetch(1))
     source = open_source(tmp_path)
     summary, _ = summarise_capture(
@@ -173,10 +174,18 @@ def test_a_fill_from_a_cache_is_paid_once(tmp_path, calls, advice):
 
 
 def test_steps_that_live_off_a_prefetch_buffer_are_not_called_healthy(tmp_path):
-    pauses = iter([1.5] + [0.025] * 7)
-    report, _, _ = capture(
-        tmp_path, rows().batch(3).map(sleeping(0.08)).prefetch(12), lambda batch: (batch + 1, time.sleep(next(pauses)))
-    )
+    made, is_full = [], threading.Event()
+
+    def load(x):
+        time.sleep(0.1)
+        made.append(x)
+        if len(made) > 8:
+            is_full.set()
+        return x
+
+    # The first step lasts until the buffer holds all the other steps' batches, as if it compiled.
+    dataset = rows().batch(3).map(lambda x: tf.numpy_function(load, [x], x.dtype)).prefetch(12)
+    report, _, _ = capture(tmp_path, dataset, lambda batch: (batch + 1, is_full.wait(60), time.sleep(0.04)))
     assert "input-wait" not in rules(report)
     assert "buffer-fill" in rules(report)
 
@@ -209,7 +218,7 @@ def test_python_in_the_loop(tmp_path):
 
 
 def test_an_eager_loop_of_tiny_ops(tmp_path):
-    report, _, _ = capture(tmp_path, rows().batch(4), model_step(2, 400))
+    report, _, _ = capture(tmp_path, rows().batch(4), model_step(2, 200))
     assert "small-kernels" in rules(report)
 
 
@@ -285,20 +294,26 @@ def fit(dataset, callbacks, steps_per_execution=1, **options):
 @pytest.mark.parametrize(
     ("batches", "options", "step_ms"),
     [
-        (12, {}, 40),
-        (6, {"epochs": 3, "validation_data": (np.ones((4, 8)), np.ones((4, 1)))}, 40),
-        (20, {"steps_per_execution": 2}, 80),
+        (9, {}, 40),
+        (6, {"epochs": 2, "validation_data": (np.ones((4, 8)), np.ones((4, 1)))}, 40),
+        (18, {"steps_per_execution": 2}, 80),
     ],
     ids=["plain", "short epochs", "steps_per_execution"],
 )
 def test_keras_fit(tmp_path, batches, options, step_ms):
+    begins, ends = [], []
+    stopwatch = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_: begins.append(time.perf_counter()),
+        on_train_batch_end=lambda *_: ends.append(time.perf_counter()),
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "stepsight")
-        fit(rows(2 * batches).map(slow).batch(2), [stepsight.keras.Profile(tmp_path)], **options)
+        fit(rows(2 * batches).map(slow).batch(2), [stopwatch, stepsight.keras.Profile(tmp_path)], **options)
     (profile,) = stepsight.diagnose(tmp_path).profiles
     assert (profile.steps, profile.verdict, profile.bottleneck.position) == (5, "input", 0)
     assert profile.bottleneck.source
-    assert 0.7 * step_ms < profile.step_ms < 2 * step_ms
+    own_ms = 200 * sum(ends[step.number] - begins[step.number] for step in profile.per_step)
+    assert 0.7 * step_ms < profile.step_ms == pytest.approx(own_ms, rel=0.15)
 
 
 @pytest.mark.filterwarnings("ignore:`shuffle=True` was passed")
@@ -306,7 +321,7 @@ def test_the_manuals_code(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
-    dataset = rows(10).map(slow).batch(1).map(lambda x: (x, x[:, :1]))
+    dataset = rows(20).map(slow).batch(2).map(lambda x: (x, x[:, :1]))
     (code,) = manual.blocks("capture.md", "python")
     exec(code, {"dataset": dataset, "model": model, "train_step": tf.function(model_step())})
     found = [(one.run, one.steps, one.bottleneck.kind) for one in stepsight.diagnose("logs").profiles]

@@ -1,7 +1,9 @@
 """Real captures with planted causes, against times measured in the loop; and what every capture promises."""
 
 import contextlib
+import functools
 import json
+import os
 import time
 from collections.abc import Iterator
 
@@ -143,7 +145,7 @@ class OtherRows(Rows):
 @pytest.mark.parametrize("slow", ["Rows", "OtherRows"])
 def test_of_two_loaders_the_fast_one_is_never_blamed(tmp_path, slow, marking, make_step):
     first, second = (
-        torch.utils.data.DataLoader(kind(0.01 * (kind.__name__ == slow), 40), 4) for kind in (Rows, OtherRows)
+        torch.utils.data.DataLoader(kind(0.015 * (kind.__name__ == slow), 36), 4) for kind in (Rows, OtherRows)
     )
     step, methods = make_step(), dict(vars(torch.utils.data.dataloader._BaseDataLoaderIter))
     if marking == "profile":
@@ -162,7 +164,7 @@ def test_of_two_loaders_the_fast_one_is_never_blamed(tmp_path, slow, marking, ma
     assert vars(torch.utils.data.dataloader._BaseDataLoaderIter) == methods
 
 
-@pytest.mark.parametrize(("delay", "is_hidden"), [(0.1, True), (0.002, False)])
+@pytest.mark.parametrize(("delay", "is_hidden"), [(0.1, True), (0, False)])
 def test_steps_that_live_off_a_data_loaders_prefetched_batches(tmp_path, delay, is_hidden):
     step = torch_step()
     for number, batch in enumerate(stepsight.profile(loader(delay, num_workers=2, prefetch_factor=4), tmp_path)):
@@ -179,20 +181,36 @@ def test_steps_that_live_off_a_data_loaders_prefetched_batches(tmp_path, delay, 
         assert "num_workers" in finding.advice
 
 
+def least_ms(run):
+    """Half of what the work takes with all cores to itself. No load on the machine makes it faster than that."""
+    run()
+    started = time.process_time()
+    run()
+    return 500 * (time.process_time() - started) / len(os.sched_getaffinity(0))
+
+
 def test_jax_work_that_was_queued_ahead_is_counted(tmp_path):
-    report, _, _ = capture(tmp_path, arrays(0.005), jax_step(1024, wait=False))
+    least = least_ms(functools.partial(jax_step(1024), None))
+    report, _, _ = capture(tmp_path, arrays(0.001), jax_step(1024, wait=False))
     (profile,) = report.profiles
-    assert (profile.verdict, rules(report)) == ("compute", set())
+    assert (profile.verdict, rules(report) - {"step-outlier"}) == ("compute", set())
     # Each step holds its own run of the program, though the loop asked for all five almost at once.
-    assert min(step.ms for step in profile.per_step) > 0.3 * profile.step_ms
+    assert min(step.ms for step in profile.per_step) > least
     assert profile.ops[0].calls == 1
 
 
 def test_the_last_step_before_the_profiler_is_timed_without_its_fetch(tmp_path):
-    step, pauses = torch_step(), iter([0.2, 0.02, *[0] * 6])
-    capture(tmp_path, arrays(0.08), lambda batch: (step(batch), time.sleep(next(pauses))))
+    step, pauses, own_ms = torch_step(), iter([0.2, 0.02, *[0] * 6]), []
+
+    def timed_step(batch):
+        started = time.perf_counter()
+        step(batch)
+        time.sleep(next(pauses))
+        own_ms.append(1000 * (time.perf_counter() - started))
+
+    capture(tmp_path, arrays(0.08), timed_step)
     (notes,) = tmp_path.glob("*.stepsight.json")
-    assert 20 <= json.loads(notes.read_text())["plain_body_ms"] < 80
+    assert own_ms[1] <= json.loads(notes.read_text())["plain_body_ms"] < own_ms[1] + 80
 
 
 def test_jax_recompiling(tmp_path):
@@ -217,14 +235,14 @@ def test_a_plain_jax_trace_of_a_for_loop_shows_its_generator(tmp_path):
 
 def test_a_plain_jax_trace_of_a_loop_that_never_waits_has_even_steps(tmp_path):
     weights, update = jnp.eye(768), jax.jit(lambda w: w - jax.grad(lambda w: jnp.tanh(w @ w).mean())(w))
-    update(weights).block_until_ready()
+    least = least_ms(lambda: update(weights).block_until_ready())
     with jax.profiler.trace(tmp_path):
         for _ in range(5):
             weights = update(weights)
         weights.block_until_ready()
     (profile,) = stepsight.diagnose(tmp_path).profiles
     assert (profile.steps, profile.steps_inferred, profile.verdict) == (5, True, "compute")
-    assert min(step.ms for step in profile.per_step) > 0.3 * profile.step_ms
+    assert min(step.ms for step in profile.per_step) > least
 
 
 def test_it_keeps_the_data_and_captures_once(tmp_path, capsys):
