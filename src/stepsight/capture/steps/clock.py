@@ -15,7 +15,7 @@ from typing import Protocol
 from stepsight.capture.steps import loaders, messages
 from stepsight.capture.steps.monitor_link import MonitorLink
 from stepsight.capture.steps.shared_state import SharedState, Signal
-from stepsight.capture.steps.sources import MOST_FETCHES_A_STEP, SourceTracker, SourceUse
+from stepsight.capture.steps.sources import MAX_FETCHES_A_STEP, SourceTracker, SourceUse
 
 SOURCE_FAILED, DATA_ENDED, LOOP_ENDED = "The data source failed", "The data ended", "The loop ended"
 
@@ -155,7 +155,7 @@ class StepClock:
             if use is self.training_source and use is not self._described_source:
                 self._describe(use, self.fit.source if self.fit else source)
             contexts = [one for other in self.subscribers if (one := other.fetching(source, iterator, setup_s))]
-        elif use.unused_fetches > MOST_FETCHES_A_STEP:
+        elif use.unused_fetches > MAX_FETCHES_A_STEP:
             self.state.other_source = use.number
             self.end_pass(LOOP_ENDED)
         self.state.is_first_fetch = not use.position
@@ -195,15 +195,11 @@ class StepClock:
 
     def _note_gradient(self, signal: Signal) -> None:
         self.state.other_source = 0
-        use = self.training_source
-        fetched_together = min(use.unused_fetches, use.position) if use and use.is_open else 0
         feeding = self._sources.gradient_computed()
         if self.signal < Signal.GRADIENT and not self.fit:
-            self.state.first_fetch_at = min((one.burst_began for one in feeding), default=0)
-            self._began_at_fetch &= bool(feeding)
-            # Until now each fetch counted as a step, so the first step's own fetches have not been counted.
-            if fetched_together > 1 and signal == Signal.GRADIENT and not self.state.expects_updates:
-                self._fetches_in_step, self._began_at_fetch = fetched_together, True
+            self.state.first_fetch_at = min((use.burst_began for use in feeding), default=0)
+            self._fetches_in_step = max((use.burst_length for use in feeding), default=0)
+            self._began_at_fetch = bool(feeding)
         if signal < self.signal:
             self.link.note_path("gradient")
 
