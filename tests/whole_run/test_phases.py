@@ -54,6 +54,19 @@ LOOPS = {
                     target = model(x)         # model evaluation
                     score(target, y)          # evaluation
     """,
+    "validation that forgets no_grad": """
+        for step in range(9):
+            loss = model(x).mean()            # model step
+            if step % 16 == 0:
+                penalty = model(y).mean()     # model step
+                penalty.backward()            # step
+            loss.backward()                   # backward step
+            optimizer.step()                  # update step
+            right = model(held_out) == labels # model evaluation
+            model.eval()
+            print(model(held_out))            # model evaluation
+            model.train()
+    """,
     "raw tensor ops": """
         for x, y in batches():                # input
             logits = x @ weights              # step

@@ -23,3 +23,11 @@ def test_the_cause_is_named(tmp_path, name, phase):
     if name == "spawned_workers":
         stages = {stage.name: stage for stage in run.pipeline}
         assert (stages["Blur"].source, stages["worker start"].wait_ms > 0) == (cause_of(name), True)
+
+
+def test_waiting_for_queued_steps_is_not_blamed_on_the_evaluation_that_waits(tmp_path):
+    own, _ = run_script("jax_runs_ahead", tmp_path)
+    report = stepsight.diagnose(tmp_path / "logs")
+    (run,) = report.runs
+    assert (run.steps, "evaluation" in [one.rule for one in warnings_of(report)]) == (own["steps"], False)
+    assert run.phases_s["step"] > 2 * run.phases_s["evaluation"]

@@ -11,7 +11,7 @@ from stepsight.model.report import Rank, WholeRun
 from stepsight.model.units import duration, seconds_text
 from stepsight.report.wording import run_setting_line, run_totals_line
 
-OVERHEAD = "tracing and exit"
+OVERHEAD = "tracing"
 # Each phase has a pattern as well as a colour, so that the bar is readable in a log file too.
 PHASE_STYLES = {
     "startup": ("·", "grey42"),

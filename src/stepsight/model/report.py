@@ -134,7 +134,7 @@ class WholeRun:
     summary: str
     seconds: float
     training_s: float
-    """`seconds` without start-up, the interpreter's exit, and the time that went to taking traces."""
+    """`seconds` without start-up, and without the time that went to taking traces."""
     steps: int
     step_ms: float
     """Training time per step, with every phase in it."""

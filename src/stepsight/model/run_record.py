@@ -125,7 +125,7 @@ class Interval(msgspec.Struct, omit_defaults=True):
     samples: Amount = 0
     """Training examples, where the batch size is known."""
     overhead_s: Amount = 0
-    """The part of `host` that went to taking traces, and to the interpreter's exit."""
+    """The part of `host` that went to starting a profiler and saving its trace."""
     stacks: list[tuple[Phase, Count, Amount]] = []
     """Seconds by phase and innermost node."""
 

@@ -51,7 +51,7 @@ def run_section(
 
 
 def _band_name(band: str) -> str:
-    return "tracing and exit" if band == OVERHEAD else band
+    return "tracing" if band == OVERHEAD else band
 
 
 def _end_s(account: Account) -> float:

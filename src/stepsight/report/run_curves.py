@@ -45,7 +45,7 @@ class TimeColumn:
 
 
 def bands_of(account: Account) -> dict[str, float]:
-    return _bands(account.phases_s, account.not_training_s)
+    return _bands(account.phases_s, account.tracing_s)
 
 
 def phase_columns(account: Account) -> list[TimeColumn]:

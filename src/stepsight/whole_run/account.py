@@ -33,6 +33,12 @@ class LineGroup:
         """Without the first time that each line ran."""
         return sum(line.seconds - line.first_seconds for line in self.lines)
 
+    @property
+    def recurring_s(self) -> float:
+        """As if the first time had cost no more than the others. It often has to compile, or to start workers."""
+        times = self.occurrences
+        return min(self.seconds, self.repeated_s * times / (times - 1)) if times > 1 else 0.0
+
     def split_by(self, key: Callable[[Line], object]) -> "list[LineGroup]":
         """The costliest first. Lines whose key is None are left out."""
         groups: dict[object, list[Line]] = defaultdict(list)
@@ -62,16 +68,16 @@ class Account:
         return self.record.host if self.record.rank is None else f"rank{self.record.rank}"
 
     @cached_property
-    def not_training_s(self) -> float:
-        """The part of `host` that is no part of training: taking traces, and the interpreter's exit."""
+    def tracing_s(self) -> float:
+        """The part of `host` that went to taking traces."""
         return min(sum(interval.overhead_s for interval in self.training), self.phases_s["host"])
 
     @cached_property
     def training_s(self) -> float:
-        return max(sum(interval.seconds for interval in self.training) - self.not_training_s, 1e-6)
+        return max(sum(interval.seconds for interval in self.training) - self.tracing_s, 1e-6)
 
     def training_phase_s(self, phase: Phase) -> float:
-        return self.phases_s[phase] - (self.not_training_s if phase == "host" else 0)
+        return self.phases_s[phase] - (self.tracing_s if phase == "host" else 0)
 
     def cost(self, phase: Phase) -> LineGroup:
         return self.lines.where(lambda line: line.phase == phase)

@@ -12,10 +12,10 @@ export const MEANINGS: Record<Band, string> = {
   checkpoint: "Saving checkpoints",
   gc: "Python's garbage collection",
   host: "The rest: Python between the steps",
-  overhead: "Taking traces, and the interpreter's exit. This does not count as training",
+  overhead: "Taking traces. This does not count as training",
 };
 
-export const bandName = (band: Band) => (band === "overhead" ? "tracing and exit" : band);
+export const bandName = (band: Band) => (band === "overhead" ? "tracing" : band);
 export const sumOf = (seconds: Bands, bands: readonly Band[] = BANDS) =>
   bands.reduce((sum, band) => sum + seconds[band], 0);
 

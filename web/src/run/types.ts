@@ -5,7 +5,7 @@ import type { RuleInfo } from "../shared/rules";
 
 export const PHASES = ["startup", "input", "compile", "step", "evaluation", "checkpoint", "gc", "host"] as const;
 export type Phase = (typeof PHASES)[number];
-/** `overhead` is the part of `host` that went to taking traces and to the interpreter's exit. */
+/** `overhead` is the part of `host` that went to taking traces. */
 export const BANDS = [...PHASES, "overhead"] as const;
 export type Band = (typeof BANDS)[number];
 export type Bands = Record<Band, number>;

@@ -77,7 +77,7 @@ class Recording:
         sample = StackSample(
             now, state.steps, state.iterations, state.samples, fetch_seconds, other_source=state.other_source
         )
-        sample.signal = state.signal
+        sample.signal, sample.is_device_busy = state.signal, now < state.device_busy_until
         if fetching_since:
             sample.fetch_seconds += max(now - fetching_since, 0)
             sample.is_fetching, sample.is_first_fetch = True, bool(state.is_first_fetch)
@@ -85,6 +85,9 @@ class Recording:
             self._ticks += 1
             thread = state.thread or reader.main_thread()
             sample.stack, sample.is_collecting = reader.stack_of(thread), reader.is_collecting()
+            if sample.stack == ():
+                # The thread that trained has ended, and the main thread has the rest of the run.
+                sample.stack = reader.stack_of(thread := reader.main_thread())
             sample.counts_busy = not self._ticks % BUSY_TICKS and bool(
                 self.record.loader and self.record.loader.workers
             )

@@ -49,6 +49,8 @@ class SharedState(ctypes.Structure):
     expects_updates: int
     """An optimiser exists, so the weaker signals are probably parts of one step."""
     uses_accelerator: int
+    device_busy_until: float
+    """When the device will probably have finished the training steps that are queued, where that is known."""
     has_failed: int
     """The clock has stopped after a failure of ours, so its counts are no longer true."""
     # The monitor writes these, and `requests` last.

@@ -34,7 +34,7 @@ def check(context: RunContext) -> Iterator[Finding]:
     if not places:
         return
     main, repeats = places[0], places[0].occurrences >= 2
-    seconds = sum(one.seconds for one in places if one.occurrences >= 2) if repeats else main.seconds
+    seconds = sum(one.recurring_s for one in places) if repeats else main.seconds
     if not context.is_worth_mentioning(seconds, MENTIONED_SHARE):
         return
     # Under `fit`, the line that runs the loop is a better start than a line of the model or the dataset.

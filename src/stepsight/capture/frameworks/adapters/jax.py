@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from stepsight.capture.frameworks.instrumentation import Instrumentation
+from stepsight.capture.frameworks.jax_queue import DeviceQueue
 from stepsight.capture.steps.shared_state import Signal
 from stepsight.patching import guard as guard_module
 from stepsight.patching.guard import Call, Hook, replace
@@ -24,13 +25,18 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
     for name in ("source_info_util", "traceback_util"):
         sys.modules[f"jax._src.{name}"].register_exclusion(guard_module.__file__)
 
-    def note_cached_call(jitted: Any, caller: Any) -> None:
-        clock.link.note_compiled_call(caller)
-        calls.called(calls.lookup(getattr(jitted, "_fun", jitted)), "jax")
+    queue = DeviceQueue(jax)
 
-    def after_cached_call(jitted: Any, *_: object) -> None:
+    def note_cached_call(jitted: Any, outputs: object, caller: Any) -> None:
+        clock.link.note_compiled_call(caller)
+        function = calls.lookup(getattr(jitted, "_fun", jitted))
+        if function.signal >= Signal.GRADIENT:
+            clock.state.device_busy_until = queue.step_queued(outputs)
+        calls.called(function, "jax")
+
+    def after_cached_call(jitted: Any, *arguments_and_outputs: object) -> None:
         if not instrumentation.is_removed:
-            guard.run(note_cached_call, jitted, sys._getframe().f_back or sys._getframe())
+            guard.run(note_cached_call, jitted, arguments_and_outputs[-1], sys._getframe().f_back or sys._getframe())
 
     def checking_nans(call: Call) -> None:
         calls.called(calls.lookup(getattr(call.args[0], "_fun", call.args[0])), "jax")

@@ -26,6 +26,11 @@ def marks_of(stack: Stack) -> int:
     return functools.reduce(operator.or_, (location.marks for location in stack), 0)
 
 
+def is_exiting(stack: Stack) -> bool:
+    """The script's code has ended, and the interpreter is tearing down. A large framework needs a second for that."""
+    return not stack or (stack[0].function not in OUTERMOST and not any(one.is_user for one in stack))
+
+
 class Classifier:
     def __init__(self) -> None:
         self.code = TrainingCode()
@@ -53,7 +58,9 @@ class Classifier:
             self.code.add_forward(stack)
         is_named = any(one.marks & m.NAMED_EVALUATION and not self.code.is_training_function(one) for one in stack)
         is_computing = runs_model or (is_named and marks & m.STEP)
-        if is_computing and (sample.other_source or is_named or _is_without_gradients(stack)):
+        if is_computing and (
+            sample.other_source or is_named or _is_without_gradients(stack) or self.code.is_unused(stack)
+        ):
             self.code.add_evaluation(stack)
 
     def classify(self, sample: StackSample) -> Verdict:
@@ -62,6 +69,12 @@ class Classifier:
             return verdict
         if sample.is_collecting:
             return Verdict("gc")
+        if (
+            sample.is_device_busy
+            and verdict.phase not in ("gc", "compile", "input")
+            and self._needs_device(sample.stack)
+        ):
+            return Verdict("step")
         if verdict.phase in ("gc", "checkpoint", "evaluation"):
             return verdict
         if sample.other_source in self._evaluated_sources:
@@ -80,11 +93,18 @@ class Classifier:
 
     def _judge(self, stack: Stack) -> Verdict:
         code, marks = self.code, marks_of(stack)
-        if marks & m.TRACER or not stack or stack[0].function not in OUTERMOST:
+        if not stack:
+            return Verdict("host")
+        if marks & m.FINISHES_STEPS:
+            return Verdict("step")
+        if marks & m.TRACER:
             return Verdict("host", is_overhead=True)
         if stack[-1].marks & m.COLLECTS:
             return Verdict("gc")
         for one in stack:
+            # A dataset that writes its own cache is loading.
+            if one.marks & m.INPUT:
+                break
             is_call = one.is_user and one is not stack[-1]
             if (one.marks & m.CHECKPOINT and not is_call) or (one.marks & m.NAMED_CHECKPOINT and self._is_aside(one)):
                 return Verdict("checkpoint", one)
@@ -100,7 +120,7 @@ class Classifier:
         waits_for_device = self.uses_accelerator and stack[-1].marks & m.READS_DEVICE
         is_compiled_call = (stack[-1].path, stack[-1].line) in code.compiled_calls
         is_in_jax = (stack[-1].module or "").startswith("jax/")
-        if marks & m.INPUT:
+        if marks & m.INPUT or _is_closing_iterator(stack[-1]):
             return Verdict("input")
         if "input" in roles:
             is_copy = waits_for_device and stack[-1].call.endswith((".to", ".cuda"))
@@ -116,8 +136,23 @@ class Classifier:
         # Between a loop and its update there may be a library, with callbacks and logging of its own.
         return Verdict("step" if roles and roles[-1] == "step" and not marks & m.LIBRARY_LOOP else "host")
 
+    def _needs_device(self, stack: Stack | None) -> bool:
+        if not stack or marks_of(stack) & m.COMPILE:
+            return False
+        last = stack[-1]
+        is_compiled_call = (last.path, last.line) in self.code.compiled_calls
+        return (
+            is_compiled_call or bool(last.marks & (m.READS_DEVICE | m.WAITS)) or (last.module or "").startswith("jax/")
+        )
+
     def _is_aside(self, location: Location) -> bool:
         return not self.code.is_training_function(location)
+
+
+def _is_closing_iterator(innermost: Location) -> bool:
+    """Dropping a tf.data iterator waits for its threads. That happens where `fit` takes the next epoch's."""
+    is_fit = innermost.marks & m.LIBRARY_LOOP and "keras/" in (innermost.module or "")
+    return bool(is_fit) and "iterator in" in source_file(innermost.path).text_of(innermost.line)
 
 
 def below_users_code(stack: Stack) -> Stack:
@@ -130,7 +165,7 @@ def _is_without_gradients(stack: Stack) -> bool:
         if one.marks & m.FORWARD:
             return False
         if (one.marks & m.NO_GRAD and inner.is_user) or (
-            one.is_user and source_file(one.path).is_without_gradients(one.line)
+            one.is_user and source_file(one.path).is_in_evaluation_mode(one.line)
         ):
             return True
     return False

@@ -17,6 +17,7 @@ Role = Literal["input", "step"]
 MODEL_NAME = re.compile(r"(?i)(self\.)?(\w*_)?(model|net|network|module|params|weights|state|opt|optimi[sz]er|forward)")
 DATA_CALL = re.compile(r"(?i)batch|sample|load|next|data|fetch|read|\.get$")
 TO_NUMBER = re.compile(r".*\.(item|size)|float|int|len")
+GRADIENTS = (".backward", ".gradient", "autograd.grad")
 FILLING_METHODS = ("append", "extend", "add", "update", "copy_")
 
 
@@ -39,11 +40,11 @@ def roles_in(region: ast.stmt, training: set[ast.stmt], forward: set[ast.stmt]) 
     """
     statements = list(_flatten(children(region) if isinstance(region, Function) else [region], ()))
     sources = {one: _sources(statements, place) for place, one in enumerate(statements)}
-    seeds = [one for one in statements if one.node in training]
+    seeds = [one for one in statements if one.node in training or any(call.endswith(GRADIENTS) for call in one.calls)]
     feeding = _upstream(seeds, sources)
     models = {one for one in feeding if one.node in forward or any(map(MODEL_NAME.fullmatch, one.calls))}
     # A call such as `train_step(batch)` runs the model, and `loss.backward()` does not.
-    models |= {one for one in seeds if not any(call.endswith((".backward", ".gradient")) for call in one.calls)}
+    models |= {one for one in seeds if not any(call.endswith(GRADIENTS) for call in one.calls)}
     computed = models | set(seeds)
     for one in statements:
         if sources[one] & computed and not isinstance(one.node, ast.For):

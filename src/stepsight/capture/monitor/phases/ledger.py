@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stepsight.capture.monitor.phases import workers
-from stepsight.capture.monitor.phases.classifier import Classifier, Verdict, below_users_code, marks_of
+from stepsight.capture.monitor.phases.classifier import Classifier, Verdict, below_users_code, is_exiting, marks_of
 from stepsight.capture.monitor.phases.sample import StackSample
 from stepsight.capture.monitor.sampling import markers
 from stepsight.capture.monitor.sampling.locations import Location, Stack
@@ -70,7 +70,7 @@ class Ledger:
             if sample.usage:
                 spans.append(self._startup(run, sample) if sample.time < training_start else self._training(run))
                 run = []
-        spans = [span for span in spans if span.seconds > 0]
+        spans = [span for span in spans if span.seconds > 1e-6]
         for span in spans:
             self.timeline.add(span)
         self._drop_smallest_lines()
@@ -112,6 +112,9 @@ class Ledger:
         waits = self._waits_in_graph(judged, in_graph_s / seconds) if in_graph_s and seconds else {}
         for sample, verdict in judged:
             assert sample.stack is not None
+            if is_exiting(sample.stack):
+                span.seconds -= seconds
+                continue
             waited = seconds * waits.get(id(sample), 0.0)
             if waited:
                 self._charge_sample(

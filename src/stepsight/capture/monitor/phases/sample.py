@@ -24,6 +24,8 @@ class StackSample:
     is_first_fetch: bool = False
     other_source: int = 0
     is_collecting: bool = False
+    is_device_busy: bool = False
+    """With training steps that were queued earlier."""
     helpers: list[Stack] | None = None
     """The stacks of the process's other threads and of its workers, if they were read."""
     counts_busy: bool = False

@@ -71,6 +71,15 @@ class TrainingCode:
             self._evaluation.add(scope[0])
             self.version += 1
 
+    def is_unused(self, stack: Stack) -> bool:
+        """Whether the stack computes a variable of the training loop that no gradient depends on."""
+        location = self.branch_point(stack)
+        if location is None or not self.is_analysed(location) or self.role(location):
+            return False
+        statement = _enclosing(location)[-1]
+        targets = statement.targets if isinstance(statement, ast.Assign) else []
+        return bool(targets) and all(isinstance(one, ast.Name | ast.Tuple) for one in targets)
+
     def branch_point(self, stack: Stack) -> Location | None:
         """The first of the user's lines on the stack that does not lead to a gradient or an update."""
         return next((one for one in stack if one.is_user and not self._trains(one)), None)
@@ -89,7 +98,7 @@ class TrainingCode:
 
     def is_evaluation(self, location: Location) -> bool:
         scopes = self._evaluation.intersection(_enclosing(location))
-        return any(not self._holds_training(location, scope) for scope in scopes)
+        return any(not self._holds_training(location, scope) for scope in scopes) and not self.role(location)
 
     def is_analysed(self, location: Location) -> bool:
         return self._region_of(location) is not None

@@ -1,13 +1,32 @@
 """What a function on the stack says about the work below it: the knowledge of libraries that the monitor has."""
 
 import functools
+import itertools
 import re
 
-CHECKPOINT, EVALUATION, COMPILE, INPUT, STEP, FORWARD, LOSS, NO_GRAD = (1 << bit for bit in range(8))
-WAITS, WORKER, LOGGING, TRACER, LIBRARY_LOOP, TRAINING_STEP, GRAPH_CALL = (1 << bit for bit in range(8, 15))
-READS_DEVICE, NAMED_EVALUATION, NAMED_CHECKPOINT, COLLECTS, RUNS_TASKS, PLAIN_PYTHON = (
-    1 << bit for bit in range(15, 21)
-)
+_bits = (1 << bit for bit in itertools.count())
+CHECKPOINT = next(_bits)
+EVALUATION = next(_bits)
+COMPILE = next(_bits)
+INPUT = next(_bits)
+STEP = next(_bits)
+FORWARD = next(_bits)  # Runs a model, whether to train it or not.
+LOSS = next(_bits)
+NO_GRAD = next(_bits)
+GRAPH_CALL = next(_bits)  # Calls a `tf.function`.
+LIBRARY_LOOP = next(_bits)  # A library's own training loop.
+TRAINING_STEP = next(_bits)  # The user's part of such a loop.
+LOGGING = next(_bits)
+PLAIN_PYTHON = next(_bits)  # Plainly not the framework's work.
+READS_DEVICE = next(_bits)  # Needs a result, and so waits for what is queued.
+COLLECTS = next(_bits)  # Runs the garbage collector.
+WAITS = next(_bits)  # As the innermost frame: blocked on another thread or process.
+WORKER = next(_bits)  # Loads data for another thread or process.
+RUNS_TASKS = next(_bits)  # The worker of a pool.
+NAMED_EVALUATION = next(_bits)  # Only its name suggests it.
+NAMED_CHECKPOINT = next(_bits)
+TRACER = next(_bits)  # Our own work of taking a trace.
+FINISHES_STEPS = next(_bits)  # The tracer's wait for queued steps, which is the steps' own time.
 
 _KERAS = r"(tf_)?keras/(src/)?"
 _LIGHTNING = r"(lightning/(pytorch|fabric)|pytorch_lightning|lightning_fabric)/"
@@ -28,7 +47,7 @@ LIBRARY_MARKS = [
         r"(orbax/|flax/training/checkpoints|flax/serialization|equinox/_serial)",
         r"save\w*|wait_until\w*|to_bytes|tree_ser\w*",
     ),
-    (CHECKPOINT, r"(joblib/numpy_pickle|dill/|cloudpickle/)", r"dump"),
+    (CHECKPOINT, r"(joblib/numpy_pickle|dill/|cloudpickle/|numpy/lib/_?npyio)", r"dump|save|savez\w*"),
     (
         EVALUATION,
         _KERAS + r"(backend/\w+/trainer|engine/training|trainers/)",
@@ -99,6 +118,8 @@ LIBRARY_MARKS = [
         r".*",
     ),
     (TRACER, r"stepsight/capture/(tracing/session|api/loop_clock)\.py", r"_start|close|discard|_release|stop"),
+    (FINISHES_STEPS, r"stepsight/capture/tracing/", r"_?finish_queued_work"),
+    (READS_DEVICE, _KERAS + r"backend/", r"convert_to_numpy"),
     (TRACER, r"stepsight/capture/frameworks/iterator_counter\.py", r"address"),
 ]
 # The marks, and a pattern for the whole name of a function of the user's.
@@ -119,7 +140,7 @@ CALL_MARKS = [
     ),
     (PLAIN_PYTHON, r"(time|math|json|re|random|os|hashlib|cv2)\..*|(np|numpy)\.(?!(as)?array$).*|sorted|open"),
     (COLLECTS, r"gc\.collect"),
-    (CHECKPOINT, r"pickle\.dump"),
+    (CHECKPOINT, r"pickle\.dumps?"),
 ]
 _LIBRARY_MARKS = [(marks, re.compile(module), re.compile(function)) for marks, module, function in LIBRARY_MARKS]
 _CALLS_STAGES = re.compile(r"torch/utils/data/_utils/(fetch|worker)\.py|.*(transforms|compos\w+|container)\.py")

@@ -59,12 +59,16 @@ class SourceFile:
             self._enclosing[line] = chain
         return self._enclosing[line]
 
-    def is_without_gradients(self, line: int) -> bool:
-        blocks = (one for one in self.enclosing(line) if isinstance(one, ast.With))
-        calls = (item.context_expr for block in blocks for item in block.items)
-        return any(
-            isinstance(call, ast.Call) and callee(call).endswith(("no_grad", "inference_mode")) for call in calls
-        )
+    def is_in_evaluation_mode(self, line: int) -> bool:
+        """Inside `with torch.no_grad()`, or after a `model.eval()` that no `model.train()` has followed."""
+        chain = self.enclosing(line)
+        managers = (item.context_expr for block in chain if isinstance(block, ast.With) for item in block.items)
+        if any(isinstance(one, ast.Call) and callee(one).endswith(("no_grad", "inference_mode")) for one in managers):
+            return True
+        earlier = (one for block in chain for one in children(block) if one.lineno < line and isinstance(one, ast.Expr))
+        switches = [callee(one.value).rpartition(".")[2] for one in earlier if isinstance(one.value, ast.Call)]
+        # A frozen teacher is put into evaluation mode too, but its result reaches the loss.
+        return [name for name in switches if name in ("eval", "train")][-1:] == ["eval"]
 
     def calls_loop_variable(self, line: int, call: str) -> bool:
         """As in `for transform in self.transforms: x = transform(x)`."""
