@@ -131,9 +131,10 @@ def test_a_line_that_keeps_a_tensor_from_each_step_is_a_suspect_for_a_leak(tmp_p
     loop = """
         for x in batches:
             loss = model(x)                   # model step
+            loss.backward()                   # backward step
             optimizer.step()                  # update step
             losses.append(loss)
             numbers.append(loss.item())
             count += 1
     """
-    assert [line for _, _, line in classify(tmp_path, loop).code.accumulating_lines()] == [5]
+    assert [line for _, _, line in classify(tmp_path, loop).code.accumulating_lines()] == [6]

@@ -4,11 +4,13 @@ A compiled function's Python runs only while it is traced. So the gradients and 
 are credited to the function, and each later call of it reports them to the clock.
 """
 
+import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from stepsight.capture.steps.clock import StepClock
@@ -18,6 +20,8 @@ from stepsight.capture.steps.shared_state import Signal
 @dataclass
 class CompiledFunction:
     is_library: bool
+    source: Hashable
+    """The same for functions that are made anew from one definition, as by a `jax.jit` inside the loop."""
     signal: Signal = Signal.COMPILED_CALL
     steps_called_in: int = 0
     last_step: int = -1
@@ -48,7 +52,7 @@ class CompiledCalls:
             package = str(getattr(function, "__module__", "")).partition(".")[0]
             reference = weakref.ref(function) if type(function).__weakrefoffset__ else None
             is_library = package in ("jax", "tensorflow", "keras", "tf_keras", "optax")
-            known = self._functions[id(function)] = reference, CompiledFunction(is_library)
+            known = self._functions[id(function)] = reference, CompiledFunction(is_library, _source_of(function))
         return known[1]
 
     @contextmanager
@@ -75,11 +79,11 @@ class CompiledCalls:
     def called(self, function: CompiledFunction, framework: str) -> None:
         clock = self._clock
         if function.signal >= Signal.GRADIENT:
-            clock.report(function.signal, id(function), framework)
+            clock.report(function.signal, function.source, framework)
         elif function.is_library or clock.fit:
             return
         elif clock.signal < Signal.GRADIENT:
-            clock.report(Signal.COMPILED_CALL, id(function), framework)
+            clock.report(Signal.COMPILED_CALL, function.source, framework)
         elif function.last_step != (step := clock.state.iterations) and clock.is_on_training_thread:
             function.last_step = step
             function.steps_called_in += 1
@@ -97,3 +101,9 @@ class CompiledCalls:
         if len(self._functions) % 1024 == 1023:
             entries = list(self._functions.items())  # Another thread may add one.
             self._functions = {key: known for key, known in entries if known[0] and known[0]()}
+
+
+def _source_of(function: object) -> Hashable:
+    inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", function)
+    code = getattr(inner, "__code__", None)
+    return (code, getattr(inner, "__qualname__", None)) if isinstance(code, CodeType) else id(function)

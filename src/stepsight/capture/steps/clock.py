@@ -17,6 +17,8 @@ from stepsight.capture.steps.monitor_link import MonitorLink
 from stepsight.capture.steps.shared_state import SharedState, Signal
 from stepsight.capture.steps.sources import MAX_FETCHES_A_STEP, SourceTracker, SourceUse
 
+# Some scripts give each parameter an optimiser of its own. Beyond this many, they are being made anew in each step.
+MAX_OPTIMIZERS = 4096
 SOURCE_FAILED, DATA_ENDED, LOOP_ENDED = "The data source failed", "The data ended", "The loop ended"
 
 
@@ -105,7 +107,7 @@ class StepClock:
         # With several optimisers, as in a GAN, one of them leads and the others' updates belong to its steps.
         key = (key, threading.get_ident())
         if key != self._leader:
-            if key not in self._followers:
+            if key not in self._followers and len(self._followers) < MAX_OPTIMIZERS:
                 self._followers.add(key)
                 self.link.note_path("gradient", always=True)
                 return

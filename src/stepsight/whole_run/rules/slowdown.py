@@ -10,6 +10,8 @@ from stepsight.whole_run.account import phase_seconds
 from stepsight.whole_run.run_rule import RunContext, RunRule, named
 
 BLOCKS, MIN_STEPS, SHORTEST_RUN_S = 4, 40, 3.0
+# JAX counts a step when it queues it, up to 32 steps early. That must be little beside a stretch.
+MIN_JAX_STEPS = 800
 # Judgements. Step times on a shared machine drift by a third, and not steadily. So the last stretch must be half as
 # slow again as the first, and none may be faster than the one before it by more than noise.
 SLOWER, NOISE = 1.5, 0.95
@@ -33,6 +35,8 @@ def check(context: RunContext) -> Iterator[Finding]:
     account = context.account
     blocks = account.blocks(BLOCKS)
     if len(blocks) < BLOCKS or account.steps < MIN_STEPS or account.training_s < SHORTEST_RUN_S:
+        return
+    if account.record.framework == "jax" and account.steps < MIN_JAX_STEPS:
         return
     paces = [_ms(block, *PHASES) for block in blocks]
     is_steady = all(later >= NOISE * earlier for earlier, later in itertools.pairwise(paces))
