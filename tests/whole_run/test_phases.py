@@ -15,6 +15,7 @@ BELOW = {
     "backward": ("torch/autograd/graph.py", "_engine_run_backward"),
     "update": ("torch/optim/optimizer.py", "Optimizer.profile_hook_step.<locals>.wrapper"),
     "save": ("torch/serialization.py", "save"),
+    "trainer": ("transformers/trainer.py", "Trainer._inner_training_loop"),
     "metric": ("torchmetrics/metric.py", "Metric.forward"),
 }
 LOOPS = {
@@ -123,6 +124,9 @@ def test_waiting_for_the_device_is_part_of_the_step(tmp_path, uses_accelerator, 
             loss.backward()                   # backward step
             optimizer.step()                  # update step
             total += loss.item()              # {phase}
+            if loss > limit: stop()           # {phase}
+            callbacks.run()                   # trainer {phase}
+            time.sleep(float(delay))          # host
     """
     classify(tmp_path, loop, uses_accelerator=uses_accelerator)
 

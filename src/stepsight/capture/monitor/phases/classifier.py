@@ -117,13 +117,13 @@ class Classifier:
             return Verdict("compile")
         roles = [code.role(one) for one in stack if code.is_analysed(one)]
         # A device runs behind the loop, and whichever call needs its result waits for all that was queued.
-        waits_for_device = self.uses_accelerator and stack[-1].marks & m.READS_DEVICE
+        waits_for_device = self.uses_accelerator and _may_read_device(stack[-1])
         is_compiled_call = (stack[-1].path, stack[-1].line) in code.compiled_calls
         is_in_jax = (stack[-1].module or "").startswith("jax/")
         if marks & m.INPUT or _is_closing_iterator(stack[-1]):
             return Verdict("input")
         if "input" in roles:
-            is_copy = waits_for_device and stack[-1].call.endswith((".to", ".cuda"))
+            is_copy = self.uses_accelerator and stack[-1].call.endswith((".to", ".cuda"))
             return Verdict("step" if is_copy or is_in_jax else "input")
         if waits_for_device or is_compiled_call or is_in_jax:
             return Verdict("step")
@@ -147,6 +147,15 @@ class Classifier:
 
     def _is_aside(self, location: Location) -> bool:
         return not self.code.is_training_function(location)
+
+
+def _may_read_device(innermost: Location) -> bool:
+    """A sample cannot show that a C call is waiting for the device. In doubt it is, since blaming it would mislead."""
+    if innermost.marks & (m.READS_DEVICE | m.HANDLES_TENSORS):
+        return True
+    if innermost.marks & (m.PLAIN_PYTHON | m.WAITS):
+        return False
+    return bool(m.READING_LINE.search(source_file(innermost.path).text_of(innermost.line)))
 
 
 def _is_closing_iterator(innermost: Location) -> bool:

@@ -1,6 +1,7 @@
 """A place in the job's code, with what is known about it: whose code it is, and what it does."""
 
 import functools
+import glob
 import os
 import re
 import sysconfig
@@ -120,4 +121,6 @@ def _module(path: str) -> str | None:
     top = file
     while (top.parent / "__init__.py").exists() and top.parent != top:
         top = top.parent
-    return str(file.relative_to(top.parent)) if top.name in FRAMEWORKS else None
+    # `pip install --target` puts a package anywhere, with its metadata beside it.
+    is_library = top.name in FRAMEWORKS or any(top.parent.glob(f"{glob.escape(top.stem)}-*.dist-info"))
+    return str(file.relative_to(top.parent)) if is_library else None

@@ -19,6 +19,7 @@ TRAINING_STEP = next(_bits)  # The user's part of such a loop.
 LOGGING = next(_bits)
 PLAIN_PYTHON = next(_bits)  # Plainly not the framework's work.
 READS_DEVICE = next(_bits)  # Needs a result, and so waits for what is queued.
+HANDLES_TENSORS = next(_bits)  # As the innermost frame: likely to need a result.
 COLLECTS = next(_bits)  # Runs the garbage collector.
 WAITS = next(_bits)  # As the innermost frame: blocked on another thread or process.
 WORKER = next(_bits)  # Loads data for another thread or process.
@@ -118,6 +119,11 @@ LIBRARY_MARKS = [
         r".*",
     ),
     (TRACER, r"stepsight/capture/(tracing/session|api/loop_clock)\.py", r"_start|close|discard|_release|stop"),
+    (
+        HANDLES_TENSORS,
+        r"(torch|tensorflow/python|(tf_)?keras|transformers|accelerate|torchmetrics)/|" + _LIGHTNING,
+        r".*",
+    ),
     (FINISHES_STEPS, r"stepsight/capture/tracing/", r"_?finish_queued_work"),
     (READS_DEVICE, _KERAS + r"backend/", r"convert_to_numpy"),
     (TRACER, r"stepsight/capture/frameworks/iterator_counter\.py", r"address"),
@@ -139,9 +145,14 @@ CALL_MARKS = [
         r".*\.(item|cpu|numpy|tolist|to|cuda|block_until_ready|synchronize)|float|int|bool|(np|numpy)\.(as)?array",
     ),
     (PLAIN_PYTHON, r"(time|math|json|re|random|os|hashlib|cv2)\..*|(np|numpy)\.(?!(as)?array$).*|sorted|open"),
+    (HANDLES_TENSORS, r"(torch|tf|jnp)\.(?!save|cuda\.empty_cache).*"),
     (COLLECTS, r"gc\.collect"),
     (CHECKPOINT, r"pickle\.dumps?"),
 ]
+# A line that needs a tensor's value, also where the waiting is done by an operator or a comparison and not by a call.
+READING_LINE = re.compile(
+    r"\.(item|cpu|numpy|tolist)\(|\bfloat\(|\bis(nan|inf|finite)\(|^(el)?if .*(loss|norm)|^print.*loss"
+)
 _LIBRARY_MARKS = [(marks, re.compile(module), re.compile(function)) for marks, module, function in LIBRARY_MARKS]
 _CALLS_STAGES = re.compile(r"torch/utils/data/_utils/(fetch|worker)\.py|.*(transforms|compos\w+|container)\.py")
 
