@@ -96,6 +96,9 @@ def _without_the_lasting_hook(monkeypatch):
 def under_run(folder, program, *frameworks):
     with unattached(folder, **OPTIONS) as process:
         yield lambda: (attach(process, *frameworks), program())
+        # After a failed trace the tracer tries again. That trace would be saved at exit.
+        if (retry := Session.recording_now) and not retry.finished and not process.guard.has_failed:
+            retry.close("The program ended")
 
 
 def run_on_torch(folder):
@@ -305,8 +308,10 @@ def traced(scenario, folder, on_call):
         return program()
 
 
-def names_of_callers(frame):
-    return [caller.f_code.co_qualname for caller, _ in traceback.walk_stack(frame.f_back)]
+def is_cleaning_up(frame):
+    """These two ignore failures, and nothing comes after them to stop the profiler or to remove a hook."""
+    callers = {caller.f_code.co_qualname for caller, _ in traceback.walk_stack(frame.f_back)}
+    return bool(callers & {"Instrumentation.remove", "Session.discard"})
 
 
 def is_guarded(frame):
@@ -335,8 +340,7 @@ def test_a_failure_in_any_hook_leaves_the_program_as_it_was(tmp_path, scenario, 
     places, unguarded, (output, files) = {}, set(), SCENARIOS[scenario]
 
     def note(frame):
-        # A hook that had failed to come out would spoil later tests.
-        if frame.f_code.co_qualname in UNGUARDED or "Instrumentation.remove" in names_of_callers(frame):
+        if frame.f_code.co_qualname in UNGUARDED or is_cleaning_up(frame):
             return
         places[frame.f_code, frame.f_lineno] = None
         if not is_guarded(frame):
@@ -356,7 +360,7 @@ def test_a_failure_in_any_hook_leaves_the_program_as_it_was(tmp_path, scenario, 
     for number, place in enumerate(planted):
 
         def fail(frame, place=place):
-            if (frame.f_code, frame.f_lineno) == place:
+            if (frame.f_code, frame.f_lineno) == place and not is_cleaning_up(frame):
                 raised.append(place)
                 raise LookupError(f"planted at {place}")
 

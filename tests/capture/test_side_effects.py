@@ -91,6 +91,20 @@ def test_profile_frees_them_and_removes_its_hooks(tmp_path, stop_at):
     assert DataLoader.__iter__ is before
 
 
+@pytest.mark.usefixtures("_no_garbage_collector", "_loop_clock_starts_at_once")
+def test_repeated_captures_as_in_a_notebook_leave_no_hooks(tmp_path):
+    def hooked():
+        return DataLoader.__iter__, torch.optim.Optimizer.__init__, type(tf.function(abs)).__call__, jax._src.api._vjp
+
+    before, kept = hooked(), [stepsight.profile(DataLoader(range(12)), tmp_path / name) for name in "abc"]
+    for number in range(3):
+        for batch in kept[number]:
+            (WEIGHT * batch).backward()
+    assert ([one.capture.steps for one in kept], hooked() != before) == ([5] * 3, True)
+    kept.clear()
+    assert hooked() == before
+
+
 @pytest.mark.usefixtures("_no_garbage_collector")
 def test_a_tf_data_iterator_is_freed_when_its_loop_ends(tmp_path):
     with watched(tmp_path, tf):

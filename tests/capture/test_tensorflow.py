@@ -303,8 +303,8 @@ def fit(dataset, callbacks, steps_per_execution=1, **options):
 def test_keras_fit(tmp_path, batches, options, step_ms):
     begins, ends = [], []
     stopwatch = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda *_: begins.append(time.perf_counter()),
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter()),
+        on_train_batch_begin=lambda batch, logs: begins.append(time.perf_counter()),
+        on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter()),
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "stepsight")
