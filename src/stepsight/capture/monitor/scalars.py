@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from stepsight.capture.monitor.timeline import Span
+from stepsight.capture.gradients.event_writer import EventWriter
+from stepsight.capture.monitor.timeline import Period
 
 # When the file has this many points, it is rewritten with every second one of its older half. It stays under 2 MB.
 MAX_POINTS = 2048
@@ -11,14 +12,11 @@ Point = tuple[float, int, dict[str, float]]
 
 class ScalarLog:
     def __init__(self, folder: Path) -> None:
-        # NumPy and protobuf take a while to import, and the first samples should not wait for them.
-        from stepsight.capture.gradients.event_writer import EventWriter
-
-        self._folder, self._new_writer = folder, EventWriter
+        self._folder = folder
         self._writer = EventWriter(folder)
         self._points: list[Point] = []
 
-    def add(self, wall_time: float, step: int, spans: list[Span]) -> None:
+    def add(self, wall_time: float, step: int, spans: list[Period]) -> None:
         """`spans` are the intervals since the last point, and hold at least one step."""
         point = wall_time, step, _values(spans)
         self._points.append(point)
@@ -26,13 +24,13 @@ class ScalarLog:
             self._writer.write(step, point[2], {}, wall_time)
             return
         self._points[: MAX_POINTS // 2] = self._points[: MAX_POINTS // 2 : 2]
-        old, self._writer = self._writer, self._new_writer(self._folder)
+        old, self._writer = self._writer, EventWriter(self._folder)
         old.path.unlink(missing_ok=True)
         for time, number, values in self._points:
             self._writer.write(number, values, {}, time)
 
 
-def _values(spans: list[Span]) -> dict[str, float]:
+def _values(spans: list[Period]) -> dict[str, float]:
     seconds, steps = sum(span.seconds for span in spans), sum(span.steps for span in spans)
 
     def mean(field: str) -> float:

@@ -7,7 +7,7 @@ from stepsight.model.finding import Finding
 from stepsight.model.run_record import Frame, source_of
 from stepsight.model.units import counted, duration
 from stepsight.whole_run import loader_advice
-from stepsight.whole_run.account import Cost
+from stepsight.whole_run.account import Account, LineGroup, phase_seconds
 from stepsight.whole_run.run_rule import HIDDEN_BY_DEVICE, RunContext, RunRule, named
 
 # A line is named as the cause if it has this share of the wait.
@@ -16,6 +16,8 @@ CAUSE_SHARE = 0.3
 WARNING_MS = 2.0
 # A wait that falls this much into one step, as when a shuffle buffer fills, is paid once.
 ONCE_SHARE = 0.8
+# The wait has ended if it stays under this share of its worst, in stretches of the run, for enough steps to be sure.
+BLOCKS, ENDED_SHARE, MIN_STEPS_AFTER = 12, 0.2, 10
 
 
 def check(context: RunContext) -> Iterator[Finding]:
@@ -26,6 +28,12 @@ def check(context: RunContext) -> Iterator[Finding]:
     if not context.is_worth_mentioning(seconds):
         return
     evidence = f"Getting batches takes {context.takes(seconds)}, {duration(account.per_step_ms(seconds))} a step."
+    if steps := _steps_until_it_ended(context.account):
+        evidence += f" The wait ended after about {counted(steps, 'step')}, as when a cache has filled."
+        yield context.finding(
+            RULE.id, "info", evidence, "Nothing to change: a longer run pays it only once.", None, None
+        )
+        return
     cause, advice, source = _cause(context, cost, seconds)
     first_batches = cost.where(lambda line: line.stage == run_record.FIRST_BATCH)
     if first_batches.seconds >= CAUSE_SHARE * seconds:
@@ -47,7 +55,18 @@ def check(context: RunContext) -> Iterator[Finding]:
     )
 
 
-def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, str | None]:
+def _steps_until_it_ended(account: Account) -> float:
+    """0 if the wait goes on in the second half of the steps."""
+    blocks = account.blocks(BLOCKS)
+    waits = [1000 * phase_seconds(block, "input") / max(sum(one.steps for one in block), 1) for block in blocks]
+    waiting = [place for place, wait_ms in enumerate(waits) if wait_ms > ENDED_SHARE * max(waits)]
+    steps = sum(one.steps for block in blocks[: waiting[-1] + 1] for one in block) if waiting else 0
+    later = [one for block in blocks[waiting[-1] + 1 :] for one in block] if waiting else []
+    is_small = phase_seconds(later, "input") < sum(one.seconds for one in later) / 3
+    return steps if steps and account.steps - steps >= max(MIN_STEPS_AFTER, 0.4 * account.steps) and is_small else 0
+
+
+def _cause(context: RunContext, cost: LineGroup, seconds: float) -> tuple[str, str, str | None]:
     """A sentence of evidence, the advice, and the line to change."""
     record = context.account.record
     lines = cost.where(lambda line: not line.in_library).by_source()
@@ -82,7 +101,7 @@ def _cause(context: RunContext, cost: Cost, seconds: float) -> tuple[str, str, s
     return "", loader_advice.parallel(record.loader, in_worker=False), _loop_line(cost)
 
 
-def _saving_s(context: RunContext, cost: Cost, source: str | None, seconds: float) -> float:
+def _saving_s(context: RunContext, cost: LineGroup, source: str | None, seconds: float) -> float:
     """What removing the line would save, if one line has most of the wait. Otherwise, all of the wait."""
     own = cost.where(lambda line: not line.in_library and source_of(line.frame) == source)
     if not own.lines or own.seconds < seconds / 2:
@@ -98,7 +117,7 @@ def _cheaper(line: Frame) -> str:
     return f"Make {line.source} cheaper. If its result is the same in every epoch, compute it once and keep it."
 
 
-def _loop_line(cost: Cost) -> str | None:
+def _loop_line(cost: LineGroup) -> str | None:
     return next((one.main.frame.source for one in cost.by_source() if one.main.frame), None)
 
 

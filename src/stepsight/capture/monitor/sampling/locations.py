@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import stepsight
 from stepsight.capture.monitor.sampling import markers
 from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.model.run_record import Frame
 
 STANDARD_LIBRARY = f"{Path(sysconfig.get_path('stdlib'))}/"
-STEPSIGHT = f"{Path(stepsight.__file__).parent}/"
+STEPSIGHT = f"{Path(__file__).parents[3]}/"
 INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 # These count as libraries also when they are imported from a checkout.
 FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "transformers", "accelerate", "lightning")
+# A stack that starts anywhere else belongs to the interpreter's exit, such as an `atexit` function.
+OUTERMOST = ("<module>", "_run_module_as_main", "Thread._bootstrap")
 MAX_LOCATIONS = 100_000
 
 
-class Position(NamedTuple):
+class CodePosition(NamedTuple):
     line: int
     column: int | None = None
     end_line: int | None = None
@@ -54,7 +55,7 @@ class Locations:
     def __init__(self) -> None:
         self.folder = str(Path.cwd())
         self._user_packages: set[str] = set()
-        self._known: dict[tuple[str, str, Position], Location] = {}
+        self._known: dict[tuple[str, str, CodePosition], Location] = {}
         self._shared: dict[tuple[str, str, int, str], Location] = {}
 
     def add_user_package(self, package: str) -> None:
@@ -64,7 +65,7 @@ class Locations:
             self._known.clear()
             self._shared.clear()
 
-    def at(self, file: str, function: str, position: Position) -> Location:
+    def at(self, file: str, function: str, position: CodePosition) -> Location:
         if (location := self._known.get((file, function, position))) is None:
             if len(self._known) > MAX_LOCATIONS:
                 self._known.clear()
