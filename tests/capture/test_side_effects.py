@@ -94,7 +94,7 @@ def test_profile_frees_them_and_removes_its_hooks(tmp_path, stop_at):
 @pytest.mark.usefixtures("_no_garbage_collector", "_loop_clock_starts_at_once")
 def test_repeated_captures_as_in_a_notebook_leave_no_hooks(tmp_path):
     def hooked():
-        return DataLoader.__iter__, torch.optim.Optimizer.__init__, type(tf.function(abs)).__call__, jax._src.api._vjp
+        return DataLoader.__iter__, torch.optim.Optimizer.__init__, type(tf.function(abs)).__call__, jax.vjp
 
     before, kept = hooked(), [stepsight.profile(DataLoader(range(12)), tmp_path / name) for name in "abc"]
     for number in range(3):
