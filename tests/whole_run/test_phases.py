@@ -54,6 +54,19 @@ LOOPS = {
                     target = model(x)         # model evaluation
                     score(target, y)          # evaluation
     """,
+    "validation that forgets no_grad": """
+        for step in range(9):
+            loss = model(x).mean()            # model step
+            if step % 16 == 0:
+                penalty = model(y).mean()     # model step
+                penalty.backward()            # step
+            loss.backward()                   # backward step
+            optimizer.step()                  # update step
+            right = model(held_out) == labels # model evaluation
+            model.eval()
+            print(model(held_out))            # model evaluation
+            model.train()
+    """,
     "raw tensor ops": """
         for x, y in batches():                # input
             logits = x @ weights              # step
@@ -118,9 +131,10 @@ def test_a_line_that_keeps_a_tensor_from_each_step_is_a_suspect_for_a_leak(tmp_p
     loop = """
         for x in batches:
             loss = model(x)                   # model step
+            loss.backward()                   # backward step
             optimizer.step()                  # update step
             losses.append(loss)
             numbers.append(loss.item())
             count += 1
     """
-    assert [line for _, _, line in classify(tmp_path, loop).code.accumulating_lines()] == [5]
+    assert [line for _, _, line in classify(tmp_path, loop).code.accumulating_lines()] == [6]
