@@ -12,7 +12,16 @@ os.environ.setdefault("PYTHONPATH", str(Path(__file__).with_name("startup")))
 # Workers start that way too, but they profile steps, where a rare and long collection would show.
 gc.set_threshold(700)
 # A worker takes whole files, so the longest must not come last.
-LONGEST_FILES = ("test_kubernetes.py", "test_kubernetes_lifecycle.py", "test_run.py", "test_replicas.py")
+LONGEST_FILES = (
+    "test_kubernetes.py",
+    "test_kubernetes_lifecycle.py",
+    "test_libraries.py",
+    "test_run.py",
+    "test_run_keras.py",
+    "test_sampler.py",
+    "test_random_pipelines.py",
+    "test_replicas.py",
+)
 
 
 def pytest_collection_modifyitems(items):

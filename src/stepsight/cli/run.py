@@ -53,7 +53,8 @@ def command(logdir: str, warmup: int | None, steps: int, script: tuple[str, ...]
         outcome = launch(list(script), logdir, relay, warmup=warmup, steps=steps)
         was_signalled = outcome.status < 0 or relay.was_told_to_end
         # Nothing from here on may change the status: not a signal, a terminal that has gone, or a failure of ours.
-        with suppress(Interrupted, OSError):
+        # Rich exits when its pipe is closed.
+        with suppress(Interrupted, OSError, SystemExit):
             relay.allow_interruption()
             try:
                 _report(outcome, was_signalled=was_signalled)

@@ -10,6 +10,8 @@ from stepsight.whole_run.job import RecordedJob
 LISTED_LINES = 20
 # A line under this share of the run has too few samples for its figure to mean much.
 SMALLEST_LINE_SHARE = 0.005
+# Below this, one pause decides the shares, and there are only a few dozen samples.
+SHORTEST_TRAINING_S = 0.4
 SENTENCES: dict[Phase, str] = {
     "input": "Input-bound: {share} of training goes to getting batches",
     "compile": "Compile-bound: {share} of training goes to tracing and compiling",
@@ -111,6 +113,8 @@ def _sentence(job: RecordedJob, findings: list[tuple[Phase | None, Finding]]) ->
     account, record = job.lead, job.lead.record
     if not account.steps:
         return f"No step has been completed in {duration(1000 * record.seconds)}."
+    if account.training_s < SHORTEST_TRAINING_S:
+        return f"Training took only {duration(1000 * account.training_s)}, which is too short to judge."
     shares = {phase: account.share(account.training_phase_s(phase)) for phase in SENTENCES}
     warned = [(phase, finding) for phase, finding in findings if finding.severity != "info" and phase]
     largest = max(shares, key=shares.__getitem__)

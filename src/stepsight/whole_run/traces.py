@@ -7,6 +7,7 @@ from stepsight.model.report import Profile
 from stepsight.model.run_record import Phase
 from stepsight.whole_run.account import Account
 from stepsight.whole_run.run_rule import MENTIONED_SHARE
+from stepsight.whole_run.summary import SHORTEST_TRAINING_S
 
 # Judgements. A trace is not typical if the run's steps take this many times as long, or as short, or if it misses this
 # many points of the wait for input. The profiler itself can make a short step several times slower.
@@ -24,7 +25,7 @@ ABOUT_THE_WINDOW = ("step-outlier", "warm-up")
 
 
 def knows_more(account: Account, profile: Profile) -> bool:
-    return account.record.steps >= profile.steps + MIN_OTHER_STEPS
+    return account.record.steps >= profile.steps + MIN_OTHER_STEPS and account.training_s >= SHORTEST_TRAINING_S
 
 
 def is_contradicted(account: Account, profile: Profile) -> bool:

@@ -19,7 +19,10 @@ def interpreter_id() -> str:
 
 def send(address: str, message: bytes, descriptor: int | None = None, *, wait: bool = False) -> None:
     """With `wait`, returns once the monitor has acted on the message."""
-    connection = _socket.socket(_socket.AF_UNIX)
+    try:
+        connection = _socket.socket(_socket.AF_UNIX)
+    except OSError:
+        return  # The process has run out of file descriptors for the moment.
     attached = [] if descriptor is None else [descriptor.to_bytes(4, sys.byteorder)]
     try:
         connection.settimeout(FINISH_TIMEOUT_S if wait else 0)
