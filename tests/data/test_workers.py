@@ -114,3 +114,17 @@ def test_a_snapshot_of_the_result_is_that_of_the_original(eager, tmp_path):
         == values(elements)
     )
     assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_pipeline_without_files_that_tensorflow_shards_by_file(tmp_path, workers):
+    @data.pure
+    def numbers():
+        yield from range(24)
+
+    source = Dataset.from_generator(numbers, output_signature=tf.TensorSpec((), tf.int64))
+    original = source.flat_map(lambda n: Dataset.from_tensors(n).repeat(n % 3)).map(lambda n: n * 2).batch(5)
+    plan = data.plan(original, memory_budget=1, cache_dir=tmp_path)
+    assert "cache" in rewrites(plan)
+    shares = (_AutoShardDataset(one.rebatch([3, 2]), workers, 0, 2) for one in (original, plan.apply()))
+    assert values(next(shares)) == values(next(shares))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +9,8 @@ import tensorflow as tf
 from stepsight.tfgraph.element_ops import size_in_bytes
 from stepsight.tfgraph.functions import nodes
 from stepsight.tfgraph.layouts import LAYOUTS
-from stepsight.tfgraph.reading import is_dataset, stages_behind
+from stepsight.tfgraph.reachable import reachable_datasets
+from stepsight.tfgraph.reading import stages_behind
 from stepsight.tfgraph.stage import Stage
 
 # Serialising a dataset copies its in-memory sources, at about 70 MB a second.
@@ -47,11 +47,10 @@ def _resource(stage: Stage, op: str, position: int) -> tf.Tensor | None:
 
 
 def has_other_half(split: Stage) -> bool:
-    """Whether the program has another take, skip or shard of the same input. Only the garbage collector can tell."""
-    whole, own = split.original._input_dataset, vars(split.original)
-    holders = (vars(holder) if is_dataset(holder) else holder for holder in gc.get_referrers(whole))
-    readers = (one for one in holders if type(one) is dict and one.get("_input_dataset") is whole and one is not own)
-    return any("_count" in reader or "_num_shards" in reader for reader in readers)
+    """Whether the program holds another take, skip or shard of the same input. A dataset does not know its readers."""
+    whole = split.original._input_dataset
+    readers = (vars(one) for one in reachable_datasets() if one is not split.original)
+    return any(one.get("_input_dataset") is whole and ("_count" in one or "_num_shards" in one) for one in readers)
 
 
 def settings_from_graph(stage: Stage) -> dict[str, Any]:

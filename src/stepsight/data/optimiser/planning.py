@@ -189,7 +189,7 @@ def _run_rewrites(draft: Draft, original: tf.data.Dataset) -> tuple[list[str], B
     notes += _apply([rewrite for rewrite in rewrites if not rewrite.rearranges], draft, original)
     if draft.probe.seconds_left <= 0 and not draft.options.checkpointable:
         notes.append(f"measuring stopped after {MEASURING_SECONDS:g} s")
-    origin = Origin(original, hides_files=draft.distribution.has_files and not draft.distribution.is_by_file)
+    origin = Origin(original, draft.distribution.has_files, keeps_files_visible=draft.distribution.is_by_file)
     return notes, Blueprint(
         root=draft.root,
         as_written=as_written,

@@ -33,8 +33,10 @@ _CHECKPOINT_ADVICE = (
 @dataclass(frozen=True)
 class Origin:
     dataset: tf.data.Dataset
-    hides_files: bool
-    """Whether the original could be sharded by file, while the plan assumed that it would not be."""
+    reads_records: bool
+    """Whether the original reads record files, which workers could divide among themselves."""
+    keeps_files_visible: bool
+    """Whether the plan expected sharding by file, and so added nothing that hides the source from TensorFlow."""
 
 
 def with_origin(dataset: tf.data.Dataset, origin: Origin) -> tf.data.Dataset:
@@ -116,7 +118,14 @@ def _explained(error: tf.errors.OpError) -> Exception:
 def _shard(
     theirs: Callable[..., Any], self: Any, input_dataset: Any, num_workers: Any, *args: Any, **kwargs: Any
 ) -> None:
-    hiding = [origin for origin in _origins(input_dataset) if origin.hides_files]
+    policies = tf.data.experimental.AutoShardPolicy
+    may_go_by_file = input_dataset.options().experimental_distribute.auto_shard_policy not in (
+        policies.OFF,
+        policies.DATA,
+    )
+    planned = [one for one in _origins(input_dataset) if may_go_by_file and not one.keeps_files_visible]
+    # TensorFlow also shards "by file" some pipelines that read none, such as a `flat_map` over a generator.
+    hiding = [origin for origin in planned if origin.reads_records or _shards_by_file(origin.dataset)]
     if hiding and tf.get_static_value(num_workers) != 1:
         input_dataset = _on_originals(input_dataset)
     elif hiding and all(_shards_by_file(origin.dataset) for origin in hiding):
