@@ -7,12 +7,15 @@
 Run it on an otherwise idle machine. py-spy needs the right to use ptrace.
 """
 
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import stepsight
@@ -20,7 +23,10 @@ import stepsight
 SCRIPT = Path(__file__).with_name("whole_run_script.py")
 BIN = Path(sys.executable).parent
 MAX_OVERHEAD, MAX_ERROR = 0.02, 0.2
-OVERHEAD_STEPS, SAVINGS_STEPS = 1000, 300
+EPOCH_STEPS, SAVINGS_STEPS = 50, 300
+SETTLING_EPOCHS, TIMED_EPOCHS = 2, 20
+# Left to itself, glibc either reuses a step's gradients or maps them anew, by luck, which changes a step by a fifth.
+STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 LAUNCHERS = {
     "plain": [sys.executable, SCRIPT],
     # The fixed warm-up keeps the traced steps out of those that are timed.
@@ -49,29 +55,42 @@ CAUSES = {
 }
 
 
-def stopwatch(command: list, folder: str, **environment: str) -> dict:
-    done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+def stopwatch(command: list, folder: str) -> dict:
+    done = subprocess.run(command, cwd=folder, env=os.environ | STEADY_ALLOCATOR, capture_output=True, text=True)
     lines = [line for line in done.stdout.splitlines() if line.startswith('{"seconds"')]
     if not lines:
         sys.exit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
     return json.loads(lines[0])
 
 
+@contextmanager
+def taking_turns(tool: str) -> Iterator[Callable[[], float]]:
+    """Starts the script under the tool, and gives a function that has it train one epoch and returns the seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        for pipe in ("go", "done"):
+            os.mkfifo(f"{folder}/{pipe}")
+        settings = os.environ | STEADY_ALLOCATOR | {"TURNS": folder, "WITH_TRACEML": "1" * (tool == "TraceML")}
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with (
+            subprocess.Popen([*LAUNCHERS[tool], "none", "0"], cwd=folder, env=settings, **quiet),
+            Path(folder, "go").open("w", buffering=1) as go,
+            Path(folder, "done").open() as done,
+        ):
+            yield lambda: go.write("\n") and float(done.readline())
+
+
 def overhead(rounds: int) -> bool:
-    """Each tool's run is compared with the plain runs just before and after it."""
+    """A plain run and a watched one take turns, an epoch each, since the machine's speed drifts within seconds.
 
-    def step_ms(tool: str) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [*LAUNCHERS[tool], "none", str(OVERHEAD_STEPS)]
-            return stopwatch(command, folder, WITH_TRACEML="1" * (tool == "TraceML"))["step_ms"]
-
-    plain, ratios = [step_ms("plain")], {tool: [] for tool in LAUNCHERS if tool != "plain"}
-    for _ in range(rounds):
-        for tool in ratios:
-            watched = step_ms(tool)
-            plain.append(step_ms("plain"))
-            ratios[tool].append(watched / statistics.fmean(plain[-2:]) - 1)
-    print(f"A plain step takes {statistics.median(plain):.2f} ms ({min(plain):.2f} to {max(plain):.2f}).")
+    The first row pairs two plain runs, and so shows the noise.
+    """
+    ratios, plain_ms = {tool: [] for tool in LAUNCHERS}, []
+    for _, tool in itertools.product(range(rounds), LAUNCHERS):
+        with taking_turns("plain") as plain, taking_turns(tool) as watched:
+            pairs = [(plain(), watched()) for _ in range(SETTLING_EPOCHS + TIMED_EPOCHS)][SETTLING_EPOCHS:]
+        ratios[tool].append(statistics.median(second / first for first, second in pairs) - 1)
+        plain_ms += [1000 * first / EPOCH_STEPS for first, _ in pairs]
+    print(f"A plain step takes {statistics.median(plain_ms):.2f} ms.")
     for tool, values in ratios.items():
         print(f"{tool:10} {statistics.median(values):+.1%}   rounds: {' '.join(f'{value:+.1%}' for value in values)}")
     return statistics.median(ratios["stepsight"]) <= MAX_OVERHEAD
@@ -101,4 +120,4 @@ def savings() -> bool:
 if __name__ == "__main__":
     if sys.argv[1:2] not in (["overhead"], ["savings"]):
         sys.exit(__doc__)
-    sys.exit(not (savings() if sys.argv[1] == "savings" else overhead(int(sys.argv[2]) if sys.argv[2:] else 7)))
+    sys.exit(not (savings() if sys.argv[1] == "savings" else overhead(int(sys.argv[2]) if sys.argv[2:] else 5)))

@@ -2,7 +2,8 @@
 
     python whole_run_script.py CAUSE STEPS
 
-It prints its own stopwatch: the seconds of training, and the mean step after the first `SETTLING_STEPS`.
+It prints the seconds of training. With TURNS set to a folder, it trains one epoch for each line that arrives on the
+pipe `go` there, and writes the epoch's seconds to the pipe `done`.
 """
 
 import contextlib
@@ -12,11 +13,11 @@ import os
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
 
-SETTLING_STEPS = 200
 cause, steps = sys.argv[1], int(sys.argv[2])
 
 
@@ -33,7 +34,7 @@ class Rows(torch.utils.data.Dataset):
 
 
 def connect(_worker):
-    time.sleep(0.3 * (cause == "worker-start"))
+    time.sleep(0.3 * cause.endswith("worker-start"))
 
 
 @torch.no_grad()
@@ -43,7 +44,7 @@ def score():
 
 torch.manual_seed(0)
 torch.set_num_threads(1)
-model = torch.nn.Sequential(torch.nn.Linear(512, 2304), torch.nn.ReLU(), torch.nn.Linear(2304, 10))
+model = torch.nn.Sequential(torch.nn.Linear(512, 3072), torch.nn.ReLU(), torch.nn.Linear(3072, 10))
 optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 frozen, history = torch.randn(20_000_000 * (cause == "checkpoint")), [0.5] * 40_000
 workers = int(cause.startswith(("worker", "no-worker")))
@@ -56,23 +57,26 @@ if os.environ.get("WITH_TRACEML"):
     traceml_ai.init(mode="auto")
     step_scope = lambda: traceml_ai.trace_step(model)  # noqa: E731
 
-ends = [time.perf_counter()]
-while len(ends) <= steps:
+if turns := os.environ.get("TURNS"):
+    go, done = Path(turns, "go").open(), Path(turns, "done").open("w", buffering=1)  # noqa: SIM115
+
+started, step = time.perf_counter(), 0
+while go.readline() if turns else step < steps:
+    epoch_started = time.perf_counter()
     for x, y in loader:
         with step_scope():
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(x), y).backward()
             optimizer.step()
+        step += 1
         if cause == "logging":
             statistics.mean(history)  # cause: logging
-        if cause == "checkpoint" and len(ends) % 20 == 0:
+        if cause == "checkpoint" and step % 20 == 0:
             torch.save({"model": model.state_dict(), "frozen": frozen}, "last.pt")  # cause: checkpoint
-        if cause == "evaluation" and len(ends) % 20 == 0:
+        if cause == "evaluation" and step % 20 == 0:
             score()  # cause: evaluation
-        if cause == "gc" and len(ends) % 10 == 0:
+        if cause == "gc" and step % 10 == 0:
             gc.collect()  # cause: gc
-        ends.append(time.perf_counter())
-settled = ends[SETTLING_STEPS:]
-print(
-    json.dumps({"seconds": ends[-1] - ends[0], "step_ms": 1000 * (settled[-1] - settled[0]) / max(len(settled) - 1, 1)})
-)
+    if turns:
+        print(time.perf_counter() - epoch_started, file=done)
+print(json.dumps({"seconds": time.perf_counter() - started}))

@@ -54,7 +54,7 @@ class Guard:
     def wrap(self, original: Callable[..., Result], hook: Hook) -> Callable[..., Result]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             call = Call(args, kwargs)
-            context = self.run(self._enter, hook, call)
+            context = None if self.has_failed else self._attempt(self._enter, hook, call)
             if context is None:
                 call = Call(args, kwargs)
             try:

@@ -15,28 +15,32 @@ from stepsight.patching.guard import Guard, replace
 
 def uncompiled_listener(guard: Guard, listener: Callable[..., None]) -> Callable[..., None]:
     is_compiling = sys.modules["torch"].compiler.is_compiling
-    guarded = [functools.partial(guard.run, listener)]
+    set_compiler = sys.modules["torch"]._C._dynamo.eval_frame.set_eval_frame
 
     def hook(*args: Any) -> None:
         if not is_compiling():
-            guarded[0](*args)
+            # This is what `torch.compiler.disable` does, at a fraction of its cost.
+            compiler = set_compiler(None)
+            try:
+                guard.run(listener, *args)
+            finally:
+                set_compiler(compiler)
 
-    def hide_from_dynamo(_: object) -> None:
-        guarded[0] = sys.modules["torch"].compiler.disable(guarded[0])
-        _never_compile_alone(hook)
-
-    guard.when_imported("torch._dynamo", hide_from_dynamo)
+    guard.when_imported("torch._dynamo", lambda _: _never_compile_alone(hook))
     return hook
 
 
-def after(guard: Guard, owner: object, name: str, listener: Callable[[], None]) -> Callable[[], None]:
-    """Calls the listener after each call of the function. Returns a function that removes the hook."""
+def after(
+    guard: Guard, owner: object, name: str, listener: Callable[[], None], is_wanted: Callable[[], bool]
+) -> Callable[[], None]:
+    """Calls the listener after each call of the function, if it is wanted. Returns a function that removes the hook."""
     original, hook = getattr(owner, name), uncompiled_listener(guard, listener)
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        hook()
+        if is_wanted():
+            hook()
         return result
 
     guard.when_imported("torch._dynamo", lambda _: _never_compile_alone(wrapper))

@@ -24,7 +24,7 @@ from stepsight.model.run_record import State
 
 # Each period starts at its shortest, so that a run of a few seconds is measured well. It then grows with the time
 # spent training, to this share of it, until it reaches its longest.
-SAMPLE_PERIOD_S, SAMPLE_SHARE = (0.01, 0.05), 1 / 500
+SAMPLE_PERIOD_S, SAMPLE_SHARE = (0.01, 0.05), 1 / 300
 INTERVAL_S, INTERVAL_SHARE = (0.25, 1.0), 1 / 40
 WRITE_PERIOD_S, WRITE_SHARE = (1.0, 5.0), 1 / 5
 STARTUP_SAMPLE_PERIOD_S = 0.02

@@ -64,8 +64,11 @@ class Tracer:
         if self._session and self._session.is_recording:
             self._session.fail(error)
 
+    def is_idle(self) -> bool:
+        return not (self._session or self._wants_first_trace) and self._clock.state.requests == self._requests_seen
+
     def step_begins(self) -> None:
-        if self._session or self._wants_first_trace or self._clock.state.requests != self._requests_seen:
+        if not self.is_idle():
             self._advance()
 
     def fetching(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object] | None:

@@ -23,6 +23,9 @@ SOURCE_FAILED, DATA_ENDED, LOOP_ENDED = "The data source failed", "The data ende
 
 
 class Subscriber(Protocol):
+    def is_idle(self) -> bool:
+        """Whether it can do without hearing of the next step and its fetches."""
+
     def step_begins(self) -> None: ...
 
     def fetching(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object] | None:
@@ -75,6 +78,8 @@ class StepClock:
         self._began_at_fetch = False
         self._fetches_in_step = 0
         self._burst_left = 0
+        self.wants_gradients = True
+        """Once updates count the steps, most gradients would tell the clock nothing new, and need not be reported."""
         self._waiting_calls: dict[int, Callable[[], None]] = {}
 
     def start_in_forked_child(self) -> None:
@@ -93,6 +98,14 @@ class StepClock:
         if self._waiting_calls:
             self._run_waiting_call()
         if signal < self._weakest_signal or (self.fit and self.fit.is_in_batch):
+            return
+        if (
+            signal == self.signal == Signal.UPDATE
+            and not self.wants_gradients
+            and (key, threading.get_ident()) == self._leader
+        ):
+            self._followers.clear()
+            self._complete_step(steps)
             return
         if signal >= Signal.GRADIENT and (self.is_on_training_thread or signal > self.signal):
             self._note_gradient(signal)
@@ -135,9 +148,22 @@ class StepClock:
         """Enter it around a fetch. `setup_s` is the time that making the iterator took, given with the first fetch."""
         if self._waiting_calls:
             self._run_waiting_call()
-        if self.state.fetching_since or not self.is_on_training_thread or (self.fit and self.fit.is_evaluating):
+        state = self.state
+        if state.fetching_since or threading.get_ident() != state.thread or (self.fit and self.fit.is_evaluating):
             return nullcontext()
+        use = self._described_source
+        if use is self.training_source and use and use.is_training and use.reads(iterator) and self._is_routine():
+            self._is_step_open = self._began_at_fetch = True
+            self.is_step_complete = False
+            self._fetches_in_step += 1
+            return _RoutineFetch(self, use)
         return self._timed_fetch(source, iterator, setup_s)
+
+    def _is_routine(self) -> bool:
+        for subscriber in self.subscribers:
+            if not subscriber.is_idle():
+                return False
+        return not self._sources.has_unused_fetches
 
     def _run_waiting_call(self) -> None:
         if function := self._waiting_calls.pop(threading.get_ident(), None):
@@ -146,6 +172,7 @@ class StepClock:
     @contextmanager
     def _timed_fetch(self, source: object, iterator: object, setup_s: float) -> Iterator[None]:
         use = self._sources.fetch_begins(source, iterator, time.monotonic() - setup_s)
+        self.wants_gradients = True
         is_training = use.is_training or self.fit is not None or self.signal < Signal.GRADIENT
         contexts = []
         if is_training:
@@ -171,7 +198,7 @@ class StepClock:
                     began, self.state.fetching_since = self.state.fetching_since, 0
                     self.state.fetch_seconds += use.last_fetch_ended - (began or use.last_fetch_ended)
         except BaseException as error:
-            self._fetch_failed(use, error, is_training=is_training)
+            self.fetch_failed(use, error, is_training=is_training)
             raise
         use.position += 1
         if is_training and use is self.training_source:
@@ -179,7 +206,7 @@ class StepClock:
         if self.signal <= Signal.FETCH and not self.fit:
             self.report(Signal.FETCH, use.number, None)
 
-    def _fetch_failed(self, use: SourceUse, error: BaseException, *, is_training: bool) -> None:
+    def fetch_failed(self, use: SourceUse, error: BaseException, *, is_training: bool) -> None:
         # tf.data's `get_next` ends with an error of its own.
         has_ended = isinstance(error, StopIteration) or type(error).__name__ == "OutOfRangeError"
         if has_ended:
@@ -222,7 +249,10 @@ class StepClock:
     def _complete_step(self, steps: float) -> None:
         self.state.steps += steps
         self.state.iterations += 1
-        self.link.note_path("step")
+        # The next step's gradients are wanted as well when the stack is due to be checked.
+        if is_due := self.link.is_path_due("step"):
+            self.link.note_path("step")
+        self.wants_gradients = is_due or self.signal < Signal.UPDATE
         self.fetches_per_step, self._fetches_in_step = max(self._fetches_in_step, 1), 0
         self._burst_left = self.fetches_per_step - 1 if self._began_at_fetch else 0
         self.is_step_complete = True
@@ -235,3 +265,30 @@ class StepClock:
         self._is_step_open, self.is_step_complete = True, False
         for subscriber in self.subscribers:
             subscriber.step_begins()
+
+
+class _RoutineFetch:
+    """Nearly every fetch is the next one from the training iterator, with nobody listening.
+
+    A step leaves the CPU's caches cold, so each Python call here costs over a microsecond. This makes few.
+    """
+
+    __slots__ = ("_clock", "_use")
+
+    def __init__(self, clock: StepClock, use: SourceUse) -> None:
+        self._clock, self._use = clock, use
+
+    def __enter__(self) -> None:
+        state = self._clock.state
+        state.is_first_fetch, state.fetching_since = False, time.monotonic()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        state, use = self._clock.state, self._use
+        use.last_fetch_ended = now = time.monotonic()
+        began, state.fetching_since = state.fetching_since, 0
+        state.fetch_seconds += now - (began or now)
+        if error is None:
+            use.position += 1
+            state.samples += use.batch_size
+        else:
+            self._clock.fetch_failed(use, error, is_training=True)

@@ -56,12 +56,14 @@ class MonitorLink:
             os.close(descriptor)
         return state
 
+    def is_path_due(self, role: str) -> bool:
+        return self._checks_left > 0 or time.monotonic() >= self._checked_at.get(role, 0) + PATH_CHECK_S
+
     def note_path(self, role: Literal["step", "gradient", "evaluation"], *, always: bool = False) -> None:
-        now = time.monotonic()
-        self._checks_left -= 1
-        if not always and self._checks_left < 0 and now < self._checked_at.get(role, 0) + PATH_CHECK_S:
+        if not always and not self.is_path_due(role):
             return
-        self._checked_at[role] = now
+        self._checks_left -= 1
+        self._checked_at[role] = time.monotonic()
         positions: list[messages.Position] = []
         frame: FrameType | None = sys._getframe(1)
         while frame:

@@ -42,6 +42,7 @@ class SourceTracker:
         self._uses: dict[int, SourceUse] = {}
         self._since_gradient: dict[int, SourceUse] = {}
         self._numbers = itertools.count(1)
+        self.has_unused_fetches = False
 
     def fetch_begins(self, source: object, iterator: object, began: float) -> SourceUse:
         use = self._use_of(source, iterator)
@@ -53,6 +54,7 @@ class SourceTracker:
             use.burst_began, use.burst_length = began, 0
         use.burst_length += 1
         use.unused_fetches += 1
+        self.has_unused_fetches = True
         self._since_gradient.pop(use.number, None)
         self._since_gradient[use.number] = use
         if len(self._since_gradient) > REMEMBERED_SOURCES:
@@ -71,7 +73,7 @@ class SourceTracker:
             use.unused_fetches = 0
         for use in feeding:
             use.is_training = True
-        self._since_gradient = {}
+        self._since_gradient, self.has_unused_fetches = {}, False
         return feeding
 
     def _use_of(self, source: object, iterator: object) -> SourceUse:

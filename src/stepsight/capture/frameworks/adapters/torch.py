@@ -1,5 +1,6 @@
 """PyTorch: a step is an optimiser's `step`, or failing that a backward pass."""
 
+import functools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,8 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
     clock, guard = instrumentation.clock, instrumentation.guard
 
     def updated(optimizer: object, *_: object) -> None:
-        clock.state.uses_accelerator = torch.cuda.is_initialized()
+        if clock.signal < Signal.UPDATE or not clock.state.iterations % 64:
+            clock.state.uses_accelerator = torch.cuda.is_initialized()
         clock.report(Signal.UPDATE, id(optimizer), "torch")
 
     def differentiated() -> None:
@@ -31,12 +33,15 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
     def optimizer_made(_: Call) -> None:
         clock.state.expects_updates = True
 
+    is_wanted = functools.partial(getattr, clock, "wants_gradients")
     register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
     handle = register(torch_compile.uncompiled_listener(guard, updated))
     # A failure inside the hook comes while PyTorch iterates over its hooks, where removing one would raise.
     instrumentation.undo.append(lambda: guard.has_failed or handle.remove())
     if hasattr(torch.autograd, "_engine_run_backward"):
-        instrumentation.undo.append(torch_compile.after(guard, torch.autograd, "_engine_run_backward", differentiated))
+        instrumentation.undo.append(
+            torch_compile.after(guard, torch.autograd, "_engine_run_backward", differentiated, is_wanted)
+        )
     instrumentation.patch(torch.optim.Optimizer, "__init__", optimizer_made)
     instrumentation.patch(torch.utils.data.DataLoader, "__init__", _noting_site)
 
