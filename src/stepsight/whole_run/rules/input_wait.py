@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stepsight.model import run_record
 from stepsight.model.finding import Finding
-from stepsight.model.run_record import Frame, source_of
+from stepsight.model.run_record import Frame, Interval, source_of
 from stepsight.model.units import counted, duration
 from stepsight.whole_run import loader_advice
 from stepsight.whole_run.account import Account, LineGroup, phase_seconds
@@ -16,8 +16,9 @@ CAUSE_SHARE = 0.3
 WARNING_MS = 2.0
 # A wait that falls this much into one step, as when a shuffle buffer fills, is paid once.
 ONCE_SHARE = 0.8
-# The wait has ended if it stays under this share of its worst, in stretches of the run, for enough steps to be sure.
-BLOCKS, ENDED_SHARE, MIN_STEPS_AFTER = 12, 0.2, 10
+# The wait has fallen off if, over enough steps to be sure, it is under this share of its worst stretch, and if the early
+# part was a good share of the total.
+BLOCKS, MIN_LATE_STEPS, FALLEN_SHARE, LASTING_SHARE = 12, 10, 0.2, 0.7
 
 
 def check(context: RunContext) -> Iterator[Finding]:
@@ -28,12 +29,15 @@ def check(context: RunContext) -> Iterator[Finding]:
     if not context.is_worth_mentioning(seconds):
         return
     evidence = f"Getting batches takes {context.takes(seconds)}, {duration(account.per_step_ms(seconds))} a step."
-    if steps := _steps_until_it_ended(context.account):
-        evidence += f" The wait ended after about {counted(steps, 'step')}, as when a cache has filled."
-        yield context.finding(
-            RULE.id, "info", evidence, "Nothing to change: a longer run pays it only once.", None, None
+    if (lasting_s := _lasting_wait_s(account)) is not None:
+        seconds = min(lasting_s, seconds)
+        evidence += (
+            " Much of that was early in the run, as when a cache fills: "
+            f"later it is {duration(account.per_step_ms(seconds))} a step."
         )
-        return
+        if not context.is_worth_mentioning(seconds):
+            yield context.finding(RULE.id, "info", evidence, "Nothing to change: that is paid only once.", None, None)
+            return
     cause, advice, source = _cause(context, cost, seconds)
     first_batches = cost.where(lambda line: line.stage == run_record.FIRST_BATCH)
     if first_batches.seconds >= CAUSE_SHARE * seconds:
@@ -55,15 +59,19 @@ def check(context: RunContext) -> Iterator[Finding]:
     )
 
 
-def _steps_until_it_ended(account: Account) -> float:
-    """0 if the wait goes on in the second half of the steps."""
+def _lasting_wait_s(account: Account) -> float | None:
+    """If the wait fell off early: what it would have been over the whole run, at the second half's rate."""
     blocks = account.blocks(BLOCKS)
-    waits = [1000 * phase_seconds(block, "input") / max(sum(one.steps for one in block), 1) for block in blocks]
-    waiting = [place for place, wait_ms in enumerate(waits) if wait_ms > ENDED_SHARE * max(waits)]
-    steps = sum(one.steps for block in blocks[: waiting[-1] + 1] for one in block) if waiting else 0
-    later = [one for block in blocks[waiting[-1] + 1 :] for one in block] if waiting else []
-    is_small = phase_seconds(later, "input") < sum(one.seconds for one in later) / 3
-    return steps if steps and account.steps - steps >= max(MIN_STEPS_AFTER, 0.4 * account.steps) and is_small else 0
+    early, late = blocks[: len(blocks) // 2], [one for block in blocks[len(blocks) // 2 :] for one in block]
+    if not early or sum(one.steps for one in late) < MIN_LATE_STEPS:
+        return None
+    has_fallen = _wait_per_step_s(late) < FALLEN_SHARE * max(map(_wait_per_step_s, early))
+    lasting_s = _wait_per_step_s(late) * account.steps
+    return lasting_s if has_fallen and lasting_s < LASTING_SHARE * account.phases_s["input"] else None
+
+
+def _wait_per_step_s(intervals: list[Interval]) -> float:
+    return phase_seconds(intervals, "input") / max(sum(one.steps for one in intervals), 1)
 
 
 def _cause(context: RunContext, cost: LineGroup, seconds: float) -> tuple[str, str, str | None]:
