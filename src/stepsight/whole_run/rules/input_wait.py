@@ -16,8 +16,8 @@ CAUSE_SHARE = 0.3
 WARNING_MS = 2.0
 # A wait that falls this much into one step, as when a shuffle buffer fills, is paid once.
 ONCE_SHARE = 0.8
-# The wait has fallen off if, over enough steps to be sure, it is under this share of its worst stretch, and if the early
-# part was a good share of the total.
+# The wait has fallen off if, over enough steps to be sure, it is under a share of its worst stretch, and if the
+# early part was a good share of the total.
 BLOCKS, MIN_LATE_STEPS, FALLEN_SHARE, LASTING_SHARE = 12, 10, 0.2, 0.7
 
 
