@@ -123,7 +123,7 @@ def test_ranks_that_began_minutes_apart_get_a_warning(tmp_path):
     for rank in range(2):
         write(tmp_path / f"rank{rank}.json", kineto(STEPS, rank, 300 * rank, 2))
     (caveat,) = caveats(stepsight.diagnose(tmp_path))
-    assert "300.0 s apart" in caveat
+    assert "5.0 minutes apart" in caveat
 
 
 @pytest.mark.parametrize("content", [b"", bytes(100), kineto(STEPS)[:30]], ids=["empty", "zeros", "cut short"])
