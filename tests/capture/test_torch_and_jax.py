@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import multiprocessing
 import os
 import time
 from collections.abc import Iterator
@@ -97,6 +98,12 @@ def test_the_framework_and_the_cause_are_found(tmp_path, batches, step, framewor
     assert profile.percent["input"] == pytest.approx(input_percent, abs=5)
 
 
+def test_jax_arrays_that_are_freed_in_a_step_do_not_make_it_a_jax_step(tmp_path):
+    leftovers, step = [jnp.ones(2) for _ in range(8)], torch_step()
+    report, _, _ = capture(tmp_path, loader(), lambda batch: (leftovers.pop(), step(batch)))
+    assert report.profiles[0].framework == "pytorch"
+
+
 @pytest.mark.parametrize(("workers", "advice"), [(0, "Give it `num_workers`"), (1, "Raise `num_workers`")])
 def test_a_data_loader_is_named_with_its_datasets_line(tmp_path, workers, advice):
     report, _, _ = capture(tmp_path, loader(0.02, num_workers=workers), torch_step())
@@ -107,27 +114,41 @@ def test_a_data_loader_is_named_with_its_datasets_line(tmp_path, workers, advice
 
 
 class Stream(torch.utils.data.IterableDataset):
+    """It works only between steps, so its workers cannot get ahead of a loop that a busy machine holds up."""
+
+    def __init__(self):
+        self.is_between_steps = multiprocessing.Event()
+        self.is_between_steps.set()
+
     def __iter__(self):
-        for _ in range(48):
-            time.sleep(0.04)
+        for _ in range(36):
+            self.is_between_steps.wait()
+            time.sleep(0.05)
             yield torch.ones(8)
 
 
 class SizedStream(Stream):
     def __len__(self):
-        return 48
+        return 36
 
 
+@pytest.mark.usefixtures("ahead_of_other_workers")
 @pytest.mark.filterwarnings("error:stepsight", "error:Length of IterableDataset")
 @pytest.mark.parametrize(("kind", "workers"), [(Stream, 0), (Stream, 1), (SizedStream, 2)])
 def test_a_stream_is_captured_and_gets_no_workers_that_would_repeat_it(tmp_path, kind, workers):
     # A deeper buffer would fill while the profiler starts, and could feed all the captured steps.
-    source = torch.utils.data.DataLoader(kind(), 4, num_workers=workers, prefetch_factor=1 if workers else None)
-    step = torch_step()
-    assert len([step(batch) for batch in stepsight.profile(source, tmp_path)]) == 12 * max(workers, 1)
+    stream, step, batches = kind(), torch_step(), 0
+    source = torch.utils.data.DataLoader(stream, 4, num_workers=workers, prefetch_factor=1 if workers else None)
+    for batch in stepsight.profile(source, tmp_path):
+        stream.is_between_steps.clear()
+        step(batch)
+        batches += 1
+        stream.is_between_steps.set()
+    assert batches == 9 * max(workers, 1)
     assert source._IterableDataset_len_called is None
-    advice = [finding.advice for finding in stepsight.diagnose(tmp_path).findings if "num_workers" in finding.advice]
-    assert advice
+    report = stepsight.diagnose(tmp_path)
+    advice = [finding.advice for finding in report.findings if "num_workers" in finding.advice]
+    assert advice, report
     assert all("get_worker_info" in one.partition("num_workers")[0] for one in advice)
 
 

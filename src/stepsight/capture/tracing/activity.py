@@ -40,7 +40,8 @@ def _changed(before: Any, after: Any) -> bool:
 
 # Each probe has a framework, a counter to read, a test of two readings for work, and what that work proves.
 PROBES: list[tuple[str, Callable[[], Hashable], Callable[[Any, Any], bool], Strength]] = [
-    ("jax", _jax_arrays, _changed, Strength.TRAINS),
+    # Arrays that only vanish are garbage of earlier work.
+    ("jax", _jax_arrays, lambda before, after: bool(after - before), Strength.TRAINS),
     ("torch", _torch_autograd_nodes, _changed, Strength.TRAINS),
     # Reading this counter advances it.
     ("tensorflow", _tensorflow_tensors, lambda before, after: after > before + 1, Strength.COMPUTES),
