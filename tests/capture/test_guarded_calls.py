@@ -39,6 +39,33 @@ def test_a_hook_that_fails_leaves_the_arguments_and_is_not_tried_again():
     assert (wrapper(1), wrapper(2), len(failures)) == (1, 2, 1)
 
 
+def spoil(*_):
+    raise RuntimeError("ours")
+
+
+@pytest.mark.parametrize("is_short", [False, True])
+@pytest.mark.parametrize("failing", [None, "begin", "end"])
+def test_a_shortcut_passes_on_results_and_tracebacks_too(is_short, failing):
+    class Rows:
+        left = 2
+
+        def fetch(self):
+            self.left -= 1
+            return 2 // self.left
+
+    failures, ends, hooked = [], [], []
+    begin, end = spoil if failing == "begin" else lambda _: is_short, spoil if failing == "end" else ends.append
+    Guard(failures.append).patch_with_shortcut(Rows, "fetch", hooked.append, begin, end)
+    rows = Rows()
+    assert rows.fetch() == 2
+    with pytest.raises(ZeroDivisionError) as caught:
+        rows.fetch()
+    assert [frame.name for frame in traceback.extract_tb(caught.tb)][1:] == ["fetch"]
+    assert len(failures) == (failing == "begin" or (failing == "end" and is_short))
+    if not failing:
+        assert (ends, len(hooked)) == (([None, caught.value], 0) if is_short else ([], 2))
+
+
 class Preempted(Exception):
     pass
 

@@ -1,9 +1,11 @@
 """How the step clock counts, given what the frameworks' hooks report."""
 
+import math
 import threading
 
 import pytest
 
+from stepsight.capture.steps import monitor_link
 from stepsight.capture.steps.clock import StepClock
 from stepsight.capture.steps.monitor_link import MonitorLink
 from stepsight.capture.steps.shared_state import Signal
@@ -58,3 +60,39 @@ def test_the_thread_that_updates_is_the_training_thread(tmp_path):
     trainer.join()
     clock.report(Signal.COMPILED_CALL, "preprocess", "jax")
     assert (clock.state.steps, clock.state.thread) == (3, trainer.ident)
+
+
+@pytest.mark.parametrize(
+    ("events", "is_routine"),
+    [
+        ("fgA" * 90, True),
+        ("fg fg A" * 90, True),
+        ("fff ggg A" * 90, True),
+        (("fgA" * 70 + "vvvv") * 2, True),
+        ("fgA" * 70 + "fgB" * 70, True),
+        ("fgA" * 70 + "f gA gB" * 20, True),
+        ("f gA gB" * 90, False),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_the_short_way_through_an_update_counts_as_the_long_one_does(tmp_path, monkeypatch, events, is_routine):
+    monkeypatch.setattr(monitor_link, "PATH_CHECK_S", math.inf)
+    histories, shortcuts = [], 0
+    for has_shortcut in (False, True):
+        clock, parts = StepClock(MonitorLink(str(tmp_path / "absent"))), {name: Source() for name in "fvAB"}
+        histories.append(history := [])
+        for event in events.replace(" ", ""):
+            if event in "fv":
+                with clock.fetching(parts[event], parts[event], 0.0):
+                    pass
+            elif event == "g":
+                if clock.wants_gradients:
+                    clock.report(Signal.GRADIENT, "backward", "torch")
+            elif has_shortcut and clock.routine_update((parts[event],)):
+                shortcuts += 1
+            else:
+                clock.report(Signal.UPDATE, id(parts[event]), "torch")
+            state = clock.state
+            history.append((state.steps, state.iterations, clock.fetches_per_step, clock.is_step_complete))
+    assert histories[0] == histories[1]
+    assert bool(shortcuts) == is_routine

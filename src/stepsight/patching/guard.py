@@ -27,6 +27,8 @@ _INHERITED = object()
 class Call:
     """One call that the program makes. A hook may replace its arguments beforehand, and its result afterwards."""
 
+    __slots__ = ("args", "kwargs", "result")
+
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
         self.result: Any = None
@@ -46,19 +48,30 @@ class Guard:
 
     def run(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result | None:
         """Runs a function of ours. Returns None if it failed."""
-        return None if self.has_failed else self._attempt(function, *args, **kwargs)
+        try:
+            return None if self.has_failed else function(*args, **kwargs)
+        except Exception as error:
+            self.handle(error)
+            return None
 
     def switch_off(self) -> None:
         """Has the effect of a failure, but reports none."""
         self.has_failed = True
 
     def wrap(self, original: Callable[..., Result], hook: Hook) -> Callable[..., Result]:
+        # It may run in every step, with the CPU's caches cold, so it calls no helpers of its own.
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            call = Call(args, kwargs)
-            context = None if self.has_failed else self._attempt(self._enter, hook, call)
-            if context is None:
-                call = Call(args, kwargs)
+            context = None
+            if not self.has_failed:
+                try:
+                    if (context := hook(call := Call(args, kwargs))) is not None:
+                        context.__enter__()
+                except Exception as error:
+                    context = None
+                    self.handle(error)
             try:
+                if context is None:
+                    return original(*args, **kwargs)
                 call.result = result = original(*call.args, **call.kwargs)
             except BaseException as error:
                 # Without this frame, the traceback is the one that the program would have had.
@@ -70,8 +83,10 @@ class Guard:
                 # iterator that has just ended, with its buffers and workers.
                 del traceback
                 raise
-            if context is not None:
-                self._attempt(context.__exit__, None, None, None)
+            try:
+                context.__exit__(None, None, None)
+            except Exception as error:
+                self.handle(error)
             return result if self.has_failed else call.result
 
         return wrapper
@@ -83,6 +98,44 @@ class Guard:
         if isinstance(owner, ModuleType):
             # Pickle finds a function by these names, and the module that defines it may still hold the original.
             wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+        return replace(owner, name, wrapper)
+
+    def patch_with_shortcut(
+        self,
+        owner: type,
+        name: str,
+        hook: Hook,
+        begin: Callable[[Any], bool],
+        end: Callable[[BaseException | None], None],
+    ) -> Callable[[], None]:
+        """As `patch`, for a method that runs in every step. `begin` gets the object.
+
+        If it returns True, the hook is left out, and `end` gets the call's exception or None.
+        """
+        original = getattr(owner, name)
+        hooked = self.wrap(original, hook)
+
+        @functools.wraps(original)
+        def wrapper(target: Any) -> Any:
+            try:
+                is_short = not self.has_failed and begin(target)
+            except Exception as error:
+                self.handle(error)
+                is_short = False
+            try:
+                result = original(target) if is_short else hooked(target)
+            except BaseException as error:
+                if is_short:
+                    self._attempt(end, error)
+                error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+                raise
+            if is_short:
+                try:
+                    end(None)
+                except Exception as error:
+                    self.handle(error)
+            return result
+
         return replace(owner, name, wrapper)
 
     def follow(self, owner: type, name: str, listener: Callable[[Any, Any, BaseException | None], None]) -> None:
@@ -137,13 +190,6 @@ class Guard:
 
     def in_forked_child(self, function: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=functools.partial(self._attempt, function))
-
-    @staticmethod
-    def _enter(hook: Hook, call: Call) -> AbstractContextManager[object] | None:
-        context = hook(call)
-        if context is not None:
-            context.__enter__()
-        return context
 
     def _attempt(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result | None:
         try:

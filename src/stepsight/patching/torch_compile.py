@@ -16,12 +16,22 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 
-def uncompiled_listener(guard: Guard, listener: Callable[..., Any]) -> Callable[..., Any]:
-    is_compiling = sys.modules["torch"].compiler.is_compiling
+def uncompiled_listener(
+    guard: Guard, listener: Callable[..., Any], *, shortcut: Callable[[Arguments], bool] | None = None
+) -> Callable[..., Any]:
+    """The listener is left out if `shortcut` returns True. That runs with Dynamo on, so it may call only our code."""
+    compiler_state = sys.modules["torch"].compiler
+    is_traced, is_compiling = compiler_state.is_dynamo_compiling, compiler_state.is_compiling
     set_compiler = sys.modules["torch"]._C._dynamo.eval_frame.set_eval_frame
 
     def hook(*args: Any) -> Any:
-        if is_compiling() or guard.has_failed:
+        if is_traced() or guard.has_failed:
+            return None
+        try:
+            if (shortcut and shortcut(args)) or is_compiling():
+                return None
+        except Exception as error:
+            guard.handle(error)
             return None
         # This is what `torch.compiler.disable` does, at a fraction of its cost.
         compiler = set_compiler(None)
@@ -48,17 +58,23 @@ def around(
 ) -> Callable[[], None]:
     """Calls the listeners around each call that is wanted. Returns a function that removes the hook.
 
-    `is_wanted` runs for every call, unguarded, so it must be quick and unable to fail. `after` gets the call's result.
-    It is left out if `before` returns False.
+    `is_wanted` runs for every call, with Dynamo on, so it must be quick and call only our code. `after` gets the call's
+    result. It is left out if `before` returns False.
     """
-    original, is_compiling = getattr(owner, name), sys.modules["torch"].compiler.is_compiling
+    # `is_compiling` also knows of `torch.export`, but costs four times as much. The listeners ask it.
+    original, is_traced = getattr(owner, name), sys.modules["torch"].compiler.is_dynamo_compiling
     first, last = (listener and uncompiled_listener(guard, listener) for listener in (before, after))
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if is_traced():
             return original(*args, **kwargs)
-        if (wanted := is_wanted(args, kwargs)) and first:
+        try:
+            wanted = not guard.has_failed and is_wanted(args, kwargs)
+        except Exception as error:
+            guard.handle(error)
+            wanted = False
+        if wanted and first:
             wanted = first(args, kwargs) is not False
         try:
             result = original(*args, **kwargs)

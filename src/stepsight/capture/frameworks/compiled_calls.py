@@ -7,8 +7,7 @@ are credited to the function, and each later call of it reports them to the cloc
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -37,6 +36,7 @@ class CompiledCalls:
         """For each thread, the compiled functions that it is inside."""
         self._inherited: weakref.WeakKeyDictionary[threading.Thread, tuple[CompiledFunction, ...]]
         self._inherited = weakref.WeakKeyDictionary()
+        self._has_heirs = False
 
     def computed(self, signal: Signal, key: object, framework: str) -> None:
         """A gradient or an update was computed, or traced."""
@@ -55,25 +55,22 @@ class CompiledCalls:
             known = self._functions[id(function)] = reference, CompiledFunction(is_library, _source_of(function))
         return known[1]
 
-    @contextmanager
-    def tracing(self, function: CompiledFunction) -> Iterator[None]:
-        """Enter it around a call that may trace the function."""
+    def enter(self, function: CompiledFunction) -> None:
+        """Call it before a call that may trace the function, and `leave` afterwards."""
         thread = threading.get_ident()
-        outer = self._running.get(thread, ())
-        self._running[thread] = (*outer, function)
-        try:
-            yield
-        finally:
-            if outer:
-                self._running[thread] = outer
-            else:
-                del self._running[thread]
-            # A function that was traced earlier computes nothing now, but its caller trains too.
-            if function.signal >= Signal.GRADIENT:
-                self._credit(function.signal)
+        self._running[thread] = (*self._running.get(thread, ()), function)
+
+    def leave(self, function: CompiledFunction) -> None:
+        thread = threading.get_ident()
+        if outer := self._running.pop(thread)[:-1]:
+            self._running[thread] = outer
+        # A function that was traced earlier computes nothing now, but its caller trains too.
+        if (outer or self._has_heirs) and function.signal >= Signal.GRADIENT:
+            self._credit(function.signal)
 
     def continues_on(self, thread: threading.Thread) -> None:
         """The new thread will trace a part of the functions that this thread is inside."""
+        self._has_heirs = True
         self._inherited[thread] = self._running.get(threading.get_ident(), ())
 
     def called(self, function: CompiledFunction, framework: str) -> None:

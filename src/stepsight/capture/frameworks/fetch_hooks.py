@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
-from stepsight.patching.guard import Call, Guard
+from stepsight.patching.guard import Call, Guard, Hook
 
 # A module, an iterator class in it, and the methods that fetch.
 ITERATORS = (
@@ -35,14 +35,23 @@ class Listener(Protocol):
         """Entered around each fetch. `setup_s` is the time that making the iterator took, on its first fetch."""
 
 
+class Shortcut(Protocol):
+    def routine_fetch_begins(self, iterator: object) -> bool:
+        """Whether it takes this fetch, which the listener then does not hear of."""
+
+    def routine_fetch_ended(self, error: BaseException | None) -> None: ...
+
+
 class FetchHooks:
-    def __init__(self, listener: Listener, guard: Guard, *, any_thread: bool = False) -> None:
+    def __init__(
+        self, listener: Listener, guard: Guard, *, any_thread: bool = False, shortcut: Shortcut | None = None
+    ) -> None:
         """By default it watches only this thread, and skips a fetch that is made inside another.
 
         With `any_thread`, the listener has to do that itself.
         """
         self._listener: Listener | None = listener
-        self._guard = guard
+        self._guard, self._shortcut = guard, shortcut
         self._thread = None if any_thread else threading.get_ident()
         self._is_in_fetch = False
         self._undo: list[Callable[[], None]] = []
@@ -55,7 +64,7 @@ class FetchHooks:
                 owner = getattr(sys.modules.get(module), name, None)
                 if owner is not None and self._listener and (module, name) not in self._patched:
                     self._patched.add((module, name))
-                    self._undo.extend(self._guard.patch(owner, one, hook) for one in methods if one in vars(owner))
+                    self._undo.extend(self._patch(owner, one, hook) for one in methods if one in vars(owner))
 
     def include_grain(self) -> None:
         """Every stage of a Grain pipeline is an iterator, so this slows each element. Use it for a few steps only."""
@@ -69,6 +78,15 @@ class FetchHooks:
         self._listener = None
         while self._undo:
             self._undo.pop()()
+
+    def _patch(self, owner: type, method: str, hook: Hook) -> Callable[[], None]:
+        if hook != self._fetching or not (shortcut := self._shortcut):
+            return self._guard.patch(owner, method, hook)
+        begin: Callable[[object], bool] = shortcut.routine_fetch_begins
+        if owner.__module__.startswith("tensorflow."):
+            is_eager = sys.modules["tensorflow.python.eager.context"].executing_eagerly
+            begin = lambda iterator: is_eager() and shortcut.routine_fetch_begins(iterator)  # noqa: E731
+        return self._guard.patch_with_shortcut(owner, method, hook, begin, shortcut.routine_fetch_ended)
 
     def _is_watched(self, holder: object) -> bool:
         if self._is_in_fetch or self._listener is None or self._thread not in (None, threading.get_ident()):

@@ -17,7 +17,7 @@ class Instrumentation:
         self.clock, self.guard = clock, guard
         self.compiled_calls = CompiledCalls(clock)
         self.undo: list[Callable[[], object]] = []
-        self._fetch_hooks = FetchHooks(clock.fetching, guard, any_thread=True)
+        self._fetch_hooks = FetchHooks(clock.fetching, guard, any_thread=True, shortcut=clock)
         self.is_removed = False
 
     def install(self, framework: ModuleType) -> None:

@@ -5,6 +5,7 @@ checkpoint would be blamed for that. This only asks whether results are ready. I
 """
 
 import collections
+import math
 import time
 from typing import Any
 
@@ -48,7 +49,8 @@ class DeviceQueue:
         for part in outputs[::-1] if type(outputs) is tuple else (outputs,):
             values = part.values() if type(part) is dict else (part,)
             for value in values:
-                if isinstance(value, self._jax.Array) and value.size <= MAX_RESULT_SIZE:
+                # `isinstance` and `size` run Python code, which costs more than all the rest.
+                if type(value).__name__ == "ArrayImpl" and math.prod(value.aval.shape) <= MAX_RESULT_SIZE:
                     return value
         # A wrapper such as Flax's hides the results in types of its own.
         leaves = self._jax.tree_util.tree_leaves(outputs)

@@ -6,10 +6,11 @@ counters through shared memory, and subscribers such as the tracer are told wher
 
 import multiprocessing
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from threading import get_ident
+from time import monotonic
 from typing import Protocol
 
 from stepsight.capture.steps import loaders, messages
@@ -73,11 +74,12 @@ class StepClock:
         self.fit: Fit | None = None
         self.training_source: SourceUse | None = None
         self.fetches_per_step = 1
-        self.state.thread = threading.get_ident() if is_child else threading.main_thread().ident or 0
+        self.state.thread = get_ident() if is_child else threading.main_thread().ident or 0
         # A loader's workers fetch and compute too. Only gradients show that a child process is a rank.
         self._weakest_signal = Signal.GRADIENT if is_child else Signal.FETCH
         self._sources = SourceTracker()
         self._described_source: SourceUse | None = None
+        self._routine_source: SourceUse | None = None
         self._leader: Hashable = None
         self._followers: set[Hashable] = set()
         self._is_step_open = False
@@ -94,7 +96,7 @@ class StepClock:
 
     @property
     def is_on_training_thread(self) -> bool:
-        return threading.get_ident() == self.state.thread
+        return get_ident() == self.state.thread
 
     def call_on_thread(self, thread: int, function: Callable[[], None]) -> None:
         """The function runs when that thread next fetches or trains."""
@@ -106,11 +108,7 @@ class StepClock:
             self._run_waiting_call()
         if signal < self._weakest_signal or (self.fit and self.fit.is_in_batch):
             return
-        if (
-            signal == self.signal == Signal.UPDATE
-            and not self.wants_gradients
-            and (key, threading.get_ident()) == self._leader
-        ):
+        if signal is Signal.UPDATE and not self.wants_gradients and (key, get_ident()) == self._leader:
             self._followers.clear()
             self._complete_step(steps)
             return
@@ -125,14 +123,14 @@ class StepClock:
             self._burst_left -= 1
             return
         # With several optimisers, as in a GAN, one of them leads and the others' updates belong to its steps.
-        key = (key, threading.get_ident())
+        key = (key, get_ident())
         if key != self._leader:
             if key not in self._followers and len(self._followers) < MAX_OPTIMIZERS:
                 self._followers.add(key)
                 self.link.note_path("gradient", always=True)
                 return
             # The leader has stopped, and this one has taken over. Its first update was a step too.
-            self._leader, self.state.thread, self.framework = key, threading.get_ident(), framework or self.framework
+            self._leader, self.state.thread, self.framework = key, get_ident(), framework or self.framework
             self.state.native_thread = threading.get_native_id()
             self.state.steps += steps
             self.state.iterations += 1
@@ -155,30 +153,67 @@ class StepClock:
         """Enter it around a fetch. `setup_s` is the time that making the iterator took, given with the first fetch."""
         if self._waiting_calls:
             self._run_waiting_call()
+        if self.routine_fetch_begins(iterator):
+            return _RoutineFetch(self)
         state = self.state
-        if state.fetching_since or threading.get_ident() != state.thread or (self.fit and self.fit.is_evaluating):
+        if state.fetching_since or get_ident() != state.thread or (self.fit and self.fit.is_evaluating):
             return nullcontext()
-        use = self._described_source
-        if use is self.training_source and use and use.is_training and use.reads(iterator) and self._is_routine():
-            self._is_step_open = self._began_at_fetch = True
-            self.is_step_complete = False
-            self._fetches_in_step += 1
-            return _RoutineFetch(self, use)
         return self._timed_fetch(source, iterator, setup_s)
 
-    def _is_routine(self) -> bool:
+    # A step leaves the CPU's caches cold, so that each Python call costs microseconds. The routine methods make few.
+
+    def routine_fetch_begins(self, iterator: object) -> bool:
+        """Nearly every fetch is the next one from the training iterator, with nobody listening. False if it is not."""
+        use, state = self._described_source, self.state
+        if not (use and use is self.training_source and use.is_training and use.iterator):
+            return False
+        if use.iterator() is not iterator or state.fetching_since or get_ident() != state.thread:
+            return False
+        if self._waiting_calls or self._sources.has_unused_fetches or (self.fit and self.fit.is_evaluating):
+            return False
         for subscriber in self.subscribers:
             if not subscriber.is_idle():
                 return False
-        return not self._sources.has_unused_fetches
+        self._is_step_open = self._began_at_fetch = True
+        self.is_step_complete, self._routine_source = False, use
+        self._fetches_in_step += 1
+        state.is_first_fetch, state.fetching_since = False, monotonic()
+        return True
+
+    def routine_fetch_ended(self, error: BaseException | None) -> None:
+        # A child that was forked within the fetch has none.
+        if not (use := self._routine_source):
+            return
+        state = self.state
+        use.last_fetch_ended = now = monotonic()
+        began, state.fetching_since = state.fetching_since, 0
+        state.fetch_seconds += now - (began or now)
+        if error is None:
+            use.position += 1
+            state.samples += use.batch_size
+        else:
+            self.fetch_failed(use, error, is_training=True)
+
+    def routine_update(self, call: tuple[object, ...]) -> bool:
+        """Counts the step of the optimiser `call[0]`, if that is all there is to do. Otherwise, `report` it."""
+        if self.wants_gradients or self._followers or self._waiting_calls or self.fit or not self._began_at_fetch:
+            return False
+        if (id(call[0]), get_ident()) != self._leader or monotonic() >= self.link.step_path_due_at:
+            return False
+        state = self.state
+        state.steps += 1
+        state.iterations += 1
+        self.fetches_per_step, self._fetches_in_step = self._fetches_in_step or 1, 0
+        self._burst_left, self.is_step_complete, self._began_at_fetch = self.fetches_per_step - 1, True, False
+        return True
 
     def _run_waiting_call(self) -> None:
-        if function := self._waiting_calls.pop(threading.get_ident(), None):
+        if function := self._waiting_calls.pop(get_ident(), None):
             function()
 
     @contextmanager
     def _timed_fetch(self, source: object, iterator: object, setup_s: float) -> Iterator[None]:
-        use = self._sources.fetch_begins(source, iterator, time.monotonic() - setup_s)
+        use = self._sources.fetch_begins(source, iterator, monotonic() - setup_s)
         self.wants_gradients = True
         is_training = use.is_training or self.fit is not None or self.signal < Signal.GRADIENT
         contexts = []
@@ -197,11 +232,11 @@ class StepClock:
         self.state.is_first_fetch = not use.position
         try:
             with contexts[0] if contexts else nullcontext():
-                self.state.fetching_since = time.monotonic()
+                self.state.fetching_since = monotonic()
                 try:
                     yield
                 finally:
-                    use.last_fetch_ended = time.monotonic()
+                    use.last_fetch_ended = monotonic()
                     began, self.state.fetching_since = self.state.fetching_since, 0
                     self.state.fetch_seconds += use.last_fetch_ended - (began or use.last_fetch_ended)
         except BaseException as error:
@@ -241,13 +276,13 @@ class StepClock:
     def _count_by(self, signal: Signal, key: Hashable, framework: str | None) -> None:
         state = self.state
         if self.signal < Signal.GRADIENT:
-            state.first_signal_at = time.monotonic()
+            state.first_signal_at = monotonic()
             state.samples = self.training_source.batch_size if self.training_source else 0
             if signal < Signal.GRADIENT and self.training_source and self.training_source.is_open:
                 state.first_fetch_at = self.training_source.burst_began
-        state.steps, state.iterations, state.thread, state.signal = 0, 0, threading.get_ident(), signal
+        state.steps, state.iterations, state.thread, state.signal = 0, 0, get_ident(), signal
         state.native_thread = threading.get_native_id()
-        self.signal, self.framework, self._leader = signal, framework, (key, threading.get_ident())
+        self.signal, self.framework, self._leader = signal, framework, (key, get_ident())
         self.state = self.link.announce(state, framework)
         for subscriber in self.subscribers:
             subscriber.recounted()
@@ -256,10 +291,10 @@ class StepClock:
         self.state.steps += steps
         self.state.iterations += 1
         # The next step's gradients are wanted as well when the stack is due to be checked.
-        if is_due := self.link.is_path_due("step"):
+        if is_due := monotonic() >= self.link.step_path_due_at:
             self.link.note_path("step")
-        self.wants_gradients = is_due or self.signal < Signal.UPDATE
-        self.fetches_per_step, self._fetches_in_step = max(self._fetches_in_step, 1), 0
+        self.wants_gradients = is_due or self.signal is not Signal.UPDATE
+        self.fetches_per_step, self._fetches_in_step = self._fetches_in_step or 1, 0
         self._burst_left = self.fetches_per_step - 1 if self._began_at_fetch else 0
         self.is_step_complete = True
         began_at_fetch, self._began_at_fetch = self._began_at_fetch, False
@@ -274,27 +309,15 @@ class StepClock:
 
 
 class _RoutineFetch:
-    """Nearly every fetch is the next one from the training iterator, with nobody listening.
+    """For a fetch that has begun already."""
 
-    A step leaves the CPU's caches cold, so each Python call here costs over a microsecond. This makes few.
-    """
+    __slots__ = ("_clock",)
 
-    __slots__ = ("_clock", "_use")
-
-    def __init__(self, clock: StepClock, use: SourceUse) -> None:
-        self._clock, self._use = clock, use
+    def __init__(self, clock: StepClock) -> None:
+        self._clock = clock
 
     def __enter__(self) -> None:
-        state = self._clock.state
-        state.is_first_fetch, state.fetching_since = False, time.monotonic()
+        pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        state, use = self._clock.state, self._use
-        use.last_fetch_ended = now = time.monotonic()
-        began, state.fetching_since = state.fetching_since, 0
-        state.fetch_seconds += now - (began or now)
-        if error is None:
-            use.position += 1
-            state.samples += use.batch_size
-        else:
-            self._clock.fetch_failed(use, error, is_training=True)
+        self._clock.routine_fetch_ended(error)

@@ -29,6 +29,7 @@ class MonitorLink:
         self._sent: set[object] = set()
         self._checks_left = EARLY_CHECKS
         self._checked_at: dict[str, float] = {}
+        self.step_path_due_at = 0.0
 
     def send(self, message: messages.Message, descriptor: int | None = None) -> None:
         connection.send(self.address, msgspec.json.encode(message), descriptor)
@@ -46,7 +47,7 @@ class MonitorLink:
             world_size=world_size,
             rendezvous=rendezvous() if world_size > 1 else None,
         )
-        self._checks_left = EARLY_CHECKS
+        self._checks_left, self.step_path_due_at = EARLY_CHECKS, 0.0
         if self._is_shared:
             self.send(message)
             return state
@@ -58,11 +59,11 @@ class MonitorLink:
             os.close(descriptor)
         return state
 
-    def is_path_due(self, role: str) -> bool:
+    def _is_path_due(self, role: str) -> bool:
         return self._checks_left > 0 or time.monotonic() >= self._checked_at.get(role, 0) + PATH_CHECK_S
 
     def note_path(self, role: Literal["step", "gradient", "evaluation"], *, always: bool = False) -> None:
-        if not always and not self.is_path_due(role):
+        if not always and not self._is_path_due(role):
             return
         self._checks_left -= 1
         self._checked_at[role] = time.monotonic()
@@ -76,6 +77,7 @@ class MonitorLink:
             positions = [(_encodable(file), line, function) for file, line, function in positions]
             self._checks_left = EARLY_CHECKS
             self.send(messages.CallPath(role, positions[::-1]))
+        self.step_path_due_at = 0.0 if self._checks_left > 0 else self._checked_at.get("step", 0) + PATH_CHECK_S
 
     def note_compiled_call(self, caller: FrameType) -> None:
         if self._is_new((caller.f_code.co_filename, caller.f_lineno)):

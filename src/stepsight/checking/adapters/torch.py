@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from stepsight.checking.checker import Checker
+from stepsight.checking.pytorch.loaders import indices_drawn
 from stepsight.checking.pytorch.loop import Loop
 from stepsight.checking.pytorch.models import Models
 from stepsight.checking.pytorch.routine import Routine
@@ -35,8 +36,8 @@ def install(checker: Checker, torch: Any) -> None:
     checker.on_failure.append(lambda: routine.loop.pause())
 
     optimizers = sys.modules["torch.optim.optimizer"]
-    optimizers.register_optimizer_step_pre_hook(listener(routine.before_update))
-    optimizers.register_optimizer_step_post_hook(listener(routine.after_update))
+    optimizers.register_optimizer_step_pre_hook(listener(routine.before_update, shortcut=routine.opens_update))
+    optimizers.register_optimizer_step_post_hook(listener(routine.after_update, shortcut=routine.closes_update))
     torch.nn.modules.module.register_module_module_registration_hook(listener(models.module_assigned))
     guard.patch(torch.optim.Optimizer, "__init__", lambda call: routine.optimizer_made(call.args[0]))
     guard.patch(torch.optim.Optimizer, "load_state_dict", lambda call: routine.optimizer_loaded(call.args[0]))
@@ -47,13 +48,13 @@ def install(checker: Checker, torch: Any) -> None:
     guard.patch(loaders.DataLoader, "__init__", lambda call: routine.loop.loaders.loader_made(call.args[0]))
     guard.patch(loaders._BaseDataLoaderIter, "_reset", lambda call: routine.loop.loaders.pass_begins(call.args[0]))
     guard.follow(loaders._BaseDataLoaderIter, "__next__", routine.fetched)
-    guard.follow(loaders._BaseDataLoaderIter, "_next_index", routine.indices_drawn)
+    guard.follow(loaders._BaseDataLoaderIter, "_next_index", indices_drawn)
 
     if hasattr(torch.autograd, "_engine_run_backward"):
         around(
             torch.autograd,
             "_engine_run_backward",
-            lambda args, kwargs: args and kwargs.get("accumulate_grad"),
+            routine.wants_backward,
             before=routine.before_backward,
             after=routine.after_backward,
         )

@@ -159,4 +159,4 @@ def _follow(path: Path | None, tree: Any) -> Any:
             tree = tree[key] if isinstance(tree, _CONTAINERS) else None
     except (LookupError, TypeError):
         return None
-    return tree if tensors.is_jax_array(tree) and tree.shape == () else None
+    return tree if tensors.is_jax_array(tree) and tree.aval.shape == () else None

@@ -56,7 +56,9 @@ class GradientSampler:
             if id(weight) in places:
                 self._measured[curves.LAYER_NORM + name] = scaled[places[id(weight)]]
                 if has_units:
-                    alive = weight.grad.detach().flatten(1).any(1)
+                    # On a CPU, this is five times as fast as `any`.
+                    rows = weight.grad.detach().flatten(1)
+                    alive = rows.amax(1).logical_or(rows.amin(1))
                     self._measured[curves.DEAD_UNITS + name] = 1 - alive.float().mean().to(device)
 
     def after_update(self, use: Callable[[dict[str, float]], None]) -> None:

@@ -116,13 +116,6 @@ class Loaders:
         for place in user_stack(sys._getframe())[:1]:
             self._made[loader] = place
 
-    def indices_drawn(self, iterator: Any, indices: Any) -> None:
-        """Workers are given their indices some batches ahead."""
-        state = iterator.__dict__
-        if _INDICES not in state:
-            state[_INDICES] = deque(maxlen=1024)
-        state[_INDICES].append(indices)
-
     def pass_begins(self, iterator: Any) -> None:
         vars(iterator).pop(_INDICES, None)
         vars(iterator).pop(_SOURCE, None)
@@ -307,6 +300,15 @@ class Loaders:
         held = [one for one in findings if one.rule == "validation-augmented"]
         self._augmented += [(source, source.passes, one) for one in held]
         self._checker.report_lints([one for one in findings if one not in later + held])
+
+
+def indices_drawn(iterator: Any, indices: Any, error: BaseException | None) -> None:
+    """Workers are given their indices some batches ahead."""
+    if error is None:
+        state = iterator.__dict__
+        if _INDICES not in state:
+            state[_INDICES] = deque(maxlen=1024)
+        state[_INDICES].append(indices)
 
 
 def _is_in_evaluation_loop() -> bool:

@@ -18,7 +18,7 @@ from stepsight.checking.pytorch.models import ByIdentity, Models, parameters_of
 from stepsight.checking.pytorch.readings import Readings
 from stepsight.checking.pytorch.update_curves import SETTLING_UPDATES, UpdateCurves
 
-SAMPLE_EVERY, SAMPLING_SHARE = 10, 0.003
+SAMPLE_EVERY, SAMPLING_SHARE = 10, 0.0015
 MAX_TRAININGS = 100
 Update = tuple[float, int, list[float], Any]
 """A wall time, the optimiser's number, the losses that led to it, and the learning rate."""

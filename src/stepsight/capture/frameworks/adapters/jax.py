@@ -7,7 +7,7 @@ for `jax_debug_nans`, and all other calls pass through one Python function.
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from stepsight.capture.frameworks.instrumentation import Instrumentation
@@ -43,8 +43,13 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
     def checking_nans(call: Call) -> None:
         calls.called(calls.lookup(getattr(call.args[0], "_fun", call.args[0])), "jax")
 
-    def tracing(call: Call) -> AbstractContextManager[None]:
-        return calls.tracing(calls.lookup(call.args[0]))
+    @contextmanager
+    def tracing(call: Call) -> Iterator[None]:
+        calls.enter(function := calls.lookup(call.args[0]))
+        try:
+            yield
+        finally:
+            calls.leave(function)
 
     def uncached_call(function_argument: int) -> Hook:
         @contextmanager

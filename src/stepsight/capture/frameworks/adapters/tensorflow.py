@@ -16,13 +16,21 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
     context = sys.modules["tensorflow.python.eager.context"]
     calls.is_tracing.append(lambda: not tf.executing_eagerly())
 
-    @contextmanager
-    def calling(call: Call) -> Iterator[None]:
-        function = calls.lookup(call.args[0])
-        with calls.tracing(function):
-            yield
-        if tf.executing_eagerly():
-            calls.called(function, "tensorflow")
+    class Calling:
+        """It runs in every step, and a generator would cost four more calls."""
+
+        __slots__ = ("_function",)
+
+        def __init__(self, call: Call) -> None:
+            self._function = calls.lookup(call.args[0])
+
+        def __enter__(self) -> None:
+            calls.enter(self._function)
+
+        def __exit__(self, kind: object, *_: object) -> None:
+            calls.leave(self._function)
+            if kind is None and tf.executing_eagerly():
+                calls.called(self._function, "tensorflow")
 
     @contextmanager
     def differentiating(_: Call) -> Iterator[None]:
@@ -45,7 +53,7 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
         calls.continues_on(call.args[0])
 
     modules = {name.removeprefix("tensorflow.python."): module for name, module in list(sys.modules.items())}
-    instrumentation.patch(modules["eager.polymorphic_function.polymorphic_function"].Function, "__call__", calling)
+    instrumentation.patch(modules["eager.polymorphic_function.polymorphic_function"].Function, "__call__", Calling)
     instrumentation.patch(modules["eager.imperative_grad"], "imperative_grad", differentiating)
     instrumentation.patch(modules["ops.gradients_util"], "_GradientsHelper", differentiating)
     instrumentation.patch(context.Context, "_initialize_logical_devices", initializing)

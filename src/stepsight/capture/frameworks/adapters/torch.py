@@ -14,7 +14,7 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
     clock, guard = instrumentation.clock, instrumentation.guard
 
     def updated(optimizer: object, *_: object) -> None:
-        if clock.signal < Signal.UPDATE or not clock.state.iterations % 64:
+        if not clock.state.uses_accelerator:
             clock.state.uses_accelerator = torch.cuda.is_initialized()
         clock.report(Signal.UPDATE, id(optimizer), "torch")
 
@@ -30,7 +30,7 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
         clock.state.expects_updates = True
 
     register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
-    handle = register(torch_compile.uncompiled_listener(guard, updated))
+    handle = register(torch_compile.uncompiled_listener(guard, updated, shortcut=clock.routine_update))
     # A failure inside the hook comes while PyTorch iterates over its hooks, where removing one would raise.
     instrumentation.undo.append(lambda: guard.has_failed or handle.remove())
     if hasattr(torch.autograd, "_engine_run_backward"):
