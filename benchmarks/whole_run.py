@@ -1,7 +1,7 @@
 """What `stepsight run` costs beside py-spy and TraceML, and whether the savings that it predicts come true.
 
     pip install py-spy traceml-ai
-    python benchmarks/whole_run.py overhead [ROUNDS]
+    python benchmarks/whole_run.py overhead [ROUNDS [pytorch|jax|keras|tensorflow ...]]
     python benchmarks/whole_run.py savings
 
 Run it on an otherwise idle machine. py-spy needs the right to use ptrace.
@@ -21,6 +21,8 @@ from pathlib import Path
 import stepsight
 
 SCRIPT = Path(__file__).with_name("whole_run_script.py")
+COMPILED = Path(__file__).with_name("whole_run_compiled.py")
+WORKLOADS = {"pytorch": [SCRIPT, "none", "0"]} | {name: [COMPILED, name] for name in ("jax", "keras", "tensorflow")}
 BIN = Path(sys.executable).parent
 MAX_OVERHEAD, MAX_ERROR = {"stepsight": 0.03, "no checks": 0.02}, 0.2
 EPOCH_STEPS, SAVINGS_STEPS = 50, 300
@@ -28,21 +30,12 @@ SETTLING_EPOCHS, TIMED_EPOCHS = 2, 20
 # Left to itself, glibc either reuses a step's gradients or maps them anew, by luck, which changes a step by a fifth.
 STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 LAUNCHERS = {
-    "plain": [sys.executable, SCRIPT],
+    "plain": [sys.executable],
     # The fixed warm-up keeps the traced steps out of those that are timed.
-    "stepsight": [BIN / "stepsight", "run", "--logdir", "logs", "--warmup", "3", SCRIPT],
-    "no checks": [BIN / "stepsight", "run", "--logdir", "logs", "--warmup", "3", "--no-checks", SCRIPT],
-    "py-spy": [BIN / "py-spy", "record", "--idle", "--subprocesses", "-o", "profile.svg", "--", sys.executable, SCRIPT],
-    "TraceML": [
-        BIN / "traceml",
-        "run",
-        "--master-addr",
-        "127.0.0.1",
-        "--aggregator-host",
-        "127.0.0.1",
-        SCRIPT,
-        "--args",
-    ],
+    "stepsight": [BIN / "stepsight", "run", "--logdir", "logs", "--warmup", "3"],
+    "no checks": [BIN / "stepsight", "run", "--logdir", "logs", "--warmup", "3", "--no-checks"],
+    "py-spy": [BIN / "py-spy", "record", "--idle", "--subprocesses", "-o", "profile.svg", "--", sys.executable],
+    "TraceML": [BIN / "traceml", "run", "--master-addr", "127.0.0.1", "--aggregator-host", "127.0.0.1"],
 }
 # Each cause, and the same script with the cause removed.
 CAUSES = {
@@ -65,36 +58,39 @@ def stopwatch(command: list, folder: str) -> dict:
 
 
 @contextmanager
-def taking_turns(tool: str) -> Iterator[Callable[[], float]]:
+def taking_turns(tool: str, workload: str) -> Iterator[Callable[[], float]]:
     """Starts the script under the tool, and gives a function that has it train one epoch and returns the seconds."""
     with tempfile.TemporaryDirectory() as folder:
         for pipe in ("go", "done"):
             os.mkfifo(f"{folder}/{pipe}")
         settings = os.environ | STEADY_ALLOCATOR | {"TURNS": folder, "WITH_TRACEML": "1" * (tool == "TraceML")}
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        script, *arguments = WORKLOADS[workload]
+        command = [*LAUNCHERS[tool], script, *["--args"] * (tool == "TraceML"), *arguments]
         with (
-            subprocess.Popen([*LAUNCHERS[tool], "none", "0"], cwd=folder, env=settings, **quiet),
+            subprocess.Popen(command, cwd=folder, env=settings, **quiet),
             Path(folder, "go").open("w", buffering=1) as go,
             Path(folder, "done").open() as done,
         ):
             yield lambda: go.write("\n") and float(done.readline())
 
 
-def overhead(rounds: int) -> bool:
+def overhead(rounds: int, workload: str) -> bool:
     """A plain run and a watched one take turns, an epoch each, since the machine's speed drifts within seconds.
 
     The first row pairs two plain runs, and so shows the noise.
     """
-    ratios, plain_ms = {tool: [] for tool in LAUNCHERS}, []
-    for number, tool in itertools.product(range(rounds), LAUNCHERS):
+    # TraceML watches only PyTorch.
+    ratios, plain_ms = {tool: [] for tool in LAUNCHERS if tool != "TraceML" or workload == "pytorch"}, []
+    for number, tool in itertools.product(range(rounds), ratios):
         # Of two plain runs, the one that started second was always about 2% faster, so the order alternates too.
         order = -1 if number % 2 else 1
         first, second = ("plain", tool)[::order]
-        with taking_turns(first) as one, taking_turns(second) as other:
+        with taking_turns(first, workload) as one, taking_turns(second, workload) as other:
             pairs = [(one(), other())[::order] for _ in range(SETTLING_EPOCHS + TIMED_EPOCHS)][SETTLING_EPOCHS:]
         ratios[tool].append(statistics.median(second / first for first, second in pairs) - 1)
         plain_ms += [1000 * first / EPOCH_STEPS for first, _ in pairs]
-    print(f"A plain step takes {statistics.median(plain_ms):.2f} ms.")
+    print(f"A plain {workload} step takes {statistics.median(plain_ms):.2f} ms.")
     for tool, values in ratios.items():
         print(f"{tool:10} {statistics.median(values):+.1%}   rounds: {' '.join(f'{value:+.1%}' for value in values)}")
     return all(statistics.median(ratios[tool]) <= most for tool, most in MAX_OVERHEAD.items())
@@ -107,9 +103,11 @@ def savings() -> bool:
         with tempfile.TemporaryDirectory() as folder:
             stopwatch([BIN / "stepsight", "run", "--logdir", "logs", SCRIPT, cause, str(SAVINGS_STEPS)], folder)
             finding = stepsight.diagnose(f"{folder}/logs").findings[0]
-            before = stopwatch([*LAUNCHERS["plain"], cause, str(SAVINGS_STEPS)], folder)["seconds"]
+            before = stopwatch([*LAUNCHERS["plain"], SCRIPT, cause, str(SAVINGS_STEPS)], folder)["seconds"]
             if removed not in baselines:
-                baselines[removed] = stopwatch([*LAUNCHERS["plain"], removed, str(SAVINGS_STEPS)], folder)["seconds"]
+                baselines[removed] = stopwatch([*LAUNCHERS["plain"], SCRIPT, removed, str(SAVINGS_STEPS)], folder)[
+                    "seconds"
+                ]
         saved = before - baselines[removed]
         named = lines[int(finding.source.rpartition(":")[2]) - 1].partition("# cause: ")[2].split(", ")
         error = finding.max_saving_s / saved - 1
@@ -124,4 +122,7 @@ def savings() -> bool:
 if __name__ == "__main__":
     if sys.argv[1:2] not in (["overhead"], ["savings"]):
         sys.exit(__doc__)
-    sys.exit(not (savings() if sys.argv[1] == "savings" else overhead(int(sys.argv[2]) if sys.argv[2:] else 4)))
+    if sys.argv[1] == "savings":
+        sys.exit(not savings())
+    are_met = [overhead(int(sys.argv[2]) if sys.argv[2:] else 4, name) for name in sys.argv[3:] or WORKLOADS]
+    sys.exit(not all(are_met))
