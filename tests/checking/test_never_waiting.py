@@ -26,6 +26,16 @@ def test_losses_arrive_after_a_loop_that_never_waited(process, name):
     assert process == "jax_held" or curves["grad_norm/total"]
 
 
+@pytest.mark.parametrize("process", ["tf_held", "jax_held"])
+def test_the_next_model_does_not_wait_for_the_last_values_of_the_one_before(process):
+    result = results_of("held_device", process)["two_models"]
+    assert result["returned"]["blocked_at"] is None, result["returned"]["blocked_at"]
+    for curves, losses in zip(result["trainings"].values(), result["returned"]["losses"], strict=True):
+        assert [value for _, value in curves["train/loss"]] == pytest.approx(losses, rel=1e-3, nan_ok=True)
+    if process == "tf_held":
+        assert_found("held_device", result, "non-finite", "The batch of step 20 has NaN")
+
+
 def test_a_custom_steps_running_mean_is_recognised_from_values_that_come_late():
     result = results_of("held_device", "tf_held")["tracked_loss"]
     (curves,) = result["trainings"].values()

@@ -7,6 +7,7 @@ import torch
 
 from stepsight.checking.compiled import tensors
 from stepsight.checking.compiled.late_scalars import LateScalars
+from stepsight.checking.compiled.leftovers import Leftovers
 from stepsight.checking.devices import read_queue
 from stepsight.checking.devices.read_queue import ReadQueue
 from stepsight.checking.pytorch.readings import Readings
@@ -84,12 +85,28 @@ def test_a_device_without_events_is_read_once_it_is_idle(gpu):
     assert seen == {step: step / 2 for step in range(60)}
 
 
-def test_a_stuck_device_is_given_up_at_the_end(gpu, monkeypatch):
+def test_a_stuck_device_is_given_up_at_exit(gpu, monkeypatch):
     monkeypatch.setattr(read_queue, "PATIENCE_S", 0.01)
-    seen, readings = [], Readings()
+    seen, readings, leftovers = [], Readings(), Leftovers()
     for _ in range(read_queue.MAX_PENDING):
         readings.read(gpu.scalar(1.0), seen.append)
     assert readings.is_full
-    readings.finish()
-    readings.read(torch.tensor(2.0), seen.append)
-    assert seen == [2]
+    leftovers.add(readings)
+    leftovers.finish()
+    leftovers.then(ReadQueue(), lambda: seen.append("next"))
+    assert seen == ["next"]
+
+
+def test_the_next_training_begins_after_the_last_values_even_if_the_earlier_one_goes_on(gpu):
+    seen, first, second, leftovers = [], Readings(), Readings(), Leftovers()
+    # As a NaN leads to a search of its batch.
+    first.read(gpu.scalar(1.0), lambda value: (seen.append(value), first.read(gpu.scalar(2.0), seen.append)))
+    leftovers.add(first)
+    leftovers.then(second, lambda: seen.append("next"))
+    gpu.finish_copies(1)
+    second.poll()
+    assert seen == [1]
+    first.read(gpu.scalar(3.0), seen.append)
+    gpu.finish_copies(2)
+    second.poll()
+    assert seen == [1, 2, "next"]

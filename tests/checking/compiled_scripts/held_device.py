@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import traceback
+from unittest import mock
 
 import numpy as np
 from cases import case, classes
@@ -32,6 +33,11 @@ class Hold:
         self._thread.join()
 
 
+def endless_patience():
+    """A wait that gives up by itself would go unnoticed."""
+    return mock.patch("stepsight.checking.devices.read_queue.PATIENCE_S", 600)
+
+
 def tensorflow_cases():
     import tensorflow as tf
     import tf_keras as keras
@@ -42,7 +48,8 @@ def tensorflow_cases():
         return gate, Hold(lambda: gate.enqueue_many(np.zeros(STEPS, "float32")))
 
     def network():
-        return keras.Sequential([keras.Input((8,)), keras.layers.Dense(16, "relu"), keras.layers.Dense(4)])
+        # On some CPUs a ReLU turns NaN into zero, and no loss would show it.
+        return keras.Sequential([keras.Input((8,)), keras.layers.Dense(16, "tanh"), keras.layers.Dense(4)])
 
     def loop(x, *, returns_loss=True):
         model, optimizer, total = network(), keras.optimizers.Adam(0.01), tf.Variable(0.0)
@@ -88,6 +95,35 @@ def tensorflow_cases():
         return loop(x)
 
     @case
+    def two_models():
+        """The first one's last loss is NaN, and is still on the device when the second one begins."""
+
+        def stepping(model):
+            @tf.function(autograph=False)
+            def step(x):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean((model(x) + gate.dequeue()) ** 2)
+                gradients = tape.gradient(loss, model.trainable_variables)  # cause
+                for weight, gradient in zip(model.trainable_variables, gradients, strict=True):
+                    weight.assign_sub(0.01 * gradient)
+                return loss
+
+            return step
+
+        x = X.copy()
+        x[20 * 16 - 1, 3] = np.nan
+        batches = list(tf.data.Dataset.from_tensor_slices(x).batch(16))
+        first, second = stepping(network()), stepping(network())
+        gate, hold = held()
+        tf.config.experimental.set_synchronous_execution(False)
+        with endless_patience():
+            results = [*map(first, batches[:20]), *map(second, batches[20:])]
+        hold.release()
+        results = [float(one) for one in results]
+        tf.config.experimental.set_synchronous_execution(True)
+        return {"blocked_at": hold.blocked_at, "losses": [results[:20], results[20:]]}
+
+    @case
     def tracked_loss():
         """Keras waits for each step itself, so nothing is held. The values still come through the reader."""
 
@@ -122,8 +158,9 @@ def tensorflow_cases():
 def jax_cases():
     import jax
 
-    @case
-    def returned_loss():
+    def loop(*counts):
+        """Trains one model for each count of steps."""
+
         @jax.jit
         def spin(flags, x):
             """It runs until the host writes to the memory that `flags` shares. JAX runs a callback at once instead."""
@@ -136,18 +173,31 @@ def jax_cases():
 
         memory = np.zeros(32, "int32")
         flags = memory[-memory.ctypes.data % 64 // 4 :][:2]
-        weights, losses = {"w": jax.numpy.ones((256, 256)), "b": jax.numpy.ones(256)}, []
-        small, shared = weights["w"] / 256, jax.device_put(flags, may_alias=True)
+        models = [{"w": jax.numpy.ones((256, size)), "b": jax.numpy.ones(size)} for size in (256, 128)]
+        losses = [[] for _ in counts]
+        small, shared = models[0]["w"] / 256, jax.device_put(flags, may_alias=True)
         assert shared.unsafe_buffer_pointer() == flags.ctypes.data
-        jax.block_until_ready(small)
+        jax.block_until_ready((small, models))
         hold = Hold(lambda: flags.fill(1))
         x = spin(shared, small)
-        for _ in range(STEPS):
-            weights, loss = step(weights, x)
-            losses.append(loss)
-        assert hold.blocked_at or not losses[0].is_ready()
+        with endless_patience():
+            for count, weights, own in zip(counts, models, losses, strict=False):
+                for _ in range(count):
+                    weights, loss = step(weights, x)
+                    own.append(loss)
+        assert hold.blocked_at or not losses[0][0].is_ready()
         hold.release()
-        return {"blocked_at": hold.blocked_at, "losses": [float(one) for one in losses]}
+        return hold.blocked_at, [[float(one) for one in own] for own in losses]
+
+    @case
+    def returned_loss():
+        blocked_at, (losses,) = loop(STEPS)
+        return {"blocked_at": blocked_at, "losses": losses}
+
+    @case
+    def two_models():
+        blocked_at, losses = loop(20, STEPS - 20)
+        return {"blocked_at": blocked_at, "losses": losses}
 
 
 (jax_cases if os.environ.get("KERAS_BACKEND") == "jax" else tensorflow_cases)()

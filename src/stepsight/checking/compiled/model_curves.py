@@ -2,6 +2,7 @@
 
 from stepsight.checking import curves
 from stepsight.checking.checker import Checker
+from stepsight.checking.compiled.leftovers import leftovers_of
 from stepsight.checking.loss_curve import LossCurve
 from stepsight.checking.loss_kinds import uses_agent_library
 
@@ -10,21 +11,23 @@ UNDECIDED_STEPS = 16
 
 
 class ModelCurves:
-    """It falls silent when another model's training begins."""
+    """It speaks from `begin` until another model's training begins."""
 
     _latest: "ModelCurves | None" = None
 
     def __init__(self, checker: Checker) -> None:
-        if ModelCurves._latest:
-            ModelCurves._latest.release()
-        else:
-            checker.at_exit(lambda: (ModelCurves._latest or self).release())
-        ModelCurves._latest = self
-        self._curves = checker.curves
-        self._curves.begin_training()
+        self._checker, self._curves = checker, checker.curves
         self._loss = LossCurve(checker.curves)
         self.loss_tag = curves.OBJECTIVE if uses_agent_library() else curves.LOSS
         """It may be changed during the first steps, whose losses are held back until then."""
+
+    def begin(self) -> None:
+        if ModelCurves._latest:
+            ModelCurves._latest.release()
+        else:
+            self._checker.at_exit(self._finish)
+        ModelCurves._latest = self
+        self._curves.begin_training()
 
     def add(self, step: int, values: dict[str, float]) -> None:
         if values and ModelCurves._latest is self:
@@ -40,3 +43,7 @@ class ModelCurves:
         if self._loss.held_count:
             self._loss.release(self.loss_tag)
             self._curves.flush()
+
+    def _finish(self) -> None:
+        leftovers_of(self._checker).finish()
+        (ModelCurves._latest or self).release()

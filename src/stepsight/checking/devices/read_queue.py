@@ -23,6 +23,10 @@ class ReadQueue:
         self._pending: deque[tuple[Pending | None, Callable[[], object]]] = deque()
 
     @property
+    def is_empty(self) -> bool:
+        return not self._pending
+
+    @property
     def is_full(self) -> bool:
         return len(self._pending) >= MAX_PENDING
 
@@ -43,11 +47,10 @@ class ReadQueue:
         while pending and ((after := pending[0][0]) is None or after.is_ready()):
             pending.popleft()[1]()
 
-    def finish(self) -> None:
-        """Only for the end of a training, since it waits. What has not come within `PATIENCE_S` is given up."""
-        deadline = time.monotonic() + PATIENCE_S
+    def wait(self, timeout_s: float) -> None:
+        """Only for an idle device, or the exit of the process. What has not come in time stays in the queue."""
+        deadline = time.monotonic() + timeout_s
         self.poll()
         while self._pending and time.monotonic() < deadline:
             time.sleep(0.001)
             self.poll()
-        self._pending.clear()

@@ -47,13 +47,10 @@ class Fit:
         self.losses = compiled.losses = compiled.losses or FitLosses(
             self.training, model, is_default_step=self._is_default
         )
-        self.training.non_finite.source, self.training.non_finite.data.parts_of = self.line, keras_parts
         self.training.instead_of = self._recorder.losses.instead_of = {self.line: compiled.line}
         self.has_arrays = all(tensors.shape_of(leaf) is not None for leaf in tensors.leaves(arguments.get("x"))[:64])
-        if self.has_arrays:
-            data = self.training.non_finite.data
-            data.arrays = keras_parts((arguments.get("x"), arguments.get("y"), arguments.get("sample_weight")))
-            data.arrays_since, data.rows_a_step = self.training.step, arguments.get("batch_size") or 32
+        # A NaN that the previous call left unread must be looked for in that call's data.
+        self.training.queue.then(functools.partial(self._note_data, self.training.step))
         compiled.fits += 1
         if compiled.fits > _AGENT_FITS:
             self.training.log.loss_tag = curves.OBJECTIVE
@@ -105,15 +102,19 @@ class Fit:
         self.losses.batch_ends(self.model, count - 1 + self._last_weight if end == self._steps else count, logs)
         self.training.step_begins()
 
+    def logs_were_read(self) -> None:
+        """Keras has just waited for the epoch's logs, and no callback has yet given the device more to do."""
+        self.losses.flush(is_device_idle=True)
+
     def epoch_ends(self, callbacks: Any, logs: object) -> None:
         self.is_training = False
-        # Keras has just read the epoch's logs.
-        self.losses.flush(is_device_idle=True)
+        self.training.queue.poll()
         if not isinstance(logs, Mapping):
             return
         loss = logs.get(f"val_{self.losses.key}")
         if isinstance(loss, float) and self.training.log.loss_tag != curves.OBJECTIVE:
-            self.training.log.add(self.training.step, {curves.VALIDATION_LOSS: loss, **_validation_scores(logs)})
+            values = {curves.VALIDATION_LOSS: loss, **_validation_scores(logs)}
+            self.training.queue.then(functools.partial(self.training.log.add, self.training.step, values))
         for callback in callbacks.callbacks:
             kinds = {kind.__name__ for kind in type(callback).__mro__ if "keras." in kind.__module__}
             if kinds & {"TensorBoard", "CSVLogger"}:
@@ -126,8 +127,15 @@ class Fit:
     def end(self, *, has_failed: bool) -> None:
         self._stop_recording()
         self.losses.flush(is_device_idle=not has_failed)
-        self.training.pause()
+        self.training.pause(is_device_idle=not has_failed)
         self._recorder.losses.instead_of = {}
+
+    def _note_data(self, step: int) -> None:
+        arguments, data = self._arguments, self.training.non_finite.data
+        self.training.non_finite.source, data.parts_of = self.line, keras_parts
+        if self.has_arrays:
+            data.arrays = keras_parts((arguments.get("x"), arguments.get("y"), arguments.get("sample_weight")))
+            data.arrays_since, data.rows_a_step = step, arguments.get("batch_size") or 32
 
     def _stop_recording(self) -> None:
         self._recorder.losses.is_default_step = False

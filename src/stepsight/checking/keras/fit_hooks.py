@@ -12,6 +12,7 @@ from typing import Any
 from stepsight.capture.frameworks import keras_internals
 from stepsight.checking.arguments import argument
 from stepsight.checking.checker import Checker
+from stepsight.checking.compiled.leftovers import leftovers_of
 from stepsight.checking.keras.fit import Compiled, Fit
 from stepsight.checking.keras.fit_data import FitData
 from stepsight.checking.naming import is_validating
@@ -48,6 +49,7 @@ class Fits:
 
     def _compiling(self, call: Call) -> None:
         model = call.args[0]
+        leftovers_of(self._checker).poll()
         if id(model) not in self._compiled:
             self._guard.when_dropped(model, self._compiled.pop, id(model), None)
         self._compiled[id(model)] = Compiled(user_line())
@@ -95,6 +97,7 @@ class Fits:
     @contextmanager
     def _evaluating(self, call: Call) -> Iterator[None]:
         if (fit := self.thread.fit) is None:
+            leftovers_of(self._checker).poll()
             if self._latest_model and is_validating():
                 is_latest = self._latest_model() is call.args[0] or self._is_reloaded(call.args[0])
                 self._data.inspect_evaluation(argument(call, 1, "x"), user_line(), is_latest_model=is_latest)
@@ -131,8 +134,10 @@ class Fits:
 
     @contextmanager
     def _epoch_ends(self, call: Call) -> Iterator[None]:
+        if fit := self._fit_of(call):
+            fit.logs_were_read()
         yield
-        if len(call.args) > 2 and (fit := self._fit_of(call)):
+        if fit and len(call.args) > 2:
             fit.epoch_ends(call.args[0], call.args[2])
 
     def _fetching(self, call: Call) -> "_Fetch | None":

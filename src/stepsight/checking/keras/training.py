@@ -12,6 +12,7 @@ import numpy as np
 from stepsight.checking.budget import Budget
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled.kept_data import KEPT_BATCHES
+from stepsight.checking.compiled.leftovers import leftovers_of
 from stepsight.checking.compiled.model_curves import ModelCurves
 from stepsight.checking.compiled.non_finite import NonFinite
 from stepsight.checking.devices.read_queue import ReadQueue
@@ -32,6 +33,8 @@ REVIEW_AFTER = 20
 """Steps. LoRA's first matrix, and the layers before a head that starts at zero, get their gradient in the second."""
 MAX_UNREAD = 8
 """Samples on their way to the host. No more are taken until one has come."""
+COPYING_S = 0.1
+"""Ample for a few small copies from an idle device."""
 
 
 class Training:
@@ -42,6 +45,7 @@ class Training:
         self.queue = ReadQueue()
         """Losses go through it too, so each comes after the samples of the weights that led to it."""
         self.log, self.non_finite = ModelCurves(checker), NonFinite(checker, self.queue, source)
+        leftovers_of(checker).then(self.queue, self.log.begin)
         self.values_of: ValuesOf = own_values
         self.instead_of: dict[str | None, str | None] = {}
         self.passes: deque[ForwardPass] = deque(maxlen=KEPT_PASSES)
@@ -111,14 +115,15 @@ class Training:
             self.queue.take_over(forward.queue)
             input_scale.inspect_inputs(self._checker, self.queue, forward, inputs, self.instead_of)
 
-    def pause(self) -> None:
+    def pause(self, *, is_device_idle: bool = False) -> None:
         """The loop has ended, for now or for good."""
         self._open = None
         # A NaN among the last losses says more about its origin than the weights do.
         self.queue.then(self.non_finite.inspect_weights)
-        self.queue.finish()
-        self._unread_samples = self._unread_sentinels = 0
-        self.non_finite.data.forget()
+        self.queue.then(self.non_finite.data.forget)
+        # A worker that fits one model may end without running its exit handlers.
+        self.queue.wait(COPYING_S if is_device_idle else 0)
+        leftovers_of(self._checker).add(self.queue)
 
     def _is_untraced(self) -> bool:
         """Our ops should not show in a trace of the script's steps."""

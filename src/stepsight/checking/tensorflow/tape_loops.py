@@ -17,6 +17,7 @@ from stepsight.checking.budget import Budget
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled import tensors, transfer
 from stepsight.checking.compiled.late_scalars import LateScalars
+from stepsight.checking.compiled.leftovers import leftovers_of
 from stepsight.checking.compiled.marks import Marks
 from stepsight.checking.compiled.model_curves import UNDECIDED_STEPS
 from stepsight.checking.compiled.traced_line import traced_line
@@ -195,7 +196,7 @@ class TapeLoops:
         is_known = loop is not None and any(map(loop.training.has_weight, gradient.weights))
         is_over = loop is None or loop.training.step > UNDECIDED_STEPS or not loop.training.is_alive
         if loop is None or (not is_known and not is_in_same_step and (is_over or loop.design == gradient.design)):
-            self._finish()
+            self._end_training()
             for optimizer in loop.training.optimizers if loop else ():
                 self._applied.pop(id(optimizer), None)
             training = Training(self._checker, gradient.line)
@@ -247,12 +248,17 @@ class TapeLoops:
                 self._checker, training.passes[-1], training.optimizers, training.non_finite.source
             )
 
-    def _finish(self) -> None:
+    def _end_training(self) -> None:
         if loop := self._loop:
             loop.losses.flush()
             loop.training.pause()
+
+    def _finish(self) -> None:
+        self._end_training()
+        leftovers_of(self._checker).finish()
+        if loop := self._loop:
             loop.training.log.release()
-            self._checker.curves.flush()
+        self._checker.curves.flush()
 
 
 class _Differentiating:
