@@ -96,7 +96,7 @@ def command(
         with suppress(Interrupted, OSError, SystemExit):
             relay.allow_interruption()
             try:
-                news.job_ended(outcome.status, _ending(outcome.status), script[script[0] == "-m" and len(script) > 1])
+                news.job_ended(outcome, _ending(outcome.status), script)
                 _report(outcome, news, was_signalled=was_signalled, full=full)
             except Exception as error:
                 _say(str(error) if isinstance(error, StepsightError) else f"Could not diagnose the run: {error!r}")

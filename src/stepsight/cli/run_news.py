@@ -14,12 +14,11 @@ import msgspec
 from stepsight.alerts.alert import alert_of, crash_alert
 from stepsight.alerts.news import MIN_TRAINING_S, curve_hold_s
 from stepsight.alerts.notifier import Notifier
-from stepsight.capture.run.launcher import INTERRUPTED
+from stepsight.capture.run.launcher import INTERRUPTED, JobOutcome
 from stepsight.cli.run_evidence import Evidence
 from stepsight.mistakes.causes import causes_first, key_of
 from stepsight.model import run_record
 from stepsight.model.finding import SEVERITIES, Finding
-from stepsight.model.units import counted
 
 if TYPE_CHECKING:
     from stepsight.model.report import Report
@@ -52,6 +51,7 @@ class RunNews:
         # Under torchrun every rank may have a launcher, and the first one speaks for all.
         self._is_first_rank = os.environ.get("RANK", "0") == "0"
         self._notifier = Notifier(urls, say) if urls and self._is_first_rank else None
+        self._urls = urls
         self._dashboard_url, self._say, self._source_of = dashboard_url, say, source_of
         self._logdir, self._job = Path(), ""
         self._records: dict[Path, tuple[int, _Findings]] = {}
@@ -71,23 +71,25 @@ class RunNews:
             stop.set()
             thread.join()
 
-    def job_ended(self, status: int, ending: str, command: str) -> None:
+    def job_ended(self, outcome: JobOutcome, ending: str, command: Sequence[str]) -> None:
         """Sends what is left. The report that follows has it all, so nothing is printed."""
         if not self._notifier:
             return
         findings = self._new(self._grave(), has_ended=True)
         # Ctrl-C comes from someone who is watching.
-        has_crashed = status not in (0, *INTERRUPTED)
-        if self._records and (findings or has_crashed):
-            self._evidence.write()
+        if outcome.status in (0, *INTERRUPTED):
+            if findings:
+                self._evidence.write()
+            self._send(findings)
+            return
+        from stepsight.cli.run_crash import describe_crash
+
+        steps = max((one.steps for _, one in self._records.values()), default=0)
+        crash, evidence = describe_crash(outcome, ending, command, steps, self._urls)
+        self._evidence.write_crash(crash, has_record=bool(self._records))
         self._send(findings)
-        if has_crashed:
-            steps = max((one.steps for _, one in self._records.values()), default=0)
-            title = "The job was killed" if status < 0 else "The job crashed"
-            evidence = f"{ending} after {counted(steps, 'step')}."
-            # A script that failed before it trained has left nothing to show.
-            link = self._evidence.link if self._records else None
-            self._notifier.send(crash_alert(self._subject(command), evidence, link, title=title))
+        subject = self._subject(command[command[0] == "-m" and len(command) > 1])
+        self._notifier.send(crash_alert(subject, evidence, self._evidence.link, title=crash.title))
 
     def report_made(self, report: "Report", jobs: "Sequence[RecordedJob]") -> None:
         """Sends its findings about speed, and brings the page that alerts link to up to date."""

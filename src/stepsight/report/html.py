@@ -10,6 +10,7 @@ from stepsight.model.report import PARTS, Profile, Report, SkippedRule
 from stepsight.model.stage_kinds import NO_STAGE, stage_label
 from stepsight.model.units import duration
 from stepsight.report.health_wording import no_findings_sentence, unjudged_sentence
+from stepsight.report.html_crash import Crash, crash_section
 from stepsight.report.html_device import device_sections
 from stepsight.report.html_parts import Markup, bar, findings_list, legend, table, tag, with_code
 from stepsight.report.html_run import run_section, section_id
@@ -19,7 +20,7 @@ from stepsight.whole_run.job import RecordedJob
 SHOWN_STEPS, SHOWN_OPS, NAMED_RUNS = 60, 15, 4
 
 
-def html_report(report: Report, jobs: Sequence[RecordedJob] = ()) -> str:
+def html_report(report: Report, jobs: Sequence[RecordedJob] = (), crash: Crash | None = None) -> str:
     """`jobs` are those that the report was made from, in the order of its `runs`. The charts are drawn from them."""
     style = Markup(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
     head = Markup(
@@ -33,6 +34,7 @@ def html_report(report: Report, jobs: Sequence[RecordedJob] = ()) -> str:
     body = tag(
         "body",
         tag("header", "Stepsight report"),
+        [crash_section(crash)] if crash else [],
         (tag("p", problem.message, class_="problem") for problem in report.problems),
         _runs(report, jobs),
         (_profile(profile, report) for profile in report.profiles if profile.job is None),

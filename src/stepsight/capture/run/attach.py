@@ -1,5 +1,6 @@
 """Runs as each Python process of a job starts. The rest of Stepsight is imported only along with a framework."""
 
+import atexit
 import functools
 import os
 import sys
@@ -7,8 +8,9 @@ from importlib import import_module
 from types import ModuleType
 
 from stepsight.capture.frameworks import adapters
+from stepsight.capture.run import uncaught
 from stepsight.capture.steps import connection
-from stepsight.patching.guard import Guard
+from stepsight.patching.guard import Guard, attempt
 
 MONITOR_VARIABLE = "STEPSIGHT_MONITOR"
 PLUGIN_VARIABLE = "STEPSIGHT_RUN_PLUGIN"
@@ -17,6 +19,7 @@ PLUGIN_VARIABLE = "STEPSIGHT_RUN_PLUGIN"
 
 def attach() -> None:
     guard = Guard(lambda error: print(f"stepsight: Could not capture: {error!r}", file=sys.stderr))
+    atexit.register(attempt, uncaught.note_at_exit)
     if address := os.environ.get(MONITOR_VARIABLE):
         connection.introduce(address)
         guard.in_forked_child(functools.partial(connection.introduce, address))

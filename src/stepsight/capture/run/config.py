@@ -48,11 +48,15 @@ def from_environment() -> RunConfig | None:
 
 
 def write_result(folder: str, result: RunResult) -> None:
+    write_file(folder, ".json", result)
+
+
+def write_file(folder: str, suffix: str, content: object) -> None:
     # A process may outlive the launcher, which removes the folder.
     with suppress(FileNotFoundError):
         partial = Path(folder, f"{os.getpid()}.partial")
-        partial.write_bytes(msgspec.json.encode(result))
-        partial.replace(partial.with_suffix(".json"))
+        partial.write_bytes(msgspec.json.encode(content))
+        partial.replace(partial.with_suffix(suffix))
 
 
 def read_results(folder: str) -> list[RunResult]:

@@ -18,6 +18,7 @@ from stepsight.capture.monitor.launching import start_monitor
 from stepsight.capture.run import config
 from stepsight.capture.run.attach import MONITOR_VARIABLE, PLUGIN_VARIABLE
 from stepsight.capture.run.signal_relay import SignalRelay
+from stepsight.capture.run.uncaught import Uncaught, read_uncaught
 from stepsight.capture.tracing.saving import checked_folder, discard
 from stepsight.model.errors import StepsightError
 
@@ -33,6 +34,7 @@ class JobOutcome(NamedTuple):
     results: list[config.RunResult]
     job: str
     logdir: Path
+    uncaught: list[Uncaught]
 
 
 def launch(
@@ -69,11 +71,12 @@ def launch(
             "killed" if status < 0 else "failed" if status else "finished", was_interrupted=status in INTERRUPTED
         )
         results = config.read_results(results_folder)
+        uncaught = read_uncaught(results_folder, process.pid, status)
     for result in results:
         # A process that was killed while it wrote its trace could not clean up.
         if result.staging:
             discard(Path(result.staging))
-    return JobOutcome(status, results, monitor.job, folder)
+    return JobOutcome(status, results, monitor.job, folder, uncaught)
 
 
 def exit_like_script(status: int) -> NoReturn:
