@@ -185,7 +185,8 @@ def leak():
 def nan_row():
     x = X.copy()
     x[100, 3] = np.nan
-    train(network(layers.Dense(8)), x, shuffle=False)
+    # On some CPUs a ReLU turns NaN into zero, and only a later sample of the weights would show it.
+    train(keras.Sequential([keras.Input((8,)), layers.Dense(8, "tanh"), layers.Dense(4)]), x, shuffle=False)
 
 
 @case
