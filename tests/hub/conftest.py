@@ -59,9 +59,13 @@ def hub(tmp_path_factory, config, new_database):
 
 
 @pytest.fixture
-def space(hub):
+def space(hub, request):
+    page = request.getfixturevalue("page") if "page" in request.fixturenames else None
     made = SampleWorkspace(hub)
     yield made
+    # A page that is still open would ask for the deleted instances, and the browser would complain of a 404.
+    for tab in page.context.pages if page else ():
+        tab.close()
     made.clear()
 
 
