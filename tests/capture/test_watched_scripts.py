@@ -83,6 +83,7 @@ def train(batches):
         (WEIGHT * batch).backward()
 
 
+@pytest.mark.usefixtures("ahead_of_other_workers")
 @pytest.mark.parametrize("update", ["pass", "optimizer.step()"], ids=["by hand", "optimiser"])
 def test_batches_that_are_fetched_together_make_one_step(tmp_path, update):
     script = ACCUMULATING + f"    {update}"
@@ -97,6 +98,7 @@ def test_batches_that_are_fetched_together_make_one_step(tmp_path, update):
     assert min(step.ms for step in profile.per_step) >= 100
 
 
+@pytest.mark.usefixtures("ahead_of_other_workers")
 def test_a_loop_over_tf_data(tmp_path):
     run_script(tmp_path, TF_LOOP.replace("DELAY", "0.01"), tf)
     profile = only_profile(tmp_path)

@@ -18,6 +18,9 @@ if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
     # For MirroredStrategy.
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+# Thirty steps use up most of this allowance on a fast machine, and a slow one would skip the later losses.
+if loops := sys.modules.get("stepsight.checking.tensorflow.tape_loops"):
+    loops.FREE_SUMS_S = 60
 for script in sys.argv[1].split(","):
     importlib.import_module(script)
 cases.run(sys.argv[2:], reseed)
