@@ -1,6 +1,5 @@
 """Runs as each Python process of a job starts. The rest of Stepsight is imported only along with a framework."""
 
-import atexit
 import functools
 import os
 import sys
@@ -19,7 +18,7 @@ PLUGIN_VARIABLE = "STEPSIGHT_RUN_PLUGIN"
 
 def attach() -> None:
     guard = Guard(lambda error: print(f"stepsight: Could not capture: {error!r}", file=sys.stderr))
-    atexit.register(attempt, uncaught.note_at_exit)
+    guard.at_exit(functools.partial(attempt, uncaught.note_at_exit))
     if address := os.environ.get(MONITOR_VARIABLE):
         connection.introduce(address)
         guard.in_forked_child(functools.partial(connection.introduce, address))
