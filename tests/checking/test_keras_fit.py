@@ -23,6 +23,8 @@ MISTAKES = {
     "nan_gradient": ("non-finite", "A gradient became NaN or infinite at step 1"),
     "nan_layer": ("non-finite", "The loss became NaN at step 1. It"),
     "overflow": ("non-finite", "The loss had grown"),
+    "overflow_after_a_search": ("non-finite", "The loss had grown"),
+    "overflow_in_a_warm_up": ("non-finite", "The loss had grown"),
     "overflow_beside_masked_targets": ("non-finite", "The loss had grown"),
     "overflow_beside_masked_batches": ("non-finite", "The loss had grown"),
     "augmented_validation": ("validation-augmented", "np.random.rand"),
@@ -75,7 +77,7 @@ def test_curves_have_each_steps_own_values(keras, optimizer):
 
 def test_healthy_scripts_get_no_warning_and_the_same_weights():
     plain = plain_results_of("keras_fit")
-    assert len(plain) == 10
+    assert len(plain) == 11
     for name, expected in plain.items():
         assert not warnings_of(result_of("tensorflow", name)), name
         assert result_of("tensorflow", name)["returned"] == expected["returned"], name
@@ -92,6 +94,11 @@ def test_a_gans_loss_need_not_fall(keras):
     curves = curves_of(keras, "healthy_gan")
     assert len(curves["train/objective"]) == 30
     assert "train/loss" not in curves
+
+
+def test_weights_that_are_put_back_begin_another_training():
+    trainings = result_of("tensorflow", "trials_with_one_model")["trainings"].values()
+    assert [[step for step, _ in one["train/loss"]] for one in trainings] == [[*range(1, 41)], [*range(1, 26)]]
 
 
 def test_the_validation_accuracy_is_logged_beside_the_loss():

@@ -81,3 +81,41 @@ def test_a_loss_that_rises_in_every_epoch_has_not_diverged(tmp_path, values, sev
     curves.add(points(values, step_s=1))
     curves.judge(is_last=False)
     assert [one.severity for one in curves.findings if one.rule == "diverging"] == severities
+
+
+FALLING = [0.1 + 1 / step for step in range(1, 201)]
+BLOWING_UP = [0.1 * 1.2**step for step in range(60)]
+
+
+def warnings_about(tmp_path, losses, others, **judging):
+    curves = TrainingCurves(tmp_path, "run")
+    curves.add(points(losses, step_s=1) + others)
+    curves.judge(**judging)
+    return [one.rule for one in curves.findings if one.severity != "info"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "judging", "expected"),
+    [
+        (np.logspace(-6, 1, 260), {"is_last": True}, []),
+        (np.logspace(-6, 1, 13).repeat(20), {"is_last": True}, []),
+        ([0.01] * 160 + [*np.logspace(-6, 1, 100)], {"is_last": True}, []),
+        (np.linspace(0, 1, 260), {"is_last": False}, []),
+        (np.linspace(0, 1, 260), {"is_last": True, "is_followed": True}, []),
+        (np.linspace(0, 1, 260), {"is_last": True}, ["diverging"]),
+        (np.linspace(0, 1, 260).clip(max=0.9), {"is_last": False}, ["diverging"]),
+    ],
+    ids=["search", "by epochs", "after training", "still rising", "then training", "warm-up", "after a warm-up"],
+)
+def test_a_search_for_the_rate_may_diverge_and_a_warm_up_may_not(tmp_path, rates, judging, expected):
+    assert warnings_about(tmp_path, FALLING + BLOWING_UP, points(rates, "train/learning_rate"), **judging) == expected
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [([3 + one for one in FALLING], []), ([3.01, 2.99] * 300, []), (FALLING + BLOWING_UP, ["diverging"])],
+    ids=["falls again", "stays flat", "diverges"],
+)
+def test_a_loss_is_judged_apart_before_and_after_a_term_joins_it(tmp_path, later, expected):
+    terms = points([1, 2], "train/terms", first=200)
+    assert warnings_about(tmp_path, FALLING + later, terms, is_last=True) == expected

@@ -8,7 +8,7 @@ from checking.cases import WATCHED, names_in, planted, run_cases
 import stepsight
 
 pytestmark = pytest.mark.framework_process
-SCRIPTS = ("buggy.py", "healthy.py", "libraries.py")
+SCRIPTS = ("buggy.py", "healthy.py", "deliberate.py", "libraries.py")
 
 
 def is_planted(script, case):
@@ -97,6 +97,21 @@ def test_the_advice_fits_the_cause(outcomes, case, words):
     assert words in finding.advice
 
 
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("search_without_restoring", "A search for the learning rate spoilt"),
+        ("search_that_keeps_its_momentum", "A search for the learning rate spoilt"),
+        ("bad_sample_after_a_search", "step 7. It arose in the data"),
+        ("warm_up_overflows", "It had grown from"),
+        ("folds_without_a_reset", "the model kept its weights. It had already been trained on 213 of the 213"),
+    ],
+)
+def test_the_mistake_beside_a_deliberate_pattern_gets_its_own_cause(outcomes, case, words):
+    (finding,) = outcomes("deliberate.py")[0][case].warnings
+    assert words in finding.evidence
+
+
 def curves_of(outcomes, script, case):
     """By run, each tag's series."""
     found, folder = outcomes(script)
@@ -131,6 +146,27 @@ def test_each_fold_has_its_own_curves_and_a_gan_has_no_loss_that_must_fall(outco
     assert "train/loss" not in curves
 
 
+@pytest.mark.parametrize(
+    ("case", "lengths"),
+    [
+        ("weights_loaded_for_each_trial", [200, 40]),
+        ("layers_reset_without_a_loader", [200, 40]),
+        ("weights_drawn_through_data", [200, 40]),
+        ("lottery_ticket_with_a_new_optimiser", [200, 40]),
+        ("search_by_a_scheduler", [100, 40]),
+        ("averaged_weights_swapped_in", [200]),
+    ],
+)
+def test_a_script_that_starts_over_begins_another_training(outcomes, case, lengths):
+    steps = [one["train/loss"].steps.tolist() for one in curves_of(outcomes, "deliberate.py", case)]
+    assert steps == [list(range(1, length + 1)) for length in lengths]
+
+
+def test_a_term_that_joins_the_loss_shows_in_a_curve(outcomes):
+    (curves,) = curves_of(outcomes, "deliberate.py", "term_joins_late")
+    assert (curves["train/terms"].values.tolist(), curves["train/terms"].steps[-1]) == ([1, 2], 121)
+
+
 def test_a_curve_that_the_script_logs_is_not_doubled(outcomes):
     (curves,) = curves_of(outcomes, "libraries.py", "lightning_logs_its_loss")
     assert "train/learning_rate" in curves
@@ -160,6 +196,13 @@ def test_values_that_arrive_late_give_what_can_still_be_known(tmp_path, monkeypa
     }
     found = run_cases("buggy.py", tmp_path, names=list(expected))
     assert [case for case, words in expected.items() if words not in found[case].warnings[0].evidence] == []
+
+
+def test_values_that_arrive_late_still_tell_what_is_deliberate(tmp_path, monkeypatch):
+    monkeypatch.setenv("READ_LATE", "1")
+    healthy = ["search_by_a_scheduler", "weights_drawn_through_data", "term_joins_late"]
+    found = run_cases("deliberate.py", tmp_path, names=[*healthy, "warm_up_overflows", "folds_without_a_reset"])
+    assert [case for case, outcome in found.items() if not outcome.warnings] == healthy
 
 
 def test_the_health_rules_judge_a_script_that_logs_nothing(outcomes):

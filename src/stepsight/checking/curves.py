@@ -10,6 +10,8 @@ from stepsight.capture.steps.clock import StepClock
 LOSS, VALIDATION_LOSS, LEARNING_RATE = "train/loss", "validation/loss", "train/learning_rate"
 # These names tell the health rules that the loss need not fall: in a GAN or an agent, and in a diffusion model.
 OBJECTIVE, DENOISING_LOSS = "train/objective", "train/denoising_loss"
+# The sum of the weights of the loss's terms. The loss is not compared across a change of it.
+TERMS = "train/terms"
 # As `log_gradients` names them. The others end with a weight's name.
 TOTAL_NORM, LAYER_NORM, UPDATE_RATIO, DEAD_UNITS = "grad_norm/total", "grad_norm/", "update_ratio/", "dead_units/"
 MAX_LAYERS = 48
@@ -29,6 +31,8 @@ class Curves:
 
     def forget_parent(self) -> None:
         self._training = 0
+        self.earlier_steps = 0
+        """Of the steps that the checks have counted, this many belong to the trainings before this one."""
         self._points: list[messages.CurvePoint] = []
         self._values = 0
         self._sent_at = 0.0
@@ -38,15 +42,19 @@ class Curves:
         """Counts from 1. A mistake may be found before the first has begun."""
         return max(self._training, 1)
 
-    def begin_training(self) -> None:
+    def begin_training(self, earlier_steps: int = 0) -> None:
         """Another model is about to be trained, as in a loop over folds. Its curves go to a run of their own."""
         self.flush()
-        self._training += 1
+        self._training, self.earlier_steps = self._training + 1, earlier_steps
 
     def add(self, step: int, values: Mapping[str, float], wall_time: float | None = None) -> None:
         """Within a training, no tag's steps may go back. The monitor thins the points out."""
+        if step <= self.earlier_steps:
+            return
         now = time.time()
-        self._points.append((wall_time or now, step, {tag: str(value) for tag, value in values.items()}))
+        self._points.append(
+            (wall_time or now, step - self.earlier_steps, {tag: str(value) for tag, value in values.items()})
+        )
         self._values += len(values)
         if self._values >= MAX_VALUES_A_MESSAGE or not 0 <= now - self._sent_at < SEND_PERIOD_S:
             self.flush()

@@ -108,6 +108,44 @@ def curves_schedule():
     return measured(keras.optimizers.SGD(keras.optimizers.schedules.PiecewiseConstantDecay([1000], [0.01, 0.1])))
 
 
+def swept(rates, then=None):
+    """An epoch with these rates. With `then`, the weights are put back and trained at that rate."""
+    model, rates = network(), iter(rates)
+    weights, optimizer = model.get_weights(), keras.optimizers.SGD(next(rates))
+    schedule = keras.callbacks.LambdaCallback(on_batch_end=lambda *_: optimizer.learning_rate.assign(next(rates)))
+    train(model, y=X[:, :4], loss="mse", optimizer=optimizer, batch_size=4, callbacks=[schedule])
+    if then:
+        model.set_weights(weights)
+        optimizer.learning_rate.assign(then)
+        fit(model, y=X[:, :4])
+    return digest(model.get_weights())
+
+
+@case
+def healthy_rate_search():
+    return swept(np.logspace(-7, 2, 121), then=0.01)
+
+
+@case
+def overflow_after_a_search():
+    swept(np.logspace(-7, 2, 121), then=3)
+
+
+@case
+def overflow_in_a_warm_up():
+    swept(np.linspace(1e-6, 1, 121))
+
+
+@case
+def trials_with_one_model():
+    model = network()
+    weights = model.get_weights()
+    train(model, optimizer=keras.optimizers.SGD(0.1), batch_size=len(X), epochs=40)
+    model.set_weights(weights)
+    fit(model, batch_size=len(X), epochs=20)
+    fit(model, batch_size=len(X), epochs=5)
+
+
 @case
 def logits_for_probabilities():
     train(network(), loss="sparse_categorical_crossentropy")

@@ -176,6 +176,21 @@ def case_lightning_logs_its_loss():
     return fitted(Logs(), lightning.pytorch.loggers.CSVLogger("csv"))
 
 
+class Regressor(Classifier):
+    lr = 0.01
+
+    def training_step(self, batch, _index):
+        return F.mse_loss(self.net(batch[0]), F.one_hot(batch[1], 4).float())
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.lr)
+
+
+def case_lightning_finds_its_rate():
+    search = {"max_lr": 1e4, "num_training_steps": 60, "early_stop_threshold": None, "update_attr": False}
+    return fitted(Regressor(), callbacks=[lightning.pytorch.callbacks.LearningRateFinder(**search)])
+
+
 class AppliesSoftmax(Classifier):
     def training_step(self, batch, _index):
         return F.cross_entropy(self.net(batch[0]).softmax(1), batch[1])  # loss-input: lightning_with_softmax

@@ -10,6 +10,7 @@ import numpy as np
 from stepsight.capture.gradients.event_writer import EventWriter
 from stepsight.capture.monitor.blow_up import blow_up
 from stepsight.capture.monitor.doubts import weighed
+from stepsight.capture.monitor.stages import stages_of
 from stepsight.capture.steps.messages import CurvePoint
 from stepsight.health import names
 from stepsight.health.training import RunLogs
@@ -74,6 +75,10 @@ def _merged(points: list[Point]) -> Point:
     return spoilt or (*points[-1][:2], sum(one[2] / len(points) for one in points))
 
 
+def _first_step(scalars: dict[str, Series]) -> int:
+    return min(int(one.steps[0]) for one in scalars.values())
+
+
 class TrainingCurves:
     """Those of one model."""
 
@@ -121,18 +126,23 @@ class TrainingCurves:
         for curve in logged.values():
             curve.written = len(curve.points)
 
-    def judge(self, *, is_last: bool) -> None:
+    def judge(self, *, is_last: bool, is_followed: bool = False) -> None:
+        """`is_followed` says that the script went on to another training."""
         from stepsight.health.examination import examine
 
         if not self._is_changed and not is_last:
             return
         self._is_changed = False
         scalars = {tag: curve.series() for tag, curve in self._curves.items() if curve.points}
-        if scalars:
-            found, _, self.check = examine([RunLogs(run=self.run, scalars=scalars)], {})
-            kept = weighed(found, scalars)
-            if all(one.severity == "info" for one in kept) and (blown := blow_up(self.run, scalars)):
+        self.findings = []
+        for stage in stages_of(scalars, is_end_of_script=is_last and not is_followed):
+            found, _, self.check = examine([RunLogs(run=self.run, scalars=stage)], {})
+            kept = weighed(found, stage, is_first_stage=_first_step(stage) == _first_step(scalars))
+            if all(one.severity == "info" for one in kept) and (blown := blow_up(self.run, stage)):
                 kept = [blown]
             if not self.run.endswith("/training"):
                 kept = [replace(one, evidence=f"In {self.run.rpartition('/')[2]}: {one.evidence}") for one in kept]
-            self.findings = [replace(one, tag=None) if one.tag in self._withheld else one for one in kept]
+            # A fault that outlasts a stage is told once.
+            earlier = [one for one in self.findings if one.severity != "info"]
+            kept = [one for one in kept if all(one.rule != other.rule for other in earlier)]
+            self.findings = earlier + [replace(one, tag=None) if one.tag in self._withheld else one for one in kept]

@@ -16,15 +16,14 @@ BLOW_UP, CLEAR_RISE = 5, 1.3
 TINY_UPDATE = 2.5e-5
 # Outliers among the targets raise a batch's loss for a step, or by chance for a few in a row.
 SHORTEST_SPIKE = 10
-LONGEST_SEARCH = 1000
 ABOUT_GRADIENTS = ("vanishing-gradients", "exploding-gradients", "dead-units")
 
 
-def weighed(findings: list[Finding], scalars: dict[str, Series]) -> list[Finding]:
-    if _is_rate_search(scalars.get("train/learning_rate")):
-        return []
+def weighed(findings: list[Finding], scalars: dict[str, Series], *, is_first_stage: bool) -> list[Finding]:
     # The rules about a whole run say why it slowed down.
     findings = [one for one in findings if one.rule != "slowdown"]
+    # By the time that a term joins the loss, there may be nothing left to learn.
+    findings = [one for one in findings if is_first_stage or one.rule != "plateau"]
     doubted = [one for one in findings if one.tag in scalars and _is_doubtful(one, scalars[one.tag])]
     if _cannot_learn(findings, scalars):
         doubted = [one for one in doubted if one.rule != "plateau"]
@@ -58,11 +57,3 @@ def _is_doubtful(finding: Finding, curve: Series) -> bool:
     # On data that is read in order, the loss rises and falls again in every epoch.
     earlier = values[len(values) // 10 : curve.steps.searchsorted(first)]
     return bool((is_trial and now < values[0]) or (len(earlier) and now < 1.5 * np.quantile(earlier, 0.95)))
-
-
-def _is_rate_search(rate: Series | None) -> bool:
-    """A search multiplies the learning rate in each step, until the loss diverges. Warm-ups are linear."""
-    if rate is None or not 10 <= len(rate) <= LONGEST_SEARCH or not rate.values.min() > 0:
-        return False
-    factors = np.diff(np.log(rate.values))
-    return bool(factors.sum() > np.log(100) and np.ptp(np.quantile(factors, [0.1, 0.9])) < 0.1 * np.median(factors))

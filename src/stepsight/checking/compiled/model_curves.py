@@ -1,7 +1,10 @@
 """The curves of one model's training, among them that of its loss."""
 
+from collections.abc import Callable
+
 from stepsight.checking import curves
 from stepsight.checking.checker import Checker
+from stepsight.checking.history import History
 from stepsight.checking.loss_curve import LossCurve
 from stepsight.checking.loss_kinds import uses_agent_library
 
@@ -25,13 +28,33 @@ class ModelCurves:
         self._loss = LossCurve(checker.curves)
         self.loss_tag = curves.OBJECTIVE if uses_agent_library() else curves.LOSS
         """It may be changed during the first steps, whose losses are held back until then."""
+        self.history = History()
+        self.on_restart: Callable[[int], None] = lambda _: None
+        """Hears how many steps came before, when the script starts over with the same model."""
+        self._earlier_steps = self._rate_step = 0
+
+    def may_start_over(self, last_step: int) -> None:
+        if self.loss_tag == curves.LOSS:
+            self.history.suspect(last_step)
+
+    def is_searching(self) -> bool:
+        """Whether the rate is being multiplied until the loss blows up."""
+        sweep = self.history.sweep()
+        return sweep is not None and sweep.is_geometric
 
     def add(self, step: int, values: dict[str, float]) -> None:
         if values and ModelCurves._latest is self:
             self._curves.add(step, values)
 
+    def add_rate(self, step: int, rate: float) -> None:
+        if ModelCurves._latest is self and step > self._rate_step:
+            self._rate_step = step
+            self._note(step, None, rate)
+            self._curves.add(step, {curves.LEARNING_RATE: rate})
+
     def add_loss(self, step: int, value: float) -> None:
-        if ModelCurves._latest is self:
+        if ModelCurves._latest is self and step > self._earlier_steps:
+            self._note(step, value, None)
             self._loss.add(step, value, {})
             if step >= UNDECIDED_STEPS:
                 self.release()
@@ -40,3 +63,11 @@ class ModelCurves:
         if self._loss.held_count:
             self._loss.release(self.loss_tag)
             self._curves.flush()
+
+    def _note(self, step: int, loss: float | None, rate: float | None) -> None:
+        if self.history.add(step, loss, rate):
+            self.release()
+            self.history, self._earlier_steps = History(), step - 1
+            self.history.add(step, loss, rate)
+            self._curves.begin_training(self._earlier_steps)
+            self.on_restart(self._earlier_steps)

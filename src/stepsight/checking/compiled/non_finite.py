@@ -34,6 +34,11 @@ class NonFinite:
         self._spoilt: tuple[int, list[str]] | None = None
         self._layer: tuple[int, str] | None = None
         self.is_found = False
+        self.is_searching: Callable[[], bool] = lambda: False
+        self._earlier_steps, self._was_search_spoilt = 0, False
+
+    def start_over(self, earlier_steps: int) -> None:
+        self._earlier_steps, self._first, self._latest, self._spoilt = earlier_steps, None, None, None
 
     def note_layer(self, step: int, layer: str) -> None:
         """This layer made NaN or infinity out of finite inputs."""
@@ -41,7 +46,7 @@ class NonFinite:
 
     def note_weights(self, step: int, spoilt: list[str]) -> None:
         """After this step, these of the sampled weights were not finite."""
-        if self.is_found:
+        if self.is_found or (spoilt and self._is_excused(step)):
             return
         if not spoilt:
             self._finite_after.append(step)
@@ -50,7 +55,7 @@ class NonFinite:
 
     def note_loss(self, step: int, loss: float) -> None:
         """Note the weights from before this step first."""
-        if self.is_found:
+        if self.is_found or (not math.isfinite(loss) and self._is_excused(step)) or step <= self._earlier_steps:
             return
         if self._spoilt and self._spoilt[0] < step:
             self.inspect_weights()
@@ -75,19 +80,33 @@ class NonFinite:
 
     def _search_data(self, step: int, sound_step: int, explain: Callable[[Verdict], None]) -> None:
         self.is_found = True
-        self.data.search(step, sound_step, explain)
+        if self._was_search_spoilt and 0 < step - self._earlier_steps <= 2:
+            self._report(
+                step,
+                "The training went on with weights, or an optimiser's state, that a search for the learning rate had "
+                "made NaN or infinite.",
+                "After the search, load the weights from before it, and make a new optimiser.",
+            )
+        else:
+            self.data.search(step, sound_step, explain)
+
+    def _is_excused(self, step: int) -> bool:
+        """A search for the learning rate spoils the weights on purpose."""
+        is_excused = step <= self._earlier_steps or self.is_searching()
+        self._was_search_spoilt |= is_excused
+        return is_excused
 
     def _explain_weights(self, step: int, names: list[str], data: Verdict) -> None:
         is_first = step == 1 or step - 1 in self._finite_after
-        when = f"{'at' if is_first else 'by'} step {step:,}"
+        when = f"{'at' if is_first else 'by'} step {step - self._earlier_steps:,}"
         weights = f"NaN or infinity reached the weights {when}, among them {listed(names[::-1])}."
         if data.bad_values:
             self._report(step, f"{weights} {data.bad_values}", _DATA_ADVICE)
         elif self._latest and self._latest.number == step and not self._has_diverged():
             self._report(
                 step,
-                f"A gradient became NaN or infinite at step {step:,}, while the loss was still "
-                f"{self._latest.loss:.4g}. It spoilt the weights, among them {listed(names[::-1])}.",
+                f"A gradient became NaN or infinite at step {step - self._earlier_steps:,}, while the loss was "
+                f"still {self._latest.loss:.4g}. It spoilt the weights, among them {listed(names[::-1])}.",
                 "Look for an operation whose slope is infinite at zero, such as a root, a norm or a power, and add a "
                 "small epsilon inside it. The branch of a `where` that is not taken must be finite too.",
             )
@@ -96,7 +115,7 @@ class NonFinite:
 
     def _explain_loss(self, bad: _Step, data: Verdict) -> None:
         step, follows = bad.number, self._latest is not None and self._latest.number == bad.number - 1
-        when = f"{'at' if follows or step == 1 else 'by'} step {step:,}"
+        when = f"{'at' if follows or step == 1 else 'by'} step {step - self._earlier_steps:,}"
         evidence = f"The loss became {'NaN' if math.isnan(bad.loss) else 'infinite'} {when}."
         if data.bad_values:
             self._report(step, f"{evidence} {data.bad_values}", _DATA_ADVICE)
@@ -130,4 +149,6 @@ class NonFinite:
 
     def _report(self, step: int, evidence: str, advice: str) -> None:
         self.data.forget()
-        self._checker.report("non-finite", "error", evidence, advice, source=self.source, step=step)
+        self._checker.report(
+            "non-finite", "error", evidence, advice, source=self.source, step=step - self._earlier_steps
+        )

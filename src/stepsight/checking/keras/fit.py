@@ -55,6 +55,8 @@ class Fit:
             data.arrays = keras_parts((arguments.get("x"), arguments.get("y"), arguments.get("sample_weight")))
             data.arrays_since, data.rows_a_step = self.training.step, arguments.get("batch_size") or 32
         compiled.fits += 1
+        if compiled.fits > 1:
+            self.training.may_start_over()
         if compiled.fits > _AGENT_FITS:
             self.training.log.loss_tag = curves.OBJECTIVE
         # Later calls need a look only if layers were frozen or unfrozen in between.
@@ -70,6 +72,7 @@ class Fit:
 
     def epoch_begins(self, callbacks: Any) -> None:
         self.losses.epoch_begins()
+        self.training.epoch_begins()
         self._first_batch, self.is_training = 0, True
         self._steps = (getattr(callbacks, "params", None) or {}).get("steps")
         arguments = self._arguments

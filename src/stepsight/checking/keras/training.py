@@ -1,6 +1,7 @@
 """The training of one model, by `fit` or by a hand-written loop: it samples the steps, and runs the rules."""
 
 import functools
+import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -30,6 +31,8 @@ QUIET_STEPS = 16
 """When nothing is due, the clock is not even looked at for this many steps."""
 REVIEW_AFTER = 20
 """Steps. LoRA's first matrix, and the layers before a head that starts at zero, get their gradient in the second."""
+LONGEST_SEARCH, EPOCH_RISE = 1000, 1.05
+"""A rising rate is sampled more often: for this many steps, and in each epoch while it grows by this factor."""
 MAX_UNREAD = 8
 """Samples on their way to the host. No more are taken until one has come."""
 
@@ -42,6 +45,7 @@ class Training:
         self.queue = ReadQueue()
         """Losses go through it too, so each comes after the samples of the weights that led to it."""
         self.log, self.non_finite = ModelCurves(checker), NonFinite(checker, self.queue, source)
+        self.log.on_restart, self.non_finite.is_searching = self.non_finite.start_over, self.log.is_searching
         self.values_of: ValuesOf = own_values
         self.instead_of: dict[str | None, str | None] = {}
         self.passes: deque[ForwardPass] = deque(maxlen=KEPT_PASSES)
@@ -54,6 +58,9 @@ class Training:
         self._unread_samples = self._unread_sentinels = 0
         self._first: tuple[int, Values] | None = None
         self._is_reviewed = False
+        self._epoch_rate = 0.0
+        self._rate_due_at = math.inf
+        """While the rate rises it may be a search, which takes more samples to recognise than the budget allows."""
         self.on_sample: Callable[[], None] | None = None
 
     @property
@@ -79,8 +86,22 @@ class Training:
         if self.step < self._next_sample or self.non_finite.is_found or self._unread_samples >= MAX_UNREAD:
             return
         is_needed = not self._is_reviewed and (self._first is None or self.step >= self._first[0] + REVIEW_AFTER)
+        is_needed |= self.step >= self._rate_due_at
         if (is_needed and not self._unread_samples) or (self._sampling.is_due and self._is_untraced()):
             self._inspect_before()
+
+    def may_start_over(self) -> None:
+        """Call it between steps, when the script may have replaced the weights."""
+        # A hand-written loop's step ends only when the next begins.
+        self.log.may_start_over(self.step + 2)
+        if self.log.history.sweep():
+            self._sample_next_step()
+
+    def epoch_begins(self) -> None:
+        """Some searches raise the rate once in each epoch."""
+        before, self._epoch_rate = self._epoch_rate, self.log.history.rate
+        if self._epoch_rate > EPOCH_RISE * before:
+            self._sample_next_step()
 
     def step_ends(self, count: int = 1, *, is_late: bool = False) -> None:
         """`is_late` says that the next step has already run."""
@@ -94,7 +115,7 @@ class Training:
             self._inspect_after(self._open)
         elif self._watching.is_due and not self.non_finite.is_found:
             self._inspect_sentinel()
-        elif self._is_reviewed and not self._unread_samples and not self._sampling.is_due:
+        elif self._is_reviewed and not (self._unread_samples or self._sampling.is_due or self._rate_due_at < math.inf):
             self._quiet_until = self._next_sample = self.step + QUIET_STEPS
 
     def note_loss(self, step: int, loss: float) -> None:
@@ -119,6 +140,15 @@ class Training:
         self.queue.finish()
         self._unread_samples = self._unread_sentinels = 0
         self.non_finite.data.forget()
+
+    def _sample_next_step(self) -> None:
+        self._next_sample = self._quiet_until = self._rate_due_at = self.step
+        self.step_begins()
+
+    def _note_rate(self, step: int, rate: float) -> None:
+        has_risen = 0 < self.log.history.rate < rate and step < LONGEST_SEARCH
+        self.log.add_rate(step, rate)
+        self._rate_due_at = step + step // 8 if has_risen else math.inf
 
     def _is_untraced(self) -> bool:
         """Our ops should not show in a trace of the script's steps."""
@@ -167,6 +197,8 @@ class Training:
         if not any(key in after for key in sample.weights):
             self._is_reviewed = True
             return
+        if sample.optimizers and (rate := sample.optimizers[0].learning_rate(before, after)) is not None:
+            self._note_rate(sample.step, rate)
         self.non_finite.note_weights(sample.began_after, sample.spoilt(before))
         self.non_finite.note_weights(sample.step, spoilt := sample.spoilt(after))
         if spoilt:

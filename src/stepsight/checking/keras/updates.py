@@ -39,8 +39,6 @@ class StepSample:
     def measure(self, before: Values, after: Values) -> dict[str, float]:
         """Norms are exact for weights that the sample holds whole, and estimates for larger ones."""
         measured: dict[str, float] = {}
-        if self.optimizers and (rate := self.optimizers[0].learning_rate(before, after)) is not None:
-            measured[curves.LEARNING_RATE] = rate
         matrices = [key for key, weight in self.weights.items() if weight.is_matrix]
         shown = {matrices[place] for place in curves.spread(len(matrices))}
         updated = [one for one in self.optimizers if one.updated_once(before, after)]

@@ -15,6 +15,7 @@ from stepsight.checking.checker import Checker
 from stepsight.checking.leak_rule import Overlap, report_overlap
 from stepsight.checking.pytorch import leaks
 from stepsight.checking.pytorch.batches import tensors_in
+from stepsight.checking.pytorch.folds import Folds
 from stepsight.checking.pytorch.models import ByIdentity
 from stepsight.checking.pytorch.modes import Modes, Verdict
 from stepsight.checking.pytorch.probe import user_stack
@@ -97,6 +98,9 @@ class Loaders:
         self._leaks: list[_Leak] = []
         self._augmented: list[tuple[Source, int, Finding]] = []
         """Each `validation-augmented`, with how many passes its source had made."""
+        self._verdicts: dict[Source, tuple[int, Verdict]] = {}
+        """The same for `wrong-mode`."""
+        self.folds = Folds(checker)
         self._is_first_training = True
         self.has_new_data = False
         """A dataset has begun to train since the latest update."""
@@ -160,6 +164,7 @@ class Loaders:
         for source in (one for one in read if one.unused_fetches):
             if self._has_fed(source):
                 source.role, self.has_new_data = "train", True
+                self.folds.data_changed()
                 self._drop_earlier_folds()
                 self._training.append(source)
                 self._lint(source)
@@ -203,6 +208,11 @@ class Loaders:
         for source, passes, finding in augmented:
             # Several passes in a row are test-time augmentation.
             self._checker.report_lints([replace(finding, severity="info") if source.passes > passes else finding])
+        while self._verdicts:
+            source, (passes, verdict) = self._verdicts.popitem()
+            # With dropout left on, they are samples of the prediction.
+            if source.passes < passes + 2:
+                self._modes.report(verdict)
 
     def _report_leak(self, leak: _Leak) -> None:
         """Scripts also score their training set. It then stands beside a validation set that is clean.
@@ -269,7 +279,7 @@ class Loaders:
         source.role = "validation"
         self._modes.validated(source.switches)
         if source.verdict:
-            self._modes.report(source.verdict)
+            self._verdicts.setdefault(source, (source.passes, source.verdict))
             source.verdict = None
         self._lint(source)
         if self._training and not source.is_compared:
@@ -283,6 +293,13 @@ class Loaders:
         # Validation may come early in the first epoch, when few of the training samples have been seen.
         source.is_compared = bool(overlap) or not any(one.rows.is_open for one in training) or source.passes > 8
         source.rows.is_open = False
+        if (
+            source.scores_latest_weights
+            and source.is_meant_to_validate
+            and (weight := self._latest_weight()) is not None
+        ):
+            trained = [(one.rows, one.selection) for one in training]
+            self.folds.validated(trained, (source.rows, source.selection), weight, source.line)
         # One that is not known to validate is compared again, in case it comes back.
         source.is_compared &= source.is_meant_to_validate or source.passes > 1 or not overlap
         if not overlap:

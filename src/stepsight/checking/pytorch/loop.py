@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from stepsight.checking import naming
 from stepsight.checking.checker import Checker
 from stepsight.checking.pytorch import input_scale, loss_inputs
+from stepsight.checking.pytorch.evaluation import Evaluation
 from stepsight.checking.pytorch.graph import Graph, order_of
 from stepsight.checking.pytorch.loaders import Loaders, Source
 from stepsight.checking.pytorch.models import Models
@@ -41,17 +41,17 @@ class Loop:
         self._checker, self.clock, self.models = checker, checker.clock, models
         self._readings = Readings()
         self.modes = Modes(checker, models)
-        self.log = TrainingLog(checker, models, self._readings)
+        self.log = TrainingLog(checker, models, self._readings, lambda loss: self._non_finite.begin_training(loss))
         self.loaders = Loaders(checker, self.modes, self.log.latest_weight)
         self._origins = Origins(models)
-        self._non_finite = NonFinite(checker, self._origins)
+        self._non_finite = NonFinite(checker, self._origins, lambda: self.log.history)
         self._uncleared = UnclearedGradients(checker, models)
         self._untrained = UntrainedParameters(checker, models, self._readings)
         self._probe: Probe | None = None
         self._passes_to_probe = PROBED_PASSES
-        self._evaluation: Probe | None = None
+        self._evaluation: Evaluation | None = None
         self._evaluation_probes: Counter[object] = Counter()
-        self._backwards_since_update = 0
+        self._backwards_since_update = self._optimizers_made = 0
         self._scaled: tuple[weakref.ref[Any], Any, str] | None = None
         """A loss that was scaled, its value before that, and the name of the node that had made it."""
         self._sentinel: Callable[[], Any] = lambda: None
@@ -85,11 +85,14 @@ class Loop:
             with contextlib.closing(self._probe) as probe:
                 self._inspect_step(probe, loss)
         self.loaders.before_backward()
+        self._inspect_pause()
         self.modes.before_backward()
         self._uncleared.before_backward()
         self._readings.poll()
         if loss is not None and loss.numel() == 1 and is_plain(loss) and not loss.is_complex():
             self._read_loss(loss)
+        if self.log.terms.is_due:
+            self.log.terms.inspect(self.log.step + 1, loss.grad_fn if loss is not None and is_plain(loss) else None)
 
     def after_backward(self) -> None:
         self._uncleared.after_backward()
@@ -129,6 +132,7 @@ class Loop:
             self._gradients_ready(optimizer)
         self._uncleared.after_update(optimizer, has_closure=self._has_closure)
         self.loaders.after_update()
+        self.log.resets.forget()
         self.log.after_update(optimizer, is_scaled=self._is_scaled)
         if self._non_finite.onset:
             self._non_finite.after_update()
@@ -137,6 +141,9 @@ class Loop:
     def fetched(self, iterator: Any, source: Source | None, error: BaseException | None) -> None:
         if isinstance(error, StopIteration):
             self.loaders.pass_ended(iterator)
+            self.log.terms.pass_ended(self.log.step)
+            if self.is_between_steps:
+                self.log.resets.may_come()
         self._end_evaluation()
         if source and source.role != "train" and source.position == 1 and self.log.step:
             self._follow_evaluation(source, source)
@@ -144,20 +151,22 @@ class Loop:
             self._probe.resume()
 
     def gradients_turned_off(self) -> bool:
-        """Returns whether it has begun to follow what comes next."""
+        """Returns whether it follows what comes next."""
         if self._updates_open or self._evaluation:
             return False
         if self.modes.switches:
             self.modes.gradients_turned_off()
         if self.log.step and not self.loaders.is_reading_other and (frame := user_frame(sys._getframe())):
             self._follow_evaluation((frame.f_code, frame.f_lineno), None)
+            # `load_state_dict` and `nn.init` turn them off before they write.
+            return self.log.resets.may_come((frame.f_code, frame.f_lineno)) or self._evaluation is not None
         return self._evaluation is not None
 
     def is_idle(self) -> bool:
         """Ask after an update. Whether the next steps need only have their losses noted."""
         is_following = self._updates_open or self._probe or self._evaluation or self._passes_to_probe
         is_waiting = self._uncleared.is_watching or self._untrained.is_watching or self.modes.switches
-        is_unusual = self._is_scaled or self._non_finite.onset or self.loaders.is_reading_other
+        is_unusual = self._is_scaled or self._non_finite.onset or self.loaders.is_reading_other or self.log.terms.is_due
         return self._is_on_cpu and self.log.is_settled and not (is_following or is_waiting or is_unusual)
 
     def catch_up(self, updates: list[Update], losses: list[float]) -> None:
@@ -167,19 +176,20 @@ class Loop:
         for _, _, earlier, _ in updates[-1:]:
             losses = earlier + losses
         if losses:
-            self._origins.last_loss = losses[-1]
+            self._note_loss(losses[-1])
 
     def pause(self) -> None:
-        for probe in filter(None, (self._probe, self._evaluation)):
+        for probe in filter(None, (self._probe, self._evaluation.probe if self._evaluation else None)):
             probe.close()
         self._probe = self._evaluation = None
 
     def finish(self) -> None:
+        self._end_evaluation()
         self.pause()
         self._readings.poll()
         self.loaders.finish()
-        self._non_finite.settle()
-        self._untrained.settle()
+        self._non_finite.finish()
+        self._untrained.finish()
         if not self._is_scaled and not hasattr(sys, "last_value"):
             self._untrained.report_idle_optimizers()
         self.log.finish()
@@ -198,8 +208,24 @@ class Loop:
         self._untrained.settle()
         self.log.begin_training()
         self.loaders.begin_training()
-        self._non_finite.begin_training()
         self._passes_to_probe = PROBED_PASSES * (self.log.trainings < PROBED_TRAININGS)
+
+    def _inspect_pause(self) -> None:
+        """What the script has done since the last update."""
+        step = self.log.step + 1
+        if self._optimizers_made != self.models.optimizers_made:
+            self._optimizers_made = self.models.optimizers_made
+            self._readings.then(functools.partial(self.log.may_start_over, step))
+        self.log.resets.before_backward(step, functools.partial(self._weights_compared, step))
+
+    def _weights_compared(self, step: int, have_changed: bool) -> None:
+        self.loaders.folds.weights_compared(have_changed)
+        if have_changed:
+            self.log.may_start_over(step)
+
+    def _note_loss(self, value: float) -> None:
+        self.log.terms.note_loss(self.log.step, value)
+        self._origins.last_loss = value
 
     def _read_loss(self, loss: Any) -> None:
         self._is_on_cpu = loss.is_cpu and not loss.ndim
@@ -226,7 +252,7 @@ class Loop:
             self._non_finite.recovered(is_scaled=self._is_scaled)
             if self._origins.first_loss is None:
                 self._origins.first_loss = value
-            self._origins.last_loss = value
+            self._note_loss(value)
         else:
             self.log.finish()
             self._non_finite.not_finite(value, step, scene, user_line(), is_scaled=self._is_scaled)
@@ -257,21 +283,14 @@ class Loop:
         if torch.autograd._profiler_enabled() or (self._probe and source is None):
             return
         probes[key] += 1
-        self._evaluation = Probe(functools.partial(self._checker.guard.run, self._inspect_evaluation, source))
-        self._evaluation.resume()
+        self._evaluation = Evaluation(self._checker, self.modes, source, self._evaluation_ended)
 
-    def _inspect_evaluation(self, source: Source | None, probe: Probe) -> None:
+    def _evaluation_ended(self) -> None:
         self._evaluation = None
-        verdict = self.modes.inspect_evaluation(probe)
-        if source:
-            source.verdict = verdict
-        elif verdict and not probe.calls[0].records_gradients and naming.split_of_caller(probe.callers) == "validation":
-            self.modes.report(verdict)
 
     def _end_evaluation(self) -> None:
         if self._evaluation:
-            self._evaluation.close()
-        self._evaluation = None
+            self._evaluation.end()
 
 
 def _is_inside_other_step() -> bool:

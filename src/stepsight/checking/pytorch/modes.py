@@ -1,6 +1,7 @@
 """`wrong-mode`: dropout or batch norm stays in evaluation mode after validating, or validates in training mode."""
 
 import ast
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from stepsight.checking.user_code import user_file, user_line
 
 RULE = "wrong-mode"
 UPDATES_IN_EVALUATION_MODE = 3
+_MONTE_CARLO = re.compile(r"(?i:monte_?carlo|uncertain|(^|_)mc($|_|drop))|^MC[A-Z]")
 
 
 @dataclass
@@ -120,6 +122,9 @@ class Modes:
         if not trained or self.is_training_mode_asked:
             return None
         called = [one.module for one in probe.calls if one.outermost is call]
+        names = [*(function for _, function, _ in probe.callers[:2]), *(type(one).__name__ for one in called)]
+        if any(map(_MONTE_CARLO.search, names)):
+            return None
         # The layers of a compiled model are not seen being called.
         has_run = called if any(not vars(one).get("_modules") for one in called) else submodules(model).values()
         distinct = {id(one): one for one in has_run}.values()

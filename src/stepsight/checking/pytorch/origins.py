@@ -40,6 +40,7 @@ class Origin(NamedTuple):
     is_in_data: bool = False
     is_proven: bool = False
     """An operator was seen to get input for which it has no finite result."""
+    is_blow_up: bool = False
 
 
 class Scene(NamedTuple):
@@ -83,7 +84,7 @@ class Origins:
         in_data = self._in_earlier_batch(scene.batches) if is_spoilt else self._in_batch(scene.batches)
         if has_grown and (is_spoilt or not in_data):
             grown = f"It had grown from {self.first_loss:.3g} to {self.last_loss:.3g}, and then overflowed."
-            return Origin(grown, LOWER_THE_RATE, None)
+            return Origin(grown, LOWER_THE_RATE, None, is_blow_up=True)
         if scene.root is None:
             return in_data or self._afterwards(scene)
         graph = Graph(scene.root)

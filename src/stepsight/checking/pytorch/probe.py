@@ -48,7 +48,7 @@ class ModuleCall:
     """Its first argument is a floating-point tensor with no history."""
     lines_before: int
     input: Any = None
-    """Kept only for the first module that has weights."""
+    """Kept only for the first module that has weights, or in an evaluation for the model."""
 
     @property
     def outermost(self) -> "ModuleCall":
@@ -68,7 +68,7 @@ class LossCall:
 
 class Probe:
     def __init__(self, on_model_returned: "Callable[[Probe], None] | None" = None) -> None:
-        """With a listener, it follows an evaluation: it ends with the first model's call, and keeps no tensor."""
+        """With a listener, it follows an evaluation: it is told when a model returns, and closes the probe."""
         self.calls: list[ModuleCall] = []
         self.losses: list[LossCall] = []
         self.dropouts: list[tuple[str, int]] = []
@@ -111,6 +111,9 @@ class Probe:
         """The hook's closure is a cycle, which would keep the model's outputs until a garbage collection."""
         self.pause()
         self.calls, self.losses, self.first_weights, self._places = [], [], None, []
+
+    def start_over(self) -> None:
+        self.calls, self.dropouts, self._places, self.events_left = [], [], [], MAX_EVENTS
 
     def place_of(self, order: int) -> tuple[ModuleCall | None, str | None]:
         """The module and the user's line that made the autograd node of this number."""
@@ -166,6 +169,8 @@ class Probe:
         )
         if not self.first_weights and not self._on_model_returned and _is_layer(module):
             self.first_weights, call.input = call, first
+        elif self._on_model_returned and not call.parent:
+            call.input = first
         self.calls.append(call)
         self._call = call
         self._mark()
@@ -190,9 +195,7 @@ class Probe:
         if call := self._call:
             call.orders, self._call = range(call.orders.start, _next_order()), call.parent
             if self._on_model_returned and not call.parent and any(_is_layer(one.module) for one in self.calls):
-                self.pause()
                 self._on_model_returned(self)
-                self.close()
 
     def _mark(self) -> None:
         order = _next_order()

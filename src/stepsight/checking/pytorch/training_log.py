@@ -13,9 +13,12 @@ import torch
 from stepsight.checking import curves
 from stepsight.checking.budget import Budget
 from stepsight.checking.checker import Checker
+from stepsight.checking.history import History
 from stepsight.checking.pytorch.gradient_curves import GradientSampler
+from stepsight.checking.pytorch.loss_terms import LossTerms
 from stepsight.checking.pytorch.models import ByIdentity, Models, parameters_of
 from stepsight.checking.pytorch.readings import Readings
+from stepsight.checking.pytorch.resets import Resets
 from stepsight.checking.pytorch.update_curves import SETTLING_UPDATES, UpdateCurves
 
 SAMPLE_EVERY, SAMPLING_SHARE = 10, 0.003
@@ -35,13 +38,19 @@ class _Optimizer:
 
 
 class TrainingLog:
-    def __init__(self, checker: Checker, models: Models, readings: Readings) -> None:
+    def __init__(
+        self, checker: Checker, models: Models, readings: Readings, on_new_curves: Callable[[float | None], None]
+    ) -> None:
         self._curves, self._models, self._readings = checker.curves, models, readings
         self.budget = Budget(SAMPLING_SHARE, free_s=0.03)
         self.trainings = 0
         self.has_optimizer = False
         self._losses: list[float] = []
         self._are_parts = False
+        self.resets = Resets(readings)
+        # These follow the losses, which come some steps late from a GPU.
+        self._update_curves, self.history = UpdateCurves(self._curves), History()
+        self._on_new_curves, self._restarts_left = on_new_curves, MAX_TRAININGS
         self._begin()
 
     def _begin(self) -> None:
@@ -50,7 +59,7 @@ class TrainingLog:
         self._updates = 0
         self._optimizers: ByIdentity[_Optimizer] = ByIdentity()
         self._optimizers_seen = self._optimizers_made = 0
-        self._update_curves = UpdateCurves(self._curves)
+        self.terms = LossTerms(self._curves, self._readings)
         self.last_weight: Callable[[], Any] = lambda: None
         self.last_version = 0
         """One of the weights, and its version after the latest update."""
@@ -67,7 +76,7 @@ class TrainingLog:
     def add_updates(self, updates: list[Update], losses: list[float]) -> None:
         for wall_time, number, earlier, rate in updates:
             self._updates, self.step, self._losses = self._updates + 1, self.step + (number == 0), earlier
-            self._log_step(self._update_curves, self.step, number, _as_number(rate), wall_time)
+            self._log_step(self.step, number, _as_number(rate), wall_time)
         self._losses = losses
 
     @property
@@ -104,9 +113,13 @@ class TrainingLog:
         return True
 
     def begin_training(self) -> None:
-        self.finish()
-        self._readings.then(self._curves.begin_training)
+        self._readings.then(lambda: self._begin_curves(0, next(iter(self._losses), None)))
         self._begin()
+
+    def may_start_over(self, step: int) -> None:
+        """The weights or the optimiser were replaced before this step. Its loss will show whether all begins anew."""
+        if self._update_curves.must_fall and self._restarts_left > 0:
+            self.history.suspect(step)
 
     def add_loss(self, value: float, *, is_part: bool) -> None:
         """`is_part` says that it was divided, so that the losses of an accumulation add up to the step's."""
@@ -152,12 +165,16 @@ class TrainingLog:
                 self._curves.begin_training()
         self._updates += 1
         self.step += number == 0
-        self._readings.then(
-            functools.partial(self._log_step, self._update_curves, self.step, number, rate, time.time())
-        )
+        self._readings.then(functools.partial(self._log_step, self.step, number, rate, time.time()))
 
     def finish(self) -> None:
-        self._readings.then(self._update_curves.release)
+        self._readings.then(lambda: self._update_curves.release())
+
+    def _begin_curves(self, earlier_steps: int, first_loss: float | None) -> None:
+        self._update_curves.release()
+        self._on_new_curves(first_loss)
+        self._curves.begin_training(earlier_steps)
+        self._update_curves, self.history = UpdateCurves(self._curves), History()
 
     def _add(self, optimizer: Any) -> _Optimizer:
         self._models.optimizer_stepped(optimizer)
@@ -165,6 +182,8 @@ class TrainingLog:
         # One that is made anew in each step takes its predecessor's place.
         if not any(other.number == 0 for _, other in self._optimizers.items()):
             state.number = 0
+        if state.number == 0:
+            self.resets.watch(optimizer)
         self._optimizers_seen, self.has_optimizer = self._optimizers_seen + 1, True
         if not self._updates:
             self.step = _steps_taken(optimizer)
@@ -177,10 +196,14 @@ class TrainingLog:
             with self.budget:
                 state.sampler.before_update()
 
-    def _log_step(self, into: UpdateCurves, step: int, number: int, rate: float | None, wall_time: float) -> None:
+    def _log_step(self, step: int, number: int, rate: float | None, wall_time: float) -> None:
         losses, self._losses = self._losses, []
         loss = (sum(losses) if self._are_parts else sum(losses) / len(losses)) if losses else None
-        into.add(step, number, loss, rate, wall_time)
+        if not number and self.history.add(step, loss, rate):
+            self._restarts_left -= 1
+            self._begin_curves(step - 1, loss)
+            self.history.add(step, loss, rate)
+        self._update_curves.add(step, number, loss, rate, wall_time)
 
     def _add_gradients(self, step: int, is_scaled: bool, values: dict[str, float]) -> None:
         # Loss scaling overflows on purpose, and skips that step.

@@ -14,6 +14,7 @@ import torch
 from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.checking.checker import Checker
 from stepsight.checking.pytorch.graph import Graph, order_of
+from stepsight.checking.pytorch.later_parameters import may_be_added_later
 from stepsight.checking.pytorch.models import (
     ByIdentity,
     Models,
@@ -50,6 +51,7 @@ class _Suspicion:
     samples: list[Any]
     may_be_temporary: bool = False
     """They may be made anew in each forward pass."""
+    may_join_later: bool = False
 
 
 class UntrainedParameters:
@@ -62,6 +64,9 @@ class UntrainedParameters:
         self._idle: dict[int, _Suspicion] = {}
         """About the optimisers that have gradients and have not stepped, by the order in which they were made."""
         self._unchanged: set[int] = set()
+        self._postponed: list[_Suspicion] = []
+        """Until the script's end, since it may still give those parameters to an optimiser."""
+        self._groups: ByIdentity[int] = ByIdentity()
 
     @property
     def is_watching(self) -> bool:
@@ -96,6 +101,9 @@ class UntrainedParameters:
 
     def gradients_ready(self, optimizer: Any) -> None:
         """Call it in each update, while the gradients are as the optimiser sees them."""
+        if self._postponed and self._groups.get(optimizer) != len(optimizer.param_groups):
+            self._groups[optimizer] = len(optimizer.param_groups)
+            self._postponed = self._still_standing(self._postponed)
         count = self._empty_updates.get(optimizer)
         if count is not None and count < 0 and not self._suspicions:
             return
@@ -112,10 +120,27 @@ class UntrainedParameters:
     def settle(self) -> None:
         """Reports the suspicions that still stand. A run that was too short to clear them reports none."""
         suspicions, self._suspicions = self._suspicions, []
+        for suspicion in self._still_standing(suspicions) if self._updates >= EMPTY_UPDATES else ():
+            self._if_unchanged(suspicion, functools.partial(self._confirm, suspicion))
+
+    def finish(self) -> None:
+        self.settle()
+        for suspicion in self._still_standing(self._postponed):
+            self._report(suspicion)
+
+    def _still_standing(self, suspicions: list[_Suspicion]) -> list[_Suspicion]:
         optimized = self._models.optimized() if suspicions else set()
-        for suspicion in suspicions if self._updates >= EMPTY_UPDATES else ():
-            if not (suspicion.is_outside_optimizer and any(id(one()) in optimized for one in suspicion.parameters)):
-                self._if_unchanged(suspicion, functools.partial(self._report, suspicion))
+        return [
+            suspicion
+            for suspicion in suspicions
+            if not (suspicion.is_outside_optimizer and any(id(one()) in optimized for one in suspicion.parameters))
+        ]
+
+    def _confirm(self, suspicion: _Suspicion) -> None:
+        if suspicion.may_join_later:
+            self._postponed += self._still_standing([suspicion])
+        else:
+            self._report(suspicion)
 
     def report_idle_optimizers(self) -> None:
         for number in self._unchanged.intersection(self._idle):
@@ -168,7 +193,7 @@ class UntrainedParameters:
                 "not in a plain list or dict.",
                 call.line,
             )
-            self._suspicions[-1].may_be_temporary = True
+            self._suspicions[-1].may_be_temporary, self._suspicions[-1].may_join_later = True, False
         elif trained_from >= 0:
             # Weights that were loaded, or that come before all trained ones, are a backbone that is meant to stay.
             later = [leaf for leaf, order in fresh if order > trained_from]
@@ -253,6 +278,7 @@ class UntrainedParameters:
 
     def _suspect(self, *arguments: Any, is_outside_optimizer: bool = True) -> None:
         self._suspicions.append(_suspicion(*arguments, is_outside_optimizer=is_outside_optimizer))
+        self._suspicions[-1].may_join_later = is_outside_optimizer and may_be_added_later()
 
     def _report(self, one: _Suspicion) -> None:
         self._checker.report(RULE, one.severity, one.evidence, one.advice, source=one.line)

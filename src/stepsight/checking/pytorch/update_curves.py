@@ -12,6 +12,8 @@ class UpdateCurves:
     def __init__(self, all_curves: curves.Curves) -> None:
         self._curve = LossCurve(all_curves)
         self._with_loss: set[int] = set()
+        self.must_fall = True
+        """Otherwise the loss is that of a GAN or an agent."""
 
     def add(self, step: int, number: int, loss: float | None, rate: float | None, wall_time: float) -> None:
         """`number` is the optimiser's, from 0."""
@@ -28,4 +30,6 @@ class UpdateCurves:
     def release(self) -> None:
         """The loss gets its name once it is clear whether several optimisers take turns, each with its own loss."""
         if self._curve.held_count:
-            self._curve.release(curves.OBJECTIVE if len(self._with_loss) > 1 else loss_kinds.inspect_script())
+            tag = curves.OBJECTIVE if len(self._with_loss) > 1 else loss_kinds.inspect_script()
+            self.must_fall = tag != curves.OBJECTIVE
+            self._curve.release(tag)

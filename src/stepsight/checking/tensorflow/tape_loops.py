@@ -109,6 +109,8 @@ class TapeLoops:
 
     def watch_optimizers(self, keras: Any) -> None:
         patch = self._checker.guard.patch
+        for name in ("set_weights", "load_weights"):
+            patch(next(kind for kind in keras.Model.__mro__ if name in vars(kind)), name, self._loading)
         if hasattr(keras.optimizers.Optimizer, "scale_loss"):
             patch(sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer, "apply", self._applying)
             patch(keras.optimizers.LossScaleOptimizer, "scale_loss", self._scaling)
@@ -138,6 +140,10 @@ class TapeLoops:
         self._unscaled = Marks()
         if len(call.args) > 1 and not self._fits.running:
             self._unscaled.put(call.result, call.args[1])
+
+    def _loading(self, _call: Call) -> None:
+        if self._loop and not self._fits.running:
+            self._loop.training.may_start_over()
 
     def _applying(self, call: Call) -> None:
         if not self._fits.running:

@@ -1,0 +1,63 @@
+"""`validation-leak` in cross-validation: a model that is never reset validates on what it has already learned."""
+
+import weakref
+from typing import Any, NamedTuple
+
+from stepsight.checking import leak_rule
+from stepsight.checking.checker import Checker
+from stepsight.checking.leak_rule import Overlap
+from stepsight.checking.pytorch import leaks
+
+Samples = tuple[leaks.Rows, leaks.Selection]
+
+
+class _Fold(NamedTuple):
+    training: list[Samples]
+    validation: Samples
+    weight: "weakref.ref[Any]"
+
+
+class Folds:
+    """A model may well go on to other data. It takes two sets that have swapped their roles to make a fold."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self._current: _Fold | None = None
+        self._ended: _Fold | None = None
+        self._carried_over: _Fold | None = None
+        """The fold before this one, whose weights are known to have been kept."""
+
+    def data_changed(self) -> None:
+        self._current, self._ended, self._carried_over = None, self._current, None
+
+    def weights_compared(self, have_changed: bool) -> None:
+        if have_changed:
+            self._current = self._carried_over = None
+        elif self._ended:
+            self._carried_over = self._ended
+        self._ended = None
+
+    def validated(self, training: list[Samples], validation: Samples, weight: Any, line: str | None) -> None:
+        """`weight` is one of the model that was both trained and scored."""
+        earlier, self._current = self._carried_over, _Fold(training, validation, weakref.ref(weight))
+        if earlier is None or earlier.weight() is not weight:
+            return
+        overlap = _most_of(validation, earlier.training)
+        if overlap and _most_of(earlier.validation, training):
+            self._carried_over = None
+            self._checker.report(
+                leak_rule.RULE,
+                "warning",
+                f"The data was split anew, and the model kept its weights. It had already been trained on "
+                f"{overlap.shared:,} of the {overlap.compared:,} validation samples that were compared, so the "
+                "validation score is too good.",
+                "Make a new model and a new optimiser for each fold, or split the data only once.",
+                source=line,
+            )
+
+
+def _most_of(validation: Samples, training: list[Samples]) -> Overlap | None:
+    overlap = leaks.overlap_of_rows([rows for rows, _ in training], validation[0])
+    if not overlap or 2 * overlap.shared < overlap.compared:
+        overlap = leaks.overlap_of_ids([selection for _, selection in training], validation[1])
+    return overlap if overlap and 2 * overlap.shared >= overlap.compared else None
