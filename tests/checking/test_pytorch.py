@@ -153,6 +153,7 @@ def test_each_fold_has_its_own_curves_and_a_gan_has_no_loss_that_must_fall(outco
         ("layers_reset_without_a_loader", [200, 40]),
         ("weights_drawn_through_data", [200, 40]),
         ("lottery_ticket_with_a_new_optimiser", [200, 40]),
+        ("one_task_after_another", [200, 40]),
         ("search_by_a_scheduler", [100, 40]),
         ("averaged_weights_swapped_in", [200]),
     ],

@@ -112,7 +112,7 @@ def swept(rates, then=None):
     """An epoch with these rates. With `then`, the weights are put back and trained at that rate."""
     model, rates = network(), iter(rates)
     weights, optimizer = model.get_weights(), keras.optimizers.SGD(next(rates))
-    schedule = keras.callbacks.LambdaCallback(on_batch_end=lambda *_: optimizer.learning_rate.assign(next(rates)))
+    schedule = keras.callbacks.LambdaCallback(on_batch_end=lambda *_, **__: optimizer.learning_rate.assign(next(rates)))
     train(model, y=X[:, :4], loss="mse", optimizer=optimizer, batch_size=4, callbacks=[schedule])
     if then:
         model.set_weights(weights)

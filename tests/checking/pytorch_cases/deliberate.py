@@ -127,6 +127,14 @@ def case_lottery_ticket_with_a_new_optimiser():
     return trials(rewind, [samples()] * 20, has_new_optimizer=True)
 
 
+def case_one_task_after_another():
+    model = classifier()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for epochs in (10, 2):
+        fit(model, loader(*samples()), optimizer, epochs=epochs)
+    return model
+
+
 def case_averaged_weights_swapped_in():
     model, batches = classifier(), loader(*samples())
     optimizer, average = torch.optim.Adam(model.parameters(), 0.01), copy.deepcopy(model.state_dict())

@@ -102,6 +102,8 @@ class Training:
         before, self._epoch_rate = self._epoch_rate, self.log.history.rate
         if self._epoch_rate > EPOCH_RISE * before:
             self._sample_next_step()
+        if self.step >= self._rate_due_at:
+            self.step_begins()
 
     def step_ends(self, count: int = 1, *, is_late: bool = False) -> None:
         """`is_late` says that the next step has already run."""
@@ -143,19 +145,19 @@ class Training:
 
     def _sample_next_step(self) -> None:
         self._next_sample = self._quiet_until = self._rate_due_at = self.step
-        self.step_begins()
 
     def _note_rate(self, step: int, rate: float) -> None:
-        has_risen = 0 < self.log.history.rate < rate and step < LONGEST_SEARCH
+        has_risen = 0 < self.log.history.rate < rate
         self.log.add_rate(step, rate)
-        self._rate_due_at = step + step // 8 if has_risen else math.inf
+        if step < LONGEST_SEARCH and (has_risen or self.log.is_searching()):
+            self._rate_due_at = step + step // 8
 
     def _is_untraced(self) -> bool:
         """Our ops should not show in a trace of the script's steps."""
         return all(subscriber.is_idle() for subscriber in self._checker.clock.subscribers)
 
     def _inspect_before(self) -> None:
-        self._next_sample, self._quiet_until = self.step + SAMPLING_GAP, 0
+        self._next_sample, self._quiet_until, self._rate_due_at = self.step + SAMPLING_GAP, 0, math.inf
         # On JAX the first sample compiles a function.
         with self._sampling if self._first else nullcontext():
             self._open = StepSample(self.step, list(self._weights.values()), self.optimizers, self.values_of)
@@ -198,7 +200,9 @@ class Training:
             self._is_reviewed = True
             return
         if sample.optimizers and (rate := sample.optimizers[0].learning_rate(before, after)) is not None:
-            self._note_rate(sample.step, rate)
+            # A hand-written loop has set the next step's rate by now, so a drop may be that step's.
+            has_dropped = rate < (sample.optimizers[0].learning_rate(before, before) or 0) / 2
+            self._note_rate(sample.step + has_dropped, rate)
         self.non_finite.note_weights(sample.began_after, sample.spoilt(before))
         self.non_finite.note_weights(sample.step, spoilt := sample.spoilt(after))
         if spoilt:

@@ -213,7 +213,7 @@ class Loop:
     def _inspect_pause(self) -> None:
         """What the script has done since the last update."""
         step = self.log.step + 1
-        if self._optimizers_made != self.models.optimizers_made:
+        if self._optimizers_made != self.models.optimizers_made or self.loaders.has_new_data:
             self._optimizers_made = self.models.optimizers_made
             self._readings.then(functools.partial(self.log.may_start_over, step))
         self.log.resets.before_backward(step, functools.partial(self._weights_compared, step))

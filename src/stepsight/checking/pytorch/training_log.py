@@ -117,7 +117,7 @@ class TrainingLog:
         self._begin()
 
     def may_start_over(self, step: int) -> None:
-        """The weights or the optimiser were replaced before this step. Its loss will show whether all begins anew."""
+        """The weights, the optimiser or the data were replaced. This step's loss will show whether all begins anew."""
         if self._update_curves.must_fall and self._restarts_left > 0:
             self.history.suspect(step)
 
