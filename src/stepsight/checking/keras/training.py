@@ -13,6 +13,7 @@ import numpy as np
 from stepsight.checking.budget import Budget
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled.kept_data import KEPT_BATCHES
+from stepsight.checking.compiled.leftovers import leftovers_of
 from stepsight.checking.compiled.model_curves import ModelCurves
 from stepsight.checking.compiled.non_finite import NonFinite
 from stepsight.checking.devices.read_queue import ReadQueue
@@ -35,6 +36,8 @@ LONGEST_SEARCH, EPOCH_RISE = 1000, 1.05
 """A rising rate is sampled more often: for this many steps, and in each epoch while it grows by this factor."""
 MAX_UNREAD = 8
 """Samples on their way to the host. No more are taken until one has come."""
+COPYING_S = 0.1
+"""Ample for a few small copies from an idle device."""
 
 
 class Training:
@@ -46,6 +49,7 @@ class Training:
         """Losses go through it too, so each comes after the samples of the weights that led to it."""
         self.log, self.non_finite = ModelCurves(checker), NonFinite(checker, self.queue, source)
         self.log.on_restart, self.non_finite.is_searching = self.non_finite.start_over, self.log.is_searching
+        leftovers_of(checker).then(self.queue, self.log.begin)
         self.values_of: ValuesOf = own_values
         self.instead_of: dict[str | None, str | None] = {}
         self.passes: deque[ForwardPass] = deque(maxlen=KEPT_PASSES)
@@ -134,14 +138,15 @@ class Training:
             self.queue.take_over(forward.queue)
             input_scale.inspect_inputs(self._checker, self.queue, forward, inputs, self.instead_of)
 
-    def pause(self) -> None:
+    def pause(self, *, is_device_idle: bool = False) -> None:
         """The loop has ended, for now or for good."""
         self._open = None
         # A NaN among the last losses says more about its origin than the weights do.
         self.queue.then(self.non_finite.inspect_weights)
-        self.queue.finish()
-        self._unread_samples = self._unread_sentinels = 0
-        self.non_finite.data.forget()
+        self.queue.then(self.non_finite.data.forget)
+        # A worker that fits one model may end without running its exit handlers.
+        self.queue.wait(COPYING_S if is_device_idle else 0)
+        leftovers_of(self._checker).add(self.queue)
 
     def _sample_next_step(self) -> None:
         self._next_sample = self._quiet_until = self._rate_due_at = self.step
