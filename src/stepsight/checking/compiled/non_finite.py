@@ -33,7 +33,7 @@ class NonFinite:
         self._finite_after: deque[int] = deque(maxlen=KEPT_BATCHES)
         self._spoilt: tuple[int, list[str]] | None = None
         self._layer: tuple[int, str] | None = None
-        self.is_found = False
+        self.is_found = self.sees_losses = False
         self.is_searching: Callable[[], bool] = lambda: False
         self._earlier_steps, self._was_search_spoilt = 0, False
 
@@ -65,11 +65,7 @@ class NonFinite:
             self._search_data(step, sound_step, functools.partial(self._explain_loss, _Step(step, loss)))
         else:
             self._latest = _Step(step, loss)
-            self._first = self._first or self._latest
-
-    @property
-    def sees_losses(self) -> bool:
-        return self._first is not None
+            self._first, self.sees_losses = self._first or self._latest, True
 
     def inspect_weights(self) -> None:
         """Reports weights that are not finite, although no loss has shown it."""
