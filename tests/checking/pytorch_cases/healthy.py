@@ -30,10 +30,10 @@ def case_plain():
 
 
 def case_accumulation():
-    model = classifier()
+    model, batches = classifier(), loader(*samples())
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for _ in range(6):
-        for number, (x, y) in enumerate(loader(*samples()), 1):
+        for number, (x, y) in enumerate(batches, 1):
             (F.cross_entropy(model(x), y) / 3).backward()
             if number % 3 == 0:
                 optimizer.step()
