@@ -52,6 +52,8 @@ class Fit:
         # A NaN that the previous call left unread must be looked for in that call's data.
         self.training.queue.then(functools.partial(self._note_data, self.training.step))
         compiled.fits += 1
+        if compiled.fits > 1:
+            self.training.may_start_over()
         if compiled.fits > _AGENT_FITS:
             self.training.log.loss_tag = curves.OBJECTIVE
         # Later calls need a look only if layers were frozen or unfrozen in between.
@@ -67,6 +69,7 @@ class Fit:
 
     def epoch_begins(self, callbacks: Any) -> None:
         self.losses.epoch_begins()
+        self.training.epoch_begins()
         self._first_batch, self.is_training = 0, True
         self._steps = (getattr(callbacks, "params", None) or {}).get("steps")
         arguments = self._arguments
