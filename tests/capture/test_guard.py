@@ -36,7 +36,6 @@ GUARD = str(PACKAGE / "patching/guard.py")
 IN_PROCESS = tuple(str(PACKAGE / part) for part in ("capture", "patching", "tfgraph/sites.py", "keras.py"))
 # All that runs outside a guard. Each only checks its arguments, or hands over to a guard or to the user's own object.
 UNGUARDED = {
-    "install.<locals>.<lambda>",  # It only reads an attribute, to say whether the hook is wanted.
     "Profiled.__iter__",
     "_Pass.__init__",
     "_Pass.__init__.<locals>.<lambda>",
@@ -320,11 +319,13 @@ def is_guarded(frame):
     # Gradient logging guards itself with a `with`, which leaves no frame. Only the planted faults test that.
     is_gradient_logging = any("/capture/gradients/" in code.co_filename for code in callers)
     is_listener = any(code.co_qualname == "uncompiled_listener.<locals>.hook" for code in callers[1:])
-    return (
-        is_gradient_logging
-        or is_listener
-        or any(c.co_filename == GUARD and c.co_name in ("attempt", "_attempt") for c in callers)
+    # A wrapper guards each call that it makes, but for that of the program's function.
+    is_wrapped = any(
+        "/patching/" in one.filename and one.name == "wrapper" and "original(" not in one.line
+        for one in traceback.extract_stack(frame.f_back)
     )
+    is_attempted = any(c.co_filename == GUARD and c.co_name in ("attempt", "_attempt", "run") for c in callers)
+    return is_gradient_logging or is_listener or is_wrapped or is_attempted
 
 
 def patched_by_us():

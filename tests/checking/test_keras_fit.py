@@ -20,6 +20,8 @@ MISTAKES = {
     "call_without_training": ("wrong-mode", "`drop` runs in inference mode"),
     "leak": ("validation-leak", "80 of the 80"),
     "nan_row": ("non-finite", "at step 7. The training data has NaN in its inputs, first at index [100, 3]"),
+    "nan_row_behind_a_relu": ("non-finite", "The training data has NaN in its inputs, first at index [100, 3]"),
+    "nan_batch_behind_a_relu": ("non-finite", "The batch of step 7 has NaN in its inputs"),
     "nan_gradient": ("non-finite", "A gradient became NaN or infinite at step 1"),
     "nan_layer": ("non-finite", "The loss became NaN at step 1. It"),
     "overflow": ("non-finite", "The loss had grown"),

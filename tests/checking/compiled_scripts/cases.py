@@ -1,5 +1,6 @@
 """Runs a script's cases one after another, and writes down what the checks send to the monitor during each."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import hashlib
@@ -37,34 +38,33 @@ def checker():
 def with_each_hook_failing(train):
     """Trains once for each place where the guard runs our code, with an error there. Returns each run's result."""
     guard, places, failing = checker().guard, {}, None
-    attempt = guard._attempt
 
-    def sabotaged(function, *arguments, **options):
-        place = _place_of(function, arguments)
-        places.setdefault(place)
-        return attempt(_fail) if place == failing else attempt(function, *arguments, **options)
+    def sabotage(frame, event, _):
+        if event == "call" and "/stepsight/checking/" in frame.f_code.co_filename and _is_called_by_guard(frame):
+            # A generator is entered before the script's call, and again after it.
+            places.setdefault(place := f"{frame.f_code.co_qualname}:{frame.f_lineno}")
+            if place == failing:
+                raise RuntimeError("planted")
 
-    guard._attempt = sabotaged
-    results = {"none": train()}
+    def sabotaged():
+        sys.setprofile(sabotage)
+        try:
+            return train()
+        finally:
+            sys.setprofile(None)
+            guard.has_failed = False
+
+    results = {"none": sabotaged()}
     for failing in list(places):
-        results[failing] = train()
-        guard.has_failed = False
-    del guard._attempt
+        results[failing] = sabotaged()
     return results
 
 
-def _fail():
-    raise RuntimeError("planted")
-
-
-def _place_of(function, arguments):
-    if function.__name__ == "_enter":
-        hook = arguments[0]
-        inner = [cell.cell_contents for cell in getattr(hook, "__closure__", None) or ()]
-        hook = next(filter(callable, inner), hook)
-        return f"before {getattr(hook, 'func', hook).__qualname__}"
-    owner = getattr(function, "__self__", None)
-    return f"after {owner.gen.__qualname__}" if hasattr(owner, "gen") else function.__qualname__
+def _is_called_by_guard(frame):
+    caller = frame.f_back
+    while caller.f_code.co_filename == contextlib.__file__:
+        caller = caller.f_back
+    return caller.f_code.co_filename.endswith("patching/guard.py") and caller.f_locals.get("self") is checker().guard
 
 
 def run(patterns, before_each):

@@ -223,8 +223,26 @@ def leak():
 def nan_row():
     x = X.copy()
     x[100, 3] = np.nan
-    # On some CPUs a ReLU turns NaN into zero, and only a later sample of the weights would show it.
     train(keras.Sequential([keras.Input((8,)), layers.Dense(8, "tanh"), layers.Dense(4)]), x, shuffle=False)
+
+
+def hiding_nan():
+    """TensorFlow's own ReLU does this on some CPUs."""
+    return network(layers.Dense(8, lambda x: ops.where(x > 0, x, 0.0)))
+
+
+@case
+def nan_row_behind_a_relu():
+    x = X[:112].copy()
+    x[100, 3] = np.nan
+    train(hiding_nan(), x, Y[:112], shuffle=False, epochs=5)
+
+
+@only(BACKEND == "tensorflow")
+def nan_batch_behind_a_relu():
+    x = X.copy()
+    x[100, 3] = np.nan
+    train(hiding_nan(), tf.data.Dataset.from_tensor_slices((x, Y)).shuffle(2, seed=0).batch(16), None, shuffle=False)
 
 
 @case

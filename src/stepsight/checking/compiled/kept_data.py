@@ -68,26 +68,27 @@ class KeptData:
         """
         batches = dict(self._batches)
         has_batch = step in batches
-        # A ReLU may turn NaN into zero. The loss is then finite for one more step, though the gradient is not.
-        own, earlier = (_leaves(self.parts_of(batches.get(number))) for number in (step, step - 1))
+        # A ReLU may turn NaN into zero. The loss then stays finite, though the gradient is not.
+        own = _leaves(self.parts_of(batches.get(step)))
+        suspects = [number for number in batches if min(sound_step, step - 2) < number < step]
+        earlier = {number: _leaves(self.parts_of(batches[number])) for number in suspects}
         sound_batches = [batch for number, batch in self._batches if number <= min(sound_step, step - 2)]
         sound = [leaf for batch in sound_batches[-COMPARED_BATCHES:] for leaf in _leaves(self.parts_of(batch))]
         sound_rows = (sound_step - self.arrays_since) * self.rows_a_step
         whole = _leaves(self.arrays)
         is_readable = bool(whole) and all(type(one) is np.ndarray and one.dtype != object for _, one in whole)
         whole = [(name, one) for name, one in whole if tensors.is_on_host(one) or _size_of(one) <= MAX_COPIED_VALUES]
+        groups = [own, sound, whole, *earlier.values()]
 
         def judge(arrays: transfer.Arrays) -> None:
             arrived = iter(arrays)
-            ours, before, harmless, data = (
-                [(name, next(arrived)) for name, _ in parts] for parts in (own, earlier, sound, whole)
-            )
+            ours, harmless, data, *before = ([(name, next(arrived)) for name, _ in parts] for parts in groups)
             masked = {part[0] for part in harmless if any(_bad_values([part]))}
             masked |= {name for name, values in data if _is_bad_among(values, sound_rows)}
-            ours, before, data = ([one for one in parts if one[0] not in masked] for parts in (ours, before, data))
+            ours, data, *before = ([one for one in parts if one[0] not in masked] for parts in (ours, data, *before))
             in_batches = (
                 f"The batch of step {number:,} has {found}."
-                for number, parts in ((step, ours), (step - 1, before))
+                for number, parts in (*zip(earlier, before, strict=True), (step, ours))
                 for found in _bad_values(parts)
             )
             sentence = next(in_batches, None)
@@ -96,7 +97,7 @@ class KeptData:
             is_lost = any(tensors.is_tensor(one) and got is None for (_, one), got in zip(own, arrays, strict=False))
             use(Verdict(sentence, not masked and (not is_lost if has_batch else is_readable)))
 
-        transfer.read(self._queue, [one for _, one in (*own, *earlier, *sound, *whole)], judge)
+        transfer.read(self._queue, [one for parts in groups for _, one in parts], judge)
 
 
 def _leaves(parts: Parts) -> Parts:

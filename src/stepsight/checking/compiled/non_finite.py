@@ -17,6 +17,7 @@ _OPERATIONS = "a log, root, power or division that can get zero or a negative nu
 _DATA_ADVICE = (
     "Drop or fill those values, and check the step that made them, such as a division by a deviation of zero."
 )
+_UNSEEN_ADVICE = f"Check the inputs for NaN and infinity. If they are finite, look for {_OPERATIONS}."
 
 
 class _Step(NamedTuple):
@@ -31,6 +32,9 @@ class NonFinite:
         self._first: _Step | None = None
         self._latest: _Step | None = None
         self._finite_after: deque[int] = deque(maxlen=KEPT_BATCHES)
+        self._all_finite_after = 0
+        """The latest of those steps at which more than the sentinel was sampled."""
+        self._sentinel: str | None = None
         self._spoilt: tuple[int, list[str]] | None = None
         self._layer: tuple[int, str] | None = None
         self.is_found = self.sees_losses = False
@@ -44,12 +48,14 @@ class NonFinite:
         """This layer made NaN or infinity out of finite inputs."""
         self._layer = self._layer or (step, layer)
 
-    def note_weights(self, step: int, spoilt: list[str]) -> None:
-        """After this step, these of the sampled weights were not finite."""
+    def note_weights(self, step: int, spoilt: list[str], *, sentinel: str | None = None) -> None:
+        """After this step, these of the sampled weights were not finite. `sentinel` is given if only it was sampled."""
+        self._sentinel = sentinel or self._sentinel
         if self.is_found or (spoilt and self._is_excused(step)):
             return
         if not spoilt:
             self._finite_after.append(step)
+            self._all_finite_after = self._all_finite_after if sentinel else step
         elif self._spoilt is None or (step == self._spoilt[0] and len(spoilt) > len(self._spoilt[1])):
             self._spoilt = step, spoilt
 
@@ -58,7 +64,7 @@ class NonFinite:
         if self.is_found or (not math.isfinite(loss) and self._is_excused(step)) or step <= self._earlier_steps:
             return
         if self._spoilt and self._spoilt[0] < step:
-            self.inspect_weights()
+            self.inspect_weights(next_loss=loss)
         elif not math.isfinite(loss):
             # A finite loss does not yet show that its own step's update was finite.
             sound_step = self._latest.number - 1 if self._latest else 0
@@ -67,12 +73,19 @@ class NonFinite:
             self._latest = _Step(step, loss)
             self._first, self.sees_losses = self._first or self._latest, True
 
-    def inspect_weights(self) -> None:
+    def inspect_weights(self, next_loss: float | None = None) -> None:
         """Reports weights that are not finite, although no loss has shown it."""
-        if not self.is_found and self._spoilt:
-            step = self._spoilt[0]
-            sound_step = max((one for one in self._finite_after if one < step), default=0)
-            self._search_data(step, sound_step, functools.partial(self._explain_weights, *self._spoilt))
+        if self.is_found or not self._spoilt:
+            return
+        step, names = self._spoilt
+        is_contained = self._sentinel is not None and self._sentinel not in names
+        # A ReLU may turn NaN into zero. Finite losses, and a finite sentinel, then say nothing about these weights.
+        is_hidden = is_contained if next_loss is None else math.isfinite(next_loss)
+        sound_steps = [self._all_finite_after] if is_hidden and is_contained else self._finite_after
+        sound_step = max((one for one in sound_steps if one < step), default=0)
+        self._search_data(
+            step, sound_step, functools.partial(self._explain_weights, step, names, sound_step, is_hidden)
+        )
 
     def _search_data(self, step: int, sound_step: int, explain: Callable[[Verdict], None]) -> None:
         self.is_found = True
@@ -92,12 +105,14 @@ class NonFinite:
         self._was_search_spoilt |= is_excused
         return is_excused
 
-    def _explain_weights(self, step: int, names: list[str], data: Verdict) -> None:
-        is_first = step == 1 or step - 1 in self._finite_after
+    def _explain_weights(self, step: int, names: list[str], sound_step: int, is_hidden: bool, data: Verdict) -> None:
+        is_first = sound_step == step - 1
         when = f"{'at' if is_first else 'by'} step {step - self._earlier_steps:,}"
         weights = f"NaN or infinity reached the weights {when}, among them {listed(names[::-1])}."
         if data.bad_values:
             self._report(step, f"{weights} {data.bad_values}", _DATA_ADVICE)
+        elif is_hidden and not is_first and not self._has_diverged():
+            self._report(step, f"{weights} The loss stayed finite: a ReLU may turn NaN into zero.", _UNSEEN_ADVICE)
         elif self._latest and self._latest.number == step and not self._has_diverged():
             self._report(
                 step,

@@ -196,7 +196,7 @@ class Training:
         self._unread_sentinels -= 1
         with self._watching:
             for values in snapshot.read().values():
-                self.non_finite.note_weights(step, [] if np.isfinite(values).all() else [name])
+                self.non_finite.note_weights(step, [] if np.isfinite(values).all() else [name], sentinel=name)
 
     def _inspect_sample(self, sample: StepSample, after: Values) -> None:
         before = sample.before.read()
