@@ -100,12 +100,11 @@ def warnings_about(tmp_path, losses, others, **judging):
         (np.logspace(-6, 1, 260), {"is_last": True}, []),
         (np.logspace(-6, 1, 13).repeat(20), {"is_last": True}, []),
         ([0.01] * 160 + [*np.logspace(-6, 1, 100)], {"is_last": True}, []),
-        (np.linspace(0, 1, 260), {"is_last": False}, []),
-        (np.linspace(0, 1, 260), {"is_last": True, "is_followed": True}, []),
-        (np.linspace(0, 1, 260), {"is_last": True}, ["diverging"]),
+        (np.linspace(0, 1, 260), {"is_last": True}, []),
+        (np.logspace(-3, 9, 260), {"is_last": True}, ["diverging"]),
         (np.linspace(0, 1, 260).clip(max=0.9), {"is_last": False}, ["diverging"]),
     ],
-    ids=["search", "by epochs", "after training", "still rising", "then training", "warm-up", "after a warm-up"],
+    ids=["search", "by epochs", "after training", "linear", "beyond any search", "after a warm-up"],
 )
 def test_a_search_for_the_rate_may_diverge_and_a_warm_up_may_not(tmp_path, rates, judging, expected):
     assert warnings_about(tmp_path, FALLING + BLOWING_UP, points(rates, "train/learning_rate"), **judging) == expected
@@ -118,4 +117,14 @@ def test_a_search_for_the_rate_may_diverge_and_a_warm_up_may_not(tmp_path, rates
 )
 def test_a_loss_is_judged_apart_before_and_after_a_term_joins_it(tmp_path, later, expected):
     terms = points([1, 2], "train/terms", first=200)
+    assert warnings_about(tmp_path, FALLING + later, terms, is_last=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [(BLOWING_UP, ["diverging"]), ([0.1 * step for step in range(1, 61)], []), ([5000] * 60, [])],
+    ids=["runs away", "rises with the weight", "a large term joins"],
+)
+def test_annealing_does_not_excuse_a_loss_that_runs_away(tmp_path, later, expected):
+    terms = points(np.linspace(1, 2, 260), "train/terms")
     assert warnings_about(tmp_path, FALLING + later, terms, is_last=True) == expected

@@ -104,6 +104,7 @@ def test_the_advice_fits_the_cause(outcomes, case, words):
         ("search_that_keeps_its_momentum", "A search for the learning rate spoilt"),
         ("bad_sample_after_a_search", "step 7. It arose in the data"),
         ("warm_up_overflows", "It had grown from"),
+        ("root_of_a_negative_number_after_a_search", "`sqrt`"),
         ("folds_without_a_reset", "the model kept its weights. It had already been trained on 213 of the 213"),
     ],
 )
@@ -156,11 +157,17 @@ def test_each_fold_has_its_own_curves_and_a_gan_has_no_loss_that_must_fall(outco
         ("one_task_after_another", [200, 40]),
         ("search_by_a_scheduler", [100, 40]),
         ("averaged_weights_swapped_in", [200]),
+        ("decay_after_an_exponential_warm_up", [120]),
     ],
 )
 def test_a_script_that_starts_over_begins_another_training(outcomes, case, lengths):
     steps = [one["train/loss"].steps.tolist() for one in curves_of(outcomes, "deliberate.py", case)]
     assert steps == [list(range(1, length + 1)) for length in lengths]
+
+
+def test_a_script_that_ends_in_nan_while_the_rate_rises_is_told_so(outcomes):
+    mistakes = outcomes("deliberate.py")[0]["nothing_but_a_search"].record.mistakes
+    assert [one.severity for one in mistakes if one.rule == "non-finite"] == ["info"]
 
 
 def test_a_term_that_joins_the_loss_shows_in_a_curve(outcomes):

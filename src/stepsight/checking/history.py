@@ -47,7 +47,14 @@ class History:
 
     def _ends_search(self, loss: float | None, *, is_suspect: bool) -> bool:
         sweep = self.sweep() if loss is None or math.isfinite(loss) else None
-        return sweep is not None and (sweep.is_geometric or is_suspect)
+        return sweep is not None and (is_suspect or (sweep.is_geometric and not self._stays_low(loss)))
+
+    def _stays_low(self, loss: float | None) -> bool:
+        """As when a decay follows an exponential warm-up. A search ends with a loss that has risen or is reset."""
+        if self._first_loss is None:
+            return False
+        halfway = (self._first_loss + statistics.median(self._losses)) / 2
+        return self._losses[-1] < halfway and (loss is None or loss < halfway)
 
     def _starts_over(self, loss: float) -> bool:
         """Scripts also swap in averaged weights to validate, or load a checkpoint. The loss then goes on as it was."""

@@ -8,6 +8,8 @@ from typing import NamedTuple
 # These are judgements. A search takes about 100 steps, and tries rates over several orders of magnitude.
 FEWEST_RATES, MOST_RATES, LONGEST_LINEAR = 4, 1000, 300
 GEOMETRIC_RISE, LINEAR_RISE = 100, 5
+# Searches end at a rate of 1 or 10. A schedule that goes on beyond this one multiplies where it should divide.
+HIGHEST_RATE = 1e5
 # How far the logarithm of the rate may stray from a straight line, as a share of its rise.
 CURVATURE = 0.15
 
@@ -22,7 +24,7 @@ def sweep_in(rates: Sequence[tuple[int, float]], step: int) -> Sweep | None:
     """The rise that is still going on at `step`. `rates` are by their steps, and may leave steps out."""
     stairs: list[tuple[int, float]] = []
     for at, rate in reversed(rates):
-        if not 0 < rate < math.inf or (stairs and rate > stairs[-1][1]) or len(stairs) > MOST_RATES:
+        if not 0 < rate < HIGHEST_RATE or (stairs and rate > stairs[-1][1]) or len(stairs) > MOST_RATES:
             break
         if stairs and rate == stairs[-1][1]:
             stairs.pop()

@@ -100,6 +100,34 @@ def case_warm_up_overflows():
     return sweep(model, x, y, linear(torch.optim.SGD(model.parameters(), 1e-6)))
 
 
+def case_root_of_a_negative_number_after_a_search():
+    model, optimizer, x, y = searched(exponential)
+    fit(model, [(x, y)], optimizer, F.mse_loss, epochs=1).zero_grad()
+    (model(x) - y).sqrt().mean().backward()  # non-finite
+    optimizer.step()
+    return model
+
+
+def case_schedule_multiplies_by_mistake():
+    model, x, y = regression()
+    schedule = ExponentialLR(torch.optim.SGD(model.parameters(), 1e-3), 1.2)
+    for _ in range(130):
+        model.zero_grad()
+        F.mse_loss(model(x), y).backward()  # non-finite
+        schedule.optimizer.step()
+        schedule.step()
+    return model
+
+
+def case_decay_after_an_exponential_warm_up():
+    model, batches = classifier(), [samples()] * 20
+    optimizer = torch.optim.SGD(model.parameters())
+    for rate in (1e-4, 1e-3, 0.01, 0.1, 0.1, 0.01):
+        optimizer.param_groups[0]["lr"] = rate
+        fit(model, batches, optimizer, epochs=1)
+    return model
+
+
 def trials(reset, batches=None, *, has_new_optimizer=False):
     model, batches = classifier(), batches or loader(*samples())
     optimizer, first = torch.optim.Adam(model.parameters(), 0.01), copy.deepcopy(model.state_dict())
@@ -208,8 +236,19 @@ def case_slices_in_training_mode():
     return with_dropout(lambda model, x_test, _: [model(x) for x in x_test.split(16)])  # wrong-mode
 
 
-def folds(reset):
-    data, model, fold = TensorDataset(*samples()), classifier(), torch.arange(640) % 3
+def case_forecast_in_training_mode():
+    x, _ = samples()
+    model = fit(classifier(nn.Dropout(), classes=16), loader(x[:512], x[:512]), loss=F.mse_loss)
+    val_loader = loader(x[512:])
+    with torch.no_grad():
+        for (state,) in val_loader:
+            for _ in range(6):
+                state = model(state)  # wrong-mode
+    return model
+
+
+def folds(reset, model=None):
+    data, model, fold = TensorDataset(*samples()), model or classifier(), torch.arange(640) % 3
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for number in range(2):
         reset(model.train())
@@ -228,6 +267,32 @@ def case_folds_without_a_reset():
 
 def case_folds_with_one_optimiser_and_weights_drawn_through_data():
     return folds(lambda model: [layer.weight.data.normal_(0, 0.1) for layer in model[::2]])
+
+
+class Members(nn.ModuleList):
+    fold = -1
+
+    def forward(self, rows):
+        return self[self.fold](rows)
+
+
+def case_a_member_for_each_fold():
+    return folds(lambda model: setattr(model, "fold", model.fold + 1), Members([classifier(), classifier()]))
+
+
+def case_pretraining_has_its_own_split():
+    def train(model, rest, val_loader, loss):
+        fit(model.train(), DataLoader(rest, 32, shuffle=True), loss=loss).eval()
+        with torch.no_grad():
+            for rows, _ in val_loader:
+                model(rows)
+        return model
+
+    model, (x, y) = classifier(classes=16), samples()
+    val_loader = loader(x[:128], x[:128])
+    train(model, TensorDataset(x[128:], x[128:]), val_loader, F.mse_loss)
+    val_loader = loader(x[512:], y[512:])
+    return train(model, TensorDataset(x[:512], y[:512]), val_loader, F.cross_entropy)
 
 
 def case_window_moves_forward():

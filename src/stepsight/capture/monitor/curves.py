@@ -126,8 +126,7 @@ class TrainingCurves:
         for curve in logged.values():
             curve.written = len(curve.points)
 
-    def judge(self, *, is_last: bool, is_followed: bool = False) -> None:
-        """`is_followed` says that the script went on to another training."""
+    def judge(self, *, is_last: bool) -> None:
         from stepsight.health.examination import examine
 
         if not self._is_changed and not is_last:
@@ -135,7 +134,7 @@ class TrainingCurves:
         self._is_changed = False
         scalars = {tag: curve.series() for tag, curve in self._curves.items() if curve.points}
         self.findings = []
-        for stage in stages_of(scalars, is_end_of_script=is_last and not is_followed):
+        for stage in stages_of(scalars):
             found, _, self.check = examine([RunLogs(run=self.run, scalars=stage)], {})
             kept = weighed(found, stage, is_first_stage=_first_step(stage) == _first_step(scalars))
             if all(one.severity == "info" for one in kept) and (blown := blow_up(self.run, stage)):

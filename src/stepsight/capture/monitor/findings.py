@@ -42,8 +42,8 @@ class RecordedChecks:
             training.write(self._script_roles, is_last=is_last)
         if is_last or time.monotonic() >= self._judge_at:
             began = time.process_time()
-            for number, training in self._trainings.items():
-                training.judge(is_last=is_last, is_followed=number < max(self._trainings))
+            for training in trainings:
+                training.judge(is_last=is_last)
             self._judge_at = time.monotonic() + min((time.process_time() - began) / JUDGING_SHARE, 10)
         self._record.curves = [one.run for one in trainings]
         self._record.symptoms = [finding for one in trainings for finding in one.findings]

@@ -67,7 +67,12 @@ class Evaluation:
             return False
         if not (is_plain(before) and is_plain(now)):
             return before is now and now is not None
-        return before.shape == now.shape and (self._source is not None or _place(before) == _place(now))
+        if before.shape != now.shape:
+            return False
+        if _place(before) == _place(now):
+            return True
+        # A forecast feeds the model its own output. Comparing values on a GPU would wait for it.
+        return self._source is not None and (not (before.is_cpu and now.is_cpu) or before.equal(now))
 
 
 def _place(tensor: Any) -> object:

@@ -16,6 +16,7 @@ import torch
 from stepsight.checking.checker import Checker
 from stepsight.checking.pytorch import input_scale, loss_inputs
 from stepsight.checking.pytorch.evaluation import Evaluation
+from stepsight.checking.pytorch.folds import Fold
 from stepsight.checking.pytorch.graph import Graph, order_of
 from stepsight.checking.pytorch.loaders import Loaders, Source
 from stepsight.checking.pytorch.models import Models
@@ -131,9 +132,11 @@ class Loop:
         if self._has_closure:
             self._gradients_ready(optimizer)
         self._uncleared.after_update(optimizer, has_closure=self._has_closure)
-        self.loaders.after_update()
         self.log.resets.forget()
         self.log.after_update(optimizer, is_scaled=self._is_scaled)
+        if self.loaders.has_new_data:
+            self.loaders.folds.first_updated(self.log.last_weight())
+        self.loaders.after_update()
         if self._non_finite.onset:
             self._non_finite.after_update()
         self._backwards_since_update, self.is_between_steps = 0, True
@@ -216,10 +219,11 @@ class Loop:
         if self._optimizers_made != self.models.optimizers_made or self.loaders.has_new_data:
             self._optimizers_made = self.models.optimizers_made
             self._readings.then(functools.partial(self.log.may_start_over, step))
-        self.log.resets.before_backward(step, functools.partial(self._weights_compared, step))
+        ended = self.loaders.folds.take_ended()
+        self.log.resets.before_backward(step, functools.partial(self._weights_compared, step, ended))
 
-    def _weights_compared(self, step: int, have_changed: bool) -> None:
-        self.loaders.folds.weights_compared(have_changed)
+    def _weights_compared(self, step: int, ended: Fold | None, have_changed: bool) -> None:
+        self.loaders.folds.weights_compared(ended, have_changed)
         if have_changed:
             self.log.may_start_over(step)
 

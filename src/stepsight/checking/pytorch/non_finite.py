@@ -53,9 +53,10 @@ class NonFinite:
         self._origins.last_loss = math.nan if first is None else first
 
     def finish(self) -> None:
-        """A script may do nothing but search."""
-        if not (self.onset and self.onset.sweep and self.onset.sweep.is_geometric):
-            self.settle()
+        """A script may do nothing but search. It may also have stopped in an exponential warm-up, so it is told."""
+        if (onset := self.onset) and onset.sweep and onset.sweep.is_geometric:
+            self._report(onset, "info", " The rate was rising, as in a search.")
+        self.settle()
 
     def recovered(self, *, is_scaled: bool) -> None:
         self._end_search()
@@ -91,7 +92,9 @@ class NonFinite:
             self._report(self.onset, "error", outcome)
 
     def _suspect_search(self, onset: _Onset) -> None:
-        if self._after_search == self._checker.curves.training and onset.step <= 2 and not onset.origin.is_in_data:
+        follows_search = self._after_search == self._checker.curves.training and onset.step <= 2
+        # With sound weights, a NaN has a cause of its own.
+        if follows_search and not onset.origin.is_in_data and self._origins.spoilt_weights():
             onset.origin = _NOT_RESTORED
         history = self._history()
         sweep = None if onset.origin.is_in_data else history.sweep()

@@ -10,7 +10,7 @@ from stepsight.checking.curves import spread
 from stepsight.checking.pytorch.models import parameters_of
 from stepsight.checking.pytorch.readings import Readings, is_real
 
-WATCHED_WEIGHTS, COMPARED_VALUES = 4, 64
+WATCHED_WEIGHTS, VALUES_AN_AXIS = 4, 8
 # What comes again within this many steps is part of the step, as a moving average is.
 SHORTEST_TRIAL = 10
 
@@ -75,8 +75,8 @@ def _is_recorded() -> bool:
 
 
 def _sample(weight: Any) -> Any:
-    values = weight.detach().reshape(-1)
-    return values[:: max(1, len(values) // COMPARED_VALUES)]
+    """Flattening would copy the whole of a channels-last weight."""
+    return weight.detach()[tuple(slice(None, None, max(1, size // VALUES_AN_AXIS)) for size in weight.shape)]
 
 
 def _kind(values: Any) -> object:
