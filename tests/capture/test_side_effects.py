@@ -7,6 +7,7 @@ import weakref
 
 import jax
 import jax.numpy as jnp
+import keras
 import pytest
 import tensorflow as tf
 import torch
@@ -236,3 +237,15 @@ def test_a_function_that_another_thread_runs_meanwhile_is_not_taken_for_a_step(t
         may_end.set()
         thread.join()
     assert (clock.state.steps, clock.state.thread) == (3, threading.get_ident())
+
+
+def test_the_function_that_fit_traced_counts_its_steps_in_a_loop_too(tmp_path):
+    rows = tf.ones((8, 2)), tf.ones((8, 1))
+    with watched(tmp_path, tf, keras) as clock:
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(*rows, batch_size=2, verbose=0)
+        assert clock.state.steps == 4
+        for _ in range(3):
+            model.train_on_batch(*rows)
+        assert clock.state.steps == 7

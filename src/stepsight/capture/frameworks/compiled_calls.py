@@ -55,6 +55,11 @@ class CompiledCalls:
             known = self._functions[id(function)] = reference, CompiledFunction(is_library, _source_of(function))
         return known[1]
 
+    def is_counted_by_fit(self, function: CompiledFunction) -> bool:
+        """Whether its call can go unheard: it is known to train, Keras counts the step, and no caller needs credit."""
+        fit = self._clock.fit
+        return bool(fit and fit.is_in_batch and function.signal >= Signal.UPDATE and not self._running)
+
     def enter(self, function: CompiledFunction) -> None:
         """Call it before a call that may trace the function, and `leave` afterwards."""
         thread = threading.get_ident()

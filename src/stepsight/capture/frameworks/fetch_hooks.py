@@ -44,14 +44,21 @@ class Shortcut(Protocol):
 
 class FetchHooks:
     def __init__(
-        self, listener: Listener, guard: Guard, *, any_thread: bool = False, shortcut: Shortcut | None = None
+        self,
+        listener: Listener,
+        guard: Guard,
+        *,
+        any_thread: bool = False,
+        shortcut: Shortcut | None = None,
+        on_traced_fetch: Callable[[], None] = lambda: None,
     ) -> None:
         """By default it watches only this thread, and skips a fetch that is made inside another.
 
-        With `any_thread`, the listener has to do that itself.
+        With `any_thread`, the listener has to do that itself. A tf.data fetch that is traced into a graph will pass no
+        hook when it runs.
         """
         self._listener: Listener | None = listener
-        self._guard, self._shortcut = guard, shortcut
+        self._guard, self._shortcut, self._on_traced_fetch = guard, shortcut, on_traced_fetch
         self._thread = None if any_thread else threading.get_ident()
         self._is_in_fetch = False
         self._undo: list[Callable[[], None]] = []
@@ -91,7 +98,7 @@ class FetchHooks:
     def _is_watched(self, holder: object) -> bool:
         if self._is_in_fetch or self._listener is None or self._thread not in (None, threading.get_ident()):
             return False
-        if type(holder).__module__.startswith(("tensorflow.", "stepsight.tfgraph.")):
+        if _is_tensorflow(holder):
             return bool(sys.modules["tensorflow"].executing_eagerly())
         return sys.modules["torch.utils.data"].get_worker_info() is None if "torch.utils.data" in sys.modules else True
 
@@ -110,6 +117,8 @@ class FetchHooks:
     def _fetching(self, call: Call) -> AbstractContextManager[object] | None:
         iterator = call.args[0]
         if not self._is_watched(iterator) or self._listener is None:
+            if _is_tensorflow(iterator) and not sys.modules["tensorflow"].executing_eagerly():
+                self._on_traced_fetch()
             return None
         origin = vars(iterator).get(ORIGIN) or [None, 0.0]
         source = origin[0]() if type(origin[0]) is weakref.ref else origin[0]
@@ -125,3 +134,7 @@ class FetchHooks:
                 yield
         finally:
             self._is_in_fetch = False
+
+
+def _is_tensorflow(holder: object) -> bool:
+    return type(holder).__module__.startswith(("tensorflow.", "stepsight.tfgraph."))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
-from stepsight.capture.frameworks import adapters
+from stepsight.capture.frameworks import adapters, iterator_counter
 from stepsight.capture.frameworks.compiled_calls import CompiledCalls
 from stepsight.capture.frameworks.fetch_hooks import FetchHooks
 from stepsight.capture.steps.clock import StepClock
@@ -17,7 +17,9 @@ class Instrumentation:
         self.clock, self.guard = clock, guard
         self.compiled_calls = CompiledCalls(clock)
         self.undo: list[Callable[[], object]] = []
-        self._fetch_hooks = FetchHooks(clock.fetching, guard, any_thread=True, shortcut=clock)
+        self._fetch_hooks = FetchHooks(
+            clock.fetching, guard, any_thread=True, shortcut=clock, on_traced_fetch=self._fetch_traced
+        )
         self.is_removed = False
 
     def install(self, framework: ModuleType) -> None:
@@ -39,3 +41,7 @@ class Instrumentation:
         attempt(self._fetch_hooks.remove)
         while self.undo:
             attempt(self.undo.pop())
+
+    def _fetch_traced(self) -> None:
+        """It will run inside the graph, where only TensorFlow's own counter sees it."""
+        self.clock.state.iterator_counter_address = iterator_counter.address()

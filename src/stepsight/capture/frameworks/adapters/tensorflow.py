@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stepsight.capture.frameworks import iterator_counter
+from stepsight.capture.frameworks.compiled_calls import CompiledFunction
 from stepsight.capture.frameworks.instrumentation import Instrumentation
 from stepsight.capture.steps.shared_state import Signal
 from stepsight.patching.guard import Call
@@ -21,8 +21,8 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
 
         __slots__ = ("_function",)
 
-        def __init__(self, call: Call) -> None:
-            self._function = calls.lookup(call.args[0])
+        def __init__(self, function: CompiledFunction) -> None:
+            self._function = function
 
         def __enter__(self) -> None:
             calls.enter(self._function)
@@ -32,15 +32,14 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
             if kind is None and tf.executing_eagerly():
                 calls.called(self._function, "tensorflow")
 
+    def calling(call: Call) -> Calling | None:
+        function = calls.lookup(call.args[0])
+        return None if calls.is_counted_by_fit(function) else Calling(function)
+
     @contextmanager
     def differentiating(_: Call) -> Iterator[None]:
         yield
         calls.computed(Signal.GRADIENT, "tape", "tensorflow")
-
-    def fetching(_: Call) -> None:
-        # A fetch that is being traced will run inside the graph, where only TensorFlow's own counter sees it.
-        if not clock.state.iterator_counter_address and not tf.executing_eagerly():
-            clock.state.iterator_counter_address = iterator_counter.address()
 
     @contextmanager
     def initializing(_: Call) -> Iterator[None]:
@@ -53,11 +52,9 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
         calls.continues_on(call.args[0])
 
     modules = {name.removeprefix("tensorflow.python."): module for name, module in list(sys.modules.items())}
-    instrumentation.patch(modules["eager.polymorphic_function.polymorphic_function"].Function, "__call__", Calling)
+    instrumentation.patch(modules["eager.polymorphic_function.polymorphic_function"].Function, "__call__", calling)
     instrumentation.patch(modules["eager.imperative_grad"], "imperative_grad", differentiating)
     instrumentation.patch(modules["ops.gradients_util"], "_GradientsHelper", differentiating)
     instrumentation.patch(context.Context, "_initialize_logical_devices", initializing)
     # A mirrored strategy traces each replica's part of a step on a thread of its own.
     instrumentation.patch(modules["distribute.mirrored_run"]._MirroredReplicaThread, "__init__", making_replica_thread)
-    for name in ("_next_internal", "get_next_as_optional"):
-        instrumentation.patch(modules["data.ops.iterator_ops"].OwnedIterator, name, fetching)
