@@ -9,6 +9,7 @@ Run it on an otherwise idle machine. py-spy needs the right to use ptrace.
 
 import itertools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -27,6 +28,8 @@ BIN = Path(sys.executable).parent
 MAX_OVERHEAD, MAX_ERROR = {"stepsight": 0.03, "no checks": 0.02}, 0.2
 EPOCH_STEPS, SAVINGS_STEPS = 50, 300
 SETTLING_EPOCHS, TIMED_EPOCHS = 2, 20
+# The target is for steps of 5 ms or more, so the model is sized to the machine.
+STEP_S, FIRST_WIDTH, SIZINGS = 0.005, 3072, 3
 # Left to itself, glibc either reuses a step's gradients or maps them anew, by luck, which changes a step by a fifth.
 STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 LAUNCHERS = {
@@ -58,12 +61,13 @@ def stopwatch(command: list, folder: str) -> dict:
 
 
 @contextmanager
-def taking_turns(tool: str, workload: str) -> Iterator[Callable[[], float]]:
+def taking_turns(tool: str, workload: str, width: int) -> Iterator[Callable[[], float]]:
     """Starts the script under the tool, and gives a function that has it train one epoch and returns the seconds."""
     with tempfile.TemporaryDirectory() as folder:
         for pipe in ("go", "done"):
             os.mkfifo(f"{folder}/{pipe}")
-        settings = os.environ | STEADY_ALLOCATOR | {"TURNS": folder, "WITH_TRACEML": "1" * (tool == "TraceML")}
+        settings = os.environ | STEADY_ALLOCATOR | {"TURNS": folder, "WIDTH": str(width)}
+        settings["WITH_TRACEML"] = "1" * (tool == "TraceML")
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         script, *arguments = WORKLOADS[workload]
         command = [*LAUNCHERS[tool], script, *["--args"] * (tool == "TraceML"), *arguments]
@@ -75,6 +79,15 @@ def taking_turns(tool: str, workload: str) -> Iterator[Callable[[], float]]:
             yield lambda: go.write("\n") and float(done.readline())
 
 
+def width_for_step(workload: str) -> int:
+    width = FIRST_WIDTH
+    for _ in range(SIZINGS):
+        with taking_turns("plain", workload, width) as train_epoch:
+            step_s = statistics.median([train_epoch() for _ in range(9)][SETTLING_EPOCHS:]) / EPOCH_STEPS
+        width = 64 * math.ceil(width * STEP_S / step_s / 64)
+    return width
+
+
 def overhead(rounds: int, workload: str) -> bool:
     """A plain run and a watched one take turns, an epoch each, since the machine's speed drifts within seconds.
 
@@ -82,11 +95,12 @@ def overhead(rounds: int, workload: str) -> bool:
     """
     # TraceML watches only PyTorch.
     ratios, plain_ms = {tool: [] for tool in LAUNCHERS if tool != "TraceML" or workload == "pytorch"}, []
+    width = width_for_step(workload)
     for number, tool in itertools.product(range(rounds), ratios):
         # Of two plain runs, the one that started second was always about 2% faster, so the order alternates too.
         order = -1 if number % 2 else 1
         first, second = ("plain", tool)[::order]
-        with taking_turns(first, workload) as one, taking_turns(second, workload) as other:
+        with taking_turns(first, workload, width) as one, taking_turns(second, workload, width) as other:
             pairs = [(one(), other())[::order] for _ in range(SETTLING_EPOCHS + TIMED_EPOCHS)][SETTLING_EPOCHS:]
         ratios[tool].append(statistics.median(second / first for first, second in pairs) - 1)
         plain_ms += [1000 * first / EPOCH_STEPS for first, _ in pairs]

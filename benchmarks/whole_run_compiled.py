@@ -1,6 +1,6 @@
-"""Training scripts of `whole_run.py` whose steps are compiled, and take about 5 ms.
+"""Training scripts of `whole_run.py` whose steps are compiled.
 
-    TURNS=FOLDER python whole_run_compiled.py jax|keras|tensorflow
+    TURNS=FOLDER WIDTH=3072 python whole_run_compiled.py jax|keras|tensorflow
 
 It trains one epoch for each line that arrives on the pipe `go` there, and writes the epoch's seconds to `done`.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-STEPS, BATCH, INPUTS, WIDTH = 50, 32, 512, 3072
+STEPS, BATCH, INPUTS, WIDTH = 50, 32, 512, int(os.environ["WIDTH"])
 random = np.random.default_rng(0)
 inputs, labels = random.normal(size=(STEPS * BATCH, INPUTS)).astype(np.float32), np.arange(STEPS * BATCH) % 10
 
@@ -72,7 +72,8 @@ def train_keras():
         model.stop_training = next(epochs, "over") == "over"
 
     turn_taking = keras.callbacks.LambdaCallback(on_train_begin=wait_for_turn, on_epoch_end=wait_for_turn)
-    model.fit(data, epochs=1000, shuffle=False, verbose=0, callbacks=[turn_taking])
+    # A new iterator for each epoch would now and then stall for a quarter of a second, watched or not.
+    model.fit(data.repeat(), epochs=1000, steps_per_epoch=STEPS, shuffle=False, verbose=0, callbacks=[turn_taking])
 
 
 def train_tensorflow():

@@ -1,9 +1,9 @@
-"""The training script of `whole_run.py`: a PyTorch loop of about 5 ms a step, with at most one cause planted.
+"""The training script of `whole_run.py`: a PyTorch loop with at most one cause planted.
 
     python whole_run_script.py CAUSE STEPS
 
 It prints the seconds of training. With TURNS set to a folder, it trains one epoch for each line that arrives on the
-pipe `go` there, and writes the epoch's seconds to the pipe `done`.
+pipe `go` there, and writes the epoch's seconds to the pipe `done`. WIDTH sets the size of the model.
 """
 
 import contextlib
@@ -44,7 +44,8 @@ def score():
 
 torch.manual_seed(0)
 torch.set_num_threads(1)
-model = torch.nn.Sequential(torch.nn.Linear(512, 3072), torch.nn.ReLU(), torch.nn.Linear(3072, 10))
+width = int(os.environ.get("WIDTH", "3072"))
+model = torch.nn.Sequential(torch.nn.Linear(512, width), torch.nn.ReLU(), torch.nn.Linear(width, 10))
 optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 frozen, history = torch.randn(20_000_000 * (cause == "checkpoint")), [0.5] * 40_000
 workers = int(cause.startswith(("worker", "no-worker")))
