@@ -15,6 +15,8 @@ MAX_QUEUED = 256
 MAX_RESULT_SIZE = 16
 # Steps vary. Taking some of an evaluation for training is the smaller mistake, since the reverse gives wrong advice.
 MARGIN = 1.25
+# A burst of steps lasts until the queue is empty. One may seem too quick, if the host was held up as it began.
+KEPT_BURSTS = 5
 
 
 class DeviceQueue:
@@ -24,8 +26,11 @@ class DeviceQueue:
         self._busy_since = 0.0
         self._finished = 0
         """Steps since the device last had nothing to do."""
+        self._measured_s = math.inf
+        """How long the device needs for a step, if some of this burst have finished while others were queued."""
+        self._bursts_s: collections.deque[float] = collections.deque(maxlen=KEPT_BURSTS)
+        """The same for the latest bursts, or an upper bound."""
         self._step_s = 0.0
-        """How long the device needs for a step."""
 
     def step_queued(self, outputs: object) -> float:
         """Returns when the device will probably have finished this step, by `time.monotonic()`."""
@@ -34,12 +39,15 @@ class DeviceQueue:
         while results and _is_ready(results[0]):
             results.popleft()
             self._finished += 1
-        if had_work and self._finished:
-            # If the queue has run empty, the device may have idled, and this is only an upper bound.
-            measured_s = (now - self._busy_since) / self._finished
-            self._step_s = measured_s if results or not self._step_s else min(self._step_s, measured_s)
         if not results:
-            self._busy_since, self._finished = now, 0
+            if had_work:
+                # The device may have idled since.
+                self._bursts_s.append(min(self._measured_s, (now - self._busy_since) / self._finished))
+                self._step_s = sorted(self._bursts_s)[len(self._bursts_s) // 2]
+            self._busy_since, self._finished, self._measured_s = now, 0, math.inf
+        elif self._finished > 1:
+            # The first may have been nearly done when we heard of it.
+            self._step_s = self._measured_s = (now - self._busy_since) / (self._finished - 1)
         if (result := self._small_result(outputs)) is not None:
             results.append(result)
         return now + len(results) * self._step_s * (MARGIN if len(results) > 2 else 1)
