@@ -100,8 +100,8 @@ def test_a_dataset_that_is_deleted_and_written_anew_is_followed(space):
 def test_a_crashed_dashboard_restarts_with_growing_pauses_and_then_fails(space):
     instance = space.run()
     for tries, pause in ((2, 1), (3, 2), (4, 4), (5, 8)):
-        dashboards_of(instance)[0].kill()
-        killed = time.time()
+        dashboard, killed = dashboards_of(instance)[0], time.time()
+        dashboard.kill()
         assert space.wait("board", "starting")["reason"] == (
             f"It was killed by signal 9. Trying again after {pause} s (try {tries} of 5)."
         )
