@@ -9,7 +9,14 @@ import tempfile
 from pathlib import Path
 
 SCRIPTS = Path(__file__).with_name("compiled_scripts")
-_SHARED = ("curves_adam", "raw_pixels", "cut_gradient", "nan_gradient")
+_SHARED = (
+    "curves_adam",
+    "raw_pixels",
+    "cut_gradient",
+    "nan_gradient",
+    "folds_without_a_reset",
+    "batches_with_labels_of_minus_one",
+)
 # A process's environment, scripts and cases. Importing and compiling are slow, so the other backends run only the cases
 # in which they take another path than TensorFlow.
 PROCESSES = {

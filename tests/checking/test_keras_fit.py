@@ -11,6 +11,10 @@ MISTAKES = {
     "softmax_for_logits": ("loss-input", "gets probabilities from the softmax"),
     "second_output": ("loss-input", "the layer `flag`"),
     "one_unit_softmax": ("loss-input", "a single unit"),
+    "one_unit_for_classes": ("loss-input", "so the loss is 0"),
+    "four_labels_for_a_binary_loss": ("loss-input", "gets values from 0 to 3"),
+    "batches_with_labels_of_minus_one": ("loss-input", "gets values from -1 to 1"),
+    "folds_without_a_reset": ("validation-leak", "already been trained on 160 of the 160"),
     "broadcast": ("loss-input", "shape (16, 1) and predictions of shape (16, 4)"),
     "raw_pixels": ("input-scale", "from 0 to 255 reach the layer `in`"),
     "raw_batches": ("input-scale", "nothing normalises"),
@@ -79,7 +83,7 @@ def test_curves_have_each_steps_own_values(keras, optimizer):
 
 def test_healthy_scripts_get_no_warning_and_the_same_weights():
     plain = plain_results_of("keras_fit")
-    assert len(plain) == 11
+    assert len(plain) == 14
     for name, expected in plain.items():
         assert not warnings_of(result_of("tensorflow", name)), name
         assert result_of("tensorflow", name)["returned"] == expected["returned"], name

@@ -128,3 +128,14 @@ def test_a_loss_is_judged_apart_before_and_after_a_term_joins_it(tmp_path, later
 def test_annealing_does_not_excuse_a_loss_that_runs_away(tmp_path, later, expected):
     terms = points(np.linspace(1, 2, 260), "train/terms")
     assert warnings_about(tmp_path, FALLING + later, terms, is_last=True) == expected
+
+
+def test_a_loss_of_zero_that_we_read_ourselves_is_not_called_a_hidden_nan(tmp_path):
+    curves = TrainingCurves(tmp_path, "job/training")
+    curves.add(points([1.25] * 20 + [0] * 80))
+    curves.judge(is_last=True)
+    (finding,) = [one for one in curves.findings if one.severity != "info"]
+    assert finding.evidence == (
+        "`train/loss` has been exactly 0 since step 21, after 1.25 at step 20, so nothing more is learned."
+    )
+    assert "NaN" not in finding.advice

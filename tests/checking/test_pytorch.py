@@ -55,6 +55,11 @@ def test_weights_draws_and_graphs_are_those_of_a_plain_run(outcomes, script):
     ("case", "words"),
     [
         ("head_replaced", "`model[2][1].weight` and `model[2][1].bias` are in no optimiser"),
+        ("head_replaced_for_the_next_task", "No optimiser holds `model[2][1].weight` and `model[2][1].bias`"),
+        ("model_made_anew_for_the_old_optimiser", "Adam still holds the parameters of the old one"),
+        ("unfrozen_and_not_added", "unfroze `model[0].weight` and `model[0].bias`"),
+        ("loss_arguments_swapped", "the arguments are swapped"),
+        ("labels_of_minus_one", "gets values from -1 to 1"),
         ("detached", "No gradient reaches `encoder[0].weight`"),
         ("stays_in_evaluation_mode", "`model[1]` (BatchNorm1d)"),
         ("raw_pictures", "`model[0]` (Conv2d), gets values from 0 to 255"),

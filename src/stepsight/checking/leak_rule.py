@@ -39,3 +39,12 @@ def report_overlap(checker: Checker, overlap: Overlap, severity: Severity, sourc
         "score is therefore too good, and cannot show overfitting."
     )
     checker.report(RULE, severity, evidence, _ADVICE, source=source)
+
+
+def report_folds(checker: Checker, overlap: Overlap, source: str | None) -> None:
+    evidence = (
+        f"The data was split anew, and the model kept its weights. It had already been trained on {overlap.shared:,} "
+        f"of the {overlap.compared:,} validation samples that were compared, so the validation score is too good."
+    )
+    advice = "Make a new model and a new optimiser for each fold, or split the data only once."
+    checker.report(RULE, "warning", evidence, advice, source=source)

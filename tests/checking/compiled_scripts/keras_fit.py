@@ -169,6 +169,60 @@ def one_unit_softmax():
 
 
 @case
+def one_unit_for_classes():
+    train(network(last="sigmoid", outputs=1), y=Y % 2 * 1.0, loss="categorical_crossentropy")
+
+
+@case
+def four_labels_for_a_binary_loss():
+    train(network(last="sigmoid", outputs=1), loss="binary_crossentropy")
+
+
+@case
+def batches_with_labels_of_minus_one():
+    train(network(outputs=1), Batches(y=Y % 2 * 2 - 1), None, keras.losses.BinaryCrossentropy(from_logits=True))
+
+
+@case
+def healthy_padded_labels():
+    x, y = X[..., None].copy(), (X > 0) * 1.0
+    x[:, 6:], y[:, 6:] = 0, -1
+    steps = [layers.Masking(), layers.SimpleRNN(4, return_sequences=True), layers.Dense(1, "sigmoid")]
+    return train(keras.Sequential([keras.Input((8, 1)), *steps]), x, y[..., None], "binary_crossentropy")
+
+
+def cross_validate(*, resets):
+    model = network()
+    first = model.get_weights()
+    model.compile("sgd", LOGITS)
+    for fold in range(2):
+        held = np.arange(len(X)) % 3 == fold
+        if resets:
+            model.set_weights(first)
+        weights = fit(model, X[~held], Y[~held], validation_data=(X[held], Y[held]))
+    return weights
+
+
+@case
+def folds_without_a_reset():
+    cross_validate(resets=False)
+
+
+@case
+def healthy_folds_with_a_reset():
+    return cross_validate(resets=True)
+
+
+@case
+def healthy_window_moves_forward():
+    model = network()
+    model.compile("sgd", LOGITS)
+    for end in (160, 320):
+        weights = fit(model, X[:end], Y[:end], validation_data=(X[end : end + 160], Y[end : end + 160]))
+    return weights
+
+
+@case
 def broadcast():
     train(network(), y=X[:, :1], loss="mse")
 

@@ -1,5 +1,7 @@
 """Loops with one mistake each. A comment names the rule on the line that its finding must give."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from kit import classifier, fit, loader, run_cases, samples
@@ -96,6 +98,40 @@ def case_head_replaced():
     return fit(model, loader(*samples()), optimizer)
 
 
+def case_head_replaced_for_the_next_task():
+    model = classifier()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    fit(model, loader(*samples()), optimizer)
+    model[-1] = nn.Sequential(nn.Dropout(), nn.Linear(32, 4))  # untrained-parameters
+    return fit(model, loader(*samples()), optimizer)
+
+
+def case_model_made_anew_for_the_old_optimiser():
+    model, batches = classifier(), loader(*samples())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)  # untrained-parameters
+    fit(model, batches, optimizer)
+    return fit(classifier(), batches, optimizer, epochs=6)
+
+
+def case_best_copy_trains_on_with_the_old_optimiser():
+    model, batches = classifier(), loader(*samples())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)  # untrained-parameters
+    model = copy.deepcopy(fit(model, batches, optimizer))
+    for inputs, targets in [*batches, *batches]:
+        model.zero_grad()
+        F.cross_entropy(model(inputs), targets).backward()
+        optimizer.step()
+    return model
+
+
+def case_unfrozen_and_not_added():
+    model, batches = classifier(), loader(*samples())
+    model[0].requires_grad_(False)
+    optimizer = torch.optim.Adam([one for one in model.parameters() if one.requires_grad], 0.01)  # untrained-parameters
+    fit(model, batches, optimizer)
+    return fit(model.requires_grad_(True), batches, optimizer)
+
+
 def case_head_forgotten():
     body, head = classifier(classes=8), nn.Linear(8, 4)
     optimizer = torch.optim.Adam(body.parameters())  # untrained-parameters
@@ -161,6 +197,20 @@ def case_mean_of_probabilities():
         return F.cross_entropy((scores.softmax(1) + (2 * scores).softmax(1)) / 2, y)  # loss-input
 
     return fit(classifier(), loader(*samples()), loss=loss)
+
+
+def case_loss_arguments_swapped():
+    def loss(logits, labels):
+        return F.binary_cross_entropy_with_logits(labels.float(), logits[:, 0])  # loss-input
+
+    return fit(classifier(classes=1), loader(*samples(classes=2)), loss=loss, epochs=1)
+
+
+def case_labels_of_minus_one():
+    def loss(logits, labels):
+        return F.binary_cross_entropy_with_logits(logits[:, 0], 2.0 * labels - 1)  # loss-input
+
+    return fit(classifier(classes=1), loader(*samples(classes=2)), loss=loss)
 
 
 def case_sigmoid_twice():

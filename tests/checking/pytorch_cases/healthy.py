@@ -282,6 +282,67 @@ def case_normalises_inside():
     return fit(nn.Sequential(Rescales(), classifier()), loader(x * 60 + 128, y))
 
 
+def case_targets_out_of_range_on_purpose():
+    def loss(logits, labels):
+        known, targets = labels > 0, labels.float() - 1
+        masked = F.binary_cross_entropy_with_logits(logits[:, 0], targets, reduction="none")[known].mean()
+        weighted = F.binary_cross_entropy_with_logits(logits[:, 1], targets, known.float())
+        signed = F.one_hot(labels, 3) * (0.1 * torch.randn(len(labels), 1))
+        reverse = F.cross_entropy(4.0 * F.one_hot(labels, 3), logits.softmax(1))
+        noisy = F.binary_cross_entropy_with_logits(logits[:, 2], 0.7 + 0.5 * torch.rand(len(labels)))
+        return masked + weighted + noisy + F.cross_entropy(logits, signed) + reverse
+
+    return fit(classifier(classes=3), loader(*samples(classes=3)), loss=loss)
+
+
+def case_unfrozen_and_added():
+    model, batches = classifier(nn.Linear(32, 32)), loader(*samples())
+    model[:2].requires_grad_(False)
+    optimizer = torch.optim.Adam(model[1:].parameters(), 0.01)
+    fit(model, batches, optimizer)
+    model[1].requires_grad_(True)
+    fit(model, batches, optimizer)
+    optimizer.add_param_group({"params": model[0].requires_grad_(True).parameters()})
+    return fit(model, batches, optimizer)
+
+
+def case_a_copy_is_attacked_after_each_epoch():
+    model, batches, copies = classifier(), loader(*samples()), []
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(4):
+        copies.append(copy.deepcopy(fit(model, batches, optimizer, epochs=1)))
+        for inputs, targets in batches:
+            F.cross_entropy(copies[-1](inputs.requires_grad_()), targets).backward()
+    return model
+
+
+def case_the_last_tasks_model_teaches():
+    model, batches = nn.ModuleDict({"student": classifier()}), loader(*samples())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    fit(model.student, batches, optimizer)
+    model["teacher"] = copy.deepcopy(model.student)
+    for inputs, targets in [*batches, *batches]:
+        optimizer.zero_grad()
+        logits = model.student(inputs)
+        (F.cross_entropy(logits, targets) + 0.1 * F.mse_loss(logits, model.teacher(inputs))).backward()
+        optimizer.step()
+    return model
+
+
+def case_a_copy_computes_the_gradients():
+    model, batches = classifier(), loader(*samples())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    worker = copy.deepcopy(fit(model, batches, optimizer))
+    for inputs, targets in [*batches, *batches]:
+        worker.load_state_dict(model.state_dict())
+        worker.zero_grad()
+        F.cross_entropy(worker(inputs), targets).backward()
+        for shared, own in zip(model.parameters(), worker.parameters(), strict=True):
+            shared.grad = own.grad
+        optimizer.step()
+    return model
+
+
 def case_right_loss_inputs():
     def loss(scores, y):
         logarithms, chances = scores.log_softmax(1), scores.softmax(1)

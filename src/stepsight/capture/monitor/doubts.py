@@ -22,6 +22,7 @@ ABOUT_GRADIENTS = ("vanishing-gradients", "exploding-gradients", "dead-units")
 def weighed(findings: list[Finding], scalars: dict[str, Series], *, is_first_stage: bool) -> list[Finding]:
     # The rules about a whole run say why it slowed down.
     findings = [one for one in findings if one.rule != "slowdown"]
+    findings = [_as_true_zero(one) if _is_about_zeros(one, scalars) else one for one in findings]
     # By the time that a term joins the loss, there may be nothing left to learn.
     findings = [one for one in findings if is_first_stage or one.rule != "plateau"]
     doubted = [one for one in findings if one.tag in scalars and _is_doubtful(one, scalars[one.tag])]
@@ -31,6 +32,21 @@ def weighed(findings: list[Finding], scalars: dict[str, Series], *, is_first_sta
     if all(one.rule in ABOUT_GRADIENTS or one.severity == "info" or one in doubted for one in findings):
         doubted = findings
     return [replace(one, severity="info") if one in doubted else one for one in findings]
+
+
+def _is_about_zeros(finding: Finding, scalars: dict[str, Series]) -> bool:
+    curve = scalars.get(finding.tag or "")
+    return finding.rule == "non-finite" and curve is not None and bool(np.isfinite(curve.values).all())
+
+
+def _as_true_zero(finding: Finding) -> Finding:
+    """A trainer's log may show NaN as 0. Our own curve has the loss as it was."""
+    return replace(
+        finding,
+        evidence=f"{finding.evidence.partition('. ')[0]}, so nothing more is learned.",
+        advice="Check that the labels are not all masked, that the loss has more than one class, and that a margin is "
+        "not always met.",
+    )
 
 
 def _cannot_learn(findings: list[Finding], scalars: dict[str, Series]) -> bool:

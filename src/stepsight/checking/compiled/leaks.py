@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,21 +45,38 @@ def _is_at_hand(part: object) -> bool:
     return tensors.is_on_host(part) or type(part).__module__.startswith("pandas")
 
 
-def inspect_overlap(checker: Checker, train: Table, validation: Table, source: str | None, *, least: float = 0) -> None:
+class SplitHashes(NamedTuple):
+    """Those of a split whose hashes tell its two parts apart."""
+
+    training: NDArray[np.uint64]
+    validation: NDArray[np.uint64]
+    """Of some of its rows."""
+
+    def validates_on(self, other: "SplitHashes") -> Overlap | None:
+        """None unless most of its validation rows are training rows of the other."""
+        overlap = Overlap(int(np.isin(self.validation, other.training).sum()), len(self.validation))
+        return overlap if overlap.shared >= max(BAR.samples, overlap.compared / 2) else None
+
+
+def inspect_overlap(
+    checker: Checker, train: Table, validation: Table, source: str | None, *, least: float = 0
+) -> SplitHashes | None:
     """`least` is a share of the rows below which nothing is reported."""
     if [part.shape[1:] for part in train] != [part.shape[1:] for part in validation]:
-        return
+        return None
     has_text = any(part.dtype.kind in "OSU" for part in (*train, *validation))
     if not BAR.samples <= len(train[0]) <= (MAX_TEXT_ROWS if has_text else MAX_ROWS):
-        return
+        return None
     with np.errstate(all="ignore"):
         index = _Index(train)
         probes = spread(len(validation[0]), PROBES)
-        overlap = Overlap(index.count_known([part[probes] for part in validation]), len(probes))
+        rows = [part[probes] for part in validation]
+        overlap = Overlap(index.count_known(rows), len(probes))
         share = overlap.shared / overlap.compared
         # The natural share takes as long again to find.
         if share >= least and BAR.is_reached(overlap) and BAR.is_reached(overlap, index.natural_share()):
             report_overlap(checker, overlap, "error" if share > 0.5 else "warning", source)
+        return index.split_with(rows)
 
 
 class _Index:
@@ -77,6 +94,11 @@ class _Index:
             any(self._equals(candidate, rows, place) for candidate in self._candidates(value)[:MAX_CANDIDATES])
             for place, value in enumerate(self._hashed(rows))
         )
+
+    def split_with(self, rows: Table) -> SplitHashes | None:
+        hashes = self._hashed(rows)
+        alike = sum(len(self._candidates(value)) > 0 for value in hashes)
+        return SplitHashes(self._sorted, hashes) if alike < BAR.share * len(hashes) else None
 
     def natural_share(self) -> float:
         """The share of the rows that have a twin. In doubt, a row has one."""

@@ -12,7 +12,7 @@ from stepsight.checking import curves
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled import tensors
 from stepsight.checking.compiled.kept_data import keras_parts
-from stepsight.checking.keras import jax_state, layer_kinds, untrained
+from stepsight.checking.keras import binary_targets, jax_state, layer_kinds, untrained
 from stepsight.checking.keras.fit_data import is_tf_data
 from stepsight.checking.keras.fit_losses import FitLosses
 from stepsight.checking.keras.recorder import recorder_of
@@ -162,7 +162,18 @@ class Fit:
         training.inspect_passes(functools.cache(self._inputs))
         if self._is_default:
             untrained.inspect_fit(self._checker, model, self._wanted, self.line)
+            self._inspect_targets()
         self._batch, self._wanted = None, []
+
+    def _inspect_targets(self) -> None:
+        arguments, training = self._arguments, self.training
+        parts = dict(keras_parts(self._batch))
+        targets = arguments.get("y") if self.has_arrays else parts.get("targets")
+        weights = arguments.get("sample_weight"), arguments.get("class_weight"), parts.get("sample weights")
+        if all(one is None for one in weights):
+            binary_targets.inspect_targets(
+                self._checker, training.queue, self.model, targets, training.passes, self.line
+            )
 
     def _inputs(self) -> object:
         data = self._arguments.get("x")

@@ -37,11 +37,11 @@ class FitData:
     def _datasets(self) -> Any:
         return import_module(_DATASETS).datasets_of(self._checker)
 
-    def inspect_fit(self, arguments: dict[str, Any], source: str | None) -> None:
+    def inspect_fit(self, arguments: dict[str, Any], source: str | None) -> leaks.SplitHashes | None:
         if _DATASETS in sys.modules:
             self._datasets.forget_training()
         if not self._budget.is_due:
-            return
+            return None
         data, validation = arguments.get("x"), arguments.get("validation_data")
         with self._budget:
             if is_tf_data(data):
@@ -52,9 +52,10 @@ class FitData:
             self._lint_loader(validation, "validation", source)
             # With weights, the same rows may serve both, as the nodes of a graph do.
             if arguments.get("sample_weight") is None and (train := leaks.table_of((data, arguments.get("y")))):
-                self._inspect_arrays(train, validation, arguments.get("validation_split"), source)
-            elif is_tf_data(data) and isinstance(validation, tuple | list) and (table := leaks.table_of(validation)):
+                return self._inspect_arrays(train, validation, arguments.get("validation_split"), source)
+            if is_tf_data(data) and isinstance(validation, tuple | list) and (table := leaks.table_of(validation)):
                 self._datasets.inspect_arrays(data, table, source)
+        return None
 
     def inspect_evaluation(self, data: object, source: str | None, *, is_latest_model: bool) -> None:
         """The script's own call of `evaluate`, on data that it names as held out."""
@@ -64,13 +65,17 @@ class FitData:
                     self._datasets.lint_validation(data, source, is_sure=is_latest_model, may_be_training=True)
                 self._lint_loader(data, "validation", source)
 
-    def _inspect_arrays(self, train: leaks.Table, validation: object, split: Any, source: str | None) -> None:
+    def _inspect_arrays(
+        self, train: leaks.Table, validation: object, split: Any, source: str | None
+    ) -> leaks.SplitHashes | None:
         if validation is None and split:
             cut = int(len(train[0]) * (1 - split))
             if 0 < cut < len(train[0]):
-                leaks.inspect_overlap(self._checker, [one[:cut] for one in train], [one[cut:] for one in train], source)
+                parts = [one[:cut] for one in train], [one[cut:] for one in train]
+                return leaks.inspect_overlap(self._checker, *parts, source)
         elif isinstance(validation, tuple | list) and (table := leaks.table_of(validation)):
-            leaks.inspect_overlap(self._checker, train, table, source)
+            return leaks.inspect_overlap(self._checker, train, table, source)
+        return None
 
     def _lint_loader(self, data: Any, role: str, source: str | None) -> None:
         linted = self._linted.setdefault(role, weakref.WeakValueDictionary())

@@ -15,6 +15,7 @@ from stepsight.checking.checker import Checker
 from stepsight.checking.compiled.leftovers import leftovers_of
 from stepsight.checking.keras.fit import Compiled, Fit
 from stepsight.checking.keras.fit_data import FitData
+from stepsight.checking.keras.folds import Folds
 from stepsight.checking.naming import is_validating
 from stepsight.checking.user_code import user_line
 from stepsight.patching.guard import Call, Guard
@@ -29,7 +30,7 @@ class _OnThread(threading.local):
 class Fits:
     def __init__(self, checker: Checker) -> None:
         self._checker, self._guard = checker, checker.guard
-        self._data = FitData(checker)
+        self._data, self._folds = FitData(checker), Folds(checker)
         self._compiled: dict[int, Compiled] = {}
         self.running: set[Fit] = set()
         """On any thread, since a strategy traces the step on threads of its own."""
@@ -67,7 +68,7 @@ class Fits:
         if id(model) not in self._compiled:
             self._compiling(call)
         fit = Fit(self._checker, model, self._compiled[id(model)], arguments)
-        self._data.inspect_fit(arguments, fit.line)
+        self._folds.fit_begins(model, self._data.inspect_fit(arguments, fit.line), fit.line, fit.training.queue)
         # These hooks are in place only while they are needed, since each costs some microseconds a step.
         first_batch: list[Callable[[], None]] = []
         hook = functools.partial(self._first_batch_begins, fit, first_batch)
@@ -83,6 +84,7 @@ class Fits:
         try:
             yield
             has_failed = False
+            self._folds.fit_ended(model)
         finally:
             self.thread.fit = outer
             self.running.discard(fit)

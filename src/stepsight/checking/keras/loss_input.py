@@ -96,7 +96,14 @@ class LossInputs:
             return
         activation, origin = output
         is_binary = "binary" in name or "sigmoid" in name
-        if activation == "softmax" and (tensors.shape_of(prediction) or (0,))[1:] == (1,):
+        has_one_unit = (tensors.shape_of(prediction) or (0,))[1:] == (1,)
+        if has_one_unit and not is_binary:
+            self._report(
+                f"`{name}` gets a single unit from {origin}. Its share of one class is always 1, so the loss is 0 and "
+                "gives no gradient.",
+                "Use a sigmoid and `binary_crossentropy` for a single unit, or give the model a unit for each class.",
+            )
+        elif has_one_unit and activation == "softmax":
             self._report(
                 f"The softmax in {origin} is over a single unit, so the model always predicts 1.",
                 'Use `activation="sigmoid"` for a single unit.',

@@ -61,15 +61,7 @@ class Folds:
         overlap = _most_of(validation, earlier.training)
         if overlap and _most_of(earlier.validation, training):
             self._carried_over = None
-            self._checker.report(
-                leak_rule.RULE,
-                "warning",
-                f"The data was split anew, and the model kept its weights. It had already been trained on "
-                f"{overlap.shared:,} of the {overlap.compared:,} validation samples that were compared, so the "
-                "validation score is too good.",
-                "Make a new model and a new optimiser for each fold, or split the data only once.",
-                source=line,
-            )
+            leak_rule.report_folds(self._checker, overlap, line)
 
 
 def _most_of(validation: Samples, training: list[Samples]) -> Overlap | None:

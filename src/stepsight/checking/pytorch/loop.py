@@ -93,7 +93,9 @@ class Loop:
         if loss is not None and loss.numel() == 1 and is_plain(loss) and not loss.is_complex():
             self._read_loss(loss)
         if self.log.terms.is_due:
-            self.log.terms.inspect(self.log.step + 1, loss.grad_fn if loss is not None and is_plain(loss) else None)
+            self.log.terms.inspect(self.log.step + 1, _root_of(loss))
+        if self._untrained.newcomers.is_watching:
+            self._untrained.newcomers.before_backward(_root_of(loss))
 
     def after_backward(self) -> None:
         self._uncleared.after_backward()
@@ -132,6 +134,7 @@ class Loop:
         if self._has_closure:
             self._gradients_ready(optimizer)
         self._uncleared.after_update(optimizer, has_closure=self._has_closure)
+        self._untrained.newcomers.after_update(optimizer)
         self.log.resets.forget()
         self.log.after_update(optimizer, is_scaled=self._is_scaled)
         if self.loaders.has_new_data:
@@ -209,6 +212,7 @@ class Loop:
 
     def _begin_training(self) -> None:
         self._untrained.settle()
+        self._untrained.newcomers.begin_training()
         self.log.begin_training()
         self.loaders.begin_training()
         self._passes_to_probe = PROBED_PASSES * (self.log.trainings < PROBED_TRAININGS)
@@ -295,6 +299,10 @@ class Loop:
     def _end_evaluation(self) -> None:
         if self._evaluation:
             self._evaluation.end()
+
+
+def _root_of(loss: Any) -> Any:
+    return loss.grad_fn if loss is not None and is_plain(loss) else None
 
 
 def _is_inside_other_step() -> bool:

@@ -1,4 +1,4 @@
-"""`loss-input`: probabilities where logits are due, or the reverse, and targets that broadcast."""
+"""`loss-input`: probabilities where logits are due, or the reverse, and targets that are out of range or broadcast."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from stepsight.capture.monitor.sampling.source_files import source_file
+from stepsight.checking import target_range
 from stepsight.checking.checker import Checker
 from stepsight.checking.pytorch.graph import Graph, operator_of, order_of, producer_of, shape_of
 from stepsight.checking.pytorch.probe import LossCall, Probe
@@ -51,6 +52,8 @@ class _Scores:
         if function == "kl_div" and not self._call.has_log_target and is_real(self._call.target):
             with torch.no_grad():
                 readings.read(_some_rows(self._call.target).min(), self._judge_target)
+        elif is_real(self._call.target) and self._call.target.dim():
+            self._check_target_range(readings)
         if function == "cross_entropy" and scores.dim() > 1 and scores.shape[1] == 1:
             self._check_single_class()
         elif function in ("cross_entropy", "binary_cross_entropy_with_logits"):
@@ -76,6 +79,31 @@ class _Scores:
                     "Pass `dim=1` to it.",
                 )
         self._node = self._call.input = None
+
+    def _check_target_range(self, readings: Readings) -> None:
+        """A policy gradient gives `cross_entropy` advantages, and a mask or a weight may drop a label such as -1."""
+        call, judge = self._call, None
+        is_binary = call.function == "binary_cross_entropy_with_logits"
+        if call.target.requires_grad and not call.input.requires_grad:
+            judge = self._judge_swapped if is_binary or call.function == "cross_entropy" else None
+        elif is_binary and call.reduction != "none" and not call.has_weight:
+            judge = self._judge_labels
+        if judge:
+            readings.read(torch.stack(torch.aminmax(call.target.detach())), judge)
+
+    def _judge_labels(self, extremes: list[float]) -> None:
+        target_range.judge(self._checker, self._call.function, extremes, self._call.line)
+
+    def _judge_swapped(self, extremes: list[float]) -> None:
+        if extremes[0] < -ROUNDING or extremes[1] > 1 + ROUNDING:
+            self._checker.report(
+                RULE,
+                "error",
+                f"{target_range.described(self._call.function, extremes)} They are the model's output, so the "
+                "arguments are swapped.",
+                "Pass the model's output first, and the target second.",
+                source=self._call.line,
+            )
 
     def _is_over_batch(self) -> bool:
         scores = self._call.input

@@ -61,9 +61,12 @@ class Models:
         self.copies: ByIdentity[bool] = ByIdentity()
         """The modules that were copied or unpickled, as a target network is."""
         self.optimizers_made = 0
+        self.changes = 0
+        """How often a module was put into another, or copied."""
 
     def module_assigned(self, parent: Any, name: str, child: Any) -> None:
         self._containers[parent] = True
+        self.changes += 1
         if not (children := vars(parent).get("_modules")):
             self._built[parent] = self.optimizers_made
         elif self.optimizers_made and children.get(name) is not child:
@@ -90,6 +93,7 @@ class Models:
 
     def module_copied(self, module: Any) -> None:
         self.copies[module] = True
+        self.changes += 1
 
     def state_loaded(self, module: Any, *_: object) -> None:
         for inner in submodules(module).values():

@@ -63,6 +63,7 @@ class LossCall:
     target: Any
     reduction: object
     has_log_target: bool
+    has_weight: bool
     orders: range
 
 
@@ -152,7 +153,7 @@ class Probe:
         elif function and not self._on_model_returned:
             given, orders = frame.f_locals, range(_next_order(), 0)
             arguments = given["input"], given["target"], given["reduction"], given.get("log_target") is True
-            self.losses.append(LossCall(function, self._line, *arguments, orders))
+            self.losses.append(LossCall(function, self._line, *arguments, given.get("weight") is not None, orders))
         else:
             return not self._on_model_returned and bool(user_file(code.co_filename))
         frame.f_trace_lines = False

@@ -24,6 +24,7 @@ from stepsight.checking.pytorch.models import (
     parameters_in,
     parameters_of,
 )
+from stepsight.checking.pytorch.newcomers import Forgotten, Newcomers
 from stepsight.checking.pytorch.probe import ModuleCall, Probe
 from stepsight.checking.pytorch.readings import Readings, is_real
 from stepsight.checking.user_code import user_file, user_line
@@ -67,10 +68,12 @@ class UntrainedParameters:
         self._postponed: list[_Suspicion] = []
         """Until the script's end, since it may still give those parameters to an optimiser."""
         self._groups: ByIdentity[int] = ByIdentity()
+        self.newcomers = Newcomers(models, self._suspect_newcomers)
 
     @property
     def is_watching(self) -> bool:
-        return bool(self._suspicions or (self._idle and self._backwards < BACKWARDS_BY_THE_END))
+        is_idle = self._idle and self._backwards < BACKWARDS_BY_THE_END
+        return bool(self._suspicions or is_idle or self.newcomers.is_watching)
 
     def inspect(self, probe: Probe, graph: Graph, names: Names) -> None:
         optimized = self._models.optimized()
@@ -279,6 +282,10 @@ class UntrainedParameters:
     def _suspect(self, *arguments: Any, is_outside_optimizer: bool = True) -> None:
         self._suspicions.append(_suspicion(*arguments, is_outside_optimizer=is_outside_optimizer))
         self._suspicions[-1].may_join_later = is_outside_optimizer and may_be_added_later()
+
+    def _suspect_newcomers(self, forgotten: Forgotten) -> None:
+        self._updates = 0
+        self._suspect(*forgotten)
 
     def _report(self, one: _Suspicion) -> None:
         self._checker.report(RULE, one.severity, one.evidence, one.advice, source=one.line)

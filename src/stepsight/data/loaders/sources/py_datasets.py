@@ -125,7 +125,8 @@ def _faster_class() -> Any:
 
 
 def is_optimized(dataset: Any) -> bool:
-    return isinstance(dataset, _faster_class())
+    """A script that uses tf_keras has no PyDataset."""
+    return MODULE in sys.modules and isinstance(dataset, _faster_class())
 
 
 def unoptimized(dataset: Any) -> Any:
