@@ -27,7 +27,9 @@ WORKLOADS = {"pytorch": [SCRIPT, "none", "0"]} | {name: [COMPILED, name] for nam
 BIN = Path(sys.executable).parent
 MAX_OVERHEAD, MAX_ERROR = {"stepsight": 0.03, "no checks": 0.02}, 0.2
 EPOCH_STEPS, SAVINGS_STEPS = 50, 300
-SETTLING_EPOCHS, TIMED_EPOCHS = 2, 20
+SETTLING_EPOCHS, EPOCHS = 2, 60
+# Sampling is fastest at first, so that a short run is measured well.
+WINDOWS = {"steps 100-1100": slice(SETTLING_EPOCHS, 22), "steps 2000-3000": slice(40, EPOCHS)}
 # The target is for steps of 5 ms or more, so the model is sized to the machine.
 STEP_S, FIRST_WIDTH, SIZINGS = 0.005, 3072, 3
 # Left to itself, glibc either reuses a step's gradients or maps them anew, by luck, which changes a step by a fifth.
@@ -94,20 +96,23 @@ def overhead(rounds: int, workload: str) -> bool:
     The first row pairs two plain runs, and so shows the noise.
     """
     # TraceML watches only PyTorch.
-    ratios, plain_ms = {tool: [] for tool in LAUNCHERS if tool != "TraceML" or workload == "pytorch"}, []
+    tools = [tool for tool in LAUNCHERS if tool != "TraceML" or workload == "pytorch"]
+    ratios, plain_ms = {key: [] for key in itertools.product(WINDOWS, tools)}, []
     width = width_for_step(workload)
-    for number, tool in itertools.product(range(rounds), ratios):
+    for number, tool in itertools.product(range(rounds), tools):
         # Of two plain runs, the one that started second was always about 2% faster, so the order alternates too.
         order = -1 if number % 2 else 1
         first, second = ("plain", tool)[::order]
         with taking_turns(first, workload, width) as one, taking_turns(second, workload, width) as other:
-            pairs = [(one(), other())[::order] for _ in range(SETTLING_EPOCHS + TIMED_EPOCHS)][SETTLING_EPOCHS:]
-        ratios[tool].append(statistics.median(second / first for first, second in pairs) - 1)
-        plain_ms += [1000 * first / EPOCH_STEPS for first, _ in pairs]
+            pairs = [(one(), other())[::order] for _ in range(EPOCHS)]
+        for window, epochs in WINDOWS.items():
+            ratios[window, tool].append(statistics.median(second / first for first, second in pairs[epochs]) - 1)
+        plain_ms += [1000 * first / EPOCH_STEPS for first, _ in pairs[SETTLING_EPOCHS:]]
     print(f"A plain {workload} step takes {statistics.median(plain_ms):.2f} ms.")
-    for tool, values in ratios.items():
-        print(f"{tool:10} {statistics.median(values):+.1%}   rounds: {' '.join(f'{value:+.1%}' for value in values)}")
-    return all(statistics.median(ratios[tool]) <= most for tool, most in MAX_OVERHEAD.items())
+    for (window, tool), values in ratios.items():
+        listed = " ".join(f"{value:+.1%}" for value in values)
+        print(f"{window:16} {tool:10} {statistics.median(values):+.1%}   rounds: {listed}")
+    return all(statistics.median(values) <= MAX_OVERHEAD.get(tool, math.inf) for (_, tool), values in ratios.items())
 
 
 def savings() -> bool:

@@ -43,23 +43,24 @@ class GradientSampler:
         if not owners:
             return
         device = owners[0].device
-        # The squares of half-precision values would overflow.
-        norms = [
-            torch.linalg.vector_norm(one.grad.detach(), dtype=_precision(one)).float().to(device) for one in owners
-        ]
+        layers = [layer for layer in self._live_layers() if is_real(gradient_of(layer[0]))]
+        # One pass over a layer's gradient gives both its norm and its dead units.
+        units = {
+            id(weight): _norm(weight.grad, tuple(range(1, weight.dim())))
+            for weight, _, has_units in layers
+            if has_units
+        }
+        norms = [_norm(units.get(id(one), one.grad)).float().to(device) for one in owners]
         # Under mixed precision, a fused optimiser is handed gradients that are still scaled.
         scale = getattr(optimizer, "grad_scale", None)
         scaled = torch.stack(norms) if scale is None else torch.stack(norms) / scale.to(device)
         self._measured[curves.TOTAL_NORM] = torch.linalg.vector_norm(scaled)
         places = {id(one): place for place, one in enumerate(owners)}
-        for weight, name, has_units in self._live_layers():
+        for weight, name, has_units in layers:
             if id(weight) in places:
                 self._measured[curves.LAYER_NORM + name] = scaled[places[id(weight)]]
                 if has_units:
-                    # On a CPU, this is five times as fast as `any`.
-                    rows = weight.grad.detach().flatten(1)
-                    alive = rows.amax(1).logical_or(rows.amin(1))
-                    self._measured[curves.DEAD_UNITS + name] = 1 - alive.float().mean().to(device)
+                    self._measured[curves.DEAD_UNITS + name] = (units[id(weight)] == 0).float().mean().to(device)
 
     def after_update(self, use: Callable[[dict[str, float]], None]) -> None:
         measured, before, self._measured, self._before = self._measured, self._before, {}, {}
@@ -86,8 +87,10 @@ def _has_units(module: Any) -> bool:
     return isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d)
 
 
-def _precision(parameter: Any) -> torch.dtype:
-    return torch.float64 if parameter.grad.dtype == torch.float64 else torch.float32
+def _norm(values: Any, axes: tuple[int, ...] | None = None) -> Any:
+    """The squares of half-precision values would overflow."""
+    precision = torch.float64 if values.dtype == torch.float64 else torch.float32
+    return torch.linalg.vector_norm(values.detach(), dim=axes, dtype=precision)
 
 
 def _sample(weight: Any) -> Any:

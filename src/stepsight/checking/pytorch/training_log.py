@@ -21,7 +21,7 @@ from stepsight.checking.pytorch.readings import Readings
 from stepsight.checking.pytorch.resets import Resets
 from stepsight.checking.pytorch.update_curves import SETTLING_UPDATES, UpdateCurves
 
-SAMPLE_EVERY, SAMPLING_SHARE = 10, 0.0015
+SAMPLE_EVERY, SAMPLING_SHARE = 10, 0.001
 MAX_TRAININGS = 100
 Update = tuple[float, int, list[float], Any]
 """A wall time, the optimiser's number, the losses that led to it, and the learning rate."""
@@ -42,7 +42,7 @@ class TrainingLog:
         self, checker: Checker, models: Models, readings: Readings, on_new_curves: Callable[[float | None], None]
     ) -> None:
         self._curves, self._models, self._readings = checker.curves, models, readings
-        self.budget = Budget(SAMPLING_SHARE, free_s=0.03)
+        self.budget = Budget(SAMPLING_SHARE, free_s=0.02)
         self.trainings = 0
         self.has_optimizer = False
         self._losses: list[float] = []
