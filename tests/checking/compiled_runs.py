@@ -9,14 +9,8 @@ import tempfile
 from pathlib import Path
 
 SCRIPTS = Path(__file__).with_name("compiled_scripts")
-_SHARED = (
-    "curves_adam",
-    "raw_pixels",
-    "cut_gradient",
-    "nan_gradient",
-    "folds_without_a_reset",
-    "batches_with_labels_of_minus_one",
-)
+_SHARED = ("curves_adam", "raw_pixels", "cut_gradient", "nan_gradient", "folds_without_a_reset")
+_KERAS_3 = (*_SHARED, "batches_with_labels_of_minus_one", "healthy_unused_head")
 # A process's environment, scripts and cases. Importing and compiling are slow, so the other backends run only the cases
 # in which they take another path than TensorFlow.
 PROCESSES = {
@@ -24,10 +18,21 @@ PROCESSES = {
     "jax": (
         {"KERAS_BACKEND": "jax"},
         "keras_fit",
-        (*_SHARED, "softmax_for_logits", "raw_batches", "healthy_unused_head"),
+        (*_KERAS_3, "softmax_for_logits", "raw_batches"),
     ),
-    "torch": ({"KERAS_BACKEND": "torch"}, "keras_fit", (*_SHARED, "nan_layer", "nan_row", "healthy_unused_head")),
-    "tf_keras": ({"TF_USE_LEGACY_KERAS": "1"}, "keras_fit", (*_SHARED, "unfrozen_late", "raw_dataset", "healthy_gan")),
+    "torch": ({"KERAS_BACKEND": "torch"}, "keras_fit", (*_KERAS_3, "nan_layer", "nan_row")),
+    "tf_keras": (
+        {"TF_USE_LEGACY_KERAS": "1"},
+        "keras_fit",
+        (
+            *_SHARED,
+            "unfrozen_late",
+            "raw_dataset",
+            "healthy_gan",
+            "augmented_validation",
+            "four_labels_for_a_binary_loss",
+        ),
+    ),
     "jax_alone": ({"KERAS_BACKEND": "jax"}, "jax_loops", ("*",)),
     "tf_held": ({"TF_USE_LEGACY_KERAS": "1"}, "held_device", ("*",)),
     "jax_held": ({"KERAS_BACKEND": "jax"}, "held_device", ("*",)),

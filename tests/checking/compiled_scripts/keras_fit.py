@@ -343,7 +343,7 @@ def healthy_padding():
     return train(network(layers.Masking(-999.0)), x, optimizer="adam")
 
 
-@only(not IS_KERAS_2)
+@case
 def augmented_validation():
     train(network(), Batches(), None, validation_data=Flipping(*classes(64, seed=1)))
 
