@@ -70,6 +70,7 @@ def test_weights_draws_and_graphs_are_those_of_a_plain_run(outcomes, script):
         ("log_of_zero", "step 9. The weights were finite. It arose in the forward pass, in `log`"),
         ("division_in_a_module", "in `div` of `model[2]` (Normalises)"),
         ("root_of_zero", "step 11. It arose in a gradient"),
+        ("adam_in_half_precision", "step 2. The loss of the step before was finite, but its update, in float16,"),
         ("rate_too_high", "It had grown from"),
         ("nan_masked_too_late", "The likely cause is the data: in batch 7 of epoch 1, `batch[1][8, 0]` is NaN"),
         (

@@ -537,6 +537,16 @@ def case_root_of_zero():
     return fit(classifier(), loader(x, y, shuffle=False), loss=loss)
 
 
+def case_adam_in_half_precision():
+    model, (x, y) = classifier().half(), samples()
+    optimizer = torch.optim.Adam(model.parameters())
+    for inputs, targets in loader(x.half(), y):
+        optimizer.zero_grad()
+        F.cross_entropy(model(inputs), targets).backward()  # non-finite
+        optimizer.step()
+    return model
+
+
 def case_rate_too_high():
     model, (x, _) = classifier(classes=1), samples()
     optimizer = torch.optim.SGD(model.parameters(), 3)

@@ -151,7 +151,9 @@ class Origins:
         sentence = f"{IN_GRADIENT}{weights}."
         if any(one.dtype == torch.float16 for one in spoilt):
             advice = "Keep the weights in float32 and use `torch.autocast`: Adam's epsilon is 0 in float16."
-            return Origin(sentence, advice, None)
+            # The gradients may well have been finite.
+            spoilt_by = f"The loss of the step before was finite, but its update, in float16, spoilt {weights}."
+            return Origin(spoilt_by, advice, None)
         steep = [places[node] for node in graph.nodes if operators.is_steep(node)]
         if len({(place.operator, place.line) for place in steep}) != 1:
             advice = (
