@@ -11,13 +11,16 @@ import itertools
 import json
 import math
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 import stepsight
 
@@ -27,13 +30,18 @@ WORKLOADS = {"pytorch": [SCRIPT, "none", "0"]} | {name: [COMPILED, name] for nam
 BIN = Path(sys.executable).parent
 MAX_OVERHEAD, MAX_ERROR = {"stepsight": 0.03, "no checks": 0.02}, 0.2
 EPOCH_STEPS, SAVINGS_STEPS = 50, 300
-SETTLING_EPOCHS, EPOCHS = 2, 60
-# Sampling is fastest at first, so that a short run is measured well.
-WINDOWS = {"steps 100-1100": slice(SETTLING_EPOCHS, 22), "steps 2000-3000": slice(40, EPOCHS)}
+# Steps 100 to 1,100. Later ones cost less, since sampling is fastest at first.
+SETTLING_EPOCHS, EPOCHS = 2, 22
+# The other rows are for comparison, and get a round for every three of the target's.
+COMPARED_EVERY = 3
 # The target is for steps of 5 ms or more, so the model is sized to the machine.
 STEP_S, FIRST_WIDTH, SIZINGS = 0.005, 3072, 3
 # Left to itself, glibc either reuses a step's gradients or maps them anew, by luck, which changes a step by a fifth.
-STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+STEADY_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_ARENA_MAX": "1",
+}
 LAUNCHERS = {
     "plain": [sys.executable],
     # The fixed warm-up keeps the traced steps out of those that are timed.
@@ -62,6 +70,12 @@ def stopwatch(command: list, folder: str) -> dict:
     return json.loads(lines[0])
 
 
+def send(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 @contextmanager
 def taking_turns(tool: str, workload: str, width: int) -> Iterator[Callable[[], float]]:
     """Starts the script under the tool, and gives a function that has it train one epoch and returns the seconds."""
@@ -74,11 +88,30 @@ def taking_turns(tool: str, workload: str, width: int) -> Iterator[Callable[[], 
         script, *arguments = WORKLOADS[workload]
         command = [*LAUNCHERS[tool], script, *["--args"] * (tool == "TraceML"), *arguments]
         with (
-            subprocess.Popen(command, cwd=folder, env=settings, **quiet),
+            subprocess.Popen(command, cwd=folder, env=settings, **quiet) as launcher,
             Path(folder, "go").open("w", buffering=1) as go,
             Path(folder, "done").open() as done,
         ):
-            yield lambda: go.write("\n") and float(done.readline())
+            script_id = int(done.readline())
+            # Our monitor is nobody's child, so a tool's processes are known by the folder that they were given.
+            everyone = psutil.process_iter(["environ"])
+            started = [one for one in everyone if (one.info["environ"] or {}).get("TURNS") == folder]
+            # Our launcher and its witness sleep until a signal comes, and would pass it on to the script.
+            idle = [launcher.pid, *(one.pid for one in psutil.Process(launcher.pid).children())]
+            helpers = [one for one in started if one.pid not in (idle if tool in MAX_OVERHEAD else [script_id])]
+
+            def train_epoch() -> float:
+                send(helpers, signal.SIGCONT)
+                go.write("\n")
+                seconds = float(done.readline())
+                # They would slow the plain run's turn too, which would hide their cost.
+                send(helpers, signal.SIGSTOP)
+                return seconds
+
+            try:
+                yield train_epoch
+            finally:
+                send(helpers, signal.SIGCONT)
 
 
 def width_for_step(workload: str) -> int:
@@ -96,23 +129,24 @@ def overhead(rounds: int, workload: str) -> bool:
     The first row pairs two plain runs, and so shows the noise.
     """
     # TraceML watches only PyTorch.
-    tools = [tool for tool in LAUNCHERS if tool != "TraceML" or workload == "pytorch"]
-    ratios, plain_ms = {key: [] for key in itertools.product(WINDOWS, tools)}, []
-    width = width_for_step(workload)
-    for number, tool in itertools.product(range(rounds), tools):
+    ratios = {tool: [] for tool in LAUNCHERS if tool != "TraceML" or workload == "pytorch"}
+    width, plain_ms = width_for_step(workload), []
+    for number, tool in itertools.product(range(rounds), ratios):
+        if tool != "stepsight" and number % COMPARED_EVERY:
+            continue
         # Of two plain runs, the one that started second was always about 2% faster, so the order alternates too.
         order = -1 if number % 2 else 1
         first, second = ("plain", tool)[::order]
         with taking_turns(first, workload, width) as one, taking_turns(second, workload, width) as other:
-            pairs = [(one(), other())[::order] for _ in range(EPOCHS)]
-        for window, epochs in WINDOWS.items():
-            ratios[window, tool].append(statistics.median(second / first for first, second in pairs[epochs]) - 1)
-        plain_ms += [1000 * first / EPOCH_STEPS for first, _ in pairs[SETTLING_EPOCHS:]]
-    print(f"A plain {workload} step takes {statistics.median(plain_ms):.2f} ms.")
-    for (window, tool), values in ratios.items():
+            pairs = [(one(), other())[::order] for _ in range(EPOCHS)][SETTLING_EPOCHS:]
+        ratios[tool].append(statistics.median(watched / plain for plain, watched in pairs) - 1)
+        plain_ms += [1000 * plain / EPOCH_STEPS for plain, _ in pairs]
+    print(f"A plain {workload} step takes {statistics.median(plain_ms):.2f} ms. Means, with their standard errors:")
+    for tool, values in ratios.items():
+        error = statistics.stdev(values) / math.sqrt(len(values)) if values[1:] else math.nan
         listed = " ".join(f"{value:+.1%}" for value in values)
-        print(f"{window:16} {tool:10} {statistics.median(values):+.1%}   rounds: {listed}")
-    return all(statistics.median(values) <= MAX_OVERHEAD.get(tool, math.inf) for (_, tool), values in ratios.items())
+        print(f"{tool:10} {statistics.mean(values):+.1%} ± {error:.1%}   rounds: {listed}", flush=True)
+    return all(statistics.mean(values) <= MAX_OVERHEAD.get(tool, math.inf) for tool, values in ratios.items())
 
 
 def savings() -> bool:
@@ -143,5 +177,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     if sys.argv[1] == "savings":
         sys.exit(not savings())
-    are_met = [overhead(int(sys.argv[2]) if sys.argv[2:] else 4, name) for name in sys.argv[3:] or WORKLOADS]
+    are_met = [overhead(int(sys.argv[2]) if sys.argv[2:] else 12, name) for name in sys.argv[3:] or WORKLOADS]
     sys.exit(not all(are_met))

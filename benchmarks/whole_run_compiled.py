@@ -2,9 +2,10 @@
 
     TURNS=FOLDER WIDTH=3072 python whole_run_compiled.py jax|keras|tensorflow
 
-It trains one epoch for each line that arrives on the pipe `go` there, and writes the epoch's seconds to `done`.
+It takes turns as `whole_run_script.py` does.
 """
 
+import itertools
 import os
 import sys
 import time
@@ -20,6 +21,7 @@ inputs, labels = random.normal(size=(STEPS * BATCH, INPUTS)).astype(np.float32),
 def turns():
     folder = os.environ["TURNS"]
     with Path(folder, "go").open() as go, Path(folder, "done").open("w", buffering=1) as done:
+        print(os.getpid(), file=done)
         while go.readline():
             started = time.perf_counter()
             yield
@@ -57,7 +59,8 @@ def keras_parts():
 
     model = keras.Sequential([keras.Input((INPUTS,)), keras.layers.Dense(WIDTH, "relu"), keras.layers.Dense(10)])
     loss_of = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    data = tf.data.Dataset.from_tensor_slices((inputs, labels)).shuffle(len(labels)).batch(BATCH)
+    # A new iterator for each epoch would now and then stall for a quarter of a second, watched or not.
+    data = tf.data.Dataset.from_tensor_slices((inputs, labels)).shuffle(len(labels)).batch(BATCH).repeat()
     return model, keras.optimizers.SGD(0.01, momentum=0.9), loss_of, data
 
 
@@ -72,8 +75,7 @@ def train_keras():
         model.stop_training = next(epochs, "over") == "over"
 
     turn_taking = keras.callbacks.LambdaCallback(on_train_begin=wait_for_turn, on_epoch_end=wait_for_turn)
-    # A new iterator for each epoch would now and then stall for a quarter of a second, watched or not.
-    model.fit(data.repeat(), epochs=1000, steps_per_epoch=STEPS, shuffle=False, verbose=0, callbacks=[turn_taking])
+    model.fit(data, epochs=1000, steps_per_epoch=STEPS, shuffle=False, verbose=0, callbacks=[turn_taking])
 
 
 def train_tensorflow():
@@ -88,8 +90,9 @@ def train_tensorflow():
         optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
         return loss
 
+    batches = iter(data)
     for _ in turns():
-        for x, y in data:
+        for x, y in itertools.islice(batches, STEPS):
             step(x, y)
 
 

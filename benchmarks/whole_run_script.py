@@ -3,7 +3,7 @@
     python whole_run_script.py CAUSE STEPS
 
 It prints the seconds of training. With TURNS set to a folder, it trains one epoch for each line that arrives on the
-pipe `go` there, and writes the epoch's seconds to the pipe `done`. WIDTH sets the size of the model.
+pipe `go` there, and writes its process id and then each epoch's seconds to the pipe `done`. WIDTH sizes the model.
 """
 
 import contextlib
@@ -60,6 +60,7 @@ if os.environ.get("WITH_TRACEML"):
 
 if turns := os.environ.get("TURNS"):
     go, done = Path(turns, "go").open(), Path(turns, "done").open("w", buffering=1)  # noqa: SIM115
+    print(os.getpid(), file=done)
 
 started, step = time.perf_counter(), 0
 while go.readline() if turns else step < steps:

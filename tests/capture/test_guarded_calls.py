@@ -49,21 +49,23 @@ def test_a_shortcut_passes_on_results_and_tracebacks_too(is_short, failing):
     class Rows:
         left = 2
 
-        def fetch(self):
+        def fetch(self, top):
             self.left -= 1
-            return 2 // self.left
+            return top // self.left
 
     failures, ends, hooked = [], [], []
-    begin, end = spoil if failing == "begin" else lambda _: is_short, spoil if failing == "end" else ends.append
+    begin = spoil if failing == "begin" else lambda _, top: is_short and "begun"
+    end = spoil if failing == "end" else lambda *given: ends.append(given)
     Guard(failures.append).patch_with_shortcut(Rows, "fetch", hooked.append, begin, end)
     rows = Rows()
-    assert rows.fetch() == 2
+    assert rows.fetch(2) == 2
     with pytest.raises(ZeroDivisionError) as caught:
-        rows.fetch()
+        rows.fetch(top=2)
     assert [frame.name for frame in traceback.extract_tb(caught.tb)][1:] == ["fetch"]
     assert len(failures) == (failing == "begin" or (failing == "end" and is_short))
     if not failing:
-        assert (ends, len(hooked)) == (([None, caught.value], 0) if is_short else ([], 2))
+        assert ends == ([("begun", 2, None), ("begun", None, caught.value)] if is_short else [])
+        assert len(hooked) == (0 if is_short else 2)
 
 
 class Preempted(Exception):

@@ -71,6 +71,8 @@ def test_the_thread_that_updates_is_the_training_thread(tmp_path):
         (("fgA" * 70 + "vvvv") * 2, True),
         ("fgA" * 70 + "fgB" * 70, True),
         ("fgA" * 70 + "f gA gB" * 20, True),
+        ("gA" * 90, True),
+        ("fgA" * 70 + "gA" * 5 + "ff gg A" * 5, True),
         ("f gA gB" * 90, False),
     ],
     ids=lambda value: str(value)[:12],
@@ -88,7 +90,7 @@ def test_the_short_way_through_an_update_counts_as_the_long_one_does(tmp_path, m
             elif event == "g":
                 if clock.wants_gradients:
                     clock.report(Signal.GRADIENT, "backward", "torch")
-            elif has_shortcut and clock.routine_update((parts[event],)):
+            elif has_shortcut and clock.routine_step(id(parts[event])):
                 shortcuts += 1
             else:
                 clock.report(Signal.UPDATE, id(parts[event]), "torch")

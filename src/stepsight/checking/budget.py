@@ -2,6 +2,9 @@
 
 import time
 
+# Whatever a sample costs, the gap to the next is at most this share of the steps so far. So a short run has some too.
+LONGEST_GAP = 0.3
+
 
 class Budget:
     def __init__(self, share: float, free_s: float = 0.0) -> None:

@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 # Wrappers of ours that could not be removed because another library had wrapped them, and what each one wraps.
 _left_behind: "weakref.WeakKeyDictionary[object, object]" = weakref.WeakKeyDictionary()
-_INHERITED = object()
+_INHERITED, _allocate = object(), object.__new__
 
 
 class Call:
@@ -64,7 +64,9 @@ class Guard:
             context = None
             if not self.has_failed:
                 try:
-                    if (context := hook(call := Call(args, kwargs))) is not None:
+                    call = _allocate(Call)
+                    call.args, call.kwargs, call.result = args, kwargs, None
+                    if (context := hook(call)) is not None:
                         context.__enter__()
                 except Exception as error:
                     context = None
@@ -105,33 +107,33 @@ class Guard:
         owner: type,
         name: str,
         hook: Hook,
-        begin: Callable[[Any], bool],
-        end: Callable[[BaseException | None], None],
+        begin: Callable[..., Any],
+        end: Callable[[Any, Any, BaseException | None], None],
     ) -> Callable[[], None]:
-        """As `patch`, for a method that runs in every step. `begin` gets the object.
+        """As `patch`, for a method that runs in every step. `begin` gets the call's arguments.
 
-        If it returns True, the hook is left out, and `end` gets the call's exception or None.
+        If what it returns is true, the hook is left out, and `end` gets that, the call's result and its exception.
         """
         original = getattr(owner, name)
         hooked = self.wrap(original, hook)
 
         @functools.wraps(original)
-        def wrapper(target: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             try:
-                is_short = not self.has_failed and begin(target)
+                begun = not self.has_failed and begin(*args, **kwargs)
             except Exception as error:
                 self.handle(error)
-                is_short = False
+                begun = False
             try:
-                result = original(target) if is_short else hooked(target)
+                result = (original if begun else hooked)(*args, **kwargs)
             except BaseException as error:
-                if is_short:
-                    self._attempt(end, error)
+                if begun:
+                    self._attempt(end, begun, None, error)
                 error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
                 raise
-            if is_short:
+            if begun:
                 try:
-                    end(None)
+                    end(begun, result, None)
                 except Exception as error:
                     self.handle(error)
             return result

@@ -26,6 +26,9 @@ class CompiledFunction:
     last_step: int = -1
 
 
+_UNKNOWN, _UPDATE = (None, CompiledFunction(is_library=False, source=None)), Signal.UPDATE
+
+
 class CompiledCalls:
     def __init__(self, clock: StepClock) -> None:
         self.is_tracing: list[Callable[[], bool]] = []
@@ -55,10 +58,11 @@ class CompiledCalls:
             known = self._functions[id(function)] = reference, CompiledFunction(is_library, _source_of(function))
         return known[1]
 
-    def is_counted_by_fit(self, function: CompiledFunction) -> bool:
-        """Whether its call can go unheard: it is known to train, Keras counts the step, and no caller needs credit."""
-        fit = self._clock.fit
-        return bool(fit and fit.is_in_batch and function.signal >= Signal.UPDATE and not self._running)
+    def routine(self, function: object, /, *_args: object, **_kwargs: object) -> CompiledFunction | None:
+        """The function, if it need not be entered: it is known to update, and no caller needs credit."""
+        reference, known = self._functions.get(id(function), _UNKNOWN)
+        is_routine = known.signal is _UPDATE and reference and reference() is function and not self._running
+        return known if is_routine else None
 
     def enter(self, function: CompiledFunction) -> None:
         """Call it before a call that may trace the function, and `leave` afterwards."""
@@ -80,6 +84,8 @@ class CompiledCalls:
 
     def called(self, function: CompiledFunction, framework: str) -> None:
         clock = self._clock
+        if function.signal is _UPDATE and clock.routine_step(function.source):
+            return
         if function.signal >= Signal.GRADIENT:
             clock.report(function.signal, function.source, framework)
         elif function.is_library or clock.fit:

@@ -39,7 +39,7 @@ class Shortcut(Protocol):
     def routine_fetch_begins(self, iterator: object) -> bool:
         """Whether it takes this fetch, which the listener then does not hear of."""
 
-    def routine_fetch_ended(self, error: BaseException | None) -> None: ...
+    def routine_fetch_ended(self, _begun: object, _batch: object, error: BaseException | None) -> None: ...
 
 
 class FetchHooks:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from stepsight.health.training import RunLogs
 from stepsight.model.finding import Finding
 from stepsight.model.report import HealthCheck
 from stepsight.model.series import Series
+from stepsight.wire.messages import message_class
 
 # A full curve is halved, by averaging its neighbours. The points stay evenly spaced, which the health rules assume.
 MAX_POINTS, MAX_LAYER_POINTS = 4096, 512
@@ -24,6 +26,14 @@ MAX_TAGS = 200
 Point = tuple[float, int, float]
 """A wall time, a step and a value."""
 Role = tuple[str, bool]
+
+
+def import_libraries() -> None:
+    """Those that writing and judging the curves will need."""
+    import_module("stepsight.health.examination").health_rules()
+    # NumPy loads this for its first median.
+    import_module("numpy.ma")
+    message_class("Event")
 
 
 def role_of(tag: str) -> Role:

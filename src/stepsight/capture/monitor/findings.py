@@ -12,7 +12,7 @@ from stepsight.model.run_record import RunRecord
 
 MAX_MISTAKES, MAX_TRAININGS, MAX_FOLDERS = 100, 100, 20
 # Judging holds up the sampling, so it takes no more than this share of the time.
-JUDGING_SHARE = 0.005
+JUDGING_SHARE = 0.002
 
 
 class RecordedChecks:

@@ -56,6 +56,10 @@ class Recording:
         self._unlogged: list[Period] = []
         self._path: Path | None = None
 
+    @property
+    def is_uneventful(self) -> bool:
+        return self._ledger is not None and self._ledger.is_uneventful
+
     def receive(self, message: messages.Message) -> None:
         code, record = self._classifier.code, self.record
         if isinstance(message, messages.TrainingStarted):

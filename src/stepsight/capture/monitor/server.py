@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from stepsight.capture.monitor import requests
+from stepsight.capture.monitor import curves, requests
 from stepsight.capture.monitor.inbox import Inbox
 from stepsight.capture.monitor.launching import MonitorConfig
 from stepsight.capture.monitor.process import Process
@@ -24,10 +24,12 @@ from stepsight.model.run_record import State
 
 # Each period starts at its shortest, so that a run of a few seconds is measured well. It then grows with the time
 # spent training, to this share of it, until it reaches its longest.
-SAMPLE_PERIOD_S, SAMPLE_SHARE = (0.01, 0.05), 1 / 300
+SAMPLE_PERIOD_S, SAMPLE_SHARE, UNEVENTFUL_SAMPLE_SHARE = (0.01, 0.05), 1 / 300, 1 / 40
 INTERVAL_S, INTERVAL_SHARE = (0.25, 1.0), 1 / 40
 WRITE_PERIOD_S, WRITE_SHARE = (1.0, 5.0), 1 / 5
 STARTUP_SAMPLE_PERIOD_S = 0.02
+# By then a script is importing its framework. Later, our own imports would hold up the sampling of its first steps.
+IMPORTING_AFTER_S = 0.4
 # However many ranks and workers there are, sampling takes no more than this share of one core.
 MAX_CPU = 0.05
 # Other machines' monitors need this long to see a request for a trace.
@@ -44,7 +46,8 @@ class Monitor:
         self._recordings: dict[int, Recording] = {}
         self._requests_seen: dict[int, float] = {}
         self._training_since: float | None = None
-        self._is_finished = False
+        self._is_finished = self._is_uneventful = False
+        self._started = time.monotonic()
         self._next_write = 0.0
         try:
             self._layout: layout.FieldOffsets | None = layout.measure()
@@ -71,7 +74,8 @@ class Monitor:
                     self._next_write = now + self._period(WRITE_PERIOD_S, WRITE_SHARE)
                 if not self._owner.is_running():
                     self._finish("killed")
-            period = self._period(SAMPLE_PERIOD_S, SAMPLE_SHARE) if self._training_since else STARTUP_SAMPLE_PERIOD_S
+            share = UNEVENTFUL_SAMPLE_SHARE if self._is_uneventful else SAMPLE_SHARE
+            period = self._period(SAMPLE_PERIOD_S, share) if self._training_since else STARTUP_SAMPLE_PERIOD_S
             # A fixed period could fall into step with the loop, and always see the same line.
             next_sample = now + max(period, min(sampling_s / MAX_CPU, 0.25)) * random.uniform(0.5, 1.5)
 
@@ -144,6 +148,9 @@ class Monitor:
             if not process.is_alive():
                 self._remove(process)
         self._pass_on_requests()
+        self._is_uneventful = all(one.is_uneventful for one in self._recordings.values() if one.process.is_training)
+        if not self._training_since and time.monotonic() > self._started + IMPORTING_AFTER_S:
+            curves.import_libraries()
 
     def _remove(self, process: Process) -> None:
         process.close()

@@ -51,6 +51,10 @@ class Fit:
     source: object
     wraps_source: bool
     """Keras has put a DataLoader of its own around the source."""
+    steps_a_batch: float
+    """Less than 1 if gradients are accumulated."""
+    batches: int | None
+    """In an epoch."""
     calls_left: int | None = None
     """In this epoch."""
     calls_per_epoch: int | None = None
@@ -107,10 +111,6 @@ class StepClock:
         if self._waiting_calls:
             self._run_waiting_call()
         if signal < self._weakest_signal or (self.fit and self.fit.is_in_batch):
-            return
-        if signal is Signal.UPDATE and not self.wants_gradients and (key, get_ident()) == self._leader:
-            self._followers.clear()
-            self._complete_step(steps)
             return
         if signal >= Signal.GRADIENT and (self.is_on_training_thread or signal > self.signal):
             self._note_gradient(signal)
@@ -180,7 +180,7 @@ class StepClock:
         state.is_first_fetch, state.fetching_since = False, monotonic()
         return True
 
-    def routine_fetch_ended(self, error: BaseException | None) -> None:
+    def routine_fetch_ended(self, _begun: object, _batch: object, error: BaseException | None) -> None:
         # A child that was forked within the fetch has none.
         if not (use := self._routine_source):
             return
@@ -194,17 +194,27 @@ class StepClock:
         else:
             self.fetch_failed(use, error, is_training=True)
 
-    def routine_update(self, call: tuple[object, ...]) -> bool:
-        """Counts the step of the optimiser `call[0]`, if that is all there is to do. Otherwise, `report` it."""
-        if self.wants_gradients or self._followers or self._waiting_calls or self.fit or not self._began_at_fetch:
+    def routine_step(self, key: Hashable, steps: float = 1) -> bool:
+        """Counts an update, if that is all there is to do. Otherwise, `report` it."""
+        if self.wants_gradients or self._followers or self._waiting_calls or (key, get_ident()) != self._leader:
             return False
-        if (id(call[0]), get_ident()) != self._leader or monotonic() >= self.link.step_path_due_at:
+        if (self.fit and self.fit.is_in_batch) or monotonic() >= self.link.step_path_due_at:
             return False
+        if self._began_at_fetch:
+            self._burst_left, self.is_step_complete, self._began_at_fetch = (
+                (self._fetches_in_step or 1) - 1,
+                True,
+                False,
+            )
+        else:
+            for subscriber in self.subscribers:
+                if not subscriber.is_idle():
+                    return False
+            self._burst_left, self.is_step_complete, self._is_step_open = 0, False, True
         state = self.state
-        state.steps += 1
+        state.steps += steps
         state.iterations += 1
         self.fetches_per_step, self._fetches_in_step = self._fetches_in_step or 1, 0
-        self._burst_left, self.is_step_complete, self._began_at_fetch = self.fetches_per_step - 1, True, False
         return True
 
     def _run_waiting_call(self) -> None:
@@ -320,4 +330,4 @@ class _RoutineFetch:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._clock.routine_fetch_ended(error)
+        self._clock.routine_fetch_ended(True, None, error)

@@ -99,7 +99,12 @@ class Fit:
     def batch_ends(self, number: int, logs: object) -> None:
         if self._is_new:
             self._inspect_first_step()
-        end = min(number + 1, self._steps or number + 1)
+        end = number + 1
+        if number == self._first_batch and end != self._steps and self.training.quiet_step_ends():
+            self._first_batch = end
+            self.losses.batch_ends(self.model, 1, logs)
+            return
+        end = min(end, self._steps or end)
         count, self._first_batch = max(end - self._first_batch, 1), end
         self.training.step_ends(count)
         self.losses.batch_ends(self.model, count - 1 + self._last_weight if end == self._steps else count, logs)

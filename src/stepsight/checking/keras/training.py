@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stepsight.checking.budget import Budget
+from stepsight.checking.budget import LONGEST_GAP, Budget
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled.kept_data import KEPT_BATCHES
 from stepsight.checking.compiled.leftovers import leftovers_of
@@ -23,9 +23,7 @@ from stepsight.checking.keras.recorder import KEPT_PASSES, recorder_of
 from stepsight.checking.keras.updates import StepSample
 from stepsight.checking.keras.variables import Snapshot, Values, ValuesOf, is_real, key_of, name_of, own_values, size_of
 
-# Together with the work of every step, these keep the checks under 1% of steps of 5 ms.
-SAMPLING_SHARE, SENTINEL_SHARE = 0.001, 0.0005
-FREE_SAMPLING_S, FREE_SENTINEL_S = 0.02, 0.02
+SAMPLING_SHARE, SENTINEL_SHARE, FREE_SENTINEL_S = 0.0005, 0.0005, 0.02
 SAMPLING_GAP = 10
 """The fewest steps from one sample to the next."""
 QUIET_STEPS = 16
@@ -55,9 +53,9 @@ class Training:
         self.passes: deque[ForwardPass] = deque(maxlen=KEPT_PASSES)
         self._weights: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._optimizers: list[weakref.ref[Any]] = []
-        self._sampling = Budget(SAMPLING_SHARE, FREE_SAMPLING_S)
+        self._sampling = Budget(SAMPLING_SHARE)
         self._watching = Budget(SENTINEL_SHARE, FREE_SENTINEL_S)
-        self._next_sample, self._quiet_until = 1, 0
+        self._next_sample, self._sample_by, self._quiet_until = 1, 1, 0
         self._open: StepSample | None = None
         self._unread_samples = self._unread_sentinels = 0
         self._first: tuple[int, Values] | None = None
@@ -91,7 +89,7 @@ class Training:
             return
         is_needed = not self._is_reviewed and (self._first is None or self.step >= self._first[0] + REVIEW_AFTER)
         is_needed |= self.step >= self._rate_due_at
-        if (is_needed and not self._unread_samples) or (self._sampling.is_due and self._is_untraced()):
+        if (is_needed and not self._unread_samples) or (self._is_sample_due() and self._is_untraced()):
             self._inspect_before()
 
     def may_start_over(self) -> None:
@@ -109,6 +107,13 @@ class Training:
         if self.step >= self._rate_due_at:
             self.step_begins()
 
+    def quiet_step_ends(self) -> bool:
+        """Stands for `step_ends` and `step_begins` if they would only count. Returns whether it did."""
+        if self.step + 1 >= self._quiet_until or self.step + 1 >= self._next_sample:
+            return False
+        self.step += 1
+        return True
+
     def step_ends(self, count: int = 1, *, is_late: bool = False) -> None:
         """`is_late` says that the next step has already run."""
         self.step += count
@@ -121,7 +126,7 @@ class Training:
             self._inspect_after(self._open)
         elif self._watching.is_due and not self.non_finite.is_found:
             self._inspect_sentinel()
-        elif self._is_reviewed and not (self._unread_samples or self._sampling.is_due or self._rate_due_at < math.inf):
+        elif self._is_reviewed and not (self._unread_samples or self._is_sample_due() or self._rate_due_at < math.inf):
             self._quiet_until = self._next_sample = self.step + QUIET_STEPS
 
     def note_loss(self, step: int, loss: float) -> None:
@@ -157,12 +162,16 @@ class Training:
         if step < LONGEST_SEARCH and (has_risen or self.log.is_searching()):
             self._rate_due_at = step + step // 8
 
+    def _is_sample_due(self) -> bool:
+        return self.step >= self._sample_by or self._sampling.is_due
+
     def _is_untraced(self) -> bool:
         """Our ops should not show in a trace of the script's steps."""
         return all(subscriber.is_idle() for subscriber in self._checker.clock.subscribers)
 
     def _inspect_before(self) -> None:
         self._next_sample, self._quiet_until, self._rate_due_at = self.step + SAMPLING_GAP, 0, math.inf
+        self._sample_by = int(self.step * (1 + LONGEST_GAP))
         # On JAX the first sample compiles a function.
         with self._sampling if self._first else nullcontext():
             self._open = StepSample(self.step, list(self._weights.values()), self.optimizers, self.values_of)

@@ -34,6 +34,7 @@ class Routine:
         self._open_update: tuple[Any, ...] = ()
         self._thread: int | None = None
         self._sample_at = self._end_at = 0.0
+        self._most_updates = 0
         self._is_over = False
 
     # These three run with Dynamo on, so they call no Python code.
@@ -65,7 +66,10 @@ class Routine:
         loop, updates, now = self.loop, self._updates, time()
         updates.append((now, self._numbers[id(optimizer)], self._losses, optimizer.param_groups[0].get("lr")))
         self._open_update, self._losses, loop.is_between_steps = (), [], True
-        self._is_over = now >= self._end_at or (now >= self._sample_at and len(updates) >= SAMPLE_EVERY - 1)
+        count = len(updates)
+        self._is_over = now >= self._end_at or count >= (
+            SAMPLE_EVERY - 1 if now >= self._sample_at else self._most_updates
+        )
         if (weight := loop.log.last_weight()) is not None:
             loop.log.last_version = weight._version
         return True
@@ -93,6 +97,7 @@ class Routine:
             if loop.is_idle() and not torch.overrides.has_torch_function((loop.log.last_weight(),)):
                 self._numbers, self._thread = loop.log.numbers(), get_ident()
                 self._sample_at, self._end_at = time() + loop.log.budget.wait_s, time() + LONGEST_S
+                self._most_updates = max(loop.log.updates_until_sample, SAMPLE_EVERY - 1)
 
     def fetched(self, iterator: Any, batch: Any, error: BaseException | None) -> None:
         loop = self.loop

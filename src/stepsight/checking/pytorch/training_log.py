@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from stepsight.checking import curves
-from stepsight.checking.budget import Budget
+from stepsight.checking.budget import LONGEST_GAP, Budget
 from stepsight.checking.checker import Checker
 from stepsight.checking.history import History
 from stepsight.checking.pytorch.gradient_curves import GradientSampler
@@ -21,7 +21,7 @@ from stepsight.checking.pytorch.readings import Readings
 from stepsight.checking.pytorch.resets import Resets
 from stepsight.checking.pytorch.update_curves import SETTLING_UPDATES, UpdateCurves
 
-SAMPLE_EVERY, SAMPLING_SHARE = 10, 0.001
+SAMPLE_EVERY, SAMPLING_SHARE = 10, 0.0005
 MAX_TRAININGS = 100
 Update = tuple[float, int, list[float], Any]
 """A wall time, the optimiser's number, the losses that led to it, and the learning rate."""
@@ -42,7 +42,7 @@ class TrainingLog:
         self, checker: Checker, models: Models, readings: Readings, on_new_curves: Callable[[float | None], None]
     ) -> None:
         self._curves, self._models, self._readings = checker.curves, models, readings
-        self.budget = Budget(SAMPLING_SHARE, free_s=0.02)
+        self.budget = Budget(SAMPLING_SHARE)
         self.trainings = 0
         self.has_optimizer = False
         self._losses: list[float] = []
@@ -64,10 +64,17 @@ class TrainingLog:
         self.last_version = 0
         """One of the weights, and its version after the latest update."""
         self._sampled_at = -SAMPLE_EVERY
+        self._sample_by = 0
+        """In updates."""
 
     @property
     def is_settled(self) -> bool:
         return self._updates > SETTLING_UPDATES
+
+    @property
+    def updates_until_sample(self) -> int:
+        """At most."""
+        return self._sample_by - self._updates
 
     def numbers(self) -> dict[int, int]:
         """By the optimisers' ids."""
@@ -131,11 +138,12 @@ class TrainingLog:
 
     def before_update(self, optimizer: Any) -> None:
         state = self._optimizers.get(optimizer) or self._add(optimizer)
-        is_due = state.number == 0 and self.step >= max(1, self._sampled_at + SAMPLE_EVERY) and self.budget.is_due
+        is_due = state.number == 0 and self.step >= max(1, self._sampled_at + SAMPLE_EVERY)
+        is_due = is_due and (self.budget.is_due or self._updates >= self._sample_by)
         # Our operators would show in a trace as the script's.
         state.is_sampling = is_due and not torch.autograd._profiler_enabled()
         if state.is_sampling:
-            self._sampled_at = self.step
+            self._sampled_at, self._sample_by = self.step, int(self._updates * (1 + LONGEST_GAP))
             self._inspect_weights(state, optimizer)
 
     def gradients_ready(self, optimizer: Any) -> None:

@@ -36,6 +36,7 @@ SUMS_SHARE, FREE_SUMS_S = 0.001, 0.02
 # The difference of two float32 sums is used while rounding makes up under 1% of it.
 _LEAST_SHARE_OF_SUM = 1e-5
 _BATCH_TYPES = frozenset({"EagerTensor", "ndarray", "PerReplica", "tuple", "dict"})
+_is_eager = tf.executing_eagerly
 
 
 @dataclass
@@ -74,6 +75,7 @@ class _StepFunction:
     loop: _Loop
     key: int
     loss: TracedLoss
+    takes_only_tensors: bool
     sums: Budget = field(default_factory=lambda: Budget(SUMS_SHARE, FREE_SUMS_S))
 
     @property
@@ -101,10 +103,9 @@ class TapeLoops:
         patch(tensorflow.GradientTape, "__enter__", self._tape_opens)
         patch(tensorflow.GradientTape, "__exit__", self._tape_closes)
         patch(tensorflow.GradientTape, "gradient", self._gradient)
-        patch(
-            sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"].Function,
-            "__call__",
-            self._calling,
+        function = sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"].Function
+        self._checker.guard.patch_with_shortcut(
+            function, "__call__", self._calling, self._routine_call_begins, self._routine_call_ended
         )
         self._datasets.install()
 
@@ -222,12 +223,45 @@ class TapeLoops:
         return loop
 
     def _calling(self, call: Call) -> "_FunctionCall | None":
+        return _FunctionCall(self, call, self._functions.get(id(call.args[0]))) if _is_eager() else None
+
+    def _routine_call_begins(self, /, *args: Any, **kwargs: Any) -> object:
+        """Takes the calls within `fit`, and the steps of which only the batch and the loss need be noted."""
         if fit := self._fits.thread.fit:
             # Keras 3 fetches the batch, and calls a function on it.
-            if not fit.has_arrays and fit.is_training and call.args[0]._name == "one_step_on_data":
-                fit.note_batch(call.args[1] if tf.executing_eagerly() else None)
+            if not fit.has_arrays and fit.is_training and args[0]._name == "one_step_on_data" and _is_eager():
+                fit.note_batch(args[1])
+            return True
+        if not (step := self._functions.get(id(args[0]))) or self._applied or self._traced or step.loss.is_summed:
+            return False
+        loop = step.loop
+        if not (step.key == loop.leader and loop.is_in_step and _is_eager() and loop.training.quiet_step_ends()):
+            return False
+        loop.followers_steps = 0
+        self._datasets.steps += 1
+        batch = args[1:] if step.takes_only_tensors and not kwargs else _batch_of(args, kwargs)
+        loop.training.non_finite.data.note_batch(loop.training.step + 1, batch)
+        return step, args, kwargs
+
+    def _routine_call_ended(self, begun: Any, result: object, error: BaseException | None) -> None:
+        if begun is not True:
+            step, args, kwargs = begun
+            self._call_ended(step, args, kwargs, result, has_failed=error is not None)
+
+    def _call_ended(
+        self, step: _StepFunction | None, args: tuple[Any, ...], kwargs: Any, result: object, *, has_failed: bool
+    ) -> _StepFunction | None:
+        """Returns the function if it led a step, and did not return the loss."""
+        if has_failed:
+            self._traced.clear()
             return None
-        return _FunctionCall(self, call, self._functions.get(id(call.args[0]))) if tf.executing_eagerly() else None
+        step = self._inspect_trace(Call(args, kwargs)) if self._traced else step
+        if not step or step.key != step.loop.leader:
+            return None
+        if (loss := step.loss.in_result(args[0], result)) is None:
+            return step
+        step.loop.losses.add(step.loop.training.step + 1, loss)
+        return None
 
     def _inspect_trace(self, call: Call) -> _StepFunction:
         """The function has just been traced, and has run once."""
@@ -236,13 +270,14 @@ class TapeLoops:
         latest = {key_of(one.weights[0]): one for one in traced}
         loop = [self._loop_of(one, is_in_same_step=place > 0) for place, one in enumerate(latest.values())][-1]
         key = loop.leader if loop.leader in latest else next(iter(latest))
-        loss = TracedLoss([one.loss for one in traced if key_of(one.weights[0]) == key])
+        loss = TracedLoss([one.loss for one in traced if key_of(one.weights[0]) == key], function)
         has_begun = (known := self._functions.get(id(function))) is not None and known.leads and known.loop is loop
         if known is None:
             self._checker.guard.when_dropped(function, self._functions.pop, id(function), None)
-        step = self._functions[id(function)] = _StepFunction(loop, key, loss)
+        takes_only_tensors = len(_batch_of(call.args, {}) or ()) == len(call.args) - 1 > 0
+        step = self._functions[id(function)] = _StepFunction(loop, key, loss, takes_only_tensors)
         if step.leads and not has_begun:
-            self._step_begins(loop, _batch_of(call), has_run=True)
+            self._step_begins(loop, _batch_of(call.args, call.kwargs), has_run=True)
         loop.training.inspect_passes(lambda: (call.args[1:], call.kwargs))
         self._datasets.wants_batches, self._datasets.latest_batch = False, None
         self._datasets.read_in_graph(function, (call.args[1:], call.kwargs))
@@ -287,26 +322,19 @@ class _FunctionCall:
         if self._loops._traced:
             self._loops._traced.clear()
         if (step := self._step) and step.loop.is_led_by(step.key):
-            self._loops._step_begins(step.loop, _batch_of(self._call))
+            self._loops._step_begins(step.loop, _batch_of(self._call.args, self._call.kwargs))
             if step.loss.is_summed and step.sums.is_due:
                 with step.sums:
                     self._total = step.loss.total()
 
     def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not None:
-            self._loops._traced.clear()
-            return
-        step = self._loops._inspect_trace(self._call) if self._loops._traced else self._step
-        if not step or not step.leads:
-            return
-        number = step.loop.training.step + 1
-        if (loss := step.loss.in_result(self._call.result)) is not None:
-            step.loop.losses.add(number, loss)
-        elif self._total is not None and step.loss.is_summed:
+        call = self._call
+        step = self._loops._call_ended(self._step, call.args, call.kwargs, call.result, has_failed=kind is not None)
+        if step and self._total is not None and step.loss.is_summed:
             training = step.loop.training
             with step.sums:
                 totals = [self._total, step.loss.total()]
-                transfer.read(training.queue, totals, functools.partial(_note_added, training, number))
+                transfer.read(training.queue, totals, functools.partial(_note_added, training, training.step + 1))
 
 
 def _note_added(training: Training, step: int, totals: transfer.Arrays) -> None:
@@ -316,9 +344,9 @@ def _note_added(training: Training, step: int, totals: transfer.Arrays) -> None:
             training.note_loss(step, after - before)
 
 
-def _batch_of(call: Call) -> object:
+def _batch_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
     """The tensors among a step's arguments. A model or an iterator is none."""
-    given = [one for one in (*call.args[1:], *call.kwargs.values()) if type(one).__name__ in _BATCH_TYPES]
+    given = [one for one in (*args[1:], *kwargs.values()) if type(one).__name__ in _BATCH_TYPES]
     return given or None
 
 

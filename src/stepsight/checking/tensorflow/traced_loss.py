@@ -28,10 +28,14 @@ def _terms(result: Any, losses: set[int]) -> list[Any]:
 
 
 class TracedLoss:
-    def __init__(self, losses: list[Any]) -> None:
-        """`losses` are what a tape differentiated on each replica, in a function that has just been traced."""
+    def __init__(self, losses: list[Any], function: Any) -> None:
+        """`losses` are what a tape differentiated on each replica, in the function, which has just been traced."""
+        self._scalar_traces = 0
+        """How many traces the function has, if all of them return a scalar at the loss's place."""
         self._place: tuple[int, int] | None = None
         self._total: weakref.ref[Any] | None = None
+        self.is_summed = False
+        """The step adds it to a variable, as to that of a `Mean` metric, and does not return it."""
         if not all(map(tensors.is_symbolic_tf, losses)):
             return
         loss, graph = losses[-1], losses[-1].graph
@@ -43,22 +47,25 @@ class TracedLoss:
         for place, result in enumerate(results):
             if tensors.is_symbolic_tf(result) and {id(one) for one in _terms(result, origins)} == origins:
                 self._place = place, len(results)
+        if self._place and all(map(self._returns_scalar, traces := function._function_cache.values())):
+            self._scalar_traces = len(traces)
         if self._place is None and len(origins) == 1 and (variable := _variable_summing(loss)) is not None:
-            self._total = weakref.ref(variable)
+            self._total, self.is_summed = weakref.ref(variable), True
 
-    @property
-    def is_summed(self) -> bool:
-        """The step adds it to a variable, as to that of a `Mean` metric, and does not return it."""
-        return self._total is not None
-
-    def in_result(self, result: object) -> Any:
-        if self._place is None:
+    def in_result(self, function: Any, result: object) -> Any:
+        if (place := self._place) is None:
             return None
-        if tensors.is_eager_tf(result):
-            return result if self._place == (0, 1) and tensors.may_be_scalar(result) else None
-        results = tf.nest.flatten(result)
-        loss = results[self._place[0]] if len(results) == self._place[1] else None
-        return loss if tensors.is_eager_tf(loss) and tensors.may_be_scalar(loss) else None
+        results = [result] if (is_tensor := tensors.is_eager_tf(result)) else tf.nest.flatten(result)
+        if len(results) != place[1] or not (is_tensor or tensors.is_eager_tf(results[place[0]])):
+            return None
+        # Asking the tensor for its shape costs as much as all our other work on a step.
+        is_scalar = function.experimental_get_tracing_count() == self._scalar_traces
+        return results[place[0]] if is_scalar or tensors.may_be_scalar(results[place[0]]) else None
+
+    def _returns_scalar(self, trace: Any) -> bool:
+        results = tf.nest.flatten(trace.graph.structured_outputs)
+        place, count = self._place or (0, 0)
+        return len(results) != count or tensors.shape_of(results[place]) == ()
 
     def total(self) -> Any:
         """The sum so far, as a tensor."""

@@ -1,6 +1,7 @@
 """Keras 3 and tf_keras: a step is a batch of `fit`, or an optimiser's update in a hand-written loop."""
 
 import functools
+import math
 import sys
 import threading
 import time
@@ -24,32 +25,32 @@ class _FitHooks:
         self._first_batch = 0
 
     def epoch_begins(self, call: Call) -> None:
-        callbacks, epoch = call.args[0], _number(call, "epoch")
-        fit = self._clock.fit = self._clock.fit or self._describe(callbacks.model)
+        callbacks, epoch = call.args[0], int(call.args[1] if call.args[1:] else call.kwargs["epoch"])
+        fit = self._clock.fit = self._clock.fit or self._describe(callbacks)
         if fit:
             parameters = getattr(callbacks, "params", None) or {}
-            batches = parameters.get("steps")
+            batches = fit.batches = parameters.get("steps")
             fit.calls_left = fit.calls_per_epoch = batches and -(-batches // _steps_per_call(callbacks.model))
             fit.has_next_epoch = epoch + 1 < parameters.get("epochs", 1)
 
     def batch_begins(self, call: Call) -> None:
+        clock, args = self._clock, call.args
         # The clock may have been started in the middle of an epoch.
-        fit = self._clock.fit = self._clock.fit or self._describe(call.args[0].model)
+        fit = clock.fit = clock.fit or self._describe(args[0])
         if fit:
-            self._clock.begin_step()
-            self._first_batch, fit.is_in_batch = _number(call, "batch"), True
+            clock.begin_step()
+            self._first_batch, fit.is_in_batch = args[1] if args[1:] else call.kwargs["batch"], True
 
     def batch_ends(self, call: Call) -> None:
         if not (fit := self._clock.fit):
             return
-        callbacks, fit.is_in_batch = call.args[0], False
+        args, fit.is_in_batch = call.args, False
         fit.calls_left = fit.calls_left and fit.calls_left - 1
-        end = _number(call, "batch") + 1
-        batches = min(end, (getattr(callbacks, "params", None) or {}).get("steps") or end) - self._first_batch
-        # On JAX, the `model` property would copy the whole state back into the model's variables.
-        model = vars(callbacks).get("_model", vars(callbacks).get("model"))
-        accumulated = getattr(getattr(model, "optimizer", None), "gradient_accumulation_steps", None) or 1
-        self._clock.report(Signal.UPDATE, "fit", self._backend, max(batches, 1) / accumulated)
+        last, steps = args[1] if args[1:] else call.kwargs["batch"], fit.steps_a_batch
+        if last != self._first_batch:
+            steps *= max(min(int(last) + 1, fit.batches or math.inf) - int(self._first_batch), 1)
+        if not self._clock.routine_step("fit", steps):
+            self._clock.report(Signal.UPDATE, "fit", self._backend, steps)
 
     def evaluation_begins(self, _: Call) -> None:
         if fit := self._clock.fit:
@@ -73,9 +74,9 @@ class _FitHooks:
             self.epoch_ends()
             self._clock.fit = None
 
-    def _describe(self, model: Any) -> Fit | None:
+    def _describe(self, callbacks: Any) -> Fit | None:
         """Returns None for a hand-written loop that drives a list of callbacks."""
-        arguments = keras_internals.fit_locals(model)
+        arguments = keras_internals.fit_locals(model := callbacks.model)
         if not arguments:
             return None
         clock, source = self._clock, keras_internals.data_source(arguments)
@@ -85,7 +86,12 @@ class _FitHooks:
             epoch_iterator = arguments["epoch_iterator"]
             fetching = functools.partial(self._fetching, source, epoch_iterator)
             keras_internals.watch_fetches(epoch_iterator, self._backend, self._guard, fetching)
-        return Fit(source, wraps_source=keras_internals.has_own_loader(arguments, self._backend))
+        return Fit(
+            source,
+            wraps_source=keras_internals.has_own_loader(arguments, self._backend),
+            steps_a_batch=1 / (getattr(getattr(model, "optimizer", None), "gradient_accumulation_steps", None) or 1),
+            batches=(getattr(callbacks, "params", None) or {}).get("steps"),
+        )
 
     def _fetching(self, source: object, epoch_iterator: Any, _: Call) -> AbstractContextManager[object]:
         return self._clock.fetching(epoch_iterator if source is None else source, epoch_iterator, 0.0)
@@ -125,10 +131,6 @@ def install(instrumentation: Instrumentation, keras: Any) -> None:
     else:
         for optimizer in (keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer):
             instrumentation.patch(optimizer, "apply_gradients", updating)
-
-
-def _number(call: Call, name: str) -> int:
-    return int(call.args[1] if len(call.args) > 1 else call.kwargs[name])
 
 
 def _steps_per_call(model: Any) -> int:

@@ -16,25 +16,23 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
     context = sys.modules["tensorflow.python.eager.context"]
     calls.is_tracing.append(lambda: not tf.executing_eagerly())
 
-    class Calling:
-        """It runs in every step, and a generator would cost four more calls."""
+    is_eager = tf.executing_eagerly
 
-        __slots__ = ("_function",)
+    @contextmanager
+    def calling(call: Call) -> Iterator[None]:
+        calls.enter(function := calls.lookup(call.args[0]))
+        try:
+            yield
+        finally:
+            calls.leave(function)
+        if is_eager():
+            calls.called(function, "tensorflow")
 
-        def __init__(self, function: CompiledFunction) -> None:
-            self._function = function
-
-        def __enter__(self) -> None:
-            calls.enter(self._function)
-
-        def __exit__(self, kind: object, *_: object) -> None:
-            calls.leave(self._function)
-            if kind is None and tf.executing_eagerly():
-                calls.called(self._function, "tensorflow")
-
-    def calling(call: Call) -> Calling | None:
-        function = calls.lookup(call.args[0])
-        return None if calls.is_counted_by_fit(function) else Calling(function)
+    def routine_call_ended(function: CompiledFunction, _result: object, error: BaseException | None) -> None:
+        # Keras counts the steps of `fit`.
+        is_step = error is None and not (clock.fit and clock.fit.is_in_batch) and is_eager()
+        if is_step and not clock.routine_step(function.source):
+            calls.called(function, "tensorflow")
 
     @contextmanager
     def differentiating(_: Call) -> Iterator[None]:
@@ -52,7 +50,10 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
         calls.continues_on(call.args[0])
 
     modules = {name.removeprefix("tensorflow.python."): module for name, module in list(sys.modules.items())}
-    instrumentation.patch(modules["eager.polymorphic_function.polymorphic_function"].Function, "__call__", calling)
+    function = modules["eager.polymorphic_function.polymorphic_function"].Function
+    instrumentation.undo.append(
+        instrumentation.guard.patch_with_shortcut(function, "__call__", calling, calls.routine, routine_call_ended)
+    )
     instrumentation.patch(modules["eager.imperative_grad"], "imperative_grad", differentiating)
     instrumentation.patch(modules["ops.gradients_util"], "_GradientsHelper", differentiating)
     instrumentation.patch(context.Context, "_initialize_logical_devices", initializing)

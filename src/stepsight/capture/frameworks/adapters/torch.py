@@ -30,7 +30,8 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
         clock.state.expects_updates = True
 
     register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
-    handle = register(torch_compile.uncompiled_listener(guard, updated, shortcut=clock.routine_update))
+    hook = torch_compile.uncompiled_listener(guard, updated, shortcut=lambda call: clock.routine_step(id(call[0])))
+    handle = register(hook)
     # A failure inside the hook comes while PyTorch iterates over its hooks, where removing one would raise.
     instrumentation.undo.append(lambda: guard.has_failed or handle.remove())
     if hasattr(torch.autograd, "_engine_run_backward"):

@@ -21,6 +21,8 @@ from stepsight.model import run_record
 from stepsight.model.run_record import Phase, ResourceUse
 
 MAX_LINES = 1000
+# A run is uneventful if it has trained for this long, and the framework's own work on the steps took this share.
+UNEVENTFUL_S, UNEVENTFUL_SHARE = 0.75, 0.85
 
 
 class LineKey(NamedTuple):
@@ -59,6 +61,13 @@ class Ledger:
         self._compiled_at: tuple[int, Location | None] | None = None
         self._has_seen_workers = False
         self._signal = 0
+        self._plain_step_s = 0.0
+
+    @property
+    def is_uneventful(self) -> bool:
+        """Whether the samples have next to nothing to tell apart, so that fewer will do."""
+        training_s = sum(seconds for phase, seconds in self._sampled_s.items() if phase not in ("startup", "compile"))
+        return training_s >= UNEVENTFUL_S and self._plain_step_s >= UNEVENTFUL_SHARE * training_s
 
     def add(self, samples: list[StackSample], training_start: float) -> list[Period]:
         """The last sample must end an interval. Returns the new intervals."""
@@ -217,6 +226,7 @@ class Ledger:
             in_worker=in_worker,
             in_library=bool(marks_of(below) & (markers.LIBRARY_LOOP | markers.INPUT | markers.GRAPH_CALL)),
         )
+        self._plain_step_s += seconds * (phase == "step" and not key.stage)
         total = self.lines.setdefault(key, LineTotal(step))
         total.seconds += seconds
         total.first_seconds += seconds * (step == total.first_step)
