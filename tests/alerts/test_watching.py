@@ -130,6 +130,12 @@ def test_a_nan_in_the_scripts_own_curves_is_not_sent_again_when_its_job_is_found
     assert watched.news() == []
 
 
+def test_a_crash_names_its_exception(watched, tmp_path):
+    save(tmp_path, running(state="failed", exception="KeyError at train.py:12"))
+    assert watched.news() == [("crash", "error")]
+    assert watched.alerts[0].evidence.startswith("It ended with KeyError at train.py:12 after")
+
+
 def test_ctrl_c_is_no_crash(watched, tmp_path):
     save(tmp_path, running(state="killed", was_interrupted=True))
     assert watched.news() == []

@@ -1,5 +1,7 @@
 """Hand-written JAX loops under `stepsight run`."""
 
+import math
+
 import pytest
 from checking.compiled_runs import assert_found, plain_results_of, results_of, warnings_of
 
@@ -32,10 +34,25 @@ def test_new_parameters_begin_another_training():
 
 @pytest.mark.parametrize(
     ("name", "rule", "words"),
-    [("softmax_twice", "loss-input", "expects logits"), ("nan_row", "non-finite", "The batch of step 7 has NaN")],
+    [
+        ("softmax_twice", "loss-input", "expects logits"),
+        ("nan_row", "non-finite", "The batch of step 7 has NaN"),
+        ("overflow_after_a_search", "non-finite", "The loss had grown from"),
+        ("overflow_in_a_warm_up", "non-finite", "The loss had grown from"),
+    ],
 )
 def test_a_mistake_is_named_with_its_line(name, rule, words):
     assert_found("jax_loops", results_of("jax_loops", "jax_alone")[name], rule, words)
+
+
+@pytest.mark.parametrize("name", ["search_by_an_argument", "search_by_injected_rates", "search_by_its_name"])
+def test_a_search_for_the_rate_may_end_in_nan(name):
+    result = results_of("jax_loops", "jax_alone")[name]
+    assert [math.isfinite(one) for one in result["returned"]] == [False, True]
+    assert not warnings_of(result)
+    _, training = result["trainings"].values()
+    assert training["train/learning_rate"] == [[step, 0.01] for step in range(1, 41)]
+    assert training["train/loss"][-1] == [40, result["returned"][1]]
 
 
 def test_no_error_of_a_hook_reaches_the_script():

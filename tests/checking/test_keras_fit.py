@@ -30,6 +30,7 @@ MISTAKES = {
     "nan_layer": ("non-finite", "The loss became NaN at step 1. It"),
     "overflow": ("non-finite", "The loss had grown"),
     "overflow_after_a_search": ("non-finite", "The loss had grown"),
+    "overflow_after_a_linear_search": ("non-finite", "The loss had grown"),
     "overflow_in_a_warm_up": ("non-finite", "The loss had grown"),
     "overflow_beside_masked_targets": ("non-finite", "The loss had grown"),
     "overflow_beside_masked_batches": ("non-finite", "The loss had grown"),
@@ -83,7 +84,7 @@ def test_curves_have_each_steps_own_values(keras, optimizer):
 
 def test_healthy_scripts_get_no_warning_and_the_same_weights():
     plain = plain_results_of("keras_fit")
-    assert len(plain) == 14
+    assert len(plain) == 15
     for name, expected in plain.items():
         assert not warnings_of(result_of("tensorflow", name)), name
         assert result_of("tensorflow", name)["returned"] == expected["returned"], name

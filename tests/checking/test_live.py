@@ -49,6 +49,7 @@ def test_a_nan_is_printed_and_sent_while_the_job_runs_and_then_its_crash(tmp_pat
     for receiver in (hook, dashboard_hook):
         assert [one["rule"] for one in receiver.accepted] == ["non-finite", "crash"], receiver.accepted
     assert "status 3" in hook.accepted[1]["evidence"]
+    assert "with an error after" in dashboard_hook.accepted[1]["evidence"]
     assert errors.read_text().count("stepsight: error") == 1
     assert SECRET not in errors.read_text()
 
@@ -65,6 +66,14 @@ def test_a_nan_is_printed_and_sent_while_the_job_runs_and_then_its_crash(tmp_pat
         lambda: [(one["run"], one["tag"], one["source"]) for one in board.get("_api/health")["findings"]],
         [("own", "Loss/train", "turns_nan.py:16")],
     )
+
+
+def test_the_record_of_a_crash_has_the_exceptions_kind_and_line_and_not_its_message(tmp_path):
+    lines = ["import os, torch", "optimizer = torch.optim.SGD([torch.zeros(1)])", "for _ in range(5): optimizer.step()"]
+    (tmp_path / "train.py").write_text("\n".join([*lines, "os.environ['pass' + 'word']"]))
+    assert subprocess.run([sys.executable, *WATCHED, "train.py"], cwd=tmp_path, capture_output=True).returncode == 1
+    assert stepsight.diagnose(tmp_path / "logs").runs[0].exception == "KeyError at train.py:4"
+    assert not [path for path in tmp_path.glob("logs/**/*.stepsight-run") if "password" in path.read_text()]
 
 
 def test_ranks_give_each_mistake_once_and_a_nan_from_the_rank_where_it_arose(tmp_path):

@@ -138,4 +138,60 @@ def test_a_loss_of_zero_that_we_read_ourselves_is_not_called_a_hidden_nan(tmp_pa
     assert finding.evidence == (
         "`train/loss` has been exactly 0 since step 21, after 1.25 at step 20, so nothing more is learned."
     )
-    assert "NaN" not in finding.advice
+    assert (finding.rule, "NaN" in finding.advice) == ("plateau", False)
+
+
+def learned(start, steps=300, floor=0.02):
+    noise = random.Random(steps)
+    return [(floor + start * 0.93**step) * noise.uniform(0.8, 1.2) for step in range(steps)]
+
+
+def steady(level, steps=300):
+    return learned(0, steps, level)
+
+
+@pytest.mark.parametrize("padding", [0, 20_000], ids=["short", "averaged down"])
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (learned(5), []),
+        (learned(5) + learned(4), []),
+        (steady(0.4) + steady(0.9) + steady(3), []),
+        ([0.02 * 1.6**step for step in range(12)] + learned(5), ["loss-spike"]),
+        (learned(500), ["loss-spike"]),
+    ],
+    ids=["a new task", "two", "harder stages", "unstable", "corrupt data"],
+)
+def test_a_loss_that_shifts_within_one_step_was_moved_by_the_script(tmp_path, later, expected, padding):
+    losses = learned(1.4, 300 + padding) + later + (later[-100:] * (padding // 20 // 100))
+    assert warnings_about(tmp_path, losses, [], is_last=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [(steady(1.4), ["diverging"]), (steady(0.6, 20) + [0.6 * 1.2**step for step in range(40)], ["diverging"])],
+    ids=["back at chance", "runs away afterwards"],
+)
+def test_a_shift_does_not_excuse_what_follows_it(tmp_path, later, expected):
+    assert warnings_about(tmp_path, learned(1.4) + later, [], is_last=True) == expected
+
+
+def test_a_shift_with_a_leap_of_the_rate_is_the_rates_fault(tmp_path):
+    rates = points([0.01] * 300 + [0.5] * 300, "train/learning_rate", step_s=1)
+    assert warnings_about(tmp_path, learned(1.4) + learned(5), rates, is_last=True) == ["loss-spike"]
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(700, []), (10, ["diverging"])])
+def test_a_curriculum_may_raise_the_loss_slowly(tmp_path, steps, expected):
+    rise = np.geomspace(0.02, 0.9, steps) if steps < 100 else np.linspace(0.02, 0.9, steps)
+    assert warnings_about(tmp_path, [*learned(1.4), *rise, *steady(0.9, 710 - steps)], [], is_last=True) == expected
+
+
+def test_a_leap_of_the_rate_is_named_though_the_loss_is_noisy_afterwards(tmp_path):
+    noise = random.Random(0)
+    losses = learned(1.4, 100) + [noise.choice([0, 0, 0, 1]) * noise.uniform(100, 3000) for _ in range(100)]
+    curves = TrainingCurves(tmp_path, "job/training")
+    curves.add(points(losses) + points([0.01] * 100 + [5] * 100, "train/learning_rate"))
+    curves.judge(is_last=True)
+    (finding,) = [one for one in curves.findings if one.severity != "info"]
+    assert "leapt from 0.01 to 5 by step 101" in finding.evidence

@@ -47,7 +47,7 @@ class History:
 
     def _ends_search(self, loss: float | None, *, is_suspect: bool) -> bool:
         sweep = self.sweep() if loss is None or math.isfinite(loss) else None
-        return sweep is not None and (is_suspect or (sweep.is_geometric and not self._stays_low(loss)))
+        return sweep is not None and (is_suspect or (sweep.is_sure and not self._stays_low(loss)))
 
     def _stays_low(self, loss: float | None) -> bool:
         """As when a decay follows an exponential warm-up. A search ends with a loss that has risen or is reset."""

@@ -16,8 +16,8 @@ CURVATURE = 0.15
 
 class Sweep(NamedTuple):
     first_step: int
-    is_geometric: bool
-    """Otherwise it may as well be a warm-up, and only what the script does next can tell."""
+    is_sure: bool
+    """A geometric rise is a search. A linear one may as well be a warm-up, until the script starts over."""
 
 
 def sweep_in(rates: Sequence[tuple[int, float]], step: int) -> Sweep | None:
@@ -41,6 +41,6 @@ def sweep_in(rates: Sequence[tuple[int, float]], step: int) -> Sweep | None:
     rise = math.log(highest / lowest)
     strays = max(abs(math.log(rate / lowest) - rise * (at - first) / (last - first)) for at, rate in stairs)
     if highest >= GEOMETRIC_RISE * lowest and strays < CURVATURE * rise:
-        return Sweep(first, is_geometric=True)
+        return Sweep(first, is_sure=True)
     is_linear = highest >= LINEAR_RISE * lowest and last - first <= LONGEST_LINEAR
-    return Sweep(first, is_geometric=False) if is_linear else None
+    return Sweep(first, is_sure=False) if is_linear else None

@@ -261,6 +261,8 @@ class WholeRun:
     straggler: str | None
     is_optimized: bool = False
     optimizations: list[Optimization] = field(default_factory=list)
+    exception: str | None = None
+    """What a failed job raised, such as `KeyError at train.py:12`."""
     mistaken_lines: dict[str, str] = field(default_factory=dict)
     """The text of the lines that its mistakes name, by `file:line`."""
 

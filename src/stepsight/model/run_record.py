@@ -172,6 +172,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     state: State = "running"
     was_interrupted: bool = False
     """It was ended by Ctrl-C, and so by someone who was watching."""
+    exception: str | None = None
+    """What ended the job, such as `KeyError at train.py:12`. Records get shared, so its message is left out."""
     steps: Count = 0
     iterations: Count = 0
     """Turns of the loop. Keras's `steps_per_execution` puts several steps into one."""

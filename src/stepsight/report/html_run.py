@@ -20,7 +20,7 @@ from stepsight.whole_run.summary import SLOW_STAGE_SHARE
 SHOWN_LINES, SHOWN_RANKS = 10, 32
 ENDINGS = {
     "running": "The job had not ended when this report was made. The figures cover it up to its last record.",
-    "failed": "The script failed. The figures cover it up to the error.",
+    "failed": "The script failed{cause}. The figures cover it up to the error.",
     "killed": "The job was killed. The figures cover it up to then.",
 }
 
@@ -31,11 +31,12 @@ def run_section(
     """The charts need `job`, since a report holds only the totals."""
     bands = bands_of(job.lead) if job else run.phases_s
     lines = [line for line in run.lines if line.phase != "startup"][:SHOWN_LINES]
+    ending = ENDINGS.get(run.state, "").format(cause=f" with {run.exception}" if run.exception else "")
     return tag(
         "section",
         tag("p", run_setting_line(run), class_="muted"),
         tag("h1", run.summary),
-        [tag("p", ENDINGS[run.state], class_="slow")] if run.state in ENDINGS else [],
+        [tag("p", ending, class_="slow")] if ending else [],
         bar(bands, sum(bands.values()) or 1),
         legend({band: f"{_band_name(band)} {seconds_text(seconds)}" for band, seconds in bands.items() if seconds}),
         tag("p", run_totals_line(run), class_="muted"),

@@ -71,6 +71,7 @@ def summarise(job: RecordedJob, run: str, findings: list[tuple[Phase | None, Fin
         straggler=job.name_of(job.straggler) if job.straggler else None,
         is_optimized=record.is_optimized,
         optimizations=record.optimizations,
+        exception=next(filter(None, (one.record.exception for one in job.accounts)), None),
         mistaken_lines={source: text for one in job.accounts for source, text in one.record.mistaken_lines.items()},
     )
 

@@ -51,6 +51,68 @@ def healthy_eager():
     return loop(step_of(), steps=5)
 
 
+def squared_error(weights, x):
+    return (((x @ weights["w"] + weights["b"]) - x[:, :4]) ** 2).mean()
+
+
+@jax.jit
+def descend(weights, x, lr):
+    loss, gradients = jax.value_and_grad(squared_error)(weights, x)  # cause
+    return jax.tree.map(lambda weight, gradient: weight - lr * gradient, weights, gradients), loss
+
+
+def at_rates(rates):
+    weights = parameters()
+    for rate in rates:
+        weights, loss = descend(weights, X[:32], rate)
+    return float(loss)
+
+
+def by_a_schedule(optimizer):
+    @jax.jit
+    def step(weights, state, x):
+        loss, gradients = jax.value_and_grad(squared_error)(weights, x)
+        updates, state = optimizer.update(gradients, state)
+        return optax.apply_updates(weights, updates), state, loss
+
+    weights = parameters()
+    state = optimizer.init(weights)
+    for _ in range(100):
+        weights, state, loss = step(weights, state, X[:32])
+    return float(loss)
+
+
+def lr_range_test():
+    return by_a_schedule(optax.sgd(optax.linear_schedule(0, 5, 100)))
+
+
+@case
+def search_by_an_argument():
+    return [at_rates(np.logspace(-6, 2, 150)), at_rates([0.01] * 40)]
+
+
+@case
+def search_by_injected_rates():
+    schedule = optax.exponential_decay(1e-6, 100, 1e9)
+    return [by_a_schedule(optax.inject_hyperparams(optax.sgd)(schedule)), at_rates([0.01] * 40)]
+
+
+@case
+def search_by_its_name():
+    return [lr_range_test(), at_rates([0.01] * 40)]
+
+
+@case
+def overflow_after_a_search():
+    lr_range_test()
+    at_rates([3.0] * 60)
+
+
+@case
+def overflow_in_a_warm_up():
+    at_rates(np.linspace(0, 5, 100))
+
+
 @case
 def loss_not_returned():
     def step(weights, state, x, y):

@@ -126,6 +126,32 @@ def healthy_rate_search():
     return swept(np.logspace(-7, 2, 121), then=0.01)
 
 
+class LRFinder(keras.callbacks.Callback):
+    def on_train_batch_begin(self, batch, logs=None):
+        self.model.optimizer.learning_rate.assign(0.02 * batch)
+
+
+def found_by_a_callback(then):
+    model = network()
+    weights, optimizer = model.get_weights(), keras.optimizers.SGD()
+    train(model, y=X[:, :4], loss="mse", optimizer=optimizer, batch_size=4, callbacks=[LRFinder()])
+    assert not np.isfinite(model.get_weights()[0]).all()
+    model.set_weights(weights)
+    optimizer.learning_rate.assign(then)
+    fit(model, y=X[:, :4])
+    return digest(model.get_weights())
+
+
+@case
+def healthy_linear_search():
+    return found_by_a_callback(then=0.01)
+
+
+@case
+def overflow_after_a_linear_search():
+    found_by_a_callback(then=3)
+
+
 @case
 def overflow_after_a_search():
     swept(np.logspace(-7, 2, 121), then=3)

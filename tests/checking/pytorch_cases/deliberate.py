@@ -119,6 +119,13 @@ def case_schedule_multiplies_by_mistake():
     return model
 
 
+def case_linear_search_known_by_its_name():
+    def find_lr(model, x, y):
+        return sweep(model, x, y, linear(torch.optim.SGD(model.parameters(), 1e-6)))
+
+    return find_lr(*regression())
+
+
 def case_decay_after_an_exponential_warm_up():
     model, batches = classifier(), [samples()] * 20
     optimizer = torch.optim.SGD(model.parameters())
@@ -161,6 +168,26 @@ def case_one_task_after_another():
     for epochs in (10, 2):
         fit(model, loader(*samples()), optimizer, epochs=epochs)
     return model
+
+
+def in_stages(change):
+    """Nothing but the loss shows what `change` did between two stages."""
+    model, data = classifier(), [samples()]
+    optimizer = torch.optim.Adam(model.parameters(), 0.003)
+    for _ in range(3):
+        for _ in range(300):
+            rows = torch.randint(640, (32,))
+            fit(model, [(data[0][0][rows], data[0][1][rows])], optimizer, epochs=1)
+        change(model, data)
+    return model
+
+
+def case_tasks_without_a_loader():
+    return in_stages(lambda _, data: data.insert(0, samples()))
+
+
+def case_weights_drawn_through_data_without_a_loader():
+    return in_stages(lambda model, _: [layer.weight.data.normal_(0, 0.1) for layer in model[::2]])
 
 
 def case_averaged_weights_swapped_in():
@@ -247,17 +274,18 @@ def case_forecast_in_training_mode():
     return model
 
 
-def folds(reset, model=None):
+def folds(reset, model=None, *, validates_first=False):
     data, model, fold = TensorDataset(*samples()), model or classifier(), torch.arange(640) % 3
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for number in range(2):
         reset(model.train())
         rest, held = (Subset(data, one.nonzero()[:, 0]) for one in (fold != number, fold == number))
         val_loader = DataLoader(held, 32)  # validation-leak: folds_without_a_reset
-        fit(model, DataLoader(rest, 32, shuffle=True), optimizer).eval()
-        with torch.no_grad():
-            for rows, _ in val_loader:
-                model(rows)
+        for epochs in (0, 2) if validates_first else (2,):
+            fit(model.train(), DataLoader(rest, 32, shuffle=True), optimizer, epochs=epochs).eval()
+            with torch.no_grad():
+                for rows, _ in val_loader:
+                    model(rows)
     return model
 
 
@@ -267,6 +295,10 @@ def case_folds_without_a_reset():
 
 def case_folds_with_one_optimiser_and_weights_drawn_through_data():
     return folds(lambda model: [layer.weight.data.normal_(0, 0.1) for layer in model[::2]])
+
+
+def case_folds_that_validate_the_weights_just_drawn():
+    return folds(lambda model: [layer.weight.data.normal_(0, 0.1) for layer in model[::2]], validates_first=True)
 
 
 class Members(nn.ModuleList):

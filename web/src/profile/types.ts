@@ -87,6 +87,7 @@ export interface MemoryUse {
 }
 
 export interface WholeRun {
+  exception: string | null;
   run: string;
   job: string;
   script: string;

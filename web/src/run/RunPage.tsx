@@ -61,7 +61,7 @@ function OneRun({ shown }: { shown: ListedRun }) {
     <Workspace toolbar={hasToolbar && <Pickers shown={shown} summary={data} />}>
       <div class="profile-column run-page">
         <Problems texts={[...new Set([...errors, ...recordProblems.value, ...(data?.problems ?? [])])]} />
-        <StateBanner shown={shown} />
+        <StateBanner shown={shown} exception={data?.run.exception} />
         {data ? <Verdict shown={shown} summary={data} /> : !summary.error && <Reading />}
         {data && <Optimizations summary={data} />}
         {data && <Findings summary={data} />}

@@ -15,9 +15,13 @@ import { formatSeconds, formatShare, formatSize } from "./units";
 const STATES = { running: "Running", silent: "Silent", finished: "Finished", failed: "Failed", killed: "Killed" };
 const NAMED_RANKS = 4;
 
-export function StateBanner({ shown: { state, silentS } }: { shown: ListedRun }) {
+export function StateBanner({ shown: { state, silentS }, exception }: { shown: ListedRun; exception?: string | null }) {
   if (state === "failed")
-    return <Banner level="error">The script failed. The figures cover it up to the error.</Banner>;
+    return (
+      <Banner level="error">
+        The script failed{exception ? ` with ${exception}` : ""}. The figures cover it up to the error.
+      </Banner>
+    );
   if (state === "killed") return <Banner level="error">The job was killed. The figures cover it up to then.</Banner>;
   const names = Object.keys(silentS);
   if (!names.length) return null;

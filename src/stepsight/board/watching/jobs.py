@@ -163,7 +163,8 @@ def _crash(job: WatchedJob) -> Sighting | None:
     if any(record.was_interrupted for record in job.records):
         return None
     if "failed" in states:
-        title, evidence = "The job crashed", f"It ended with an error after {steps}."
+        error = next(filter(None, (record.exception for record in job.records)), "an error")
+        title, evidence = "The job crashed", f"It ended with {error} after {steps}."
     elif "killed" in states:
         title, evidence = "The job was killed", f"A signal ended it after {steps}."
     elif 0 < len(silent_s) == states.count("running") and min(silent_s) > patience_s:

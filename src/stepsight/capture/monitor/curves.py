@@ -11,6 +11,7 @@ import numpy as np
 from stepsight.capture.gradients.event_writer import EventWriter
 from stepsight.capture.monitor.blow_up import blow_up
 from stepsight.capture.monitor.doubts import weighed
+from stepsight.capture.monitor.shifts import Shifts
 from stepsight.capture.monitor.stages import stages_of
 from stepsight.capture.steps.messages import CurvePoint
 from stepsight.health import names
@@ -97,6 +98,7 @@ class TrainingCurves:
         self._writer = EventWriter(self._folder)
         self._curves: dict[str, _Curve] = {}
         self._withheld: set[str] = set()
+        self._shifts = Shifts()
         self._is_changed = False
         self.findings: list[Finding] = []
         self.check: HealthCheck | None = None
@@ -109,6 +111,8 @@ class TrainingCurves:
                     self._curves[tag] = _Curve(MAX_LAYER_POINTS if role_of(tag)[1] else MAX_POINTS)
                 if curve := self._curves.get(tag):
                     curve.add((wall_time, step, float(text)))
+                if tag in ("train/loss", "train/denoising_loss"):
+                    self._shifts.add(step, float(text))
 
     def placed(self, mistake: Finding) -> Finding:
         """With the run that it belongs to, and for a NaN the curve that shows it."""
@@ -146,7 +150,8 @@ class TrainingCurves:
         self.findings = []
         for stage in stages_of(scalars):
             found, _, self.check = examine([RunLogs(run=self.run, scalars=stage)], {})
-            kept = weighed(found, stage, is_first_stage=_first_step(stage) == _first_step(scalars))
+            is_first_stage = _first_step(stage) == _first_step(scalars)
+            kept = weighed(found, stage, self._shifts.found, is_first_stage=is_first_stage)
             if all(one.severity == "info" for one in kept) and (blown := blow_up(self.run, stage)):
                 kept = [blown]
             if not self.run.endswith("/training"):

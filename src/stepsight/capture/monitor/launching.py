@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,9 +38,12 @@ class MonitorHandle:
     address: str
     job: str
 
-    def finish(self, state: State, *, was_interrupted: bool = False) -> None:
+    def finish(
+        self, state: State, *, was_interrupted: bool = False, exceptions: Iterable[messages.Raised] = ()
+    ) -> None:
         """Returns once the monitor has written its last records."""
-        connection.send(self.address, msgspec.json.encode(messages.Finish(state, was_interrupted)), wait=True)
+        message = messages.Finish(state, was_interrupted, list(exceptions))
+        connection.send(self.address, msgspec.json.encode(message), wait=True)
 
 
 def start_monitor(

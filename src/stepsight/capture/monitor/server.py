@@ -14,7 +14,7 @@ from stepsight.capture.monitor.process import Process
 from stepsight.capture.monitor.record_writer import replace_file
 from stepsight.capture.monitor.recording import Recording
 from stepsight.capture.monitor.sampling import layout
-from stepsight.capture.monitor.sampling.locations import Locations
+from stepsight.capture.monitor.sampling.locations import CodePosition, Locations
 from stepsight.capture.monitor.sampling.stacks import StackReader
 from stepsight.capture.monitor.trace_planner import TracePlan
 from stepsight.capture.monitor.usage import MachineMeter, ProcessCounters
@@ -96,8 +96,9 @@ class Monitor:
             self._add_process(message, descriptor)
             return
         if isinstance(message, messages.Finish):
+            exception = self._describe(message.exceptions) if message.state == "failed" else None
             for one in self._recordings.values():
-                one.record.was_interrupted = message.was_interrupted
+                one.record.was_interrupted, one.record.exception = message.was_interrupted, exception
             self._finish(message.state)
         elif isinstance(message, messages.Flush):
             self._end_interval()
@@ -110,6 +111,14 @@ class Monitor:
                 self._next_write = 0
         if descriptor is not None:
             os.close(descriptor)
+
+    def _describe(self, exceptions: list[messages.Raised]) -> str | None:
+        """A launcher such as torchrun fails with an error of its own, which has no line of the user's."""
+        for kind, positions in exceptions:
+            places = (self._locations.at(file, "", CodePosition(line)) for file, line in reversed(positions))
+            if place := next((one for one in places if one.is_user), None):
+                return f"{kind} at {self._locations.short_path(place.path)}:{place.line}"
+        return None
 
     def _add_process(self, hello: messages.Hello, memory: int | None) -> None:
         if replaced := self._processes.get(hello.pid):

@@ -21,6 +21,7 @@ from stepsight.capture.run.signal_relay import SignalRelay
 from stepsight.capture.run.uncaught import Uncaught, read_uncaught
 from stepsight.capture.tracing.saving import checked_folder, discard
 from stepsight.model.errors import StepsightError
+from stepsight.model.run_record import State
 
 STARTUP = Path(__file__).with_name("startup")
 # The status after Ctrl-C, as Python gives it and as a shell does.
@@ -67,11 +68,12 @@ def launch(
             raise StepsightError(f"Cannot run {arguments[0]}: {error.strerror}.") from None
         with meanwhile(folder, monitor.job):
             status = relay.wait(process, command[1:] if command[0] == sys.executable else command)
-        monitor.finish(
-            "killed" if status < 0 else "failed" if status else "finished", was_interrupted=status in INTERRUPTED
-        )
-        results = config.read_results(results_folder)
         uncaught = read_uncaught(results_folder, process.pid, status)
+        state: State = "killed" if status < 0 else "failed" if status else "finished"
+        # Unless the script itself raised, it has survived what its children did.
+        raised = [(one.kind, one.positions) for one in uncaught if uncaught[0].is_of_script]
+        monitor.finish(state, was_interrupted=status in INTERRUPTED, exceptions=raised)
+        results = config.read_results(results_folder)
     for result in results:
         # A process that was killed while it wrote its trace could not clean up.
         if result.staging:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 # Ranks fail one after another, and the first ones hold the cause.
-MAX_PROCESSES = 8
+MAX_PROCESSES, MAX_FRAMES = 8, 200
 _SUFFIX = ".exception"
 
 
@@ -14,6 +14,9 @@ class Uncaught(NamedTuple):
     """Another process may have failed harmlessly, as when a script tries whether a module can be imported."""
     summary: str
     traceback: str
+    kind: str
+    positions: list[tuple[str, int]]
+    """The file and line of its frames, outermost first."""
 
 
 def note_at_exit() -> None:
@@ -30,7 +33,10 @@ def note_at_exit() -> None:
         whole = "".join(described.format())
         # A SyntaxError's place comes first, and is indented.
         summary = next(part for part in described.format_exception_only() if not part.startswith(" "))
-        config.write_file(run.results, _SUFFIX, [_valid(summary.strip()), _valid(whole)])
+        positions = [(_valid(one.filename), one.lineno or 0) for one in described.stack[-MAX_FRAMES:]]
+        config.write_file(
+            run.results, _SUFFIX, [_valid(summary.strip()), _valid(whole), _valid(type(error).__name__), positions]
+        )
 
 
 def read_uncaught(folder: str, script_pid: int, status: int) -> list[Uncaught]:
@@ -42,7 +48,8 @@ def read_uncaught(folder: str, script_pid: int, status: int) -> list[Uncaught]:
     found = []
     for file in Path(folder).glob(f"*{_SUFFIX}"):
         with suppress(OSError, msgspec.DecodeError):
-            one = Uncaught(file.stem == str(script_pid), *msgspec.json.decode(file.read_bytes(), type=tuple[str, str]))
+            parts = msgspec.json.decode(file.read_bytes(), type=tuple[str, str, str, list[tuple[str, int]]])
+            one = Uncaught(file.stem == str(script_pid), *parts)
             # An exception ends Python with status 1.
             if status == 1 or not one.is_of_script:
                 found.append((not one.is_of_script, file.stat().st_mtime_ns, one))

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Position = tuple[str, int, str]
 """A file, a line and a function."""
+Raised = tuple[str, list[tuple[str, int]]]
+"""An exception's kind, and the file and line of its frames."""
 CurvePoint = tuple[float, int, dict[str, str]]
 """A wall time, a step, and values by tag. They are text, since JSON has no NaN."""
 
@@ -122,6 +124,8 @@ class Flush(_Message):
 class Finish(_Message):
     state: State
     was_interrupted: bool = False
+    exceptions: list[Raised] = []
+    """Those that ended the job's processes."""
 
 
 FromChecks = MistakeFound | CurvePoints | ScriptLogs | ChecksStopped

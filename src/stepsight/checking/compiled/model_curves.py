@@ -1,5 +1,6 @@
 """The curves of one model's training, among them that of its loss."""
 
+import math
 from collections.abc import Callable
 
 from stepsight.checking import curves
@@ -27,15 +28,24 @@ class ModelCurves:
         self.on_restart: Callable[[int], None] = lambda _: None
         """Hears how many steps came before, when the script starts over with the same model."""
         self._earlier_steps = self._rate_step = 0
+        self._is_named_search = False
 
     def may_start_over(self, last_step: int) -> None:
         if self.loss_tag == curves.LOSS:
             self.history.suspect(last_step)
 
     def is_searching(self) -> bool:
-        """Whether the rate is being multiplied until the loss blows up."""
+        """Whether the rate is being raised until the loss blows up."""
         sweep = self.history.sweep()
-        return sweep is not None and sweep.is_geometric
+        return self._is_named_search or (sweep is not None and sweep.is_sure)
+
+    def note_search(self, step: int, is_named: bool) -> None:
+        """Whether the steps after this one are a search by the script's own names. It has curves of its own."""
+        if is_named != self._is_named_search:
+            if step > self._earlier_steps and ModelCurves._latest is self:
+                self._start_over(step)
+                self._loss = LossCurve(self._curves)
+            self._is_named_search = is_named
 
     def begin(self) -> None:
         if ModelCurves._latest:
@@ -46,7 +56,7 @@ class ModelCurves:
         self._curves.begin_training()
 
     def add(self, step: int, values: dict[str, float]) -> None:
-        if values and ModelCurves._latest is self:
+        if values and ModelCurves._latest is self and not self._is_named_search:
             self._curves.add(step, values)
 
     def add_rate(self, step: int, rate: float) -> None:
@@ -58,22 +68,26 @@ class ModelCurves:
     def add_loss(self, step: int, value: float) -> None:
         if ModelCurves._latest is self and step > self._earlier_steps:
             self._note(step, value, None)
-            self._loss.add(step, value, {})
+            if math.isfinite(value) or not self._is_named_search:
+                self._loss.add(step, value, {})
             if step >= UNDECIDED_STEPS:
                 self.release()
 
     def release(self) -> None:
         if self._loss.held_count:
-            self._loss.release(self.loss_tag)
+            self._loss.release(curves.OBJECTIVE if self._is_named_search else self.loss_tag)
             self._curves.flush()
 
     def _note(self, step: int, loss: float | None, rate: float | None) -> None:
         if self.history.add(step, loss, rate):
-            self.release()
-            self.history, self._earlier_steps = History(), step - 1
+            self._start_over(step - 1)
             self.history.add(step, loss, rate)
-            self._curves.begin_training(self._earlier_steps)
-            self.on_restart(self._earlier_steps)
+
+    def _start_over(self, earlier_steps: int) -> None:
+        self.release()
+        self.history, self._earlier_steps = History(), earlier_steps
+        self._curves.begin_training(earlier_steps)
+        self.on_restart(earlier_steps)
 
     def _finish(self) -> None:
         leftovers_of(self._checker).finish()

@@ -1,13 +1,17 @@
 """Finds the loss of a JAX step: the scalar that was differentiated for some parameters, if the step returns it."""
 
 import functools
+import itertools
 import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
+from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled import tensors
@@ -17,7 +21,8 @@ from stepsight.patching.guard import Call
 
 Path = tuple[Any, ...]
 # A loss is returned near the top, and not deep inside a state.
-_MAX_DEPTH = 3
+_MAX_DEPTH, _MAX_WIDTH = 3, 8
+_RATE_NAMES = ("lr", "learning_rate", "step_size")
 _CONTAINERS = (tuple, list, dict)
 
 
@@ -31,6 +36,8 @@ class _Step:
     """Of the loss, among the leaves of the result."""
     path: Path | None = None
     batch_places: tuple[int, ...] = ()
+    rate_path: Path | None = None
+    """Within the pair of the arguments and the result."""
 
 
 class Steps:
@@ -121,11 +128,13 @@ class Steps:
             leaves = self._jax.tree_util.tree_leaves(result)
             step.path = _path_to(leaves[step.place], result) if step.place < len(leaves) else None
             step.batch_places = tuple(place for place, one in enumerate(arguments) if place and _is_batch(one))
+            step.rate_path = _path_to_rate(function, arguments, result)
         if (loss := _follow(step.path, result)) is None:
             del self._steps[id(function)]
         else:
             batch = [arguments[place] for place in step.batch_places if place < len(arguments)]
-            self._trainings.add(step.model, step.line, loss, batch, is_objective=step.has_several_losses)
+            rate = step.rate_path and _follow(step.rate_path, (arguments, result))
+            self._trainings.add(step.model, step.line, loss, batch, rate, is_objective=step.has_several_losses)
 
 
 def _is_batch(argument: Any) -> bool:
@@ -150,6 +159,23 @@ def _path_to(leaf: object, tree: Any, depth: int = _MAX_DEPTH) -> Path | None:
     return None
 
 
+def _path_to_rate(function: object, arguments: Any, result: object) -> Path | None:
+    """An argument with such a name, or an entry of the result, as in the state of `optax.inject_hyperparams`."""
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[: min(code.co_argcount, len(arguments))] if type(function) is FunctionType and code else ()
+    given = ((0, place) for place, name in enumerate(names) if name in _RATE_NAMES)
+    paths = itertools.chain(given, _paths_to_rates(result, (1,)))
+    return next((path for path in paths if _follow(path, (arguments, result)) is not None), None)
+
+
+def _paths_to_rates(tree: Any, path: Path) -> Iterator[Path]:
+    if isinstance(tree, dict):
+        yield from ((*path, name) for name in _RATE_NAMES if name in tree)
+    elif isinstance(tree, tuple | list) and len(path) <= _MAX_DEPTH + 1:
+        for place, child in enumerate(tree[:_MAX_WIDTH]):
+            yield from _paths_to_rates(child, (*path, place))
+
+
 def _follow(path: Path | None, tree: Any) -> Any:
     """None if the result has changed its structure, as it may with a static argument."""
     if path is None:
@@ -159,4 +185,5 @@ def _follow(path: Path | None, tree: Any) -> Any:
             tree = tree[key] if isinstance(tree, _CONTAINERS) else None
     except (LookupError, TypeError):
         return None
-    return tree if tensors.is_jax_array(tree) and tree.aval.shape == () else None
+    is_scalar = tree.aval.shape == () if tensors.is_jax_array(tree) else isinstance(tree, float | np.floating)
+    return tree if is_scalar else None

@@ -17,6 +17,7 @@ from stepsight.checking.keras.fit_data import is_tf_data
 from stepsight.checking.keras.fit_losses import FitLosses
 from stepsight.checking.keras.recorder import recorder_of
 from stepsight.checking.keras.training import Training
+from stepsight.checking.search_names import is_in_search, names_a_search
 from stepsight.checking.user_code import user_line
 from stepsight.health import names
 
@@ -51,6 +52,8 @@ class Fit:
         self.has_arrays = all(tensors.shape_of(leaf) is not None for leaf in tensors.leaves(arguments.get("x"))[:64])
         # A NaN that the previous call left unread must be looked for in that call's data.
         self.training.queue.then(functools.partial(self._note_data, self.training.step))
+        is_search = is_in_search() or names_a_search(type(one).__name__ for one in _rate_setters(model, arguments))
+        self.training.queue.then(functools.partial(self.training.log.note_search, self.training.step, is_search))
         compiled.fits += 1
         if compiled.fits > 1:
             self.training.may_start_over()
@@ -191,6 +194,11 @@ class Fit:
             stacked = filter(tensors.is_at_hand, tensors.leaves(keras_parts(self._batch)[0][1]))
             return [leaf[0] for leaf in map(tensors.to_numpy, stacked) if leaf is not None]
         return keras_parts(self._batch)[0][1]
+
+
+def _rate_setters(model: Any, arguments: dict[str, Any]) -> list[object]:
+    """The callbacks and the schedule."""
+    return [*tensors.leaves(arguments.get("callbacks")), vars(model.optimizer).get("_learning_rate")]
 
 
 def _validation_scores(logs: Mapping[str, object]) -> dict[str, float]:

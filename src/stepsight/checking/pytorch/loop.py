@@ -145,6 +145,7 @@ class Loop:
         self._backwards_since_update, self.is_between_steps = 0, True
 
     def fetched(self, iterator: Any, source: Source | None, error: BaseException | None) -> None:
+        self._readings.poll()
         if isinstance(error, StopIteration):
             self.loaders.pass_ended(iterator)
             self.log.terms.pass_ended(self.log.step)
@@ -152,6 +153,7 @@ class Loop:
                 self.log.resets.may_come()
         self._end_evaluation()
         if source and source.role != "train" and source.position == 1 and self.log.step:
+            self._confirm_weights(source)
             self._follow_evaluation(source, source)
         if self._probe and not self._evaluation:
             self._probe.resume()
@@ -230,6 +232,12 @@ class Loop:
         self.loaders.folds.weights_compared(ended, have_changed)
         if have_changed:
             self.log.may_start_over(step)
+
+    def _confirm_weights(self, source: Source) -> None:
+        """The next fold's weights may have been drawn through `.data`, which only their values show."""
+        if source.scores_latest_weights and not source.is_compared and self.log.resets.can_compare:
+            source.scores_latest_weights = False
+            self.log.resets.compare(lambda have_changed: setattr(source, "scores_latest_weights", not have_changed))
 
     def _note_loss(self, value: float) -> None:
         self.log.terms.note_loss(self.log.step, value)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from stepsight.checking.checker import Checker
 from stepsight.checking.history import History
 from stepsight.checking.pytorch.origins import LOWER_THE_RATE, Origin, Origins, Scene
+from stepsight.checking.search_names import is_in_search
 from stepsight.mistakes.rate_search import Sweep
 from stepsight.model.finding import Severity
 
@@ -54,8 +55,8 @@ class NonFinite:
 
     def finish(self) -> None:
         """A script may do nothing but search. It may also have stopped in an exponential warm-up, so it is told."""
-        if (onset := self.onset) and onset.sweep and onset.sweep.is_geometric:
-            self._report(onset, "info", " The rate was rising, as in a search.")
+        if (onset := self.onset) and onset.sweep and onset.sweep.is_sure:
+            self._report(onset, "info", " The script seems to be searching for a learning rate.")
         self.settle()
 
     def recovered(self, *, is_scaled: bool) -> None:
@@ -98,23 +99,27 @@ class NonFinite:
             onset.origin = _NOT_RESTORED
         history = self._history()
         sweep = None if onset.origin.is_in_data else history.sweep()
-        if sweep and (sweep.is_geometric or onset.origin.is_blow_up):
+        if not onset.origin.is_in_data and (sweep or onset.origin.is_blow_up) and is_in_search():
+            sweep = Sweep(onset.step, is_sure=True)
+        if sweep and (sweep.is_sure or onset.origin.is_blow_up):
             onset.sweep, onset.rate, onset.began_at = sweep, history.rate, time.monotonic()
 
     def _review_search(self, onset: _Onset) -> None:
         """The loss is still not finite, which is fine only as long as the search goes on."""
         if sweep := onset.sweep:
             history = self._history()
-            if sweep.is_geometric and history.rate < onset.rate / 2:
+            if sweep.is_sure and history.rate < onset.rate / 2:
                 onset.origin = _NOT_RESTORED
-            if not history.sweep() or (not sweep.is_geometric and time.monotonic() > onset.began_at + DOUBT_S):
+            if not (history.sweep() or is_in_search()) or (
+                not sweep.is_sure and time.monotonic() > onset.began_at + DOUBT_S
+            ):
                 onset.sweep = None
 
     def _end_search(self) -> None:
         if (onset := self.onset) and onset.sweep:
             self.onset, self._onsets_left = None, self._onsets_left + 1
             self._after_search = self._checker.curves.training + 1
-            if not onset.sweep.is_geometric:
+            if not onset.sweep.is_sure:
                 self._report(onset, "info", " The rate was rising, as in a search, and the script started over.")
 
     def _report(self, onset: _Onset, severity: Severity, outcome: str) -> None:

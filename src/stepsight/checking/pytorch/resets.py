@@ -57,13 +57,24 @@ class Resets:
             if 0 <= step - self._last_steps.get(occasion, -SHORTEST_TRIAL) < SHORTEST_TRIAL:
                 self._frequent.add(occasion)
             self._last_steps[occasion] = step
-        copies, self._copies = self._copies, []
-        pairs: list[tuple[Any, _Copy]] = [(weight, copy) for copy in copies if is_real(weight := copy.weight())]
+        self.compare(use)
+        self.forget()
+
+    @property
+    def can_compare(self) -> bool:
+        return bool(self._copies)
+
+    def compare(self, use: Callable[[bool], None]) -> None:
+        pairs: list[tuple[Any, _Copy]] = [(weight, copy) for copy in self._copies if is_real(weight := copy.weight())]
         if any(weight._version != copy.version for weight, copy in pairs):
             self._readings.then(lambda: use(True))
             return
         samples = [(_sample(weight), copy.values) for weight, copy in pairs]
-        if samples and all(_kind(now) == _kind(before) for now, before in samples):
+        if not samples or any(_kind(now) != _kind(before) for now, before in samples):
+            return
+        if all(self._readings.is_at_hand(now) for now, _ in samples):
+            use(not all(torch.equal(now, before) for now, before in samples))
+        else:
             changes = sum((now != before).sum().to(samples[0][0].device) for now, before in samples)
             self._readings.read(changes, lambda count: use(bool(count)))
 

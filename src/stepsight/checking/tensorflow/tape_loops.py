@@ -27,6 +27,7 @@ from stepsight.checking.keras.recorder import EAGER_PASSES, recorder_of
 from stepsight.checking.keras.training import Training
 from stepsight.checking.keras.variables import is_tf_variable, key_of
 from stepsight.checking.loss_kinds import diffusion_is_named
+from stepsight.checking.search_names import is_in_search
 from stepsight.checking.tensorflow.dataset_loops import DatasetLoops
 from stepsight.checking.tensorflow.traced_loss import TracedLoss
 from stepsight.patching.guard import Call
@@ -61,6 +62,13 @@ class _Loop:
     is_in_step: bool = False
     followers_steps: int = 0
     """Since the leader's last."""
+    is_search: bool = False
+
+    def note_search(self, is_search: bool) -> None:
+        if is_search != self.is_search:
+            self.is_search, training = is_search, self.training
+            self.losses.flush()
+            training.queue.then(functools.partial(training.log.note_search, training.step, is_search))
 
     def is_led_by(self, key: int) -> bool:
         """Call it for each gradient. If the leader has stopped, this one takes over."""
@@ -191,6 +199,7 @@ class TapeLoops:
         if loop.is_in_step:
             training.step_ends(is_late=has_run)
         loop.is_in_step = True
+        loop.note_search(is_in_search())
         self._datasets.steps += 1
         if batch is not None:
             training.non_finite.data.note_batch(training.step + 1, batch)
@@ -235,7 +244,7 @@ class TapeLoops:
         if not (step := self._functions.get(id(args[0]))) or self._applied or self._traced or step.loss.is_summed:
             return False
         loop = step.loop
-        if not (step.key == loop.leader and loop.is_in_step and _is_eager() and loop.training.quiet_step_ends()):
+        if step.key != loop.leader or loop.is_search or not (_is_eager() and loop.training.quiet_step_ends()):
             return False
         loop.followers_steps = 0
         self._datasets.steps += 1
