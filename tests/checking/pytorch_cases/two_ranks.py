@@ -15,3 +15,5 @@ for rows, labels in loader(x, y, shuffle=False):
     torch.nn.functional.cross_entropy(model(rows), labels).backward()
     optimizer.step()
 torch.distributed.destroy_process_group()
+# Gloo's threads sometimes abort the interpreter's own exit.
+os._exit(0)
