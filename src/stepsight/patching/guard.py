@@ -108,11 +108,12 @@ class Guard:
         name: str,
         hook: Hook,
         begin: Callable[..., Any],
-        end: Callable[[Any, Any, BaseException | None], None],
+        end: Callable[[Any, Any, BaseException | None], object],
     ) -> Callable[[], None]:
         """As `patch`, for a method that runs in every step. `begin` gets the call's arguments.
 
-        If what it returns is true, the hook is left out, and `end` gets that, the call's result and its exception.
+        If it returns True, that is all. If it returns another true value, `end` gets that, the call's result and its
+        exception. Otherwise the hook runs.
         """
         original = getattr(owner, name)
         hooked = self.wrap(original, hook)
@@ -127,11 +128,11 @@ class Guard:
             try:
                 result = (original if begun else hooked)(*args, **kwargs)
             except BaseException as error:
-                if begun:
+                if begun and begun is not True:
                     self._attempt(end, begun, None, error)
                 error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
                 raise
-            if begun:
+            if begun and begun is not True:
                 try:
                     end(begun, result, None)
                 except Exception as error:

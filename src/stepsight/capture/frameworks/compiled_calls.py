@@ -58,11 +58,12 @@ class CompiledCalls:
             known = self._functions[id(function)] = reference, CompiledFunction(is_library, _source_of(function))
         return known[1]
 
-    def routine(self, function: object, /, *_args: object, **_kwargs: object) -> CompiledFunction | None:
-        """The function, if it need not be entered: it is known to update, and no caller needs credit."""
+    def routine(self, function: object, /, *_args: object, **_kwargs: object) -> CompiledFunction | bool:
+        """The function, if it is known to update and no caller needs credit. Just True if Keras counts its steps."""
         reference, known = self._functions.get(id(function), _UNKNOWN)
-        is_routine = known.signal is _UPDATE and reference and reference() is function and not self._running
-        return known if is_routine else None
+        if not (known.signal is _UPDATE and reference and reference() is function) or self._running:
+            return False
+        return True if (fit := self._clock.fit) and fit.is_in_batch else known
 
     def enter(self, function: CompiledFunction) -> None:
         """Call it before a call that may trace the function, and `leave` afterwards."""

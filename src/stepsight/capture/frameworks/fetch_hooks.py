@@ -36,8 +36,8 @@ class Listener(Protocol):
 
 
 class Shortcut(Protocol):
-    def routine_fetch_begins(self, iterator: object) -> bool:
-        """Whether it takes this fetch, which the listener then does not hear of."""
+    def routine_fetch_begins(self, iterator: object) -> object:
+        """Something true if it takes this fetch, which the listener then does not hear of."""
 
     def routine_fetch_ended(self, _begun: object, _batch: object, error: BaseException | None) -> None: ...
 
@@ -89,7 +89,7 @@ class FetchHooks:
     def _patch(self, owner: type, method: str, hook: Hook) -> Callable[[], None]:
         if hook != self._fetching or not (shortcut := self._shortcut):
             return self._guard.patch(owner, method, hook)
-        begin: Callable[[object], bool] = shortcut.routine_fetch_begins
+        begin: Callable[[object], object] = shortcut.routine_fetch_begins
         if owner.__module__.startswith("tensorflow."):
             is_eager = sys.modules["tensorflow.python.eager.context"].executing_eagerly
             begin = lambda iterator: is_eager() and shortcut.routine_fetch_begins(iterator)  # noqa: E731

@@ -24,9 +24,11 @@ from stepsight.model.run_record import State
 
 # Each period starts at its shortest, so that a run of a few seconds is measured well. It then grows with the time
 # spent training, to this share of it, until it reaches its longest.
-SAMPLE_PERIOD_S, SAMPLE_SHARE, UNEVENTFUL_SAMPLE_SHARE = (0.01, 0.05), 1 / 300, 1 / 40
+SAMPLE_PERIOD_S, SAMPLE_SHARE = (0.01, 0.05), 1 / 300
 INTERVAL_S, INTERVAL_SHARE = (0.25, 1.0), 1 / 40
 WRITE_PERIOD_S, WRITE_SHARE = (1.0, 5.0), 1 / 5
+# They grow this many times faster while the samples show nothing but steps. A job may need every core for those.
+UNEVENTFUL_PACE = 6
 STARTUP_SAMPLE_PERIOD_S = 0.02
 # By then a script is importing its framework. Later, our own imports would hold up the sampling of its first steps.
 IMPORTING_AFTER_S = 0.4
@@ -74,14 +76,13 @@ class Monitor:
                     self._next_write = now + self._period(WRITE_PERIOD_S, WRITE_SHARE)
                 if not self._owner.is_running():
                     self._finish("killed")
-            share = UNEVENTFUL_SAMPLE_SHARE if self._is_uneventful else SAMPLE_SHARE
-            period = self._period(SAMPLE_PERIOD_S, share) if self._training_since else STARTUP_SAMPLE_PERIOD_S
+            period = self._period(SAMPLE_PERIOD_S, SAMPLE_SHARE) if self._training_since else STARTUP_SAMPLE_PERIOD_S
             # A fixed period could fall into step with the loop, and always see the same line.
             next_sample = now + max(period, min(sampling_s / MAX_CPU, 0.25)) * random.uniform(0.5, 1.5)
 
     def _period(self, bounds: tuple[float, float], share: float) -> float:
         training_s = time.monotonic() - self._training_since if self._training_since else 0
-        return min(max(training_s * share, bounds[0]), bounds[1])
+        return min(max(training_s * share * (UNEVENTFUL_PACE if self._is_uneventful else 1), bounds[0]), bounds[1])
 
     def _sampled(self) -> list[Recording]:
         """Any process may yet turn out to train, except the workers of one that does."""

@@ -162,23 +162,23 @@ class StepClock:
 
     # A step leaves the CPU's caches cold, so that each Python call costs microseconds. The routine methods make few.
 
-    def routine_fetch_begins(self, iterator: object) -> bool:
-        """Nearly every fetch is the next one from the training iterator, with nobody listening. False if it is not."""
+    def routine_fetch_begins(self, iterator: object) -> SourceUse | None:
+        """Nearly every fetch is the next one from the training iterator, with nobody listening. None if it is not."""
         use, state = self._described_source, self.state
         if not (use and use is self.training_source and use.is_training and use.iterator):
-            return False
+            return None
         if use.iterator() is not iterator or state.fetching_since or get_ident() != state.thread:
-            return False
+            return None
         if self._waiting_calls or self._sources.has_unused_fetches or (self.fit and self.fit.is_evaluating):
-            return False
+            return None
         for subscriber in self.subscribers:
             if not subscriber.is_idle():
-                return False
+                return None
         self._is_step_open = self._began_at_fetch = True
         self.is_step_complete, self._routine_source = False, use
         self._fetches_in_step += 1
         state.is_first_fetch, state.fetching_since = False, monotonic()
-        return True
+        return use
 
     def routine_fetch_ended(self, _begun: object, _batch: object, error: BaseException | None) -> None:
         # A child that was forked within the fetch has none.
@@ -330,4 +330,4 @@ class _RoutineFetch:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._clock.routine_fetch_ended(True, None, error)
+        self._clock.routine_fetch_ended(None, None, error)

@@ -25,7 +25,8 @@ class LateScalars:
         self._gathered.append((key, scalar))
         if len(self._gathered) >= self._due_length or time.monotonic() > self._due_at:
             self.flush()
-        self._queue.poll()
+        if self._queue.pending:
+            self._queue.poll()
 
     def flush(self, *, is_device_idle: bool = False) -> None:
         """Those that cannot be copied without waiting are kept until the script itself has waited for the device."""
@@ -38,6 +39,10 @@ class LateScalars:
             return
         keys, scalars = zip(*self._gathered, strict=True)
         self._gathered.clear()
+        if not self._queue.pending and (losses := tensors.tf_floats_at_hand(scalars)):
+            for key, loss in zip(keys, losses, strict=True):
+                self._receive(key, loss)
+            return
         values = [tensors.to_numpy(one) for one in scalars] if must_wait else scalars
         transfer.read(self._queue, values, functools.partial(self._hand_over, keys))
 

@@ -20,30 +20,30 @@ class ReadQueue:
     """Functions are called in the order in which they were added, on the thread that adds or polls."""
 
     def __init__(self) -> None:
-        self._pending: deque[tuple[Pending | None, Callable[[], object]]] = deque()
+        self.pending: deque[tuple[Pending | None, Callable[[], object]]] = deque()
 
     @property
     def is_empty(self) -> bool:
-        return not self._pending
+        return not self.pending
 
     @property
     def is_full(self) -> bool:
-        return len(self._pending) >= MAX_PENDING
+        return len(self.pending) >= MAX_PENDING
 
     def then(self, function: Callable[[], object], *, after: Pending | None = None) -> None:
         """Calls the function once `after` and all that came before are ready. A full queue drops it."""
-        if not self._pending and (after is None or after.is_ready()):
+        if not self.pending and (after is None or after.is_ready()):
             function()
         elif not self.is_full:
-            self._pending.append((after, function))
+            self.pending.append((after, function))
 
     def take_over(self, other: "ReadQueue") -> None:
-        while other._pending:
-            after, function = other._pending.popleft()
+        while other.pending:
+            after, function = other.pending.popleft()
             self.then(function, after=after)
 
     def poll(self) -> None:
-        pending = self._pending
+        pending = self.pending
         while pending and ((after := pending[0][0]) is None or after.is_ready()):
             pending.popleft()[1]()
 
@@ -51,6 +51,6 @@ class ReadQueue:
         """Only for an idle device, or the exit of the process. What has not come in time stays in the queue."""
         deadline = time.monotonic() + timeout_s
         self.poll()
-        while self._pending and time.monotonic() < deadline:
+        while self.pending and time.monotonic() < deadline:
             time.sleep(0.001)
             self.poll()

@@ -23,7 +23,9 @@ from stepsight.checking.keras.recorder import KEPT_PASSES, recorder_of
 from stepsight.checking.keras.updates import StepSample
 from stepsight.checking.keras.variables import Snapshot, Values, ValuesOf, is_real, key_of, name_of, own_values, size_of
 
-SAMPLING_SHARE, SENTINEL_SHARE, FREE_SENTINEL_S = 0.0005, 0.0005, 0.02
+SAMPLING_SHARE, SENTINEL_SHARE = 0.0005, 0.0005
+WATCHED_STEPS = 100
+"""A gradient is most often NaN early on, so the sentinel is sampled after each of these steps."""
 SAMPLING_GAP = 10
 """The fewest steps from one sample to the next."""
 QUIET_STEPS = 16
@@ -54,7 +56,7 @@ class Training:
         self._weights: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._optimizers: list[weakref.ref[Any]] = []
         self._sampling = Budget(SAMPLING_SHARE)
-        self._watching = Budget(SENTINEL_SHARE, FREE_SENTINEL_S)
+        self._watching = Budget(SENTINEL_SHARE)
         self._next_sample, self._sample_by, self._quiet_until = 1, 1, 0
         self._open: StepSample | None = None
         self._unread_samples = self._unread_sentinels = 0
@@ -124,7 +126,7 @@ class Training:
             self._open = None
         elif self._open:
             self._inspect_after(self._open)
-        elif self._watching.is_due and not self.non_finite.is_found:
+        elif (self.step <= WATCHED_STEPS or self._watching.is_due) and not self.non_finite.is_found:
             self._inspect_sentinel()
         elif self._is_reviewed and not (self._unread_samples or self._is_sample_due() or self._rate_due_at < math.inf):
             self._quiet_until = self._next_sample = self.step + QUIET_STEPS
@@ -194,7 +196,7 @@ class Training:
         first = [weight for _, weight in zip(range(2), self._weights.values(), strict=False)]
         if first and self._unread_sentinels < MAX_UNREAD and self._is_untraced():
             weight = min(first, key=size_of)
-            with self._watching if self.step > 1 else nullcontext():
+            with self._watching if self.step > WATCHED_STEPS else nullcontext():
                 snapshot = Snapshot([weight], self.values_of)
             self._unread_sentinels += 1
             self.queue.then(
@@ -203,7 +205,7 @@ class Training:
 
     def _read_sentinel(self, step: int, name: str, snapshot: Snapshot) -> None:
         self._unread_sentinels -= 1
-        with self._watching:
+        with self._watching if step > WATCHED_STEPS else nullcontext():
             for values in snapshot.read().values():
                 self.non_finite.note_weights(step, [] if np.isfinite(values).all() else [name], sentinel=name)
 

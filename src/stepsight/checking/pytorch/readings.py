@@ -29,7 +29,7 @@ class Readings(ReadQueue):
     """Each value is handed over as a number or a list, in the order in which they were asked for."""
 
     def is_at_hand(self, tensor: Any) -> bool:
-        return tensor.is_cpu and not self._pending
+        return tensor.is_cpu and not self.pending
 
     def read(self, tensor: Any, use: Callable[[Any], None]) -> None:
         if tensor.is_cpu:

@@ -91,6 +91,10 @@ class _StepFunction:
         return self.key == self.loop.leader
 
 
+_Begun = tuple[_StepFunction | None, tuple[Any, ...], dict[str, Any]]
+"""A call's function if it is known to train, and its arguments."""
+
+
 class TapeLoops:
     def __init__(self, checker: Checker) -> None:
         self._checker, self._recorder, self._fits = checker, recorder_of(checker), fits_of(checker)
@@ -113,7 +117,7 @@ class TapeLoops:
         patch(tensorflow.GradientTape, "gradient", self._gradient)
         function = sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"].Function
         self._checker.guard.patch_with_shortcut(
-            function, "__call__", self._calling, self._routine_call_begins, self._routine_call_ended
+            function, "__call__", self._calling, self._routine_call_begins, self._call_ended
         )
         self._datasets.install()
 
@@ -234,7 +238,7 @@ class TapeLoops:
     def _calling(self, call: Call) -> "_FunctionCall | None":
         return _FunctionCall(self, call, self._functions.get(id(call.args[0]))) if _is_eager() else None
 
-    def _routine_call_begins(self, /, *args: Any, **kwargs: Any) -> object:
+    def _routine_call_begins(self, /, *args: Any, **kwargs: Any) -> _Begun | bool:
         """Takes the calls within `fit`, and the steps of which only the batch and the loss need be noted."""
         if fit := self._fits.thread.fit:
             # Keras 3 fetches the batch, and calls a function on it.
@@ -252,16 +256,10 @@ class TapeLoops:
         loop.training.non_finite.data.note_batch(loop.training.step + 1, batch)
         return step, args, kwargs
 
-    def _routine_call_ended(self, begun: Any, result: object, error: BaseException | None) -> None:
-        if begun is not True:
-            step, args, kwargs = begun
-            self._call_ended(step, args, kwargs, result, has_failed=error is not None)
-
-    def _call_ended(
-        self, step: _StepFunction | None, args: tuple[Any, ...], kwargs: Any, result: object, *, has_failed: bool
-    ) -> _StepFunction | None:
+    def _call_ended(self, begun: _Begun, result: object, error: BaseException | None) -> _StepFunction | None:
         """Returns the function if it led a step, and did not return the loss."""
-        if has_failed:
+        step, args, kwargs = begun
+        if error is not None:
             self._traced.clear()
             return None
         step = self._inspect_trace(Call(args, kwargs)) if self._traced else step
@@ -336,9 +334,9 @@ class _FunctionCall:
                 with step.sums:
                     self._total = step.loss.total()
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         call = self._call
-        step = self._loops._call_ended(self._step, call.args, call.kwargs, call.result, has_failed=kind is not None)
+        step = self._loops._call_ended((self._step, call.args, call.kwargs), call.result, error)
         if step and self._total is not None and step.loss.is_summed:
             training = step.loop.training
             with step.sums:

@@ -29,9 +29,7 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
             calls.called(function, "tensorflow")
 
     def routine_call_ended(function: CompiledFunction, _result: object, error: BaseException | None) -> None:
-        # Keras counts the steps of `fit`.
-        is_step = error is None and not (clock.fit and clock.fit.is_in_batch) and is_eager()
-        if is_step and not clock.routine_step(function.source):
+        if error is None and is_eager() and not clock.routine_step(function.source):
             calls.called(function, "tensorflow")
 
     @contextmanager

@@ -21,8 +21,9 @@ from stepsight.model import run_record
 from stepsight.model.run_record import Phase, ResourceUse
 
 MAX_LINES = 1000
-# A run is uneventful if it has trained for this long, and the framework's own work on the steps took this share.
-UNEVENTFUL_S, UNEVENTFUL_SHARE = 0.75, 0.85
+# A run is uneventful if it has trained for this long, and beside the framework's own work on the steps, no more than
+# these shares went to fetching and to everything else.
+UNEVENTFUL_S, LITTLE_INPUT, LITTLE_ELSE = 0.75, 0.15, 0.1
 
 
 class LineKey(NamedTuple):
@@ -67,7 +68,11 @@ class Ledger:
     def is_uneventful(self) -> bool:
         """Whether the samples have next to nothing to tell apart, so that fewer will do."""
         training_s = sum(seconds for phase, seconds in self._sampled_s.items() if phase not in ("startup", "compile"))
-        return training_s >= UNEVENTFUL_S and self._plain_step_s >= UNEVENTFUL_SHARE * training_s
+        input_s = self._sampled_s.get("input", 0)
+        else_s = training_s - input_s - self._plain_step_s
+        return (
+            training_s >= UNEVENTFUL_S and input_s <= LITTLE_INPUT * training_s and else_s <= LITTLE_ELSE * training_s
+        )
 
     def add(self, samples: list[StackSample], training_start: float) -> list[Period]:
         """The last sample must end an interval. Returns the new intervals."""
