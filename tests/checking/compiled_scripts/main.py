@@ -19,7 +19,7 @@ if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 # Thirty steps use up most of this allowance on a fast machine, and a slow one would skip the later losses.
-if loops := sys.modules.get("stepsight.checking.tensorflow.tape_loops"):
+if loops := sys.modules.get("stepsight.checking.tensorflow.loop_parts"):
     loops.FREE_SUMS_S = 60
 for script in sys.argv[1].split(","):
     importlib.import_module(script)

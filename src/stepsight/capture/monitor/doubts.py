@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepsight.capture.monitor.shifts import Shift
+from stepsight.capture.monitor.shifts import Shift, as_change_of_task, follows_shift
 from stepsight.model.finding import Finding
 from stepsight.model.series import Series
 
@@ -18,10 +18,6 @@ BLOW_UP, CLEAR_RISE = 5, 1.3
 TINY_UPDATE = 2.5e-5
 # Outliers among the targets raise a batch's loss for a step, or by chance for a few in a row.
 SHORTEST_SPIKE = 10
-# A model that is sure of the old task's answers can do this many times worse on the next than an untrained one.
-WORST_NEW_TASK = 20
-# A loss that is back at the untrained model's for this many steps has not learned from whatever changed.
-LONGEST_RELEARNING = 200
 # A rise that takes this share of the run follows a schedule, such as a curriculum's.
 GRADUAL = 0.15
 ABOUT_GRADIENTS = ("vanishing-gradients", "exploding-gradients", "dead-units")
@@ -32,7 +28,7 @@ def weighed(
 ) -> list[Finding]:
     # The rules about a whole run say why it slowed down.
     findings = [one for one in findings if one.rule != "slowdown"]
-    findings = [_as_change_of_task(one) if _follows_shift(one, scalars, shifts) else one for one in findings]
+    findings = [as_change_of_task(one) if follows_shift(one, scalars, shifts) else one for one in findings]
     # By the time that a term joins the loss, there may be nothing left to learn.
     findings = [one for one in findings if is_first_stage or one.rule != "plateau"]
     doubted = [one for one in findings if one.tag in scalars and _is_doubtful(one, scalars[one.tag])]
@@ -45,38 +41,6 @@ def weighed(
     if zeros := [_as_true_zero(one) for one in findings if _is_about_zeros(one, scalars)]:
         return zeros + [one for one in findings if one.rule not in ("plateau", "non-finite")]
     return findings
-
-
-def _follows_shift(finding: Finding, scalars: dict[str, Series], shifts: Iterable[Shift]) -> bool:
-    """Whether the loss is high only because it shifted, at a steady rate."""
-    curve, rates = scalars.get(finding.tag or ""), scalars.get("train/learning_rate")
-    if finding.rule not in ("loss-spike", "diverging") or not curve or not finding.step_range:
-        return False
-    first, last = finding.step_range
-    # A point stands for the steps since the one before. And a shift may hide in the noise for a while.
-    since = int(curve.steps[max(int(curve.steps.searchsorted(first)) - 3, 0)])
-    own = [one for one in shifts if since <= one.step <= last]
-    if not own or (finding.rule == "loss-spike" and own[0].step > first + 2):
-        return False
-    values = curve.values[curve.steps.searchsorted(first) : curve.steps.searchsorted(last) + 1]
-    level, untrained, now = max(one.level for one in own), curve.values[0], np.median(values[-20:])
-    if not np.max(values) < 3 * abs(level) < 3 * WORST_NEW_TASK * abs(untrained):
-        return False
-    if rates:
-        around = rates.values[max(rates.steps.searchsorted(since) - 1, 0) : rates.steps.searchsorted(first) + 1]
-        if len(around) and around[-1] > 1.5 * around[0]:
-            return False
-    has_forgotten = last - own[0].step > LONGEST_RELEARNING and abs(now - untrained) < 0.2 * abs(untrained)
-    return finding.rule == "loss-spike" or bool(now < 1.5 * abs(level) and not has_forgotten)
-
-
-def _as_change_of_task(finding: Finding) -> Finding:
-    return replace(
-        finding,
-        severity="info",
-        evidence=f"{finding.evidence} It jumped within one step, as when a script changes its data, loss or weights.",
-        advice="Nothing, if the script does that on purpose. Otherwise, look at the batches from that step on.",
-    )
 
 
 def _is_about_zeros(finding: Finding, scalars: dict[str, Series]) -> bool:

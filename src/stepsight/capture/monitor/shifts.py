@@ -3,11 +3,22 @@
 import math
 import statistics
 from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
+
+from stepsight.model.finding import Finding
+from stepsight.model.series import Series
 
 # These are judgements. An unstable optimiser takes some steps to climb, and an outlier towers over the next losses.
 BEFORE, AFTER = 10, 3
 LEAST_SHARE, CLIMB = 0.3, (0.03, 0.15)
+# A model that is sure of the old task's answers can do this many times worse on the next than an untrained one.
+WORST_NEW_TASK = 20
+# A loss that is back at the untrained model's for this many steps has not learned from whatever changed.
+LONGEST_RELEARNING = 200
 MAX_SHIFTS = 1000
 
 
@@ -41,3 +52,35 @@ def _is_shift(before: list[float], after: list[float]) -> bool:
         return False
     earlier, latest = (one - usual for one in before[-2:])
     return not (latest > earlier > CLIMB[0] * height and latest > CLIMB[1] * height)
+
+
+def follows_shift(finding: Finding, scalars: dict[str, Series], shifts: Iterable[Shift]) -> bool:
+    """Whether the loss is high only because it shifted, at a steady rate."""
+    curve, rates = scalars.get(finding.tag or ""), scalars.get("train/learning_rate")
+    if finding.rule not in ("loss-spike", "diverging") or not curve or not finding.step_range:
+        return False
+    first, last = finding.step_range
+    # A point stands for the steps since the one before. And a shift may hide in the noise for a while.
+    since = int(curve.steps[max(int(curve.steps.searchsorted(first)) - 3, 0)])
+    own = [one for one in shifts if since <= one.step <= last]
+    if not own or (finding.rule == "loss-spike" and own[0].step > first + 2):
+        return False
+    values = curve.values[curve.steps.searchsorted(first) : curve.steps.searchsorted(last) + 1]
+    level, untrained, now = max(one.level for one in own), curve.values[0], np.median(values[-20:])
+    if not np.max(values) < 3 * abs(level) < 3 * WORST_NEW_TASK * abs(untrained):
+        return False
+    if rates:
+        around = rates.values[max(rates.steps.searchsorted(since) - 1, 0) : rates.steps.searchsorted(first) + 1]
+        if len(around) and around[-1] > 1.5 * around[0]:
+            return False
+    has_forgotten = last - own[0].step > LONGEST_RELEARNING and abs(now - untrained) < 0.2 * abs(untrained)
+    return finding.rule == "loss-spike" or bool(now < 1.5 * abs(level) and not has_forgotten)
+
+
+def as_change_of_task(finding: Finding) -> Finding:
+    return replace(
+        finding,
+        severity="info",
+        evidence=f"{finding.evidence} It jumped within one step, as when a script changes its data, loss or weights.",
+        advice="Nothing, if the script does that on purpose. Otherwise, look at the batches from that step on.",
+    )

@@ -1,29 +1,20 @@
 """Finds the loss of a JAX step: the scalar that was differentiated for some parameters, if the step returns it."""
 
 import functools
-import itertools
 import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
-from types import FunctionType
 from typing import Any
-
-import numpy as np
 
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled import tensors
+from stepsight.checking.jax.paths import Path, follow, path_to, path_to_rate
 from stepsight.checking.jax.trainings import Trainings
 from stepsight.checking.user_code import user_line
 from stepsight.patching.guard import Call
-
-Path = tuple[Any, ...]
-# A loss is returned near the top, and not deep inside a state.
-_MAX_DEPTH, _MAX_WIDTH = 3, 8
-_RATE_NAMES = ("lr", "learning_rate", "step_size")
-_CONTAINERS = (tuple, list, dict)
 
 
 @dataclass
@@ -126,14 +117,14 @@ class Steps:
             return
         if step.path is None:
             leaves = self._jax.tree_util.tree_leaves(result)
-            step.path = _path_to(leaves[step.place], result) if step.place < len(leaves) else None
+            step.path = path_to(leaves[step.place], result) if step.place < len(leaves) else None
             step.batch_places = tuple(place for place, one in enumerate(arguments) if place and _is_batch(one))
-            step.rate_path = _path_to_rate(function, arguments, result)
-        if (loss := _follow(step.path, result)) is None:
+            step.rate_path = path_to_rate(function, arguments, result)
+        if (loss := follow(step.path, result)) is None:
             del self._steps[id(function)]
         else:
             batch = [arguments[place] for place in step.batch_places if place < len(arguments)]
-            rate = step.rate_path and _follow(step.rate_path, (arguments, result))
+            rate = step.rate_path and follow(step.rate_path, (arguments, result))
             self._trainings.add(step.model, step.line, loss, batch, rate, is_objective=step.has_several_losses)
 
 
@@ -147,43 +138,3 @@ def _is_batch(argument: Any) -> bool:
         else [argument]
     )
     return len(parts) <= 4 and all(type(one).__name__ in ("ArrayImpl", "ndarray") for one in parts)
-
-
-def _path_to(leaf: object, tree: Any, depth: int = _MAX_DEPTH) -> Path | None:
-    if tree is leaf:
-        return ()
-    children = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, tuple | list) else ()
-    for key, child in children if depth else ():
-        if (rest := _path_to(leaf, child, depth - 1)) is not None:
-            return key, *rest
-    return None
-
-
-def _path_to_rate(function: object, arguments: Any, result: object) -> Path | None:
-    """An argument with such a name, or an entry of the result, as in the state of `optax.inject_hyperparams`."""
-    code = getattr(function, "__code__", None)
-    names = code.co_varnames[: min(code.co_argcount, len(arguments))] if type(function) is FunctionType and code else ()
-    given = ((0, place) for place, name in enumerate(names) if name in _RATE_NAMES)
-    paths = itertools.chain(given, _paths_to_rates(result, (1,)))
-    return next((path for path in paths if _follow(path, (arguments, result)) is not None), None)
-
-
-def _paths_to_rates(tree: Any, path: Path) -> Iterator[Path]:
-    if isinstance(tree, dict):
-        yield from ((*path, name) for name in _RATE_NAMES if name in tree)
-    elif isinstance(tree, tuple | list) and len(path) <= _MAX_DEPTH + 1:
-        for place, child in enumerate(tree[:_MAX_WIDTH]):
-            yield from _paths_to_rates(child, (*path, place))
-
-
-def _follow(path: Path | None, tree: Any) -> Any:
-    """None if the result has changed its structure, as it may with a static argument."""
-    if path is None:
-        return None
-    try:
-        for key in path:
-            tree = tree[key] if isinstance(tree, _CONTAINERS) else None
-    except (LookupError, TypeError):
-        return None
-    is_scalar = tree.aval.shape == () if tensors.is_jax_array(tree) else isinstance(tree, float | np.floating)
-    return tree if is_scalar else None

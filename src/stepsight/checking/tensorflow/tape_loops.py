@@ -6,14 +6,12 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
 from stepsight.checking import curves
 from stepsight.checking.arguments import argument
-from stepsight.checking.budget import Budget
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled import tensors, transfer
 from stepsight.checking.compiled.late_scalars import LateScalars
@@ -29,69 +27,16 @@ from stepsight.checking.keras.variables import is_tf_variable, key_of
 from stepsight.checking.loss_kinds import diffusion_is_named
 from stepsight.checking.search_names import is_in_search
 from stepsight.checking.tensorflow.dataset_loops import DatasetLoops
+from stepsight.checking.tensorflow.loop_parts import Gradient, Loop, StepFunction, batch_of
 from stepsight.checking.tensorflow.traced_loss import TracedLoss
 from stepsight.patching.guard import Call
 
-# Reading a metric's variable before and after a step takes about as long as all our other work on it.
-SUMS_SHARE, FREE_SUMS_S = 0.001, 0.02
 # The difference of two float32 sums is used while rounding makes up under 1% of it.
 _LEAST_SHARE_OF_SUM = 1e-5
-_BATCH_TYPES = frozenset({"EagerTensor", "ndarray", "PerReplica", "tuple", "dict"})
 _is_eager = tf.executing_eagerly
 
 
-@dataclass
-class _Gradient:
-    loss: Any
-    weights: list[Any]
-    line: str | None
-
-    @property
-    def design(self) -> object:
-        """It is the same for each fold's model."""
-        return self.line, [tensors.shape_of(one) for one in self.weights]
-
-
-@dataclass
-class _Loop:
-    training: Training
-    leader: int
-    """The first weight of the gradient that counts the steps. A GAN has others."""
-    losses: LateScalars
-    design: object
-    is_in_step: bool = False
-    followers_steps: int = 0
-    """Since the leader's last."""
-    is_search: bool = False
-
-    def note_search(self, is_search: bool) -> None:
-        if is_search != self.is_search:
-            self.is_search, training = is_search, self.training
-            self.losses.flush()
-            training.queue.then(functools.partial(training.log.note_search, training.step, is_search))
-
-    def is_led_by(self, key: int) -> bool:
-        """Call it for each gradient. If the leader has stopped, this one takes over."""
-        self.followers_steps = 0 if key == self.leader else self.followers_steps + 1
-        if self.followers_steps > UNDECIDED_STEPS:
-            self.leader = key
-        return key == self.leader
-
-
-@dataclass
-class _StepFunction:
-    loop: _Loop
-    key: int
-    loss: TracedLoss
-    takes_only_tensors: bool
-    sums: Budget = field(default_factory=lambda: Budget(SUMS_SHARE, FREE_SUMS_S))
-
-    @property
-    def leads(self) -> bool:
-        return self.key == self.loop.leader
-
-
-_Begun = tuple[_StepFunction | None, tuple[Any, ...], dict[str, Any]]
+_Begun = tuple[StepFunction | None, tuple[Any, ...], dict[str, Any]]
 """A call's function if it is known to train, and its arguments."""
 
 
@@ -99,11 +44,11 @@ class TapeLoops:
     def __init__(self, checker: Checker) -> None:
         self._checker, self._recorder, self._fits = checker, recorder_of(checker), fits_of(checker)
         self._datasets = DatasetLoops(checker)
-        self._loop: _Loop | None = None
-        self._loops: dict[int, _Loop] = {}
+        self._loop: Loop | None = None
+        self._loops: dict[int, Loop] = {}
         """By the first weight of each of their gradients."""
-        self._functions: dict[int, _StepFunction] = {}
-        self._traced: list[_Gradient] = []
+        self._functions: dict[int, StepFunction] = {}
+        self._traced: list[Gradient] = []
         self._applied: dict[int, weakref.ref[Any]] = {}
         self._recording_tapes: set[int] = set()
         self._unscaled: Marks[Any] = Marks()
@@ -174,7 +119,7 @@ class TapeLoops:
             unscaled = self._unscaled.exactly(target)
             loss = target if unscaled is None else unscaled
             if not tf.executing_eagerly():
-                self._traced.append(_Gradient(loss, tensors.leaves(sources), traced_line()))
+                self._traced.append(Gradient(loss, tensors.leaves(sources), traced_line()))
             elif type(threading.current_thread()).__name__ != "_MirroredReplicaThread":
                 self._eager_step(loss, first, sources)
         return _Differentiating(self)
@@ -183,7 +128,7 @@ class TapeLoops:
         key = key_of(first)
         loop = self._loops.get(key)
         if loop is None or not loop.training.has_weight(first):
-            loop = self._loop_of(_Gradient(loss, tensors.leaves(sources), traced_line()))
+            loop = self._loop_of(Gradient(loss, tensors.leaves(sources), traced_line()))
         self._datasets.wants_batches = True
         if leads := loop.is_led_by(key):
             self._step_begins(loop, self._datasets.latest_batch)
@@ -192,7 +137,7 @@ class TapeLoops:
         if leads and tensors.is_eager_tf(loss) and tensors.may_be_scalar(loss):
             loop.losses.add(loop.training.step + 1, loss)
 
-    def _step_begins(self, loop: _Loop, batch: object, *, has_run: bool = False) -> None:
+    def _step_begins(self, loop: Loop, batch: object, *, has_run: bool = False) -> None:
         """The step before has ended by now, wherever its update was made."""
         training = loop.training
         if self._applied and loop is self._loop:
@@ -210,7 +155,7 @@ class TapeLoops:
         if not has_run:
             training.step_begins()
 
-    def _loop_of(self, gradient: _Gradient, *, is_in_same_step: bool = False) -> _Loop:
+    def _loop_of(self, gradient: Gradient, *, is_in_same_step: bool = False) -> Loop:
         """New weights are another model's, as in a loop over folds, unless they turn up early, as in a GAN."""
         loop, key = self._loop, key_of(gradient.weights[0])
         is_known = loop is not None and any(map(loop.training.has_weight, gradient.weights))
@@ -221,7 +166,7 @@ class TapeLoops:
                 self._applied.pop(id(optimizer), None)
             training = Training(self._checker, gradient.line)
             training.on_sample = functools.partial(self._inspect_traced, weakref.ref(training))
-            loop = self._loop = _Loop(training, key, LateScalars(training.queue, training.note_loss), gradient.design)
+            loop = self._loop = Loop(training, key, LateScalars(training.queue, training.note_loss), gradient.design)
             self._loops = {key: one for key, one in self._loops.items() if one.training.is_alive}
             self._recorder.eager_passes_left = EAGER_PASSES
             if diffusion_is_named():
@@ -252,11 +197,11 @@ class TapeLoops:
             return False
         loop.followers_steps = 0
         self._datasets.steps += 1
-        batch = args[1:] if step.takes_only_tensors and not kwargs else _batch_of(args, kwargs)
+        batch = args[1:] if step.takes_only_tensors and not kwargs else batch_of(args, kwargs)
         loop.training.non_finite.data.note_batch(loop.training.step + 1, batch)
         return step, args, kwargs
 
-    def _call_ended(self, begun: _Begun, result: object, error: BaseException | None) -> _StepFunction | None:
+    def _call_ended(self, begun: _Begun, result: object, error: BaseException | None) -> StepFunction | None:
         """Returns the function if it led a step, and did not return the loss."""
         step, args, kwargs = begun
         if error is not None:
@@ -270,7 +215,7 @@ class TapeLoops:
         step.loop.losses.add(step.loop.training.step + 1, loss)
         return None
 
-    def _inspect_trace(self, call: Call) -> _StepFunction:
+    def _inspect_trace(self, call: Call) -> StepFunction:
         """The function has just been traced, and has run once."""
         traced, self._traced, function = self._traced, [], call.args[0]
         # A function that makes variables is traced twice, and a strategy traces each replica.
@@ -281,10 +226,10 @@ class TapeLoops:
         has_begun = (known := self._functions.get(id(function))) is not None and known.leads and known.loop is loop
         if known is None:
             self._checker.guard.when_dropped(function, self._functions.pop, id(function), None)
-        takes_only_tensors = len(_batch_of(call.args, {}) or ()) == len(call.args) - 1 > 0
-        step = self._functions[id(function)] = _StepFunction(loop, key, loss, takes_only_tensors)
+        takes_only_tensors = len(batch_of(call.args, {}) or ()) == len(call.args) - 1 > 0
+        step = self._functions[id(function)] = StepFunction(loop, key, loss, takes_only_tensors)
         if step.leads and not has_begun:
-            self._step_begins(loop, _batch_of(call.args, call.kwargs), has_run=True)
+            self._step_begins(loop, batch_of(call.args, call.kwargs), has_run=True)
         loop.training.inspect_passes(lambda: (call.args[1:], call.kwargs))
         self._datasets.wants_batches, self._datasets.latest_batch = False, None
         self._datasets.read_in_graph(function, (call.args[1:], call.kwargs))
@@ -321,7 +266,7 @@ class _Differentiating:
 
 
 class _FunctionCall:
-    def __init__(self, loops: TapeLoops, call: Call, step: _StepFunction | None) -> None:
+    def __init__(self, loops: TapeLoops, call: Call, step: StepFunction | None) -> None:
         self._loops, self._call, self._step = loops, call, step
         self._total: Any = None
 
@@ -329,7 +274,7 @@ class _FunctionCall:
         if self._loops._traced:
             self._loops._traced.clear()
         if (step := self._step) and step.loop.is_led_by(step.key):
-            self._loops._step_begins(step.loop, _batch_of(self._call.args, self._call.kwargs))
+            self._loops._step_begins(step.loop, batch_of(self._call.args, self._call.kwargs))
             if step.loss.is_summed and step.sums.is_due:
                 with step.sums:
                     self._total = step.loss.total()
@@ -349,12 +294,6 @@ def _note_added(training: Training, step: int, totals: transfer.Arrays) -> None:
         before, after = float(totals[0]), float(totals[1])
         if not abs(after - before) < _LEAST_SHARE_OF_SUM * abs(after):
             training.note_loss(step, after - before)
-
-
-def _batch_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
-    """The tensors among a step's arguments. A model or an iterator is none."""
-    given = [one for one in (*args[1:], *kwargs.values()) if type(one).__name__ in _BATCH_TYPES]
-    return given or None
 
 
 @functools.cache
