@@ -48,6 +48,14 @@ def test_healthy_loops_get_no_warning_and_the_same_weights_and_graph():
         assert results_of("tf_loops")[name]["returned"] == expected["returned"], name
 
 
+def test_the_short_way_through_a_step_loses_no_loss_and_no_batch():
+    result = results_of("tf_loops")["long_loop"]
+    assert result["returned"]["long_ways"] < 500
+    (curves,) = result["trainings"].values()
+    assert [value for _, value in curves["train/loss"]] == pytest.approx(result["returned"]["losses"], nan_ok=True)
+    assert_found("tf_loops", result, "non-finite", "The batch of step 590 has NaN")
+
+
 def test_a_gan_is_one_training_and_folds_are_several():
     (gan,) = results_of("tf_loops")["healthy_gan"]["trainings"].values()
     assert len(gan["train/objective"]) == 30

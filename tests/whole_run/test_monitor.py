@@ -109,3 +109,26 @@ def test_a_line_is_kept_apart_by_the_kind_of_work_below_it(below, stage):
     stack = tuple(locations.at(file, function, CodePosition(1)) for file, function in frames)
     ledger.add([StackSample(1, 1, 1, stack=stack, usage=ResourceUse())], training_start=0)
     assert [key.stage for key in ledger.lines] == [stage]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "other", "other_count", "fetch_share", "expected"),
+    [
+        (2, [("torch/serialization.py", "save")], 1, 0.1, True),
+        (0.5, [], 0, 0, False),
+        (2, [("torch/serialization.py", "save")], 5, 0, False),
+        (2, [MODULE_CALL, ("torch/fx/traceback.py", "format_stack")], 5, 0, False),
+        (2, [], 0, 0.3, False),
+    ],
+    ids=["steps", "too short", "checkpoints", "slow work inside the step", "input"],
+)
+def test_a_run_is_sampled_less_only_while_it_has_nothing_to_explain(seconds, other, other_count, fetch_share, expected):
+    locations, ledger = Locations(), Ledger(Classifier(), StackSample(0))
+    samples = []
+    for below in [other] * other_count + [[MODULE_CALL]] * (20 - other_count):
+        frames = [("/work/train.py", "<module>"), *((f"/site-packages/{file}", function) for file, function in below)]
+        stack = tuple(locations.at(file, function, CodePosition(1)) for file, function in frames)
+        samples.append(StackSample(seconds, 1, 1, fetch_seconds=fetch_share * seconds, stack=stack))
+    samples[-1].usage = ResourceUse()
+    ledger.add(samples, training_start=0)
+    assert ledger.is_uneventful == expected

@@ -1,5 +1,8 @@
 """Hand-written TensorFlow loops, sick and healthy."""
 
+import sys
+from unittest import mock
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -53,6 +56,26 @@ def healthy_compiled():
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(0.01))
     step = tf.function(step_of(model, optimizer=optimizer, training=True), input_signature=batches().element_spec)
     return {"losses": loop(step), "weights": digest(model.get_weights()), "ops": ops_of(step)}
+
+
+@case
+def long_loop():
+    """Its later steps take the short way, also while the function is traced anew, and while a batch is NaN."""
+    model, optimizer, losses = network(), keras.optimizers.SGD(0.01), []
+
+    @tf.function
+    def step(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((model(x) - y) ** 2)
+        optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)  # cause
+        return loss
+
+    training = sys.modules["stepsight.checking.keras.training"].Training
+    with mock.patch.object(training, "step_ends", autospec=True, side_effect=training.step_ends) as long_way:
+        for number in range(1, 601):
+            x = X[number % 400 :][: 16 if number < 500 else 8]
+            losses.append(float(step(x, x[:, :4] * (np.nan if number == 590 else 1))))
+    return {"losses": losses, "long_ways": long_way.call_count}
 
 
 @case

@@ -127,6 +127,7 @@ class Ledger:
             group = [one for one in samples if one.stack is not None and one.is_fetching == is_fetching]
             if not group and seconds:
                 span.add("input" if is_fetching else self._usual_phase(), (), seconds)
+                self._sampled_s["input"] += seconds * is_fetching
             if group:
                 self._share(span, group, seconds / len(group), 0 if is_fetching else in_graph_s)
         self._count_busy_workers(samples, span.seconds)
