@@ -181,6 +181,11 @@ def test_a_shift_with_a_leap_of_the_rate_is_the_rates_fault(tmp_path):
     assert warnings_about(tmp_path, learned(1.4) + learned(5), rates, is_last=True) == ["loss-spike"]
 
 
+def test_a_new_task_may_come_with_a_rate_that_was_used_before(tmp_path):
+    rates = points([*np.linspace(0.3, 0, 300), *[0.02] * 300], "train/learning_rate", step_s=1)
+    assert warnings_about(tmp_path, learned(1.4) + learned(7, floor=2), rates, is_last=True) == []
+
+
 @pytest.mark.parametrize(("steps", "expected"), [(700, []), (10, ["diverging"])])
 def test_a_curriculum_may_raise_the_loss_slowly(tmp_path, steps, expected):
     rise = np.geomspace(0.02, 0.9, steps) if steps < 100 else np.linspace(0.02, 0.9, steps)

@@ -56,6 +56,13 @@ def test_the_short_way_through_a_step_loses_no_loss_and_no_batch():
     assert_found("tf_loops", result, "non-finite", "The batch of step 590 has NaN")
 
 
+def test_a_step_function_does_not_train_while_it_evaluates():
+    result = results_of("tf_loops")["step_that_also_evaluates"]
+    (curves,) = result["trainings"].values()
+    assert [value for _, value in curves["train/loss"]] == pytest.approx(result["returned"]["losses"])
+    assert result["returned"]["steps"] == len(result["returned"]["losses"])
+
+
 def test_a_gan_is_one_training_and_folds_are_several():
     (gan,) = results_of("tf_loops")["healthy_gan"]["trainings"].values()
     assert len(gan["train/objective"]) == 30

@@ -9,6 +9,7 @@ from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 
+from stepsight.capture.frameworks.compiled_calls import CompiledCalls
 from stepsight.capture.run import process
 from stepsight.capture.steps import messages
 from stepsight.capture.steps.clock import StepClock
@@ -27,8 +28,8 @@ ONLY_NOTED = frozenset({"never-shuffled", "validation-shuffled", "unkeyed-file-c
 
 
 class Checker:
-    def __init__(self, clock: StepClock) -> None:
-        self.clock = clock
+    def __init__(self, clock: StepClock, compiled_calls: CompiledCalls) -> None:
+        self.clock, self.compiled_calls = clock, compiled_calls
         self.guard = Guard(self._failed)
         """After a failure of ours nothing more is checked. Timing the run goes on."""
         self.curves = Curves(clock)
@@ -89,7 +90,7 @@ def _sendable(text: str) -> str:
 @functools.cache
 def _this_process() -> Checker | None:
     watched = process.this_process()
-    return Checker(watched.clock) if watched else None
+    return Checker(watched.clock, watched.compiled_calls) if watched else None
 
 
 def library_imported(library: ModuleType) -> None:

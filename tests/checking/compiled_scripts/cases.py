@@ -35,6 +35,10 @@ def checker():
     return module and module._this_process()
 
 
+def steps_counted():
+    return checker().clock.state.steps
+
+
 def with_each_hook_failing(train):
     """Trains once for each place where the guard runs our code, with an error there. Returns each run's result."""
     guard, places, failing = checker().guard, {}, None

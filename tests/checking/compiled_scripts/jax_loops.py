@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from cases import case, classes, digest, with_each_hook_failing
+from cases import case, classes, digest, steps_counted, with_each_hook_failing
 
 X, Y = classes()
 optimizer = optax.adam(0.1)
@@ -98,6 +98,19 @@ def search_by_injected_rates():
 
 
 @case
+def search_by_a_schedule():
+    return [by_a_schedule(optax.sgd(optax.exponential_decay(1e-6, 100, 1e9))), at_rates([0.01] * 40)]
+
+
+@case
+def search_by_a_keyword():
+    weights = parameters()
+    for rate in np.logspace(-6, 2, 150):
+        weights, loss = descend(weights, X[:32], lr=rate)
+    return [float(loss), at_rates([0.01] * 40)]
+
+
+@case
 def search_by_its_name():
     return [lr_range_test(), at_rates([0.01] * 40)]
 
@@ -111,6 +124,40 @@ def overflow_after_a_search():
 @case
 def overflow_in_a_warm_up():
     at_rates(np.linspace(0, 5, 100))
+
+
+@case
+def step_that_also_evaluates():
+    def step(weights, x, training):
+        if not training:
+            return weights, 100 * squared_error(weights, x)
+        loss, gradients = jax.value_and_grad(squared_error)(weights, x)
+        return optax.apply_updates(weights, jax.tree.map(lambda one: -0.01 * one, gradients)), loss
+
+    step, weights, losses, before = jax.jit(step, static_argnames="training"), parameters(), [], steps_counted()
+    for number in range(80):
+        weights, loss = step(weights, X[:32], training=number % 4 > 0)
+        losses += [float(loss)] * (number % 4 > 0)
+    return {"losses": losses, "steps": steps_counted() - before}
+
+
+@case
+def curriculum():
+    weights = parameters()
+    for number in range(1, 191):
+        if number in (100, 150):
+            time.sleep(0.05)
+        x = X[:32] if number < 100 else X[:32, ::-1] if number < 150 else np.roll(X[:32], 3, 1)
+        weights, _ = descend(weights, x * (np.nan if number == 180 else 1), 0.05)
+
+
+@case
+def one_buffer_for_all_batches():
+    weights, buffer = parameters(), np.zeros((32, 8), "float32")
+    for number in range(1, 41):
+        buffer[:] = np.nan if number == 10 else X[:32]
+        weights, loss = descend(weights, buffer, 0.01)
+        float(loss)
 
 
 @case

@@ -6,7 +6,7 @@ from unittest import mock
 import keras
 import numpy as np
 import tensorflow as tf
-from cases import case, classes, digest, with_each_hook_failing
+from cases import case, classes, digest, steps_counted, with_each_hook_failing
 from keras import layers
 
 X, Y = classes()
@@ -76,6 +76,26 @@ def long_loop():
             x = X[number % 400 :][: 16 if number < 500 else 8]
             losses.append(float(step(x, x[:, :4] * (np.nan if number == 590 else 1))))
     return {"losses": losses, "long_ways": long_way.call_count}
+
+
+@case
+def step_that_also_evaluates():
+    model, optimizer, losses = network(), keras.optimizers.SGD(0.01), []
+
+    @tf.function
+    def step(x, y, training=True):
+        with tf.GradientTape() as tape:
+            loss = LOGITS(y, model(x))
+        if training:
+            optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        return loss if training else 100 * loss
+
+    before = steps_counted()
+    for number in range(300):
+        losses.append(float(step(X[:16], Y[:16]) if number < 250 else step(X[:16], Y[:16], True)))
+        if number > 200:
+            step(X[:16], Y[:16], training=False)
+    return {"losses": losses, "steps": steps_counted() - before}
 
 
 @case

@@ -7,11 +7,12 @@ are credited to the function, and each later call of it reports them to the cloc
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from stepsight.capture.frameworks.variants import Variants
 from stepsight.capture.steps.clock import StepClock
 from stepsight.capture.steps.shared_state import Signal
 
@@ -24,6 +25,10 @@ class CompiledFunction:
     signal: Signal = Signal.COMPILED_CALL
     steps_called_in: int = 0
     last_step: int = -1
+    variants: Variants = field(default_factory=Variants)
+    was_traced: bool = False
+    was_credited: bool = False
+    """Both are of the call that is running."""
 
 
 _UNKNOWN, _UPDATE = (None, CompiledFunction(is_library=False, source=None)), Signal.UPDATE
@@ -58,24 +63,33 @@ class CompiledCalls:
             known = self._functions[id(function)] = reference, CompiledFunction(is_library, _source_of(function))
         return known[1]
 
-    def routine(self, function: object, /, *_args: object, **_kwargs: object) -> CompiledFunction | bool:
+    def routine(self, function: object, /, *args: object, **kwargs: object) -> CompiledFunction | bool:
         """The function, if it is known to update and no caller needs credit. Just True if Keras counts its steps."""
         reference, known = self._functions.get(id(function), _UNKNOWN)
         if not (known.signal is _UPDATE and reference and reference() is function) or self._running:
             return False
-        return True if (fit := self._clock.fit) and fit.is_in_batch else known
+        if (fit := self._clock.fit) and fit.is_in_batch:
+            return True
+        is_plain = len(args) == known.variants.plain_length and not kwargs
+        return (is_plain or known.variants.surely_trains(args, kwargs)) and known
 
     def enter(self, function: CompiledFunction) -> None:
         """Call it before a call that may trace the function, and `leave` afterwards."""
-        thread = threading.get_ident()
+        thread, function.was_traced, function.was_credited = threading.get_ident(), False, False
         self._running[thread] = (*self._running.get(thread, ()), function)
 
-    def leave(self, function: CompiledFunction) -> None:
-        thread = threading.get_ident()
+    def trace_ends(self) -> None:
+        for function in self._running.get(threading.get_ident(), ()):
+            function.was_traced = True
+
+    def leave(self, function: CompiledFunction, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        thread, variants = threading.get_ident(), function.variants
+        if function.was_traced:
+            variants.note(args, kwargs, trains=function.was_credited)
         if outer := self._running.pop(thread)[:-1]:
             self._running[thread] = outer
         # A function that was traced earlier computes nothing now, but its caller trains too.
-        if (outer or self._has_heirs) and function.signal >= Signal.GRADIENT:
+        if (outer or self._has_heirs) and function.signal >= Signal.GRADIENT and not variants.evaluates(args, kwargs):
             self._credit(function.signal)
 
     def continues_on(self, thread: threading.Thread) -> None:
@@ -83,12 +97,11 @@ class CompiledCalls:
         self._has_heirs = True
         self._inherited[thread] = self._running.get(threading.get_ident(), ())
 
-    def called(self, function: CompiledFunction, framework: str) -> None:
+    def called(self, function: CompiledFunction, framework: str, *, evaluates: bool = False) -> None:
         clock = self._clock
-        if function.signal is _UPDATE and clock.routine_step(function.source):
-            return
-        if function.signal >= Signal.GRADIENT:
-            clock.report(function.signal, function.source, framework)
+        if function.signal >= Signal.GRADIENT and not evaluates:
+            if function.signal is not _UPDATE or not clock.routine_step(function.source):
+                clock.report(function.signal, function.source, framework)
         elif function.is_library or clock.fit:
             return
         elif clock.signal < Signal.GRADIENT:
@@ -103,7 +116,7 @@ class CompiledCalls:
     def _credit(self, signal: Signal) -> None:
         inherited = self._inherited.get(threading.current_thread(), ()) if self._inherited else ()
         for function in (*inherited, *self._running.get(threading.get_ident(), ())):
-            function.signal = max(function.signal, signal)
+            function.signal, function.was_credited = max(function.signal, signal), True
 
     def _forget_dead_functions(self) -> None:
         # A loop that compiles a new function in each step must not grow this table without bound.

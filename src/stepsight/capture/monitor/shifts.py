@@ -55,7 +55,7 @@ def _is_shift(before: list[float], after: list[float]) -> bool:
 
 
 def follows_shift(finding: Finding, scalars: dict[str, Series], shifts: Iterable[Shift]) -> bool:
-    """Whether the loss is high only because it shifted, at a steady rate."""
+    """Whether the loss is high only because it shifted, at a rate that it had borne before."""
     curve, rates = scalars.get(finding.tag or ""), scalars.get("train/learning_rate")
     if finding.rule not in ("loss-spike", "diverging") or not curve or not finding.step_range:
         return False
@@ -70,8 +70,11 @@ def follows_shift(finding: Finding, scalars: dict[str, Series], shifts: Iterable
     if not np.max(values) < 3 * abs(level) < 3 * WORST_NEW_TASK * abs(untrained):
         return False
     if rates:
-        around = rates.values[max(rates.steps.searchsorted(since) - 1, 0) : rates.steps.searchsorted(first) + 1]
-        if len(around) and around[-1] > 1.5 * around[0]:
+        earlier, then = (
+            rates.values[: rates.steps.searchsorted(since) or 1],
+            rates.values[: rates.steps.searchsorted(first) + 1],
+        )
+        if then.max() > 1.5 * earlier.max():
             return False
     has_forgotten = last - own[0].step > LONGEST_RELEARNING and abs(now - untrained) < 0.2 * abs(untrained)
     return finding.rule == "loss-spike" or bool(now < 1.5 * abs(level) and not has_forgotten)

@@ -22,6 +22,7 @@ class WatchedProcess:
         self.clock = StepClock(MonitorLink(run.monitor))
         self._tracer = Tracer(run, self.clock, self.guard)
         self._instrumentation = Instrumentation(self.clock, self.guard)
+        self.compiled_calls = self._instrumentation.compiled_calls
         self.clock.subscribers.append(self._tracer)
         self.guard.in_forked_child(self.clock.start_in_forked_child)
         self.guard.in_forked_child(self._tracer.forget_parent)

@@ -66,8 +66,8 @@ class Fit:
 class StepClock:
     def __init__(self, link: MonitorLink) -> None:
         self.subscribers: list[Subscriber] = []
-        self.on_jitted_step: Callable[[object, object, object], object] | None = None
-        """Gets the function, arguments and result of each cached JAX call that trains. JAX has only one such hook."""
+        self.on_jitted_step: Callable[[object, object, object, object], object] | None = None
+        """Gets the function, arguments, keywords and result of each cached JAX call that trains."""
         self._start(link, is_child=multiprocessing.parent_process() is not None)
 
     def _start(self, link: MonitorLink, *, is_child: bool) -> None:

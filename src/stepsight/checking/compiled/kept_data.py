@@ -68,6 +68,8 @@ class KeptData:
         """
         batches = dict(self._batches)
         has_batch = step in batches
+        # A script may fill one array anew for each step.
+        is_overwritten = bool(_addresses(batches.get(step)) & _addresses(batches.get(step + 1)))
         # A ReLU may turn NaN into zero. The loss then stays finite, though the gradient is not.
         own = _leaves(self.parts_of(batches.get(step)))
         suspects = [number for number in batches if min(sound_step, step - 2) < number < step]
@@ -95,13 +97,17 @@ class KeptData:
             if (sentence or not has_batch) and (found := next(_bad_values(data), None)):
                 sentence = f"The training data has {found}."
             is_lost = any(tensors.is_tensor(one) and got is None for (_, one), got in zip(own, arrays, strict=False))
-            use(Verdict(sentence, not masked and (not is_lost if has_batch else is_readable)))
+            use(Verdict(sentence, not masked and not is_overwritten and (not is_lost if has_batch else is_readable)))
 
         transfer.read(self._queue, [one for parts in groups for _, one in parts], judge)
 
 
 def _leaves(parts: Parts) -> Parts:
     return [(name, leaf) for name, part in parts for leaf in tensors.leaves(part)]
+
+
+def _addresses(batch: object) -> set[int]:
+    return {one.ctypes.data for one in tensors.leaves(batch) if type(one) is np.ndarray and one.size}
 
 
 def _size_of(value: object) -> int:

@@ -12,7 +12,7 @@ from stepsight.checking.compiled import tensors
 Path = tuple[Any, ...]
 # A loss is returned near the top, and not deep inside a state.
 _MAX_DEPTH, _MAX_WIDTH = 3, 8
-_RATE_NAMES = ("lr", "learning_rate", "step_size")
+_RATE_NAMES = ("lr", "learning_rate")
 _CONTAINERS = (tuple, list, dict)
 
 
@@ -26,13 +26,13 @@ def path_to(leaf: object, tree: Any, depth: int = _MAX_DEPTH) -> Path | None:
     return None
 
 
-def path_to_rate(function: object, arguments: Any, result: object) -> Path | None:
+def path_to_rate(function: object, arguments: Any, keywords: Any, result: object) -> Path | None:
     """An argument with such a name, or an entry of the result, as in the state of `optax.inject_hyperparams`."""
     code = getattr(function, "__code__", None)
     names = code.co_varnames[: min(code.co_argcount, len(arguments))] if type(function) is FunctionType and code else ()
     given = ((0, place) for place, name in enumerate(names) if name in _RATE_NAMES)
-    paths = itertools.chain(given, _paths_to_rates(result, (1,)))
-    return next((path for path in paths if follow(path, (arguments, result)) is not None), None)
+    paths = itertools.chain(given, _paths_to_rates(keywords, (1,)), _paths_to_rates(result, (2,)))
+    return next((path for path in paths if follow(path, (arguments, keywords, result)) is not None), None)
 
 
 def _paths_to_rates(tree: Any, path: Path) -> Iterator[Path]:

@@ -5,14 +5,17 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
+from stepsight.capture.frameworks.adapters.jax import uncached_arguments
 from stepsight.checking.checker import Checker
 from stepsight.checking.compiled import tensors
+from stepsight.checking.jax.lineage import Lineage
 from stepsight.checking.jax.paths import Path, follow, path_to, path_to_rate
-from stepsight.checking.jax.trainings import Trainings
+from stepsight.checking.jax.schedules import schedules_of
+from stepsight.checking.jax.trainings import StepCall, Trainings
 from stepsight.checking.user_code import user_line
 from stepsight.patching.guard import Call
 
@@ -27,8 +30,10 @@ class _Step:
     """Of the loss, among the leaves of the result."""
     path: Path | None = None
     batch_places: tuple[int, ...] = ()
+    has_rising_schedule: bool = False
+    lineage: Lineage = field(default_factory=Lineage)
     rate_path: Path | None = None
-    """Within the pair of the arguments and the result."""
+    """Within the arguments, the keywords and the result."""
 
 
 class Steps:
@@ -68,7 +73,7 @@ class Steps:
         if getattr(loss := call.result[0], "shape", None) == () and (line := user_line()):
             model = len(leaves), tuple(getattr(one, "shape", None) for one in (leaves[0], leaves[-1]))
             if tensors.is_jax_array(loss):
-                self._trainings.add(model, line, loss, None)
+                self._trainings.add(model, line, StepCall(loss))
             elif isinstance(loss, self._jax.core.Tracer):
                 self._traced = [*self._traced[-8:], (weakref.ref(loss), model, line)]
 
@@ -97,9 +102,10 @@ class Steps:
     def _noting_trace(self, function: object) -> Iterator[None]:
         self._traced, self._found = [], None
         yield
-        if self._traced:
-            self._steps.pop(id(function), None)
+        earlier = self._steps.pop(id(function), None) if self._traced else None
         if self._found and type(function).__weakrefoffset__:
+            is_rising = schedules_of(self._checker).take_search()
+            self._found.has_rising_schedule = is_rising or bool(earlier and earlier.has_rising_schedule)
             self._steps[id(function)] = self._found
             self._checker.guard.when_dropped(function, self._steps.pop, id(function), None)
         self._traced, self._found = [], None
@@ -110,22 +116,35 @@ class Steps:
     @contextmanager
     def _noting_call(self, place: int, call: Call) -> Iterator[None]:
         yield
-        self._called(call.args[place], call.args[3] if place else call.args[2:], call.result[0])
+        function, arguments, keywords = uncached_arguments(call, place)
+        if not self._checker.compiled_calls.lookup(function).variants.evaluates(arguments, keywords):
+            self._called(function, arguments, keywords, call.result[0])
 
-    def _called(self, function: object, arguments: Any, result: object) -> None:
+    def _called(self, function: object, arguments: Any, keywords: Any, result: object) -> None:
         if (step := self._steps.get(id(function))) is None:
             return
         if step.path is None:
             leaves = self._jax.tree_util.tree_leaves(result)
             step.path = path_to(leaves[step.place], result) if step.place < len(leaves) else None
             step.batch_places = tuple(place for place, one in enumerate(arguments) if place and _is_batch(one))
-            step.rate_path = path_to_rate(function, arguments, result)
+            step.rate_path = path_to_rate(function, arguments, keywords, result)
         if (loss := follow(step.path, result)) is None:
             del self._steps[id(function)]
         else:
             batch = [arguments[place] for place in step.batch_places if place < len(arguments)]
-            rate = step.rate_path and follow(step.rate_path, (arguments, result))
-            self._trainings.add(step.model, step.line, loss, batch, rate, is_objective=step.has_several_losses)
+            rate = step.rate_path and follow(step.rate_path, (arguments, keywords, result))
+            # It may be given by position in one place, and by name in another.
+            if step.rate_path and rate is None:
+                step.rate_path = path_to_rate(function, arguments, keywords, result)
+                rate = follow(step.rate_path, (arguments, keywords, result))
+            call = StepCall(loss, rate, batch, step.lineage.is_continued(arguments, result))
+            self._trainings.add(
+                step.model,
+                step.line,
+                call,
+                is_objective=step.has_several_losses,
+                is_search=step.has_rising_schedule and rate is None,
+            )
 
 
 def _is_batch(argument: Any) -> bool:

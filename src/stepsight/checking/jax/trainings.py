@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ _RECENT_STEPS, _PAUSE_IN_STEPS, _NEAR_FIRST, _BLOWN_UP = 10, 3, 3, 10
 _PAUSE_S = 0.02
 
 
+class StepCall(NamedTuple):
+    loss: Any
+    rate: Any = None
+    batch: object = None
+    is_continued: bool = False
+    """Its parameters are known to be those that the step before returned."""
+
+
 class _Training:
     def __init__(
         self, checker: Checker, queue: ReadQueue, line: str | None, *, first_step: int, is_search: bool
@@ -40,8 +48,9 @@ class _Training:
     def starts_over(self, loss: float) -> bool:
         if self.first_loss is None or len(self.recent) < _RECENT_STEPS:
             return False
-        if all(not abs(one) < _BLOWN_UP * self.first_loss for one in list(self.recent)[-2:]):
-            return math.isfinite(loss) and loss < _NEAR_FIRST * self.first_loss
+        scale = abs(self.first_loss)
+        if all(not math.isfinite(one) or one > _BLOWN_UP * scale for one in list(self.recent)[-2:]):
+            return abs(loss) < _NEAR_FIRST * scale
         halfway = (self.first_loss + sum(self.recent) / _RECENT_STEPS) / 2
         return max(self.recent) < halfway < loss < _NEAR_FIRST * self.first_loss
 
@@ -63,30 +72,33 @@ class _Model:
     def is_undecided(self) -> bool:
         return self._steps - self.training.first_step <= UNDECIDED_STEPS
 
-    def add(self, loss: Any, rate: Any, batch: object, gap: float) -> None:
+    def add(self, call: StepCall, gap: float) -> None:
+        loss, rate, batch, is_continued = call
         self._steps += 1
         if batch:
             self.training.non_finite.data.note_batch(self._steps - self.training.first_step, batch)
         if rate is not None:
-            self._losses.add((self._steps, None), np.asarray(rate) if isinstance(rate, float | np.floating) else rate)
-        self._losses.add((self._steps, gap), loss)
+            self._losses.add(
+                (self._steps, None, is_continued), np.asarray(rate) if isinstance(rate, float | np.floating) else rate
+            )
+        self._losses.add((self._steps, gap, is_continued), loss)
 
     def end(self) -> None:
         self._losses.flush()
         self._queue.poll()
         leftovers_of(self._checker).add(self._queue)
 
-    def _receive(self, call: tuple[int, float | None], value: float) -> None:
+    def _receive(self, call: tuple[int, float | None, bool], value: float) -> None:
         """A step's rate comes just before its loss, which comes with the seconds since the step before."""
         if call[1] is None:
             self._rate = value
         else:
             rate, self._rate = self._rate, None
-            self._add_step(call[0], call[1], value, rate)
+            self._add_step(call[0], call[1], value, rate, is_continued=call[2])
 
-    def _add_step(self, number: int, gap: float, loss: float, rate: float | None) -> None:
+    def _add_step(self, number: int, gap: float, loss: float, rate: float | None, *, is_continued: bool) -> None:
         training = self.training
-        is_after_pause = gap > _PAUSE_IN_STEPS * self._usual_gap
+        is_after_pause = not is_continued and gap > _PAUSE_IN_STEPS * self._usual_gap
         # The median, roughly: compiling and evaluating do not move it.
         self._usual_gap = min(gap, 1.1 * self._usual_gap or gap)
         is_rising = rate is not None and rate > training.log.history.rate and training.log.history.sweep()
@@ -111,10 +123,10 @@ class Trainings:
         checker.at_exit(self._finish)
 
     def add(
-        self, model: object, line: str | None, loss: Any, batch: object, rate: Any = None, *, is_objective: bool = False
+        self, model: object, line: str | None, call: StepCall, *, is_objective: bool = False, is_search: bool = False
     ) -> None:
         current, gap = self._current, time.monotonic() - self._left_at
-        is_search = (not current or current.is_search or gap > _PAUSE_S) and is_in_search()
+        is_search = is_search or ((not current or current.is_search or gap > _PAUSE_S) and is_in_search())
         if current and is_search != current.is_search:
             current.end()
             current = None
@@ -129,7 +141,7 @@ class Trainings:
         if is_objective:
             current.training.log.loss_tag = curves.OBJECTIVE
         if model == current.model:
-            current.add(loss, rate, batch, gap)
+            current.add(call, gap)
             # Our own work is no pause of the script's.
             self._left_at = time.monotonic()
 

@@ -77,6 +77,11 @@ class Recorder:
                 while self._undo and not self._open_passes:
                     self._undo.pop()()
 
+    def drop_traced_passes(self) -> None:
+        """Their tapes gave no gradient for weights, so they must not pass for the next training step's."""
+        while self.finished and self.finished[-1].is_traced:
+            self.finished.pop()
+
     def _install(self) -> None:
         hooks: list[tuple[object, str, Callable[..., Any]]] = list(self.losses.hooks())
         for module, owner, name, hook in (

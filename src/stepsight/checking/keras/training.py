@@ -59,7 +59,7 @@ class Training:
         self._watching = Budget(SENTINEL_SHARE)
         self._next_sample, self._sample_by, self._quiet_until = 1, 1, 0
         self._open: StepSample | None = None
-        self._unread_samples = self._unread_sentinels = 0
+        self._unread_samples = self._unread_sentinels = self._loss_step = 0
         self._first: tuple[int, Values] | None = None
         self._is_reviewed = False
         self._epoch_rate = 0.0
@@ -74,6 +74,10 @@ class Training:
     @property
     def is_alive(self) -> bool:
         return bool(self._weights)
+
+    @property
+    def has_latest_loss(self) -> bool:
+        return self._loss_step >= self.step
 
     def add_weights(self, weights: Iterable[Any]) -> None:
         self._weights.update((key_of(one), one) for one in weights if is_real(one) and size_of(one))
@@ -127,11 +131,12 @@ class Training:
         elif self._open:
             self._inspect_after(self._open)
         elif (self.step <= WATCHED_STEPS or self._watching.is_due) and not self.non_finite.is_found:
-            self._inspect_sentinel()
+            self.inspect_sentinel()
         elif self._is_reviewed and not (self._unread_samples or self._is_sample_due() or self._rate_due_at < math.inf):
             self._quiet_until = self._next_sample = self.step + QUIET_STEPS
 
     def note_loss(self, step: int, loss: float) -> None:
+        self._loss_step = step
         self.log.add_loss(step, loss)
         self.non_finite.note_loss(step, loss)
 
@@ -191,7 +196,7 @@ class Training:
         with self._sampling, np.errstate(all="ignore"):
             self._inspect_sample(sample, after.read())
 
-    def _inspect_sentinel(self) -> None:
+    def inspect_sentinel(self) -> None:
         """Samples the first layer's smallest weight. A NaN gradient anywhere flows back to it."""
         first = [weight for _, weight in zip(range(2), self._weights.values(), strict=False)]
         if first and self._unread_sentinels < MAX_UNREAD and self._is_untraced():

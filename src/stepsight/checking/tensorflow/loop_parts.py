@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepsight.capture.frameworks.variants import Variants
 from stepsight.checking.budget import Budget
 from stepsight.checking.compiled import tensors
 from stepsight.checking.compiled.late_scalars import LateScalars
@@ -59,6 +60,7 @@ class StepFunction:
     loop: Loop
     key: int
     loss: TracedLoss
+    variants: Variants
     takes_only_tensors: bool
     sums: Budget = field(default_factory=lambda: Budget(SUMS_SHARE, FREE_SUMS_S))
 

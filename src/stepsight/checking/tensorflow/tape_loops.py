@@ -181,7 +181,9 @@ class TapeLoops:
         return loop
 
     def _calling(self, call: Call) -> "_FunctionCall | None":
-        return _FunctionCall(self, call, self._functions.get(id(call.args[0]))) if _is_eager() else None
+        step = self._functions.get(id(call.args[0]))
+        is_step = step and step.variants.surely_trains(call.args[1:], call.kwargs)
+        return _FunctionCall(self, call, step if is_step else None) if _is_eager() else None
 
     def _routine_call_begins(self, /, *args: Any, **kwargs: Any) -> _Begun | bool:
         """Takes the calls within `fit`, and the steps of which only the batch and the loss need be noted."""
@@ -192,12 +194,15 @@ class TapeLoops:
             return True
         if not (step := self._functions.get(id(args[0]))) or self._applied or self._traced or step.loss.is_summed:
             return False
+        is_plain = len(args) - 1 == step.variants.plain_length and not kwargs
+        if not (is_plain or step.variants.surely_trains(args[1:], kwargs)):
+            return False
         loop = step.loop
         if step.key != loop.leader or loop.is_search or not (_is_eager() and loop.training.quiet_step_ends()):
             return False
         loop.followers_steps = 0
         self._datasets.steps += 1
-        batch = args[1:] if step.takes_only_tensors and not kwargs else batch_of(args, kwargs)
+        batch = args[1:] if is_plain and step.takes_only_tensors else batch_of(args, kwargs)
         loop.training.non_finite.data.note_batch(loop.training.step + 1, batch)
         return step, args, kwargs
 
@@ -207,7 +212,17 @@ class TapeLoops:
         if error is not None:
             self._traced.clear()
             return None
-        step = self._inspect_trace(Call(args, kwargs)) if self._traced else step
+        if not self._traced and not step:
+            self._recorder.drop_traced_passes()
+        if self._traced:
+            step = self._inspect_trace(Call(args, kwargs), step)
+        elif (
+            not step and (known := self._functions.get(id(args[0]))) and not known.variants.evaluates(args[1:], kwargs)
+        ):
+            # It has found a trace under other flags, as when a default is spelled out.
+            known.variants.note(args[1:], kwargs, trains=True)
+            if (step := known).leads:
+                self._step_begins(step.loop, batch_of(args, kwargs), has_run=True)
         if not step or step.key != step.loop.leader:
             return None
         if (loss := step.loss.in_result(args[0], result)) is None:
@@ -215,19 +230,20 @@ class TapeLoops:
         step.loop.losses.add(step.loop.training.step + 1, loss)
         return None
 
-    def _inspect_trace(self, call: Call) -> StepFunction:
-        """The function has just been traced, and has run once."""
+    def _inspect_trace(self, call: Call, begun: StepFunction | None) -> StepFunction:
+        """The function has just been traced, and has run once. `begun` is given if that was counted as a step."""
         traced, self._traced, function = self._traced, [], call.args[0]
         # A function that makes variables is traced twice, and a strategy traces each replica.
         latest = {key_of(one.weights[0]): one for one in traced}
         loop = [self._loop_of(one, is_in_same_step=place > 0) for place, one in enumerate(latest.values())][-1]
         key = loop.leader if loop.leader in latest else next(iter(latest))
         loss = TracedLoss([one.loss for one in traced if key_of(one.weights[0]) == key], function)
-        has_begun = (known := self._functions.get(id(function))) is not None and known.leads and known.loop is loop
-        if known is None:
+        has_begun = begun is not None and begun.leads and begun.loop is loop
+        if id(function) not in self._functions:
             self._checker.guard.when_dropped(function, self._functions.pop, id(function), None)
         takes_only_tensors = len(batch_of(call.args, {}) or ()) == len(call.args) - 1 > 0
-        step = self._functions[id(function)] = StepFunction(loop, key, loss, takes_only_tensors)
+        variants = self._checker.compiled_calls.lookup(function).variants
+        step = self._functions[id(function)] = StepFunction(loop, key, loss, variants, takes_only_tensors)
         if step.leads and not has_begun:
             self._step_begins(loop, batch_of(call.args, call.kwargs), has_run=True)
         loop.training.inspect_passes(lambda: (call.args[1:], call.kwargs))
@@ -244,6 +260,8 @@ class TapeLoops:
     def _end_training(self) -> None:
         if loop := self._loop:
             loop.losses.flush()
+            if not loop.training.has_latest_loss:
+                loop.training.inspect_sentinel()
             loop.training.pause()
 
     def _finish(self) -> None:

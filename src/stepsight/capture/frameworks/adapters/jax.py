@@ -27,21 +27,27 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
 
     queue = DeviceQueue(jax)
 
-    def note_cached_call(jitted: Any, arguments_and_outputs: tuple[object, ...], caller: Any) -> None:
+    def note_cached_call(jitted: Any, arguments_and_outputs: tuple[Any, ...], caller: Any) -> None:
         clock.link.note_compiled_call(caller)
         function = calls.lookup(python := getattr(jitted, "_fun", jitted))
-        if function.signal >= Signal.GRADIENT:
-            clock.state.device_busy_until = queue.step_queued(arguments_and_outputs[-1])
+        args, kwargs, outputs = arguments_and_outputs
+        evaluates = function.variants.has_evaluation and function.variants.evaluates(args, kwargs)
+        if function.signal >= Signal.GRADIENT and not evaluates:
+            clock.state.device_busy_until = queue.step_queued(outputs)
             if clock.on_jitted_step:
-                clock.on_jitted_step(python, arguments_and_outputs[0], arguments_and_outputs[-1])
-        calls.called(function, "jax")
+                clock.on_jitted_step(python, args, kwargs, outputs)
+        calls.called(function, "jax", evaluates=evaluates)
 
     def after_cached_call(jitted: Any, *arguments_and_outputs: object) -> None:
         if not instrumentation.is_removed:
             guard.run(note_cached_call, jitted, arguments_and_outputs, sys._getframe().f_back or sys._getframe())
 
     def checking_nans(call: Call) -> None:
-        calls.called(calls.lookup(getattr(call.args[0], "_fun", call.args[0])), "jax")
+        called(getattr(call.args[0], "_fun", call.args[0]), *call.args[1:3])
+
+    def called(python: object, args: Any, kwargs: Any) -> None:
+        function = calls.lookup(python)
+        calls.called(function, "jax", evaluates=function.variants.evaluates(args, kwargs))
 
     @contextmanager
     def tracing(call: Call) -> Iterator[None]:
@@ -49,7 +55,7 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
         try:
             yield
         finally:
-            calls.leave(function)
+            calls.leave(function, *call.args[2:4])
 
     def uncached_call(function_argument: int) -> Hook:
         @contextmanager
@@ -59,7 +65,7 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
                 # In older releases, changing a debugging flag clears the hook.
                 _swap_post_hook(api, None, after_cached_call)
                 clock.state.uses_accelerator = True
-                calls.called(calls.lookup(call.args[function_argument]), "jax")
+                called(*uncached_arguments(call, function_argument))
 
         return calling
 
@@ -73,12 +79,19 @@ def install(instrumentation: Instrumentation, jax: Any) -> None:
         setting = _PostHookSetting(api._post_hook_state, after_cached_call)
         instrumentation.undo.append(replace(api, "_post_hook_state", setting))
     instrumentation.patch(pjit, "_infer_params", tracing)
+    frames = getattr(sys.modules["jax._src.interpreters.partial_eval"], "JaxprStackFrame", None)
+    instrumentation.patch(frames, "to_jaxpr", lambda _: calls.trace_ends())
     instrumentation.patch(pjit, "_run_python_pjit", uncached_call(2))
     instrumentation.patch(pjit, "_python_pjit_helper", uncached_call(0))
     instrumentation.patch(api, "_vjp" if hasattr(api, "_vjp") else "vjp", reporting(instrumentation, Signal.GRADIENT))
     # `jax.vjp` was bound before this ran.
     if not hasattr(api, "_vjp"):
         instrumentation.patch(jax, "vjp", reporting(instrumentation, Signal.GRADIENT))
+
+
+def uncached_arguments(call: Call, place: int) -> tuple[Any, Any, Any]:
+    """The function, which is at that place of JAX's own call, with its arguments and keywords."""
+    return (call.args[2], call.args[3], call.args[4]) if place else (call.args[0], call.args[2:], call.kwargs)
 
 
 def reporting(instrumentation: Instrumentation, signal: Signal) -> Hook:

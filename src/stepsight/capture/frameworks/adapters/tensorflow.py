@@ -21,12 +21,14 @@ def install(instrumentation: Instrumentation, tf: Any) -> None:
     @contextmanager
     def calling(call: Call) -> Iterator[None]:
         calls.enter(function := calls.lookup(call.args[0]))
+        traces = call.args[0].experimental_get_tracing_count()
         try:
             yield
+            function.was_traced = call.args[0].experimental_get_tracing_count() != traces
         finally:
-            calls.leave(function)
+            calls.leave(function, call.args[1:], call.kwargs)
         if is_eager():
-            calls.called(function, "tensorflow")
+            calls.called(function, "tensorflow", evaluates=function.variants.evaluates(call.args[1:], call.kwargs))
 
     def routine_call_ended(function: CompiledFunction, _result: object, error: BaseException | None) -> None:
         if error is None and is_eager() and not clock.routine_step(function.source):
