@@ -70,11 +70,8 @@ def follows_shift(finding: Finding, scalars: dict[str, Series], shifts: Iterable
     if not np.max(values) < 3 * abs(level) < 3 * WORST_NEW_TASK * abs(untrained):
         return False
     if rates:
-        earlier, then = (
-            rates.values[: rates.steps.searchsorted(since) or 1],
-            rates.values[: rates.steps.searchsorted(first) + 1],
-        )
-        if then.max() > 1.5 * earlier.max():
+        before, onset = rates.steps.searchsorted([since, first])
+        if rates.values[: onset + 1].max() > 1.5 * rates.values[: before or 1].max():
             return False
     has_forgotten = last - own[0].step > LONGEST_RELEARNING and abs(now - untrained) < 0.2 * abs(untrained)
     return finding.rule == "loss-spike" or bool(now < 1.5 * abs(level) and not has_forgotten)

@@ -5,7 +5,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 # Ranks fail one after another, and the first ones hold the cause.
-MAX_PROCESSES, MAX_FRAMES = 8, 200
+MAX_PROCESSES = 8
+# The monitor is sent these in one message, which must fit a socket's buffer.
+MAX_FRAMES = 60
 _SUFFIX = ".exception"
 
 
