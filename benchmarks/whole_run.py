@@ -16,6 +16,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,6 +35,8 @@ EPOCH_STEPS, SAVINGS_STEPS = 50, 300
 SETTLING_EPOCHS, EPOCHS = 2, 22
 # The other rows are for comparison, and get a round for every three of the target's.
 COMPARED_EVERY = 3
+# A tool that was paused first catches up, which it never does in a real run.
+WAKING_S = 0.015
 # The target is for steps of 5 ms or more, so the model is sized to the machine.
 STEP_S, FIRST_WIDTH, SIZINGS = 0.005, 3072, 3
 # Left to itself, glibc either reuses a step's gradients or maps them anew, by luck, which changes a step by a fifth.
@@ -102,6 +105,7 @@ def taking_turns(tool: str, workload: str, width: int) -> Iterator[Callable[[], 
 
             def train_epoch() -> float:
                 send(helpers, signal.SIGCONT)
+                time.sleep(WAKING_S)
                 go.write("\n")
                 seconds = float(done.readline())
                 # They would slow the plain run's turn too, which would hide their cost.
