@@ -42,13 +42,18 @@ def test_mixed_tensors_a_backlog_a_fork_and_a_failed_op():
 
         tf.config.experimental.set_synchronous_execution(False)
         late = held()
-        copies = [TfCopy([late]) for _ in range(3 * tf_copy.MAX_BACKLOG)]
-        assert not copies[0].is_ready() and copies[-1].is_ready() and copies[-1].values == [None]
+        # The backlog is counted once the reader is held up. Until then, it may empty it at any moment.
+        is_reading, to_arrays = threading.Event(), tf_copy._to_arrays
+        tf_copy._to_arrays = lambda tensors: is_reading.set() or to_arrays(tensors)
+        copies = [TfCopy([late])]
+        assert is_reading.wait(120)
+        *copies, refused = *copies, *(TfCopy([late]) for _ in range(tf_copy.MAX_BACKLOG + 1))
+        assert not any(one.is_ready() for one in copies) and refused.is_ready() and refused.values == [None]
         if not (child := os.fork()):
             os._exit(tf_copy._reader.cache_info().currsize)
         assert os.waitpid(child, 0)[1] == 0
         on_another_thread(lambda: gate.enqueue(7.0))
-        assert values_of(copies[0]) == [7] and sum(values_of(one) == [7] for one in copies) >= tf_copy.MAX_BACKLOG
+        assert all(values_of(one) == [7] for one in copies)
 
         failing = held()
         copy = TfCopy([failing])
