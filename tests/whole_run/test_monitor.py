@@ -132,3 +132,32 @@ def test_a_run_is_sampled_less_only_while_it_has_nothing_to_explain(seconds, oth
     samples[-1].usage = ResourceUse()
     ledger.add(samples, training_start=0)
     assert ledger.is_uneventful == expected
+
+
+def stack_below_script(locations, *below):
+    frames = [("/work/train.py", "<module>"), *((f"/site-packages/{file}", function) for file, function in below)]
+    return tuple(locations.at(file, function, CodePosition(1)) for file, function in frames)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.2, True), (0.4, False)])
+def test_fetches_inside_a_graph_need_fewer_samples(share, expected):
+    stack, ledger = (
+        stack_below_script(Locations(), GRAPH_CALL),
+        Ledger(Classifier(), StackSample(0, iterator_seconds=1)),
+    )
+    ledger.add([StackSample(2, 1, 1, iterator_seconds=1 + 2 * share, stack=stack, usage=ResourceUse())], 0)
+    assert ledger.timeline.spans[0].phases_s["input"] == pytest.approx(2 * share)
+    assert ledger.is_uneventful == expected
+
+
+def test_fetches_that_sparse_samples_miss_keep_their_line():
+    locations, ledger = Locations(), Ledger(Classifier(), StackSample(0))
+    step = stack_below_script(locations, MODULE_CALL)
+    fetch = stack_below_script(locations, ("torch/utils/data/dataloader.py", "_BaseDataLoaderIter.__next__"))
+    samples = [StackSample(0.5, 1, 1, stack=fetch, is_fetching=True)]
+    samples += [
+        StackSample(n, 9 * n, 9 * n, fetch_seconds=n / 8, stack=step, usage=ResourceUse()) for n in (1, 2, 3, 4)
+    ]
+    ledger.add(samples, training_start=0)
+    [total] = [total for key, total in ledger.lines.items() if key.phase == "input"]
+    assert (total.seconds, total.steps) == (pytest.approx(4 / 8), 4)

@@ -17,7 +17,7 @@ TOTAL_NORM, LAYER_NORM, UPDATE_RATIO, DEAD_UNITS = "grad_norm/total", "grad_norm
 MAX_LAYERS = 48
 """Of a deeper model, this many weights have curves of their own."""
 
-SEND_PERIOD_S = 0.5
+SEND_PERIOD_S = 1.0
 # A message must fit the socket's buffer, since we never wait for the monitor.
 MAX_VALUES_A_MESSAGE = 600
 MAX_SCRIPT_TAGS, LONGEST_TAG = 2000, 150

@@ -27,8 +27,9 @@ from stepsight.model.run_record import State
 SAMPLE_PERIOD_S, SAMPLE_SHARE = (0.01, 0.05), 1 / 300
 INTERVAL_S, INTERVAL_SHARE = (0.25, 1.0), 1 / 40
 WRITE_PERIOD_S, WRITE_SHARE = (1.0, 5.0), 1 / 5
-# They grow this many times faster while the samples show nothing but steps. A job may need every core for those.
-UNEVENTFUL_PACE = 6
+# While the samples show nothing but steps, few are taken and the other periods grow this many times faster. A job may
+# need every core for those steps.
+UNEVENTFUL_PACE, UNEVENTFUL_SAMPLE_PERIOD_S = 6, 0.1
 STARTUP_SAMPLE_PERIOD_S = 0.02
 # By then a script is importing its framework. Later, our own imports would hold up the sampling of its first steps.
 IMPORTING_AFTER_S = 0.4
@@ -76,9 +77,13 @@ class Monitor:
                     self._next_write = now + self._period(WRITE_PERIOD_S, WRITE_SHARE)
                 if not self._owner.is_running():
                     self._finish("killed")
-            period = self._period(SAMPLE_PERIOD_S, SAMPLE_SHARE) if self._training_since else STARTUP_SAMPLE_PERIOD_S
             # A fixed period could fall into step with the loop, and always see the same line.
-            next_sample = now + max(period, min(sampling_s / MAX_CPU, 0.25)) * random.uniform(0.5, 1.5)
+            next_sample = now + max(self._sample_period(), min(sampling_s / MAX_CPU, 0.25)) * random.uniform(0.5, 1.5)
+
+    def _sample_period(self) -> float:
+        if not self._training_since:
+            return STARTUP_SAMPLE_PERIOD_S
+        return UNEVENTFUL_SAMPLE_PERIOD_S if self._is_uneventful else self._period(SAMPLE_PERIOD_S, SAMPLE_SHARE)
 
     def _period(self, bounds: tuple[float, float], share: float) -> float:
         training_s = time.monotonic() - self._training_since if self._training_since else 0
@@ -143,7 +148,7 @@ class Monitor:
         if message.user_package:
             self._locations.add_user_package(message.user_package)
         recording.process.is_training = True
-        self._training_since = time.monotonic()
+        self._training_since, self._is_uneventful = time.monotonic(), False
 
     def _end_interval(self) -> None:
         used = {process: process.counters.update() for process in self._processes.values()}
@@ -158,7 +163,8 @@ class Monitor:
             if not process.is_alive():
                 self._remove(process)
         self._pass_on_requests()
-        self._is_uneventful = all(one.is_uneventful for one in self._recordings.values() if one.process.is_training)
+        training = [one for one in self._recordings.values() if one.process.is_training]
+        self._is_uneventful = bool(training) and all(one.is_uneventful for one in training)
         if not self._training_since and time.monotonic() > self._started + IMPORTING_AFTER_S:
             curves.import_libraries()
 

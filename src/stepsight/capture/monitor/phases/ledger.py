@@ -1,7 +1,7 @@
 """Turns samples into seconds: by phase and stack for each interval, and by line and loader stage for the whole run."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from stepsight.capture.monitor.phases import workers
@@ -20,10 +20,12 @@ from stepsight.capture.monitor.timeline import Period, Timeline
 from stepsight.model import run_record
 from stepsight.model.run_record import Phase, ResourceUse
 
-MAX_LINES = 1000
+MAX_LINES, KEPT_FETCHES = 1000, 4
 # A run is uneventful if it has trained for this long, and beside the framework's own work on the steps, no more than
 # these shares went to fetching and to everything else.
 UNEVENTFUL_S, LITTLE_INPUT, LITTLE_ELSE = 0.75, 0.15, 0.1
+# TensorFlow times the fetches inside a graph, and a sample cannot see into them. They count for this much.
+UNSEEN_INPUT_WEIGHT = 0.5
 
 
 class LineKey(NamedTuple):
@@ -60,9 +62,10 @@ class Ledger:
         self._classifier, self._last = classifier, start
         self._sampled_s: dict[Phase, float] = defaultdict(float)
         self._compiled_at: tuple[int, Location | None] | None = None
+        self._latest_fetches: deque[StackSample] = deque(maxlen=KEPT_FETCHES)
         self._has_seen_workers = False
         self._signal = 0
-        self._plain_step_s = 0.0
+        self._plain_step_s = self._unseen_input_s = 0.0
 
     @property
     def is_uneventful(self) -> bool:
@@ -70,6 +73,7 @@ class Ledger:
         training_s = sum(seconds for phase, seconds in self._sampled_s.items() if phase not in ("startup", "compile"))
         input_s = self._sampled_s.get("input", 0)
         else_s = training_s - input_s - self._plain_step_s
+        input_s -= (1 - UNSEEN_INPUT_WEIGHT) * self._unseen_input_s
         return (
             training_s >= UNEVENTFUL_S and input_s <= LITTLE_INPUT * training_s and else_s <= LITTLE_ELSE * training_s
         )
@@ -125,6 +129,8 @@ class Ledger:
         in_graph_s = max(end.iterator_seconds - start.iterator_seconds - fetch_s, 0) if start.iterator_seconds else 0
         for is_fetching, seconds in ((True, fetch_s), (False, span.seconds - fetch_s)):
             group = [one for one in samples if one.stack is not None and one.is_fetching == is_fetching]
+            if is_fetching:
+                group = self._fetches(group, end.iterations) if seconds else group
             if not group and seconds:
                 span.add("input" if is_fetching else self._usual_phase(), (), seconds)
                 self._sampled_s["input"] += seconds * is_fetching
@@ -132,6 +138,14 @@ class Ledger:
                 self._share(span, group, seconds / len(group), 0 if is_fetching else in_graph_s)
         self._count_busy_workers(samples, span.seconds)
         return span
+
+    def _fetches(self, sampled: list[StackSample], iterations: int) -> list[StackSample]:
+        """The few samples of an uneventful run often miss its fetches. The latest ordinary ones then stand for them."""
+        if not sampled and self.is_uneventful:
+            return [replace(one, iterations=iterations) for one in self._latest_fetches]
+        ordinary = [one for one in sampled if not (one.is_first_fetch or one.other_source)]
+        self._latest_fetches.extend(one for one in ordinary if self._classifier.classify(one).phase == "input")
+        return sampled
 
     def _usual_phase(self) -> Phase:
         """For time outside the fetches in which no sample fell."""
@@ -233,6 +247,7 @@ class Ledger:
             in_library=bool(marks_of(below) & (markers.LIBRARY_LOOP | markers.INPUT | markers.GRAPH_CALL)),
         )
         self._plain_step_s += seconds * (phase == "step" and not key.stage)
+        self._unseen_input_s += seconds * bool(phase == "input" and not helper and marks_of(below) & markers.GRAPH_CALL)
         total = self.lines.setdefault(key, LineTotal(step))
         total.seconds += seconds
         total.first_seconds += seconds * (step == total.first_step)
