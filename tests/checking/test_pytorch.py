@@ -8,7 +8,7 @@ from checking.cases import WATCHED, names_in, planted, run_cases
 import stepsight
 
 pytestmark = pytest.mark.framework_process
-SCRIPTS = ("buggy.py", "healthy.py", "deliberate.py", "libraries.py")
+SCRIPTS = ("buggy.py", "healthy.py", "deliberate.py", "in_stages.py", "libraries.py")
 
 
 def is_planted(script, case):
@@ -95,6 +95,7 @@ def test_a_finding_says_where(outcomes, case, words):
         ("closure_never_clears", "at the start of the closure"),
         ("logarithms_as_the_target_of_kl", "`log_target=True`"),
         ("entropy_of_masked_actions", "multiplies 0 by `-inf`"),
+        ("raw_prices_as_targets", "Standardise the targets"),
         ("transcript_too_long", "`zero_infinity=True`"),
     ],
 )
@@ -174,6 +175,23 @@ def test_a_script_that_starts_over_begins_another_training(outcomes, case, lengt
 def test_a_script_that_ends_in_nan_while_the_rate_rises_is_told_so(outcomes):
     mistakes = outcomes("deliberate.py")[0]["nothing_but_a_search"].record.mistakes
     assert [one.severity for one in mistakes if one.rule == "non-finite"] == ["info"]
+
+
+def test_a_validation_in_a_training_mode_that_was_asked_for_is_only_noted(outcomes):
+    mistakes = outcomes("deliberate.py")[0]["validation_in_a_function_that_always_calls_train"].record.mistakes
+    assert [one.severity for one in mistakes if one.rule == "wrong-mode"] == ["info"]
+
+
+@pytest.mark.parametrize("warm_up", [(), ("--warmup", "1")], ids=["default", "early"])
+def test_a_trace_of_the_first_steps_changes_no_finding(outcomes, tmp_path, warm_up):
+    """The trace and the checks both follow lines, and Python has one hook for that."""
+    names = ["log_of_zero", "division_in_a_module", "detached", "softmax_layer", "raw_pictures"]
+    traced = run_cases("buggy.py", tmp_path, (*WATCHED[:-2], *warm_up), names)
+    assert all(traced[name].record.traces for name in names)
+    assert [traced[name].warnings[0].source for name in names] == [planted("buggy.py", name)[1] for name in names]
+    assert [traced[name].warnings[0].evidence for name in names] == [
+        outcomes("buggy.py")[0][name].warnings[0].evidence for name in names
+    ]
 
 
 def test_a_term_that_joins_the_loss_shows_in_a_curve(outcomes):

@@ -596,5 +596,15 @@ def case_bad_tensor_without_a_loader():
     return model
 
 
+def case_raw_prices_as_targets():
+    model, x = classifier(classes=1), torch.randn(640, 16)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for rows, prices in loader(x, 2e5 + 5e4 * x[:, :1]):
+        optimizer.zero_grad()
+        F.mse_loss(model(rows), prices).backward()  # non-finite
+        optimizer.step()
+    return model
+
+
 if __name__ == "__main__":
     run_cases(globals())

@@ -338,5 +338,138 @@ def case_window_moves_forward():
     return model
 
 
+def case_batch_norm_frozen_beside_a_metric_without_gradients():
+    model, batches = classifier(nn.BatchNorm1d(32)), loader(*samples())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(3):
+        model.train()
+        model[1].eval()
+        for rows, labels in batches:
+            scores = model(rows)
+            with torch.no_grad():
+                scores.argmax(1).eq(labels).sum()
+            optimizer.zero_grad()
+            F.cross_entropy(scores, labels).backward()
+            optimizer.step()
+    return model
+
+
+def case_backbone_frozen_in_a_later_epoch_beside_a_teacher():
+    model = nn.Sequential(classifier(nn.Dropout(), classes=16), classifier())
+    teacher, batches = classifier().eval(), loader(*samples())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for epoch in range(3):
+        model[0].train(epoch == 0)
+        for rows, _ in batches:
+            with torch.no_grad():
+                targets = teacher(rows)
+            optimizer.zero_grad()
+            F.mse_loss(model(rows), targets).backward()
+            optimizer.step()
+    return model
+
+
+def case_part_stays_in_evaluation_mode_after_a_validation_set():
+    model = nn.Sequential(classifier(nn.Dropout(), classes=16), classifier())
+    optimizer, (x, y) = torch.optim.Adam(model.parameters(), 0.01), samples()
+    batches, val_loader = loader(x[:512], y[:512]), loader(x[512:], y[512:], shuffle=False)
+    for _ in range(3):
+        fit(model, batches, optimizer, epochs=1)
+        model[0].eval()  # wrong-mode
+        with torch.no_grad():
+            for rows, _ in val_loader:
+                model(rows)
+    return model
+
+
+def case_validation_in_a_function_that_always_calls_train():
+    def run_epoch(batches, is_training):
+        model.train()
+        for rows, labels in batches:
+            with torch.set_grad_enabled(is_training):
+                loss = F.cross_entropy(model(rows), labels)
+            if is_training:
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+
+    model, (x, y) = classifier(nn.Dropout()), samples()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    batches, val_loader = loader(x[:512], y[:512]), loader(x[512:], y[512:], shuffle=False)
+    for _ in range(3):
+        run_epoch(batches, True)
+        run_epoch(val_loader, False)
+    return model
+
+
+def case_discriminator_trains_alone_at_first():
+    generator, judge = classifier(classes=16), classifier(classes=1)
+    first, second = torch.optim.Adam(judge.parameters()), torch.optim.Adam(generator.parameters())
+    for step, (real, _) in enumerate([*loader(*samples())] * 3):
+        fake = generator(torch.randn(32, 16))
+        first.zero_grad()
+        (F.softplus(judge(fake.detach())) + F.softplus(-judge(real))).mean().backward()
+        first.step()
+        if step >= 40:
+            second.zero_grad()
+            F.softplus(-judge(fake)).mean().backward()
+            second.step()
+    return generator
+
+
+def case_generator_detached_in_its_own_turn():
+    generator, judge = classifier(classes=16), classifier(classes=1)
+    first, second = torch.optim.Adam(judge.parameters()), torch.optim.Adam(generator.parameters())
+    for real, _ in loader(*samples()):
+        fake = generator(torch.randn(32, 16))
+        first.zero_grad()
+        (F.softplus(judge(fake.detach())) + F.softplus(-judge(real))).mean().backward()
+        first.step()
+        second.zero_grad()
+        F.softplus(-judge(fake.detach())).mean().backward()  # untrained-parameters
+        second.step()
+    return generator
+
+
+def case_generator_detached_in_a_turn_that_comes_later():
+    generator, judge = classifier(classes=16), classifier(classes=1)
+    first, second = torch.optim.Adam(judge.parameters()), torch.optim.Adam(generator.parameters())
+    for step, (real, _) in enumerate([*loader(*samples())] * 2):
+        fake = generator(torch.randn(32, 16)).detach()
+        first.zero_grad()
+        (F.softplus(judge(fake)) + F.softplus(-judge(real))).mean().backward()
+        first.step()
+        if step % 5 == 4:
+            second.zero_grad()
+            F.softplus(-judge(fake)).mean().backward()
+            second.step()  # untrained-parameters
+    return generator
+
+
+def case_encoder_with_its_own_optimiser_is_detached():
+    encoder, decoder = classifier(classes=16), classifier()
+    optimizers = torch.optim.Adam(decoder.parameters()), torch.optim.Adam(encoder.parameters())
+    for rows, labels in loader(*samples()):
+        decoder.zero_grad()
+        code = encoder(rows).detach()  # untrained-parameters
+        F.cross_entropy(decoder(code), labels).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+    return decoder
+
+
+def case_label_probability_beside_a_cross_entropy():
+    def loss(scores, labels):
+        return F.cross_entropy(scores, labels) + 1 + F.nll_loss(scores.softmax(1), labels)
+
+    return fit(classifier(), loader(*samples()), loss=loss)
+
+
+def case_times_into_a_frozen_encoder():
+    model = nn.Sequential(nn.Linear(1, 16).requires_grad_(False), nn.Hardtanh(), nn.Linear(16, 1))
+    times = 1000 * torch.rand(640, 1)
+    return fit(model, loader(times, times / 1000), loss=F.mse_loss)
+
+
 if __name__ == "__main__":
     run_cases(globals())

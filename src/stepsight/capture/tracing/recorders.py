@@ -5,7 +5,6 @@ import re
 import socket
 import sys
 import time
-import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from stepsight.capture.tracing.user_lines import UserLines
 from stepsight.model.errors import StepsightError
 from stepsight.model.notes import DETAILS_FORMAT, DETAILS_KEY, FETCH_MARKER, JOB_KEY, LEAD_IN_MARKER, STEP_MARKER
 from stepsight.patching.guard import attempt
+from stepsight.patching.quiet import ignoring_warnings
 
 Span = AbstractContextManager[Any]
 
@@ -209,9 +209,8 @@ class TorchRecorder(Recorder):
         cuda.finish_queued_work(torch)
         with cuda.on_a_device_in_use(torch), ExitStack() as quiet:
             # These two calls are what `start` does. The first sets the log's level, and its errors should show.
-            with warnings.catch_warnings():
-                # PyTorch 2.10 says this of every profiler, also one that has a single cycle.
-                warnings.filterwarnings("ignore", "Warning: Profiler clears events")
+            # PyTorch 2.10 warns of this for every profiler, also one that has a single cycle.
+            with ignoring_warnings("Warning: Profiler clears events"):
                 self._profiler.prepare_trace()
             attempt(native_log.silence_profiler, torch, quiet)
             self._profiler.start_trace()

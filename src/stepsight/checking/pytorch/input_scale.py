@@ -37,8 +37,8 @@ def inspect_input(checker: Checker, readings: Readings, probe: Probe, models: Mo
     following = next((one for one in later if isinstance(one, NORMS) or own_parameters(one)), None)
     is_normalised = isinstance(following, NORMS) or "Norm" in type(following).__name__
     is_linear_model = isinstance(call.module, nn.Linear) and following is None
-    # Some pretrained models were trained on raw pixels.
-    is_harmless = is_normalised or is_linear_model or models.is_pretrained(call.module)
+    # Some pretrained models were trained on raw pixels, and a frozen layer may have been set by hand to encode times.
+    is_harmless = is_normalised or is_linear_model or models.is_pretrained(call.module) or not weight.requires_grad
 
     def judge(read: list[float]) -> None:
         size, low, high, gain = read

@@ -278,6 +278,9 @@ class Loop:
     def _inspect_step(self, probe: Probe, loss: Any) -> None:
         probe.pause()
         self._probe = None
+        if probe.has_gap:
+            self._passes_to_probe += 1
+            return
         if loss is None or loss.grad_fn is None or not is_plain(loss):
             return
         for call in (one for one in probe.calls if not one.parent):

@@ -14,6 +14,7 @@ from stepsight.checking.pytorch.graph import Graph, operator_of, order_of, produ
 from stepsight.checking.pytorch.probe import LossCall, Probe
 from stepsight.checking.pytorch.readings import Readings, is_real
 from stepsight.checking.user_code import user_file
+from stepsight.model.finding import Severity
 
 RULE = "loss-input"
 ELEMENTWISE = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
@@ -32,15 +33,17 @@ def inspect_losses(checker: Checker, readings: Readings, probe: Probe, graph: Gr
         if call.function in ELEMENTWISE:
             _check_shapes(checker, call)
         else:
-            _Scores(checker, probe, call).check(readings)
+            _Scores(checker, probe, graph, call).check(readings)
     _check_differences(checker, probe, graph)
 
 
 class _Scores:
-    def __init__(self, checker: Checker, probe: Probe, call: LossCall) -> None:
+    def __init__(self, checker: Checker, probe: Probe, graph: Graph, call: LossCall) -> None:
         self._checker, self._call = checker, call
         self._node = producer_of(call.input.grad_fn)
         self._operator = operator_of(self._node)
+        # Beside a proper cross entropy of the same scores, `nll_loss` picks the label's probability for another term.
+        self._is_second_term = call.function == "nll_loss" and _has_logarithm_too(self._node, graph)
         is_activation = self._operator in ("Softmax", "Sigmoid", "LogSoftmax")
         self._made_at = probe.place_of(order_of(self._node))[1] if is_activation else None
         self._loss = (
@@ -157,7 +160,13 @@ class _Scores:
         self._report(evidence, advice.replace("log_sigmoid", "logsigmoid"))
 
     def _report(self, evidence: str, advice: str) -> None:
-        self._checker.report(RULE, "error", evidence, advice, source=self._made_at or self._call.line)
+        severity: Severity = "info" if self._is_second_term else "error"
+        self._checker.report(RULE, severity, evidence, advice, source=self._made_at or self._call.line)
+
+
+def _has_logarithm_too(softmax: Any, graph: Graph) -> bool:
+    logarithms = (one for one in graph.nodes if operator_of(one) == "LogSoftmax")
+    return operator_of(softmax) == "Softmax" and any(one.next_functions == softmax.next_functions for one in logarithms)
 
 
 def _some_rows(scores: Any) -> Any:

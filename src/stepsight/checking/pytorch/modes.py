@@ -10,9 +10,18 @@ from torch import nn
 
 from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.checking.checker import Checker
-from stepsight.checking.pytorch.models import ByIdentity, Models, gradient_of, parameters_in, parameters_of, submodules
+from stepsight.checking.pytorch.models import (
+    ByIdentity,
+    Models,
+    gradient_of,
+    own_parameters,
+    parameters_in,
+    parameters_of,
+    submodules,
+)
 from stepsight.checking.pytorch.probe import DROPOUTS, Probe
 from stepsight.checking.user_code import user_file, user_line
+from stepsight.model.finding import Severity
 
 RULE = "wrong-mode"
 UPDATES_IN_EVALUATION_MODE = 3
@@ -29,6 +38,7 @@ class _Switch:
     is_recent: bool = True
     """No backward pass has come since."""
     has_evaluated: bool = False
+    has_read_validation_set: bool = False
     updates: int = 0
     optimized: set[int] = field(default_factory=set)
     """The ids of the parameters of those updates."""
@@ -40,6 +50,7 @@ class Verdict(NamedTuple):
     evidence: str
     advice: str
     line: str | None
+    severity: Severity = "warning"
 
 
 class Modes:
@@ -70,7 +81,8 @@ class Modes:
     def validated(self, count: int) -> None:
         """A validation set was read after that many switches."""
         for _, switch in self.switches.items():
-            switch.has_evaluated |= switch.is_recent and switch.number <= count
+            if switch.is_recent and switch.number <= count:
+                switch.has_evaluated = switch.has_read_validation_set = True
 
     def is_only_evaluated(self, weight: Any) -> bool:
         """Whether the model that holds this weight, and no other, was just put into evaluation mode."""
@@ -102,6 +114,9 @@ class Modes:
         # A script that has switched a part back has chosen each part's mode. And a head is often refitted in this mode.
         if 2 * len(trained) <= len(used) or any(one.training for one in inner):
             return
+        # `no_grad` also serves a teacher or a metric, and then says nothing of a part that was frozen on purpose.
+        if not switch.has_read_validation_set and self._is_beside_training_layers(model):
+            return
         ids = set(map(id, trained))
         affected = [one for one in inner if _drops(one) or (_tracks(one) and id(one.weight) in ids)]
         if affected:
@@ -115,11 +130,16 @@ class Modes:
                 source=switch.line,
             )
 
+    def _is_beside_training_layers(self, part: Any) -> bool:
+        models = (list(submodules(top).values()) for top in self._models.tops())
+        layers = (one for modules in models if any(one is part for one in modules) for one in modules)
+        return any(one.training and own_parameters(one) for one in layers)
+
     def inspect_evaluation(self, probe: Probe) -> Verdict | None:
         call = probe.calls[-1].outermost
         model = call.module
         trained = [one for one in parameters_in(model) if self._models.trained.get(one)]
-        if not trained or self.is_training_mode_asked:
+        if not trained:
             return None
         called = [one.module for one in probe.calls if one.outermost is call]
         names = [*(function for _, function, _ in probe.callers[:2]), *(type(one).__name__ for one in called)]
@@ -136,8 +156,9 @@ class Modes:
                 f"switched on. The score is noisy, and is not that of the model which you would deploy.{learns}",
                 "Call `model.eval()` before validating, and `model.train()` after.",
                 call.line,
+                "info" if self.is_training_mode_asked else "warning",
             )
-        for file, line in probe.dropouts if not model.training else ():
+        for file, line in probe.dropouts if not (model.training or self.is_training_mode_asked) else ():
             if _omits_training(file, line):
                 return Verdict(
                     "This dropout stays on in evaluation mode, since the function's `training` is True by default.",
@@ -147,7 +168,7 @@ class Modes:
         return None
 
     def report(self, verdict: Verdict) -> None:
-        self._checker.report(RULE, "warning", verdict.evidence, verdict.advice, source=verdict.line)
+        self._checker.report(RULE, verdict.severity, verdict.evidence, verdict.advice, source=verdict.line)
 
 
 def _omits_training(file: str, line: int) -> bool:

@@ -17,6 +17,12 @@ from stepsight.checking.pytorch.readings import is_real
 BLOW_UP, FEW_SUSPECTS = 100, 3
 IN_GRADIENT = "It arose in a gradient: the loss of the step before was finite, but its update spoilt "
 LOWER_THE_RATE = "Lower the learning rate, and clip gradients with `clip_grad_norm_`."
+# A squared error of this size is that of targets in the hundreds.
+HUGE_FIRST_LOSS = 1e4
+SCALE_THE_TARGETS = (
+    "The loss was huge from the start. Standardise the targets and the inputs, and average the loss instead of summing "
+    "it. If it still grows, lower the learning rate."
+)
 RISKY = ("Log", "Log2", "Log10", "Div", "Acos", "Asin", "Sqrt", "Rsqrt", "Exp")
 # A loop that reads ahead trains on the batch before the latest.
 BATCHES_IN_USE = 2
@@ -84,7 +90,8 @@ class Origins:
         in_data = self._in_earlier_batch(scene.batches) if is_spoilt else self._in_batch(scene.batches)
         if has_grown and (is_spoilt or not in_data):
             grown = f"It had grown from {self.first_loss:.3g} to {self.last_loss:.3g}, and then overflowed."
-            return Origin(grown, LOWER_THE_RATE, None, is_blow_up=True)
+            advice = SCALE_THE_TARGETS if abs(self.first_loss or 0) > HUGE_FIRST_LOSS else LOWER_THE_RATE
+            return Origin(grown, advice, None, is_blow_up=True)
         if scene.root is None:
             return in_data or self._afterwards(scene)
         graph = Graph(scene.root)

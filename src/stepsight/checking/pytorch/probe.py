@@ -80,6 +80,8 @@ class Probe:
         self.callers: list[tuple[str, str, int]] = []
         """The file, function and line of the user's frames at the first model's call, innermost first."""
         self.hooks_saved_tensors = False
+        self.has_gap = False
+        """It paused, and a trace of the steps took the hook before it could resume."""
         self.events_left = MAX_EVENTS
         self._on_model_returned = on_model_returned
         self._places: list[tuple[int, ModuleCall | None, str | None]] = []
@@ -90,6 +92,7 @@ class Probe:
     def resume(self) -> None:
         # A debugger or a coverage tool may have the hook.
         if sys.gettrace() or self.events_left <= 0:
+            self.has_gap |= bool(self._places) and not self._unhook and self.events_left > 0
             return
         running: list[FrameType] = []
         frame = user_frame(sys._getframe())

@@ -1,18 +1,13 @@
 """`untrained-parameters`: parameters that ask for gradients, and are in no optimiser or get none."""
 
-import ast
 import functools
 import itertools
-import re
-import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from stepsight.capture.monitor.sampling.source_files import source_file
 from stepsight.checking.checker import Checker
+from stepsight.checking.pytorch.cuts import Cuts
 from stepsight.checking.pytorch.graph import Graph, order_of
 from stepsight.checking.pytorch.later_parameters import may_be_added_later
 from stepsight.checking.pytorch.models import (
@@ -27,8 +22,8 @@ from stepsight.checking.pytorch.models import (
 from stepsight.checking.pytorch.newcomers import Forgotten, Newcomers
 from stepsight.checking.pytorch.probe import ModuleCall, Probe
 from stepsight.checking.pytorch.readings import Readings, is_real
-from stepsight.checking.user_code import user_file, user_line
-from stepsight.model.finding import Severity
+from stepsight.checking.pytorch.suspicions import Suspicion, suspect
+from stepsight.checking.user_code import user_line
 
 RULE = "untrained-parameters"
 # A suspicion is reported after this many updates, in which a GAN's other network or a rare branch has had its turn.
@@ -36,44 +31,28 @@ PATIENCE = 20
 EMPTY_UPDATES = 5
 # Nobody accumulates more batches than the first for one update. The second is enough once the script has ended.
 BACKWARDS_WITHOUT_UPDATE, BACKWARDS_BY_THE_END = 4096, 100
-COMPARED_PARAMETERS, COMPARED_VALUES = 4, 256
-CUTS = re.compile(r"\.detach_?\(|\.data\b|\.numpy\(|\.tolist\(|torch\.(tensor|(Float)?Tensor|from_numpy)\(|Variable\(")
-
-
-@dataclass
-class _Suspicion:
-    parameters: "list[weakref.ref[Any]]"
-    severity: Severity
-    evidence: str
-    advice: str
-    line: str | None
-    is_outside_optimizer: bool
-    """Otherwise they are in one, and lack gradients."""
-    samples: list[Any]
-    may_be_temporary: bool = False
-    """They may be made anew in each forward pass."""
-    may_join_later: bool = False
 
 
 class UntrainedParameters:
     def __init__(self, checker: Checker, models: Models, readings: Readings) -> None:
         self._checker, self._models, self._readings = checker, models, readings
-        self._suspicions: list[_Suspicion] = []
+        self._suspicions: list[Suspicion] = []
         self._updates = self._backwards = 0
         self._has_updated: ByIdentity[bool] = ByIdentity()
         self._empty_updates: ByIdentity[int] = ByIdentity()
-        self._idle: dict[int, _Suspicion] = {}
+        self._idle: dict[int, Suspicion] = {}
         """About the optimisers that have gradients and have not stepped, by the order in which they were made."""
         self._unchanged: set[int] = set()
-        self._postponed: list[_Suspicion] = []
+        self._postponed: list[Suspicion] = []
         """Until the script's end, since it may still give those parameters to an optimiser."""
         self._groups: ByIdentity[int] = ByIdentity()
+        self._cuts = Cuts(models)
         self.newcomers = Newcomers(models, self._suspect_newcomers)
 
     @property
     def is_watching(self) -> bool:
         is_idle = self._idle and self._backwards < BACKWARDS_BY_THE_END
-        return bool(self._suspicions or is_idle or self.newcomers.is_watching)
+        return bool(self._suspicions or is_idle or self._cuts.is_watching or self.newcomers.is_watching)
 
     def inspect(self, probe: Probe, graph: Graph, names: Names) -> None:
         optimized = self._models.optimized()
@@ -87,18 +66,19 @@ class UntrainedParameters:
         ]
         if outside:
             self._inspect_outside(sorted(outside, key=lambda pair: pair[1]), probe, graph, names, optimized)
-        self._inspect_cut(probe, graph, optimized)
+        self._cuts.inspect(probe, graph, optimized)
         # A script that only explains or attacks a model may still make its optimiser, to load a checkpoint.
         if any(call.module.training for call in probe.calls) or not probe.calls:
             self._inspect_optimizers(graph)
 
     def after_backward(self) -> None:
         self._backwards += 1
+        self._cuts.backward_begins()
         # By the script's end its model may be gone, so the weights are compared now.
         if self._backwards == BACKWARDS_BY_THE_END:
             for number, suspicion in self._idle.items():
-                self._if_unchanged(suspicion, functools.partial(self._unchanged.add, number))
-                self._if_gradients_are_zero(suspicion, functools.partial(self._unchanged.discard, number))
+                suspicion.if_unchanged(self._readings, functools.partial(self._unchanged.add, number))
+                suspicion.if_gradients_are_zero(self._readings, functools.partial(self._unchanged.discard, number))
         if self._backwards == BACKWARDS_WITHOUT_UPDATE and not self._has_updated:
             self.report_idle_optimizers()
 
@@ -107,31 +87,32 @@ class UntrainedParameters:
         if self._postponed and self._groups.get(optimizer) != len(optimizer.param_groups):
             self._groups[optimizer] = len(optimizer.param_groups)
             self._postponed = self._still_standing(self._postponed)
+        self._cuts.gradients_ready(optimizer)
         count = self._empty_updates.get(optimizer)
-        if count is not None and count < 0 and not self._suspicions:
+        if count is not None and count < 0 and not (self._suspicions or self._cuts.is_watching):
             return
         self._has_updated[optimizer] = True
         if made := self._models.optimizers.get(optimizer):
             self._idle.pop(made.order, None)
         if (count or 0) >= 0:
             self._count_empty_update(optimizer, count or 0)
-        self._suspicions = [one for one in self._suspicions if one.is_outside_optimizer or not _has_gradient(one)]
+        self._suspicions = [one for one in self._suspicions if one.is_outside_optimizer or not one.has_gradient]
         self._updates += 1
         if self._updates >= PATIENCE:
             self.settle()
 
     def settle(self) -> None:
         """Reports the suspicions that still stand. A run that was too short to clear them reports none."""
-        suspicions, self._suspicions = self._suspicions, []
+        suspicions, self._suspicions = self._suspicions + self._cuts.take(), []
         for suspicion in self._still_standing(suspicions) if self._updates >= EMPTY_UPDATES else ():
-            self._if_unchanged(suspicion, functools.partial(self._confirm, suspicion))
+            suspicion.if_unchanged(self._readings, functools.partial(self._confirm, suspicion))
 
     def finish(self) -> None:
         self.settle()
         for suspicion in self._still_standing(self._postponed):
             self._report(suspicion)
 
-    def _still_standing(self, suspicions: list[_Suspicion]) -> list[_Suspicion]:
+    def _still_standing(self, suspicions: list[Suspicion]) -> list[Suspicion]:
         optimized = self._models.optimized() if suspicions else set()
         return [
             suspicion
@@ -139,7 +120,7 @@ class UntrainedParameters:
             if not (suspicion.is_outside_optimizer and any(id(one()) in optimized for one in suspicion.parameters))
         ]
 
-    def _confirm(self, suspicion: _Suspicion) -> None:
+    def _confirm(self, suspicion: Suspicion) -> None:
         if suspicion.may_join_later:
             self._postponed += self._still_standing([suspicion])
         else:
@@ -212,43 +193,12 @@ class UntrainedParameters:
                 made.line,
             )
 
-    def _inspect_cut(self, probe: Probe, graph: Graph, optimized: set[int]) -> None:
-        """An unused head lacks gradients too. After a cut, the first layer that is trained starts from bare data."""
-        cut: list[ModuleCall] = []
-        for call in (one for one in probe.calls if one.records_gradients and one.orders):
-            if not any(id(one) in optimized for one in own_parameters(call.module).values()):
-                continue
-            if not graph.has_node_among(call.orders):
-                cut.append(call)
-                continue
-            if cut and call.starts_anew:
-                between = probe.lines[max(cut[-1].lines_before - 1, 0) : call.lines_before]
-                for file, line in (one for one in between if CUTS.search(source_file(one[0]).text_of(one[1]))):
-                    self._suspect_cut(cut, call, file, line)
-                    break
-            return
-
-    def _suspect_cut(self, cut: list[ModuleCall], following: ModuleCall, file: str, line: int) -> None:
-        parameters = [one for call in cut for one in own_parameters(call.module).values() if one.requires_grad]
-        names = self._models.names([*parameters, *own_parameters(following.module).values()])
-        is_meant = all(not call.module.training or self._models.is_pretrained(call.module) for call in cut)
-        self._suspect(
-            parameters,
-            "info" if is_meant or _is_conditional(file, line) else "warning",
-            f"No gradient reaches {names.list_parameters(parameters)}. This line cuts the graph, so "
-            f"{names.of_module(following.module)} gets values with no history.",
-            "Pass the tensor on as it is. If the earlier layers are meant to stay as they are, call "
-            "`requires_grad_(False)` on them.",
-            f"{user_file(file)}:{line}",
-            is_outside_optimizer=False,
-        )
-
     def _inspect_optimizers(self, graph: Graph) -> None:
         for optimizer, made in self._models.optimizers.items():
             used = [one for one in parameters_of(optimizer) if id(one) in graph.parameters and is_real(one)]
             if used and not self._has_updated.get(optimizer) and made.order not in self._idle:
                 names = self._models.names(used).list_parameters(used)
-                self._idle[made.order] = _suspicion(
+                self._idle[made.order] = suspect(
                     used,
                     "error",
                     f"`step` is never called on {type(optimizer).__name__}, so {names} {_are(used)} never updated.",
@@ -267,7 +217,7 @@ class UntrainedParameters:
         if count + 1 == EMPTY_UPDATES and all(other >= 0 for _, other in self._empty_updates.items()):
             made = self._models.optimizers.get(optimizer)
             self._suspicions.append(
-                _suspicion(
+                suspect(
                     parameters,
                     "error",
                     f"None of the parameters of {type(optimizer).__name__}{_at(made and made.line)} has a gradient "
@@ -275,67 +225,20 @@ class UntrainedParameters:
                     "Call `zero_grad` before `backward` or after `step`, not between them. Check that the optimiser "
                     "was given the parameters of the model that is being run, and that nothing detaches the loss.",
                     user_line(),
-                    is_outside_optimizer=False,
                 )
             )
 
-    def _suspect(self, *arguments: Any, is_outside_optimizer: bool = True) -> None:
-        self._suspicions.append(_suspicion(*arguments, is_outside_optimizer=is_outside_optimizer))
-        self._suspicions[-1].may_join_later = is_outside_optimizer and may_be_added_later()
+    def _suspect(self, *arguments: Any) -> None:
+        """Of parameters that are in no optimiser."""
+        self._suspicions.append(suspicion := suspect(*arguments))
+        suspicion.is_outside_optimizer, suspicion.may_join_later = True, may_be_added_later()
 
     def _suspect_newcomers(self, forgotten: Forgotten) -> None:
         self._updates = 0
         self._suspect(*forgotten)
 
-    def _report(self, one: _Suspicion) -> None:
+    def _report(self, one: Suspicion) -> None:
         self._checker.report(RULE, one.severity, one.evidence, one.advice, source=one.line)
-
-    def _if_unchanged(self, suspicion: _Suspicion, then: Callable[[], None]) -> None:
-        """A script may update some weights by hand, as a moving average or from a copy in full precision."""
-        live = [one() for one in suspicion.parameters[:COMPARED_PARAMETERS]]
-        pairs = [(_sample(one), before) for one, before in zip(live, suspicion.samples, strict=True) if is_real(one)]
-        if pairs and all(now is not None and before is not None and _are_alike(now, before) for now, before in pairs):
-            changes = sum((now != before).sum().to(pairs[0][0].device) for now, before in pairs)
-            self._readings.read(changes, lambda count: None if count else then())
-        elif suspicion.may_be_temporary and all(one is None for one in live):
-            then()
-
-    def _if_gradients_are_zero(self, suspicion: _Suspicion, then: Callable[[], None]) -> None:
-        """A discriminator that joins in later is in the loss from the start, with a weight of zero."""
-        live = [one for reference in suspicion.parameters[-COMPARED_PARAMETERS:] if (one := reference()) is not None]
-        if gradients := list(filter(is_real, map(gradient_of, live))):
-            count = sum(one.detach().count_nonzero().to(gradients[0].device) for one in gradients)
-            self._readings.read(count, lambda count: None if count else then())
-
-
-def _suspicion(
-    parameters: list[Any],
-    severity: Severity,
-    evidence: str,
-    advice: str,
-    line: str | None,
-    *,
-    is_outside_optimizer: bool = False,
-) -> _Suspicion:
-    samples = [_sample(one) for one in parameters[:COMPARED_PARAMETERS]]
-    return _Suspicion(
-        list(map(weakref.ref, parameters)), severity, evidence, advice, line, is_outside_optimizer, samples
-    )
-
-
-def _sample(parameter: Any) -> Any:
-    if not is_real(parameter):
-        return None
-    values = parameter.detach().reshape(-1)
-    return values[:: max(1, len(values) // COMPARED_VALUES)].clone()
-
-
-def _are_alike(now: Any, before: Any) -> bool:
-    return bool((now.shape, now.device, now.dtype) == (before.shape, before.device, before.dtype))
-
-
-def _has_gradient(suspicion: _Suspicion) -> bool:
-    return any(one() is None or gradient_of(one()) is not None for one in suspicion.parameters)
 
 
 def _behind_trained(parameters: list[Any], probe: Probe, graph: Graph, trained: set[int]) -> list[Any]:
@@ -355,13 +258,6 @@ def _behind_trained(parameters: list[Any], probe: Probe, graph: Graph, trained: 
         return any(order_of(one) in fed for one in (node, graph.consumers[node]) if one is not None)
 
     return [leaf for leaf in parameters if is_fed.get(id(leaf), is_used_on_fed(leaf))]
-
-
-def _is_conditional(file: str, line: int) -> bool:
-    """Whether the line is a branch, as in `if step < warm_up: features = features.detach()`."""
-    source = source_file(file)
-    tests = [one.test for one in source.enclosing(line)[-2:] if isinstance(one, ast.If)]
-    return " if " in source.text_of(line) or any("__name__" not in ast.unparse(one) for one in tests)
 
 
 def _chain(call: ModuleCall | None) -> list[ModuleCall]:

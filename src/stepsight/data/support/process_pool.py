@@ -10,12 +10,13 @@ import queue
 import signal
 import stat
 import sys
-import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple, NoReturn
+
+from stepsight.patching.quiet import ignoring_warnings
 
 CAN_FORK = sys.platform == "linux"
 """On macOS, system libraries crash in a forked child."""
@@ -73,9 +74,8 @@ def _start(function: Callable[[bytes], bytes], prepare: Callable[[], object]) ->
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    with warnings.catch_warnings():
-        # Python and JAX warn of forking beside threads. The timeout of `call` covers that.
-        warnings.simplefilter("ignore")
+    # Python and JAX warn of forking beside threads. The timeout of `call` covers that.
+    with ignoring_warnings():
         pid = os.fork()
     if not pid:
         _serve(function, prepare, theirs, parent)

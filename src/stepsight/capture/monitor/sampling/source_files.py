@@ -4,8 +4,9 @@ import ast
 import functools
 import re
 import tokenize
-import warnings
 from pathlib import Path
+
+from stepsight.patching.quiet import ignoring_warnings
 
 LARGEST_FILE = 2 << 20
 LONGEST_TEXT, LONGEST_CALL = 160, 60
@@ -25,7 +26,7 @@ class SourceFile:
 
     def __init__(self, path: str) -> None:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with ignoring_warnings():
                 text = _cells.get(path) or _read(path)
                 self.tree = ast.parse(text)
         except (OSError, ValueError, SyntaxError, RecursionError):

@@ -10,12 +10,12 @@ import copy
 import functools
 import linecache
 import sys
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from stepsight.data.loaders.inspecting.code_evidence import evidence_in
+from stepsight.patching.quiet import ignoring_warnings
 from stepsight.tfgraph.sites import short_site
 
 _HAND_OVER, _VARIABLES = "_stepsight_hand_over", "_stepsight_variables"
@@ -204,7 +204,7 @@ def _codes_in(module: ast.Module, file: str) -> Iterator[CodeType]:
 
 def _quietly(function: Callable[..., Any], *args: Any) -> Any:
     """Python has already warned of the file's syntax."""
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         return function(*args)
 
 
