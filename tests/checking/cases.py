@@ -16,8 +16,10 @@ from stepsight.model.run_record import RunRecord
 
 CASES = Path(__file__).with_name("pytorch_cases")
 ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "STEPSIGHT_DEBUG": "1"}
-# A trace of each case would only cost time.
-WATCHED = ("-m", "stepsight", "run", "--logdir", "logs", "--warmup", "1000000")
+RUN = ("-m", "stepsight", "run", "--logdir", "logs")
+WATCHED = (*RUN, "--warmup", "1000000")
+# The first trace comes when it does by default, among the passes that the checks follow. No other is taken.
+TRACED = (*RUN, "--warmup", "3")
 
 
 class Outcome(NamedTuple):
@@ -34,7 +36,7 @@ def names_in(script):
     return re.findall(r"^def case_(\w+)", (CASES / script).read_text(), re.MULTILINE)
 
 
-def run_cases(script, folder, launcher=WATCHED, names=()):
+def run_cases(script, folder, launcher=TRACED, names=()):
     command = [sys.executable, *launcher, str(CASES / script), *names]
     done = subprocess.run(
         command, cwd=folder, env=os.environ | ENVIRONMENT, capture_output=True, text=True, timeout=900

@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from checking.cases import WATCHED, names_in, planted, run_cases
+from checking.cases import RUN, TRACED, names_in, planted, run_cases
 
 import stepsight
 
@@ -26,7 +26,7 @@ HEALTHY = [one for one in CASES if not is_planted(*one)]
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     @functools.cache
-    def run(script, launcher=WATCHED):
+    def run(script, launcher=TRACED):
         folder = tmp_path_factory.mktemp("cases")
         return run_cases(script, folder, launcher), folder
 
@@ -182,16 +182,21 @@ def test_a_validation_in_a_training_mode_that_was_asked_for_is_only_noted(outcom
     assert [one.severity for one in mistakes if one.rule == "wrong-mode"] == ["info"]
 
 
-@pytest.mark.parametrize("warm_up", [(), ("--warmup", "1")], ids=["default", "early"])
+@pytest.mark.parametrize("warm_up", ["1", "1000000"])
 def test_a_trace_of_the_first_steps_changes_no_finding(outcomes, tmp_path, warm_up):
     """The trace and the checks both follow lines, and Python has one hook for that."""
     names = ["log_of_zero", "division_in_a_module", "detached", "softmax_layer", "raw_pictures"]
-    traced = run_cases("buggy.py", tmp_path, (*WATCHED[:-2], *warm_up), names)
-    assert all(traced[name].record.traces for name in names)
+    traced = run_cases("buggy.py", tmp_path, (*RUN, "--warmup", warm_up), names)
+    assert {bool(traced[name].record.traces) for name in names} == {warm_up == "1"}
     assert [traced[name].warnings[0].source for name in names] == [planted("buggy.py", name)[1] for name in names]
     assert [traced[name].warnings[0].evidence for name in names] == [
         outcomes("buggy.py")[0][name].warnings[0].evidence for name in names
     ]
+
+
+def test_updates_within_the_backward_pass_are_one_step_and_can_be_traced(outcomes):
+    record = outcomes("healthy.py")[0]["an_optimiser_for_each_parameter_steps_in_the_backward_pass"].record
+    assert (record.steps, [one.steps for one in record.traces]) == (40, [5])
 
 
 def test_a_term_that_joins_the_loss_shows_in_a_curve(outcomes):

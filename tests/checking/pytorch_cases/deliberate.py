@@ -449,7 +449,7 @@ def case_generator_detached_in_a_turn_that_comes_later():
 def case_encoder_with_its_own_optimiser_is_detached():
     encoder, decoder = classifier(classes=16), classifier()
     optimizers = torch.optim.Adam(decoder.parameters()), torch.optim.Adam(encoder.parameters())
-    for rows, labels in loader(*samples()):
+    for rows, labels in [*loader(*samples())] * 2:
         decoder.zero_grad()
         code = encoder(rows).detach()  # untrained-parameters
         F.cross_entropy(decoder(code), labels).backward()

@@ -19,6 +19,7 @@ from stepsight.capture.tracing import sources
 from stepsight.capture.tracing.activity import Strength
 from stepsight.capture.tracing.footprint import TOO_LARGE
 from stepsight.capture.tracing.problems import NO_TRACE
+from stepsight.capture.tracing.safe_points import would_harm_to_switch
 from stepsight.capture.tracing.saving import CaptureResult
 from stepsight.capture.tracing.session import Session
 from stepsight.patching.guard import Guard
@@ -70,7 +71,7 @@ class Tracer:
         return not (self._session or self._wants_first_trace) and self._clock.state.requests == self._requests_seen
 
     def step_begins(self) -> None:
-        if not self.is_idle():
+        if not (self.is_idle() or would_harm_to_switch()):
             self._advance()
 
     def fetching(self, source: object, iterator: object, setup_s: float) -> AbstractContextManager[object] | None:
@@ -86,7 +87,8 @@ class Tracer:
 
     def pass_ended(self, ending: str, *, step_is_complete: bool) -> None:
         self._drop_session_of_other_thread()
-        if not (session := self._session):
+        # The collector may drop an iterator anywhere, even in a backward pass.
+        if not (session := self._session) or would_harm_to_switch():
             return
         if not step_is_complete:
             session.cancel_step()

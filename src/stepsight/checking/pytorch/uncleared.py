@@ -75,7 +75,8 @@ class UnclearedGradients:
     def _report(self, optimizer: Any, carried: list[Any], *, has_closure: bool) -> None:
         trained = [one for one in parameters_of(optimizer) if gradient_of(one) is not None]
         is_plain = len(carried) == len(trained) and len(self._cycles.items()) == 1
-        which = "" if is_plain else f" of {self._models.names(trained).list_parameters(carried)}"
+        names = self._models.names(one for other, _ in self._cycles.items() for one in parameters_of(other))
+        which = "" if is_plain else f" of {names.list_parameters(carried)}"
         self._checker.report(
             "uncleared-gradients",
             "error",

@@ -33,6 +33,8 @@ class TracedLoss:
         self._scalar_traces = 0
         """How many traces the function has, if all of them return a scalar at the loss's place."""
         self._place: tuple[int, int] | None = None
+        self._bare_type: type | None = None
+        """That of its result, if that is just the loss."""
         self._total: weakref.ref[Any] | None = None
         self.is_summed = False
         """The step adds it to a variable, as to that of a `Mean` metric, and does not return it."""
@@ -53,6 +55,8 @@ class TracedLoss:
             self._total, self.is_summed = weakref.ref(variable), True
 
     def in_result(self, function: Any, result: object) -> Any:
+        if type(result) is self._bare_type:
+            return result
         if (place := self._place) is None:
             return None
         results = [result] if (is_tensor := tensors.is_eager_tf(result)) else tf.nest.flatten(result)
@@ -60,6 +64,7 @@ class TracedLoss:
             return None
         # Asking the tensor for its shape costs as much as all our other work on a step.
         is_scalar = function.experimental_get_tracing_count() == self._scalar_traces
+        self._bare_type = type(result) if is_tensor and is_scalar else None
         return results[place[0]] if is_scalar or tensors.may_be_scalar(results[place[0]]) else None
 
     def _returns_scalar(self, trace: Any) -> bool:

@@ -10,13 +10,26 @@ from stepsight.patching.guard import Call
 from stepsight.tfgraph import sites
 
 
+class _UpdatesInBackward:
+    """Hooks may step each parameter's optimiser within the backward pass. That is one update, made when it ends."""
+
+    are_made = is_due = False
+
+
 def install(instrumentation: Instrumentation, torch: Any) -> None:
     clock, guard = instrumentation.clock, instrumentation.guard
+    in_backward = _UpdatesInBackward()
 
     def updated(optimizer: object, *_: object) -> None:
+        if torch._C._current_graph_task_id() != -1:
+            in_backward.are_made = in_backward.is_due = True
+        else:
+            report_update(id(optimizer))
+
+    def report_update(key: int | str) -> None:
         if not clock.state.uses_accelerator:
             clock.state.uses_accelerator = torch.cuda.is_initialized()
-        clock.report(Signal.UPDATE, id(optimizer), "torch")
+        clock.report(Signal.UPDATE, key, "torch")
 
     def differentiated(*_: object) -> None:
         # An optimiser whose step is compiled runs no hooks, so there may be no update to wait for.
@@ -24,7 +37,14 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
             clock.state.expects_updates = False
         # Activation checkpointing runs backward passes inside a backward pass.
         if torch._C._current_graph_task_id() == -1:
-            clock.report(Signal.GRADIENT, "backward", "torch")
+            is_due, in_backward.is_due = in_backward.is_due, False
+            if is_due:
+                report_update("backward")
+            else:
+                clock.report(Signal.GRADIENT, "backward", "torch")
+
+    def wants_backward(*_: object) -> bool:
+        return clock.wants_gradients or in_backward.are_made
 
     def optimizer_made(_: Call) -> None:
         clock.state.expects_updates = True
@@ -36,9 +56,7 @@ def install(instrumentation: Instrumentation, torch: Any) -> None:
     instrumentation.undo.append(lambda: guard.has_failed or handle.remove())
     if hasattr(torch.autograd, "_engine_run_backward"):
         instrumentation.undo.append(
-            torch_compile.around(
-                guard, torch.autograd, "_engine_run_backward", lambda *_: clock.wants_gradients, after=differentiated
-            )
+            torch_compile.around(guard, torch.autograd, "_engine_run_backward", wants_backward, after=differentiated)
         )
     instrumentation.patch(torch.optim.Optimizer, "__init__", optimizer_made)
     instrumentation.patch(torch.utils.data.DataLoader, "__init__", sites.noting_loader)
