@@ -150,6 +150,13 @@ def test_fetches_inside_a_graph_need_fewer_samples(share, expected):
     assert ledger.is_uneventful == expected
 
 
+def test_steps_that_no_sample_saw_before_the_exit_keep_their_time():
+    ledger = Ledger(Classifier(), StackSample(0))
+    samples = [StackSample(0.1, 40, 40, stack=()), StackSample(0.25, 40, 40, stack=(), usage=ResourceUse())]
+    (span,) = ledger.add(samples, training_start=0)
+    assert (span.steps, span.seconds, span.phases_s) == (40, pytest.approx(0.1), {"step": pytest.approx(0.1)})
+
+
 def test_fetches_that_sparse_samples_miss_keep_their_line():
     locations, ledger = Locations(), Ledger(Classifier(), StackSample(0))
     step = stack_below_script(locations, MODULE_CALL)

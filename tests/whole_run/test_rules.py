@@ -16,6 +16,7 @@ from stepsight.model.run_record import (
     LoaderStage,
     ResourceUse,
 )
+from stepsight.report.wording import run_totals_line
 from stepsight.whole_run.run_rule import whole_run_rules
 
 CALLER = Frame("train.py", "main", 30, "score()", "score")
@@ -255,3 +256,9 @@ def test_anomaly_detection_is_blamed_on_the_line_that_turns_it_on(tmp_path):
     lines = [line("step", 5, "layer", number, stage=ANOMALY_DETECTION) for number in (15, 16)]
     (finding,) = warnings_in(tmp_path, record(lines, settings={"set_detect_anomaly": Frame("train.py", "main", 3)}))
     assert (finding.source, finding.max_saving_s) == ("train.py:3", 10)
+
+
+def test_a_training_that_no_sample_saw_gets_no_step_time(tmp_path):
+    (run,) = stepsight.diagnose(write(tmp_path, record(step_s=0))).runs
+    assert run.summary == "Training was too short to measure."
+    assert run_totals_line(run).startswith("400 steps; 60.0 s in all")

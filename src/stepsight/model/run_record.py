@@ -18,6 +18,8 @@ SUFFIX = ".stepsight-run"
 REQUEST_SUFFIX = ".stepsight-request"
 # The monitor writes at least every five seconds. A running job whose record stands still this long has lost it.
 SILENT_AFTER_S = 45.0
+# A brief training may fall between the samples, which then leave it no time at all.
+MEASURABLE_S = 1e-4
 # Each process also logs its speed, and the curves of each model that it trains, as runs of these names.
 SCALARS_FOLDER = re.compile(r"(^|/)\d{4}(_\d\d){5}_[0-9a-f]{4}/((process|rank\d+\.)\d+|training(-\d+)?)$")
 

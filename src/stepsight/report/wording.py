@@ -7,7 +7,7 @@ from stepsight.bottlenecks.profile_rule import profile_rule
 from stepsight.model.finding import Finding
 from stepsight.model.kernels import KERNEL_CLASSES, MATRIX_CLASSES
 from stepsight.model.report import UNKNOWN, Profile, WholeRun
-from stepsight.model.run_record import SILENT_AFTER_S
+from stepsight.model.run_record import MEASURABLE_S, SILENT_AFTER_S
 from stepsight.model.stage_kinds import located
 from stepsight.model.units import counted, duration, file_size, seconds_text
 from stepsight.report.difference import Difference
@@ -56,8 +56,9 @@ def _state_text(run: WholeRun) -> str:
 
 
 def run_totals_line(run: WholeRun) -> str:
+    pace = f" of {duration(run.step_ms)} in {seconds_text(run.training_s)} of training"
     return (
-        f"{counted(run.steps, 'step')} of {duration(run.step_ms)} in {seconds_text(run.training_s)} of training; "
+        f"{counted(run.steps, 'step')}{pace if run.training_s >= MEASURABLE_S else ''}; "
         f"{seconds_text(run.seconds)} in all; peak memory {file_size(run.peak_memory_bytes)}"
     )
 

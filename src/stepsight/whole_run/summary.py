@@ -2,7 +2,7 @@
 
 from stepsight.model.finding import Finding
 from stepsight.model.report import CostlyLine, Rank, Stage, WholeRun
-from stepsight.model.run_record import ANOMALY_DETECTION, PHASES, PYTHON, Phase, source_of
+from stepsight.model.run_record import ANOMALY_DETECTION, MEASURABLE_S, PHASES, PYTHON, Phase, source_of
 from stepsight.model.units import duration
 from stepsight.whole_run.account import Account
 from stepsight.whole_run.job import RecordedJob
@@ -120,6 +120,8 @@ def _sentence(job: RecordedJob, findings: list[tuple[Phase | None, Finding]]) ->
     account, record = job.lead, job.lead.record
     if not account.steps:
         return f"No step has been completed in {duration(1000 * record.seconds)}."
+    if account.training_s < MEASURABLE_S:
+        return "Training was too short to measure."
     if account.training_s < SHORTEST_TRAINING_S:
         return f"Training took only {duration(1000 * account.training_s)}, which is too short to judge."
     shares = {phase: account.share(account.training_phase_s(phase)) for phase in SENTENCES}

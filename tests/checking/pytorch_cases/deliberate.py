@@ -1,5 +1,6 @@
 """Scripts that blow up, start over or leave dropout on by design, each beside the mistake that it resembles."""
 
+import contextlib
 import copy
 import itertools
 
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from kit import classifier, fit, loader, run_cases, samples
 from torch import nn
 from torch.optim.lr_scheduler import ExponentialLR, LambdaLR
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 
@@ -463,6 +465,24 @@ def case_label_probability_beside_a_cross_entropy():
         return F.cross_entropy(scores, labels) + 1 + F.nll_loss(scores.softmax(1), labels)
 
     return fit(classifier(), loader(*samples()), loss=loss)
+
+
+class CountsOperators(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
+        self.count += 1
+        return operator(*args, **kwargs or {})
+
+
+def case_operators_are_counted_in_some_steps():
+    model, (x, y) = classifier(), samples()
+    optimizer, counter = torch.optim.Adam(model.parameters(), 0.01), CountsOperators()
+    for step in range(45):
+        with counter if step < 14 or step > 30 else contextlib.nullcontext():
+            fit(model, [(x, y)], optimizer, epochs=1)
+    model.register_buffer("operators", torch.tensor(counter.count))
+    return model
 
 
 def case_times_into_a_frozen_encoder():

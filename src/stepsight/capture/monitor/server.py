@@ -27,9 +27,9 @@ from stepsight.model.run_record import State
 SAMPLE_PERIOD_S, SAMPLE_SHARE = (0.01, 0.05), 1 / 300
 INTERVAL_S, INTERVAL_SHARE = (0.25, 1.0), 1 / 40
 WRITE_PERIOD_S, WRITE_SHARE = (1.0, 5.0), 1 / 5
-# While the samples show nothing but steps, few are taken and the other periods grow this many times faster. A job may
-# need every core for those steps.
-UNEVENTFUL_PACE, UNEVENTFUL_SAMPLE_PERIOD_S = 6, 0.1
+# While the samples show nothing but steps, the periods grow this many times faster, and the samples lie that many times
+# further apart. A job may need every core for those steps.
+UNEVENTFUL_PACE, UNEVENTFUL_SPARSENESS = 6, 2
 STARTUP_SAMPLE_PERIOD_S = 0.02
 # By then a script is importing its framework. Later, our own imports would hold up the sampling of its first steps.
 IMPORTING_AFTER_S = 0.4
@@ -83,7 +83,7 @@ class Monitor:
     def _sample_period(self) -> float:
         if not self._training_since:
             return STARTUP_SAMPLE_PERIOD_S
-        return UNEVENTFUL_SAMPLE_PERIOD_S if self._is_uneventful else self._period(SAMPLE_PERIOD_S, SAMPLE_SHARE)
+        return self._period(SAMPLE_PERIOD_S, SAMPLE_SHARE) * (UNEVENTFUL_SPARSENESS if self._is_uneventful else 1)
 
     def _period(self, bounds: tuple[float, float], share: float) -> float:
         training_s = time.monotonic() - self._training_since if self._training_since else 0

@@ -72,31 +72,25 @@ class SafePoint:
     def _run_if_safe(self, *_: object) -> None:
         if self._is_cancelled:
             self.cancel()
-        elif threading.get_ident() == self._thread and _has_plain_state(self._torch) and _has_plain_stack():
+        elif threading.get_ident() == self._thread and not would_harm_to_switch() and _has_plain_stack():
             self._function()
 
 
 def would_harm_to_switch() -> bool:
-    """Whether starting or stopping a profiler here and now would crash the script."""
+    """Whether starting, stopping or marking a profile here and now would crash the script or change its results."""
     torch: Any = sys.modules.get("torch")
     # Another thread may be importing it.
-    if not hasattr(torch, "cuda") or not hasattr(torch.cuda, "is_current_stream_capturing"):
+    if not hasattr(getattr(torch, "cuda", None), "is_current_stream_capturing"):
         return False
     return bool(
         # A backward pass runs on a copy of the thread's state, with or without the profiler, and drops it as it ends.
         torch._C._current_graph_task_id() != -1
-        # Waiting for the GPU would spoil the CUDA graph.
-        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-    )
-
-
-def _has_plain_state(torch: Any) -> bool:
-    return not (
-        would_harm_to_switch()
         # These would take the profiler's own ops for the model's.
         or torch._C._len_torch_dispatch_stack()
         or torch._C._functorch.peek_interpreter_stack() is not None
         or torch._C._is_tracing()
+        # Waiting for the GPU would spoil the CUDA graph.
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
     )
 
 

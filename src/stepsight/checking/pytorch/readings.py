@@ -10,12 +10,16 @@ from stepsight.checking.devices.read_queue import ReadQueue
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether our own arithmetic on it is harmless. That of a sharded tensor would be a collective call."""
+    """Whether our own arithmetic on it is harmless. That of a sharded tensor would be a collective call.
+
+    Under a dispatch mode, such as `make_fx` or a counter of operations, it would be taken for the script's.
+    """
     return (
         (type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter)
         and (tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()))
         and tensor.layout is torch.strided
         and not tensor.is_nested
+        and not torch._C._len_torch_dispatch_stack()
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
 

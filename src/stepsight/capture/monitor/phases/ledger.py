@@ -136,6 +136,11 @@ class Ledger:
                 self._sampled_s["input"] += seconds * is_fetching
             if group:
                 self._share(span, group, seconds / len(group), 0 if is_fetching else in_graph_s)
+        if span.steps and span.seconds < fetch_s + 1e-6:
+            # The last steps came before the first sample, which already found the interpreter exiting.
+            until_sample_s = max(samples[0].time - start.time - fetch_s, 0)
+            span.seconds += until_sample_s
+            span.add(self._usual_phase(), (), until_sample_s)
         self._count_busy_workers(samples, span.seconds)
         return span
 
