@@ -56,6 +56,11 @@ def test_a_search_for_the_rate_may_end_in_nan(name):
     assert training["train/loss"][-1] == [40, result["returned"][1]]
 
 
+def test_parameters_that_are_replaced_begin_another_training_at_any_loss():
+    trainings = results_of("jax_loops", "jax_alone")["targets_of_two_sizes"]["trainings"]
+    assert [len(one["train/loss"]) for one in trainings.values()] == [40, 40]
+
+
 def test_a_step_function_does_not_train_while_it_evaluates():
     result = results_of("jax_loops", "jax_alone")["step_that_also_evaluates"]
     (curves,) = result["trainings"].values()

@@ -1,7 +1,7 @@
 """`fit` under `stepsight run`, on Keras 3's backends and on tf_keras."""
 
 import pytest
-from checking.compiled_runs import PROCESSES, assert_found, plain_results_of, results_of, warnings_of
+from checking.compiled_runs import PROCESSES, SCRIPTS, assert_found, plain_results_of, results_of, warnings_of
 
 pytestmark = pytest.mark.framework_process
 
@@ -60,6 +60,12 @@ def test_a_mistake_is_named_with_its_line(keras, name):
     assert_found("keras_fit", result_of(keras, name), *MISTAKES[name])
 
 
+def test_raw_inputs_are_blamed_on_the_line_that_passes_them():
+    (finding,) = warnings_of(result_of("tensorflow", "raw_pixels"))
+    line = int(finding["source"].rpartition(":")[2])
+    assert "model.fit(" in (SCRIPTS / "keras_fit.py").read_text().splitlines()[line - 1]
+
+
 def test_tensorflow_finds_the_logits_of_its_own_softmax():
     assert not warnings_of(result_of("tensorflow", "softmax_for_logits"))
 
@@ -84,7 +90,7 @@ def test_curves_have_each_steps_own_values(keras, optimizer):
 
 def test_healthy_scripts_get_no_warning_and_the_same_weights():
     plain = plain_results_of("keras_fit")
-    assert len(plain) == 15
+    assert len(plain) == 16
     for name, expected in plain.items():
         assert not warnings_of(result_of("tensorflow", name)), name
         assert result_of("tensorflow", name)["returned"] == expected["returned"], name

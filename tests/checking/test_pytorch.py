@@ -210,6 +210,12 @@ def test_a_curve_that_the_script_logs_is_not_doubled(outcomes):
     assert "train/loss" not in curves
 
 
+def test_lightnings_own_closure_and_tuner_mislead_no_finding(outcomes):
+    found = outcomes("libraries.py")[0]
+    assert "after each `optimizer.step()`" in found["lightning_by_hand"].warnings[0].advice
+    assert found["lightning_tunes_beside_a_small_validation_set"].record.mistakes == []
+
+
 def test_the_trainer_gives_a_validation_loss(outcomes):
     (curves,) = curves_of(outcomes, "libraries.py", "lora")
     assert curves["validation/loss"].steps.tolist() == [60, 120]

@@ -42,7 +42,7 @@ def test_the_curve_has_the_unscaled_loss_of_each_step(name):
 
 def test_healthy_loops_get_no_warning_and_the_same_weights_and_graph():
     plain = plain_results_of("tf_loops")
-    assert len(plain) == 7
+    assert len(plain) == 8
     for name, expected in plain.items():
         assert not warnings_of(results_of("tf_loops")[name]), name
         assert results_of("tf_loops")[name]["returned"] == expected["returned"], name

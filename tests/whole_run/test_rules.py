@@ -262,3 +262,10 @@ def test_a_training_that_no_sample_saw_gets_no_step_time(tmp_path):
     (run,) = stepsight.diagnose(write(tmp_path, record(step_s=0))).runs
     assert run.summary == "Training was too short to measure."
     assert run_totals_line(run).startswith("400 steps; 60.0 s in all")
+
+
+@pytest.mark.parametrize(("step_line", "advice"), [(15, "Call `fit` once"), (16, "does not need its result")])
+def test_a_fit_that_trains_is_not_advised_to_run_less_often(tmp_path, step_line, advice):
+    lines = [line("host", 10, "model.fit"), line("step", 5, "model.fit", step_line)]
+    (finding,) = warnings_in(tmp_path, record(lines))
+    assert advice in finding.advice

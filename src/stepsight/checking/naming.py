@@ -51,6 +51,11 @@ def lines_name_a_split(stack: Stack) -> bool:
     return any(split_named_in(source_file(file).text_of(line)) for file, _, line in stack[:2])
 
 
+def line_names_validation(stack: Stack) -> bool:
+    """Whether it names training data too or not."""
+    return any(split_named_in(source_file(file).text_of(line), frozenset()) for file, _, line in stack[:1])
+
+
 def split_assigned_at(file: str, line: int, function: str) -> Split | None:
     """Goes by the variable that the line assigns to, or by the function that returns its value."""
     source = source_file(file)

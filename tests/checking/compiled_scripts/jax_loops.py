@@ -61,6 +61,14 @@ def descend(weights, x, lr):
     return jax.tree.map(lambda weight, gradient: weight - lr * gradient, weights, gradients), loss
 
 
+@case
+def targets_of_two_sizes():
+    for size in (1, 30):
+        weights = jax.tree.map(jnp.zeros_like, parameters())
+        for _ in range(40):
+            weights, _ = descend(weights, size * X[:32], 0.02 / size**2)
+
+
 def at_rates(rates):
     weights = parameters()
     for rate in rates:

@@ -261,6 +261,21 @@ def raw_pixels():
     train(model, np.clip(X * 60 + 128, 0, 255).astype("uint8").reshape(-1, 4, 2), optimizer="adam")
 
 
+class RootMeanSquareNorm(layers.Layer):
+    def build(self, shape):
+        self.gain = self.add_weight(shape=shape[-1:], initializer="ones")
+
+    def call(self, x):
+        return self.gain * x / ops.sqrt(ops.mean(x * x, -1, keepdims=True) + 1e-6)
+
+
+@case
+def healthy_raw_values_into_parallel_layers_and_a_norm_of_the_users():
+    inputs = keras.Input((8,))
+    joined = layers.Concatenate()([layers.Dense(4)(inputs) for _ in range(3)])
+    return train(keras.Model(inputs, layers.Dense(4)(RootMeanSquareNorm()(joined))), X * 200, optimizer="adam")
+
+
 @only(not IS_KERAS_2)
 def raw_batches():
     train(network(), Batches(X * 200), None, optimizer="adam")

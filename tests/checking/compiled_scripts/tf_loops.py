@@ -51,6 +51,14 @@ def healthy_eager():
 
 
 @case
+def healthy_softmax_over_the_rows():
+    def loss(relevance, scores):
+        return tf.nn.softmax_cross_entropy_with_logits(tf.nn.softmax(relevance, 0), scores, axis=0)[0]
+
+    return loop(tf.function(step_of(network(outputs=1), loss)), batches(X, X[:, :1]))
+
+
+@case
 def healthy_compiled():
     model = network(layers.BatchNormalization())
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(0.01))

@@ -15,6 +15,8 @@ from transformers import BertForSequenceClassification, GPT2LMHeadModel, Mixtral
 
 logging.disable(logging.WARNING)
 SMALL = {"vocab_size": 64, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+QUIET = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+QUIET |= {"enable_model_summary": False}
 
 
 def texts(count):
@@ -120,8 +122,7 @@ class Classifier(lightning.LightningModule):
 
 def fitted(module, logger=False, **options):
     x, y = samples()
-    quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
-    made = lightning.Trainer(max_epochs=4, accelerator="cpu", logger=logger, **quiet, **options)
+    made = lightning.Trainer(max_epochs=4, **QUIET | {"logger": logger}, **options)
     made.fit(module, loader(x[:512], y[:512]), DataLoader(TensorDataset(x[512:], y[512:]), 32))
     return module
 
@@ -189,6 +190,25 @@ class Regressor(Classifier):
 def case_lightning_finds_its_rate():
     search = {"max_lr": 1e4, "num_training_steps": 60, "early_stop_threshold": None, "update_attr": False}
     return fitted(Regressor(), callbacks=[lightning.pytorch.callbacks.LearningRateFinder(**search)])
+
+
+def case_lightning_tunes_beside_a_small_validation_set():
+    x, y = samples()
+    module = Regressor()
+    module.train_dataloader = lambda: loader(x[:512], y[:512])
+    module.val_dataloader = lambda: loader(x[576:], y[576:], shuffle=False)
+    made = lightning.Trainer(max_epochs=2, **QUIET)
+    lightning.pytorch.tuner.Tuner(made).lr_find(module, num_training=20, update_attr=False)
+    made.fit(module)
+    return module
+
+
+def case_lightning_gets_both_loaders_on_one_line():
+    x, y = samples()
+    train_set, val_set = TensorDataset(x[:512], y[:512]), TensorDataset(x[448:576], y[448:576])
+    made, module = lightning.Trainer(max_epochs=3, **QUIET), Classifier()
+    made.fit(module, DataLoader(train_set, 32, shuffle=True), DataLoader(val_set, 32))  # validation-leak
+    return module
 
 
 class AppliesSoftmax(Classifier):

@@ -45,6 +45,9 @@ class _Training:
         self.first_loss: float | None = None
         self.recent: deque[float] = deque(maxlen=_RECENT_STEPS)
 
+    def leaps_to(self, loss: float) -> bool:
+        return len(self.recent) == _RECENT_STEPS and 0 < _NEAR_FIRST * max(self.recent) < loss < math.inf
+
     def starts_over(self, loss: float) -> bool:
         if self.first_loss is None or len(self.recent) < _RECENT_STEPS:
             return False
@@ -62,7 +65,7 @@ class _Model:
         self._checker, self.model, self._line, self.is_search = checker, model, line, is_search
         self._queue = ReadQueue()
         self._losses = LateScalars(self._queue, self._receive)
-        self._steps = 0
+        self._steps = self._continued_steps = 0
         self._rate: float | None = None
         self._usual_gap = 0.0
         self.training = _Training(checker, self._queue, line, first_step=0, is_search=is_search)
@@ -102,7 +105,11 @@ class _Model:
         # The median, roughly: compiling and evaluating do not move it.
         self._usual_gap = min(gap, 1.1 * self._usual_gap or gap)
         is_rising = rate is not None and rate > training.log.history.rate and training.log.history.sweep()
-        if is_after_pause and not is_rising and training.log.loss_tag == curves.LOSS and training.starts_over(loss):
+        # Parameters that are known to be other ones may be fitted to targets of any size.
+        is_replaced = not is_continued and self._continued_steps >= _RECENT_STEPS and training.leaps_to(loss)
+        self._continued_steps = self._continued_steps + 1 if is_continued else 0
+        is_new = is_replaced or (is_after_pause and training.starts_over(loss))
+        if is_new and not is_rising and training.log.loss_tag == curves.LOSS:
             training = self.training = _Training(
                 self._checker, self._queue, self._line, first_step=number - 1, is_search=self.is_search
             )

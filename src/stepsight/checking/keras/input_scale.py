@@ -17,31 +17,24 @@ from stepsight.checking.keras.recorder import INPUT_VALUES
 LARGEST_RMS = 30
 
 
-def inspect_inputs(
-    checker: Checker,
-    queue: ReadQueue,
-    forward: ForwardPass,
-    inputs: Callable[[], object],
-    instead_of: dict[str | None, str | None],
-) -> None:
+def inspect_inputs(checker: Checker, queue: ReadQueue, forward: ForwardPass, inputs: Callable[[], object]) -> None:
     """`inputs` gives the arrays that the model was called on, or others like them."""
-    weighted, line_of = forward.weighted, dict(instead_of)
-    is_reported = False
+    weighted, is_reported = forward.weighted, False
 
     def judge(call: LayerCall, arrays: transfer.Arrays) -> None:
         nonlocal is_reported
         if not is_reported and (values := _raw_values(call, arrays)) is not None:
-            is_reported, line = True, (call.root or call).line
-            _report(checker, call, values, line_of.get(line) or line)
+            is_reported = True
+            _report(checker, call, values, (call.root or call).line)
 
     for place, call in enumerate(weighted):
-        later = weighted[place + 1 :]
-        # A linear model copes with any scale, and normalising a layer's output undoes that of its input.
-        if not (call.weights and layer_kinds.multiplies_input(call.kind)) or any(
-            "Norm" in one.kind for one in later[:2]
-        ):
+        if not (call.weights and layer_kinds.multiplies_input(call.kind)):
             continue
-        if any(one.weights for one in later):
+        # Layers that take the model's input too lie beside this one, as in an Inception block.
+        later = [one for one in weighted[place + 1 :] if not one.model_input]
+        # A linear model copes with any scale, and normalising a layer's output undoes that of its input.
+        is_normalised = any("Norm" in type(one.layer()).__name__ for one in later[:2])
+        if any(one.weights for one in later) and not is_normalised:
             alike = [] if call.is_eager else _inputs_like(call, inputs)
             transfer.read(queue, alike, functools.partial(judge, call))
 

@@ -15,6 +15,7 @@ from stepsight.checking.compiled import tensors, transfer
 from stepsight.checking.compiled.marks import before_rearranging, is_graph_input, op_of
 from stepsight.checking.compiled.traced_line import traced_line
 from stepsight.checking.keras.forward import ForwardPass, Output
+from stepsight.model.finding import Severity
 from stepsight.patching.guard import Call
 
 _CROSS_ENTROPIES = ("categorical_crossentropy", "sparse_categorical_crossentropy", "binary_crossentropy")
@@ -71,10 +72,11 @@ class LossInputs:
         if name in _ELEMENTWISE:
             self._check_shapes(name, tensors.shape_of(target), tensors.shape_of(prediction))
         elif name in (*_CROSS_ENTROPIES, *_FOCAL):
-            from_logits = bool(vars(loss).get("_fn_kwargs", {}).get("from_logits"))
+            options = vars(loss).get("_fn_kwargs", {})
+            from_logits = bool(options.get("from_logits"))
             # Whether TensorFlow's backend finds the logits again shows only further in.
             if not from_logits or name == _FOCAL[0] or not _is_tensorflows(prediction):
-                self._check_kind(forward, name, prediction, from_logits=from_logits)
+                self._check_kind(forward, name, prediction, options.get("axis"), from_logits=from_logits)
 
     def _inspect_cross_entropy(self, name: str, forward: ForwardPass, call: Call) -> None:
         prediction, from_logits = argument(call, 1, "output"), bool(argument(call, 2, "from_logits"))
@@ -82,21 +84,26 @@ class LossInputs:
         expected_op = "Sigmoid" if name.startswith("binary") else "Softmax"
         has_logits = hasattr(prediction, "_keras_logits") or op_of(prediction) == expected_op
         if not (from_logits and has_logits and _is_tensorflows(prediction)):
-            self._check_kind(forward, name, prediction, from_logits=from_logits)
+            self._check_kind(forward, name, prediction, argument(call, 3, "axis"), from_logits=from_logits)
 
     def _inspect_logits(self, name: str, forward: ForwardPass, call: Call) -> None:
         forward.has_loss = True
         if not _is_called_from(("keras.", "tf_keras.")):
-            self._check_kind(forward, f"tf.nn.{name}", argument(call, 1, "logits"), from_logits=True)
+            logits, axis = argument(call, 1, "logits"), argument(call, 2, "axis")
+            self._check_kind(forward, f"tf.nn.{name}", logits, axis, from_logits=True)
 
-    def _check_kind(self, forward: ForwardPass, name: str, prediction: object, *, from_logits: bool) -> None:
+    def _check_kind(
+        self, forward: ForwardPass, name: str, prediction: object, axis: object, *, from_logits: bool
+    ) -> None:
         if (output := _output_of(forward, prediction)) is None or _is_called_from(
             ("keras.src.metrics", "tf_keras.src.metrics")
         ):
             return
         activation, origin = output
         is_binary = "binary" in name or "sigmoid" in name
-        has_one_unit = (tensors.shape_of(prediction) or (0,))[1:] == (1,)
+        # A ranking loss takes its softmax over the rows.
+        is_over_rows = isinstance(axis, int) and axis in (0, -2)
+        has_one_unit = (tensors.shape_of(prediction) or (0,))[1:] == (1,) and not is_over_rows
         if has_one_unit and not is_binary:
             self._report(
                 f"`{name}` gets a single unit from {origin}. Its share of one class is always 1, so the loss is 0 and "
@@ -133,7 +140,18 @@ class LossInputs:
             return
         ours, theirs = _as_keras_aligns(target, prediction)
         sizes = list(zip(ours[:0:-1], theirs[:0:-1], strict=False))
-        if len(ours) != len(theirs) or any(None not in pair and 1 in pair and pair[0] != pair[1] for pair in sizes):
+        if len(ours) == len(theirs) and not any(
+            None not in pair and 1 in pair and len(set(pair)) > 1 for pair in sizes
+        ):
+            return
+        if len(ours) == len(theirs) and ours[:-1] == theirs[:-1] and ours[-1] == 1:
+            self._reporter(
+                f"`{name}` gets targets of shape {target} and predictions of shape {prediction}, so all of a row's "
+                "outputs are drawn to one value.",
+                "Unless they are an ensemble, give the model one output, or the targets a column for each.",
+                "warning",
+            )()
+        else:
             self._report(*_broadcast(f"`{name}`", target, prediction))
 
     def _inspect_difference(self, forward: ForwardPass, call: Call) -> None:
@@ -159,11 +177,11 @@ class LossInputs:
     def _report(self, evidence: str, advice: str) -> None:
         self._reporter(evidence, advice)()
 
-    def _reporter(self, evidence: str, advice: str) -> Callable[[], None]:
+    def _reporter(self, evidence: str, advice: str, severity: Severity = "error") -> Callable[[], None]:
         """It names the line that is running now."""
         line = traced_line()
         source = self.instead_of.get(line) or line
-        return functools.partial(self._checker.report, "loss-input", "error", evidence, advice, source=source)
+        return functools.partial(self._checker.report, "loss-input", severity, evidence, advice, source=source)
 
 
 def _broadcast(subject: str, target: tensors.Shape, prediction: tensors.Shape) -> tuple[str, str]:

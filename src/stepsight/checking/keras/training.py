@@ -148,7 +148,7 @@ class Training:
             if forward.non_finite_layer:
                 self.non_finite.note_layer(self.step + 1, forward.non_finite_layer)
             self.queue.take_over(forward.queue)
-            input_scale.inspect_inputs(self._checker, self.queue, forward, inputs, self.instead_of)
+            input_scale.inspect_inputs(self._checker, self.queue, forward, inputs)
 
     def pause(self, *, is_device_idle: bool = False) -> None:
         """The loop has ended, for now or for good."""

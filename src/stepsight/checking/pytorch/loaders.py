@@ -224,6 +224,9 @@ class Loaders:
 
     def _has_fed(self, source: Source) -> bool:
         """Whether this backward pass is on its batches. Accelerate reads ahead, so its pass may have ended already."""
+        # After Lightning's tuner, the batch that trains was fetched before the trial of the validation.
+        if source.is_in_evaluation_loop:
+            return False
         if source is self._latest and (source.is_open or not self._training):
             return True
         if source.unused_fetches > MAX_FETCHES_A_STEP or source.named == "validation" or source.role:
@@ -262,6 +265,9 @@ class Loaders:
             named = naming.split_assigned_at(made[0], made[2], made[1])
         stack = user_stack(sys._getframe())
         called, is_named_in_use = naming.split_of_caller(stack), naming.lines_name_a_split(stack)
+        # As in `trainer.fit(model, DataLoader(train_set), DataLoader(val_set))`.
+        if _is_in_evaluation_loop() and naming.line_names_validation(stack):
+            called = "validation"
         line = f"{user_file(made[0])}:{made[2]}" if made else user_line()
         return Source(weakref.ref(loader), line, named or called, bool(named), is_named_in_use, leaks.Selection(loader))
 

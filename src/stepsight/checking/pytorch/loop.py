@@ -28,7 +28,7 @@ from stepsight.checking.pytorch.readings import Readings, is_plain, is_real
 from stepsight.checking.pytorch.training_log import TrainingLog, Update
 from stepsight.checking.pytorch.uncleared import UnclearedGradients
 from stepsight.checking.pytorch.untrained import UntrainedParameters
-from stepsight.checking.user_code import user_frame, user_line
+from stepsight.checking.user_code import user_file, user_frame, user_line
 
 # A GAN's step has up to three backward passes, each with a graph of its own.
 PROBED_PASSES, PROBED_TRAININGS = 3, 8
@@ -58,7 +58,8 @@ class Loop:
         self._sentinel: Callable[[], Any] = lambda: None
         """A small weight of the first layers, which a bad gradient reaches from wherever it arises."""
         self._is_scaled = self._is_on_cpu = False
-        self._updates_open, self._has_closure = 0, False
+        self._updates_open = 0
+        self._has_closure = self._is_users_closure = False
         self.is_between_steps = True
         """From an update until the next backward pass, which is when a loop validates."""
 
@@ -117,7 +118,9 @@ class Loop:
             return
         self._updates_open = 1
         # A closure, such as Lightning's, computes the gradients within the step.
-        self._has_closure = (len(args) > 1 and callable(args[1])) or callable(kwargs.get("closure"))
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        self._has_closure, code = callable(closure), getattr(closure, "__code__", None)
+        self._is_users_closure = code is not None and bool(user_file(code.co_filename))
         has_gradients = self._backwards_since_update or self._has_closure
         if has_gradients and self.log.is_new_training(optimizer, has_new_data=self.loaders.has_new_data):
             self._begin_training()
@@ -133,7 +136,7 @@ class Loop:
             return
         if self._has_closure:
             self._gradients_ready(optimizer)
-        self._uncleared.after_update(optimizer, has_closure=self._has_closure)
+        self._uncleared.after_update(optimizer, has_closure=self._is_users_closure)
         self._untrained.newcomers.after_update(optimizer)
         self.log.resets.forget()
         self.log.after_update(optimizer, is_scaled=self._is_scaled)

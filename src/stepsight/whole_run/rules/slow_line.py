@@ -32,6 +32,7 @@ ADVICE = [
 GENERAL_ADVICE = (
     "The next update does not need its result. Run it every so many steps or in the background, or make it cheaper."
 )
+FIT_ADVICE = "Call `fit` once for all epochs, and move the work between the calls into a callback."
 INSIDE_STEP_ADVICE = (
     "It runs plain Python inside the step. Write it with the framework's own ops, or compute it beforehand."
 )
@@ -75,6 +76,12 @@ def _is_loop_overhead(context: RunContext, cost: LineGroup) -> bool:
     return not cost.main.library and context.account.per_step_ms(cost.seconds) < LIBRARY_LOOP_MS
 
 
+def _is_fit(context: RunContext, frame: run_record.Frame) -> bool:
+    """That of the model which trains, and not of one from scikit-learn."""
+    steps = context.account.cost("step").where(lambda line: line.frame == frame)
+    return frame.call.endswith(".fit") and steps.seconds > 0
+
+
 def _finding(context: RunContext, cost: LineGroup, seconds: float, more: str) -> Finding:
     line = cost.main
     assert line.frame
@@ -87,6 +94,8 @@ def _finding(context: RunContext, cost: LineGroup, seconds: float, more: str) ->
         )
         advice = "Log less often, and remove callbacks that you do not need. The Run page's flame graph shows which."
     advice = next((text for call, text in ADVICE if re.search(call, line.library or line.frame.call)), advice)
+    if not line.in_library and _is_fit(context, line.frame):
+        what, advice = f"Beginning and ending each call of {what}", FIT_ADVICE
     evidence = f"{what} takes {context.takes(cost.seconds)}, {context.how_often(cost)}.{more}"
     severity = context.severity(seconds)
     # Work that is spread over all steps is in the trace too.
