@@ -11,6 +11,7 @@ import itertools
 import json
 import math
 import os
+import random
 import signal
 import statistics
 import subprocess
@@ -35,8 +36,9 @@ EPOCH_STEPS, SAVINGS_STEPS = 50, 300
 SETTLING_EPOCHS, EPOCHS = 2, 22
 # The other rows are for comparison, and get a round for every three of the target's.
 COMPARED_EVERY = 3
-# A tool that was paused first catches up, which it never does in a real run.
-WAKING_S = 0.015
+# A paused tool wakes within this span of the turn, or each turn's first sample would find the script idle. What it then
+# catches up on counts against it.
+WAKING_S = 0.002, 0.007
 # The target is for steps of 5 ms or more, so the model is sized to the machine.
 STEP_S, FIRST_WIDTH, SIZINGS = 0.005, 3072, 3
 # Left to itself, glibc either reuses a step's gradients or maps them anew, by luck, which changes a step by a fifth.
@@ -104,9 +106,9 @@ def taking_turns(tool: str, workload: str, width: int) -> Iterator[Callable[[], 
             helpers = [one for one in started if one.pid not in (idle if tool in MAX_OVERHEAD else [script_id])]
 
             def train_epoch() -> float:
-                send(helpers, signal.SIGCONT)
-                time.sleep(WAKING_S)
                 go.write("\n")
+                time.sleep(random.uniform(*WAKING_S))
+                send(helpers, signal.SIGCONT)
                 seconds = float(done.readline())
                 # They would slow the plain run's turn too, which would hide their cost.
                 send(helpers, signal.SIGSTOP)
@@ -143,7 +145,7 @@ def overhead(rounds: int, workload: str) -> bool:
         first, second = ("plain", tool)[::order]
         with taking_turns(first, workload, width) as one, taking_turns(second, workload, width) as other:
             pairs = [(one(), other())[::order] for _ in range(EPOCHS)][SETTLING_EPOCHS:]
-        ratios[tool].append(statistics.median(watched / plain for plain, watched in pairs) - 1)
+        ratios[tool].append(statistics.geometric_mean(watched / plain for plain, watched in pairs) - 1)
         plain_ms += [1000 * plain / EPOCH_STEPS for plain, _ in pairs]
     print(f"A plain {workload} step takes {statistics.median(plain_ms):.2f} ms. Means, with their standard errors:")
     for tool, values in ratios.items():
