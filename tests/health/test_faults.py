@@ -1,5 +1,7 @@
 """Each fault is found, at its step, with its cause."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from health.synthetic_curves import alarms, examined, falling, noisy, series
@@ -65,6 +67,14 @@ def test_overfitting_gives_the_step_to_go_back_to():
     validation = series(0.5 + ((np.arange(50) - 15) / 40) ** 2, every=10)
     found = only({"train/loss": noisy(falling()), "eval/loss": validation}, "overfitting")
     assert (found.tag, found.step_range) == ("eval/loss", (150, 490))
+
+
+@pytest.mark.parametrize(("start", "advice"), [(2.0, "shuffle sorted data"), (1.0, "Go back to the checkpoint")])
+def test_no_checkpoint_is_advised_if_validation_never_beat_the_untrained_model(start, advice):
+    validation = series(start + np.arange(20) / 10, every=24)
+    curves = {"train/loss": series(0.3 + 1.1 * np.exp(-np.arange(500) / 100))}
+    curves["eval/loss"] = dataclasses.replace(validation, steps=validation.steps + 24)
+    assert advice in only(curves, "overfitting").advice
 
 
 def test_vanishing_gradients_name_the_layers():

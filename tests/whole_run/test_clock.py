@@ -2,6 +2,7 @@
 
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -50,6 +51,15 @@ def test_a_step_is_one_update(tmp_path, events, steps):
 
 def test_a_source_that_no_gradient_follows_is_evaluation(tmp_path):
     assert counted("fgA fgA vvvvv fgA vvv", tmp_path) == (3, "vvvv")
+
+
+@pytest.mark.parametrize("turns", ["ab" * 10, "abc" * 7, "aabbbacc" * 3])
+def test_an_optimiser_that_steps_on_the_threads_of_a_pool_loses_no_step(tmp_path, turns):
+    clock = StepClock(MonitorLink(str(tmp_path / "absent")))
+    with ThreadPoolExecutor(1) as a, ThreadPoolExecutor(1) as b, ThreadPoolExecutor(1) as c:
+        for name in turns:
+            {"a": a, "b": b, "c": c}[name].submit(clock.report, Signal.UPDATE, id(clock), "torch").result()
+    assert (clock.state.steps, clock.state.iterations) == (len(turns), len(turns))
 
 
 def test_the_thread_that_updates_is_the_training_thread(tmp_path):

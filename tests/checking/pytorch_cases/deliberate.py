@@ -1,4 +1,4 @@
-"""Scripts that blow up, start over or leave dropout on by design, each beside the mistake that it resembles."""
+"""Patterns that are deliberate, such as blowing up or detaching, each beside the mistake that it resembles."""
 
 import contextlib
 import copy

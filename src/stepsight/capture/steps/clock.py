@@ -84,7 +84,7 @@ class StepClock:
         self._sources = SourceTracker()
         self._described_source: SourceUse | None = None
         self._routine_source: SourceUse | None = None
-        self._leader: Hashable = None
+        self._leader: tuple[Hashable, int] = None, 0
         self._followers: set[Hashable] = set()
         self._is_step_open = False
         self.is_step_complete = False
@@ -123,17 +123,21 @@ class StepClock:
             self._burst_left -= 1
             return
         # With several optimisers, as in a GAN, one of them leads and the others' updates belong to its steps.
+        # The leading optimiser itself, which is known by its id, makes a step on whichever thread of a pool it runs.
+        is_leading = signal is Signal.UPDATE and type(key) is int and key == self._leader[0]
         key = (key, get_ident())
         if key != self._leader:
             if key not in self._followers and len(self._followers) < MAX_OPTIMIZERS:
+                self.state.steps += steps * is_leading
+                self.state.iterations += is_leading
                 self._followers.add(key)
                 self.link.note_path("gradient", always=True)
                 return
             # The leader has stopped, and this one has taken over. Its first update was a step too.
             self._leader, self.state.thread, self.framework = key, get_ident(), framework or self.framework
             self.state.native_thread = threading.get_native_id()
-            self.state.steps += steps
-            self.state.iterations += 1
+            self.state.steps += steps * (not is_leading)
+            self.state.iterations += not is_leading
         self._followers.clear()
         self._complete_step(steps)
 

@@ -26,6 +26,10 @@ CLEAR_RISE = 0.1
 DRIFT, TERM_DRIFT = 0.15, 0.25
 # A rise that only a fitted line shows must be this large.
 NOISY_RISE = 0.25
+UNLIKE_ADVICE = (
+    "The validation loss was never as low as the loss of the first steps, so no checkpoint will help. Check that the "
+    "validation data is drawn and prepared like the training data, and shuffle sorted data before you split it."
+)
 
 
 def needs(training: Training) -> str | None:
@@ -79,10 +83,19 @@ def _judge(training: Training, validation: TagCurve, scores: list[Score]) -> Ver
     elif scores and (is_drift or all(score.now >= 0.98 for score in scores)):
         excuse = f" `{scores[0].curve.tag}` holds, so the model may only be growing overconfident."
     finding = _finding(validation, best, evidence + excuse, harmless=bool(excuse))
-    if worse and not excuse and worse.curve.step(worse.best) > validation.step(best):
+    if not excuse and _never_gained(training.training_loss_for(validation), validation):
+        finding = replace(finding, advice=UNLIKE_ADVICE)
+    elif worse and not excuse and worse.curve.step(worse.best) > validation.step(best):
         later = f" By `{worse.curve.tag}`, the best checkpoint is near step {worse.curve.step(worse.best):,}."
         finding = replace(finding, advice=finding.advice + later)
     return Verdict(finding, is_decisive=bool(scores) and all(score.has_lost(0.15) for score in scores))
+
+
+def _never_gained(loss: TagCurve, validation: TagCurve) -> bool:
+    """Whether even the first validation, its best, was clearly worse than the loss of the untrained model."""
+    is_untrained = loss.step(0) <= 1 and loss.step(min(2, len(loss) - 1)) < validation.step(0)
+    untrained = median(loss.values[:3])
+    return is_untrained and not validation.values.argmin() and validation.values[0] > (1 + CLEAR_RISE) * untrained > 0
 
 
 def _finding(curve: TagCurve, best: int, evidence: str, *, harmless: bool) -> Finding:
